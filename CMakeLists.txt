@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.25)
+project(Diecast VERSION 0.1.0 LANGUAGES C CXX)
+
+option(DIECAST_BUILD_TESTS "Build the tests and benchmarks" ON)
+option(DIECAST_WERROR "Treat warnings as errors" OFF)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(DiecastToolchain)
+include(DiecastTargets)
+
+add_subdirectory(kernels/cpu)
+add_subdirectory(lib)
+add_subdirectory(tools)
+if(DIECAST_BUILD_TESTS)
+  add_subdirectory(test)
+endif()

@@ -1,0 +1,29 @@
+// A compiled model on disk: a folder with a schedule and its kernels.
+
+#ifndef DIECAST_ARTIFACT_ARTIFACT_H
+#define DIECAST_ARTIFACT_ARTIFACT_H
+
+#include "diecast/Artifact/Schedule.h"
+
+#include <filesystem>
+
+namespace diecast {
+
+struct Artifact {
+  schedule::Schedule schedule;
+  /// The bytes of the shared object that defines the schedule's kernels. Empty
+  /// if it has none.
+  std::string library;
+};
+
+/// Writes the folder whole or not at all. It replaces an earlier artifact, and
+/// never removes a file that is not part of one. Throws Error.
+void writeArtifact(const Artifact &artifact,
+                   const std::filesystem::path &folder);
+
+/// Checks the version, the checksums and every reference. Throws Error.
+Artifact readArtifact(const std::filesystem::path &folder);
+
+} // namespace diecast
+
+#endif // DIECAST_ARTIFACT_ARTIFACT_H

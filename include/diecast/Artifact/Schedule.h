@@ -1,0 +1,212 @@
+// The program that the runtime plays on each rank.
+
+#ifndef DIECAST_ARTIFACT_SCHEDULE_H
+#define DIECAST_ARTIFACT_SCHEDULE_H
+
+#include "diecast/Numerics/Format.h"
+
+#include <variant>
+
+namespace diecast::schedule {
+
+/// Positions in the lists of a Schedule.
+using SizeId = uint32_t;
+using BufferId = uint32_t;
+using ParameterId = uint32_t;
+using GroupId = uint32_t;
+using KernelId = uint32_t;
+
+/// One integer computed from the dimensions of the inputs. Its operands come
+/// earlier in the list. Comparisons are signed and give 0 or 1.
+struct Size {
+  enum class Op : uint8_t {
+    Constant, ///< `value`
+    Dim,      ///< dimension `axis` of the input at position `value`
+    Add,
+    Sub,
+    Mul,
+    Div, ///< rounds towards zero
+    FloorDiv,
+    CeilDiv,
+    Rem, ///< has the sign of the dividend
+    Min,
+    Max,
+    Equal,
+    Less,
+    And,
+    Or,
+    Xor,
+    Select, ///< operands[0] ? operands[1] : operands[2]
+  };
+  Op op = Op::Constant;
+  int64_t value = 0;
+  int64_t axis = 0;
+  std::vector<SizeId> operands;
+};
+
+/// A run is refused, with `message`, unless `condition` is non-zero.
+struct Check {
+  SizeId condition = 0;
+  std::string message;
+};
+
+/// Dense row-major memory. Unless it belongs to an input or a resident, it
+/// lives in the arena from the step that writes it to the last that reads it.
+struct Buffer {
+  DType type = DType::F32;
+  SizeId elements = 0;
+};
+
+struct Input {
+  std::string name;
+  /// -1 marks a dynamic dimension.
+  std::vector<int64_t> shape;
+  BufferId buffer = 0;
+};
+
+/// Outputs may share a buffer with each other, an input or a resident.
+struct Output {
+  std::string name;
+  std::vector<SizeId> shape;
+  BufferId buffer = 0;
+};
+
+/// A checkpoint tensor that no policy changes (integer, boolean or fp64). Every
+/// rank loads all of it.
+struct Resident {
+  /// Its name, then its aliases.
+  std::vector<std::string> names;
+  std::vector<int64_t> shape;
+  BufferId buffer = 0;
+};
+
+/// A floating-point checkpoint tensor. Loading encodes it as `storage` and then,
+/// if that differs, as `gather`, which is what steps read. One that is in no
+/// group (a model's buffer, or a scalar) is held whole by every rank.
+struct Parameter {
+  /// Its name, then its aliases.
+  std::vector<std::string> names;
+  Encoding storage;
+  Encoding gather;
+  /// Fail when encoding clips a value, in place of a warning.
+  bool failOnOverflow = false;
+};
+
+/// Parameters that are sharded by rows and share one all-gather.
+struct Group {
+  std::string name;
+  std::vector<ParameterId> parameters;
+};
+
+/// The ABI of generated CPU code. It computes part `part` of `parts`, which are
+/// independent, and returns 0 or one plus a position in Kernel::failures.
+using KernelFunction = int32_t (*)(void *const *buffers, const int64_t *sizes,
+                                   int64_t part, int64_t parts);
+
+struct Kernel {
+  std::string symbol;
+  std::vector<std::string> failures;
+};
+
+/// Begins a group's all-gather. Several groups can be in flight or held.
+struct GatherStart {
+  GroupId group = 0;
+};
+
+/// After this step, and until Release, the group's parameters can be read.
+struct GatherWait {
+  GroupId group = 0;
+};
+
+struct Release {
+  GroupId group = 0;
+};
+
+/// result = the whole parameter, decoded and rounded to the result's dtype.
+struct Decode {
+  ParameterId parameter = 0;
+  BufferId result = 0;
+};
+
+/// result[i] = row indices[i] of the parameter, decoded and rounded to the
+/// result's dtype. Indices are int64; one out of range fails the run.
+struct Lookup {
+  ParameterId parameter = 0;
+  BufferId indices = 0;
+  BufferId result = 0;
+  std::string place;
+};
+
+/// result[m, n] = round(output, round(compute, input[m, k]) * weight + bias[n]).
+///
+/// The weight is a window on the parameter, seen as [rows, columns], starting
+/// at (firstRow, firstColumn): [n, k] if `contractionAxis` is 1, else [k, n].
+/// Its scale is constant along the contraction.
+struct FusedGemm {
+  ParameterId parameter = 0;
+  int64_t contractionAxis = 1;
+  int64_t firstRow = 0;
+  int64_t firstColumn = 0;
+  SizeId m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  DType compute = DType::F32;
+  DType output = DType::F32;
+  BufferId input = 0;
+  std::optional<BufferId> bias;
+  BufferId result = 0;
+};
+
+/// result[batch, m, n] = lhs[batch, m, k] * rhs, summed in fp32. `rhs` has the
+/// dtype of `lhs`, and is [batch, n, k] if `contractionAxis` is 1, else
+/// [batch, k, n]. Any extent can be zero.
+struct Matmul {
+  int64_t contractionAxis = 0;
+  SizeId batch = 0;
+  SizeId m = 0;
+  SizeId n = 0;
+  SizeId k = 0;
+  BufferId lhs = 0;
+  BufferId rhs = 0;
+  BufferId result = 0;
+};
+
+/// Calls generated code with `inputs`, then `results`, as its buffers. Results
+/// overlap no other buffer of the call.
+struct Dispatch {
+  KernelId kernel = 0;
+  std::vector<BufferId> inputs;
+  std::vector<BufferId> results;
+  std::vector<SizeId> sizes;
+  /// Where in the model this comes from, for messages.
+  std::string place;
+};
+
+using Step = std::variant<GatherStart, GatherWait, Release, Decode, Lookup,
+                          FusedGemm, Matmul, Dispatch>;
+
+struct Schedule {
+  std::string target = "cpu";
+  /// The architecture of the generated code (`x86_64`, `aarch64`), and the
+  /// extensions that it needs (`avx2`, `fma`, `f16c`).
+  std::string architecture;
+  std::vector<std::string> features;
+  /// How many ranks run unless the user asks for another number. Nothing else
+  /// here depends on it.
+  int64_t ranks = 1;
+
+  std::vector<Size> sizes;
+  std::vector<Check> checks;
+  std::vector<Buffer> buffers;
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+  std::vector<Resident> residents;
+  std::vector<Parameter> parameters;
+  std::vector<Group> groups;
+  std::vector<Kernel> kernels;
+  std::vector<Step> steps;
+};
+
+} // namespace diecast::schedule
+
+#endif // DIECAST_ARTIFACT_SCHEDULE_H

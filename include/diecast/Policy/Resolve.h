@@ -1,0 +1,115 @@
+// Applies a policy's rules to a description of a model.
+
+#ifndef DIECAST_POLICY_RESOLVE_H
+#define DIECAST_POLICY_RESOLVE_H
+
+#include "diecast/Numerics/Format.h"
+#include "diecast/Policy/Policy.h"
+
+#include <map>
+
+namespace diecast::policy {
+
+/// What rules can select. Paths are dotted, and the root's is ".".
+struct Model {
+  struct Tensor {
+    /// Its name, then its aliases.
+    std::vector<std::string> names;
+    /// Its dtype in the graph. Rules change only fp32, bf16 and fp16 tensors.
+    DType type = DType::F32;
+    bool isBuffer = false;
+  };
+
+  /// Where an op runs.
+  struct Site {
+    /// The innermost running module, or empty if the IR does not say.
+    std::string scope;
+    std::vector<std::string> functions;
+  };
+
+  /// Every tensor has at least one: a tensor that no op reads has one of kind
+  /// Other or Buffer, with no scope.
+  struct Use {
+    size_t tensor = 0;
+    Kind kind = Kind::Other;
+    Site site;
+    /// The dtype that the graph gives the use, and a contraction's result.
+    DType compute = DType::F32;
+    DType output = DType::F32;
+    /// For a bias: the use of the weight whose result it is added to.
+    std::optional<size_t> weight;
+  };
+
+  /// A softmax between two contractions, QK^T and PV.
+  struct Attention {
+    Site site;
+    /// The weight uses that feed it, and the one that it feeds.
+    std::vector<size_t> projections;
+  };
+
+  /// Class names by module path, most derived first. Empty if the IR has none.
+  std::map<std::string, std::vector<std::string>> classes;
+  std::vector<Tensor> tensors;
+  std::vector<Use> uses;
+  std::vector<Attention> attentions;
+  /// The distinct sites of all ops, for `math`.
+  std::vector<Site> sites;
+};
+
+/// What a policy decides. Lists run parallel to the Model's.
+struct Decisions {
+  struct Tensor {
+    Format storage;
+    Format gather;
+    DType reduce = DType::F32;
+    Format wire;
+    bool frozen = false;
+    bool failOnOverflow = false;
+  };
+
+  struct Use {
+    /// The use's scope, or else the module in its tensor's name.
+    std::string module;
+    size_t unit = 0;
+    DType compute = DType::F32;
+    DType output = DType::F32;
+  };
+
+  struct Unit {
+    std::string path;
+    bool attention = false;
+    /// What its contractions share; for a unit with none, its first use's.
+    DType compute = DType::F32;
+    /// Each choice that spread over the unit, with its rule's file and line.
+    std::vector<std::string> notes;
+  };
+
+  struct Attention {
+    /// Unset if it lies in no attention unit.
+    std::optional<size_t> unit;
+    /// Unset if no rule decides it, and it stays as in the graph.
+    std::optional<DType> compute;
+  };
+
+  struct Warning {
+    /// Stable, such as `tied-storage`.
+    std::string code;
+    std::string message;
+  };
+
+  std::vector<Tensor> tensors;
+  std::vector<Use> uses;
+  std::vector<Attention> attentions;
+  /// For each site, whether its ops run in fp32.
+  std::vector<bool> fp32Math;
+  /// In the order of their first use.
+  std::vector<Unit> units;
+  std::vector<Warning> warnings;
+};
+
+/// Fails with one PolicyError for each fault.
+llvm::Expected<Decisions> resolve(const Policy &policy, const Model &model);
+
+} // namespace diecast::policy
+
+#endif // DIECAST_POLICY_RESOLVE_H

@@ -1,0 +1,44 @@
+// Runs an artifact from files to files, as `diecast run` does.
+
+#ifndef DIECAST_RUNTIME_JOB_H
+#define DIECAST_RUNTIME_JOB_H
+
+#include "diecast/Artifact/Artifact.h"
+
+namespace diecast {
+
+/// How ranks get at each other's rows: by reading the owner's memory, or by an
+/// all-gather per group. Auto is Direct when all ranks share a host.
+enum class GatherMode : uint8_t { Auto, Direct, Collective };
+
+struct Job {
+  /// A safetensors file, an index file or a folder. May be empty if the model
+  /// has no parameters.
+  std::string weights;
+  /// Safetensors files; `{rank}` gives each rank its own. `inputs` may be empty
+  /// if the model has none.
+  std::string inputs;
+  std::string outputs;
+  /// Where to write figures as JSON, if not empty.
+  std::string stats;
+  /// 0 takes the size of the MPI job, or else the artifact's default.
+  int64_t ranks = 0;
+  GatherMode gather = GatherMode::Auto;
+  /// 0 takes the cores that this process may use.
+  int64_t threads = 0;
+  int64_t repeat = 1;
+  /// Reported in the stats.
+  double compileMs = 0;
+};
+
+/// Prints warnings on stderr. Throws Error, and then leaves no output.
+void runJob(const Artifact &artifact, const Job &job);
+
+/// Throws Error unless `weights` has every tensor that the schedule loads, in
+/// the right shape. Reads only headers.
+void checkWeights(const schedule::Schedule &schedule,
+                  const std::string &weights);
+
+} // namespace diecast
+
+#endif // DIECAST_RUNTIME_JOB_H

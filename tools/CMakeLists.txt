@@ -1,0 +1,6 @@
+add_subdirectory(diecast)
+add_subdirectory(diecast-opt)
+add_subdirectory(diecast-plugin)
+if(DIECAST_BUILD_TESTS)
+  add_subdirectory(diecast-bench)
+endif()
