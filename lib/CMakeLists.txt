@@ -1,3 +1,4 @@
+add_subdirectory(Support)
 add_subdirectory(Numerics)
 add_subdirectory(Policy)
 add_subdirectory(Artifact)

@@ -1,0 +1,1 @@
+diecast_add_library(DiecastNumerics DType.cpp Format.cpp LINK DiecastSupport)

@@ -1,0 +1,1 @@
+diecast_add_library(DiecastSupport Files.cpp Spelling.cpp Text.cpp)
