@@ -15,6 +15,9 @@ namespace diecast::policy {
 /// What a use does with its tensor.
 enum class Kind : uint8_t { Weight, Embedding, Bias, Other, Buffer };
 
+/// The name that policies and reports use, such as `weight`.
+llvm::StringRef getName(Kind kind);
+
 /// A place in a policy file. Lines and columns count from 1; 0 means that the
 /// whole file is meant.
 struct Place {

@@ -18,6 +18,9 @@ struct Model {
     /// Its dtype in the graph. Rules change only fp32, bf16 and fp16 tensors.
     DType type = DType::F32;
     bool isBuffer = false;
+    /// Its format in the checkpoint, if that is known. An fp8 one is its
+    /// default storage.
+    std::optional<Format> checkpoint;
   };
 
   /// Where an op runs.

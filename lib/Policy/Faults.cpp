@@ -1,0 +1,39 @@
+// Collects the faults of a policy, so that one run reports them all.
+
+#include "Policy/Faults.h"
+
+#include "diecast/Support/Text.h"
+
+namespace diecast::policy {
+
+char PolicyError::ID;
+
+void PolicyError::log(llvm::raw_ostream &os) const {
+  os << print(place) << ": " << text;
+}
+
+std::error_code PolicyError::convertToErrorCode() const {
+  return std::make_error_code(std::errc::invalid_argument);
+}
+
+std::string print(const Place &place) {
+  if (place.line == 0)
+    return place.file;
+  return concat(place.file, ":", place.line, ":", place.column);
+}
+
+void Faults::add(const Place &place, const llvm::Twine &text) {
+  faults.try_emplace({place.line, place.column, text.str()}, place);
+  ++numAdded;
+}
+
+llvm::Error Faults::take() {
+  llvm::Error all = llvm::Error::success();
+  for (const auto &[key, place] : faults)
+    all = joinErrors(std::move(all), llvm::make_error<PolicyError>(
+                                         place, std::get<std::string>(key)));
+  faults.clear();
+  return all;
+}
+
+} // namespace diecast::policy

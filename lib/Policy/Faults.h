@@ -1,0 +1,33 @@
+// Collects the faults of a policy, so that one run reports them all.
+
+#ifndef DIECAST_LIB_POLICY_FAULTS_H
+#define DIECAST_LIB_POLICY_FAULTS_H
+
+#include "diecast/Policy/Policy.h"
+
+#include <map>
+#include <tuple>
+
+namespace diecast::policy {
+
+/// As `file:line:column`, or `file` alone.
+std::string print(const Place &place);
+
+class Faults {
+public:
+  /// A fault that an alias repeats is kept once.
+  void add(const Place &place, const llvm::Twine &text);
+
+  size_t size() const { return numAdded; }
+
+  /// The faults in the order of the file, or success if there are none.
+  llvm::Error take();
+
+private:
+  std::map<std::tuple<unsigned, unsigned, std::string>, Place> faults;
+  size_t numAdded = 0;
+};
+
+} // namespace diecast::policy
+
+#endif // DIECAST_LIB_POLICY_FAULTS_H

@@ -1,0 +1,293 @@
+// Plays a policy's rules in order, and fills in the defaults.
+
+#include "diecast/Policy/Resolve.h"
+
+#include "Policy/Matcher.h"
+#include "Policy/Ties.h"
+#include "Policy/Units.h"
+#include "diecast/Support/Text.h"
+
+using llvm::BitVector;
+
+namespace diecast::policy {
+
+namespace {
+
+/// The fields that rules have set so far.
+struct TensorFields {
+  std::optional<Format> storage, gather, wire;
+  std::optional<DType> reduce;
+  std::optional<bool> frozen, failOnOverflow;
+  StorageHistory history;
+};
+
+struct UseFields {
+  std::optional<DType> compute, output;
+};
+
+/// The last rules that spread over a unit from only some of it.
+struct Spreads {
+  const Rule *skip = nullptr;
+  const Rule *compute = nullptr;
+};
+
+class Resolver {
+public:
+  Resolver(const Policy &policy, const Model &model)
+      : policy(policy), model(model), tree(model),
+        tensors(model.tensors.size()), uses(model.uses.size()) {}
+
+  llvm::Expected<Decisions> run();
+
+private:
+  void startHistories();
+  void apply(const Rule &rule, BitVector selected);
+  void spread(const Rule &rule, size_t unit, const BitVector &selected);
+  void skip(const Rule &rule, size_t use);
+  void store(const Rule &rule, size_t use, std::optional<Format> format);
+  Format getDefaultGather(const TensorFields &fields, Format storage) const;
+  Format getDefaultWire(const TensorFields &fields, Format storage) const;
+  void decideUses();
+  void decideTensors();
+  void decideUnits();
+  void decideAttentions();
+
+  const Policy &policy;
+  const Model &model;
+  ModuleTree tree;
+  Units units;
+  std::vector<TensorFields> tensors;
+  std::vector<UseFields> uses;
+  std::vector<Spreads> spreads;
+  /// The uses of the tensors that rules can change.
+  BitVector floatUses;
+  Faults faults;
+  Decisions decisions;
+};
+
+} // namespace
+
+template <typename T>
+static void assignIfSet(std::optional<T> &field, std::optional<T> value) {
+  if (value)
+    field = value;
+}
+
+void Resolver::startHistories() {
+  for (auto [tensor, fields] : llvm::zip_equal(model.tensors, tensors)) {
+    bool keepsFormat = isPlainFloat(tensor.type) && tensor.checkpoint &&
+                       isFp8(tensor.checkpoint->element);
+    fields.history.tensor = &tensor;
+    fields.history.initial =
+        keepsFormat ? *tensor.checkpoint : Format{tensor.type};
+  }
+  for (auto [id, use] : llvm::enumerate(model.uses)) {
+    tensors[use.tensor].history.uses.push_back(id);
+    floatUses.push_back(isPlainFloat(model.tensors[use.tensor].type));
+  }
+}
+
+void Resolver::store(const Rule &rule, size_t use,
+                     std::optional<Format> format) {
+  TensorFields &tensor = tensors[model.uses[use].tensor];
+  tensor.storage = format;
+  StorageHistory &history = tensor.history;
+  if (history.uses.size() == 1 && history.tensor->names.size() == 1)
+    return;
+  if (history.choices.empty() || history.choices.back().rule != &rule)
+    history.choices.push_back({.rule = &rule});
+  history.choices.back().format = format.value_or(history.initial);
+  history.choices.back().uses.push_back(use);
+}
+
+void Resolver::skip(const Rule &rule, size_t use) {
+  store(rule, use, std::nullopt);
+  tensors[model.uses[use].tensor].gather.reset();
+  uses[use] = {};
+}
+
+void Resolver::spread(const Rule &rule, size_t id, const BitVector &selected) {
+  const Units::Unit &unit = units.units[id];
+  auto isSelected = [&](size_t use) { return selected[use]; };
+  if (rule.skip == true) {
+    std::vector<size_t> skipped = unit.projections;
+    for (size_t use : unit.uses)
+      if (std::optional<size_t> weight = model.uses[use].weight;
+          weight && floatUses[use] && units.unitOfUse[*weight] == id)
+        skipped.push_back(use);
+    for (size_t use : skipped)
+      skip(rule, use);
+    spreads[id] = {.skip = llvm::all_of(skipped, isSelected) ? nullptr : &rule};
+  }
+  if (rule.compute) {
+    for (size_t use : unit.projections)
+      uses[use].compute = rule.compute;
+    spreads[id].compute =
+        llvm::all_of(unit.projections, isSelected) ? nullptr : &rule;
+  }
+}
+
+void Resolver::apply(const Rule &rule, BitVector selected) {
+  bool selectsAny = selected.any();
+  selected &= floatUses;
+  if (selectsAny && selected.none() && rule.setsEveryKind() &&
+      rule.optional != true)
+    decisions.warnings.push_back(
+        {"no-float-tensor",
+         concat("the rule at ", print(rule.place), " changes nothing: it ",
+                "selects no fp32, bf16 or fp16 tensor")});
+
+  // Skips come first, so that a rule can skip and then set.
+  BitVector reached(units.units.size());
+  for (size_t use : selected.set_bits()) {
+    if (rule.skip == true)
+      skip(rule, use);
+    size_t unit = units.unitOfUse[use];
+    if (units.units[unit].shared &&
+        llvm::binary_search(units.units[unit].projections, use))
+      reached.set(unit);
+  }
+  for (size_t unit : reached.set_bits())
+    spread(rule, unit, selected);
+
+  for (size_t use : selected.set_bits()) {
+    TensorFields &tensor = tensors[model.uses[use].tensor];
+    if (rule.storage)
+      store(rule, use, rule.storage);
+    assignIfSet(tensor.gather, rule.gather);
+    assignIfSet(tensor.reduce, rule.reduce);
+    assignIfSet(tensor.wire, rule.wire);
+    assignIfSet(tensor.frozen, rule.frozen);
+    assignIfSet(tensor.failOnOverflow, rule.failOnOverflow);
+    assignIfSet(uses[use].compute, rule.compute);
+    if (model.uses[use].kind == Kind::Weight)
+      assignIfSet(uses[use].output, rule.output);
+  }
+}
+
+void Resolver::decideUses() {
+  for (auto [id, use, fields] : llvm::enumerate(model.uses, uses))
+    decisions.uses.push_back(
+        {tree.modules[tree.uses[id].scope].path, units.unitOfUse[id],
+         fields.compute.value_or(use.compute),
+         fields.output.value_or(fields.compute.value_or(use.output))});
+}
+
+Format Resolver::getDefaultGather(const TensorFields &fields,
+                                  Format storage) const {
+  // Of bf16 and fp16 neither holds the other, so only uses that all agree can
+  // be served by something narrower.
+  DType compute = decisions.uses[fields.history.uses.front()].compute;
+  bool narrows =
+      isPlainFloat(storage.element) && isPlainFloat(compute) &&
+      getByteWidth(compute) < getByteWidth(storage.element) &&
+      llvm::all_of(
+          fields.history.uses,
+          [&](size_t use) { return decisions.uses[use].compute == compute; });
+  return narrows ? Format{compute} : storage;
+}
+
+Format Resolver::getDefaultWire(const TensorFields &fields,
+                                Format storage) const {
+  const Model::Tensor &tensor = *fields.history.tensor;
+  if (!isPlainFloat(tensor.type))
+    return storage;
+  if ((storage.element == DType::F32 && (tensor.isBuffer || fields.storage)) ||
+      llvm::any_of(fields.history.uses,
+                   [&](size_t use) { return uses[use].compute == DType::F32; }))
+    return {DType::F32};
+  return {storage.element == DType::F16 ? DType::F16 : DType::BF16};
+}
+
+void Resolver::decideTensors() {
+  for (const TensorFields &fields : tensors) {
+    Format storage = fields.storage.value_or(fields.history.initial);
+    decisions.tensors.push_back(
+        {storage, fields.gather.value_or(getDefaultGather(fields, storage)),
+         fields.reduce.value_or(DType::F32),
+         fields.wire.value_or(getDefaultWire(fields, storage)),
+         fields.frozen == true || isFp8(storage.element),
+         fields.failOnOverflow == true});
+    checkNameRules(fields.history, faults);
+    if (auto warning = checkOtherModules(fields.history, tree))
+      decisions.warnings.push_back(std::move(*warning));
+  }
+}
+
+void Resolver::decideUnits() {
+  for (auto [unit, spread] : llvm::zip_equal(units.units, spreads)) {
+    size_t first =
+        (unit.projections.empty() ? unit.uses : unit.projections).front();
+    DType compute = decisions.uses[first].compute;
+    std::vector<std::string> notes;
+    if (spread.skip)
+      notes.push_back(concat("skip spread to all projections and their ",
+                             "biases from the rule at ",
+                             print(spread.skip->place)));
+    if (spread.compute)
+      notes.push_back(concat("compute ", getName(compute),
+                             " spread to all contractions from the rule at ",
+                             print(spread.compute->place)));
+    decisions.units.push_back(
+        {unit.path, unit.attention, compute, std::move(notes)});
+  }
+}
+
+void Resolver::decideAttentions() {
+  for (auto [attention, unit] :
+       llvm::zip_equal(model.attentions, units.unitOfAttention)) {
+    llvm::ArrayRef<size_t> projections =
+        unit ? units.units[*unit].projections : attention.projections;
+    const auto *decided = llvm::find_if(
+        projections, [&](size_t use) { return uses[use].compute.has_value(); });
+    bool isDecided = decided != projections.end();
+    decisions.attentions.push_back(
+        {unit, unit && isDecided ? uses[*decided].compute : std::nullopt});
+    if (unit || !isDecided)
+      continue;
+    decisions.warnings.push_back(
+        {"attention-outside-unit",
+         concat("the attention around '",
+                model.tensors[model.uses[*decided].tensor].names.front(),
+                "' lies in no attention unit, so 'compute' reaches its ",
+                "projections but not QK^T and PV; give the module that holds ",
+                "it 'unit: true'")});
+  }
+}
+
+llvm::Expected<Decisions> Resolver::run() {
+  // Units are settled first, since a skip spreads over those of the whole
+  // policy at its own place in the order.
+  Matcher matcher(model, tree);
+  std::vector<BitVector> selectedUses;
+  std::vector<UnitChoice> unitChoices(tree.modules.size());
+  decisions.fp32Math.resize(model.sites.size());
+  for (auto [index, rule] : llvm::enumerate(policy.rules)) {
+    Selection selection = matcher.select(*rule, faults);
+    for (size_t module : selection.modules.set_bits())
+      unitChoices[module] = {rule->unit, index + 1};
+    for (size_t site : selection.sites.set_bits())
+      decisions.fp32Math[site] = true;
+    selectedUses.push_back(std::move(selection.uses));
+  }
+  units = formUnits(model, tree, unitChoices);
+  spreads.resize(units.units.size());
+
+  startHistories();
+  for (auto [rule, selected] : llvm::zip_equal(policy.rules, selectedUses))
+    apply(*rule, std::move(selected));
+
+  decideUses();
+  decideTensors();
+  decideUnits();
+  decideAttentions();
+  if (llvm::Error error = faults.take())
+    return error;
+  return std::move(decisions);
+}
+
+llvm::Expected<Decisions> resolve(const Policy &policy, const Model &model) {
+  return Resolver(policy, model).run();
+}
+
+} // namespace diecast::policy
