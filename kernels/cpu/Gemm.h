@@ -37,8 +37,8 @@ struct ShardedMatrix {
   ScaleAxis scaleAxis = ScaleAxis::None;
 };
 
-/// result[m, n] = round(output, round(compute, input[m, k]) * weight + bias[n]),
-/// summed in fp32.
+/// result[m, n] = round(output, round(compute, input[m, k]) * weight +
+/// bias[n]), summed in fp32.
 ///
 /// The weight is the window at (firstRow, firstColumn): [n, k] if
 /// `contractionAxis` is 1, else [k, n]. Its scale is constant along the

@@ -1,0 +1,113 @@
+// The microkernels that an instruction set gives to the driver.
+//
+// They see whole spans and plain addresses only. Shards, windows, ragged edges
+// and parts are the driver's business.
+
+#ifndef DIECAST_KERNELS_CPU_BACKEND_H
+#define DIECAST_KERNELS_CPU_BACKEND_H
+
+#include "cpu/Gemm.h"
+#include "cpu/Tiles.h"
+
+// simd/ includes no standard header itself; see simd/Vector.h.
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <limits>
+#include <utility>
+
+namespace diecast::cpu {
+
+/// 32 bits of a decoded operand. Nothing but a microkernel looks inside.
+using Word = float;
+
+/// Runs of stored values, each `spans` spans long.
+struct Runs {
+  const std::byte *const *starts = nullptr;
+  int64_t count = 0;
+  int64_t spans = 0;
+  /// The usual distance in bytes from one run to the next, for prefetching.
+  int64_t pitch = 0;
+};
+
+/// Sums in fp32, row-major.
+struct Sums {
+  float *data = nullptr;
+  int64_t stride = 0;
+
+  float *at(int64_t row, int64_t column) const {
+    return data + row * stride + column;
+  }
+  Sums from(int64_t row, int64_t column) const {
+    return {at(row, column), stride};
+  }
+};
+
+/// Cache lines to request while the arithmetic units are busy.
+struct Prefetches {
+  const std::byte *const *next = nullptr;
+  const std::byte *const *end = nullptr;
+};
+
+/// Adds the product of `input`, laid out [span][row][word], and `weight` to
+/// `sums`, laid out [row][channel].
+using StreamKernel = void (*)(const Runs &weight, const Word *input, Sums sums);
+
+/// Multiplies `broadcast`, laid out [span][row][word], by `strip`, laid out
+/// [word][lane]. Sets `sums`, laid out [row][lane], or adds to it.
+using TileKernel = void (*)(const Word *broadcast, const Word *strip,
+                            int64_t spans, Sums sums, bool accumulate,
+                            Prefetches &prefetches);
+
+/// What reads one element type and rounds it to one compute dtype.
+struct Decoder {
+  /// Decoded values are too small by this power of two.
+  float factor = 1;
+  /// For runs along the contraction. Writes [span][run][word].
+  void (*decodeAlong)(const Runs &runs, Word *out) = nullptr;
+  /// For runs across it. Writes [strip][word][lane].
+  void (*decodeAcross)(const Runs &runs, Word *out,
+                       int64_t stripStride) = nullptr;
+  /// For runs along and across it, indexed by the rows of input less one.
+  std::array<StreamKernel, maxStreamRows> dot{};
+  std::array<StreamKernel, maxStreamRows> axpy{};
+};
+
+/// What turns a row of sums into a row of the result. The arrays can be read
+/// up to a whole span.
+struct Epilogue {
+  const float *scales = nullptr;
+  const float *biases = nullptr;
+  int64_t channels = 0;
+  DType output = DType::F32;
+  DType resultType = DType::F32;
+};
+
+/// The microkernels that share one kind of word.
+struct Engine {
+  Tiles tiles;
+  const Decoder &(*getDecoder)(DType element, DType compute) = nullptr;
+  /// Indexed by vectors less one, then by rows less one.
+  std::array<std::array<TileKernel, maxTileRows>, tileVectors> multiplyTile{};
+  void (*finishRow)(const Epilogue &epilogue, const float *sums,
+                    std::byte *result) = nullptr;
+};
+
+struct Backend {
+  /// Its words are fp32, and it serves every compute dtype.
+  const Engine *fp32 = nullptr;
+  /// Serves bf16 compute instead, where there is an instruction for that.
+  const Engine *bf16 = nullptr;
+};
+
+extern const Backend portableBackend;
+extern const Backend avx2Backend;
+extern const Backend avx512Bf16Backend;
+
+/// `isa` must be one of getSupportedIsas().
+const Backend &getBackend(Isa isa);
+
+} // namespace diecast::cpu
+
+#endif // DIECAST_KERNELS_CPU_BACKEND_H

@@ -1,0 +1,83 @@
+// Computes a part block by block: sums first, then scale, bias and rounding.
+
+#include "cpu/driver/Part.h"
+#include "cpu/driver/Transpose.h"
+
+namespace diecast::cpu {
+namespace {
+
+Epilogue prepareEpilogue(const Part &part, Range channels) {
+  const Plan &plan = part.plan;
+  const Gemm &gemm = plan.gemm;
+  float *scales = part.workspace.scales;
+  float *biases = part.workspace.biases;
+  int64_t padded = roundUp(channels.size(), spanWords);
+
+  // A weight with no values need have no shard to take scales from.
+  std::fill_n(scales, padded, 0.0F);
+  if (gemm.k > 0)
+    part.weight.readScales(channels, scales);
+  float factor = plan.weightDecoder.factor;
+  for (int64_t channel = 0; channel < padded; ++channel)
+    scales[channel] *= factor;
+
+  if (gemm.bias) {
+    const Engine &fp32 = *plan.backend.fp32;
+    Shard shard{gemm.bias};
+    Window(shard, gemm.biasType, 1, gemm.n, fp32.tiles)
+        .visit({0, 1}, channels, [&](const Runs &runs, int64_t, int64_t span) {
+          fp32.getDecoder(gemm.biasType, DType::F32)
+              .decodeAlong(runs, biases + span * spanWords);
+        });
+  } else {
+    // Adding a negative zero changes nothing, not even a zero's sign.
+    std::fill_n(biases, padded, -0.0F);
+  }
+  return {scales, biases, channels.size(), gemm.output, gemm.resultType};
+}
+
+void finish(const Part &part, const Block &block) {
+  const Plan &plan = part.plan;
+  const Gemm &gemm = plan.gemm;
+  Epilogue epilogue = prepareEpilogue(part, block.channels);
+  int64_t width = getByteWidth(gemm.resultType);
+  block.rows.forEach(finishedRows, [&](Range rows) {
+    int64_t first = rows.begin - block.rows.begin;
+    Sums sums = part.getSums();
+    if (plan.transposed) {
+      Sums turned{part.workspace.rows, roundUp(epilogue.channels, spanWords)};
+      transpose(sums.at(0, first), sums.stride, epilogue.channels, rows.size(),
+                turned.data, turned.stride);
+      sums = turned;
+    } else {
+      sums = sums.from(first, 0);
+    }
+    for (int64_t row = rows.begin; row < rows.end; ++row)
+      plan.engine.finishRow(epilogue, sums.at(row - rows.begin, 0),
+                            static_cast<std::byte *>(gemm.result) +
+                                (row * gemm.n + block.channels.begin) * width);
+  });
+}
+
+} // namespace
+
+void multiply(const Plan &plan, void *scratch, int64_t index) {
+  Part part{plan, scratch, plan.getPart(index),
+            plan.getWorkspace(scratch, index), Window(plan.gemm, plan.tiles)};
+  part.extent.rows.forEach(plan.blockRows, [&](Range rows) {
+    part.extent.channels.forEach(plan.blockChannels, [&](Range channels) {
+      Block block{rows, channels};
+      if (plan.streams || plan.depthSpans == 0)
+        std::fill_n(part.workspace.sums,
+                    (plan.transposed ? channels : rows).size() * plan.sumStride,
+                    0.0F);
+      if (plan.streams)
+        sumByStreaming(part, block);
+      else
+        sumByPanels(part, block);
+      finish(part, block);
+    });
+  });
+}
+
+} // namespace diecast::cpu

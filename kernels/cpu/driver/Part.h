@@ -1,0 +1,29 @@
+// One part of a GEMM, and the steps that compute a block of it.
+
+#ifndef DIECAST_KERNELS_CPU_DRIVER_PART_H
+#define DIECAST_KERNELS_CPU_DRIVER_PART_H
+
+#include "cpu/driver/Plan.h"
+#include "cpu/driver/Window.h"
+
+namespace diecast::cpu {
+
+struct Part {
+  const Plan &plan;
+  void *scratch;
+  Block extent;
+  Workspace workspace;
+  Window weight;
+
+  Sums getSums() const { return {workspace.sums, plan.sumStride}; }
+};
+
+/// Adds a block's products to the sums, widening the weight in registers.
+void sumByStreaming(const Part &part, const Block &block);
+
+/// Sets the sums to a block's products, one decoded panel at a time.
+void sumByPanels(const Part &part, const Block &block);
+
+} // namespace diecast::cpu
+
+#endif // DIECAST_KERNELS_CPU_DRIVER_PART_H

@@ -1,0 +1,116 @@
+// Turns a GEMM's shape and the tile table into block sizes.
+
+#include "cpu/driver/Plan.h"
+
+#include "cpu/driver/Window.h"
+
+#include <numeric>
+
+namespace diecast::cpu {
+
+constexpr int64_t lineWords = cacheLineBytes / sizeof(Word);
+
+Plan::Plan(const Backend &backend, const Gemm &gemm, int64_t parts)
+    : backend(backend), gemm(gemm), parts(parts),
+      engine(gemm.compute == DType::BF16 && backend.bf16 ? *backend.bf16
+                                                         : *backend.fp32),
+      tiles(engine.tiles),
+      weightDecoder(engine.getDecoder(gemm.weight.element, gemm.compute)),
+      alongRows(gemm.contractionAxis == 1),
+      streams(gemm.m <= (alongRows ? tiles.dotRows : tiles.axpyRows)),
+      transposed(alongRows && !streams),
+      depthSpans(divideUp(gemm.k, tiles.getSpanValues())) {
+  if (streams)
+    planStream();
+  else
+    planPanels();
+
+  // A small GEMM needs only a small workspace.
+  int64_t unit = getChannelUnit();
+  int64_t share = roundUp(std::max<int64_t>(gemm.n, 1), unit);
+  blockChannels = std::min(roundUp(blockChannels, unit), share);
+  panelChannels = std::min(roundUp(panelChannels, unit), blockChannels);
+  blockRows = roundUp(std::clamp<int64_t>(gemm.m, 1, blockRows), tileRows);
+  // An odd number of lines keeps a tile's rows in different cache sets.
+  sumStride =
+      (divideUp(transposed ? blockRows : blockChannels, lineWords) | 1) *
+      lineWords;
+}
+
+void Plan::planStream() {
+  tileRows = std::clamp<int64_t>(gemm.m, 1, maxStreamRows);
+  tileChannels = alongRows ? maxStreamRows : tiles.getSpanValues();
+  blockRows = std::max<int64_t>(gemm.m, 1);
+  // Long runs keep memory streaming, as long as their sums stay in L1.
+  blockChannels = alongRows ? Window::maxRuns : maxBlockChannels / blockRows;
+}
+
+void Plan::planPanels() {
+  tileRows = transposed ? tiles.getTileLanes() : tiles.tileRows;
+  tileChannels = transposed ? tiles.tileRows : tiles.getTileLanes();
+  blockRows = tiles.blockRows;
+  blockChannels = panelChannels = tiles.blockChannels;
+  panelSpans = tiles.panelDepth / spanWords;
+  if (gemm.m > tiles.smallPanelRows)
+    return;
+  if (transposed) {
+    panelChannels = tileChannels;
+    return;
+  }
+  // Panels a cache line wide, side by side, read the rows from end to end.
+  panelChannels = cacheLineBytes;
+  panelSpans = 2;
+  blockChannels = maxBlockChannels / 4;
+}
+
+int64_t Plan::getChannelUnit() const {
+  return alongRows ? tileChannels : tiles.getSpanValues();
+}
+
+Block Plan::getPart(int64_t part) const {
+  // Parts that share channels each decode them, and parts that share rows each
+  // read them. These are the costs, in rows and in channels of arithmetic.
+  constexpr int64_t decodeCost = 4;
+  constexpr int64_t readCost = 8;
+  int64_t unit = getChannelUnit();
+  auto getCost = [&](int64_t rowParts) {
+    return (roundUp(divideUp(gemm.m, rowParts), tileRows) + decodeCost) *
+           (roundUp(divideUp(gemm.n, parts / rowParts), unit) + readCost);
+  };
+  int64_t rowParts = 1;
+  int64_t most = std::min(parts, divideUp(gemm.m, tileRows));
+  for (int64_t candidate = 2; candidate <= most; ++candidate)
+    if (parts % candidate == 0 && getCost(candidate) < getCost(rowParts))
+      rowParts = candidate;
+  return {Range{0, gemm.m}.share(part % rowParts, rowParts, tileRows),
+          Range{0, gemm.n}.share(part / rowParts, parts / rowParts, unit)};
+}
+
+int64_t Plan::getPackedWords() const {
+  return getPackedRows({0, gemm.m}) * depthSpans * spanWords;
+}
+
+std::array<int64_t, 5> Plan::getWorkspaceWords() const {
+  int64_t channels = roundUp(blockChannels, spanWords);
+  return {panelChannels * std::min(panelSpans, depthSpans) * spanWords,
+          (transposed ? channels : blockRows) * sumStride,
+          transposed ? finishedRows * channels : 0, channels, channels};
+}
+
+int64_t Plan::getScratchBytes() const {
+  std::array words = getWorkspaceWords();
+  return (getPackedWords() + parts * std::reduce(words.begin(), words.end())) *
+         sizeof(Word);
+}
+
+Workspace Plan::getWorkspace(void *scratch, int64_t part) const {
+  std::array words = getWorkspaceWords();
+  Word *next = static_cast<Word *>(scratch) + getPackedWords() +
+               part * std::reduce(words.begin(), words.end());
+  auto take = [&](int index) {
+    return std::exchange(next, next + words[index]);
+  };
+  return {take(0), take(1), take(2), take(3), take(4)};
+}
+
+} // namespace diecast::cpu

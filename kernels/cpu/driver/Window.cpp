@@ -1,0 +1,93 @@
+// Finds a window's rows and scales in the table of shards.
+
+#include "cpu/driver/Window.h"
+
+namespace diecast::cpu {
+
+/// Stands in for the rows that pad the contraction of a [k, n] weight, and for
+/// those that pad the input. Zero bits are zero in every element type.
+constexpr std::array<std::byte, maxBlockChannels * sizeof(float)> zeroRow{};
+
+Window::Window(const Gemm &gemm, const Tiles &tiles)
+    : matrix(gemm.weight), firstRow(gemm.firstRow),
+      firstColumn(gemm.firstColumn),
+      numRows(gemm.contractionAxis == 1 ? gemm.n : gemm.k),
+      spanValues(tiles.getSpanValues()) {}
+
+Window::Window(const Shard &shard, DType element, int64_t rows, int64_t columns,
+               const Tiles &tiles)
+    : matrix{&shard, rows, columns, element}, numRows(rows),
+      spanValues(tiles.getSpanValues()) {}
+
+template <typename Use> void Window::forEachRow(Range rows, Use use) const {
+  if (rows.empty())
+    return;
+  int64_t rowsPerShard = matrix.rowsPerShard;
+  const Shard *shard = matrix.shards + (firstRow + rows.begin) / rowsPerShard;
+  int64_t row = (firstRow + rows.begin) % rowsPerShard;
+  for (int64_t left = rows.size(); left > 0; ++shard, row = 0) {
+    int64_t end = std::min(rowsPerShard, row + left);
+    left -= end - row;
+    for (Shard current = *shard; row < end; ++row)
+      use(current, row);
+  }
+}
+
+void Window::findStarts(Range rows, int64_t column,
+                        const std::byte **starts) const {
+  Range inside = Range{0, numRows}.slice(rows.begin, rows.size());
+  std::fill(starts + inside.size(), starts + rows.size(), zeroRow.data());
+  int64_t offset = (firstColumn + column) * width;
+  forEachRow(inside, [&](const Shard &shard, int64_t row) {
+    *starts++ =
+        static_cast<const std::byte *>(shard.data) + row * pitch + offset;
+  });
+}
+
+const std::byte **Window::listLines(Range rows, Range columns,
+                                    const std::byte **list,
+                                    const std::byte **limit) const {
+  int64_t offset = (firstColumn + columns.begin) * width;
+  int64_t bytes = columns.size() * width;
+  if (bytes == 0)
+    return list;
+  int64_t room = (limit - list) / (divideUp(bytes, cacheLineBytes) + 1);
+  forEachRow(rows.slice(rows.begin, room), [&](const Shard &shard,
+                                               int64_t row) {
+    const auto *start =
+        static_cast<const std::byte *>(shard.data) + row * pitch + offset;
+    int64_t skew = reinterpret_cast<uintptr_t>(start) % cacheLineBytes;
+    *list++ = start;
+    for (int64_t at = cacheLineBytes - skew; at < bytes; at += cacheLineBytes)
+      *list++ = start + at;
+  });
+  return list;
+}
+
+void Window::readScales(Range channels, float *scales) const {
+  // Scales may sit beside packed data at any address.
+  auto copy = [&](const float *from, int64_t count) {
+    std::memcpy(scales, static_cast<const void *>(from), count * sizeof(float));
+    scales += count;
+  };
+  if (matrix.scaleAxis == ScaleAxis::None) {
+    std::fill_n(scales, channels.size(), 1.0F);
+    return;
+  }
+  if (matrix.scaleAxis == ScaleAxis::Row) {
+    forEachRow(channels, [&](const Shard &shard, int64_t row) {
+      copy(shard.scales + row, 1);
+    });
+    return;
+  }
+  // Only a shard that has rows is sure to have the scales.
+  const float *all = matrix.shards[firstRow / matrix.rowsPerShard].scales;
+  if (matrix.scaleAxis == ScaleAxis::Column) {
+    copy(all + firstColumn + channels.begin, channels.size());
+    return;
+  }
+  for (int64_t channel = 0; channel < channels.size(); ++channel)
+    copy(all, 1);
+}
+
+} // namespace diecast::cpu

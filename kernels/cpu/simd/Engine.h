@@ -1,0 +1,71 @@
+// Instantiates every microkernel for a target and lists them for the driver.
+
+#ifndef DIECAST_KERNELS_CPU_SIMD_ENGINE_H
+#define DIECAST_KERNELS_CPU_SIMD_ENGINE_H
+
+#include "cpu/simd/Epilogue.h"
+#include "cpu/simd/Stream.h"
+#include "cpu/simd/Tile.h"
+
+namespace diecast::cpu {
+namespace {
+
+/// Calls `visit.operator()<Count>()` for counts from 1 to `Most`.
+template <int Most, typename Visit> consteval void forEachCount(Visit visit) {
+  if constexpr (Most > 0) {
+    forEachCount<Most - 1>(visit);
+    visit.template operator()<Most>();
+  }
+}
+
+template <typename Codec> consteval Decoder makeDecoder() {
+  Decoder decoder{Codec::factor, decodeAlong<Codec>, decodeAcross<Codec>};
+  forEachCount<maxStreamRows>([&]<int Rows>() {
+    decoder.dot[Rows - 1] = dot<Codec, Rows>;
+    if constexpr (Rows <= Codec::tiles.axpyRows)
+      decoder.axpy[Rows - 1] = axpy<Codec, Rows>;
+  });
+  return decoder;
+}
+
+template <typename Target, DType Element, DType Compute = DType::F32>
+constexpr Decoder decoderFor = makeDecoder<Codec<Target, Element, Compute>>();
+
+template <typename Target>
+const Decoder &getDecoder(DType element, DType compute) {
+  if (element == DType::E4M3)
+    return decoderFor<Target, DType::E4M3>;
+  if (element == DType::E5M2)
+    return decoderFor<Target, DType::E5M2>;
+  if (element == DType::E4M3FNUZ)
+    return decoderFor<Target, DType::E4M3FNUZ>;
+  return *withPlainType(element, [&]<DType Element>() {
+    return withPlainType(compute, [&]<DType Asked>() {
+      // Words that hold pairs are bf16 whatever is asked.
+      constexpr DType type =
+          Target::tiles.valuesPerWord == 2 ? DType::BF16 : Asked;
+      return &decoderFor < Target, Element,
+             Element == type ? DType::F32 : type > ;
+    });
+  });
+}
+
+template <typename Target> consteval Engine makeEngine() {
+  Engine engine{.tiles = Target::tiles,
+                .getDecoder = getDecoder<Target>,
+                .finishRow = finishRow<Target>};
+  forEachCount<tileVectors>([&]<int Vectors>() {
+    forEachCount<Target::tiles.tileRows>([&]<int Rows>() {
+      engine.multiplyTile[Vectors - 1][Rows - 1] =
+          multiplyTile<Target, Rows, Vectors>;
+    });
+  });
+  return engine;
+}
+
+template <typename Target> constexpr Engine engineFor = makeEngine<Target>();
+
+} // namespace
+} // namespace diecast::cpu
+
+#endif // DIECAST_KERNELS_CPU_SIMD_ENGINE_H

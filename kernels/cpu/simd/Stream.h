@@ -1,0 +1,119 @@
+// The microkernels for few rows, which widen the weight in registers.
+
+#ifndef DIECAST_KERNELS_CPU_SIMD_STREAM_H
+#define DIECAST_KERNELS_CPU_SIMD_STREAM_H
+
+#include "cpu/simd/Decode.h"
+
+namespace diecast::cpu {
+namespace {
+
+/// Requests the span `distance` bytes on. That may lie outside the shard, where
+/// a prefetch does no harm but a pointer may not point.
+template <typename Codec>
+[[gnu::always_inline]] inline void prefetchSpan(const std::byte *bytes,
+                                                int64_t distance) {
+#pragma unroll
+  for (int line = 0; line < Codec::spanBytes; line += cacheLineBytes)
+    __builtin_prefetch(
+        bitCast<const void *>(bitCast<intptr_t>(bytes) + distance + line));
+}
+
+template <int Lanes>
+[[gnu::always_inline]] inline float addLanes(Vector<float, Lanes> values) {
+  if constexpr (Lanes == 2)
+    return values[0] + values[1];
+  else
+    return addLanes<Lanes / 2>(values.lo + values.hi);
+}
+
+/// For an [n, k] weight. Each lane sums its own share of the contraction.
+template <typename Codec, int Rows>
+void dot(const Runs &weight, const Word *input, Sums sums) {
+  using Target = Codec::Target;
+  constexpr int channels = Codec::tiles.dotSums / Rows >= 4 ? 4 : 2;
+  auto [starts, count, spans, pitch] = weight;
+  for (int64_t first = 0; first < count; first += channels) {
+    // A last, short group repeats a channel and drops the sums.
+    const std::byte *group[channels];
+#pragma unroll
+    for (int channel = 0; channel < channels; ++channel)
+      group[channel] = starts[std::min(first + channel, count - 1)];
+
+    Floats<Target> partial[channels][Rows] = {};
+    for (int64_t span = 0; span < spans; ++span) {
+      const Word *values = input + span * Rows * spanWords;
+#pragma unroll
+      for (int channel = 0; channel < channels; ++channel) {
+        const std::byte *bytes = group[channel] + span * Codec::spanBytes;
+        prefetchSpan<Codec>(bytes, channels * pitch);
+        typename Codec::Along words;
+        Codec::readAlong(bytes, words);
+#pragma unroll
+        for (int i = 0; i < Codec::alongVectors * Rows; ++i) {
+          int vector = i / Rows, row = i % Rows;
+          partial[channel][row] = Target::multiplyAdd(
+              words[vector],
+              load<Floats<Target>>(values + row * spanWords +
+                                   vector * Codec::lanes),
+              partial[channel][row]);
+        }
+      }
+    }
+
+#pragma unroll
+    for (int i = 0; i < channels * Rows; ++i)
+      if (int channel = i / Rows, row = i % Rows; first + channel < count)
+        *sums.at(row, first + channel) +=
+            addLanes<Codec::lanes>(partial[channel][row]);
+  }
+}
+
+/// For a [k, n] weight. A few runs at a time are read from end to end, which
+/// is what memory is fast at, so the sums live in L1.
+template <typename Codec, int Rows>
+void axpy(const Runs &weight, const Word *input, Sums sums) {
+  using Target = Codec::Target;
+  constexpr Tiles tiles = Codec::tiles;
+  constexpr int vectors = Codec::acrossVectors;
+  constexpr int groupRuns = tiles.axpyDepth * tiles.valuesPerWord;
+  auto [starts, count, spans, pitch] = weight;
+  for (int64_t first = 0; first < count; first += groupRuns) {
+    const std::byte *group[groupRuns];
+    std::copy_n(starts + first, groupRuns, group);
+    int64_t word = first / tiles.valuesPerWord;
+    const Word *values =
+        input + word / spanWords * Rows * spanWords + word % spanWords;
+
+    for (int64_t span = 0; span < spans; ++span) {
+      Sums current = sums.from(0, span * tiles.getSpanValues());
+      int64_t offset = span * Codec::spanBytes;
+      Floats<Target> partial[Rows * vectors];
+#pragma unroll
+      for (int i = 0; i < Rows * vectors; ++i)
+        partial[i] = load<Floats<Target>>(
+            current.at(i / vectors, i % vectors * tiles.lanes));
+#pragma unroll
+      for (int run = 0; run < groupRuns; ++run)
+        prefetchSpan<Codec>(group[run] + offset, groupRuns * pitch);
+#pragma unroll
+      for (int step = 0; step < tiles.axpyDepth; ++step) {
+        typename Codec::Across words;
+        Codec::readAcross(group + step * tiles.valuesPerWord, offset, words);
+#pragma unroll
+        for (int i = 0; i < Rows * vectors; ++i)
+          partial[i] = Target::multiplyAdd(
+              words[i % vectors], values[i / vectors * spanWords + step],
+              partial[i]);
+      }
+#pragma unroll
+      for (int i = 0; i < Rows * vectors; ++i)
+        store(current.at(i / vectors, i % vectors * tiles.lanes), partial[i]);
+    }
+  }
+}
+
+} // namespace
+} // namespace diecast::cpu
+
+#endif // DIECAST_KERNELS_CPU_SIMD_STREAM_H

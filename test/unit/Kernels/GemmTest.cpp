@@ -1,0 +1,177 @@
+// Sweeps shapes, formats and layouts against the reference and each other.
+
+#include "Runner.h"
+
+#include <cmath>
+#include <random>
+
+namespace diecast::cpu::test {
+namespace {
+
+DIECAST_KERNEL_SUITE(Sweep);
+
+class Generator {
+public:
+  explicit Generator(int seed) : random(seed) {}
+
+  /// Both ends are included.
+  int64_t pick(int64_t least, int64_t most) {
+    return least + random() % (most - least + 1);
+  }
+
+  DType pick(const std::array<DType, 3> &types) { return types[pick(0, 2)]; }
+
+  Layout makeLayout() { return {pick(2, 7), pick(2, 7), pick(0, 3), true}; }
+
+  /// Draws the dtypes, the window, the scales and the values.
+  Problem makeProblem(int64_t m, int64_t n, int64_t k, int64_t axis) {
+    DType element = pick(pick(0, 1) ? fp8Types : plainTypes);
+    Problem problem = Problem::get({.m = m,
+                                    .n = n,
+                                    .k = k,
+                                    .weight = {.element = element},
+                                    .contractionAxis = axis,
+                                    .compute = pick(plainTypes),
+                                    .output = pick(plainTypes),
+                                    .inputType = pick(plainTypes),
+                                    .biasType = pick(plainTypes),
+                                    .resultType = pick(plainTypes)});
+    Gemm &gemm = problem.gemm;
+    if (pick(0, 1)) {
+      gemm.firstRow = pick(0, 9);
+      gemm.firstColumn = pick(0, 9);
+      problem.rows += gemm.firstRow + pick(0, 2);
+      gemm.weight.columns += gemm.firstColumn + pick(0, 2);
+    }
+    // A NaN outside the window spoils whatever it leaks into.
+    problem.weight.assign(problem.rows * gemm.weight.columns,
+                          encode(element, NAN));
+    for (int64_t i = 0; i < n * k; ++i)
+      problem.weight[problem.getWeightIndex(i / k, i % k)] = makeCode(element);
+    for (uint32_t &code : problem.input)
+      code = makeCode(gemm.inputType);
+    problem.bias.resize(pick(0, 1) * n);
+    for (uint32_t &code : problem.bias)
+      code = makeCode(gemm.biasType);
+    if (isFp8(element))
+      addScales(problem);
+    return problem;
+  }
+
+private:
+  uint32_t makeCode(DType type) {
+    return encode(type, std::ldexp(pick(-(1 << 24), 1 << 24), -23));
+  }
+
+  void addScales(Problem &problem) {
+    ShardedMatrix &weight = problem.gemm.weight;
+    int64_t choice = pick(0, 3);
+    if (choice == 0)
+      return;
+    bool alongRows = problem.gemm.contractionAxis == 1;
+    weight.scaleAxis = choice == 1 ? ScaleAxis::Tensor
+                       : alongRows ? ScaleAxis::Row
+                                   : ScaleAxis::Column;
+    problem.scales.resize(choice == 1 ? 1
+                          : alongRows ? problem.rows
+                                      : weight.columns);
+    for (float &scale : problem.scales)
+      scale = pick(1, 1000) / 300.0F;
+  }
+
+  std::mt19937 random;
+};
+
+void expectRightInAnyLayout(const Runner &runner, const Problem &problem,
+                            Generator &generator) {
+  Codes result = runner.run(problem);
+  EXPECT_TRUE(matchesReference(problem, result));
+  Layout layout = generator.makeLayout();
+  EXPECT_TRUE(runner.run(problem, layout) == result)
+      << "the bits change with " << layout.ranks << " ranks and "
+      << layout.parts << " parts for " << problem.describe();
+}
+
+void expectShapeRight(const Runner &runner, int64_t m, int64_t n, int64_t k) {
+  Generator generator(m * 10007 + n * 101 + k);
+  for (int64_t axis : {0, 1})
+    expectRightInAnyLayout(runner, generator.makeProblem(m, n, k, axis),
+                           generator);
+}
+
+TEST_P(Sweep, FewRows) {
+  Generator sizes(1);
+  for (int i = 0; i < 200; ++i) {
+    int64_t n = sizes.pick(1, 140);
+    expectShapeRight(GetParam(), 1 + i % 8, n, sizes.pick(1, 140));
+  }
+}
+
+TEST_P(Sweep, ManyRows) {
+  Generator sizes(2);
+  for (int64_t m = 9; m <= 70; ++m) {
+    int64_t n = sizes.pick(1, 100);
+    expectShapeRight(GetParam(), m, n, sizes.pick(1, 300));
+  }
+}
+
+TEST_P(Sweep, WholeSpans) {
+  for (int64_t m : {1, 4, 16, 128})
+    expectShapeRight(GetParam(), m, 128, 64);
+}
+
+TEST_P(Sweep, SeveralBlocksAndPanels) {
+  expectShapeRight(GetParam(), 1, 4200, 20);
+  expectShapeRight(GetParam(), 2, 4200, 70);
+  expectShapeRight(GetParam(), 3, 9, 4200);
+  expectShapeRight(GetParam(), 13, 1100, 140);
+  expectShapeRight(GetParam(), 50, 400, 530);
+  expectShapeRight(GetParam(), 1100, 20, 270);
+}
+
+TEST_P(Sweep, ZeroExtents) {
+  for (int64_t m : {0, 1, 20})
+    for (int64_t n : {0, 1, 40})
+      for (int64_t k : {0, 1, 3})
+        expectShapeRight(GetParam(), m, n, k);
+}
+
+TEST_P(Sweep, MoreRanksAndPartsThanThereIsWork) {
+  Generator generator(3);
+  for (int64_t m : {1, 7, 60})
+    for (int64_t axis : {0, 1}) {
+      Problem problem = generator.makeProblem(m, 70, 5, axis);
+      EXPECT_EQ(GetParam().run(problem, {.ranks = 100, .parts = 96}),
+                GetParam().run(problem));
+    }
+}
+
+TEST_P(Sweep, NanAndInfinityStayInTheirRowAndChannel) {
+  Generator generator(4);
+  for (int i = 0; i < 60; ++i) {
+    Problem problem = generator.makeProblem(2 + i % 20, 45, 37, i / 20 % 2);
+    const Gemm &gemm = problem.gemm;
+    problem.input[gemm.k - 1] = encode(gemm.inputType, i % 2 ? NAN : INFINITY);
+    for (int64_t channel : {0, 17, 44})
+      problem.weight[problem.getWeightIndex(channel, channel % gemm.k)] =
+          encode(gemm.weight.element, -NAN);
+    expectRightInAnyLayout(GetParam(), problem, generator);
+  }
+}
+
+TEST(Scratch, HoldsNoWidenedWeight) {
+  constexpr int64_t size = 1 << 14;
+  for (Isa isa : getSupportedIsas())
+    for (int64_t m : {1, 16, 2048})
+      for (int64_t axis : {0, 1}) {
+        Gemm gemm{.m = m,
+                  .n = size,
+                  .k = size,
+                  .weight = {.element = DType::E4M3},
+                  .contractionAxis = axis};
+        EXPECT_LE(getScratchBytes(isa, gemm, 1), m * size * 4 + (1 << 20));
+      }
+}
+
+} // namespace
+} // namespace diecast::cpu::test
