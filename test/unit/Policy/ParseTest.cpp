@@ -44,8 +44,8 @@ TEST_F(Parse, ReadsWhatEditorsAndProgramsWrite) {
            "version: 1\rrules:\r- kind: weight\r  storage: fp16\r",
            "---\nrules: [{kind: [weight], storage: fp16}]\nversion: 1\n...\n",
            "version: 1\n\t\n\t# a\nrules: [{kind: weight, storage:\tfp16}]\t\n",
-           "{\n\t\"version\":1.0,\n\t\"rules\":[{\"kind\":\"weight\","
-           "\"storage\":\"fp16\",\"frozen\":true}]\n}",
+           ("{\n\t\"version\":1.0,\n\t\"rules\":[{\"kind\":\"weight\","
+            "\"storage\":\"fp16\",\"frozen\":true}]\n}"),
        })
     EXPECT_EQ(read(text), "fp16 fp32") << text;
 }

@@ -1,0 +1,89 @@
+# Names the packages that tools/dev needs, and installs those that are missing.
+# shellcheck shell=bash
+
+# Debian 12's names. After a colon comes a program that shows, on any system,
+# that the package is there; CMake looks for the libraries.
+build_packages=(
+  cmake:cmake ninja-build:ninja ccache:ccache
+  clang-22:clang++-22 lld-22:ld.lld-22 llvm-22-dev llvm-22-tools:lit-22
+  libmlir-22-dev mlir-22-tools:mlir-opt-22 libomp-22-dev
+  libopenmpi-dev openmpi-bin:mpirun
+  libre2-dev libyaml-dev libxxhash-dev nlohmann-json3-dev libsimde-dev
+  libzstd-dev zlib1g-dev libbenchmark-dev libgtest-dev libgmock-dev
+)
+python_packages=(python3-venv:python3 ca-certificates)
+demo_packages=(python3-numpy:python3)
+lint_packages=(clang-format-22:clang-format-22 clang-tidy-22:clang-tidy-22 shellcheck:shellcheck)
+
+say() {
+  echo "==> $*"
+}
+
+die() {
+  echo "tools/dev: $*" >&2
+  exit 1
+}
+
+is_debian_12() {
+  grep -qsx 'ID=debian' /etc/os-release && grep -qsx 'VERSION_ID="12"' /etc/os-release
+}
+
+# Debian's Python packages are for its own interpreter, whichever is on the PATH.
+python=python3
+if is_debian_12; then
+  python=/usr/bin/python3
+fi
+
+require_programs() {
+  local package missing=()
+  for package in "$@"; do
+    if [[ $package == *:* ]] && ! command -v "${package#*:}" >/dev/null; then
+      missing+=("${package#*:}")
+    fi
+  done
+  local advice="packages are installed only on Debian 12; elsewhere, install what it calls: ${*%%:*}"
+  [[ ${#missing[@]} -eq 0 ]] || die "cannot find ${missing[*]}; $advice"
+  say "$advice"
+}
+
+install_packages() {
+  if ! is_debian_12; then
+    require_programs "$@"
+    return
+  fi
+
+  local package missing=()
+  for package in "${@%%:*}"; do
+    if [[ $(dpkg-query -Wf '${db:Status-Abbrev}' "$package" 2>/dev/null) != ?i\ * ]]; then
+      missing+=("$package")
+    fi
+  done
+  [[ ${#missing[@]} -gt 0 ]] || return 0
+
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=600)
+  local advice="as root, run: apt-get update && apt-get install ${missing[*]}"
+  if [[ $EUID -ne 0 ]]; then
+    command -v sudo >/dev/null || die "packages are missing, and so is sudo; $advice"
+    apt=(sudo "${apt[@]}")
+  fi
+  say "installing ${missing[*]}"
+  # A broken source of other software fails the update, but not the install.
+  "${apt[@]}" update || say "some package lists could not be updated"
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" ||
+    die "apt could not install the packages (LLVM 22 comes from bookworm-security); $advice"
+}
+
+install_venv() {
+  local stamp=${venv:?}/diecast-inputs.sha256 inputs
+  inputs=$(sha256sum "$PWD/requirements.txt" "$PWD/pyproject.toml")
+  if ! "$venv/bin/python" -c 'import pip' 2>/dev/null; then
+    "$python" -m venv --clear "$venv"
+  fi
+  [[ -f $stamp && $(<"$stamp") == "$inputs" ]] && return
+
+  say "installing Python packages into $venv (PyTorch is several GB)"
+  local pip=("$venv/bin/python" -m pip install --disable-pip-version-check --progress-bar off)
+  "${pip[@]}" --requirement requirements.txt
+  "${pip[@]}" --no-deps --no-build-isolation --editable .
+  echo "$inputs" >"$stamp"
+}
