@@ -1,0 +1,1 @@
+"""Turns a PyTorch module into upstream MLIR and a file of weights."""

@@ -1,0 +1,64 @@
+"""`diecast.export`: trace, translate and write."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from diecast.errors import ExportError
+from diecast.exporter.arguments import collect_arguments
+from diecast.exporter.output import check_destination, write_export
+from diecast.exporter.trace import Dynamic, trace
+from diecast.exporter.translate import translate
+
+
+def export(
+    model: torch.nn.Module,
+    args: Sequence[Any] | torch.Tensor,
+    kwargs: Mapping[str, Any] | None = None,
+    path: str | os.PathLike[str] = "out",
+    train: bool = False,
+    *,
+    dynamic: Dynamic | None = None,
+) -> None:
+    """Writes `model`, as it runs in eval mode, to `path`/model.mlir and `path`/weights.safetensors.
+
+    Args:
+        model: The module to export. It is left as it was.
+        args: Example positional arguments of `forward`. Tensors become inputs, named after the
+            arguments; any other value is fixed in the graph.
+        kwargs: Example keyword arguments.
+        path: The folder to write to. Only the files of an earlier export are replaced.
+        train: Must be False.
+        dynamic: For an input's name, a label for each axis whose size may differ from the
+            example's, as in `{"input_ids": {0: "batch", 1: "length"}}`. Axes with one label have
+            one size.
+
+    Raises:
+        ExportError: If the model can't be exported. Nothing is written.
+    """
+    if train:
+        raise NotImplementedError("train=True is not supported: Diecast exports inference only")
+    if not isinstance(model, torch.nn.Module):
+        raise ExportError(f"expected a torch.nn.Module, found {type(model).__name__}")
+    args = (args,) if isinstance(args, torch.Tensor) else args
+    export_submodule(model, "", args, kwargs or {}, dynamic or {}, Path(path))
+
+
+def export_submodule(
+    model: torch.nn.Module,
+    root: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    dynamic: Dynamic,
+    folder: Path,
+) -> None:
+    """Exports `model` with names relative to `root`, so that a wrapper leaves no trace."""
+    check_destination(folder)
+    program = trace(model, args, kwargs, dynamic)
+    arguments, literals = collect_arguments(model, program, root)
+    ir = translate(model, program, arguments, literals, root)
+    weights = {a.names[0]: a.data for a in arguments if a.data is not None}
+    write_export(folder, ir, None if any(x.is_meta for x in weights.values()) else weights)

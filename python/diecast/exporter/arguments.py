@@ -1,0 +1,83 @@
+"""Decides the exported function's arguments: inputs, then parameters and buffers."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.utils import _pytree as pytree
+
+from diecast.exporter.origin import strip_root
+from diecast.exporter.spelling import array, string
+from diecast.exporter.tensor import Spec
+from diecast.exporter.trace import name_leaves
+
+
+@dataclass
+class Argument:
+    role: str
+    """"input", "param" or "buffer"."""
+    names: list[str]
+    """A tied tensor has several; the first is its name in the weights file."""
+    spec: Spec
+    data: torch.Tensor | None = None
+    placeholders: list[str] = field(default_factory=list)
+
+    def attributes(self) -> str:
+        text = f"diecast.{self.role} = {string(self.names[0])}"
+        if len(self.names) > 1:
+            text += f", diecast.aliases = {array(map(string, self.names[1:]))}"
+        return f"{{{text}}}"
+
+
+def _inputs(model: torch.nn.Module, program: ExportedProgram) -> list[Argument]:
+    nodes = program.graph.find_nodes(op="placeholder")
+    given = [
+        node
+        for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True)
+        if spec.kind == InputKind.USER_INPUT
+    ]
+    args, kwargs = pytree.tree_unflatten(given, program.call_spec.in_spec)
+    return [
+        Argument("input", [name], Spec.of(node.meta["val"]), placeholders=[node.name])
+        for name, node in name_leaves(model, args, kwargs).items()
+        if isinstance(node.meta.get("val"), torch.Tensor)
+    ]
+
+
+def _identity(tensor: torch.Tensor) -> object:
+    """Equal for tensors that are the same view of the same memory, as tied weights are."""
+    if tensor.is_meta or tensor.numel() == 0:
+        return id(tensor)
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def collect_arguments(
+    model: torch.nn.Module, program: ExportedProgram, root: str
+) -> tuple[list[Argument], dict[str, torch.Tensor]]:
+    """Returns the arguments, and by placeholder the literals that the model's code spells out."""
+    state: dict[object, Argument] = {}
+    by_name: dict[str, Argument] = {}
+
+    def add(role: str, name: str, tensor: torch.Tensor) -> None:
+        fresh = Argument(role, [], Spec.of(tensor), tensor)
+        by_name[name] = state.setdefault(_identity(tensor), fresh)
+        by_name[name].names.append(strip_root(name, root))
+
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        add("param", name, parameter)
+    for name, buffer in model.named_buffers(remove_duplicate=False):
+        add("buffer", name, buffer)
+
+    literals: dict[str, torch.Tensor] = {}
+    for spec in program.graph_signature.input_specs:
+        if spec.target is None:
+            continue
+        if spec.target not in by_name:
+            constant = program.constants[spec.target]
+            if spec.target.rpartition(".")[2].startswith("lifted_tensor_"):
+                literals[spec.arg.name] = constant
+                continue
+            add("buffer", spec.target, constant)
+        by_name[spec.target].placeholders.append(spec.arg.name)
+    return [*_inputs(model, program), *state.values()], literals

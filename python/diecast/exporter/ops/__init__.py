@@ -1,0 +1,15 @@
+"""The ATen ops that have a lowering. Importing a module registers its ops."""
+
+from diecast.exporter.ops import (  # noqa: F401
+    contraction,
+    convolution,
+    creation,
+    elementwise,
+    indexing,
+    normalization,
+    reduction,
+    shape,
+)
+from diecast.exporter.ops.registry import LOWERINGS
+
+__all__ = ["LOWERINGS"]

@@ -1,0 +1,128 @@
+"""Lowers matrix products and attention.
+
+A contraction keeps its operands' dtype, accumulates in fp32, adds its bias and rounds once.
+"""
+
+import math
+from typing import Any
+
+import torch
+
+from diecast.errors import ExportError
+from diecast.exporter.builder import Builder
+from diecast.exporter.loops import convert, pointwise
+from diecast.exporter.ops.normalization import softmax
+from diecast.exporter.ops.registry import lowers
+from diecast.exporter.scalar import Block, Scalar, widened
+from diecast.exporter.sizes import product
+from diecast.exporter.spelling import Shape
+from diecast.exporter.tensor import Spec, Tensor
+from diecast.exporter.views import broadcast, dense, reshape
+
+
+def finish(b: Builder, sums: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """Adds the bias to a contraction's accumulators and rounds them."""
+    if bias is not None:
+        wide = sums.dtype
+        sums = pointwise(b, sums.shape, wide, [sums, bias], lambda s, c: s + c.to(wide))
+    return convert(b, sums, dtype)
+
+
+def _accumulate(b: Builder, x: Tensor, y: Tensor, batch: Shape) -> Tensor:
+    """[..., M, K] times [..., K, N], each broadcast to `batch`."""
+    m, n, k = range(len(batch), len(batch) + 3)
+    x, y = (broadcast(b, t, (*batch, *t.shape[-2:])) for t in (x, y))
+    # Every loop has to run over a dimension that an operand really has.
+    x, y = (t if {m, n} <= set(t.axes) else dense(b, t) for t in (x, y))
+    if not set(range(m)) <= {*x.axes, *y.axes}:
+        x = dense(b, x)
+    accesses = [
+        [k if axis == n else axis for axis in x.axes],
+        [k if axis == m else axis for axis in y.axes],
+        list(range(k)),
+    ]
+    init = b.fill((*batch, x.shape[-2], y.shape[-1]), widened(x.dtype), 0)
+    maps = "" if accesses == [[0, 2], [2, 1], [0, 1]] else f"{b.indexing_maps(k + 1, accesses)} "
+    op = "linalg.contract" if batch else "linalg.matmul"
+    return b.named(op, [x, y], init, f"{maps}{b.origin}")
+
+
+def _as_rows(b: Builder, x: Tensor) -> Tensor:
+    return reshape(b, x, (product(x.shape[:-1]), x.shape[-1]))
+
+
+@lowers("linear")
+def _linear(b: Builder, out: Spec, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    matrix = weight.swap(0, 1) if weight.rank == 2 else weight.unsqueeze(1)
+    sums = _accumulate(b, _as_rows(b, x), matrix, ())
+    if bias is not None and bias.rank > 1:
+        sums = reshape(b, sums, out.shape)
+    return reshape(b, finish(b, sums, bias, out.dtype), out.shape)
+
+
+@lowers("matmul mm bmm mv dot")
+def _matmul(b: Builder, out: Spec, x: Tensor, y: Tensor) -> Tensor:
+    batch = out.shape[: out.rank - (x.rank > 1) - (y.rank > 1)]
+    x = x.unsqueeze(0) if x.rank == 1 else x
+    y = y.unsqueeze(1) if y.rank == 1 else y
+    sums = _accumulate(b, _as_rows(b, x), y, ()) if y.rank == 2 else _accumulate(b, x, y, batch)
+    return reshape(b, finish(b, sums, None, out.dtype), out.shape)
+
+
+@lowers("addmm baddbmm")
+def _addmm(
+    b: Builder, out: Spec, bias: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float
+) -> Tensor:
+    sums = _accumulate(b, x, y, out.shape[:-2])
+    wide = sums.dtype
+    if alpha != 1:
+        sums = pointwise(b, sums.shape, wide, [sums], lambda s: s * alpha)
+    if beta not in (0, 1):
+        bias = pointwise(b, bias.shape, wide, [bias], lambda c: c.to(wide) * beta)
+    return finish(b, sums, bias if beta else None, out.dtype)
+
+
+def _repeat_heads(b: Builder, x: Tensor, heads: int) -> Tensor:
+    """Gives each head of the queries a copy of the head that its group shares."""
+    *batch, groups, length, width = x.shape
+    shape = (*batch, groups, heads // groups, length, width)
+    return reshape(b, broadcast(b, x.unsqueeze(-3), shape), (*batch, heads, length, width))
+
+
+@lowers("scaled_dot_product_attention")
+def _attention(
+    b: Builder,
+    out: Spec,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    causal: bool,
+    scale: Any,
+    grouped: bool,
+) -> Tensor:
+    if dropout > 0:
+        raise ExportError("dropout is random; pass dropout_p=0 when the module is not training")
+    if grouped:
+        key, value = (_repeat_heads(b, x, query.shape[-3]) for x in (key, value))
+    batch, wide = out.shape[:-2], widened(out.dtype)
+    scores = finish(b, _accumulate(b, query, key.swap(-1, -2), batch), None, out.dtype)
+
+    def scale_and_mask(body: Block, score: Scalar, *masks: Scalar) -> Scalar:
+        width = query.shape[-1]
+        if scale is None and not isinstance(width, int):
+            score = score.to(wide) * b.number(body, width, wide).apply("math.rsqrt")
+        else:
+            score = score.to(wide) * b.number(body, width**-0.5 if scale is None else scale, wide)
+        if causal:
+            visible = body.loop_index(out.rank - 1) <= body.loop_index(out.rank - 2)
+            score = visible.select(score, -math.inf)
+        for m in masks:
+            score = m.select(score, -math.inf) if m.dtype == torch.bool else score + m.to(wide)
+        return score
+
+    inputs = [scores] if mask is None else [scores, broadcast(b, mask, scores.shape)]
+    masked = b.generate(scores.shape, wide, inputs, scale_and_mask)
+    weights = softmax(b, masked, -1, out.dtype, safe=mask is not None)
+    return finish(b, _accumulate(b, weights, value, batch), None, out.dtype)

@@ -1,0 +1,77 @@
+"""Lowers ops that read elements at computed positions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from diecast.errors import ExportError
+from diecast.exporter.builder import Builder
+from diecast.exporter.loops import lookup
+from diecast.exporter.ops.elementwise import where
+from diecast.exporter.ops.registry import lowers
+from diecast.exporter.scalar import Scalar
+from diecast.exporter.spelling import INDEX
+from diecast.exporter.tensor import Spec, Tensor
+from diecast.exporter.views import broadcast
+
+
+@lowers("embedding")
+def _embedding(b: Builder, out: Spec, table: Tensor, ids: Tensor, *_: Any) -> Tensor:
+    ids = ids.placed(out.shape, range(ids.rank))
+    return lookup(b, table, out.shape, [ids], lambda here, rows: [rows[0], here[-1]])
+
+
+@lowers("index_select")
+def _index_select(b: Builder, out: Spec, x: Tensor, axis: int, ids: Tensor) -> Tensor:
+    return _gather(b, out, x, axis, ids.placed(out.shape, [axis % x.rank]))
+
+
+@lowers("gather")
+def _gather(b: Builder, out: Spec, x: Tensor, axis: int, ids: Tensor, *_: Any) -> Tensor:
+    axis %= x.rank
+    return lookup(b, x, out.shape, [ids], lambda here, at: [*here[:axis], *at, *here[axis + 1 :]])
+
+
+@lowers("index.Tensor _unsafe_index.Tensor")
+def _index(b: Builder, out: Spec, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    indexed = {axis: ids for axis, ids in enumerate(indices) if ids is not None}
+    count = out.rank - x.rank + len(indexed)
+    # The indices' dimensions replace adjacent indexed axes, and otherwise come first.
+    first = min(indexed) if max(indexed) - min(indexed) < len(indexed) else 0
+    span = range(first, first + count)
+    shape = out.shape[first : first + count]
+    operands = [broadcast(b, ids, shape).placed(out.shape, span) for ids in indexed.values()]
+
+    def locate(here: list[Scalar], chosen: list[Scalar]) -> list[Scalar]:
+        position = [at for loop, at in enumerate(here) if loop not in span]
+        for axis, at in zip(indexed, chosen, strict=True):
+            size = b.sizes.number(at.block, x.shape[axis], INDEX)
+            position.insert(axis, (at < 0).select(at + size, at))
+        return position
+
+    return lookup(b, x, out.shape, operands, locate)
+
+
+@lowers("index_put")
+def _index_put(
+    b: Builder, out: Spec, x: Tensor, indices: Sequence[Tensor | None], value: Tensor, adds: bool
+) -> Tensor:
+    mask = indices[-1]
+    lone = all(ids is None for ids in indices[:-1])
+    if mask is None or mask.dtype != torch.bool or not lone or value.rank or adds:
+        raise ExportError("indexed assignment is supported only as x[boolean_mask] = scalar")
+    return where(b, out, mask.placed(x.shape, range(len(indices) - 1, x.rank)), value, x)
+
+
+@lowers("flip")
+def flip(b: Builder, out: Spec, x: Tensor, axes: Sequence[int]) -> Tensor:
+    flipped = {axis % max(x.rank, 1) for axis in axes}
+
+    def locate(here: list[Scalar], _: list[Scalar]) -> list[Scalar]:
+        return [
+            b.sizes.number(at.block, x.shape[axis] - 1, INDEX) - at if axis in flipped else at
+            for axis, at in enumerate(here)
+        ]
+
+    return lookup(b, x, out.shape, [], locate)

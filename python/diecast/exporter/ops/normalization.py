@@ -1,0 +1,133 @@
+"""Lowers softmax and the norm layers. Each computes in fp32 or wider and rounds once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from diecast.errors import ExportError
+from diecast.exporter.builder import Builder
+from diecast.exporter.loops import convert, pointwise, reduce
+from diecast.exporter.ops.reduction import extremum, mean, resolve_axes, variance
+from diecast.exporter.ops.registry import lowers
+from diecast.exporter.scalar import Scalar, widened
+from diecast.exporter.sizes import product
+from diecast.exporter.tensor import Spec, Tensor
+from diecast.exporter.views import reshape
+
+
+def softmax(b: Builder, x: Tensor, axis: int, dtype: torch.dtype, *, safe: bool) -> Tensor:
+    """With `safe`, a row that is all -inf gives zeros instead of NaN."""
+    axes, wide = resolve_axes(x, axis), widened(dtype)
+    floor = torch.finfo(x.dtype).min if safe else -torch.inf
+    peak = reduce(b, [x], axes, x.dtype, floor, Scalar.maximum)
+    powers = pointwise(
+        b, x.shape, wide, [x, peak], lambda e, p: (e.to(wide) - p.to(wide)).apply("math.exp")
+    )
+    total = reduce(b, [powers], axes, wide, 0, Scalar.__add__)
+    # Any other row sums to at least 1, the power of its own peak.
+    return pointwise(
+        b, x.shape, dtype, [powers, total], lambda e, t: e / (t.maximum(1) if safe else t)
+    )
+
+
+@lowers("softmax.int _softmax")
+def _softmax(b: Builder, out: Spec, x: Tensor, axis: int, _: Any) -> Tensor:
+    return softmax(b, convert(b, x, out.dtype), axis, out.dtype, safe=False)
+
+
+@lowers("log_softmax.int _log_softmax")
+def _log_softmax(b: Builder, out: Spec, x: Tensor, axis: int, _: Any) -> Tensor:
+    x, axes, wide = convert(b, x, out.dtype), resolve_axes(x, axis), widened(out.dtype)
+    peak = extremum(b, x, axes, largest=True)
+    shifted = pointwise(b, x.shape, wide, [x, peak], lambda e, p: e.to(wide) - p.to(wide))
+    total = reduce(b, [shifted], axes, wide, 0, lambda e, t: t + e.apply("math.exp"))
+    return pointwise(b, x.shape, out.dtype, [shifted, total], lambda e, t: e - t.apply("math.log"))
+
+
+def _normalize(
+    b: Builder,
+    x: Tensor,
+    moments: tuple[Tensor | None, Tensor],
+    epsilon: float,
+    weight: Tensor | None,
+    bias: Tensor | None,
+) -> Tensor:
+    """(x - centre) / sqrt(spread + epsilon) * weight + bias, without the terms that are None."""
+    centre, spread = moments
+    wide = widened(x.dtype)
+    value = spread.value
+    scale = pointwise(
+        b, value.shape, wide, [value], lambda v: (v.to(wide) + epsilon).apply("math.rsqrt")
+    ).placed(spread.shape, spread.axes)
+    steps = [
+        (centre, Scalar.__sub__),
+        (scale, Scalar.__mul__),
+        (weight, Scalar.__mul__),
+        (bias, Scalar.__add__),
+    ]
+    present = [(tensor, step) for tensor, step in steps if tensor is not None]
+
+    def compute(element: Scalar, *terms: Scalar) -> Scalar:
+        result = element.to(wide)
+        for (_, step), term in zip(present, terms, strict=True):
+            result = step(result, term.to(wide))
+        return result
+
+    return pointwise(b, x.shape, x.dtype, [x, *(tensor for tensor, _ in present)], compute)
+
+
+def _moments(b: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    centre = mean(b, x, axes, widened(x.dtype))
+    return centre, variance(b, x, centre, axes)
+
+
+@lowers("layer_norm")
+def _layer_norm(
+    b: Builder, out: Spec, x: Tensor, shape: Any, weight: Any, bias: Any, epsilon: float, _: bool
+) -> Tensor:
+    moments = _moments(b, x, range(x.rank - len(shape), x.rank))
+    return _normalize(b, x, moments, epsilon, weight, bias)
+
+
+@lowers("rms_norm")
+def _rms_norm(
+    b: Builder, out: Spec, x: Tensor, shape: Any, weight: Any, epsilon: float | None
+) -> Tensor:
+    spread = variance(b, x, None, range(x.rank - len(shape), x.rank))
+    epsilon = torch.finfo(widened(x.dtype)).eps if epsilon is None else epsilon
+    return _normalize(b, x, (None, spread), epsilon, weight, None)
+
+
+def _per_channel(x: Tensor, vector: Any) -> Any:
+    shape = (x.shape[1], *[1] * (x.rank - 2))
+    return None if vector is None else vector.placed(shape, [0])
+
+
+@lowers("group_norm")
+def _group_norm(
+    b: Builder, out: Spec, x: Tensor, groups: int, weight: Any, bias: Any, epsilon: float, _: bool
+) -> Tensor:
+    shape = (x.shape[0], groups, x.shape[1] // groups, product(x.shape[2:]))
+    x = reshape(b, x, shape)
+    weight, bias = (v and reshape(b, v, shape[1:3]).unsqueeze(2) for v in (weight, bias))
+    return reshape(b, _normalize(b, x, _moments(b, x, [2, 3]), epsilon, weight, bias), out.shape)
+
+
+@lowers("batch_norm")
+def _batch_norm(b: Builder, out: Spec, x: Tensor, *arguments: Any) -> Tensor:
+    return _channel_norm(b, x, [0, *range(2, x.rank)], *arguments)
+
+
+@lowers("instance_norm")
+def _instance_norm(b: Builder, out: Spec, x: Tensor, *arguments: Any) -> Tensor:
+    return _channel_norm(b, x, range(2, x.rank), *arguments)
+
+
+def _channel_norm(b: Builder, x: Tensor, axes: Sequence[int], *arguments: Any) -> Tensor:
+    weight, bias, centre, spread = (_per_channel(x, vector) for vector in arguments[:4])
+    measures, _, epsilon, _ = arguments[4:]
+    if measures and centre is not None:
+        raise ExportError("it updates its running statistics; pass training=self.training")
+    moments = _moments(b, x, axes) if measures else (centre, spread)
+    return _normalize(b, x, moments, epsilon, weight, bias)

@@ -1,0 +1,147 @@
+"""Lowers sums, extrema, moments and scans."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from diecast.exporter.builder import Builder
+from diecast.exporter.loops import convert, extreme, reduce
+from diecast.exporter.ops.registry import lowers
+from diecast.exporter.scalar import Scalar, widened
+from diecast.exporter.sizes import product
+from diecast.exporter.spelling import Size
+from diecast.exporter.tensor import Spec, Tensor
+from diecast.exporter.views import dense, reshape
+
+Axes = Sequence[int] | int | None
+
+
+def resolve_axes(x: Tensor, axes: Axes) -> list[int]:
+    """Sorted, non-negative axes. None and an empty list mean all of them."""
+    axes = [axes] if isinstance(axes, int) else axes
+    return sorted(a % x.rank for a in axes) if axes and x.rank else list(range(x.rank))
+
+
+def _count(x: Tensor, axes: Sequence[int]) -> Size:
+    return product(tuple(x.shape[axis] for axis in axes))
+
+
+def _sum(b: Builder, x: Tensor, axes: Sequence[int], dtype: torch.dtype) -> Tensor:
+    return reduce(b, [x], axes, dtype, 0, lambda element, total: total + element.to(dtype))
+
+
+def _divided(b: Builder, x: Tensor, count: Size, dtype: torch.dtype) -> Tensor:
+    value = x.value
+    result = b.generate(
+        value.shape, dtype, [value], lambda body, total: total / b.number(body, count, x.dtype)
+    )
+    return result.placed(x.shape, x.axes)
+
+
+def mean(b: Builder, x: Tensor, axes: Sequence[int], dtype: torch.dtype) -> Tensor:
+    return _divided(b, _sum(b, x, axes, widened(dtype)), _count(x, axes), dtype)
+
+
+def variance(
+    b: Builder, x: Tensor, centre: Tensor | None, axes: Sequence[int], correction: float = 0
+) -> Tensor:
+    """The mean square of the distance from `centre`, in the widened dtype."""
+    dtype = widened(x.dtype)
+
+    def add_square(element: Scalar, *rest: Scalar) -> Scalar:
+        distance = element.to(dtype) - rest[0] if centre else element.to(dtype)
+        return rest[-1] + distance * distance
+
+    squares = reduce(b, [x, centre] if centre else [x], axes, dtype, 0, add_square)
+    return _divided(b, squares, _count(x, axes) - correction, dtype)
+
+
+def extremum(b: Builder, x: Tensor, axes: Sequence[int], *, largest: bool) -> Tensor:
+    combine = Scalar.maximum if largest else Scalar.minimum
+    return reduce(b, [x], axes, x.dtype, extreme(x.dtype, largest=not largest), combine)
+
+
+@lowers("sum.dim_IntList")
+def _sum_over(b: Builder, out: Spec, x: Tensor, axes: Axes, *_: Any) -> Tensor:
+    total = _sum(b, x, resolve_axes(x, axes), widened(out.dtype))
+    return reshape(b, convert(b, total, out.dtype), out.shape)
+
+
+@lowers("mean.dim")
+def _mean_over(b: Builder, out: Spec, x: Tensor, axes: Axes, *_: Any) -> Tensor:
+    return reshape(b, mean(b, x, resolve_axes(x, axes), out.dtype), out.shape)
+
+
+@lowers("prod.dim_int")
+def _product_over(b: Builder, out: Spec, x: Tensor, axes: Axes, *_: Any) -> Tensor:
+    dtype = widened(out.dtype)
+    total = reduce(b, [x], resolve_axes(x, axes), dtype, 1, lambda e, acc: acc * e.to(dtype))
+    return reshape(b, convert(b, total, out.dtype), out.shape)
+
+
+@lowers("amax any.dim any.dims")
+def _largest(b: Builder, out: Spec, x: Tensor, axes: Axes, *_: Any) -> Tensor:
+    x = convert(b, x, out.dtype)
+    return reshape(b, extremum(b, x, resolve_axes(x, axes), largest=True), out.shape)
+
+
+@lowers("amin all.dim all.dims")
+def _smallest(b: Builder, out: Spec, x: Tensor, axes: Axes, *_: Any) -> Tensor:
+    x = convert(b, x, out.dtype)
+    return reshape(b, extremum(b, x, resolve_axes(x, axes), largest=False), out.shape)
+
+
+lowers("sum")(lambda b, out, x, _: _sum_over(b, out, x, None))
+lowers("mean")(lambda b, out, x, _: _mean_over(b, out, x, None))
+lowers("prod")(lambda b, out, x, _: _product_over(b, out, x, None))
+lowers("max any")(lambda b, out, x: _largest(b, out, x, None))
+lowers("min all")(lambda b, out, x: _smallest(b, out, x, None))
+
+
+@lowers("var.correction")
+def _variance(b: Builder, out: Spec, x: Tensor, axes: Axes, correction: Any, _: bool) -> Tensor:
+    axes = resolve_axes(x, axes)
+    centre = mean(b, x, axes, widened(x.dtype))
+    result = variance(b, x, centre, axes, 1 if correction is None else correction)
+    return reshape(b, convert(b, result, out.dtype), out.shape)
+
+
+def _locate_extremum(
+    b: Builder, out: Spec, x: Tensor, axis: int | None, *, largest: bool
+) -> list[Tensor]:
+    """The extremum and its first position. A NaN wins, as in PyTorch."""
+    if axis is None or x.rank == 0:
+        x, axis = reshape(b, x, (product(x.shape),)), 0
+    loop = axis % x.rank
+    best = extremum(b, x, [loop], largest=largest)
+
+    def first(element: Scalar, wanted: Scalar, found: Scalar) -> Scalar:
+        here = found.block.loop_index(loop).to(torch.int64)
+        return (element.eq(wanted) | element.ne(element)).select(found.minimum(here), found)
+
+    position = reduce(b, [x, best], [loop], torch.int64, torch.iinfo(torch.int64).max, first)
+    return [reshape(b, result, out.shape) for result in (best, position)]
+
+
+lowers("max.dim")(lambda b, outs, x, axis, _: _locate_extremum(b, outs[0], x, axis, largest=True))
+lowers("min.dim")(lambda b, outs, x, axis, _: _locate_extremum(b, outs[0], x, axis, largest=False))
+lowers("argmax")(lambda b, out, x, axis, _: _locate_extremum(b, out, x, axis, largest=True)[1])
+lowers("argmin")(lambda b, out, x, axis, _: _locate_extremum(b, out, x, axis, largest=False)[1])
+
+
+@lowers("cumsum")
+def _cumsum(b: Builder, out: Spec, x: Tensor, axis: int, _: Any) -> Tensor:
+    """Linalg has no scan, so each element sums the masked axis: quadratic in its length."""
+    if x.rank == 0:
+        return convert(b, x, out.dtype)
+    x, axis, dtype = dense(b, x), axis % x.rank, widened(out.dtype)
+
+    def add_earlier(element: Scalar, total: Scalar) -> Scalar:
+        earlier = total.block.loop_index(x.rank) <= total.block.loop_index(axis)
+        return total + earlier.select(element.to(dtype), 0)
+
+    access = [x.rank if a == axis else a for a in range(x.rank)]
+    init = b.fill(x.shape, dtype, 0)
+    totals = b.generic([(x, access)], init, range(x.rank), x.rank + 1, add_earlier)
+    return convert(b, totals, out.dtype)

@@ -1,0 +1,149 @@
+"""Traces a module into a functional graph of the ATen ops that have a lowering."""
+
+import contextlib
+import functools
+import inspect
+import operator
+import traceback
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.utils import _pytree as pytree
+
+from diecast.errors import ExportError
+from diecast.exporter.ops import LOWERINGS
+from diecast.exporter.origin import model_frames, recording_functions
+
+Dynamic = Mapping[str, Mapping[int, str]]
+"""For an input's name, a label for each of its dynamic axes."""
+
+_METADATA_CHECKS = (
+    torch.ops.aten._assert_tensor_metadata.default,
+    torch.ops.aten._assert_scalar.default,
+)
+
+
+def computes_tensors(node: torch.fx.Node) -> bool:
+    """False for arithmetic on sizes, and for checks that the function's own guards cover."""
+    numbers = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+    return (
+        node.op == "call_function"
+        and node.target not in _METADATA_CHECKS
+        and not isinstance(node.meta.get("val"), numbers)
+    )
+
+
+def name_leaves(
+    model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Names what `forward` is given: `x` for an argument, `x.0` or `x.key` for a part of one."""
+    signature = inspect.signature(model.forward)
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise ExportError(f"the example arguments don't fit forward: {error}") from None
+    arguments: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        gathers = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+        arguments.update(value if gathers else {name: value})
+    return {
+        ".".join(str(key).strip("[]'.") for key in path): leaf
+        for path, leaf in pytree.tree_leaves_with_path(arguments)
+    }
+
+
+def _dynamic_shapes(leaves: Mapping[str, Any], dynamic: Dynamic) -> Any:
+    tensors = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
+    shapes = ShapesCollection()  # type: ignore[no-untyped-call]
+    examples: dict[str, int] = {}
+    for name, axes in dynamic.items():
+        if name not in tensors:
+            raise ExportError(f"dynamic names '{name}', but the inputs are {', '.join(tensors)}")
+        if not isinstance(axes, Mapping):
+            raise ExportError(f"expected axes like {{0: 'batch'}} for '{name}', found {axes!r}")
+        shape = tensors[name].shape
+        for axis, label in axes.items():
+            if axis not in range(-len(shape), len(shape)):
+                raise ExportError(f"dynamic names axis {axis!r}, but '{name}' has {len(shape)}")
+            if shape[axis] < 2:
+                raise ExportError(
+                    f"expected an example with '{label}' at least 2, found {shape[axis]} in "
+                    f"'{name}'; the exported model will still run with 1"
+                )
+            if examples.setdefault(label, shape[axis]) != shape[axis]:
+                raise ExportError(
+                    f"expected '{label}' to be {examples[label]} in every example, found "
+                    f"{shape[axis]} in '{name}'"
+                )
+        shapes[tensors[name]] = {axis % len(shape): Dim.DYNAMIC for axis in axes}
+    return shapes
+
+
+def _equate_sizes(dynamic: Dynamic, model: torch.nn.Module, args: Any, kwargs: Any) -> None:
+    """Gives axes with one label one symbol, before the model does any arithmetic on them."""
+    leaves = name_leaves(model, args, kwargs)
+    sizes: dict[str, Any] = {}
+    for name, axes in dynamic.items():
+        for axis, label in axes.items():
+            size = leaves[name].shape[axis]
+            torch._check(size == sizes.setdefault(label, size))  # type: ignore[no-untyped-call]
+
+
+@contextlib.contextmanager
+def _inference(model: torch.nn.Module) -> Iterator[None]:
+    """Puts the model in eval mode, without the fast path that hides attention in a single op."""
+    modes = [(module, module.training) for module in model.modules()]
+    fast_path = torch.backends.mha.get_fastpath_enabled()
+    try:
+        model.eval()
+        torch.backends.mha.set_fastpath_enabled(False)
+        with torch.no_grad():
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fast_path)
+        for module, training in modes:
+            module.training = training
+
+
+def _decompose(program: ExportedProgram) -> ExportedProgram:
+    """Removes mutation, and rewrites the ops without a lowering through PyTorch's own rules."""
+    targets = {node.target for node in program.graph.nodes if computes_tensors(node)}
+    # Tracing a second time takes as long as the first, and most models don't need it.
+    if targets <= {*LOWERINGS, operator.getitem}:
+        return program
+    table = torch.export.default_decompositions()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+        return program.run_decompositions({op: table[op] for op in table if op not in LOWERINGS})
+
+
+def trace(
+    model: torch.nn.Module,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    dynamic: Dynamic,
+) -> ExportedProgram:
+    # One tensor given for two arguments would be traced as one input, and the other ignored.
+    args, kwargs = pytree.tree_map_only(
+        torch.Tensor, lambda example: example.detach().clone(), (tuple(args), dict(kwargs))
+    )
+    shapes = _dynamic_shapes(name_leaves(model, args, kwargs), dynamic)
+    equate = functools.partial(_equate_sizes, dynamic)
+    try:
+        with (
+            _inference(model),
+            recording_functions(),
+            model.register_forward_pre_hook(equate, prepend=True, with_kwargs=True),
+        ):
+            program = torch.export.export(
+                model, tuple(args), kwargs, dynamic_shapes=shapes if dynamic else None, strict=False
+            )
+            return _decompose(program)
+    except Exception as error:
+        frames = model_frames(traceback.extract_tb(error.__traceback__))
+        place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+        cause = str(error).strip().split("\n\n")[0]
+        raise ExportError(f"torch.export can't trace the model{place}: {cause}") from error

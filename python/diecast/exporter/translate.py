@@ -1,0 +1,122 @@
+"""Walks a traced graph and writes it as an MLIR module."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+
+from diecast.errors import ExportError
+from diecast.exporter.arguments import Argument
+from diecast.exporter.builder import Builder
+from diecast.exporter.guards import bind_sizes
+from diecast.exporter.ops import LOWERINGS
+from diecast.exporter.ops.creation import constant
+from diecast.exporter.origin import Origin
+from diecast.exporter.sizes import plain
+from diecast.exporter.spelling import array, string
+from diecast.exporter.tensor import Spec, Tensor
+from diecast.exporter.trace import computes_tensors
+from diecast.exporter.views import dense
+
+
+def _schema_arguments(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    rest = op._schema.arguments[len(args) :]
+    return [*args, *(kwargs.get(argument.name, argument.default_value) for argument in rest)]
+
+
+def _lower(b: Builder, node: torch.fx.Node, values: dict[str, Any]) -> Any:
+    args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lambda n: values.get(n.name))
+    if node.target is operator.getitem:
+        return operator.getitem(*args)
+    example = node.meta.get("val")
+    examples = example if isinstance(example, list | tuple) else [example]
+    specs = [Spec.of(x) for x in examples if isinstance(x, torch.Tensor)]
+    if not all(isinstance(n, int) or b.sizes.knows(n) for spec in specs for n in spec.shape):
+        raise ExportError("the shape of its result depends on tensor data")
+    if node.target not in LOWERINGS:
+        raise ExportError("the op is not supported")
+    out = specs[0] if isinstance(example, torch.Tensor) else specs
+    return LOWERINGS[node.target](b, out, *_schema_arguments(node.target, args, kwargs))
+
+
+def _lower_graph(
+    b: Builder, program: ExportedProgram, values: dict[str, Any], root: str
+) -> list[Tensor]:
+    for spec in program.graph_signature.output_specs:
+        if spec.kind != OutputKind.USER_OUTPUT:
+            raise ExportError(f"the model changes '{spec.target}' in place; return the new value")
+    program.graph.eliminate_dead_code()
+    for node in program.graph.nodes:
+        if computes_tensors(node):
+            origin = Origin.of(node, root)
+            b.set_origin(origin.module, origin.functions)
+            try:
+                values[node.name] = _lower(b, node, values)
+            except ExportError as error:
+                raise ExportError(
+                    f"can't export {node.target} in {origin.describe()}: {error}"
+                ) from None
+        elif node.name not in values:
+            values[node.name] = plain(node.meta.get("val"))
+
+    b.set_origin(".", ["forward"])
+    returned = [values[node.name] for node in program.graph.output_node().args[0] if _is_node(node)]
+    results = [dense(b, value) for value in returned if isinstance(value, Tensor)]
+    if not results:
+        raise ExportError("expected forward to return at least one tensor")
+    return results
+
+
+def _is_node(value: object) -> bool:
+    return isinstance(value, torch.fx.Node)
+
+
+def _module_classes(model: torch.nn.Module) -> list[str]:
+    entries = []
+    for path, module in model.named_modules(remove_duplicate=False):
+        bases = [base for base in type(module).__mro__ if issubclass(base, torch.nn.Module)]
+        names = dict.fromkeys(base.__name__ for base in bases[:-1] or bases)
+        entries.append(f"{string(path or '.')} = {array(map(string, names))}")
+    return entries
+
+
+def translate(
+    model: torch.nn.Module,
+    program: ExportedProgram,
+    arguments: Sequence[Argument],
+    literals: dict[str, torch.Tensor],
+    root: str,
+) -> str:
+    """The MLIR text of `program`. Module paths are relative to the submodule `root`."""
+    b = Builder()
+    values: dict[str, Any] = {name: constant(b, data) for name, data in literals.items()}
+    declarations, inputs = [], []
+    for position, argument in enumerate(arguments):
+        tensor = Tensor.dense(f"%arg{position}", argument.spec.shape, argument.spec.dtype)
+        try:
+            declarations.append(f"{tensor.name}: {tensor.type} {argument.attributes()}")
+        except ExportError as error:
+            raise ExportError(f"can't export '{argument.names[0]}': {error}") from None
+        values.update(dict.fromkeys(argument.placeholders, tensor))
+        if argument.role == "input":
+            inputs.append((argument.names[0], tensor))
+    bind_sizes(b, program, inputs)
+
+    results = _lower_graph(b, program, values, root)
+    aliases, body = b.finish(results)
+    outputs = (f'{x.type} {{diecast.output = "output{i}"}}' for i, x in enumerate(results))
+    modules = ",\n    ".join(_module_classes(model.get_submodule(root)))
+    signature = ",\n      ".join(declarations)
+    lines = [
+        *aliases,
+        f"module attributes {{diecast.modules = {{\n    {modules}}}}} {{",
+        f"  func.func @forward(\n      {signature})",
+        f"      -> ({', '.join(outputs)}) {{",
+        *(f"    {line}" for line in body),
+        "  }",
+        "}",
+    ]
+    return "\n".join(lines) + "\n"
