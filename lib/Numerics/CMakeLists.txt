@@ -1,1 +1,3 @@
-diecast_add_library(DiecastNumerics DType.cpp Format.cpp LINK DiecastSupport)
+diecast_add_library(DiecastNumerics
+  Codec.cpp DType.cpp Format.cpp ShardLayout.cpp Tensor.cpp
+  LINK DiecastSupport)

@@ -32,6 +32,10 @@ struct FloatBits {
   /// that adding it makes the processor round to a subnormal code.
   static constexpr uint32_t anchorBits = rebias + ((dropped + 1) << 23);
 
+  static bool isZero(uint32_t code) {
+    return (Nan == signBit ? code : code & (signBit - 1)) == 0;
+  }
+
   static float decode(uint32_t code) {
     if constexpr (Bias == 127)
       return std::bit_cast<float>(code << signShift);
@@ -48,7 +52,7 @@ struct FloatBits {
 
   /// Rounds to nearest even. What is too large becomes the largest finite
   /// value if `saturate`, and else an infinity, where the type has one.
-  static Code encode(float value, bool saturate) {
+  static uint32_t encode(float value, bool saturate) {
     if constexpr (dropped == 0) {
       return std::bit_cast<uint32_t>(value);
     } else {

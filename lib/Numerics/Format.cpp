@@ -2,6 +2,7 @@
 
 #include "diecast/Numerics/Format.h"
 
+#include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Text.h"
 
 #include <algorithm>
@@ -68,7 +69,7 @@ int64_t Encoding::getNumColumns() const {
 std::vector<int64_t> Encoding::getScaleShape() const {
   std::vector<int64_t> grid(group.size());
   for (size_t axis = 0; axis < group.size(); ++axis)
-    grid[axis] = (shape[axis] + group[axis] - 1) / group[axis];
+    grid[axis] = divideUp(shape[axis], group[axis]);
   return grid;
 }
 

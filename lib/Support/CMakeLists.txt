@@ -1,1 +1,5 @@
 diecast_add_library(DiecastSupport Files.cpp Spelling.cpp Text.cpp)
+
+find_package(nlohmann_json 3.11 REQUIRED)
+diecast_add_library(DiecastJson Json.cpp
+  LINK DiecastSupport nlohmann_json::nlohmann_json)

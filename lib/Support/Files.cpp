@@ -27,6 +27,13 @@ static fs::path resolve(const fs::path &path) {
   return code ? path : resolved;
 }
 
+/// Such a path can lead to a regular file that a shell holds open.
+static bool namesDescriptor(const fs::path &path) {
+  return path == "/dev/stdout" || path == "/dev/stderr" ||
+         path.parent_path() == "/dev/fd" ||
+         path.parent_path() == "/proc/self/fd";
+}
+
 // Without O_NONBLOCK, opening a pipe would wait for a writer.
 InputFile::InputFile(fs::path name)
     : path(std::move(name)),
@@ -67,8 +74,8 @@ std::string InputFile::read(int64_t offset, int64_t count) const {
 OutputFile::OutputFile(fs::path name) : path(std::move(name)) {
   struct stat status{};
   bool exists = stat(path.c_str(), &status) == 0;
-  if (exists && !S_ISREG(status.st_mode)) {
-    descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  if (exists && (!S_ISREG(status.st_mode) || namesDescriptor(path))) {
+    descriptor = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
   } else {
     target = resolve(path);
     temporary = target.parent_path() /

@@ -1,0 +1,54 @@
+// Which rank holds which rows of a group's parameters, and where.
+
+#ifndef DIECAST_NUMERICS_SHARDLAYOUT_H
+#define DIECAST_NUMERICS_SHARDLAYOUT_H
+
+#include "diecast/Numerics/Format.h"
+
+#include <span>
+
+namespace diecast {
+
+/// Each rank packs its rows of a group into one buffer of `getStride()` bytes,
+/// and an all-gather lays those end to end. For example, a [5, 4] weight in
+/// fp8_e4m3:tensor and an fp32 [5] bias over 4 ranks give rows 2, 2, 1 and 0,
+/// and on every rank
+///
+///   0: 2 x 4 codes   64: the scale   128: 2 floats   192: the next rank
+class ShardLayout {
+public:
+  /// Of every offset, and of the stride.
+  static constexpr int64_t alignment = 64;
+
+  /// One parameter's place, which is the same on every rank.
+  struct Slot {
+    int64_t rows = 0;
+    /// ceil(rows / ranks), rounded up to whole scale groups; at least 1.
+    int64_t rowsPerRank = 1;
+    int64_t dataOffset = 0;
+    int64_t scaleOffset = 0;
+    int64_t scalesPerRank = 0;
+    /// True if scale groups cover all rows. Every rank then holds all the
+    /// scales, even one that has no rows.
+    bool sharesScales = false;
+
+    int64_t getFirstRow(int64_t rank) const;
+    int64_t getNumRows(int64_t rank) const;
+  };
+
+  ShardLayout(std::span<const Encoding> parameters, int64_t ranks);
+
+  const Slot &getSlot(size_t parameter) const { return slots[parameter]; }
+  int64_t getStride() const { return stride; }
+
+  /// True if `encoding` has scales, and each belongs to every row.
+  static bool scalesSpanRows(const Encoding &encoding);
+
+private:
+  std::vector<Slot> slots;
+  int64_t stride = 0;
+};
+
+} // namespace diecast
+
+#endif // DIECAST_NUMERICS_SHARDLAYOUT_H

@@ -1,0 +1,175 @@
+// Encodes and decodes a parameter's values, a stretch at a time.
+
+#include "diecast/Numerics/Codec.h"
+
+#include "Numerics/FloatBits.h"
+#include "diecast/Numerics/Tensor.h"
+#include "diecast/Support/Arithmetic.h"
+
+#include <cfloat>
+#include <cmath>
+
+namespace diecast {
+namespace {
+
+/// Elements whose scales are all the same one, or consecutive.
+struct Run {
+  int64_t offset = 0;
+  int64_t length = 0;
+  int64_t scale = 0;
+  bool scaleVaries = false;
+};
+
+/// Keeps a run's counts within 32 bits, where they vectorise well.
+constexpr int64_t longestRun = 1 << 24;
+
+template <typename Function>
+void forEachRun(const Encoding &encoding, int64_t first, int64_t count,
+                Function function) {
+  const std::vector<int64_t> &shape = encoding.shape, &group = encoding.group;
+  // The scale is constant over the `inner` elements of the axes after `axis`.
+  int64_t axis = std::ssize(group) - 1, inner = 1;
+  for (; axis >= 0 && group[axis] >= shape[axis]; --axis)
+    inner *= shape[axis];
+
+  for (int64_t done = 0; done < count;) {
+    Run run{done, std::min(count - done, longestRun)};
+    if (axis >= 0) {
+      int64_t outer = (first + done) / inner, index = outer % shape[axis];
+      run.scaleVaries = inner == 1 && group[axis] == 1;
+      int64_t end = shape[axis];
+      if (!run.scaleVaries)
+        end = std::min(end, roundUp(index + 1, group[axis]));
+      run.length =
+          std::min(run.length, (end - index) * inner - (first + done) % inner);
+      for (int64_t a = axis, stride = 1; a >= 0; --a) {
+        run.scale += outer % shape[a] / group[a] * stride;
+        stride *= divideUp(shape[a], group[a]);
+        outer /= shape[a];
+      }
+    }
+    function(run);
+    done += run.length;
+  }
+}
+
+/// Calls `function` with something that maps a position in `run` to its scale.
+template <typename Function>
+void withScales(const Run &run, const float *scales, Function function) {
+  if (run.scaleVaries)
+    function([row = scales + run.scale](int64_t i) { return row[i]; });
+  else
+    function([scale = scales[run.scale]](int64_t) { return scale; });
+}
+
+/// Magnitudes order as their bits do, and integer maxima vectorise.
+int32_t getMagnitudeBits(float value) {
+  return std::bit_cast<int32_t>(value) & magnitudeMask;
+}
+
+int32_t getFiniteMagnitudeBits(float value) {
+  int32_t bits = getMagnitudeBits(value);
+  return bits < int32_t(infinityBits) ? bits : 0;
+}
+
+/// Values whose magnitude has bits in (clipsAbove, clipsUpTo] count as clipped.
+template <typename Bits, typename Scale>
+Losses encodeRun(const float *__restrict values, int64_t length, Scale scale,
+                 int32_t clipsAbove, typename Bits::Code *__restrict codes) {
+  constexpr int32_t clipsUpTo = infinityBits - Bits::hasInfinity;
+  int32_t clipped = 0, zeroed = 0;
+  for (int64_t i = 0; i < length; ++i) {
+    int32_t magnitude = getMagnitudeBits(values[i]);
+    uint32_t code = Bits::encode(values[i] / scale(i), /*saturate=*/true);
+    codes[i] = code;
+    clipped += (magnitude > clipsAbove) & (magnitude <= clipsUpTo);
+    zeroed += (magnitude != 0) & Bits::isZero(code);
+  }
+  return {clipped, zeroed};
+}
+
+} // namespace
+
+void updateAmax(const Encoding &encoding, int64_t first,
+                std::span<const float> values, float *amax) {
+  forEachRun(encoding, first, std::ssize(values), [&](Run run) {
+    const float *in = values.data() + run.offset;
+    float *out = amax + run.scale;
+    if (run.scaleVaries) {
+      for (int64_t i = 0; i < run.length; ++i)
+        out[i] = std::bit_cast<float>(std::max(std::bit_cast<int32_t>(out[i]),
+                                               getFiniteMagnitudeBits(in[i])));
+      return;
+    }
+    int32_t largest = std::bit_cast<int32_t>(*out);
+    for (int64_t i = 0; i < run.length; ++i)
+      largest = std::max(largest, getFiniteMagnitudeBits(in[i]));
+    *out = std::bit_cast<float>(largest);
+  });
+}
+
+float computeScale(Format format, float amax) {
+  return amax == 0 ? 1 : std::max(amax / getMaxFinite(format.element), FLT_MIN);
+}
+
+Losses encode(const Encoding &encoding, int64_t first,
+              std::span<const float> values, const float *scales, void *codes) {
+  Losses losses;
+  withFloatBits(encoding.format.element, [&]<typename Bits>(Bits) {
+    forEachRun(encoding, first, std::ssize(values), [&](Run run) {
+      const float *in = values.data() + run.offset;
+      auto *out = static_cast<typename Bits::Code *>(codes) + run.offset;
+      if (!encoding.format.isScaled()) {
+        losses += encodeRun<Bits>(
+            in, run.length, [](int64_t) { return 1.0f; }, Bits::maxBits, out);
+      } else if constexpr (sizeof(*out) == 1) {
+        // amax / scale can round to just above the maximum, which is no loss.
+        withScales(run, scales, [&](auto scale) {
+          losses +=
+              encodeRun<Bits>(in, run.length, scale, infinityBits - 1, out);
+        });
+      }
+    });
+  });
+  return losses;
+}
+
+void decode(const Encoding &encoding, int64_t first, const void *codes,
+            const float *scales, std::span<float> values) {
+  loadFloats(encoding.format.element, codes, values);
+  if (!encoding.format.isScaled())
+    return;
+  forEachRun(encoding, first, std::ssize(values), [&](Run run) {
+    withScales(run, scales, [&](auto scale) {
+      float *out = values.data() + run.offset;
+      for (int64_t i = 0; i < run.length; ++i) {
+        float product = out[i] * scale(i);
+        bool overflowed = std::isinf(product) && !std::isinf(out[i]);
+        out[i] = overflowed ? std::copysign(FLT_MAX, product) : product;
+      }
+    });
+  });
+}
+
+Losses narrowDoubles(const double *source, Format format,
+                     std::span<float> values) {
+  bool roundsAgain = !format.isScaled() && format.element != DType::F32;
+  Losses losses;
+  for (size_t i = 0; i < values.size(); ++i) {
+    double wide = source[i];
+    bool clips = std::isfinite(wide) && std::abs(wide) > FLT_MAX;
+    float value = float(clips ? std::copysign(double(FLT_MAX), wide) : wide);
+    if (!roundsAgain) {
+      losses += {clips, wide != 0 && value == 0};
+    } else if (std::isfinite(wide) && value != wide) {
+      // Round to odd: an inexact value can then never pass for a tie.
+      uint32_t towardsZero =
+          std::bit_cast<uint32_t>(value) - (std::abs(value) > std::abs(wide));
+      value = std::bit_cast<float>(towardsZero | 1);
+    }
+    values[i] = value;
+  }
+  return losses;
+}
+
+} // namespace diecast

@@ -1,0 +1,46 @@
+// Splits parameters by rows, and packs one rank's rows into a buffer.
+
+#include "diecast/Numerics/ShardLayout.h"
+
+#include "diecast/Support/Arithmetic.h"
+
+#include <utility>
+
+namespace diecast {
+
+int64_t ShardLayout::Slot::getFirstRow(int64_t rank) const {
+  return std::min(rank * rowsPerRank, rows);
+}
+
+int64_t ShardLayout::Slot::getNumRows(int64_t rank) const {
+  return getFirstRow(rank + 1) - getFirstRow(rank);
+}
+
+bool ShardLayout::scalesSpanRows(const Encoding &encoding) {
+  return encoding.format.isScaled() &&
+         (encoding.group.empty() || encoding.group[0] >= encoding.shape[0]);
+}
+
+ShardLayout::ShardLayout(std::span<const Encoding> parameters, int64_t ranks) {
+  auto reserve = [&](int64_t bytes) {
+    return std::exchange(stride, stride + roundUp(bytes, alignment));
+  };
+  for (const Encoding &encoding : parameters) {
+    Slot &slot = slots.emplace_back();
+    slot.rows = encoding.getNumRows();
+    slot.rowsPerRank = std::max<int64_t>(divideUp(slot.rows, ranks), 1);
+    slot.sharesScales = scalesSpanRows(encoding);
+    slot.scalesPerRank = encoding.getNumScales();
+    if (encoding.format.isScaled() && !slot.sharesScales) {
+      int64_t height = encoding.group[0];
+      slot.rowsPerRank = roundUp(slot.rowsPerRank, height);
+      slot.scalesPerRank = slot.scalesPerRank / divideUp(slot.rows, height) *
+                           (slot.rowsPerRank / height);
+    }
+    slot.dataOffset = reserve(slot.getNumRows(0) * encoding.getNumColumns() *
+                              getByteWidth(encoding.format.element));
+    slot.scaleOffset = reserve(slot.scalesPerRank * getByteWidth(DType::F32));
+  }
+}
+
+} // namespace diecast
