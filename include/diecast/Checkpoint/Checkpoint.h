@@ -1,0 +1,41 @@
+// Finds a model's tensors in one or more safetensors files.
+
+#ifndef DIECAST_CHECKPOINT_CHECKPOINT_H
+#define DIECAST_CHECKPOINT_CHECKPOINT_H
+
+#include "diecast/Checkpoint/Safetensors.h"
+
+#include <map>
+
+namespace diecast {
+
+/// The headers of a checkpoint's files.
+struct Checkpoint {
+  std::filesystem::path path;
+  /// The file or index that was opened, and the index's shards. Empty for a
+  /// folder with no index, which may hold unrelated files.
+  std::vector<std::filesystem::path> listedFiles;
+  /// A name appears twice only if two files hold it and no index chooses.
+  std::multimap<std::string, FileTensor> tensors;
+};
+
+/// Opens a safetensors file, an index file or a folder. Throws Error.
+Checkpoint openCheckpoint(const std::filesystem::path &path);
+
+struct TensorRequest {
+  /// The first of these that the checkpoint has is taken.
+  std::vector<std::string> names;
+  std::vector<int64_t> shape;
+};
+
+/// One tensor for each request. All are matched together, because a prefix
+/// that the checkpoint adds or leaves out must be the same for the whole model.
+///
+/// Throws Error for a tensor that is missing, misshapen or ambiguous, or that
+/// has a scale beside it which no request takes.
+std::vector<FileTensor> findTensors(const Checkpoint &checkpoint,
+                                    std::span<const TensorRequest> requests);
+
+} // namespace diecast
+
+#endif // DIECAST_CHECKPOINT_CHECKPOINT_H

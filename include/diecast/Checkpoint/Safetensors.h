@@ -1,0 +1,43 @@
+// Reads and writes one safetensors file.
+
+#ifndef DIECAST_CHECKPOINT_SAFETENSORS_H
+#define DIECAST_CHECKPOINT_SAFETENSORS_H
+
+#include "diecast/Numerics/Tensor.h"
+#include "diecast/Support/Files.h"
+
+#include <memory>
+
+namespace diecast {
+
+/// A tensor in an open file. Its bytes are known to lie inside the file.
+struct FileTensor {
+  std::string name;
+  /// As the file spells it. It may be one that Diecast does not read.
+  std::string dtype;
+  std::vector<int64_t> shape;
+  std::shared_ptr<const InputFile> file;
+  int64_t offset = 0;
+
+  /// Throws Error for a dtype that Diecast does not read.
+  ElementType getElementType() const;
+  /// Copies the `count` elements from row-major position `first`, unconverted.
+  void read(int64_t first, int64_t count, void *destination) const;
+  /// `tensor 'name' in 'path'`, for messages.
+  std::string describe() const;
+};
+
+/// Reads and checks the header only. The result is sorted by name. Throws
+/// Error.
+std::vector<FileTensor> openSafetensors(const std::filesystem::path &path);
+
+/// The caller commits `file`. Throws Error.
+void writeSafetensors(std::span<const TensorView> tensors, OutputFile &file);
+
+/// Writes the file whole or not at all. Throws Error.
+void writeSafetensors(std::span<const TensorView> tensors,
+                      const std::filesystem::path &path);
+
+} // namespace diecast
+
+#endif // DIECAST_CHECKPOINT_SAFETENSORS_H

@@ -1,0 +1,125 @@
+// Opens a checkpoint given as a file, an index or a folder.
+
+#include "diecast/Checkpoint/Checkpoint.h"
+
+#include "Support/Json.h"
+#include "diecast/Support/Error.h"
+#include "diecast/Support/Text.h"
+
+#include <set>
+
+namespace fs = std::filesystem;
+
+namespace diecast {
+
+using ShardOfTensor = std::map<std::string, std::string>;
+
+static ShardOfTensor readIndex(const fs::path &index) {
+  std::string text = readFile(index);
+  ShardOfTensor shards;
+  try {
+    Json json = parseJson(text);
+    auto map = json.find("weight_map");
+    if (map == json.end() || !map->is_object())
+      throw Error("expected an object 'weight_map'");
+    for (const auto &[name, value] : map->items()) {
+      fs::path shard = value.is_string() ? value.get<std::string>() : "";
+      if (shard.empty() || shard.is_absolute() ||
+          *shard.lexically_normal().begin() == "..")
+        throw Error(concat("expected a file in the index's folder for '", name,
+                           "', found ", printJson(value)));
+      shards[name] = shard.lexically_normal();
+    }
+  } catch (const Error &error) {
+    throw Error(concat("'", index.string(),
+                       "' is not a safetensors index: ", error.what(),
+                       "; pass the model's folder or its "
+                       "model.safetensors.index.json"));
+  }
+  return shards;
+}
+
+static void addIndex(Checkpoint &checkpoint, const fs::path &index) {
+  ShardOfTensor shardOf = readIndex(index);
+  std::set<std::string> shards;
+  for (const auto &entry : shardOf)
+    shards.insert(entry.second);
+
+  checkpoint.listedFiles.push_back(index);
+  for (const std::string &shard : shards) {
+    fs::path path = index.parent_path() / shard;
+    if (std::error_code code; !fs::exists(path, code))
+      throw Error(concat("shard '", path.string(), "' is missing, though '",
+                         index.string(), "' lists it; download it"));
+    checkpoint.listedFiles.push_back(path);
+    // Tensors that the index omits are kept: one may be a weight's scale.
+    for (const FileTensor &tensor : openSafetensors(path))
+      if (auto entry = shardOf.find(tensor.name);
+          entry == shardOf.end() || entry->second == shard)
+        checkpoint.tensors.emplace(tensor.name, tensor);
+  }
+  for (const auto &[name, shard] : shardOf)
+    if (!checkpoint.tensors.contains(name))
+      throw Error(concat("'", index.string(), "' puts tensor '", name, "' in '",
+                         shard,
+                         "', which does not hold it; download the "
+                         "index and its shards again"));
+}
+
+static void addFile(Checkpoint &checkpoint, const fs::path &path) {
+  for (const FileTensor &tensor : openSafetensors(path))
+    checkpoint.tensors.emplace(tensor.name, tensor);
+}
+
+/// Sorted, and without hidden files, such as those that macOS adds to a copy.
+static std::vector<std::string> listFiles(const fs::path &folder,
+                                          std::string_view suffix) {
+  std::vector<std::string> files;
+  std::error_code code;
+  for (const fs::directory_entry &entry : fs::directory_iterator(folder, code))
+    if (std::string name = entry.path().filename();
+        name.ends_with(suffix) && !name.starts_with('.'))
+      files.push_back(entry.path());
+  if (code)
+    throw Error(concat("cannot list '", folder.string(),
+                       "': ", printSystemError(code.value())));
+  std::ranges::sort(files);
+  return files;
+}
+
+static void addFolder(Checkpoint &checkpoint, const fs::path &folder) {
+  std::vector<std::string> indexes =
+      listFiles(folder, ".safetensors.index.json");
+  if (indexes.size() > 1)
+    throw Error(concat("expected one index in '", folder.string(), "', found ",
+                       printNames(indexes), "; pass the one to use"));
+  if (indexes.size() == 1)
+    return addIndex(checkpoint, indexes[0]);
+
+  std::vector<std::string> files = listFiles(folder, ".safetensors");
+  for (const std::string &file : files)
+    addFile(checkpoint, file);
+  if (!files.empty())
+    return;
+  // Opening one of these says what it is, and how to convert it.
+  for (std::string_view suffix : {"model.bin", ".pt", ".pth", ".bin"})
+    for (const std::string &file : listFiles(folder, suffix))
+      openSafetensors(file);
+  throw Error(concat("expected *.safetensors files in '", folder.string(),
+                     "', found none; pass the folder that holds the weights"));
+}
+
+Checkpoint openCheckpoint(const fs::path &path) {
+  Checkpoint checkpoint{.path = path};
+  if (std::error_code code; fs::is_directory(path, code)) {
+    addFolder(checkpoint, path);
+  } else if (path.extension() == ".json") {
+    addIndex(checkpoint, path);
+  } else {
+    addFile(checkpoint, path);
+    checkpoint.listedFiles.push_back(path);
+  }
+  return checkpoint;
+}
+
+} // namespace diecast
