@@ -80,9 +80,9 @@ struct Resident {
   BufferId buffer = 0;
 };
 
-/// A floating-point checkpoint tensor. Loading encodes it as `storage` and then,
-/// if that differs, as `gather`, which is what steps read. One that is in no
-/// group (a model's buffer, or a scalar) is held whole by every rank.
+/// A floating-point checkpoint tensor. Loading encodes it as `storage` and
+/// then, if that differs, as `gather`, which is what steps read. One that is in
+/// no group (a model's buffer, or a scalar) is held whole by every rank.
 struct Parameter {
   /// Its name, then its aliases.
   std::vector<std::string> names;
@@ -137,7 +137,8 @@ struct Lookup {
   std::string place;
 };
 
-/// result[m, n] = round(output, round(compute, input[m, k]) * weight + bias[n]).
+/// result[m, n] = round(output, round(compute, input[m, k]) * weight +
+/// bias[n]).
 ///
 /// The weight is a window on the parameter, seen as [rows, columns], starting
 /// at (firstRow, firstColumn): [n, k] if `contractionAxis` is 1, else [k, n].
@@ -206,6 +207,17 @@ struct Schedule {
   std::vector<Kernel> kernels;
   std::vector<Step> steps;
 };
+
+struct BufferUses {
+  std::vector<BufferId> reads;
+  std::vector<BufferId> writes;
+};
+
+BufferUses getBufferUses(const Step &step);
+
+/// The axis of [rows, columns] along which a parameter has a scale for each
+/// position. Empty if there is no such axis, or at most one scale in all.
+std::optional<int64_t> getScaledAxis(const Encoding &encoding);
 
 } // namespace diecast::schedule
 

@@ -1,0 +1,42 @@
+// Answers questions about the parts of a schedule.
+
+#include "diecast/Artifact/Schedule.h"
+
+namespace diecast::schedule {
+namespace {
+
+BufferUses getUses(const auto &) { return {}; }
+BufferUses getUses(const Decode &step) { return {{}, {step.result}}; }
+BufferUses getUses(const Lookup &step) {
+  return {{step.indices}, {step.result}};
+}
+BufferUses getUses(const FusedGemm &step) {
+  BufferUses uses{{step.input}, {step.result}};
+  if (step.bias)
+    uses.reads.push_back(*step.bias);
+  return uses;
+}
+BufferUses getUses(const Matmul &step) {
+  return {{step.lhs, step.rhs}, {step.result}};
+}
+BufferUses getUses(const Dispatch &step) { return {step.inputs, step.results}; }
+
+} // namespace
+
+BufferUses getBufferUses(const Step &step) {
+  return std::visit([](const auto &item) { return getUses(item); }, step);
+}
+
+std::optional<int64_t> getScaledAxis(const Encoding &encoding) {
+  int64_t scales = encoding.getNumScales();
+  if (scales <= 1)
+    return std::nullopt;
+  int64_t scaleRows = encoding.getScaleShape().front();
+  if (scaleRows == scales && scales == encoding.getNumRows())
+    return 0;
+  if (scaleRows == 1 && scales == encoding.getNumColumns())
+    return 1;
+  return std::nullopt;
+}
+
+} // namespace diecast::schedule

@@ -1,0 +1,71 @@
+// The keys and names in a schedule's JSON, which reading and writing share.
+//
+// Changing any of them changes the artifact's format, and needs a new version.
+
+#ifndef DIECAST_LIB_ARTIFACT_SCHEDULEFIELDS_H
+#define DIECAST_LIB_ARTIFACT_SCHEDULEFIELDS_H
+
+#include "diecast/Artifact/Schedule.h"
+
+#include <tuple>
+
+namespace diecast::schedule {
+
+/// In the order of Size::Op.
+inline constexpr std::string_view opNames[] = {
+    "constant",  "dim",      "add", "sub", "mul",   "div",
+    "floor_div", "ceil_div", "rem", "min", "max",   "equal",
+    "less",      "and",      "or",  "xor", "select"};
+static_assert(std::size(opNames) == size_t(Size::Op::Select) + 1);
+
+/// In the order of Step.
+inline constexpr std::string_view stepNames[] = {
+    "gather_start", "gather_wait", "release", "decode",
+    "lookup",       "fused_gemm",  "matmul",  "dispatch"};
+static_assert(std::size(stepNames) == std::variant_size_v<Step>);
+
+/// A tuple of (key, member) pairs.
+template <typename Record> inline constexpr auto fields = nullptr;
+
+#define FIELD(name) std::pair(#name, &Record::name)
+#define RECORD(Type, ...)                                                      \
+  template <>                                                                  \
+  inline constexpr auto fields<Type> = [] {                                    \
+    using Record = Type;                                                       \
+    return std::make_tuple(__VA_ARGS__);                                       \
+  }()
+
+RECORD(Size, FIELD(op), FIELD(value), FIELD(axis), FIELD(operands));
+RECORD(Check, FIELD(condition), FIELD(message));
+RECORD(Buffer, FIELD(type), FIELD(elements));
+RECORD(Input, FIELD(name), FIELD(shape), FIELD(buffer));
+RECORD(Output, FIELD(name), FIELD(shape), FIELD(buffer));
+RECORD(Resident, FIELD(names), FIELD(shape), FIELD(buffer));
+RECORD(Encoding, FIELD(shape), FIELD(format), FIELD(group));
+RECORD(Parameter, FIELD(names), FIELD(storage), FIELD(gather),
+       FIELD(failOnOverflow));
+RECORD(Group, FIELD(name), FIELD(parameters));
+RECORD(Kernel, FIELD(symbol), FIELD(failures));
+RECORD(GatherStart, FIELD(group));
+RECORD(GatherWait, FIELD(group));
+RECORD(Release, FIELD(group));
+RECORD(Decode, FIELD(parameter), FIELD(result));
+RECORD(Lookup, FIELD(parameter), FIELD(indices), FIELD(result), FIELD(place));
+RECORD(FusedGemm, FIELD(parameter), FIELD(contractionAxis), FIELD(firstRow),
+       FIELD(firstColumn), FIELD(m), FIELD(n), FIELD(k), FIELD(compute),
+       FIELD(output), FIELD(input), FIELD(bias), FIELD(result));
+RECORD(Matmul, FIELD(contractionAxis), FIELD(batch), FIELD(m), FIELD(n),
+       FIELD(k), FIELD(lhs), FIELD(rhs), FIELD(result));
+RECORD(Dispatch, FIELD(kernel), FIELD(inputs), FIELD(results), FIELD(sizes),
+       FIELD(place));
+RECORD(Schedule, FIELD(target), FIELD(architecture), FIELD(features),
+       FIELD(ranks), FIELD(sizes), FIELD(checks), FIELD(buffers), FIELD(inputs),
+       FIELD(outputs), FIELD(residents), FIELD(parameters), FIELD(groups),
+       FIELD(kernels), FIELD(steps));
+
+#undef RECORD
+#undef FIELD
+
+} // namespace diecast::schedule
+
+#endif // DIECAST_LIB_ARTIFACT_SCHEDULEFIELDS_H

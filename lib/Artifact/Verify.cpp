@@ -1,0 +1,253 @@
+// Checks that a schedule can be played.
+
+#include "diecast/Artifact/Verify.h"
+
+#include "diecast/Support/Arithmetic.h"
+#include "diecast/Support/Error.h"
+#include "diecast/Support/Text.h"
+
+namespace diecast::schedule {
+namespace {
+
+size_t countOperands(Size::Op op) {
+  if (op == Size::Op::Constant || op == Size::Op::Dim)
+    return 0;
+  return op == Size::Op::Select ? 3 : 2;
+}
+
+class Verifier {
+public:
+  explicit Verifier(const Schedule &schedule)
+      : schedule(schedule), buffers(schedule.buffers.size()),
+        groups(schedule.groups.size()), groupOf(schedule.parameters.size()) {}
+
+  void run() {
+    require(schedule.ranks >= 1 && schedule.ranks <= maxRanks, "expected 1 to ",
+            maxRanks, " ranks, found ", schedule.ranks);
+    checkAll("size", schedule.sizes);
+    checkAll("check", schedule.checks);
+    checkAll("buffer", schedule.buffers);
+    checkAll("input", schedule.inputs);
+    checkAll("resident", schedule.residents);
+    checkAll("parameter", schedule.parameters);
+    checkAll("group", schedule.groups);
+    checkAll("step", schedule.steps);
+    checkAll("output", schedule.outputs);
+    section = "group";
+    for (position = 0; position < groups.size(); ++position)
+      require(groups[position] != GroupState::Started,
+              "its gather is started and never waited for");
+  }
+
+private:
+  enum class BufferState : uint8_t { Unwritten, Written, ReadOnly };
+  enum class GroupState : uint8_t { Idle, Started, Held };
+
+  template <typename... Pieces>
+  void require(bool holds, const Pieces &...pieces) const {
+    if (!holds)
+      throw Error(concat("invalid schedule: ",
+                         section ? concat(section, " ", position, ": ") : "",
+                         pieces..., "; compile the model again"));
+  }
+
+  template <typename List>
+  auto &get(List &list, uint64_t id, const char *what) const {
+    require(id < list.size(), "there is no ", what, " ", id);
+    return list[id];
+  }
+
+  template <typename Item>
+  void checkAll(const char *name, const std::vector<Item> &items) {
+    section = name;
+    for (position = 0; position < items.size(); ++position)
+      check(items[position]);
+  }
+
+  void checkSizes(const std::vector<SizeId> &ids) const {
+    for (SizeId id : ids)
+      get(schedule.sizes, id, "size");
+  }
+
+  void checkShape(const std::vector<int64_t> &shape) const {
+    require(countElements(shape).has_value(), "no tensor has the shape ",
+            printShape(shape));
+  }
+
+  void checkPlain(DType type) const {
+    require(isPlainFloat(type), "expected fp32, bf16 or fp16, found ",
+            getName(type));
+  }
+
+  DType getType(BufferId id) const { return schedule.buffers[id].type; }
+
+  void own(BufferId id) {
+    BufferState &state = get(buffers, id, "buffer");
+    require(state == BufferState::Unwritten, "buffer ", id, " has two owners");
+    state = BufferState::ReadOnly;
+  }
+
+  void read(BufferId id) {
+    require(get(buffers, id, "buffer") != BufferState::Unwritten, "buffer ", id,
+            " is read before it is written");
+  }
+
+  const Encoding &readParameter(ParameterId id) const {
+    std::optional<GroupId> group = get(groupOf, id, "parameter");
+    const Parameter &parameter = schedule.parameters[id];
+    require(!group || groups[*group] == GroupState::Held, "'",
+            parameter.names.front(), "' is read while it is not gathered");
+    return parameter.gather;
+  }
+
+  void advance(GroupId id, GroupState from, GroupState to) {
+    GroupState &state = get(groups, id, "group");
+    require(state == from, "expected group ", id,
+            " to be started, waited for and released in that order");
+    state = to;
+  }
+
+  void check(const Size &size) {
+    require(size.operands.size() == countOperands(size.op), "expected ",
+            countOperands(size.op), " operands, found ", size.operands.size());
+    for (SizeId operand : size.operands)
+      require(operand < position, "operand ", operand, " does not come first");
+    if (size.op == Size::Op::Dim)
+      get(get(schedule.inputs, size.value, "input").shape, size.axis, "axis");
+  }
+
+  void check(const Check &item) { checkSizes({item.condition}); }
+  void check(const Buffer &buffer) { checkSizes({buffer.elements}); }
+  void check(const Input &input) { own(input.buffer); }
+
+  void check(const Output &output) {
+    checkSizes(output.shape);
+    read(output.buffer);
+  }
+
+  void check(const Resident &resident) {
+    require(!resident.names.empty(), "it has no name");
+    checkShape(resident.shape);
+    own(resident.buffer);
+  }
+
+  void check(const Encoding &encoding) {
+    checkShape(encoding.shape);
+    require(Format::parse(encoding.format.getName()).has_value(),
+            encoding.format.getName(), " is not a format");
+    size_t axes = encoding.format.isScaled() ? encoding.shape.size() : 0;
+    require(encoding.group.size() == axes &&
+                countElements(encoding.group).value_or(0) > 0,
+            encoding.format.getName(), " ", printShape(encoding.shape),
+            " cannot have scale groups of ", printShape(encoding.group));
+  }
+
+  void check(const Parameter &parameter) {
+    require(!parameter.names.empty(), "it has no name");
+    check(parameter.storage);
+    check(parameter.gather);
+    require(parameter.storage.shape == parameter.gather.shape,
+            "its stored and gathered shapes differ");
+  }
+
+  void check(const Group &group) {
+    for (ParameterId id : group.parameters) {
+      require(!get(groupOf, id, "parameter"), "parameter ", id,
+              " is already in a group");
+      groupOf[id] = position;
+    }
+  }
+
+  void check(const Step &step) {
+    BufferUses uses = getBufferUses(step);
+    for (BufferId id : uses.reads)
+      read(id);
+    for (BufferId id : uses.writes) {
+      BufferState &state = get(buffers, id, "buffer");
+      require(state != BufferState::ReadOnly, "buffer ", id, " is read-only");
+      require(std::ranges::count(uses.reads, id) == 0 &&
+                  std::ranges::count(uses.writes, id) == 1,
+              "result buffer ", id, " is used twice");
+      state = BufferState::Written;
+    }
+    std::visit([&](const auto &item) { checkStep(item); }, step);
+  }
+
+  void checkStep(const GatherStart &step) {
+    advance(step.group, GroupState::Idle, GroupState::Started);
+  }
+
+  void checkStep(const GatherWait &step) {
+    advance(step.group, GroupState::Started, GroupState::Held);
+  }
+
+  void checkStep(const Release &step) {
+    advance(step.group, GroupState::Held, GroupState::Idle);
+  }
+
+  void checkStep(const Decode &step) {
+    readParameter(step.parameter);
+    if (!isFp8(getType(step.result)))
+      checkPlain(getType(step.result));
+  }
+
+  void checkStep(const Lookup &step) {
+    checkStep(Decode{step.parameter, step.result});
+    require(getType(step.indices) == DType::I64,
+            "expected int64 indices, found ", getName(getType(step.indices)));
+  }
+
+  void checkContraction(const Step &step, int64_t axis) const {
+    require(axis == 0 || axis == 1, "there is no contraction axis ", axis);
+    BufferUses uses = getBufferUses(step);
+    for (BufferId id : uses.reads)
+      checkPlain(getType(id));
+    checkPlain(getType(uses.writes.front()));
+  }
+
+  void checkStep(const FusedGemm &step) {
+    checkContraction(step, step.contractionAxis);
+    checkSizes({step.m});
+    checkPlain(step.compute);
+    checkPlain(step.output);
+    const Encoding &weight = readParameter(step.parameter);
+    auto fits = [](int64_t first, int64_t count, int64_t extent) {
+      return first >= 0 && count >= 0 && count <= extent - first;
+    };
+    bool rowsAreOutputs = step.contractionAxis == 1;
+    require(fits(step.firstRow, rowsAreOutputs ? step.n : step.k,
+                 weight.getNumRows()) &&
+                fits(step.firstColumn, rowsAreOutputs ? step.k : step.n,
+                     weight.getNumColumns()),
+            "the window lies outside the weight ", printShape(weight.shape));
+    require(weight.getNumScales() <= 1 ||
+                getScaledAxis(weight) == 1 - step.contractionAxis,
+            "the weight's scale varies along the contraction");
+  }
+
+  void checkStep(const Matmul &step) {
+    checkContraction(step, step.contractionAxis);
+    checkSizes({step.batch, step.m, step.n, step.k});
+    require(getType(step.lhs) == getType(step.rhs),
+            "the operands' dtypes differ");
+  }
+
+  void checkStep(const Dispatch &step) {
+    get(schedule.kernels, step.kernel, "kernel");
+    checkSizes(step.sizes);
+  }
+
+  const Schedule &schedule;
+  std::vector<BufferState> buffers;
+  std::vector<GroupState> groups;
+  std::vector<std::optional<GroupId>> groupOf;
+  /// What is being checked.
+  const char *section = nullptr;
+  size_t position = 0;
+};
+
+} // namespace
+
+void verify(const Schedule &schedule) { Verifier(schedule).run(); }
+
+} // namespace diecast::schedule
