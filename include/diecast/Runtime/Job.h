@@ -3,13 +3,9 @@
 #ifndef DIECAST_RUNTIME_JOB_H
 #define DIECAST_RUNTIME_JOB_H
 
-#include "diecast/Artifact/Artifact.h"
+#include "diecast/Runtime/Session.h"
 
 namespace diecast {
-
-/// How ranks get at each other's rows: by reading the owner's memory, or by an
-/// all-gather per group. Auto is Direct when all ranks share a host.
-enum class GatherMode : uint8_t { Auto, Direct, Collective };
 
 struct Job {
   /// A safetensors file, an index file or a folder. May be empty if the model
@@ -31,13 +27,19 @@ struct Job {
   double compileMs = 0;
 };
 
-/// Prints warnings on stderr. Throws Error, and then leaves no output.
+/// Prints warnings on stderr. Throws Error, and then leaves no output. Under
+/// mpirun every process throws, and all but the first throw a PeerError, which
+/// is not to be printed.
 void runJob(const Artifact &artifact, const Job &job);
 
 /// Throws Error unless `weights` has every tensor that the schedule loads, in
 /// the right shape. Reads only headers.
 void checkWeights(const schedule::Schedule &schedule,
                   const std::string &weights);
+
+/// False in the processes that mpirun starts as ranks 1 and up, so that what
+/// all have to say is printed once. It does not initialise MPI.
+bool isFirstRank();
 
 } // namespace diecast
 

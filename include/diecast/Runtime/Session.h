@@ -1,0 +1,94 @@
+// Loads an artifact once, and runs it many times on tensors in memory.
+
+#ifndef DIECAST_RUNTIME_SESSION_H
+#define DIECAST_RUNTIME_SESSION_H
+
+#include "diecast/Artifact/Artifact.h"
+#include "diecast/Numerics/Tensor.h"
+#include "diecast/Support/Error.h"
+
+#include <functional>
+#include <memory>
+
+namespace diecast {
+
+/// How ranks get at each other's rows: by reading the owner's memory, or by an
+/// all-gather per group. Auto is Direct when all ranks share a host.
+enum class GatherMode : uint8_t { Auto, Direct, Collective };
+
+/// A fault of an MPI job, which its first process reports.
+class PeerError : public Error {
+public:
+  using Error::Error;
+};
+
+struct SessionOptions {
+  /// 0 takes the size of the MPI job, or else the artifact's default.
+  int64_t ranks = 0;
+  GatherMode gather = GatherMode::Auto;
+  /// 0 takes the cores that this process may use.
+  int64_t threads = 0;
+};
+
+struct SessionFigures {
+  int64_t ranks = 1;
+  int64_t threads = 1;
+  std::string_view isa;
+  /// Never Auto.
+  GatherMode gather = GatherMode::Direct;
+  /// What one rank holds, padding included.
+  int64_t weightBytes = 0;
+  /// Of this process's first rank, in its latest run.
+  int64_t arenaBytes = 0;
+  int64_t allGathers = 0;
+  int64_t gatheredBytes = 0;
+};
+
+struct LoadReport {
+  /// About all ranks' rows, and the same in every process.
+  std::vector<std::string> warnings;
+  /// The files that make up the weights.
+  std::vector<std::filesystem::path> files;
+};
+
+/// This process's ranks: all of them, or one under mpirun. There, every process
+/// must make the same calls in the same order, and a call that throws Error on
+/// one throws on all.
+class Session {
+public:
+  /// `artifact` must outlive the session.
+  Session(const Artifact &artifact, const SessionOptions &options);
+  ~Session();
+
+  /// The ranks that this process plays.
+  const std::vector<int64_t> &getLocalRanks() const;
+
+  /// Reads and encodes these ranks' rows. `path` is a safetensors file, an
+  /// index file or a folder; it may be empty if the model needs no weights.
+  LoadReport loadWeights(const std::string &path);
+
+  /// Checks each local rank's inputs, matched by name, and plans its memory.
+  /// Their data must stay valid until the next call. Tensors that the model
+  /// does not take are not read.
+  void setInputs(std::span<const std::vector<TensorView>> inputs);
+
+  /// Plays the schedule on each local rank.
+  void run();
+
+  /// Valid after `run`, until the next call that is not const.
+  std::vector<TensorView> getOutputs(int64_t rank) const;
+
+  SessionFigures getFigures() const;
+
+  /// Does work of the caller's own, such as reading files, so that an Error in
+  /// one process ends it in all. `work` must call only const members.
+  void together(const std::function<void()> &work);
+
+private:
+  struct State;
+  std::unique_ptr<State> state;
+};
+
+} // namespace diecast
+
+#endif // DIECAST_RUNTIME_SESSION_H

@@ -1,0 +1,73 @@
+// Runs a GEMM, or a batch of them, on the team.
+
+#include "Runtime/Contraction.h"
+
+#include "Runtime/Arena.h"
+#include "diecast/Support/Arithmetic.h"
+
+namespace diecast {
+
+/// In multiply-adds: a few microseconds' worth.
+constexpr double grain = 1 << 18;
+/// Reading and widening a weight costs about as much as using it this often.
+constexpr int64_t rowsToLoad = 8;
+
+Contraction::Contraction(const cpu::Gemm &shape, int64_t batch, cpu::Isa isa,
+                         const Team &team)
+    : shape(shape), batch(shape.m && shape.n ? batch : 0), isa(isa) {
+  if (this->batch == 0)
+    return;
+  double work = double(shape.m + rowsToLoad) * shape.n * shape.k;
+  int64_t byItem = team.countParts(work, grain);
+  int64_t byBatch = std::min(team.countParts(work * batch, grain), batch);
+  splitsBatch = byBatch >= byItem;
+  parts = std::max(byBatch, byItem);
+  scratchStride =
+      roundUp(cpu::getScratchBytes(isa, shape, splitsBatch ? 1 : parts),
+              ArenaLayout::alignment);
+}
+
+cpu::Gemm Contraction::select(const Operands &operands, int64_t index,
+                              cpu::Shard &shard) const {
+  auto skip = [&](int64_t elements, DType type) {
+    return index * elements * getByteWidth(type);
+  };
+  cpu::Gemm gemm = shape;
+  gemm.input = static_cast<const std::byte *>(operands.input) +
+               skip(gemm.m * gemm.k, gemm.inputType);
+  gemm.result = static_cast<std::byte *>(operands.result) +
+                skip(gemm.m * gemm.n, gemm.resultType);
+  gemm.bias = operands.bias;
+  gemm.weight.shards = operands.shards;
+  if (index > 0) {
+    shard.data = static_cast<const std::byte *>(operands.shards->data) +
+                 skip(gemm.n * gemm.k, gemm.weight.element);
+    gemm.weight.shards = &shard;
+  }
+  return gemm;
+}
+
+void Contraction::run(const Operands &operands, std::byte *scratch,
+                      const Team &team) const {
+  if (splitsBatch)
+    return team.run(parts, [&](int64_t part) {
+      Share share(batch, part, parts);
+      for (int64_t index = share.begin; index < share.end; ++index) {
+        cpu::Shard shard;
+        cpu::Gemm gemm = select(operands, index, shard);
+        cpu::packInput(isa, gemm, scratch + part * scratchStride, 0, 1);
+        cpu::multiply(isa, gemm, scratch + part * scratchStride, 0, 1);
+      }
+    });
+
+  for (int64_t index = 0; index < batch; ++index) {
+    cpu::Shard shard;
+    cpu::Gemm gemm = select(operands, index, shard);
+    team.run(
+        parts,
+        [&](int64_t part) { cpu::packInput(isa, gemm, scratch, part, parts); },
+        [&](int64_t part) { cpu::multiply(isa, gemm, scratch, part, parts); });
+  }
+}
+
+} // namespace diecast

@@ -1,0 +1,48 @@
+// Runs a GEMM, or a batch of them, on the team.
+
+#ifndef DIECAST_LIB_RUNTIME_CONTRACTION_H
+#define DIECAST_LIB_RUNTIME_CONTRACTION_H
+
+#include "Runtime/Team.h"
+#include "cpu/Gemm.h"
+
+namespace diecast {
+
+class Contraction {
+public:
+  /// `shape` has no pointers yet. A batch's operands and results lie end to
+  /// end, and each of its weights is a single shard.
+  Contraction(const cpu::Gemm &shape, int64_t batch, cpu::Isa isa,
+              const Team &team);
+
+  int64_t getScratchBytes() const {
+    return scratchStride * (splitsBatch ? parts : 1);
+  }
+
+  struct Operands {
+    const void *input = nullptr;
+    const cpu::Shard *shards = nullptr;
+    const void *bias = nullptr;
+    void *result = nullptr;
+  };
+
+  void run(const Operands &operands, std::byte *scratch,
+           const Team &team) const;
+
+private:
+  /// Item `index` of the batch. The result may point at `shard`.
+  cpu::Gemm select(const Operands &operands, int64_t index,
+                   cpu::Shard &shard) const;
+
+  cpu::Gemm shape;
+  int64_t batch;
+  cpu::Isa isa;
+  int64_t parts = 1;
+  /// True if each part takes whole items; else all share each item in turn.
+  bool splitsBatch = false;
+  int64_t scratchStride = 0;
+};
+
+} // namespace diecast
+
+#endif // DIECAST_LIB_RUNTIME_CONTRACTION_H

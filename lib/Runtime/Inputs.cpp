@@ -1,0 +1,59 @@
+// Matches a caller's tensors to a model's inputs.
+
+#include "Runtime/Inputs.h"
+
+#include "diecast/Support/Arithmetic.h"
+#include "diecast/Support/Error.h"
+#include "diecast/Support/Text.h"
+
+namespace diecast {
+
+static bool fits(const std::vector<int64_t> &shape,
+                 const std::vector<int64_t> &pattern) {
+  return countElements(shape) &&
+         std::ranges::equal(shape, pattern, [](int64_t found, int64_t wanted) {
+           return wanted < 0 || found == wanted;
+         });
+}
+
+BoundInputs bindInputs(const schedule::Schedule &schedule,
+                       std::span<const TensorView> tensors) {
+  BoundInputs bound;
+  for (const schedule::Input &input : schedule.inputs) {
+    DType type = schedule.buffers[input.buffer].type;
+    auto tensor = std::ranges::find(tensors, input.name, &TensorView::name);
+    if (tensor == tensors.end()) {
+      std::vector<std::string> names;
+      for (const TensorView &other : tensors)
+        names.push_back(other.name);
+      throw Error(concat("input '", input.name, "' is missing: expected ",
+                         getName(type), " ", printShape(input.shape),
+                         " under that name, found ", printNames(names)));
+    }
+    if (!fits(tensor->shape, input.shape))
+      throw Error(concat("input '", input.name, "' has shape ",
+                         printShape(tensor->shape), ", but the model expects ",
+                         printShape(input.shape),
+                         "; reshape it, or export the model for this shape"));
+    if (!tensor->element.widensTo(type))
+      throw Error(concat("input '", input.name, "' is ",
+                         tensor->element.getName(), ", but the model expects ",
+                         getName(type),
+                         "; convert it, since inputs are only "
+                         "ever widened"));
+
+    const void *data = tensor->data;
+    if (tensor->element.type != type || type == DType::Bool) {
+      int64_t count = tensor->getNumElements();
+      Memory &copy =
+          bound.converted.emplace_back(count * getByteWidth(type), "an input");
+      widen(tensor->element, data, type, copy.get(), count);
+      data = copy.get();
+    }
+    bound.shapes.push_back(tensor->shape);
+    bound.data.push_back(data);
+  }
+  return bound;
+}
+
+} // namespace diecast

@@ -1,0 +1,202 @@
+// Runs an artifact from files to files.
+
+#include "diecast/Runtime/Job.h"
+
+#include "Runtime/Inputs.h"
+#include "Runtime/Loader.h"
+#include "diecast/Support/Text.h"
+
+#include <chrono>
+#include <iostream>
+#include <list>
+
+namespace fs = std::filesystem;
+
+namespace diecast {
+namespace {
+
+constexpr std::string_view rankField = "{rank}";
+
+std::string expandRank(std::string pattern, int64_t rank) {
+  for (size_t at = 0; (at = pattern.find(rankField)) != std::string::npos;)
+    pattern.replace(at, rankField.size(), std::to_string(rank));
+  return pattern;
+}
+
+template <typename Work> double measureMs(const Work &work) {
+  auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(
+             std::chrono::steady_clock::now() - start)
+      .count();
+}
+
+double getMedian(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+class JobRunner {
+public:
+  JobRunner(const Artifact &artifact, const Job &job)
+      : schedule(artifact.schedule), job(job),
+        session(artifact, {job.ranks, job.gather, job.threads}),
+        isFirst(session.getLocalRanks().front() == 0) {}
+
+  void run() {
+    // Inputs come before weights, so that a mistake in them is found at once.
+    session.together([&] {
+      if (job.repeat < 1)
+        throw Error(concat("expected 1 or more repeats, found ", job.repeat));
+      if (job.outputs.empty())
+        throw Error("expected a file to write the outputs to; pass --outputs");
+      for (int64_t rank : session.getLocalRanks())
+        readInputs(expandRank(job.inputs, rank));
+    });
+    session.setInputs(inputs);
+
+    LoadReport report;
+    loadMs = measureMs([&] { report = session.loadWeights(job.weights); });
+    session.together([&] { checkDestinations(report.files); });
+    for (const std::string &warning : report.warnings)
+      warn(warning);
+
+    for (int64_t i = 0; i < job.repeat; ++i)
+      runMs.push_back(measureMs([&] { session.run(); }));
+
+    // No file takes its name until every rank has written all of its own.
+    std::list<OutputFile> files;
+    session.together([&] {
+      for (int64_t rank : session.getLocalRanks())
+        if (writesOutputs(rank))
+          writeSafetensors(session.getOutputs(rank),
+                           files.emplace_back(expandRank(job.outputs, rank)));
+      if (isFirst && !job.stats.empty())
+        files.emplace_back(job.stats).append(printStats());
+    });
+    session.together(
+        [&] { std::ranges::for_each(files, &OutputFile::commit); });
+  }
+
+private:
+  bool writesOutputs(int64_t rank) const {
+    return rank == 0 || job.outputs.find(rankField) != std::string::npos;
+  }
+
+  void warn(const std::string &message) const {
+    if (isFirst)
+      std::cerr << concat("warning: ", message, "\n");
+  }
+
+  void readInputs(const std::string &path) {
+    if (!inputs.empty() && path == job.inputs)
+      return inputs.push_back(inputs.front());
+    std::vector<TensorView> &views = inputs.emplace_back();
+    if (path.empty() && !schedule.inputs.empty())
+      throw Error(concat("the model needs inputs, such as '",
+                         schedule.inputs.front().name, "'; pass --inputs"));
+    if (path.empty())
+      return;
+
+    std::vector<std::string> unused;
+    for (const FileTensor &tensor : openSafetensors(path)) {
+      TensorView &view = views.emplace_back(TensorView{.name = tensor.name});
+      if (!std::ranges::count(schedule.inputs, tensor.name,
+                              &schedule::Input::name)) {
+        unused.push_back(tensor.name);
+        continue;
+      }
+      view.element = tensor.getElementType();
+      view.shape = tensor.shape;
+      Memory &memory = inputMemory.emplace_back(view.getByteSize(), "an input");
+      tensor.read(0, view.getNumElements(), memory.get());
+      view.data = memory.get();
+    }
+    // The session would check these too, but could not name the file.
+    try {
+      bindInputs(schedule, views);
+    } catch (const Error &error) {
+      throw Error(concat(path, ": ", error.what()));
+    }
+    if (!unused.empty() && inputs.size() == 1)
+      warn(concat("'", path, "' has tensors that the model does not take: ",
+                  printNames(unused)));
+  }
+
+  void checkDestinations(const std::vector<fs::path> &weightFiles) const {
+    std::vector<std::pair<fs::path, const char *>> taken;
+    taken.reserve(weightFiles.size());
+    for (const fs::path &file : weightFiles)
+      taken.emplace_back(file, "weights");
+    for (int64_t rank = 0; rank < session.getFigures().ranks; ++rank)
+      if (std::string path = expandRank(job.inputs, rank);
+          !path.empty() && (rank == 0 || path != job.inputs))
+        taken.emplace_back(path, "inputs");
+
+    auto check = [&](const std::string &path, const char *what) {
+      // A device such as /dev/null takes any number of writers.
+      if (std::error_code code; fs::is_other(path, code))
+        return;
+      for (const auto &[file, role] : taken)
+        if (isSameFile(path, file))
+          throw Error(concat("writing the ", what, " to '", path,
+                             "' would overwrite the ", role, " in '",
+                             file.string(), "'; choose another file"));
+    };
+    if (!job.stats.empty()) {
+      check(job.stats, "stats");
+      taken.emplace_back(job.stats, "stats");
+    }
+    for (int64_t rank : session.getLocalRanks())
+      if (writesOutputs(rank))
+        check(expandRank(job.outputs, rank), "outputs");
+  }
+
+  std::string printStats() const {
+    SessionFigures figures = session.getFigures();
+    std::string text;
+    auto add = [&](const char *key, const auto &...value) {
+      text += concat(text.empty() ? "{" : ",", "\n  \"", key, "\": ", value...);
+    };
+    add("run_ms", getMedian(runMs));
+    add("compile_ms", job.compileMs);
+    add("load_ms", loadMs);
+    add("all_gathers", figures.allGathers);
+    add("reduce_scatters", 0);
+    add("all_reduces", 0);
+    add("gathered_bytes", figures.gatheredBytes);
+    add("ranks", figures.ranks);
+    add("threads", figures.threads);
+    add("isa", '"', figures.isa, '"');
+    add("gather", '"',
+        figures.gather == GatherMode::Direct ? "direct" : "collective", '"');
+    add("weight_bytes", figures.weightBytes);
+    add("arena_bytes", figures.arenaBytes);
+    return text + "\n}\n";
+  }
+
+  const schedule::Schedule &schedule;
+  const Job &job;
+  Session session;
+  bool isFirst;
+  /// For each local rank.
+  std::vector<std::vector<TensorView>> inputs;
+  std::vector<Memory> inputMemory;
+  double loadMs = 0;
+  std::vector<double> runMs;
+};
+
+} // namespace
+
+void runJob(const Artifact &artifact, const Job &job) {
+  JobRunner(artifact, job).run();
+}
+
+void checkWeights(const schedule::Schedule &schedule,
+                  const std::string &weights) {
+  findWeights(schedule, weights);
+}
+
+bool isFirstRank() { return getLauncherRank().value_or(0) == 0; }
+
+} // namespace diecast

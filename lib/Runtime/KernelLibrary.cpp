@@ -1,0 +1,54 @@
+// Loads an artifact's generated code.
+
+#include "Runtime/KernelLibrary.h"
+
+#include "Runtime/Machine.h"
+#include "diecast/Support/Error.h"
+#include "diecast/Support/Files.h"
+#include "diecast/Support/Text.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace diecast {
+
+// Delegating makes the destructor run if this throws.
+KernelLibrary::KernelLibrary(const Artifact &artifact) : KernelLibrary() {
+  checkProcessor(artifact.schedule);
+  if (artifact.schedule.kernels.empty())
+    return;
+
+  // From memory, so that the code that runs is the code whose checksum was
+  // checked, and no folder needs to be writable or executable.
+  descriptor = memfd_create("diecast-kernels", MFD_CLOEXEC);
+  if (descriptor < 0)
+    throw Error(concat("cannot make a file in memory for the kernels: ",
+                       printSystemError(errno)));
+  std::string path = concat("/proc/self/fd/", descriptor);
+  writeFile(path, artifact.library);
+
+  // Kernels call libm without linking it, and a host such as Python may have
+  // loaded it privately.
+  dlopen("libm.so.6", RTLD_NOW | RTLD_GLOBAL);
+  handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!handle)
+    throw Error(concat("cannot load the artifact's kernels: ", dlerror(),
+                       "; compile the model on this machine"));
+  for (const schedule::Kernel &kernel : artifact.schedule.kernels) {
+    void *address = dlsym(handle, kernel.symbol.c_str());
+    if (!address)
+      throw Error(concat("the artifact has no kernel '", kernel.symbol,
+                         "'; compile the model again"));
+    functions.push_back(reinterpret_cast<schedule::KernelFunction>(address));
+  }
+}
+
+KernelLibrary::~KernelLibrary() {
+  if (handle)
+    dlclose(handle);
+  if (descriptor >= 0)
+    close(descriptor);
+}
+
+} // namespace diecast

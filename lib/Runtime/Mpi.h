@@ -1,0 +1,73 @@
+// Open MPI, loaded at run time so that only mpirun's jobs need it.
+
+#ifndef DIECAST_LIB_RUNTIME_MPI_H
+#define DIECAST_LIB_RUNTIME_MPI_H
+
+#define OMPI_SKIP_MPICXX
+#include <mpi.h>
+
+namespace diecast {
+
+#define DIECAST_MPI_FUNCTIONS(X)                                               \
+  X(allreduce, MPI_Allreduce)                                                  \
+  X(broadcast, MPI_Bcast)                                                      \
+  X(commDup, MPI_Comm_dup)                                                     \
+  X(commFree, MPI_Comm_free)                                                   \
+  X(commRank, MPI_Comm_rank)                                                   \
+  X(commSetErrhandler, MPI_Comm_set_errhandler)                                \
+  X(commSize, MPI_Comm_size)                                                   \
+  X(commSplitType, MPI_Comm_split_type)                                        \
+  X(errorString, MPI_Error_string)                                             \
+  X(finalize, MPI_Finalize)                                                    \
+  X(finalized, MPI_Finalized)                                                  \
+  X(iallgather, MPI_Iallgather)                                                \
+  X(initialized, MPI_Initialized)                                              \
+  X(initThread, MPI_Init_thread)                                               \
+  X(testAll, MPI_Testall)                                                      \
+  X(typeCommit, MPI_Type_commit)                                               \
+  X(typeContiguous, MPI_Type_contiguous)                                       \
+  X(typeFree, MPI_Type_free)                                                   \
+  X(wait, MPI_Wait)                                                            \
+  X(winAllocateShared, MPI_Win_allocate_shared)                                \
+  X(winFence, MPI_Win_fence)                                                   \
+  X(winFree, MPI_Win_free)                                                     \
+  X(winSharedQuery, MPI_Win_shared_query)
+
+/// Open MPI's constants are the addresses of these symbols.
+#define DIECAST_MPI_HANDLES(X)                                                 \
+  X(MPI_Comm, world, ompi_mpi_comm_world)                                      \
+  X(MPI_Datatype, byte, ompi_mpi_byte)                                         \
+  X(MPI_Datatype, float32, ompi_mpi_float)                                     \
+  X(MPI_Datatype, int64, ompi_mpi_int64_t)                                     \
+  X(MPI_Errhandler, errorsReturn, ompi_mpi_errors_return)                      \
+  X(MPI_Info, noInfo, ompi_mpi_info_null)                                      \
+  X(MPI_Op, max, ompi_mpi_op_max)                                              \
+  X(MPI_Op, min, ompi_mpi_op_min)                                              \
+  X(MPI_Op, sum, ompi_mpi_op_sum)                                              \
+  X(MPI_Request, noRequest, ompi_request_null)
+
+/// MPI can be initialised only once in a process, so there is only one of
+/// these, and it is finalised at exit.
+struct Mpi {
+  /// Loads and initialises it on first use. Throws Error.
+  static Mpi &get();
+
+  /// Throws Error, and abandons the job, unless `code` is success.
+  void check(int code);
+
+  /// True once this process is out of step with the others. It then makes no
+  /// more collective calls, which would hang; when it exits without having
+  /// finalised, mpirun ends the job.
+  bool abandoned = false;
+
+#define DIECAST_MEMBER(name, symbol) decltype(symbol) *name = nullptr;
+  DIECAST_MPI_FUNCTIONS(DIECAST_MEMBER)
+#undef DIECAST_MEMBER
+#define DIECAST_MEMBER(Type, name, symbol) Type name = nullptr;
+  DIECAST_MPI_HANDLES(DIECAST_MEMBER)
+#undef DIECAST_MEMBER
+};
+
+} // namespace diecast
+
+#endif // DIECAST_LIB_RUNTIME_MPI_H

@@ -1,0 +1,186 @@
+// Plays a schedule as one rank.
+
+#include "Runtime/Player.h"
+
+#include "diecast/Numerics/Codec.h"
+#include "diecast/Support/Text.h"
+
+namespace diecast {
+
+using namespace schedule;
+
+static std::string locate(const std::string &place, std::string_view message) {
+  return concat(place, place.empty() ? "" : ": ", message);
+}
+
+Player::Player(const Model &model)
+    : model(model), addresses(model.schedule.buffers.size()),
+      received(model.schedule.groups.size()), shards(model.world.getSize()) {
+  const Schedule &schedule = model.schedule;
+  for (size_t i = 0; i < schedule.residents.size(); ++i)
+    addresses[schedule.residents[i].buffer] = model.weights.getResident(i);
+  for (const Step &step : schedule.steps)
+    if (const auto *dispatch = std::get_if<Dispatch>(&step))
+      arguments.reserve(dispatch->inputs.size() + dispatch->results.size());
+}
+
+void Player::prepare(std::shared_ptr<const Plan> newPlan,
+                     BoundInputs newInputs) {
+  plan = std::move(newPlan);
+  inputs = std::move(newInputs);
+  if (plan->arenaBytes > arena.getSize())
+    arena = Memory(plan->arenaBytes, "activations");
+  for (size_t id = 0; id < addresses.size(); ++id)
+    if (plan->offsets[id])
+      addresses[id] = arena.get() + *plan->offsets[id];
+  // The kernels' ABI has no const, but no step writes to an input.
+  for (size_t i = 0; i < inputs.data.size(); ++i)
+    addresses[model.schedule.inputs[i].buffer] =
+        const_cast<void *>(inputs.data[i]);
+}
+
+void Player::run() {
+  std::exception_ptr fault;
+  for (size_t i = 0; i < plan->steps.size(); ++i) {
+    const Step &step = model.schedule.steps[i];
+    auto playStep = [&](const auto &item) { play(item, plan->steps[i]); };
+    if (std::holds_alternative<GatherStart>(step) ||
+        std::holds_alternative<GatherWait>(step)) {
+      std::visit(playStep, step);
+    } else if (!fault) {
+      try {
+        std::visit(playStep, step);
+      } catch (...) {
+        fault = std::current_exception();
+      }
+      model.world.progress();
+    }
+  }
+  if (fault)
+    std::rethrow_exception(fault);
+}
+
+std::vector<TensorView> Player::getOutputs() const {
+  std::vector<TensorView> outputs;
+  outputs.reserve(model.schedule.outputs.size());
+  for (const Output &output : model.schedule.outputs)
+    outputs.push_back({output.name,
+                       {model.schedule.buffers[output.buffer].type},
+                       plan->outputShapes[outputs.size()],
+                       addresses[output.buffer]});
+  return outputs;
+}
+
+void Player::play(const GatherStart &step, const StepPlan &planned) {
+  if (!model.gathersByCollective())
+    return;
+  Weights::Extent extent = model.weights.getExtent(step.group);
+  received[step.group] = arena.get() + planned.offset;
+  model.world.startGather(step.group, extent.offset, extent.bytes,
+                          received[step.group]);
+}
+
+void Player::play(const GatherWait &step, const StepPlan &) {
+  if (model.gathersByCollective())
+    model.world.waitGather(step.group);
+}
+
+void Player::findShards(ParameterId id) {
+  const auto &[group, slot] = model.weights.getPlacement(id);
+  for (int64_t rank = 0; rank < (group ? std::ssize(shards) : 1); ++rank) {
+    const std::byte *buffer =
+        group && model.gathersByCollective()
+            ? received[*group] + rank * model.weights.getExtent(*group).bytes
+            : model.weights.getBuffer(id, rank);
+    shards[rank] = {buffer + slot.dataOffset,
+                    reinterpret_cast<const float *>(buffer + slot.scaleOffset)};
+  }
+}
+
+void Player::decodeRange(ParameterId id, int64_t first, int64_t count,
+                         BufferId result, int64_t at) const {
+  constexpr int64_t chunkElements = 1024;
+  float chunk[chunkElements];
+  const Encoding &encoding = model.schedule.parameters[id].gather;
+  DType type = model.schedule.buffers[result].type;
+  int64_t shardElements = model.weights.getPlacement(id).slot.rowsPerRank *
+                          encoding.getNumColumns();
+  for (int64_t done = 0; done < count;) {
+    const cpu::Shard &shard = shards[(first + done) / shardElements];
+    int64_t local = (first + done) % shardElements;
+    std::span values(
+        chunk, std::min({count - done, shardElements - local, chunkElements}));
+    decode(encoding, local,
+           static_cast<const std::byte *>(shard.data) +
+               local * getByteWidth(encoding.format.element),
+           shard.scales, values);
+    storeFloats(values, type,
+                static_cast<std::byte *>(addresses[result]) +
+                    (at + done) * getByteWidth(type));
+    done += std::ssize(values);
+  }
+}
+
+void Player::play(const Decode &step, const StepPlan &planned) {
+  findShards(step.parameter);
+  model.team.run(planned.parts, [&](int64_t part) {
+    Share share(plan->elements[step.result], part, planned.parts);
+    decodeRange(step.parameter, share.begin, share.end - share.begin,
+                step.result, share.begin);
+  });
+}
+
+void Player::play(const Lookup &step, const StepPlan &planned) {
+  const Parameter &table = model.schedule.parameters[step.parameter];
+  int64_t rows = table.gather.getNumRows();
+  int64_t columns = table.gather.getNumColumns();
+  const auto *indices = static_cast<const int64_t *>(addresses[step.indices]);
+  findShards(step.parameter);
+  model.team.run(planned.parts, [&](int64_t part) {
+    Share share(plan->elements[step.indices], part, planned.parts);
+    for (int64_t i = share.begin; i < share.end; ++i) {
+      if (indices[i] < 0 || indices[i] >= rows)
+        throw Error(locate(step.place,
+                           concat("index ", indices[i], " at position ", i,
+                                  " is out of range for '", table.names.front(),
+                                  "', which has ", rows, " rows")));
+      decodeRange(step.parameter, indices[i] * columns, columns, step.result,
+                  i * columns);
+    }
+  });
+}
+
+void Player::play(const FusedGemm &step, const StepPlan &planned) {
+  findShards(step.parameter);
+  planned.contraction->run({addresses[step.input], shards.data(),
+                            step.bias ? addresses[*step.bias] : nullptr,
+                            addresses[step.result]},
+                           arena.get() + planned.offset, model.team);
+}
+
+void Player::play(const Matmul &step, const StepPlan &planned) {
+  cpu::Shard rhs{addresses[step.rhs]};
+  planned.contraction->run(
+      {addresses[step.lhs], &rhs, nullptr, addresses[step.result]},
+      arena.get() + planned.offset, model.team);
+}
+
+void Player::play(const Dispatch &step, const StepPlan &planned) {
+  arguments.clear();
+  for (const std::vector<BufferId> *list : {&step.inputs, &step.results})
+    for (BufferId id : *list)
+      arguments.push_back(addresses[id]);
+  KernelFunction function = model.kernels.get(step.kernel);
+  const Kernel &kernel = model.schedule.kernels[step.kernel];
+  model.team.run(planned.parts, [&](int64_t part) {
+    size_t code =
+        function(arguments.data(), planned.sizes.data(), part, planned.parts);
+    if (code != 0)
+      throw Error(locate(step.place,
+                         code <= kernel.failures.size()
+                             ? kernel.failures[code - 1]
+                             : concat("kernel '", kernel.symbol, "' failed")));
+  });
+}
+
+} // namespace diecast

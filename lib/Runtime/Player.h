@@ -1,0 +1,57 @@
+// Plays a schedule as one rank.
+
+#ifndef DIECAST_LIB_RUNTIME_PLAYER_H
+#define DIECAST_LIB_RUNTIME_PLAYER_H
+
+#include "Runtime/Plan.h"
+
+namespace diecast {
+
+class Player {
+public:
+  explicit Player(const Model &model);
+
+  /// Finds memory for everything, so that `run` allocates nothing.
+  void prepare(std::shared_ptr<const Plan> plan, BoundInputs inputs);
+
+  /// Throws Error, but only after taking part in every gather, so that no
+  /// other rank is left waiting.
+  void run();
+
+  const Plan &getPlan() const { return *plan; }
+  std::vector<TensorView> getOutputs() const;
+
+private:
+  void play(const schedule::GatherStart &step, const StepPlan &planned);
+  void play(const schedule::GatherWait &step, const StepPlan &planned);
+  void play(const schedule::Release &, const StepPlan &) {}
+  void play(const schedule::Decode &step, const StepPlan &planned);
+  void play(const schedule::Lookup &step, const StepPlan &planned);
+  void play(const schedule::FusedGemm &step, const StepPlan &planned);
+  void play(const schedule::Matmul &step, const StepPlan &planned);
+  void play(const schedule::Dispatch &step, const StepPlan &planned);
+
+  /// Points `shards` at a parameter's gathered rows.
+  void findShards(schedule::ParameterId id);
+
+  /// Decodes `count` elements from position `first` of the parameter in
+  /// `shards` to position `at` of `result`.
+  void decodeRange(schedule::ParameterId id, int64_t first, int64_t count,
+                   schedule::BufferId result, int64_t at) const;
+
+  const Model &model;
+  std::shared_ptr<const Plan> plan;
+  BoundInputs inputs;
+  Memory arena;
+  /// For each buffer.
+  std::vector<void *> addresses;
+  /// For each group, its receive buffer.
+  std::vector<std::byte *> received;
+  /// Filled for one step at a time.
+  std::vector<cpu::Shard> shards;
+  std::vector<void *> arguments;
+};
+
+} // namespace diecast
+
+#endif // DIECAST_LIB_RUNTIME_PLAYER_H
