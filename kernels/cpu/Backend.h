@@ -21,6 +21,7 @@ namespace diecast::cpu {
 
 /// 32 bits of a decoded operand. Nothing but a microkernel looks inside.
 using Word = float;
+constexpr int64_t lineWords = cacheLineBytes / sizeof(Word);
 
 /// Runs of stored values, each `spans` spans long.
 struct Runs {
@@ -46,8 +47,8 @@ struct Sums {
 
 /// Cache lines to request while the arithmetic units are busy.
 struct Prefetches {
-  const std::byte *const *next = nullptr;
-  const std::byte *const *end = nullptr;
+  const std::byte **next = nullptr;
+  const std::byte **end = nullptr;
 };
 
 /// Adds the product of `input`, laid out [span][row][word], and `weight` to

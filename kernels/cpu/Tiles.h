@@ -14,6 +14,9 @@ constexpr int spanWords = 32;
 /// The most rows of input that one call of a streaming kernel takes.
 constexpr int maxStreamRows = 4;
 
+/// The most channels that the dot kernel reads side by side.
+constexpr int maxDotChannels = 4;
+
 /// The largest register tile, in broadcast rows and in vectors.
 constexpr int maxTileRows = 12;
 constexpr int tileVectors = 2;
@@ -30,9 +33,10 @@ struct Tiles {
   int valuesPerWord = 1;
 
   /// An [n, k] weight is streamed for up to this many rows of input.
-  int dotRows = 4;
-  /// The vectors of sums that the dot kernel keeps in registers.
+  int dotRows = 6;
+  /// The vectors of sums, and of input, that the dot kernel has registers for.
   int dotSums = 8;
+  int dotInputs = 4;
   /// A [k, n] weight is streamed for up to this many rows of input.
   int axpyRows = 2;
   /// The words along the contraction that the axpy kernel adds to a sum
@@ -60,7 +64,8 @@ constexpr Tiles portableTiles{.lanes = 4};
 constexpr Tiles avx2Tiles{.lanes = 8};
 constexpr Tiles avx512Fp32Tiles{.lanes = 16,
                                 .dotRows = 8,
-                                .dotSums = 16,
+                                .dotSums = 12,
+                                .dotInputs = 8,
                                 .axpyRows = 4,
                                 .tileRows = 12,
                                 .tileUnroll = 2,

@@ -24,8 +24,7 @@ public:
       block.channels.forEach(plan.panelChannels, [&](Range channels) {
         Panel panel{channels, spans};
         decode(panel);
-        block.rows.forEach(plan.tileRows,
-                           [&](Range rows) { multiply(panel, rows); });
+        multiply(panel);
       });
     });
   }
@@ -58,9 +57,23 @@ private:
         });
   }
 
+  void multiply(const Panel &panel) {
+    Panel next = getNextPanel(panel);
+    queueWeight(next);
+    block.rows.forEach(plan.tileRows, [&](Range rows) {
+      // Fewer rows than this stay in the cache.
+      if (plan.gemm.m > plan.tiles.smallPanelRows) {
+        bool isLast = rows.end == block.rows.end;
+        queueInput(block.rows.slice(isLast ? block.rows.begin : rows.end,
+                                    plan.tileRows),
+                   (isLast ? next : panel).spans);
+      }
+      multiply(panel, rows);
+    });
+  }
+
   /// One tile of the input, which stays in L1, times every tile of the panel.
   void multiply(const Panel &panel, Range rows) {
-    Prefetches prefetches = listUpcomingLines(panel, rows);
     const Word *input =
         plan.getPackedInput(part.scratch, rows, panel.spans.begin);
     const auto &kernels = plan.engine.multiplyTile;
@@ -73,40 +86,37 @@ private:
       if (plan.transposed)
         kernels[vectors - 1][tile.size() - 1](weight, input, panel.spans.size(),
                                               part.getSums().from(channel, row),
-                                              accumulate, prefetches);
+                                              accumulate, queue);
       else
         kernels.back()[rows.size() - 1](input, weight, panel.spans.size(),
                                         part.getSums().from(row, channel),
-                                        accumulate, prefetches);
+                                        accumulate, queue);
       weight += plan.tileChannels * panel.getDepth();
     });
   }
 
-  /// What is read after `rows` meet `panel`. Both operands come in pieces too
-  /// short for the hardware's prefetcher to get ahead of.
-  Prefetches listUpcomingLines(const Panel &panel, Range rows) {
-    const std::byte **end = lines.data();
-    const std::byte **limit = end + lines.size();
-    Range nextRows = block.rows.slice(rows.end, plan.tileRows);
-    Panel next = panel;
-    if (nextRows.empty()) {
-      nextRows = block.rows.slice(block.rows.begin, plan.tileRows);
-      next = getNextPanel(panel);
-      Range values = plan.getValues(next.spans);
-      end = plan.alongRows
-                ? part.weight.listLines(next.channels, values, end, limit)
-                : part.weight.listLines(values, next.channels, end, limit);
-    }
-    // Fewer rows than this are still in the cache.
-    if (plan.gemm.m > plan.tiles.smallPanelRows) {
-      const Word *word =
-          plan.getPackedInput(part.scratch, nextRows, next.spans.begin);
-      const Word *last =
-          plan.getPackedInput(part.scratch, nextRows, next.spans.end);
-      for (; word < last && end < limit; word += cacheLineBytes / sizeof(Word))
-        *end++ = reinterpret_cast<const std::byte *>(word);
-    }
-    return {lines.data(), end};
+  // Both operands come in pieces too short for the hardware's prefetcher to get
+  // ahead of, so the tile kernel works through a queue of the lines to come.
+
+  void queueWeight(const Panel &panel) {
+    Range values = plan.getValues(panel.spans);
+    Range rows = plan.alongRows ? panel.channels : values;
+    Range columns = plan.alongRows ? values : panel.channels;
+    queue = {lines,
+             part.weight.listLines(rows, columns, lines, std::end(lines))};
+  }
+
+  void queueInput(Range rows, Range spans) {
+    if (queue.next == queue.end)
+      queue = {lines, lines};
+    const Word *first = plan.getPackedInput(part.scratch, rows, spans.begin);
+    const Word *last = plan.getPackedInput(part.scratch, rows, spans.end);
+    int64_t count = std::min<int64_t>((last - first) / lineWords,
+                                      std::end(lines) - queue.end);
+    const std::byte **list = std::exchange(queue.end, queue.end + count);
+    for (int64_t line = 0; line < count; ++line)
+      list[line] =
+          reinterpret_cast<const std::byte *>(first + line * lineWords);
   }
 
   /// Has no channels after the last panel of the last block.
@@ -126,8 +136,9 @@ private:
   const Plan &plan;
   const Block &block;
   Range allSpans{0, plan.depthSpans};
-  /// About as many as one tile of the input has time to request.
-  std::array<const std::byte *, 1024> lines;
+  /// Lines that find no room are not prefetched.
+  const std::byte *lines[2048];
+  Prefetches queue;
 };
 
 } // namespace

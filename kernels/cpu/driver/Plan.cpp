@@ -2,13 +2,9 @@
 
 #include "cpu/driver/Plan.h"
 
-#include "cpu/driver/Window.h"
-
 #include <numeric>
 
 namespace diecast::cpu {
-
-constexpr int64_t lineWords = cacheLineBytes / sizeof(Word);
 
 Plan::Plan(const Backend &backend, const Gemm &gemm, int64_t parts)
     : backend(backend), gemm(gemm), parts(parts),
@@ -27,8 +23,8 @@ Plan::Plan(const Backend &backend, const Gemm &gemm, int64_t parts)
 
   // A small GEMM needs only a small workspace.
   int64_t unit = getChannelUnit();
-  int64_t share = roundUp(std::max<int64_t>(gemm.n, 1), unit);
-  blockChannels = std::min(roundUp(blockChannels, unit), share);
+  int64_t channels = roundUp(std::max<int64_t>(gemm.n, 1), unit);
+  blockChannels = std::min(roundUp(blockChannels, unit), channels);
   panelChannels = std::min(roundUp(panelChannels, unit), blockChannels);
   blockRows = roundUp(std::clamp<int64_t>(gemm.m, 1, blockRows), tileRows);
   // An odd number of lines keeps a tile's rows in different cache sets.
@@ -39,10 +35,11 @@ Plan::Plan(const Backend &backend, const Gemm &gemm, int64_t parts)
 
 void Plan::planStream() {
   tileRows = std::clamp<int64_t>(gemm.m, 1, maxStreamRows);
-  tileChannels = alongRows ? maxStreamRows : tiles.getSpanValues();
+  tileChannels = alongRows ? maxDotChannels : tiles.getSpanValues();
   blockRows = std::max<int64_t>(gemm.m, 1);
-  // Long runs keep memory streaming, as long as their sums stay in L1.
-  blockChannels = alongRows ? Window::maxRuns : maxBlockChannels / blockRows;
+  // The dot kernel's groups of 2, 3 or 4 channels divide its block. Long runs
+  // keep the axpy kernel streaming, as long as their sums stay in L1.
+  blockChannels = alongRows ? 48 : maxBlockChannels / blockRows;
 }
 
 void Plan::planPanels() {
@@ -55,6 +52,9 @@ void Plan::planPanels() {
     return;
   if (transposed) {
     panelChannels = tileChannels;
+    // A tile of the input that is one vector wide leaves room to go deeper.
+    if (gemm.m <= tiles.lanes)
+      panelSpans *= tileVectors;
     return;
   }
   // Panels a cache line wide, side by side, read the rows from end to end.

@@ -36,7 +36,7 @@ public:
         use(Runs{starts.data(), batch.size(), spans, pitch}, row, 0);
       if (rest == 0)
         return;
-      alignas(cacheLineBytes) std::byte copies[maxRuns][spanWords * 2 * 4];
+      alignas(cacheLineBytes) std::byte copies[maxRuns][maxSpanBytes];
       for (int64_t run = 0; run < batch.size(); ++run) {
         std::memset(copies[run], 0, spanValues * width);
         std::memcpy(copies[run], starts[run] + spans * spanValues * width,
@@ -56,6 +56,9 @@ public:
   void readScales(Range channels, float *scales) const;
 
 private:
+  /// A span of pairs, stored as fp32.
+  static constexpr int64_t maxSpanBytes = 2 * sizeof(float) * spanWords;
+
   /// Calls `use(shard, rowInShard)` for each of `rows`.
   template <typename Use> void forEachRow(Range rows, Use use) const;
   void findStarts(Range rows, int64_t column, const std::byte **starts) const;

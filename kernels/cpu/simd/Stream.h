@@ -31,7 +31,8 @@ template <int Lanes>
 template <typename Codec, int Rows>
 void dot(const Runs &weight, const Word *input, Sums sums) {
   using Target = Codec::Target;
-  constexpr int channels = Codec::tiles.dotSums / Rows >= 4 ? 4 : 2;
+  constexpr int channels =
+      std::min(Codec::tiles.dotSums / Rows, maxDotChannels);
   auto [starts, count, spans, pitch] = weight;
   for (int64_t first = 0; first < count; first += channels) {
     // A last, short group repeats a channel and drops the sums.
@@ -47,6 +48,9 @@ void dot(const Runs &weight, const Word *input, Sums sums) {
       for (int channel = 0; channel < channels; ++channel) {
         const std::byte *bytes = group[channel] + span * Codec::spanBytes;
         prefetchSpan<Codec>(bytes, channels * pitch);
+        // Hides that channels load the same input: kept live, it would spill.
+        if constexpr (Rows * Codec::alongVectors > Codec::tiles.dotInputs)
+          asm volatile("" : "+r"(values));
         typename Codec::Along words;
         Codec::readAlong(bytes, words);
 #pragma unroll
