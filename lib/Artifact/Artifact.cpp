@@ -21,7 +21,6 @@ namespace diecast {
 
 constexpr const char *formatName = "diecast-artifact";
 constexpr int64_t formatVersion = 1;
-constexpr const char *scheduleName = "schedule.json";
 constexpr const char *libraryName = "kernels.so";
 
 static std::string getChecksum(std::string_view bytes) {
@@ -54,18 +53,18 @@ static std::string printDocument(const Artifact &artifact) {
 /// True for a damaged artifact too, which compiling again must replace.
 static bool isArtifact(const fs::path &folder) {
   std::error_code code;
-  return fs::is_regular_file(folder / scheduleName, code) &&
-         readFile(folder / scheduleName).find(formatName) != std::string::npos;
+  return fs::is_regular_file(folder / scheduleFileName, code) &&
+         readFile(folder / scheduleFileName).find(formatName) != std::string::npos;
 }
 
 static void writeFiles(const Artifact &artifact, const fs::path &folder) {
   if (!isArtifact(folder))
-    for (const char *name : {scheduleName, libraryName})
+    for (const char *name : {scheduleFileName, libraryName})
       if (std::error_code code; fs::exists(folder / name, code))
         throw Error(concat("'", (folder / name).string(),
                            "' is not part of an artifact, and would be "
                            "replaced; remove it or choose another folder"));
-  OutputFile schedule(folder / scheduleName), library(folder / libraryName);
+  OutputFile schedule(folder / scheduleFileName), library(folder / libraryName);
   schedule.append(printDocument(artifact));
   library.append(artifact.library);
   // If the process is killed between the two, the checksum shows it.
@@ -94,10 +93,10 @@ void writeArtifact(const Artifact &artifact, const fs::path &folder) {
 }
 
 Artifact readArtifact(const fs::path &folder) {
-  fs::path path = folder / scheduleName;
+  fs::path path = folder / scheduleFileName;
   if (std::error_code code; !fs::exists(path, code))
     throw Error(concat("'", folder.string(), "' is not an artifact: it has no ",
-                       scheduleName, "; make one with `diecast compile`"));
+                       scheduleFileName, "; make one with `diecast compile`"));
   std::string text = readFile(path);
   Artifact artifact;
   int64_t version = 0;
@@ -112,7 +111,7 @@ Artifact readArtifact(const fs::path &folder) {
       Json &checksums = document["checksums"];
       if (!checksums.is_object() ||
           checksums["schedule"] != getChecksum(printJson(document["schedule"])))
-        throw Error(concat(scheduleName, " does not match its checksum"));
+        throw Error(concat(scheduleFileName, " does not match its checksum"));
       artifact.library = readFile(folder / libraryName);
       if (checksums["library"] != getChecksum(artifact.library))
         throw Error(concat(libraryName, " does not match its checksum"));

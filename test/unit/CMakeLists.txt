@@ -1,5 +1,6 @@
 find_package(GTest REQUIRED)
 
+add_subdirectory(Support)
 add_subdirectory(Numerics)
 add_subdirectory(Kernels)
 add_subdirectory(Policy)

@@ -9,6 +9,9 @@
 
 namespace diecast {
 
+/// The file that makes a folder an artifact.
+constexpr const char *scheduleFileName = "schedule.json";
+
 struct Artifact {
   schedule::Schedule schedule;
   /// The bytes of the shared object that defines the schedule's kernels. Empty

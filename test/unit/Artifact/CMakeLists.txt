@@ -1,0 +1,2 @@
+diecast_add_unit_test(ArtifactTests ArtifactTest.cpp
+  LINK DiecastArtifact DiecastTesting)

@@ -1,0 +1,152 @@
+// Tests what loading puts in the shards, and what it reports.
+
+#include "Runtime/Builder.h"
+#include "Runtime/Loader.h"
+
+#include <cmath>
+
+namespace diecast::test {
+namespace {
+
+class Loading : public FolderTest {
+protected:
+  /// Loads the file `w`, and returns each parameter as steps see it.
+  std::vector<std::vector<float>> decodeFile(int64_t ranks = 2) {
+    if (model.schedule.steps.empty())
+      model.outputParameters();
+    Session session(model, {ranks, GatherMode::Collective});
+    warnings = session.loadWeights(at("w")).warnings;
+    session.setInputs(std::vector<std::vector<TensorView>>(ranks));
+    session.run();
+    figures = session.getFigures();
+    std::vector<std::vector<float>> values;
+    for (const TensorView &output : session.getOutputs(ranks - 1))
+      values.push_back(getValues(output));
+    return values;
+  }
+
+  std::vector<std::vector<float>> decodeAll(int64_t ranks = 2) {
+    model.saveWeights(at("w"));
+    return decodeFile(ranks);
+  }
+
+  void save(const TensorView &tensor) {
+    writeSafetensors({&tensor, 1}, at("w"));
+  }
+
+  Builder model;
+  std::vector<std::string> warnings;
+  SessionFigures figures;
+};
+
+TEST_F(Loading, MixedDTypesShareOneGatherAndKeepTheirBits) {
+  float fine = 1 + 0x1p-10;
+  model.addParameter("a", {4, 4}, "bf16", 0, std::vector(16, fine));
+  model.addParameter("b", {2}, "fp32", 0, {fine, fine});
+  EXPECT_THAT(decodeAll(),
+              ElementsAre(std::vector(16, 1.0f), std::vector(2, fine)));
+  EXPECT_EQ(figures.allGathers, 1);
+  EXPECT_EQ(figures.gatheredBytes, 2 * 128);
+}
+
+TEST_F(Loading, EveryRankHoldsAScaleThatSpansRanks) {
+  std::vector<float> values(20, 4);
+  values.back() = 896;
+  model.addParameter("w", {5, 4}, "fp8_e4m3:tensor", 0, values);
+  EXPECT_THAT(decodeAll(4), ElementsAre(values));
+
+  std::unique_ptr<World> world = createLocalWorld(4);
+  Weights weights(model.schedule, *world, GatherMode::Direct);
+  loadWeights(model.schedule, at("w"), weights, *world, Team(1));
+  for (int64_t rank = 0; rank < 4; ++rank)
+    EXPECT_EQ(
+        *reinterpret_cast<float *>(weights.getBuffer(0, rank) +
+                                   weights.getPlacement(0).slot.scaleOffset),
+        2);
+}
+
+TEST_F(Loading, ValuesDoNotDependOnTheNumberOfRanks) {
+  model.addParameter("rows", {301, 257}, "fp8_e5m2:channel", 0);
+  model.addParameter("columns", {301, 259}, "fp8_e4m3fnuz:channel", 1);
+  model.addParameter("kernel", {3, 2, 5}, "fp8_e4m3:channel", 1);
+  model.addParameter("one row", {1, 5}, "fp8_e4m3:channel", 0);
+  model.addParameter("no rows", {0, 5}, "fp8_e4m3:tensor");
+  model.addParameter("no columns", {5, 0}, "fp8_e4m3:channel");
+  Parameter &blocks = model.schedule.parameters[model.addParameter(
+      "blocks", {10, 9}, "fp8_e4m3:channel")];
+  blocks.storage.group = {3, 2};
+  blocks.gather.group = {4, 4};
+  std::vector<std::vector<float>> expected = decodeAll(1);
+  for (size_t i = 0; i < expected.size(); ++i)
+    EXPECT_THAT(expected[i],
+                testing::Pointwise(
+                    testing::FloatNear(0.1),
+                    model.weights[model.schedule.parameters[i].names[0]]));
+  for (int64_t ranks : {2, 3, 7})
+    EXPECT_EQ(decodeAll(ranks), expected) << ranks;
+}
+
+TEST_F(Loading, ReportsClippingOnceOrFails) {
+  model.addParameter("w", {5}, "fp8_e4m3", 0, {448, 464, 465, -1000, NAN});
+  EXPECT_THAT(decodeAll()[0],
+              ElementsAre(448, 448, 448, -448, testing::IsNan()));
+  EXPECT_THAT(warnings,
+              ElementsAre(HasSubstr("'w' as fp8_e4m3 clipped 3 values of 5")));
+  model.schedule.parameters[0].failOnOverflow = true;
+  EXPECT_ERROR(decodeAll(), "clipped 3 values of 5, and the policy says");
+}
+
+TEST_F(Loading, WarnsWhenManyValuesBecomeZero) {
+  std::vector<float> small = makeRandom(200000);
+  for (float &value : small)
+    value /= 100;
+  model.addParameter("small", {200000}, "fp8_e4m3", 0, small);
+  model.addParameter("scaled", {200000}, "fp8_e4m3:tensor", 0, small);
+  model.addParameter("usual", {1000}, "fp8_e4m3");
+  decodeAll();
+  EXPECT_THAT(warnings,
+              ElementsAre(AllOf(
+                  testing::ContainsRegex("'small' as fp8_e4m3 turned 3[78]%"),
+                  HasSubstr("such as fp8_e4m3:channel"))));
+}
+
+TEST_F(Loading, AnyFloatFeedsAnyFormat) {
+  double f64[] = {1.125, -2};
+  uint16_t bf16[] = {0x3F90, 0xC000}, f16[] = {0x3C80, 0xC000};
+  uint8_t e4m3[] = {0x39, 0xC0};
+  for (const char *format : {"fp32", "bf16", "fp16", "fp8_e4m3"}) {
+    model = {};
+    model.addParameter("w", {2}, format);
+    for (auto [type, data] : {std::pair<DType, void *>(DType::F64, f64),
+                              {DType::BF16, bf16},
+                              {DType::F16, f16},
+                              {DType::E4M3, e4m3}}) {
+      save({"w", {type}, {2}, data});
+      EXPECT_THAT(decodeFile()[0], ElementsAre(1.125, -2)) << format;
+    }
+  }
+  save({"w", {DType::I8}, {2}, e4m3});
+  EXPECT_ERROR(decodeFile(), "is int8, but the model expects floating-point");
+}
+
+TEST_F(Loading, ResidentsAreWidenedButNeverNarrowed) {
+  SizeId two = model.addConstant(2);
+  BufferId buffer = model.addBuffer(two, DType::I32);
+  model.schedule.residents = {{{"table"}, {2}, buffer}};
+  model.schedule.outputs = {{"table", {two}, buffer}};
+  int16_t table[8] = {-3, 4};
+  save({"table", {DType::I16}, {2}, table});
+  Session session(model, {});
+  session.loadWeights(at("w"));
+  session.setInputs(std::vector<std::vector<TensorView>>(1));
+  session.run();
+  EXPECT_THAT(getValues<int32_t>(session.getOutputs(0)[0]), ElementsAre(-3, 4));
+
+  save({"table", {DType::I64}, {2}, table});
+  EXPECT_ERROR(checkWeights(model.schedule, at("w")),
+               "is int64, but the model expects int32");
+  EXPECT_ERROR(checkWeights(model.schedule, ""), "pass --weights");
+}
+
+} // namespace
+} // namespace diecast::test
