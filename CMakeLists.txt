@@ -7,6 +7,7 @@ option(DIECAST_WERROR "Treat warnings as errors" OFF)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(DiecastToolchain)
 include(DiecastTargets)
+include(DiecastMLIR)
 
 add_subdirectory(kernels/cpu)
 add_subdirectory(lib)

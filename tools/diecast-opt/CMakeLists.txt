@@ -1,0 +1,1 @@
+diecast_add_executable(diecast-opt Main.cpp LINK DiecastPipelines)

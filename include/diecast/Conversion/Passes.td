@@ -1,0 +1,42 @@
+// The passes that lower Diecast's IR to something that runs.
+
+#ifndef DIECAST_CONVERSION_PASSES_TD
+#define DIECAST_CONVERSION_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def LowerToLinalgPass : Pass<"diecast-lower-to-linalg", "::mlir::ModuleOp"> {
+  let summary = "Lower to upstream dialects, unfused and unsharded";
+  let description = [{
+    Needs `diecast-layerwise-cast`, and leaves no op or type of Diecast's. Each
+    stored parameter becomes an argument for its data (fp8 as `i8`), followed by
+    one for its scales if it has any. Casts and roundings become integer and
+    fp32 arithmetic that any back end can compile.
+
+    ```mlir
+    func.func @forward(
+        %w: tensor<64x32xi8> {diecast.data = "fc.weight", diecast.format = "fp8_e4m3:channel"},
+        %s: tensor<64x1xf32> {diecast.scales = "fc.weight"})
+    ```
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect",
+    "::mlir::tensor::TensorDialect",
+  ];
+}
+
+def LowerToCPUPass : Pass<"diecast-lower-to-cpu", "::mlir::ModuleOp"> {
+  let summary = "Lower each kernel to a C function in the LLVM dialect";
+  let description = [{
+    Needs `diecast-schedule`. Moves the kernels into `module @kernels`,
+    bufferises them onto their destinations, and splits their parallel loops
+    into tiles that threads can share. The entry function stays as it is.
+
+    ```mlir
+    llvm.func @kernel0(%buffers: !llvm.ptr, %sizes: !llvm.ptr, %part: i64, %parts: i64) -> i32
+    ```
+  }];
+}
+
+#endif // DIECAST_CONVERSION_PASSES_TD

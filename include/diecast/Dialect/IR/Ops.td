@@ -1,0 +1,324 @@
+// The ops of the diecast dialect, in the order in which passes introduce them.
+
+#ifndef DIECAST_DIALECT_IR_OPS_TD
+#define DIECAST_DIALECT_IR_OPS_TD
+
+include "diecast/Dialect/IR/Base.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+include "mlir/Interfaces/DestinationStyleOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Diecast_ParamOp : Diecast_Op<"param", [HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Describes a parameter or buffer";
+  let description = [{
+    The tensor itself stays the argument of the entry function that has this
+    name. `type` is its type in the source graph, and `channels` are the axes
+    that index its output features. The formats are set by
+    `diecast-apply-policy`; only an fp32, bf16 or fp16 tensor can have them.
+
+    ```mlir
+    diecast.param "fc.weight" : tensor<64x32xf32> channels [0]
+        storage<fp8_e4m3:channel> gather<fp8_e4m3:channel> reduce<fp32> wire<bf16> frozen
+    ```
+  }];
+  let arguments = (ins
+    StrAttr:$name,
+    TypeAttrOf<AnyStaticShapeTensor>:$type,
+    DenseI64ArrayAttr:$channels,
+    OptionalAttr<Diecast_FormatAttr>:$storage,
+    OptionalAttr<Diecast_FormatAttr>:$gather,
+    OptionalAttr<Diecast_FormatAttr>:$reduce,
+    OptionalAttr<Diecast_FormatAttr>:$wire,
+    UnitAttr:$frozen,
+    UnitAttr:$fail_on_overflow);
+  let assemblyFormat = [{
+    $name `:` $type `channels` $channels
+    oilist(`storage` `` $storage | `gather` `` $gather | `reduce` `` $reduce
+         | `wire` `` $wire | `frozen` $frozen | `fail_on_overflow` $fail_on_overflow)
+    attr-dict
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// This tensor in one of its formats.
+    Encoding getEncoding(FormatAttr format);
+  }];
+}
+
+def Diecast_UseOp : Diecast_Op<"use", [Pure, AllTypesMatch<["source", "result"]>]> {
+  let summary = "Marks one use of a parameter or buffer";
+  let description = [{
+    Returns its operand. The result reaches exactly one consumer, through views
+    that serve nothing else, so each use can have its own dtypes. `id` is unique
+    in the function, and stays with the op that the use becomes. `compute` and
+    `output` are the graph's until `diecast-apply-policy` sets them, together
+    with `module` and `unit`. A bias names the use of its `weight`.
+
+    ```mlir
+    %u = diecast.use 0 weight %w compute bf16 output f32 {unit = "fc"} : tensor<64x32xf32>
+    ```
+  }];
+  let arguments = (ins
+    AnyStaticShapeTensor:$source,
+    I64Attr:$id,
+    Diecast_KindAttr:$kind,
+    TypeAttr:$compute,
+    TypeAttr:$output,
+    OptionalAttr<I64Attr>:$weight,
+    OptionalAttr<StrAttr>:$module,
+    OptionalAttr<StrAttr>:$unit);
+  let results = (outs AnyStaticShapeTensor:$result);
+  let assemblyFormat = [{
+    $id $kind $source `compute` $compute `output` $output attr-dict `:` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Diecast_UnitOp : Diecast_Op<"unit", [RecursiveMemoryEffects, NoRegionArguments,
+    SingleBlockImplicitTerminator<"YieldOp">]> {
+  let summary = "Holds ops that share one dtype decision";
+  let description = [{
+    Runs its block once. A parameter is wide only inside its unit: a weight's
+    cast cannot be yielded. If `compute` is given, every weight is cast to it,
+    and it is the dtype of both operands of attention's own contractions. One
+    module can give several units of the same `path`.
+
+    ```mlir
+    %y = diecast.unit "attn" attention compute bf16 -> tensor<?x64xf32> {
+      %w = diecast.cast weight %s : !diecast.stored<64x64, fp8_e4m3> -> tensor<64x64xbf16>
+      %r = linalg.matmul ins(%x, %w : ...) outs(...)
+      diecast.yield %r : tensor<?x64xf32>
+    }
+    ```
+  }];
+  let arguments = (ins
+    StrAttr:$path,
+    UnitAttr:$attention,
+    OptionalAttr<Diecast_FloatAttr>:$compute);
+  let results = (outs Variadic<AnyType>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $path (`attention` $attention^)? (`compute` $compute^)?
+    (`->` type($results)^)? attr-dict-with-keyword $region
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Diecast_YieldOp : Diecast_Op<"yield", [Pure, Terminator, ReturnLike,
+    HasParent<"UnitOp">]> {
+  let summary = "Gives the results of a unit";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let builders = [OpBuilder<(ins), [{ /* no operands */ }]>];
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+def Diecast_CastOp : Diecast_Op<"cast", [Pure]> {
+  let summary = "Decodes a stored parameter into a tensor";
+  let description = [{
+    Decodes every value to fp32 and rounds it once to the result's dtype. It
+    must lie in a `diecast.unit` or, once units are dissolved, name its `unit`.
+    `unfused` says why `diecast-fuse` left it.
+
+    ```mlir
+    %w = diecast.cast weight %s : !diecast.stored<64x32, fp8_e4m3> -> tensor<64x32xbf16>
+    ```
+  }];
+  let arguments = (ins
+    Diecast_Whole:$source,
+    Diecast_KindAttr:$kind,
+    OptionalAttr<I64Attr>:$use,
+    OptionalAttr<StrAttr>:$unit,
+    OptionalAttr<StrAttr>:$unfused);
+  let results = (outs Diecast_FloatTensor:$result);
+  let assemblyFormat = [{
+    $kind $source attr-dict `:` qualified(type($source)) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Diecast_RoundOp : Diecast_Op<"round", [Pure, SameOperandsAndResultShape]
+    # ElementwiseMappable.traits> {
+  let summary = "Converts floats, rounding once to nearest even";
+  let description = [{
+    Keeps subnormals and NaN, and overflows to infinity; to a wider dtype it is
+    exact. Unlike `arith.truncf`, no upstream pass can merge or drop it.
+
+    ```mlir
+    %a = diecast.round %x : tensor<?x32xf32> -> tensor<?x32xbf16>
+    ```
+  }];
+  let arguments = (ins AnyTypeOf<[Diecast_Float, Diecast_FloatTensor]>:$source);
+  let results = (outs AnyTypeOf<[Diecast_Float, Diecast_FloatTensor]>:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+  let hasFolder = 1;
+}
+
+def Diecast_EncodeOp : Diecast_Op<"encode", [Pure]> {
+  let summary = "Re-encodes a stored parameter in its gather format";
+  let description = [{
+    Each rank encodes its own rows before they are sent. The runtime keeps the
+    result for as long as the weights stay the same.
+
+    ```mlir
+    %e = diecast.encode %s : !diecast.stored<64x32, fp32, shard> -> !diecast.stored<64x32, bf16, shard>
+    ```
+  }];
+  let arguments = (ins Diecast_StoredType:$source);
+  let results = (outs Diecast_StoredType:$result);
+  let assemblyFormat = [{
+    $source attr-dict `:` qualified(type($source)) `->` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+def Diecast_GatherStartOp : Diecast_Op<"gather_start", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Starts the one all-gather of a group";
+  let description = [{
+    The shards travel packed in one buffer, whatever their formats. The token
+    must be waited for once, and then released once.
+
+    ```mlir
+    %t = diecast.gather_start "layers.0" %s : !diecast.stored<64x32, bf16, shard>
+    ```
+  }];
+  let arguments = (ins StrAttr:$group, Variadic<Diecast_Shard>:$shards);
+  let results = (outs Diecast_TokenType:$token);
+  let assemblyFormat = "$group $shards attr-dict `:` type($shards)";
+  let hasVerifier = 1;
+}
+
+def Diecast_GatherWaitOp : Diecast_Op<"gather_wait", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Waits for a group's all-gather";
+  let description = [{
+    Gives the whole of each parameter, still in its stored format. The results
+    cannot be used after the token's release.
+
+    ```mlir
+    %g = diecast.gather_wait %t : !diecast.stored<64x32, bf16>
+    ```
+  }];
+  let arguments = (ins Diecast_TokenType:$token);
+  let results = (outs Variadic<Diecast_Whole>:$results);
+  let assemblyFormat = "$token attr-dict `:` type($results)";
+  let hasVerifier = 1;
+}
+
+def Diecast_ReleaseOp : Diecast_Op<"release", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Lets a group's receive buffer be reused";
+  let arguments = (ins Diecast_TokenType:$token);
+  let assemblyFormat = "$token attr-dict";
+}
+
+// An op whose result has the shape of `init`, whose values it ignores.
+class Diecast_DestinationOp<string mnemonic> : Diecast_Op<mnemonic,
+    [Pure, DestinationStyleOpInterface, AllTypesMatch<["init", "result"]>]> {
+  let results = (outs Diecast_FloatTensor:$result);
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    ::mlir::MutableOperandRange getDpsInitsMutable() { return getInitMutable(); }
+  }];
+}
+
+def Diecast_FusedGemmOp : Diecast_DestinationOp<"fused_gemm"> {
+  let summary = "Multiplies by a stored weight without widening it in memory";
+  let description = [{
+    Rounds `input`, `[..., k]`, to `compute`, multiplies it by the weight with
+    fp32 sums, adds `bias`, `[n]`, and rounds to `output`. The result,
+    `[..., n]`, holds those values in its own dtype.
+
+    The weight is seen as a matrix of its rows. The op reads the window that
+    starts at `offsets`, which is `[n, k]` if the contraction `axis` is 1 and
+    `[k, n]` if it is 0. The window must lie within the matrix, and its scale
+    must not vary along the contraction.
+
+    ```mlir
+    %y = diecast.fused_gemm %x, %g axis 1 offsets [0, 0] compute bf16 output bf16 into %e
+        : tensor<?x32xf32>, !diecast.stored<64x32, fp8_e4m3> -> tensor<?x64xf32>
+    ```
+  }];
+  let arguments = (ins
+    Diecast_FloatTensor:$input,
+    Diecast_Whole:$weight,
+    Optional<Diecast_FloatTensor>:$bias,
+    Diecast_FloatTensor:$init,
+    ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<1>]>:$axis,
+    ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>,
+        DenseArrayNonNegative<DenseI64ArrayAttr>]>:$offsets,
+    Diecast_FloatAttr:$compute,
+    Diecast_FloatAttr:$output);
+  let assemblyFormat = [{
+    $input `,` $weight (`bias` `(` $bias^ `:` type($bias) `)`)? `axis` $axis
+    `offsets` $offsets `compute` $compute `output` $output `into` $init attr-dict
+    `:` type($input) `,` qualified(type($weight)) `->` type($result)
+  }];
+}
+
+def Diecast_LookupOp : Diecast_DestinationOp<"lookup"> {
+  let summary = "Decodes only the rows of a table that are asked for";
+  let description = [{
+    The table is a matrix, and the result has the shape of `indices` followed by
+    the length of a row. An index outside the table fails the run.
+
+    ```mlir
+    %y = diecast.lookup %g[%ids] into %e
+        : !diecast.stored<1000x32, fp8_e4m3>, tensor<?xi64> -> tensor<?x32xbf16>
+    ```
+  }];
+  let arguments = (ins
+    Diecast_Whole:$table,
+    RankedTensorOf<[I64]>:$indices,
+    Diecast_FloatTensor:$init);
+  let assemblyFormat = [{
+    $table `[` $indices `]` `into` $init attr-dict
+    `:` qualified(type($table)) `,` type($indices) `->` type($result)
+  }];
+}
+
+def Diecast_MatmulOp : Diecast_DestinationOp<"matmul"> {
+  let summary = "Multiplies two tensors on the tuned kernels";
+  let description = [{
+    `lhs` is `[batch..., m..., k]` and the result `[batch..., m..., n]`. `rhs` is
+    `[batch..., n, k]` if the contraction `axis` is 1, and `[batch..., k, n]` if
+    it is 0. Both operands have one dtype, and sums are in fp32.
+
+    ```mlir
+    %s = diecast.matmul %q, %k axis 1 into %e
+        : tensor<4x?x16xbf16>, tensor<4x?x16xbf16> -> tensor<4x?x?xf32>
+    ```
+  }];
+  let arguments = (ins
+    Diecast_FloatTensor:$lhs,
+    Diecast_FloatTensor:$rhs,
+    Diecast_FloatTensor:$init,
+    ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<1>]>:$axis);
+  let assemblyFormat = [{
+    $lhs `,` $rhs `axis` $axis `into` $init attr-dict
+    `:` type($lhs) `,` type($rhs) `->` type($result)
+  }];
+}
+
+def Diecast_DispatchOp : Diecast_Op<"dispatch", [AttrSizedOperandSegments,
+    RangedTypesMatchWith<"results have the types of the destinations",
+                         "results", "inits", "$_self">]> {
+  let summary = "Calls an outlined kernel";
+  let description = [{
+    The kernel is a function of `inputs`, `inits` and `sizes`, in that order,
+    which returns a tensor like each of `inits` and ignores their values.
+
+    ```mlir
+    %y = diecast.dispatch @kernel0(%x : tensor<?x32xf32>) into(%e) -> tensor<?x32xf32>
+    ```
+  }];
+  let arguments = (ins
+    FlatSymbolRefAttr:$kernel,
+    Variadic<AnyRankedTensor>:$inputs,
+    Variadic<AnyRankedTensor>:$inits,
+    Variadic<Index>:$sizes);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let assemblyFormat = [{
+    $kernel `(` ($inputs^ `:` type($inputs))? `)` (`sizes` `(` $sizes^ `)`)?
+    `into` `(` $inits `)` attr-dict (`->` type($results)^)?
+  }];
+}
+
+#endif // DIECAST_DIALECT_IR_OPS_TD

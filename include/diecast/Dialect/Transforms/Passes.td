@@ -1,0 +1,134 @@
+// The passes that take a model from linalg to a schedule of dispatches.
+
+#ifndef DIECAST_DIALECT_TRANSFORMS_PASSES_TD
+#define DIECAST_DIALECT_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class Diecast_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = [
+    "::diecast::DiecastDialect",
+    "::mlir::affine::AffineDialect",
+    "::mlir::arith::ArithDialect",
+    "::mlir::cf::ControlFlowDialect",
+    "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect",
+    "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect",
+  ];
+}
+
+def ImportPass : Diecast_Pass<"diecast-import"> {
+  let summary = "Find a model's parameters and classify their uses";
+  let description = [{
+    Needs upstream IR on tensors. Inlines calls into the entry function, gives
+    each parameter and buffer a `diecast.param`, and puts a `diecast.use` before
+    each of its consumers. Transposes, broadcasts, reshapes, static slices and
+    casts are not consumers: each use gets its own copy of them.
+
+    ```mlir
+    %y = linalg.matmul ins(%x, %w : ...)
+    ```
+
+    becomes
+
+    ```mlir
+    %u = diecast.use 0 weight %w compute f32 output f32 : tensor<32x64xf32>
+    %y = linalg.matmul ins(%x, %u : ...)
+    ```
+  }];
+  let options = [
+    Option<"entry", "entry", "std::string", "",
+           "The function to compile, if several are public">,
+  ];
+}
+
+def ApplyPolicyPass : Diecast_Pass<"diecast-apply-policy"> {
+  let summary = "Record a policy's decisions in the IR";
+  let description = [{
+    Needs `diecast-import`. Sets the formats of each `diecast.param`, and the
+    dtypes and unit of each `diecast.use`. Marks attention's own contractions
+    and the ops that run in fp32, and lists units and warnings on the module.
+    No other pass reads the policy.
+
+    ```mlir
+    %u = diecast.use 0 weight %w compute bf16 output bf16 {module = "fc", unit = "fc"} : ...
+    ```
+  }];
+  let options = [
+    Option<"policy", "policy", "std::string", "",
+           "The policy file; without one, every dtype stays as in the graph">,
+  ];
+}
+
+def LayerwiseCastPass : Diecast_Pass<"diecast-layerwise-cast"> {
+  let summary = "Give parameters their stored types, and cast them in units";
+  let description = [{
+    Needs `diecast-apply-policy`. Floating-point parameters become
+    `!diecast.stored` arguments, and every rounding that the policy implies
+    becomes an op, inside `diecast.unit` regions.
+
+    ```mlir
+    %y = diecast.unit "fc" compute bf16 -> tensor<?x64xf32> {
+      %w = diecast.cast weight %s : !diecast.stored<32x64, fp8_e4m3> -> tensor<32x64xbf16>
+      %a = diecast.round %x : tensor<?x32xf32> -> tensor<?x32xbf16>
+      %sum = linalg.matmul ins(%a, %w : ...) outs(%zero : tensor<?x64xf32>)
+      %out = diecast.round %sum : tensor<?x64xf32> -> tensor<?x64xbf16>
+      %r = diecast.round %out : tensor<?x64xbf16> -> tensor<?x64xf32>
+      diecast.yield %r : tensor<?x64xf32>
+    }
+    ```
+  }];
+}
+
+def ShardPass : Diecast_Pass<"diecast-shard"> {
+  let summary = "Shard parameters by rows, with one gather for each group";
+  let description = [{
+    Needs `diecast-layerwise-cast`. Dissolves the units. Each repeated block
+    (`layers.0`, `layers.1`) is a group, and the other parameters form one more.
+    A gather starts one group ahead of its first use and is released after its
+    last. Buffers and scalars stay whole.
+
+    ```mlir
+    %t = diecast.gather_start "layers.0" %s : !diecast.stored<32x64, fp8_e4m3, shard>
+    %g = diecast.gather_wait %t : !diecast.stored<32x64, fp8_e4m3>
+    %w = diecast.cast weight %g {unit = "layers.0.fc"} : ...
+    diecast.release %t
+    ```
+  }];
+  let options = [
+    Option<"ranks", "ranks", "int64_t", "1",
+           "How many ranks run the model by default">,
+  ];
+}
+
+def FusePass : Diecast_Pass<"diecast-fuse"> {
+  let summary = "Fuse casts into the contractions and lookups that use them";
+  let description = [{
+    Needs `diecast-shard`. A weight's cast, its views, the contraction, its bias
+    and its roundings become one `diecast.fused_gemm`, and an embedding's cast
+    becomes a `diecast.lookup`. A weight or embedding that stays a cast gets an
+    `unfused` attribute and a missed remark that say why.
+
+    ```mlir
+    %r = diecast.fused_gemm %x, %g axis 0 offsets [0, 0] compute bf16 output bf16 into %e : ...
+    ```
+  }];
+}
+
+def SchedulePass : Diecast_Pass<"diecast-schedule"> {
+  let summary = "Fuse the rest of the graph and outline it into dispatches";
+  let description = [{
+    Needs `diecast-shard` or `diecast-fuse`. Adds the checks that keep every
+    access in bounds, turns the remaining matrix products into `diecast.matmul`,
+    fuses elementwise ops, and moves each computation into a kernel function.
+    Equal kernels are shared. What stays in the entry function is a list of
+    steps, with the arithmetic on sizes that they need.
+
+    ```mlir
+    %y = diecast.dispatch @kernel0(%x : tensor<?x64xf32>) into(%e) -> tensor<?x64xf32>
+    ```
+  }];
+}
+
+#endif // DIECAST_DIALECT_TRANSFORMS_PASSES_TD

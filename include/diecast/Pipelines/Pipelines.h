@@ -1,0 +1,47 @@
+// The named pipelines, and what a tool must register to run them.
+
+#ifndef DIECAST_PIPELINES_PIPELINES_H
+#define DIECAST_PIPELINES_PIPELINES_H
+
+#include "mlir/Pass/PassManager.h"
+
+namespace diecast {
+
+struct PipelineOptions {
+  /// A policy file. Without one, every dtype stays as in the graph.
+  std::string policy;
+  /// The function to compile, if several are public.
+  std::string entry;
+  std::string target = "cpu";
+  int64_t ranks = 1;
+  /// False leaves each weight's cast apart from its contraction.
+  bool fuse = true;
+};
+
+/// Why this version cannot compile for `target`, or else an empty string.
+std::string checkTarget(llvm::StringRef target);
+
+/// Imports a model and applies the policy.
+void buildDecisionPipeline(mlir::OpPassManager &passes,
+                           const PipelineOptions &options);
+
+/// Casts, shards and fuses a model whose dtypes are decided.
+void buildFusionPipeline(mlir::OpPassManager &passes,
+                         const PipelineOptions &options);
+
+/// Every pass, from a front end's IR to kernels for a checked target.
+void buildPipeline(mlir::OpPassManager &passes, const PipelineOptions &options);
+
+/// From a front end's IR to upstream dialects, unfused and unsharded.
+void buildUpstreamPipeline(mlir::OpPassManager &passes,
+                           const PipelineOptions &options);
+
+/// Adds Diecast's dialect, and all of upstream's with their interfaces.
+void registerDialects(mlir::DialectRegistry &registry);
+
+/// Gives Diecast's passes and pipelines their command-line names.
+void registerPasses();
+
+} // namespace diecast
+
+#endif // DIECAST_PIPELINES_PIPELINES_H

@@ -1,0 +1,150 @@
+// Float conversions as integer arithmetic, where upstream's are missing or
+// inexact.
+
+#include "Conversion/FloatBits.h"
+
+#include "diecast/Dialect/IR/Dialect.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+using namespace mlir;
+using namespace diecast;
+
+namespace {
+
+/// Arithmetic on the bits of an fp32.
+class Bits {
+public:
+  Bits(ImplicitLocOpBuilder &builder, Value value)
+      : builder(builder), value(value) {}
+
+  static Bits of(ImplicitLocOpBuilder &builder, Value number) {
+    return {builder,
+            arith::BitcastOp::create(builder, builder.getI32Type(), number)};
+  }
+
+  template <typename Op> Bits apply(int32_t operand) const {
+    return {builder, Op::create(builder, value, constant(operand))};
+  }
+
+  Value compare(arith::CmpIPredicate predicate, int32_t operand) const {
+    return arith::CmpIOp::create(builder, predicate, value, constant(operand));
+  }
+
+  Bits unless(Value condition, Value other) const {
+    return {builder, arith::SelectOp::create(builder, condition, other, value)};
+  }
+
+  Value constant(int32_t bits) const {
+    return arith::ConstantIntOp::create(builder, bits, 32);
+  }
+
+  Value toFloat() const {
+    return arith::BitcastOp::create(builder, builder.getF32Type(), value);
+  }
+
+  ImplicitLocOpBuilder &builder;
+  Value value;
+};
+
+} // namespace
+
+using Predicate = arith::CmpIPredicate;
+
+constexpr int32_t quietNaN = 0x7FC00000;
+constexpr int32_t infinity = 0x7F800000;
+
+Value diecast::expandFp8Decode(ImplicitLocOpBuilder &b, Value code,
+                               DType type) {
+  int mantissaBits = type == DType::E5M2 ? 2 : 3;
+  int bias = type == DType::E5M2 ? 15 : type == DType::E4M3 ? 7 : 8;
+  Bits byte(b, arith::ExtUIOp::create(b, b.getI32Type(), code));
+  Bits magnitude = byte.apply<arith::AndIOp>(0x7F);
+  Bits normal = magnitude.apply<arith::ShLIOp>(23 - mantissaBits)
+                    .apply<arith::AddIOp>((127 - bias) << 23);
+  // A subnormal is a multiple of the smallest; no fp32 subnormal is involved.
+  Value smallest =
+      arith::ConstantOp::create(b, b.getF32FloatAttr(decodeBits(type, 1)));
+  Value subnormal = arith::MulFOp::create(
+      b, arith::SIToFPOp::create(b, b.getF32Type(), magnitude.value), smallest);
+  Value result =
+      normal
+          .unless(magnitude.compare(Predicate::ult, 1 << mantissaBits),
+                  Bits::of(b, subnormal).value)
+          .value;
+  if (type == DType::E5M2)
+    result = Bits(b, result)
+                 .unless(magnitude.compare(Predicate::eq, 0x7C),
+                         byte.constant(infinity))
+                 .value;
+  Value isNaN = type == DType::E4M3FNUZ
+                    ? byte.compare(Predicate::eq, 0x80)
+                    : magnitude.compare(Predicate::ugt,
+                                        type == DType::E5M2 ? 0x7C : 0x7E);
+  Bits sign = byte.apply<arith::AndIOp>(0x80).apply<arith::ShLIOp>(24);
+  return Bits(b, arith::OrIOp::create(b, result, sign.value))
+      .unless(isNaN, byte.constant(quietNaN))
+      .toFloat();
+}
+
+static Value roundToBF16(ImplicitLocOpBuilder &b, Value value) {
+  Bits bits = Bits::of(b, value);
+  Bits odd = bits.apply<arith::ShRUIOp>(16).apply<arith::AndIOp>(1);
+  Value isNaN =
+      arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, value, value);
+  Bits rounded = Bits(b, arith::AddIOp::create(b, bits.value, odd.value))
+                     .apply<arith::AddIOp>(0x7FFF)
+                     .unless(isNaN, bits.constant(quietNaN))
+                     .apply<arith::ShRUIOp>(16);
+  return arith::BitcastOp::create(
+      b, b.getBF16Type(),
+      arith::TruncIOp::create(b, b.getI16Type(), rounded.value));
+}
+
+static Value widenBF16(ImplicitLocOpBuilder &b, Value value) {
+  Value half = arith::BitcastOp::create(b, b.getI16Type(), value);
+  return Bits(b, arith::ExtUIOp::create(b, b.getI32Type(), half))
+      .apply<arith::ShLIOp>(16)
+      .toFloat();
+}
+
+/// An f64 as the fp32 next to it whose last bit is set, unless it is exact.
+/// Rounding that again gives what rounding the f64 would.
+static Value roundToOdd(ImplicitLocOpBuilder &b, Value value) {
+  Value nearest = arith::TruncFOp::create(b, b.getF32Type(), value);
+  Value back = arith::ExtFOp::create(b, value.getType(), nearest);
+  Bits bits = Bits::of(b, nearest);
+  Value isInexact =
+      arith::CmpFOp::create(b, arith::CmpFPredicate::ONE, back, value);
+  Value isFarther = arith::XOrIOp::create(
+      b, arith::CmpFOp::create(b, arith::CmpFPredicate::OGT, back, value),
+      bits.compare(Predicate::slt, 0));
+  Bits odd = bits.unless(isFarther, bits.apply<arith::SubIOp>(1).value)
+                 .apply<arith::OrIOp>(1);
+  return bits.unless(isInexact, odd.value).toFloat();
+}
+
+Value diecast::expandRound(ImplicitLocOpBuilder &b, Value value, Type type) {
+  Type f32 = b.getF32Type();
+  if (value.getType().isBF16())
+    value = widenBF16(b, value);
+  else if (value.getType().isF16())
+    value = arith::ExtFOp::create(b, f32, value);
+  else if (value.getType().isF64())
+    value = type == f32 ? arith::TruncFOp::create(b, f32, value)
+                        : roundToOdd(b, value);
+
+  if (type.isBF16())
+    return roundToBF16(b, value);
+  if (type.isF16())
+    return arith::TruncFOp::create(b, type, value);
+  return type.isF64() ? arith::ExtFOp::create(b, type, value) : value;
+}
+
+void diecast::expandRoundOps(Operation *root) {
+  root->walk([](RoundOp round) {
+    ImplicitLocOpBuilder builder(round.getLoc(), round);
+    round.replaceAllUsesWith(
+        expandRound(builder, round.getSource(), round.getType()));
+    round.erase();
+  });
+}

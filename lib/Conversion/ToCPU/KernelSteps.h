@@ -1,0 +1,33 @@
+// The steps that take one kernel from tensors to a C function.
+
+#ifndef DIECAST_CONVERSION_TOCPU_KERNELSTEPS_H
+#define DIECAST_CONVERSION_TOCPU_KERNELSTEPS_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+namespace diecast {
+
+/// Gives a kernel memrefs for its tensors, makes it write its results into its
+/// destinations, and adds the arguments `part` and `parts`.
+void passByDestination(mlir::func::FuncOp kernel);
+
+/// Lowers the bufferised linalg ops to loops that do only the kernel's part.
+mlir::LogicalResult lowerToSharedLoops(mlir::func::FuncOp kernel);
+
+/// Rewrites arithmetic on bf16 and f16 as fp32 arithmetic that rounds after
+/// each op, and math functions as code that vectorises or as calls of libm.
+void expandArithmetic(mlir::ModuleOp kernels);
+
+/// Makes a kernel without structured control flow return 0, or at the first
+/// assertion that fails its number. Returns their messages.
+mlir::ArrayAttr returnOnFailure(mlir::func::FuncOp kernel);
+
+/// Gives the lowered kernel, which had `type`, the ABI of a
+/// schedule::KernelFunction.
+mlir::LLVM::LLVMFuncOp createCFunction(mlir::LLVM::LLVMFuncOp kernel,
+                                       mlir::FunctionType type);
+
+} // namespace diecast
+
+#endif // DIECAST_CONVERSION_TOCPU_KERNELSTEPS_H

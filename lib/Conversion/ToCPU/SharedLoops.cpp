@@ -1,0 +1,181 @@
+// Lowers a kernel to loops whose tiles threads can share.
+
+#include "Conversion/ToCPU/KernelSteps.h"
+
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+using namespace diecast;
+
+/// The tile of an innermost loop that is parallel; other parallel loops have
+/// tiles of 1. Tiles depend on the shape alone, and never on the number of
+/// threads, so neither do the bits of a sum.
+constexpr int64_t innermostTile = 4096;
+
+namespace {
+
+/// The iterations of one loop in a tile. Null bounds leave the loop whole.
+struct Bounds {
+  Value lower;
+  Value upper;
+};
+
+} // namespace
+
+/// Lets LLVM keep several partial sums, which it needs to vectorise a sum.
+static void allowReordering(linalg::LinalgOp op) {
+  for (BlockArgument accumulator : op.getRegionOutputArgs())
+    for (Operation *user : accumulator.getUsers())
+      if (auto add = dyn_cast<arith::AddFOp>(user))
+        add.setFastmath(arith::FastMathFlags::reassoc);
+}
+
+static LogicalResult lowerToLoops(linalg::LinalgOp op, ArrayRef<Bounds> tile) {
+  IRRewriter rewriter(op);
+  allowReordering(op);
+  FailureOr<linalg::LinalgLoops> loops = linalg::linalgOpToLoops(rewriter, op);
+  if (failed(loops))
+    return op->emitError("cannot lower this op to loops");
+  for (auto [loop, bounds] : llvm::zip(*loops, tile))
+    if (bounds.lower) {
+      cast<scf::ForOp>(loop).setLowerBound(bounds.lower);
+      cast<scf::ForOp>(loop).setUpperBound(bounds.upper);
+    }
+  op->erase();
+  return success();
+}
+
+/// The linalg ops of a kernel that is one loop nest, after those that put
+/// initial values in its destinations. Empty for any other kernel.
+static SmallVector<linalg::LinalgOp> findNest(func::FuncOp kernel) {
+  SmallVector<linalg::LinalgOp> ops;
+  for (Operation &op : kernel.front()) {
+    if (auto linalgOp = dyn_cast<linalg::LinalgOp>(op))
+      ops.push_back(linalgOp);
+    else if (!isMemoryEffectFree(&op) &&
+             !hasSingleEffect<MemoryEffects::Read>(&op))
+      return {};
+  }
+  if (ops.empty())
+    return {};
+  linalg::LinalgOp root = ops.back();
+  for (OpOperand &init : root.getDpsInitsMutable())
+    if (!root.getMatchingIndexingMap(&init).isProjectedPermutation())
+      return {};
+  for (linalg::LinalgOp start : ArrayRef(ops).drop_back())
+    if (!isa<linalg::FillOp, linalg::CopyOp>(start) ||
+        !llvm::is_contained(root.getDpsInits(), start.getDpsInits()[0]))
+      return {};
+  return ops;
+}
+
+/// Opens the loop over this part's share of `count` tiles.
+static Value openTileLoop(ImplicitLocOpBuilder &b, func::FuncOp kernel,
+                          Value count) {
+  ValueRange share = kernel.getArguments().take_back(2);
+  Value one = arith::ConstantIndexOp::create(b, 1);
+  auto getStart = [&](Value part) {
+    return arith::DivUIOp::create(b, arith::MulIOp::create(b, count, part),
+                                  share[1]);
+  };
+  Value begin = getStart(share[0]);
+  Value end = getStart(arith::AddIOp::create(b, share[0], one));
+  auto loop = scf::ForOp::create(b, begin, end, one);
+  // Every tile must run the same instructions, wherever a part begins.
+  BoolAttr yes = b.getBoolAttr(true);
+  MLIRContext *context = b.getContext();
+  loop->setAttr(
+      "loop_annotation",
+      LLVM::LoopAnnotationAttr::get(
+          context, {},
+          LLVM::LoopVectorizeAttr::get(context, yes, {}, {}, {}, {}, {}, {}),
+          {}, LLVM::LoopUnrollAttr::get(context, yes, {}, {}, {}, {}, {}, {}),
+          {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}));
+  b.setInsertionPointToStart(loop.getBody());
+  return loop.getInductionVar();
+}
+
+/// Opens the loop over the tiles of `root`, and returns the current one.
+static SmallVector<Bounds>
+openTile(ImplicitLocOpBuilder &b, func::FuncOp kernel, linalg::LinalgOp root) {
+  struct Split {
+    unsigned loop;
+    Value size, step, count;
+  };
+  SmallVector<Split> splits;
+  Value count = arith::ConstantIndexOp::create(b, 1);
+  for (auto [loop, range] :
+       llvm::enumerate(root.createLoopRanges(b, b.getLoc()))) {
+    int64_t step = loop + 1 == root.getNumLoops() ? innermostTile : 1;
+    bool isIndependent =
+        llvm::all_of(root.getDpsInitsMutable(), [&](OpOperand &init) {
+          return root.getMatchingIndexingMap(&init).isFunctionOfDim(loop);
+        });
+    if (!isIndependent ||
+        getConstantIntValue(range.size).value_or(step + 1) <= step)
+      continue;
+    Value size = getValueOrCreateConstantIndexOp(b, b.getLoc(), range.size);
+    Value stepValue = arith::ConstantIndexOp::create(b, step);
+    splits.push_back({static_cast<unsigned>(loop), size, stepValue,
+                      b.createOrFold<arith::CeilDivUIOp>(size, stepValue)});
+    count = b.createOrFold<arith::MulIOp>(count, splits.back().count);
+  }
+
+  Value rest = openTileLoop(b, kernel, count);
+  SmallVector<Bounds> tile(root.getNumLoops());
+  for (const Split &split : llvm::reverse(splits)) {
+    Value position = rest;
+    if (&split != splits.begin()) {
+      position = arith::RemUIOp::create(b, rest, split.count);
+      rest = arith::DivUIOp::create(b, rest, split.count);
+    }
+    Value lower = b.createOrFold<arith::MulIOp>(position, split.step);
+    Value upper = arith::AddIOp::create(b, lower, split.step);
+    if (!isOneInteger(split.step))
+      upper = arith::MinSIOp::create(b, upper, split.size);
+    tile[split.loop] = {lower, upper};
+  }
+  return tile;
+}
+
+/// Lowers a kernel that is not one loop nest as a single tile.
+static LogicalResult lowerWhole(func::FuncOp kernel) {
+  auto ops = llvm::to_vector(
+      llvm::make_pointer_range(kernel.front().without_terminator()));
+  ImplicitLocOpBuilder b(kernel.getLoc(), kernel.front().getTerminator());
+  openTileLoop(b, kernel, arith::ConstantIndexOp::create(b, 1));
+  for (Operation *op : ops)
+    op->moveBefore(b.getBlock()->getTerminator());
+  return failure(kernel
+                     .walk([](linalg::LinalgOp op) {
+                       return WalkResult(lowerToLoops(op, {}));
+                     })
+                     .wasInterrupted());
+}
+
+LogicalResult diecast::lowerToSharedLoops(func::FuncOp kernel) {
+  SmallVector<linalg::LinalgOp> nest = findNest(kernel);
+  if (nest.empty())
+    return lowerWhole(kernel);
+  linalg::LinalgOp root = nest.pop_back_val();
+  ImplicitLocOpBuilder b(root.getLoc(), root);
+  SmallVector<Bounds> tile = openTile(b, kernel, root);
+  Operation *end = b.getBlock()->getTerminator();
+  for (linalg::LinalgOp start : nest) {
+    OpOperand *init =
+        llvm::find_if(root.getDpsInitsMutable(), [&](OpOperand &each) {
+          return each.get() == start.getDpsInits()[0];
+        });
+    AffineMap map = root.getMatchingIndexingMap(init);
+    SmallVector<Bounds> part;
+    for (unsigned axis : llvm::seq(map.getNumResults()))
+      part.push_back(tile[map.getDimPosition(axis)]);
+    start->moveBefore(end);
+    if (failed(lowerToLoops(start, part)))
+      return failure();
+  }
+  root->moveBefore(end);
+  return lowerToLoops(root, tile);
+}

@@ -1,0 +1,46 @@
+// The discardable attributes that Diecast reads and writes.
+
+#ifndef DIECAST_DIALECT_IR_ANNOTATIONS_H
+#define DIECAST_DIALECT_IR_ANNOTATIONS_H
+
+#include "llvm/ADT/StringRef.h"
+
+namespace diecast::annotation {
+
+// Written by front ends; docs/input.md defines them.
+constexpr llvm::StringLiteral param = "diecast.param";
+constexpr llvm::StringLiteral buffer = "diecast.buffer";
+constexpr llvm::StringLiteral aliases = "diecast.aliases";
+constexpr llvm::StringLiteral input = "diecast.input";
+constexpr llvm::StringLiteral output = "diecast.output";
+constexpr llvm::StringLiteral grad = "diecast.grad";
+constexpr llvm::StringLiteral state = "diecast.state";
+constexpr llvm::StringLiteral scope = "diecast.scope";
+constexpr llvm::StringLiteral functions = "diecast.functions";
+constexpr llvm::StringLiteral modules = "diecast.modules";
+
+/// On the entry function: the last pass that ran on it.
+constexpr llvm::StringLiteral stage = "diecast.stage";
+/// On the entry function: how many ranks run it by default.
+constexpr llvm::StringLiteral ranks = "diecast.ranks";
+/// On the module: a dictionary {path, attention, compute, notes} for each unit.
+constexpr llvm::StringLiteral units = "diecast.units";
+/// On the module: a dictionary {code, message} for each warning.
+constexpr llvm::StringLiteral warnings = "diecast.warnings";
+/// On an op: the path of its unit, until units become regions.
+constexpr llvm::StringLiteral unit = "diecast.unit";
+/// On QK^T and PV: the dtype of their operands and result.
+constexpr llvm::StringLiteral compute = "diecast.compute";
+/// On an op that runs in fp32.
+constexpr llvm::StringLiteral fp32Math = "diecast.fp32_math";
+/// On arguments after the upstream lowering: whose data or scales they are, and
+/// the data's format.
+constexpr llvm::StringLiteral data = "diecast.data";
+constexpr llvm::StringLiteral scales = "diecast.scales";
+constexpr llvm::StringLiteral format = "diecast.format";
+/// On a CPU kernel: the message of each way in which it can fail.
+constexpr llvm::StringLiteral failures = "diecast.failures";
+
+} // namespace diecast::annotation
+
+#endif // DIECAST_DIALECT_IR_ANNOTATIONS_H

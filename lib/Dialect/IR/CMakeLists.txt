@@ -1,0 +1,19 @@
+diecast_add_mlir_library(DiecastDialect
+  Dialect.cpp
+  Ops.cpp
+  Types.cpp
+  LINK DiecastNumerics DiecastSupport)
+
+function(generate name generator)
+  set(stem diecast/Dialect/IR/${name})
+  diecast_tablegen(DiecastDialect Dialect/IR/Ops.td ${stem}.h.inc
+    -gen-${generator}-decls)
+  diecast_tablegen(DiecastDialect Dialect/IR/Ops.td ${stem}.cpp.inc
+    -gen-${generator}-defs)
+endfunction()
+
+generate(Dialect dialect)
+generate(Enums enum)
+generate(Attributes attrdef)
+generate(Types typedef)
+generate(Ops op)

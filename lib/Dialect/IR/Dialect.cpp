@@ -1,0 +1,162 @@
+// Registers the dialect, and verifies the attributes that front ends write.
+
+#include "diecast/Dialect/IR/Dialect.h"
+
+#include "Dialect/IR/Annotations.h"
+#include "diecast/Support/Spelling.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+using namespace mlir;
+using namespace diecast;
+
+#include "diecast/Dialect/IR/Dialect.cpp.inc"
+#include "diecast/Dialect/IR/Enums.cpp.inc"
+
+void DiecastDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "diecast/Dialect/IR/Ops.cpp.inc"
+      >();
+  registerAttributesAndTypes();
+}
+
+namespace {
+
+/// What the value of an annotation must be.
+struct Shape {
+  StringLiteral description;
+  bool (*accepts)(Attribute);
+};
+
+struct Annotation {
+  StringLiteral name;
+  Shape shape;
+};
+
+} // namespace
+
+static bool isString(Attribute value) {
+  return isa_and_present<StringAttr>(value);
+}
+
+static bool isListOf(Attribute value, bool (*accepts)(Attribute)) {
+  auto list = dyn_cast_if_present<ArrayAttr>(value);
+  return list && llvm::all_of(list, accepts);
+}
+
+static bool isStrings(Attribute value) { return isListOf(value, isString); }
+
+static bool isFloatType(Attribute value) {
+  auto type = dyn_cast_if_present<TypeAttr>(value);
+  return type && isa<FloatType>(type.getValue()) &&
+         hasPlainFloats(type.getValue());
+}
+
+static bool isClassTable(Attribute value) {
+  auto table = dyn_cast<DictionaryAttr>(value);
+  return table && llvm::all_of(table, [](NamedAttribute entry) {
+           return isStrings(entry.getValue());
+         });
+}
+
+static bool isUnit(Attribute value) {
+  auto unit = dyn_cast<DictionaryAttr>(value);
+  return unit && isString(unit.get("path")) &&
+         unit.getAs<BoolAttr>("attention") &&
+         isFloatType(unit.get("compute")) && isStrings(unit.get("notes"));
+}
+
+static bool isWarning(Attribute value) {
+  auto warning = dyn_cast<DictionaryAttr>(value);
+  return warning && isString(warning.get("code")) &&
+         isString(warning.get("message"));
+}
+
+constexpr Shape string{"a string", isString};
+constexpr Shape strings{"a list of strings", isStrings};
+
+constexpr Annotation opAnnotations[] = {
+    {annotation::scope, string},
+    {annotation::functions, strings},
+    {annotation::modules, {"a dictionary of lists of strings", isClassTable}},
+    {annotation::stage, string},
+    {annotation::ranks,
+     {"an integer", [](Attribute a) { return isa<IntegerAttr>(a); }}},
+    {annotation::units,
+     {"a list of units", [](Attribute a) { return isListOf(a, isUnit); }}},
+    {annotation::warnings,
+     {"a list of warnings",
+      [](Attribute a) { return isListOf(a, isWarning); }}},
+    {annotation::unit, string},
+    {annotation::compute, {"f32, bf16 or f16", isFloatType}},
+    {annotation::fp32Math,
+     {"no value", [](Attribute a) { return isa<UnitAttr>(a); }}},
+    {annotation::failures, strings}};
+
+constexpr Annotation argumentAnnotations[] = {
+    {annotation::param, string},    {annotation::buffer, string},
+    {annotation::aliases, strings}, {annotation::input, string},
+    {annotation::state, string},    {annotation::data, string},
+    {annotation::scales, string},   {annotation::format, string}};
+
+constexpr Annotation resultAnnotations[] = {{annotation::output, string},
+                                            {annotation::grad, string},
+                                            {annotation::state, string}};
+
+static LogicalResult verifyAnnotation(Operation *op, NamedAttribute attribute,
+                                      ArrayRef<Annotation> known,
+                                      const Twine &holder) {
+  StringRef name = attribute.getName();
+  std::vector<std::string> names;
+  for (const Annotation &candidate : known) {
+    if (candidate.name != name) {
+      names.push_back(candidate.name.str());
+      continue;
+    }
+    if (candidate.shape.accepts(attribute.getValue()))
+      return success();
+    return op->emitError() << "expected " << candidate.shape.description
+                           << " for '" << name << "' on " << holder
+                           << ", found " << attribute.getValue();
+  }
+  InFlightDiagnostic error = op->emitError();
+  error << "unknown attribute '" << name << "' on " << holder;
+  if (std::optional<std::string> nearest = findNearest(name, names))
+    error << "; did you mean '" << *nearest << "'?";
+  return error;
+}
+
+LogicalResult
+DiecastDialect::verifyOperationAttribute(Operation *op,
+                                         NamedAttribute attribute) {
+  return verifyAnnotation(op, attribute, opAnnotations, "this op");
+}
+
+LogicalResult DiecastDialect::verifyRegionArgAttribute(
+    Operation *op, unsigned region, unsigned index, NamedAttribute attribute) {
+  Region &body = op->getRegion(region);
+  if (index < body.getNumArguments() &&
+      failed(verifyStoredUses(body.getArgument(index))))
+    return failure();
+  return verifyAnnotation(op, attribute, argumentAnnotations,
+                          "argument " + Twine(index));
+}
+
+LogicalResult
+DiecastDialect::verifyRegionResultAttribute(Operation *op, unsigned /*region*/,
+                                            unsigned index,
+                                            NamedAttribute attribute) {
+  return verifyAnnotation(op, attribute, resultAnnotations,
+                          "result " + Twine(index));
+}
+
+LogicalResult DiecastDialect::verifyStoredUses(Value value) {
+  if (!isa<StoredType>(value.getType()))
+    return success();
+  for (Operation *user : value.getUsers())
+    if (!isa<CastOp, EncodeOp, GatherStartOp, FusedGemmOp, LookupOp>(user))
+      return user->emitOpError()
+             << "reads a stored parameter, " << value.getType()
+             << ", directly; decode it with diecast.cast in a diecast.unit";
+  return success();
+}

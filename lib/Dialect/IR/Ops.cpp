@@ -1,0 +1,196 @@
+// Verifiers and folders of the dialect's ops.
+
+#include "diecast/Dialect/IR/Dialect.h"
+
+#include "Dialect/IR/Annotations.h"
+#include "Dialect/IR/GemmRules.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace diecast;
+
+#define GET_OP_CLASSES
+#include "diecast/Dialect/IR/Ops.cpp.inc"
+
+LogicalResult ParamOp::verify() {
+  auto type = cast<RankedTensorType>(getType());
+  for (int64_t axis : getChannels())
+    if (axis < 0 || axis >= type.getRank())
+      return emitOpError() << "has channel axis " << axis << ", but rank "
+                           << type.getRank();
+  int formats = llvm::count(ArrayRef{getStorageAttr(), getGatherAttr(),
+                                     getReduceAttr(), getWireAttr()},
+                            FormatAttr());
+  if (formats != 0 && formats != 4)
+    return emitOpError(
+        "needs all of storage, gather, reduce and wire, or none");
+  if (getStorage() && !hasPlainFloats(type))
+    return emitOpError() << "gives formats to " << type
+                         << ", which is not fp32, bf16 or fp16";
+  return success();
+}
+
+Encoding ParamOp::getEncoding(FormatAttr format) {
+  return Encoding::get(cast<RankedTensorType>(getType()).getShape().vec(),
+                       format.getValue(), getChannels().vec());
+}
+
+LogicalResult UseOp::verify() {
+  if (!isa<BlockArgument>(getSource()))
+    return emitOpError("must use a function's argument");
+  for (Type type : {getCompute(), getOutput()})
+    if (hasPlainFloats(getType())
+            ? !isa<FloatType>(type) || !hasPlainFloats(type)
+            : type != getElementTypeOrSelf(getType()))
+      return emitOpError() << "cannot give " << getType() << " the dtype "
+                           << type;
+  return success();
+}
+
+LogicalResult UnitOp::verifyRegions() {
+  Operation *yield = getBody()->getTerminator();
+  if (!llvm::equal(yield->getOperandTypes(), getResultTypes()))
+    return emitOpError("must yield values of its result types");
+  for (Operation &op : *getBody()) {
+    SmallVector<Value> computed;
+    auto cast = dyn_cast<CastOp>(op);
+    if (cast && cast.getKind() == Kind::Weight) {
+      if (llvm::is_contained(cast->getUsers(), yield))
+        return cast.emitOpError("gives a wide weight that leaves its unit");
+      computed.push_back(cast);
+    } else if (op.hasAttr(annotation::compute) && op.getNumOperands() > 2) {
+      llvm::append_range(computed, op.getOperands().take_front(2));
+    }
+    for (Value value : computed)
+      if (getCompute() && getElementTypeOrSelf(value) != *getCompute())
+        return op.emitOpError()
+               << "computes in " << getElementTypeOrSelf(value)
+               << ", but unit '" << getPath() << "' in " << *getCompute();
+  }
+  return success();
+}
+
+LogicalResult CastOp::verify() {
+  if (getSource().getType().getShape() != getType().getShape())
+    return emitOpError("must keep the parameter's shape");
+  if (!getUnit() && !(*this)->getParentOfType<UnitOp>())
+    return emitOpError("must lie in a diecast.unit, or name its unit");
+  return success();
+}
+
+OpFoldResult RoundOp::fold(FoldAdaptor /*adaptor*/) {
+  if (getSource().getType() == getType())
+    return getSource();
+  // A widening is exact, so rounding from before it is the same rounding.
+  auto widening = getSource().getDefiningOp<RoundOp>();
+  if (!widening || !getElementTypeOrSelf(widening).isF32())
+    return {};
+  if (widening.getSource().getType() == getType())
+    return widening.getSource();
+  getSourceMutable().assign(widening.getSource());
+  return getResult();
+}
+
+LogicalResult EncodeOp::verify() {
+  StoredType source = getSource().getType();
+  if (source.getShape() != getType().getShape() ||
+      source.getShard() != getType().getShard())
+    return emitOpError("may change only the format");
+  return DiecastDialect::verifyStoredUses(getResult());
+}
+
+LogicalResult GatherStartOp::verify() {
+  SmallVector<Operation *> users(getToken().getUsers());
+  if (users.size() == 2 && isa<ReleaseOp>(users[0]))
+    std::swap(users[0], users[1]);
+  if (users.size() != 2 || !isa<GatherWaitOp>(users[0]) ||
+      !isa<ReleaseOp>(users[1]) ||
+      users[0]->getBlock() != users[1]->getBlock() ||
+      !users[0]->isBeforeInBlock(users[1]))
+    return emitOpError("needs one wait and then one release, in one block");
+  for (Operation *reader : users[0]->getUsers()) {
+    Operation *step = users[1]->getBlock()->findAncestorOpInBlock(*reader);
+    if (!step || !step->isBeforeInBlock(users[1]))
+      return reader->emitOpError()
+             << "reads group '" << getGroup() << "' after its release";
+  }
+  return success();
+}
+
+LogicalResult GatherWaitOp::verify() {
+  auto start = getToken().getDefiningOp<GatherStartOp>();
+  auto isWholeOf = [](Type whole, Type shard) {
+    return cast<StoredType>(whole).getEncoding() ==
+           cast<StoredType>(shard).getEncoding();
+  };
+  if (!start ||
+      !llvm::equal(getResultTypes(), start->getOperandTypes(), isWholeOf))
+    return emitOpError("must give the whole of each shard of a gather_start");
+  for (Value result : getResults())
+    if (failed(DiecastDialect::verifyStoredUses(result)))
+      return failure();
+  return success();
+}
+
+bool diecast::canContractAlong(const Encoding &weight, int64_t axis) {
+  int64_t rowScales = 1;
+  int64_t columnScales = 1;
+  for (auto [index, count] : llvm::enumerate(weight.getScaleShape()))
+    (index == 0 ? rowScales : columnScales) *= count;
+  if (axis == 1)
+    return columnScales == 1;
+  return rowScales == 1 &&
+         (columnScales == 1 || columnScales == weight.getNumColumns());
+}
+
+LogicalResult FusedGemmOp::verify() {
+  ArrayRef<int64_t> input = getInput().getType().getShape();
+  ArrayRef<int64_t> result = getType().getShape();
+  if (input.empty() || result.empty() ||
+      failed(verifyCompatibleShape(input.drop_back(), result.drop_back())) ||
+      ShapedType::isDynamic(input.back()) ||
+      ShapedType::isDynamic(result.back()))
+    return emitOpError("needs shapes [..., k] and [..., n], k and n static");
+  int64_t k = input.back();
+  int64_t n = result.back();
+  if (getBias() && getBias().getType().getShape() != ArrayRef(n))
+    return emitOpError() << "needs a bias of shape [" << n << "]";
+  Encoding weight = getWeight().getType().getEncoding();
+  if (getOffsets()[0] > weight.getNumRows() - (getAxis() ? n : k) ||
+      getOffsets()[1] > weight.getNumColumns() - (getAxis() ? k : n))
+    return emitOpError("reads past the end of its weight");
+  if (!canContractAlong(weight, getAxis()))
+    return emitOpError("has a scale that varies along the contraction");
+  return success();
+}
+
+LogicalResult LookupOp::verify() {
+  ArrayRef<int64_t> table = getTable().getType().getShape();
+  if (table.size() != 2)
+    return emitOpError("needs a table of rank 2");
+  SmallVector<int64_t> shape(getIndices().getType().getShape());
+  shape.push_back(table[1]);
+  if (failed(verifyCompatibleShape(shape, getType().getShape())))
+    return emitOpError("must give one row for each index");
+  return success();
+}
+
+LogicalResult MatmulOp::verify() {
+  ArrayRef<int64_t> lhs = getLhs().getType().getShape();
+  ArrayRef<int64_t> rhs = getRhs().getType().getShape();
+  if (getElementTypeOrSelf(getLhs()) != getElementTypeOrSelf(getRhs()))
+    return emitOpError("needs operands of one dtype");
+  if (rhs.size() < 2 || lhs.size() + 1 < rhs.size())
+    return emitOpError("has an operand of too low a rank");
+  SmallVector<int64_t> result(lhs.drop_back());
+  result.push_back(rhs.take_back(2)[1 - getAxis()]);
+  SmallVector<int64_t> expected(lhs.take_front(rhs.size() - 2));
+  expected.append({lhs.back(), result.back()});
+  if (getAxis())
+    std::swap(expected.back(), expected[expected.size() - 2]);
+  if (failed(verifyCompatibleShape(expected, rhs)) ||
+      failed(verifyCompatibleShape(result, getType().getShape())))
+    return emitOpError("has shapes that do not multiply");
+  return success();
+}

@@ -1,0 +1,250 @@
+// Describes the IR to the policy, and records its decisions in the IR.
+
+#include "diecast/Dialect/Transforms/Passes.h"
+
+#include "Dialect/IR/Annotations.h"
+#include "Dialect/Transforms/Attention.h"
+#include "Dialect/Transforms/Program.h"
+#include "Dialect/Transforms/Uses.h"
+#include "diecast/Policy/Resolve.h"
+
+using namespace mlir;
+using namespace diecast;
+
+namespace diecast {
+#define GEN_PASS_DEF_APPLYPOLICYPASS
+#include "diecast/Dialect/Transforms/Passes.h.inc"
+} // namespace diecast
+
+static std::vector<std::string> toStrings(Attribute list) {
+  std::vector<std::string> strings;
+  if (list)
+    for (StringRef text : cast<ArrayAttr>(list).getAsValueRange<StringAttr>())
+      strings.push_back(text.str());
+  return strings;
+}
+
+/// An op inherits an annotation from the ops that hold it.
+static Attribute getInherited(Operation *op, StringRef name) {
+  for (; !isa<func::FuncOp>(op); op = op->getParentOp())
+    if (Attribute value = op->getAttr(name))
+      return value;
+  return {};
+}
+
+static policy::Model::Site getSite(Operation *op) {
+  auto scope = cast_if_present<StringAttr>(getInherited(op, annotation::scope));
+  return {scope ? scope.str() : "",
+          toStrings(getInherited(op, annotation::functions))};
+}
+
+static policy::Kind toPolicy(Kind kind) {
+  switch (kind) {
+  case Kind::Weight:
+    return policy::Kind::Weight;
+  case Kind::Embedding:
+    return policy::Kind::Embedding;
+  case Kind::Bias:
+    return policy::Kind::Bias;
+  case Kind::Other:
+    return policy::Kind::Other;
+  case Kind::Buffer:
+    return policy::Kind::Buffer;
+  }
+  llvm_unreachable("unknown kind");
+}
+
+static void emitPolicyErrors(MLIRContext *context, llvm::Error errors) {
+  llvm::handleAllErrors(
+      std::move(errors), [&](const policy::PolicyError &error) {
+        const policy::Place &place = error.place;
+        if (place.line == 0)
+          emitError(UnknownLoc::get(context), error.message());
+        else
+          emitError(FileLineColLoc::get(context, place.file, place.line,
+                                        place.column),
+                    error.text);
+      });
+}
+
+namespace {
+
+/// The policy's view of a function, with the IR behind each of its entries.
+class Binding {
+public:
+  Binding(func::FuncOp entry, std::vector<Parameter> parameters)
+      : module(entry->getParentOfType<ModuleOp>()), builder(entry),
+        parameters(std::move(parameters)), attentions(findAttentions(entry)) {
+    if (auto table = module->getAttrOfType<DictionaryAttr>(annotation::modules))
+      for (NamedAttribute classes : table)
+        model.classes[classes.getName().str()] = toStrings(classes.getValue());
+    describeTensors(entry);
+    describeAttentions();
+    describeSites(entry);
+  }
+
+  LogicalResult apply(const policy::Policy &rules) {
+    llvm::Expected<policy::Decisions> decisions = resolve(rules, model);
+    if (!decisions) {
+      emitPolicyErrors(module.getContext(), decisions.takeError());
+      return failure();
+    }
+    recordTensors(*decisions);
+    recordUses(*decisions);
+    recordOps(*decisions);
+    recordUnits(*decisions);
+    for (const auto &warning : decisions->warnings)
+      addWarning(module, warning.code, warning.message);
+    return success();
+  }
+
+private:
+  void describeTensors(func::FuncOp entry) {
+    DenseMap<Value, size_t> tensors;
+    for (Parameter &parameter : parameters) {
+      tensors[parameter.argument] = model.tensors.size();
+      model.tensors.push_back({parameter.names,
+                               *getDType(parameter.argument.getType()),
+                               parameter.isBuffer, std::nullopt});
+    }
+    for (UseOp use : entry.getOps<UseOp>()) {
+      if (!tensors.contains(use.getSource()))
+        continue;
+      positions[use.getId()] = uses.size();
+      uses.push_back(use);
+      model.uses.push_back({tensors[use.getSource()], toPolicy(use.getKind()),
+                            getSite(getConsumer(use).getOwner()),
+                            *getDType(use.getCompute()),
+                            *getDType(use.getOutput()), std::nullopt});
+    }
+    for (auto [use, described] : llvm::zip(uses, model.uses))
+      if (use.getWeight())
+        described.weight = positions.lookup(*use.getWeight());
+    for (auto [index, tensor] : llvm::enumerate(model.tensors))
+      if (parameters[index].argument.use_empty())
+        model.uses.push_back(
+            {index,
+             tensor.isBuffer ? policy::Kind::Buffer : policy::Kind::Other,
+             {},
+             tensor.type,
+             tensor.type,
+             std::nullopt});
+  }
+
+  void describeAttentions() {
+    for (Attention &attention : attentions) {
+      model.attentions.push_back({getSite(attention.contractions.back()), {}});
+      for (UseOp projection : attention.projections)
+        model.attentions.back().projections.push_back(
+            positions.lookup(projection.getId()));
+    }
+  }
+
+  void describeSites(func::FuncOp entry) {
+    DenseMap<std::pair<Attribute, Attribute>, size_t> known;
+    for (Operation &op : entry.front()) {
+      auto [site, isNew] = known.try_emplace(
+          {op.getAttr(annotation::scope), op.getAttr(annotation::functions)},
+          model.sites.size());
+      if (isNew)
+        model.sites.push_back(getSite(&op));
+      sites.emplace_back(&op, site->second);
+    }
+  }
+
+  TypeAttr getTypeAttr(DType type) {
+    return TypeAttr::get(getFloatType(module.getContext(), type));
+  }
+
+  void recordTensors(const policy::Decisions &decisions) {
+    auto getFormat = [&](Format format) {
+      return FormatAttr::get(module.getContext(), format);
+    };
+    for (auto [parameter, tensor] : llvm::zip(parameters, decisions.tensors)) {
+      ParamOp op = parameter.op;
+      if (!hasPlainFloats(op.getType()))
+        continue;
+      op.setStorageAttr(getFormat(tensor.storage));
+      op.setGatherAttr(getFormat(tensor.gather));
+      op.setReduceAttr(getFormat({tensor.reduce}));
+      op.setWireAttr(getFormat(tensor.wire));
+      op.setFrozen(tensor.frozen);
+      op.setFailOnOverflow(tensor.failOnOverflow);
+    }
+  }
+
+  void recordUses(const policy::Decisions &decisions) {
+    for (auto [op, use] : llvm::zip(uses, decisions.uses)) {
+      op.setModule(use.module);
+      op.setUnit(decisions.units[use.unit].path);
+      if (!hasPlainFloats(op.getType()))
+        continue;
+      op.setComputeAttr(getTypeAttr(use.compute));
+      op.setOutputAttr(getTypeAttr(use.output));
+    }
+  }
+
+  void recordOps(const policy::Decisions &decisions) {
+    for (auto [found, decided] : llvm::zip(attentions, decisions.attentions))
+      for (Operation *op : found.contractions) {
+        if (decided.unit)
+          op->setAttr(
+              annotation::unit,
+              builder.getStringAttr(decisions.units[*decided.unit].path));
+        if (decided.compute)
+          op->setAttr(annotation::compute, getTypeAttr(*decided.compute));
+      }
+    for (auto [op, site] : sites)
+      if (decisions.fp32Math[site])
+        op->setAttr(annotation::fp32Math, builder.getUnitAttr());
+  }
+
+  void recordUnits(const policy::Decisions &decisions) {
+    SmallVector<Attribute> units;
+    for (const auto &unit : decisions.units) {
+      // A module that holds only integers casts nothing.
+      if (!isPlainFloat(unit.compute))
+        continue;
+      SmallVector<StringRef> notes(unit.notes.begin(), unit.notes.end());
+      units.push_back(builder.getDictionaryAttr(
+          {{"path", builder.getStringAttr(unit.path)},
+           {"attention", builder.getBoolAttr(unit.attention)},
+           {"compute", getTypeAttr(unit.compute)},
+           {"notes", builder.getStrArrayAttr(notes)}}));
+    }
+    module->setAttr(annotation::units, builder.getArrayAttr(units));
+  }
+
+  ModuleOp module;
+  Builder builder;
+  policy::Model model;
+  std::vector<Parameter> parameters;
+  SmallVector<Attention> attentions;
+  SmallVector<UseOp> uses;
+  /// The position in `uses` of each id.
+  DenseMap<int64_t, size_t> positions;
+  SmallVector<std::pair<Operation *, size_t>> sites;
+};
+
+struct ApplyPolicyPass : diecast::impl::ApplyPolicyPassBase<ApplyPolicyPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    auto entry = enterStage(getOperation(), getArgument(), {"diecast-import"});
+    if (failed(entry))
+      return signalPassFailure();
+    auto parameters = getParameters(*entry);
+    if (failed(parameters) || failed(checkUses(*entry)))
+      return signalPassFailure();
+    llvm::Expected<policy::Policy> rules =
+        policy.empty() ? policy::Policy() : policy::loadPolicy(policy);
+    if (!rules) {
+      emitPolicyErrors(&getContext(), rules.takeError());
+      return signalPassFailure();
+    }
+    if (failed(Binding(*entry, std::move(*parameters)).apply(*rules)))
+      signalPassFailure();
+  }
+};
+
+} // namespace

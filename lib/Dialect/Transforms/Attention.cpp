@@ -1,0 +1,90 @@
+// Finds attention by its structure.
+
+#include "Dialect/Transforms/Attention.h"
+
+#include "Dialect/Transforms/Contraction.h"
+#include "Dialect/Transforms/Uses.h"
+#include "Dialect/Transforms/Views.h"
+
+using namespace mlir;
+using namespace diecast;
+
+static bool exponentiates(Operation *op) {
+  return isa<linalg::SoftmaxOp>(op) ||
+         op->walk([](Operation *nested) {
+             return isa<math::ExpOp, math::Exp2Op>(nested)
+                        ? WalkResult::interrupt()
+                        : WalkResult::advance();
+           }).wasInterrupted();
+}
+
+/// The ops that the tensors in `values` come from, back to the nearest
+/// contractions.
+static SetVector<Operation *> findSources(ValueRange values) {
+  SetVector<Operation *> sources;
+  auto visit = [&](ValueRange operands) {
+    for (Value value : operands)
+      if (isa<TensorType>(value.getType()) && value.getDefiningOp())
+        sources.insert(value.getDefiningOp());
+  };
+  visit(values);
+  for (size_t next = 0; next < sources.size(); ++next)
+    if (!isContraction(sources[next]))
+      sources[next]->walk([&](Operation *op) { visit(op->getOperands()); });
+  return sources;
+}
+
+/// The contractions of activations that reach `probabilities` through an
+/// exponential.
+static SmallVector<Operation *> findScores(Value probabilities) {
+  SmallVector<Value> exponentials;
+  for (Operation *op : findSources(probabilities))
+    if (op->getNumResults() > 0 && exponentiates(op))
+      exponentials.push_back(op->getResult(0));
+  return llvm::filter_to_vector(findSources(exponentials), [](Operation *op) {
+    return isContraction(op) && !getWeightUse(op);
+  });
+}
+
+/// Adds the weights that take `value` with nothing but rearrangement between.
+static void findOutputProjections(Value value, SetVector<UseOp> &projections) {
+  for (OpOperand &use : value.getUses()) {
+    Operation *op = use.getOwner();
+    if (UseOp weight = getWeightUse(op))
+      projections.insert(weight);
+    else if (feedsView(use) || isa<tensor::ConcatOp>(op))
+      findOutputProjections(op->getResult(0), projections);
+  }
+}
+
+SmallVector<Attention> diecast::findAttentions(func::FuncOp entry) {
+  SmallVector<Attention> attentions;
+  entry.walk([&](Operation *op) {
+    if (!isContraction(op) || getWeightUse(op))
+      return;
+    for (unsigned operand : {0, 1}) {
+      Attention attention{findScores(op->getOperand(operand)), {}};
+      if (attention.contractions.empty())
+        continue;
+      SmallVector<Value> inputs{op->getOperand(1 - operand)};
+      for (Operation *scores : attention.contractions)
+        llvm::append_range(inputs, scores->getOperands().take_front(2));
+      SetVector<UseOp> projections;
+      for (Operation *source : findSources(inputs))
+        if (UseOp weight = getWeightUse(source))
+          projections.insert(weight);
+      findOutputProjections(op->getResult(0), projections);
+      attention.contractions.push_back(op);
+      attention.projections.assign(projections.begin(), projections.end());
+
+      // Heads that are written out one by one are still one attention.
+      if (!attentions.empty() && !projections.empty() &&
+          attentions.back().projections == attention.projections)
+        attentions.back().contractions.append(attention.contractions);
+      else
+        attentions.push_back(std::move(attention));
+      return;
+    }
+  });
+  return attentions;
+}

@@ -1,0 +1,28 @@
+diecast_add_mlir_library(DiecastTransforms
+  ApplyPolicy.cpp
+  Attention.cpp
+  Builders.cpp
+  Contraction.cpp
+  Fuse.cpp
+  FuseGemm.cpp
+  FuseLookup.cpp
+  GemmForm.cpp
+  Generics.cpp
+  Guards.cpp
+  Import.cpp
+  InputCheck.cpp
+  LayerwiseCast.cpp
+  Matmuls.cpp
+  Outline.cpp
+  Program.cpp
+  Schedule.cpp
+  Shard.cpp
+  Sizes.cpp
+  Units.cpp
+  Uses.cpp
+  Views.cpp
+  WideValues.cpp
+  LINK DiecastDialect DiecastPolicy)
+
+diecast_tablegen(DiecastTransforms Dialect/Transforms/Passes.td
+  diecast/Dialect/Transforms/Passes.h.inc -gen-pass-decls -name Transforms)

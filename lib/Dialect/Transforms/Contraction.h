@@ -1,0 +1,37 @@
+// Recognises contractions, and the ops that finish their sums.
+
+#ifndef DIECAST_DIALECT_TRANSFORMS_CONTRACTION_H
+#define DIECAST_DIALECT_TRANSFORMS_CONTRACTION_H
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace diecast {
+
+/// Whether `op` sums products of two floating-point tensors: a matmul of any
+/// kind, or a convolution, named or generic.
+bool isContraction(mlir::Operation *op);
+
+/// Whether `value` is all zeros, or has no defined values.
+bool isZeroOrUndefined(mlir::Value value);
+
+/// If `sum` feeds an elementwise addition that keeps its shape, the other
+/// addend.
+mlir::OpOperand *getOtherAddend(mlir::OpOperand &sum);
+
+/// The ops between a contraction and its finished result. Front ends spell one
+/// Linear as a contraction, then reshapes, a bias and a narrowing of the
+/// accumulator in any order.
+struct Tail {
+  llvm::SmallVector<mlir::Operation *> ops;
+  /// An operand of one of `ops`, or the contraction's own destination.
+  mlir::OpOperand *bias = nullptr;
+  mlir::Value result;
+};
+
+/// `isBias` tells whether a value may be a bias.
+Tail findTail(mlir::linalg::LinalgOp contraction,
+              llvm::function_ref<bool(mlir::Value)> isBias);
+
+} // namespace diecast
+
+#endif // DIECAST_DIALECT_TRANSFORMS_CONTRACTION_H

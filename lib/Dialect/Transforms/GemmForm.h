@@ -1,0 +1,27 @@
+// Brings the operands and result of a contraction into row-major GEMM order.
+
+#ifndef DIECAST_DIALECT_TRANSFORMS_GEMMFORM_H
+#define DIECAST_DIALECT_TRANSFORMS_GEMMFORM_H
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace diecast {
+
+/// `value`, whose axes follow `map`, transposed so that they follow `loops`.
+mlir::Value orderAxes(mlir::OpBuilder &builder, mlir::Value value,
+                      mlir::AffineMap map, llvm::ArrayRef<unsigned> loops);
+
+/// The inverse: `value`, whose axes follow `loops`, as the result of
+/// `contraction` is laid out.
+mlir::Value restoreAxes(mlir::OpBuilder &builder, mlir::Value value,
+                        llvm::ArrayRef<unsigned> loops,
+                        mlir::linalg::LinalgOp contraction);
+
+/// A destination with the shape of `input`, but `columns` for its last axis.
+mlir::Value createGemmDestination(mlir::OpBuilder &builder, mlir::Value input,
+                                  mlir::OpFoldResult columns,
+                                  mlir::Type element);
+
+} // namespace diecast
+
+#endif // DIECAST_DIALECT_TRANSFORMS_GEMMFORM_H

@@ -1,0 +1,187 @@
+// Checks that a front end's IR is something that Diecast compiles.
+
+#include "Dialect/Transforms/InputCheck.h"
+
+#include "Dialect/IR/Annotations.h"
+#include "Dialect/Transforms/Program.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/StringSet.h"
+
+using namespace mlir;
+using namespace diecast;
+
+static FailureOr<func::FuncOp> chooseEntry(ModuleOp module, StringRef name) {
+  SmallVector<func::FuncOp> candidates;
+  SmallVector<StringRef> names;
+  for (auto function : module.getOps<func::FuncOp>()) {
+    if (function.isExternal())
+      continue;
+    names.push_back(function.getName());
+    if (name.empty() ? function.isPublic() : function.getName() == name)
+      candidates.push_back(function);
+  }
+  if (candidates.size() == 1)
+    return candidates.front();
+  InFlightDiagnostic error = emitError(module.getLoc());
+  if (name.empty())
+    error << "expected one public function, found " << candidates.size();
+  else
+    error << "found no function '" << name << "'";
+  if (!names.empty())
+    error << "; choose one of " << llvm::join(names, ", ") << " with --entry";
+  return error;
+}
+
+static LogicalResult checkOneBlock(func::FuncOp function) {
+  if (function.getBody().hasOneBlock())
+    return success();
+  return emitError(function.getLoc())
+         << "function '" << function.getName()
+         << "' has branches, which are unsupported; write them with scf";
+}
+
+/// Upstream's inliner would also canonicalise, which drops attributes.
+static LogicalResult inlineCalls(func::FuncOp function, SymbolTable &symbols,
+                                 SmallVector<func::FuncOp> &callers) {
+  if (failed(checkOneBlock(function)))
+    return failure();
+  callers.push_back(function);
+  WalkResult result = function.walk([&](func::CallOp call) -> WalkResult {
+    auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
+    if (!callee || callee.isExternal() || llvm::is_contained(callers, callee))
+      return emitError(call.getLoc())
+             << "unsupported call: '" << call.getCallee()
+             << "' is recursive or has no body";
+    if (failed(inlineCalls(callee, symbols, callers)))
+      return failure();
+    IRMapping values;
+    values.map(callee.getArguments(), call.getOperands());
+    OpBuilder builder(call);
+    for (Operation &op : callee.front().without_terminator()) {
+      Operation *copy = builder.clone(op, values);
+      for (StringRef name : {annotation::scope, annotation::functions})
+        if (call->hasAttr(name) && !copy->hasAttr(name))
+          copy->setAttr(name, call->getAttr(name));
+    }
+    for (auto [result, value] :
+         llvm::zip(call.getResults(), callee.front().back().getOperands()))
+      result.replaceAllUsesWith(values.lookup(value));
+    call.erase();
+    return success();
+  });
+  callers.pop_back();
+  return failure(result.wasInterrupted());
+}
+
+static LogicalResult checkName(llvm::StringSet<> &taken, StringRef name,
+                               Location location, StringRef what) {
+  if (name.empty())
+    return emitError(location)
+           << "expected a name for this " << what << ", found an empty string";
+  if (!taken.insert(name).second)
+    return emitError(location)
+           << "found the " << what << " name '" << name << "' twice";
+  return success();
+}
+
+static LogicalResult checkFileType(Type type, Location location,
+                                   const Twine &what) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (tensor && !tensor.getEncoding() && getDType(tensor))
+    return success();
+  return emitError(location)
+         << "expected " << what
+         << " to be a ranked tensor of f32, bf16, f16, f64, i1, i8, i16, i32 "
+            "or i64, found "
+         << type;
+}
+
+static LogicalResult checkArgument(func::FuncOp entry, BlockArgument argument,
+                                   llvm::StringSet<> &taken) {
+  unsigned index = argument.getArgNumber();
+  Location loc = argument.getLoc();
+  auto has = [&](StringRef name) { return !!entry.getArgAttr(index, name); };
+  if (failed(
+          checkFileType(argument.getType(), loc, "argument " + Twine(index))))
+    return failure();
+  if (has(annotation::state))
+    return emitError(loc) << "this version does not support diecast.state; "
+                             "make the tensor an input and an output";
+  if (has(annotation::param) + has(annotation::buffer) +
+          has(annotation::input) >
+      1)
+    return emitError(loc) << "argument " << index
+                          << " can be only one of diecast.param, "
+                             "diecast.buffer and diecast.input";
+  StringAttr name = getParameterName(entry, index);
+  if (!name)
+    return success();
+  if (!cast<ShapedType>(argument.getType()).hasStaticShape())
+    return emitError(loc) << "expected a static shape for parameter '"
+                          << name.getValue() << "', found "
+                          << argument.getType();
+  SmallVector<StringRef> names{name};
+  if (auto aliases =
+          entry.getArgAttrOfType<ArrayAttr>(index, annotation::aliases))
+    llvm::append_range(names, aliases.getAsValueRange<StringAttr>());
+  return success(llvm::all_of(names, [&](StringRef each) {
+    return succeeded(checkName(taken, each, loc, "parameter"));
+  }));
+}
+
+static LogicalResult checkSignature(func::FuncOp entry) {
+  llvm::StringSet<> parameters;
+  for (BlockArgument argument : entry.getArguments())
+    if (failed(checkArgument(entry, argument, parameters)))
+      return failure();
+  llvm::StringSet<> inputs;
+  for (const std::string &name : getInputNames(entry))
+    if (failed(checkName(inputs, name, entry.getLoc(), "input")))
+      return failure();
+  llvm::StringSet<> outputs;
+  for (auto [index, name] : llvm::enumerate(getOutputNames(entry))) {
+    for (StringRef role : {annotation::grad, annotation::state})
+      if (entry.getResultAttr(index, role))
+        return emitError(entry.getLoc()) << "this version does not support "
+                                         << role << ", on result " << index;
+    if (failed(checkName(outputs, name, entry.getLoc(), "output")) ||
+        failed(checkFileType(entry.getResultTypes()[index], entry.getLoc(),
+                             "result " + Twine(index))))
+      return failure();
+  }
+  return success();
+}
+
+static LogicalResult checkOp(Operation *op) {
+  if (isa_and_present<DiecastDialect>(op->getDialect()))
+    return emitError(op->getLoc())
+           << "expected upstream IR, found " << op->getName();
+  for (Type type : op->getResultTypes())
+    if (isa<UnrankedTensorType, BaseMemRefType>(type))
+      return emitError(op->getLoc())
+             << "unsupported op '" << op->getName()
+             << "': expected ranked tensors, found " << type;
+  return success();
+}
+
+FailureOr<func::FuncOp> diecast::openEntry(ModuleOp module, StringRef name) {
+  if (func::FuncOp compiled = findEntry(module))
+    return emitError(compiled.getLoc())
+           << "expected upstream IR, but this IR comes from "
+           << compiled->getAttrOfType<StringAttr>(annotation::stage).getValue();
+  FailureOr<func::FuncOp> entry = chooseEntry(module, name);
+  SymbolTable symbols(module);
+  SmallVector<func::FuncOp> callers;
+  if (failed(entry) || failed(inlineCalls(*entry, symbols, callers)) ||
+      failed(checkSignature(*entry)))
+    return failure();
+  if (!SymbolTable::symbolKnownUseEmpty(*entry, module))
+    return emitError(entry->getLoc())
+           << "the entry function's signature will change, so nothing else "
+              "can call it";
+  if (entry->walk([](Operation *op) { return WalkResult(checkOp(op)); })
+          .wasInterrupted())
+    return failure();
+  return entry;
+}

@@ -1,0 +1,17 @@
+// Checks that a front end's IR is something that Diecast compiles.
+
+#ifndef DIECAST_DIALECT_TRANSFORMS_INPUTCHECK_H
+#define DIECAST_DIALECT_TRANSFORMS_INPUTCHECK_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace diecast {
+
+/// Finds the entry function: the one called `name`, or else the only public
+/// one. Inlines its calls, and fails with an error at anything unsupported.
+mlir::FailureOr<mlir::func::FuncOp> openEntry(mlir::ModuleOp module,
+                                              llvm::StringRef name);
+
+} // namespace diecast
+
+#endif // DIECAST_DIALECT_TRANSFORMS_INPUTCHECK_H

@@ -1,0 +1,223 @@
+// Makes every cast and rounding that a policy implies an op.
+
+#include "diecast/Dialect/Transforms/Passes.h"
+
+#include "Dialect/IR/Annotations.h"
+#include "Dialect/Transforms/Builders.h"
+#include "Dialect/Transforms/Contraction.h"
+#include "Dialect/Transforms/Program.h"
+#include "Dialect/Transforms/Units.h"
+#include "Dialect/Transforms/Uses.h"
+#include "Dialect/Transforms/Views.h"
+#include "Dialect/Transforms/WideValues.h"
+
+using namespace mlir;
+using namespace diecast;
+
+namespace diecast {
+#define GEN_PASS_DEF_LAYERWISECASTPASS
+#include "diecast/Dialect/Transforms/Passes.h.inc"
+} // namespace diecast
+
+static void markUnit(Operation *op, Attribute unit) {
+  if (unit)
+    getTopLevelOp(op)->setAttr(annotation::unit, unit);
+}
+
+/// Makes a contraction multiply `lhs` and `rhs`, and sum from zero in fp32.
+static void setOperands(linalg::LinalgOp op, Value lhs, Value rhs) {
+  OpBuilder builder(op);
+  Type f32 = builder.getF32Type();
+  Block &body = *op.getBlock();
+  body.clear();
+  Value shape = op.getDpsInits()[0];
+  if (auto fill = shape.getDefiningOp<linalg::FillOp>())
+    shape = fill.output();
+  setDestination(op, 0,
+                 createZeros(builder, createEmptyLike(builder, shape, f32)));
+
+  builder.setInsertionPointToStart(&body);
+  SmallVector<Value> factors;
+  for (auto [index, operand] : llvm::enumerate(std::array{lhs, rhs})) {
+    op->setOperand(index, operand);
+    Value factor = body.getArgument(index);
+    factor.setType(getElementTypeOrSelf(operand));
+    factors.push_back(
+        factor.getType() == f32
+            ? factor
+            : arith::ExtFOp::create(builder, op.getLoc(), f32, factor));
+  }
+  Value product =
+      arith::MulFOp::create(builder, op.getLoc(), factors[0], factors[1]);
+  Value sum =
+      arith::AddFOp::create(builder, op.getLoc(), body.getArgument(2), product);
+  linalg::YieldOp::create(builder, op.getLoc(), sum);
+}
+
+namespace {
+
+/// A contraction whose dtypes the policy governs.
+struct Governed {
+  Type compute;
+  Type output;
+  Attribute unit;
+  Tail tail;
+};
+
+class Caster {
+public:
+  explicit Caster(func::FuncOp entry) : entry(entry) {}
+
+  void run(MutableArrayRef<Parameter> parameters) {
+    entry.walk([&](linalg::LinalgOp op) { findGoverned(op); });
+    for (Parameter &parameter : parameters)
+      if (FormatAttr storage = parameter.op.getStorageAttr())
+        parameter.argument.setType(StoredType::get(
+            entry.getContext(), parameter.op.getEncoding(storage), false));
+    for (UseOp use : llvm::make_early_inc_range(entry.getOps<UseOp>()))
+      castUse(use);
+    visit(entry.front());
+    entry.walk([](Operation *op) { op->removeAttr(annotation::fp32Math); });
+    updateSignature(entry);
+    simplifyDimsAndEraseDead(entry);
+    formUnits(entry);
+  }
+
+private:
+  void findGoverned(linalg::LinalgOp op) {
+    Governed found;
+    auto compute = op->getAttrOfType<TypeAttr>(annotation::compute);
+    if (UseOp use = getWeightUse(op))
+      found = {use.getCompute(), use.getOutput(), use.getUnitAttr(),
+               findTail(op, [](Value v) { return !!getUse(v, Kind::Bias); })};
+    else if (compute && isContraction(op))
+      found = {compute.getValue(), compute.getValue(),
+               op->getAttr(annotation::unit),
+               findTail(op, [](Value) { return false; })};
+    else
+      return;
+    tailOps.insert_range(found.tail.ops);
+    governed[op] = std::move(found);
+  }
+
+  /// Replaces a use by a cast, whose dtype its views then carry.
+  void castUse(UseOp use) {
+    Value source = use->getOperand(0);
+    if (!isa<StoredType>(source.getType())) {
+      use.replaceAllUsesWith(source);
+      return use.erase();
+    }
+    OpOperand &consumer = getConsumer(use);
+    Type expected = getElementTypeOrSelf(consumer.get());
+    OpBuilder builder(use);
+    Value value = CastOp::create(builder, use.getLoc(),
+                                 use.getType().clone(use.getCompute()), source,
+                                 use.getKindAttr(), use.getIdAttr(),
+                                 /*unit=*/nullptr, /*unfused=*/nullptr);
+    markUnit(value.getDefiningOp(), use.getUnitAttr());
+    markUnit(consumer.getOwner(), use.getUnitAttr());
+
+    Type before = getElementTypeOrSelf(use);
+    for (Operation *view : getViewChain(consumer.get())) {
+      Type after = getElementTypeOrSelf(view->getResult(0));
+      value = retypeView(view, value);
+      builder.setInsertionPointAfter(view);
+      // The model's own narrowing stays; its widening changes no value.
+      if (after != before && !after.isF32())
+        value = convert(builder, value, after);
+      before = after;
+    }
+    consumer.set(wide.toGraph(builder, value, expected, Reach::Consumer));
+    exact[&consumer] = value;
+    use.erase();
+  }
+
+  Value read(OpBuilder &builder, OpOperand &operand, Type element) {
+    Value value = exact.lookup(&operand);
+    return convert(builder,
+                   value ? value : wide.getContractionOperand(operand.get()),
+                   element);
+  }
+
+  /// Makes the addition of a bias run in fp32.
+  Value addBias(OpOperand &bias, Value sum) {
+    OpBuilder builder(bias.getOwner());
+    Type f32 = builder.getF32Type();
+    auto add = cast<linalg::LinalgOp>(bias.getOwner());
+    bias.set(read(builder, bias, f32));
+    add->setOperand(1 - bias.getOperandNumber(), sum);
+    Block &body = *add.getBlock();
+    body.getArgument(0).setType(f32);
+    body.getArgument(1).setType(f32);
+    body.getTerminator()->getOperand(0).setType(f32);
+    setDestination(add, 0, createEmptyLike(builder, sum, f32));
+    return add->getResult(0);
+  }
+
+  void castContraction(linalg::LinalgOp op, const Governed &rules) {
+    OpBuilder builder(op);
+    Type f32 = builder.getF32Type();
+    Type graph = getElementTypeOrSelf(rules.tail.result);
+    SmallVector<OpOperand *> users(
+        llvm::make_pointer_range(rules.tail.result.getUses()));
+    OpOperand &init = *op.getDpsInitOperand(0);
+    Value start =
+        isZeroOrUndefined(init.get()) ? nullptr : read(builder, init, f32);
+    Value lhs = read(builder, op->getOpOperand(0), rules.compute);
+    setOperands(op, lhs, read(builder, op->getOpOperand(1), rules.compute));
+
+    Value sum = op->getResult(0);
+    builder.setInsertionPointAfter(op);
+    if (start)
+      sum = createSum(builder, sum, start);
+    for (Operation *step : rules.tail.ops) {
+      bool addsBias = rules.tail.bias && rules.tail.bias->getOwner() == step;
+      sum = addsBias ? addBias(*rules.tail.bias, sum) : retypeView(step, sum);
+      builder.setInsertionPointAfter(step);
+    }
+    Value rounded = convert(builder, sum, rules.output);
+    Value result = wide.toGraph(builder, rounded, graph, Reach::Onward);
+    for (OpOperand *user : users)
+      user->set(result);
+    for (Value value : {Value(op->getResult(0)), rounded, result})
+      markUnit(value.getDefiningOp(), rules.unit);
+  }
+
+  void visit(Block &block) {
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
+      if (auto found = governed.find(op); found != governed.end())
+        castContraction(cast<linalg::LinalgOp>(op), found->second);
+      else if (tailOps.contains(op))
+        continue;
+      else if (op->getNumRegions() == 0 || isa<linalg::LinalgOp>(op))
+        wide.visit(op);
+      else
+        for (Region &region : op->getRegions())
+          for (Block &nested : region)
+            visit(nested);
+    }
+  }
+
+  func::FuncOp entry;
+  DenseMap<Operation *, Governed> governed;
+  DenseSet<Operation *> tailOps;
+  /// What each consumer of a parameter reads, before it gets the graph's dtype.
+  DenseMap<OpOperand *, Value> exact;
+  WideValues wide;
+};
+
+struct LayerwiseCastPass
+    : diecast::impl::LayerwiseCastPassBase<LayerwiseCastPass> {
+  void runOnOperation() override {
+    auto entry =
+        enterStage(getOperation(), getArgument(), {"diecast-apply-policy"});
+    if (failed(entry))
+      return signalPassFailure();
+    auto parameters = getParameters(*entry);
+    if (failed(parameters) || failed(checkUses(*entry)))
+      return signalPassFailure();
+    Caster(*entry).run(*parameters);
+  }
+};
+
+} // namespace

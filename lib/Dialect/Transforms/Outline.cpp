@@ -1,0 +1,272 @@
+// Moves computations into kernel functions, and shares equal ones.
+
+#include "Dialect/Transforms/ScheduleSteps.h"
+
+#include "Dialect/Transforms/Builders.h"
+#include "Dialect/Transforms/Sizes.h"
+#include "Dialect/Transforms/Views.h"
+#include "diecast/Dialect/IR/Dialect.h"
+#include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+using namespace diecast;
+
+static bool isTensor(Value value) { return isa<TensorType>(value.getType()); }
+
+/// Whether the runtime does `op` without generated code.
+static bool isStep(Operation *op) {
+  return isReshape(op) || isa<tensor::EmptyOp, func::ReturnOp>(op) ||
+         (isa<DiecastDialect>(op->getDialect()) && !isa<RoundOp>(op));
+}
+
+static LogicalResult checkSupported(Operation *op) {
+  static constexpr StringLiteral dialects[] = {
+      "affine", "arith", "diecast", "linalg", "math", "scf", "tensor"};
+  bool isKnown =
+      isa<cf::AssertOp, func::ReturnOp>(op) ||
+      (op->isRegistered() &&
+       llvm::is_contained(dialects, op->getName().getDialectNamespace()));
+  bool hasTensors = llvm::any_of(op->getOperands(), isTensor) ||
+                    llvm::any_of(op->getResults(), isTensor);
+  if (!isKnown || (hasTensors && !isStep(op) &&
+                   !isa<bufferization::BufferizableOpInterface>(op) &&
+                   !op->hasTrait<OpTrait::IsTerminator>()))
+    return emitError(op->getLoc()) << "unsupported op '" << op->getName()
+                                   << "'; docs/input.md lists what compiles";
+  for (Type type : op->getResultTypes()) {
+    Type element = getElementTypeOrSelf(type);
+    if (!isa<StoredType, TokenType>(type) && !getDType(type) &&
+        (isa<ShapedType>(type) || !element.isSignlessInteger()))
+      return emitError(op->getLoc())
+             << "unsupported type " << type << " in op '" << op->getName()
+             << "'; a policy can store a parameter in fp8, but no op computes "
+                "in it";
+  }
+  return success();
+}
+
+static LogicalResult refuseShape(Operation *op) {
+  return emitError(op->getLoc())
+         << "a shape depends on this '" << op->getName()
+         << "'; shapes can depend only on 64-bit integer arithmetic on the "
+            "dimensions of the inputs";
+}
+
+/// The sizes of a result, as they are known before `op` runs.
+static FailureOr<SmallVector<OpFoldResult>> getSizes(OpBuilder &builder,
+                                                     OpResult result) {
+  Operation *op = result.getOwner();
+  Value like;
+  if (cast<ShapedType>(result.getType()).hasStaticShape())
+    like = result;
+  else if (auto writer = dyn_cast<DestinationStyleOpInterface>(op))
+    like = writer.getTiedOpOperand(result)->get();
+  else if (auto loop = dyn_cast<scf::ForOp>(op))
+    like = loop.getTiedLoopInit(result)->get();
+  if (like)
+    return tensor::getMixedSizes(builder, op->getLoc(), like);
+  ReifiedRankedShapedTypeDims shapes;
+  if (failed(reifyResultShapes(builder, op, shapes)))
+    return emitError(op->getLoc())
+           << "cannot tell the shape of this '" << op->getName()
+           << "' before it runs; give its result a static type";
+  return shapes[result.getResultNumber()];
+}
+
+namespace {
+
+/// What a kernel holds, and what it needs from the entry function.
+struct Closure {
+  SetVector<Operation *> ops;
+  SetVector<Value> tensors;
+  SetVector<Value> sizes;
+};
+
+class Outliner {
+public:
+  explicit Outliner(func::FuncOp entry)
+      : entry(entry), symbols(entry->getParentOp()), sizes(entry.front()) {}
+
+  LogicalResult run() {
+    // Backwards, so that an op that its users have absorbed is dead by the time
+    // that it is reached.
+    auto ops = llvm::to_vector(llvm::make_pointer_range(entry.front()));
+    for (Operation *op : llvm::reverse(ops)) {
+      if (isOpTriviallyDead(op))
+        op->erase();
+      else if (needsKernel(op) && failed(outline(op)))
+        return failure();
+    }
+    nameKernels();
+    simplifyDimsAndEraseDead(entry);
+    return checkSizes();
+  }
+
+private:
+  bool needsKernel(Operation *op) const {
+    if (auto check = dyn_cast<cf::AssertOp>(op))
+      return !sizes.isSize(check.getArg());
+    return !isStep(op) && (llvm::any_of(op->getResults(), isTensor) ||
+                           !isMemoryEffectFree(op));
+  }
+
+  /// Adds what `value` needs. Scalars are computed again in each kernel.
+  void capture(Value value, Closure &closure) const {
+    Operation *source = value.getDefiningOp();
+    if (isTensor(value))
+      closure.tensors.insert(value);
+    else if (value.getType().isIndex() && sizes.isSize(value) &&
+             !isa<arith::ConstantOp>(source))
+      closure.sizes.insert(value);
+    else if (!closure.ops.contains(source))
+      include(source, closure);
+  }
+
+  void include(Operation *op, Closure &closure) const {
+    op->walk([&](Operation *nested) {
+      for (Value operand : nested->getOperands())
+        if (operand.getParentBlock() == op->getBlock())
+          capture(operand, closure);
+    });
+    closure.ops.insert(op);
+  }
+
+  /// Makes a linalg op write straight into `destination`: what it accumulates
+  /// onto is put there first, by the op that is returned.
+  static Operation *redirect(OpBuilder &builder, OpOperand &init,
+                             Value destination) {
+    auto op = cast<linalg::LinalgOp>(init.getOwner());
+    Value start = init.get();
+    init.set(destination);
+    if (!op.payloadUsesValueFromOperand(&init) &&
+        op.getMatchingIndexingMap(&init).isPermutation())
+      return nullptr;
+    auto fill = start.getDefiningOp<linalg::FillOp>();
+    Operation *first =
+        fill ? linalg::FillOp::create(builder, op.getLoc(), fill.value(),
+                                      destination)
+             : linalg::CopyOp::create(builder, op.getLoc(), start, destination)
+                   .getOperation();
+    init.set(first->getResult(0));
+    return first;
+  }
+
+  LogicalResult outline(Operation *op) {
+    OpBuilder builder(op);
+    SmallVector<Value> results =
+        llvm::filter_to_vector(ValueRange(op->getResults()), isTensor);
+    SmallVector<Value> destinations;
+    for (Value result : results) {
+      auto shape = getSizes(builder, cast<OpResult>(result));
+      if (failed(shape))
+        return failure();
+      destinations.push_back(
+          castTensor(builder,
+                     tensor::EmptyOp::create(builder, op->getLoc(), *shape,
+                                             getElementTypeOrSelf(result)),
+                     result.getType()));
+    }
+
+    Closure closure;
+    SmallVector<Operation *> starts;
+    if (auto linalgOp = dyn_cast<linalg::LinalgOp>(op))
+      for (auto [init, destination] :
+           llvm::zip(linalgOp.getDpsInitsMutable(), destinations))
+        if (Operation *start = redirect(builder, init, destination))
+          starts.push_back(start);
+    for (Operation *start : starts)
+      include(start, closure);
+    include(op, closure);
+    closure.tensors.remove_if([&](Value tensor) {
+      return llvm::is_contained(destinations, tensor) ||
+             closure.ops.contains(tensor.getDefiningOp());
+    });
+
+    auto dispatch =
+        DispatchOp::create(builder, op->getLoc(), TypeRange(results), "unnamed",
+                           closure.tensors.getArrayRef(), destinations,
+                           closure.sizes.getArrayRef());
+    kernels[dispatch] = createKernel(dispatch, closure, results);
+    for (auto [result, replacement] : llvm::zip(results, dispatch.getResults()))
+      result.replaceAllUsesWith(replacement);
+    // Kernels that need its scalar results have their own copy by now.
+    if (!op->use_empty())
+      return refuseShape(op);
+    op->erase();
+    for (Operation *start : starts)
+      start->erase();
+    return success();
+  }
+
+  func::FuncOp createKernel(DispatchOp dispatch, const Closure &closure,
+                            ValueRange results) {
+    Location loc = dispatch.getLoc();
+    OwningOpRef<func::FuncOp> kernel = func::FuncOp::create(
+        loc, "kernel",
+        FunctionType::get(loc.getContext(), dispatch->getOperandTypes(),
+                          dispatch.getResultTypes()));
+    kernel->setPrivate();
+    OpBuilder builder = OpBuilder::atBlockBegin(kernel->addEntryBlock());
+    IRMapping values;
+    values.map(dispatch->getOperands(), kernel->getArguments());
+    for (Operation *op : closure.ops)
+      builder.clone(*op, values)
+          ->setDiscardableAttrs(builder.getDictionaryAttr({}));
+    func::ReturnOp::create(builder, loc,
+                           llvm::map_to_vector(results, [&](Value v) {
+                             return values.lookup(v);
+                           }));
+
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    kernel->print(stream, OpPrintingFlags().useLocalScope().assumeVerified());
+    OwningOpRef<func::FuncOp> &known = byText[text];
+    if (!known)
+      known = std::move(kernel);
+    return *known;
+  }
+
+  /// Numbers the kernels in the order in which they first run.
+  void nameKernels() {
+    int64_t count = 0;
+    for (DispatchOp dispatch : entry.getOps<DispatchOp>()) {
+      func::FuncOp kernel = kernels.at(dispatch);
+      if (!kernel->getBlock()) {
+        kernel.setName("kernel" + std::to_string(count++));
+        symbols.insert(kernel);
+      }
+      dispatch.setKernel(kernel.getName());
+    }
+    for (auto &known : byText)
+      known.second.release();
+  }
+
+  /// What remains must be steps, and arithmetic that the runtime can do.
+  LogicalResult checkSizes() {
+    SizeAnalysis remaining(entry.front());
+    for (Operation &op : entry.front())
+      if (!isStep(&op) && !isa<cf::AssertOp>(op) &&
+          !remaining.isSize(op.getResult(0)))
+        return refuseShape(&op);
+    return success();
+  }
+
+  func::FuncOp entry;
+  SymbolTable symbols;
+  SizeAnalysis sizes;
+  llvm::StringMap<OwningOpRef<func::FuncOp>> byText;
+  DenseMap<Operation *, func::FuncOp> kernels;
+};
+
+} // namespace
+
+LogicalResult diecast::outlineDispatches(func::FuncOp entry) {
+  for (Operation &op : entry.front())
+    if (op.walk<WalkOrder::PreOrder>([](Operation *nested) {
+            return WalkResult(checkSupported(nested));
+          }).wasInterrupted())
+      return failure();
+  return Outliner(entry).run();
+}

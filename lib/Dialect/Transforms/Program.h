@@ -1,0 +1,58 @@
+// The entry function and its parameters, as every pass finds them.
+
+#ifndef DIECAST_DIALECT_TRANSFORMS_PROGRAM_H
+#define DIECAST_DIALECT_TRANSFORMS_PROGRAM_H
+
+#include "diecast/Dialect/IR/Dialect.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace diecast {
+
+/// The function that `diecast-import` chose, or null.
+mlir::func::FuncOp findEntry(mlir::ModuleOp module);
+
+/// Returns the entry function and records that `pass` has run on it. Fails with
+/// an error unless the last pass to run was one of `after`.
+mlir::FailureOr<mlir::func::FuncOp>
+enterStage(mlir::ModuleOp module, llvm::StringRef pass,
+           llvm::ArrayRef<llvm::StringRef> after);
+
+/// A parameter or buffer: its argument, and the op that describes it.
+struct Parameter {
+  mlir::BlockArgument argument;
+  ParamOp op;
+  bool isBuffer = false;
+  /// Its name, then its aliases.
+  std::vector<std::string> names;
+};
+
+/// The name of the parameter or buffer that an argument is, or null.
+mlir::StringAttr getParameterName(mlir::func::FuncOp entry, unsigned argument);
+
+/// In the order of the arguments. Fails with an error if one has no matching
+/// `diecast.param`.
+mlir::FailureOr<std::vector<Parameter>> getParameters(mlir::func::FuncOp entry);
+
+/// The names that an argument and a result have in tensor files.
+std::vector<std::string> getInputNames(mlir::func::FuncOp entry);
+std::vector<std::string> getOutputNames(mlir::func::FuncOp entry);
+
+/// Makes the function's type agree with its arguments and returned values.
+void updateSignature(mlir::func::FuncOp function);
+
+/// Emits a warning, and records it on the module for reports.
+void addWarning(mlir::ModuleOp module, llvm::StringRef code,
+                llvm::StringRef message);
+
+/// The op of the entry function's block that is, or holds, `op`.
+mlir::Operation *getTopLevelOp(mlir::Operation *op);
+
+/// The location of `op`, with its scope as a name.
+mlir::Location getScopedLocation(mlir::Operation *op);
+
+/// A location as messages print it: `model.mlir:12:3, in layers.0.mlp`.
+std::string describePlace(mlir::Location location);
+
+} // namespace diecast
+
+#endif // DIECAST_DIALECT_TRANSFORMS_PROGRAM_H

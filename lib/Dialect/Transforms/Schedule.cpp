@@ -1,0 +1,147 @@
+// Fuses the rest of the graph, and outlines it into dispatches.
+
+#include "diecast/Dialect/Transforms/Passes.h"
+
+#include "Dialect/IR/Annotations.h"
+#include "Dialect/Transforms/Builders.h"
+#include "Dialect/Transforms/Contraction.h"
+#include "Dialect/Transforms/Program.h"
+#include "Dialect/Transforms/ScheduleSteps.h"
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/MemRef/Transforms/Transforms.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+using namespace mlir;
+using namespace diecast;
+
+namespace diecast {
+#define GEN_PASS_DEF_SCHEDULEPASS
+#include "diecast/Dialect/Transforms/Passes.h.inc"
+} // namespace diecast
+
+/// Rewrites keep locations but drop attributes, so scopes become locations.
+static void moveScopesIntoLocations(func::FuncOp entry) {
+  for (Operation &op : entry.front()) {
+    op.setLoc(getScopedLocation(&op));
+    op.removeAttr(annotation::scope);
+    op.removeAttr(annotation::functions);
+    op.removeAttr(annotation::compute);
+  }
+}
+
+/// Upstream may merge or drop the graph's own narrowing casts, but not ours.
+static void pinRoundings(func::FuncOp entry) {
+  entry.walk([](Operation *op) {
+    auto truncation = dyn_cast<arith::TruncFOp>(op);
+    if (!isa<arith::ExtFOp, arith::TruncFOp>(op) ||
+        (truncation && truncation.getRoundingmode()) ||
+        !hasPlainFloats(op->getOperand(0).getType()) ||
+        !hasPlainFloats(op->getResult(0).getType()))
+      return;
+    OpBuilder builder(op);
+    op->replaceAllUsesWith(RoundOp::create(
+        builder, op->getLoc(), op->getResult(0).getType(), op->getOperand(0)));
+    op->erase();
+  });
+}
+
+/// The most ops that are worth computing again for each use of an element.
+constexpr int64_t cheapOps = 8;
+
+static bool isCheap(Operation *producer) {
+  int64_t count = 0;
+  producer->getRegion(0).walk([&](Operation *op) {
+    bool isSlow = isa<math::MathDialect>(op->getDialect()) ||
+                  isa<arith::DivFOp, arith::RemFOp, scf::IfOp>(op);
+    count += isSlow ? cheapOps + 1 : !isa<linalg::IndexOp, linalg::YieldOp>(op);
+  });
+  return count <= cheapOps;
+}
+
+/// Fuses unless that repeats much work, or an assertion.
+static bool shouldFuse(OpOperand *operand) {
+  auto producer = operand->get().getDefiningOp<linalg::GenericOp>();
+  if (!producer || !isMemoryEffectFree(producer) ||
+      producer->getBlock() != operand->getOwner()->getBlock())
+    return false;
+  auto consumer = cast<linalg::LinalgOp>(operand->getOwner());
+  bool isOnlyReader = llvm::all_of(producer->getUsers(), [&](Operation *user) {
+    return user == consumer || isa<tensor::DimOp>(user);
+  });
+  if (isOnlyReader && consumer.getMatchingIndexingMap(operand).isPermutation())
+    return true;
+  // Reading several tensors again costs more than reading their result.
+  return isCheap(producer) && producer.getNumDpsInputs() <= 1 &&
+         !isContraction(consumer);
+}
+
+/// Upstream's pattern would keep a shared producer's result as one more result
+/// of the consumer; this one leaves the producer to its other readers.
+static LogicalResult fuseProducer(linalg::GenericOp op,
+                                  PatternRewriter &rewriter) {
+  for (OpOperand *operand : op.getDpsInputOperands()) {
+    if (!linalg::areElementwiseOpsFusable(operand) || !shouldFuse(operand))
+      continue;
+    Operation *original = operand->get().getDefiningOp();
+    Operation *producer = rewriter.clone(*original);
+    unsigned result = cast<OpResult>(operand->get()).getResultNumber();
+    rewriter.modifyOpInPlace(
+        op, [&] { operand->set(producer->getResult(result)); });
+    auto fusion = linalg::fuseElementwiseOps(rewriter, operand);
+    if (failed(fusion)) {
+      rewriter.replaceOp(producer, original);
+      continue;
+    }
+    rewriter.replaceOp(
+        op, fusion->fusedOp->getResults().take_back(op.getNumResults()));
+    return success();
+  }
+  return rewriter.notifyMatchFailure(op, "no producer is worth fusing");
+}
+
+static void simplify(func::FuncOp entry, bool fuse) {
+  MLIRContext *context = entry.getContext();
+  RewritePatternSet patterns(context);
+  tensor::DimOp::getCanonicalizationPatterns(patterns, context);
+  memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
+  cf::AssertOp::getCanonicalizationPatterns(patterns, context);
+  populateAffineToStdConversionPatterns(patterns);
+  if (fuse) {
+    // Also folds constants and fills into the ops that read them.
+    linalg::populateElementwiseOpsFusionPatterns(
+        patterns, [](OpOperand *) { return false; });
+    patterns.add(fuseProducer);
+  }
+  // Stopping early leaves correct IR.
+  (void)applyPatternsGreedily(entry, std::move(patterns),
+                              GreedyRewriteConfig().setUseTopDownTraversal());
+  IRRewriter rewriter(context);
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, entry);
+}
+
+namespace {
+
+struct SchedulePass : diecast::impl::SchedulePassBase<SchedulePass> {
+  void runOnOperation() override {
+    auto entry = enterStage(getOperation(), getArgument(),
+                            {"diecast-shard", "diecast-fuse"});
+    if (failed(entry))
+      return signalPassFailure();
+    moveScopesIntoLocations(*entry);
+    insertGuards(*entry);
+    simplifyDimsAndEraseDead(*entry);
+    formMatmuls(*entry);
+    convertToGenerics(*entry);
+    pinRoundings(*entry);
+    simplify(*entry, /*fuse=*/false);
+    simplify(*entry, /*fuse=*/true);
+    if (failed(outlineDispatches(*entry)))
+      return signalPassFailure();
+  }
+};
+
+} // namespace

@@ -1,0 +1,28 @@
+// The steps of diecast-schedule, in the order in which they run.
+
+#ifndef DIECAST_DIALECT_TRANSFORMS_SCHEDULESTEPS_H
+#define DIECAST_DIALECT_TRANSFORMS_SCHEDULESTEPS_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace diecast {
+
+/// Asserts what each op assumes about sizes and indices, so that no input can
+/// make generated code read out of bounds or divide by zero.
+void insertGuards(mlir::func::FuncOp entry);
+
+/// Turns each matrix product that the tuned kernels can run into a
+/// `diecast.matmul`.
+void formMatmuls(mlir::func::FuncOp entry);
+
+/// Turns slices, concatenations, pads, softmaxes and named ops into generics,
+/// so that they fuse with each other and every kernel is one loop nest.
+void convertToGenerics(mlir::func::FuncOp entry);
+
+/// Moves each computation into a kernel function, and calls it by a dispatch.
+/// Fails with an error at an op that cannot run.
+mlir::LogicalResult outlineDispatches(mlir::func::FuncOp entry);
+
+} // namespace diecast
+
+#endif // DIECAST_DIALECT_TRANSFORMS_SCHEDULESTEPS_H

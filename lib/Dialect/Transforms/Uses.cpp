@@ -1,0 +1,31 @@
+// Follows a diecast.use to its consumer, and back.
+
+#include "Dialect/Transforms/Uses.h"
+
+#include "Dialect/Transforms/Contraction.h"
+#include "Dialect/Transforms/Views.h"
+
+using namespace mlir;
+using namespace diecast;
+
+LogicalResult diecast::checkUses(func::FuncOp entry) {
+  for (UseOp use : entry.getOps<UseOp>())
+    if (!findOnlyConsumer(use))
+      return use.emitOpError("must reach exactly one consumer; run no other "
+                             "pass between Diecast's");
+  return success();
+}
+
+OpOperand &diecast::getConsumer(UseOp use) { return *findOnlyConsumer(use); }
+
+UseOp diecast::getUse(Value value, Kind kind) {
+  auto use = getViewRoot(value).getDefiningOp<UseOp>();
+  return use && use.getKind() == kind ? use : nullptr;
+}
+
+UseOp diecast::getWeightUse(Operation *op) {
+  if (!isContraction(op))
+    return {};
+  UseOp second = getUse(op->getOperand(1), Kind::Weight);
+  return second ? second : getUse(op->getOperand(0), Kind::Weight);
+}

@@ -1,0 +1,19 @@
+// Translates the entry function of a lowered module to a schedule.
+
+#ifndef DIECAST_PIPELINES_EXPORTSCHEDULE_H
+#define DIECAST_PIPELINES_EXPORTSCHEDULE_H
+
+#include "diecast/Artifact/Schedule.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace diecast {
+
+/// Needs the IR of `diecast-lower-to-cpu`; `kernels` is its nested module.
+/// If that is null, the schedule lists only the tensors that the model loads.
+mlir::FailureOr<schedule::Schedule> exportSchedule(mlir::func::FuncOp entry,
+                                                   mlir::ModuleOp kernels);
+
+} // namespace diecast
+
+#endif // DIECAST_PIPELINES_EXPORTSCHEDULE_H

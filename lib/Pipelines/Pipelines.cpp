@@ -1,0 +1,109 @@
+// The named pipelines, and what a tool must register to run them.
+
+#include "diecast/Pipelines/Pipelines.h"
+
+#include "diecast/Conversion/Passes.h"
+#include "diecast/Dialect/Transforms/Passes.h"
+#include "mlir/InitAllDialects.h"
+#include "mlir/InitAllExtensions.h"
+#include "mlir/Pass/PassOptions.h"
+
+using namespace mlir;
+using namespace diecast;
+
+std::string diecast::checkTarget(StringRef target) {
+  if (target == "cpu")
+    return "";
+  if (llvm::is_contained({"sm_80", "sm_89", "sm_90a"}, target))
+    return "this version has no code generation for target '" + target.str() +
+           "'; use cpu";
+  return "unknown target '" + target.str() + "'; use cpu";
+}
+
+void diecast::buildDecisionPipeline(OpPassManager &passes,
+                                    const PipelineOptions &options) {
+  passes.addPass(createImportPass({options.entry}));
+  passes.addPass(createApplyPolicyPass({options.policy}));
+}
+
+void diecast::buildFusionPipeline(OpPassManager &passes,
+                                  const PipelineOptions &options) {
+  passes.addPass(createLayerwiseCastPass());
+  passes.addPass(createShardPass({options.ranks}));
+  if (options.fuse)
+    passes.addPass(createFusePass());
+}
+
+void diecast::buildPipeline(OpPassManager &passes,
+                            const PipelineOptions &options) {
+  buildDecisionPipeline(passes, options);
+  buildFusionPipeline(passes, options);
+  passes.addPass(createSchedulePass());
+  passes.addPass(createLowerToCPUPass());
+}
+
+void diecast::buildUpstreamPipeline(OpPassManager &passes,
+                                    const PipelineOptions &options) {
+  buildDecisionPipeline(passes, options);
+  passes.addPass(createLayerwiseCastPass());
+  passes.addPass(createLowerToLinalgPass());
+}
+
+void diecast::registerDialects(DialectRegistry &registry) {
+  registerAllDialects(registry);
+  registerAllExtensions(registry);
+  registry.insert<DiecastDialect>();
+}
+
+namespace {
+
+template <typename Flags> struct ModelFlags : PassPipelineOptions<Flags> {
+  mlir::detail::PassOptions::Option<std::string> policy{
+      *this, "policy", llvm::cl::desc("The policy file")};
+  mlir::detail::PassOptions::Option<std::string> entry{
+      *this, "entry",
+      llvm::cl::desc("The function to compile, if several are public")};
+};
+
+struct UpstreamFlags : ModelFlags<UpstreamFlags> {};
+
+struct FullFlags : ModelFlags<FullFlags> {
+  Option<std::string> target{*this, "target",
+                             llvm::cl::desc("What to generate code for"),
+                             llvm::cl::init("cpu")};
+  Option<int64_t> ranks{
+      *this, "ranks", llvm::cl::desc("How many ranks run the model by default"),
+      llvm::cl::init(1)};
+};
+
+} // namespace
+
+/// Unlike a PassPipelineRegistration's builder, this can refuse its options.
+static LogicalResult
+parsePipeline(OpPassManager &passes, StringRef text,
+              function_ref<LogicalResult(const Twine &)> fail) {
+  FullFlags flags;
+  if (failed(flags.parseFromString(text)))
+    return failure();
+  if (std::string problem = checkTarget(flags.target); !problem.empty())
+    return fail(problem);
+  buildPipeline(passes, {flags.policy, flags.entry, flags.target, flags.ranks});
+  return success();
+}
+
+void diecast::registerPasses() {
+  registerTransformsPasses();
+  registerConversionPasses();
+  registerPassPipeline(
+      "diecast-pipeline",
+      "Compile a model under a policy to a schedule and kernels", parsePipeline,
+      [](function_ref<void(const mlir::detail::PassOptions &)> show) {
+        show(FullFlags());
+      });
+  PassPipelineRegistration<UpstreamFlags>(
+      "diecast-upstream-pipeline",
+      "Apply a policy and lower to upstream dialects, unfused and unsharded",
+      [](OpPassManager &passes, const UpstreamFlags &flags) {
+        buildUpstreamPipeline(passes, {flags.policy, flags.entry});
+      });
+}

@@ -1,0 +1,108 @@
+// Prints a report as JSON.
+
+#include "diecast/Report/Report.h"
+
+#include "llvm/Support/JSON.h"
+
+using namespace mlir;
+using namespace diecast;
+
+using llvm::json::OStream;
+
+/// JSON must be UTF-8, which names in IR need not be.
+static std::string toText(StringRef text) {
+  return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
+}
+
+static void print(OStream &json, const std::string &text) {
+  json.value(toText(text));
+}
+
+static void print(OStream &json, int64_t number) { json.value(number); }
+
+static void print(OStream &json, const Report::Use &use);
+static void print(OStream &json, const Report::Parameter &parameter);
+static void print(OStream &json, const Report::Unit &unit);
+static void print(OStream &json, const Report::Group &group);
+static void print(OStream &json, const Report::Warning &warning);
+
+template <typename T>
+static void printList(OStream &json, StringRef key,
+                      const std::vector<T> &list) {
+  json.attributeArray(key, [&] {
+    for (const T &element : list)
+      print(json, element);
+  });
+}
+
+static void print(OStream &json, const Report::Use &use) {
+  json.object([&] {
+    json.attribute("module", toText(use.module));
+    json.attribute("unit", toText(use.unit));
+    json.attribute("kind", use.kind);
+    json.attribute("compute", use.compute);
+    json.attribute("output", use.output);
+    json.attribute("fused", use.fused);
+    if (!use.obstacle.empty())
+      json.attribute("unfused_because", use.obstacle);
+  });
+}
+
+static void print(OStream &json, const Report::Parameter &parameter) {
+  json.object([&] {
+    json.attribute("name", toText(parameter.name));
+    printList(json, "aliases", parameter.aliases);
+    json.attribute("kind", parameter.kind);
+    printList(json, "shape", parameter.shape);
+    json.attribute("graph_dtype", parameter.graphDType);
+    json.attribute("storage", parameter.storage);
+    json.attribute("gather", parameter.gather);
+    json.attribute("reduce", parameter.reduce);
+    json.attribute("wire", parameter.wire);
+    json.attribute("frozen", parameter.frozen);
+    json.attribute("graph_bytes", parameter.graphBytes);
+    json.attribute("bytes", parameter.bytes);
+    printList(json, "uses", parameter.uses);
+  });
+}
+
+static void print(OStream &json, const Report::Unit &unit) {
+  json.object([&] {
+    json.attribute("path", toText(unit.path));
+    json.attribute("attention", unit.attention);
+    json.attribute("compute", unit.compute);
+    printList(json, "parameters", unit.parameters);
+    printList(json, "notes", unit.notes);
+  });
+}
+
+static void print(OStream &json, const Report::Group &group) {
+  json.object([&] {
+    json.attribute("name", toText(group.name));
+    printList(json, "parameters", group.parameters);
+    json.attribute("bytes_per_rank", group.bytesPerRank);
+  });
+}
+
+static void print(OStream &json, const Report::Warning &warning) {
+  json.object([&] {
+    json.attribute("code", warning.code);
+    json.attribute("message", toText(warning.message));
+  });
+}
+
+void diecast::printJSON(const Report &report, raw_ostream &out) {
+  OStream json(out, /*IndentSize=*/2);
+  json.object([&] {
+    json.attribute("ranks", report.ranks);
+    json.attributeObject("totals", [&] {
+      json.attribute("graph_bytes", report.graphBytes);
+      json.attribute("bytes", report.bytes);
+    });
+    printList(json, "parameters", report.parameters);
+    printList(json, "units", report.units);
+    printList(json, "groups", report.groups);
+    printList(json, "warnings", report.warnings);
+  });
+  out << '\n';
+}

@@ -1,0 +1,142 @@
+// Reads a report from the IR.
+
+#include "diecast/Report/Report.h"
+
+#include "Dialect/IR/Annotations.h"
+#include "Dialect/Transforms/Program.h"
+#include "diecast/Numerics/ShardLayout.h"
+
+using namespace mlir;
+using namespace diecast;
+
+static std::string getTypeName(Type type) {
+  return std::string(getName(*getDType(type)));
+}
+
+static Report::Parameter readParameter(const Parameter &parameter) {
+  ParamOp op = parameter.op;
+  RankedTensorType type = op.getType();
+  auto getFormatName = [&](FormatAttr format) {
+    return format ? format.getValue().getName() : getTypeName(type);
+  };
+  int64_t graphBytes = type.getNumElements() * getByteWidth(*getDType(type));
+  return {.name = parameter.names.front(),
+          .aliases = {parameter.names.begin() + 1, parameter.names.end()},
+          .shape = type.getShape(),
+          .graphDType = getTypeName(type),
+          .storage = getFormatName(op.getStorageAttr()),
+          .gather = getFormatName(op.getGatherAttr()),
+          .reduce = getFormatName(op.getReduceAttr()),
+          .wire = getFormatName(op.getWireAttr()),
+          .frozen = op.getFrozen(),
+          .graphBytes = graphBytes,
+          .bytes = op.getStorage()
+                       ? op.getEncoding(op.getStorageAttr()).getByteSize()
+                       : graphBytes};
+}
+
+static void readUses(const Parameter &parameter, Report::Parameter &entry) {
+  Kind kind = parameter.isBuffer ? Kind::Buffer : Kind::Other;
+  for (Operation *user : parameter.argument.getUsers())
+    if (auto use = dyn_cast<UseOp>(user)) {
+      kind = std::min(kind, use.getKind());
+      entry.uses.push_back({.module = use.getModule().value_or("").str(),
+                            .unit = use.getUnit().value_or("").str(),
+                            .kind = stringifyKind(use.getKind()).str(),
+                            .compute = getTypeName(use.getCompute()),
+                            .output = getTypeName(use.getOutput()),
+                            .id = static_cast<int64_t>(use.getId())});
+    }
+  llvm::sort(entry.uses, [](auto &a, auto &b) { return a.id < b.id; });
+  entry.kind = stringifyKind(kind);
+}
+
+static SmallVector<DictionaryAttr> getRecords(ModuleOp module, StringRef name) {
+  auto list = module->getAttrOfType<ArrayAttr>(name);
+  return list ? llvm::to_vector_of<DictionaryAttr>(
+                    list.getAsRange<DictionaryAttr>())
+              : SmallVector<DictionaryAttr>();
+}
+
+static void readUnits(ModuleOp module, Report &report) {
+  llvm::StringMap<std::vector<std::string>> members;
+  for (const Report::Parameter &parameter : report.parameters)
+    for (const Report::Use &use : parameter.uses) {
+      std::vector<std::string> &names = members[use.unit];
+      if (names.empty() || names.back() != parameter.name)
+        names.push_back(parameter.name);
+    }
+  for (DictionaryAttr record : getRecords(module, annotation::units)) {
+    StringRef path = record.getAs<StringAttr>("path");
+    Report::Unit unit{path.str(),
+                      record.getAs<BoolAttr>("attention").getValue(),
+                      getTypeName(record.getAs<TypeAttr>("compute").getValue()),
+                      members.lookup(path),
+                      {}};
+    for (StringRef note :
+         record.getAs<ArrayAttr>("notes").getAsValueRange<StringAttr>())
+      unit.notes.push_back(note.str());
+    report.units.push_back(std::move(unit));
+  }
+}
+
+FailureOr<Report> diecast::readDecisions(ModuleOp module) {
+  func::FuncOp entry = findEntry(module);
+  if (!entry)
+    return emitError(module.getLoc(),
+                     "a report needs the result of diecast-apply-policy");
+  FailureOr<std::vector<Parameter>> parameters = getParameters(entry);
+  if (failed(parameters))
+    return failure();
+  Report report;
+  for (const Parameter &parameter : *parameters) {
+    Report::Parameter &described =
+        report.parameters.emplace_back(readParameter(parameter));
+    readUses(parameter, described);
+    report.graphBytes += described.graphBytes;
+    report.bytes += described.bytes;
+  }
+  readUnits(module, report);
+  for (DictionaryAttr record : getRecords(module, annotation::warnings))
+    report.warnings.push_back({record.getAs<StringAttr>("code").str(),
+                               record.getAs<StringAttr>("message").str()});
+  return report;
+}
+
+static Report::Group readGroup(GatherStartOp start, int64_t ranks) {
+  Report::Group group{start.getGroup().str(), {}, 0};
+  std::vector<Encoding> encodings;
+  for (Value shard : start.getShards()) {
+    encodings.push_back(cast<StoredType>(shard.getType()).getEncoding());
+    if (auto encode = shard.getDefiningOp<EncodeOp>())
+      shard = encode.getSource();
+    group.parameters.push_back(
+        getParameterName(start->getParentOfType<func::FuncOp>(),
+                         cast<BlockArgument>(shard).getArgNumber())
+            .str());
+  }
+  group.bytesPerRank = ShardLayout(encodings, ranks).getStride();
+  return group;
+}
+
+void diecast::readFusion(ModuleOp module, Report &report) {
+  func::FuncOp entry = findEntry(module);
+  report.ranks = entry->getAttrOfType<IntegerAttr>(annotation::ranks).getInt();
+  for (GatherStartOp start : entry.getOps<GatherStartOp>())
+    report.groups.push_back(readGroup(start, report.ranks));
+
+  // A weight or an embedding is fused if no cast of it is left.
+  DenseMap<int64_t, StringRef> obstacles;
+  for (CastOp cast : entry.getOps<CastOp>())
+    if (cast.getUse())
+      obstacles[*cast.getUse()] = cast.getUnfused().value_or("");
+  for (Report::Parameter &parameter : report.parameters)
+    for (Report::Use &use : parameter.uses) {
+      if (symbolizeKind(use.kind) > Kind::Embedding)
+        continue;
+      bool isStored = Format::parse(parameter.storage).has_value();
+      use.fused = isStored && !obstacles.contains(use.id);
+      use.obstacle = isStored ? obstacles.lookup(use.id)
+                              : "only fp32, bf16 and fp16 tensors are fused";
+    }
+}

@@ -1,0 +1,120 @@
+// What each subcommand of `diecast` does with its arguments.
+
+#include "Commands.h"
+
+#include "Source.h"
+#include "diecast/Pipelines/Compile.h"
+#include "diecast/Report/Report.h"
+#include "diecast/Support/Error.h"
+#include "diecast/Support/Files.h"
+
+#include <chrono>
+
+using namespace mlir;
+using namespace diecast;
+
+/// Nothing that a command writes may replace what it compiles from.
+static void checkDestination(const Arguments &arguments,
+                             const std::string &destination) {
+  for (const std::string &source :
+       {arguments.model, arguments.pipeline.policy, arguments.job.weights})
+    if (!source.empty() && !destination.empty() &&
+        isSameFile(source, destination))
+      throw Error(
+          "writing " + destination +
+          " would replace an input of this command; choose another name");
+}
+
+static FailureOr<Artifact> compileModel(const Arguments &arguments) {
+  Source source(arguments.model);
+  if (!source.getModule())
+    return failure();
+  return compile(source.getModule(), arguments.pipeline);
+}
+
+static LogicalResult runPasses(ModuleOp module, const PipelineOptions &options,
+                               void (*build)(OpPassManager &,
+                                             const PipelineOptions &)) {
+  PassManager passes(module.getContext());
+  // The parser has verified the input, and no code is made from the result.
+  passes.enableVerifier(false);
+  build(passes, options);
+  return passes.run(module);
+}
+
+LogicalResult diecast::explainCommand(const Arguments &arguments) {
+  checkDestination(arguments, arguments.output);
+  Source source(arguments.model);
+  ModuleOp module = source.getModule();
+  if (!module ||
+      failed(runPasses(module, arguments.pipeline, buildDecisionPipeline)))
+    return failure();
+  FailureOr<Report> report = readDecisions(module);
+  if (failed(report) ||
+      failed(runPasses(module, arguments.pipeline, buildFusionPipeline)))
+    return failure();
+  readFusion(module, *report);
+  if (!arguments.job.weights.empty()) {
+    FailureOr<schedule::Schedule> loads = describeLoads(module);
+    if (failed(loads))
+      return failure();
+    checkWeights(*loads, arguments.job.weights);
+  }
+
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  (arguments.json ? printJSON : printText)(*report, stream);
+  if (arguments.output.empty() || arguments.output == "-")
+    llvm::outs() << text;
+  else
+    writeFile(arguments.output, text);
+  return success();
+}
+
+LogicalResult diecast::compileCommand(const Arguments &arguments) {
+  FailureOr<Artifact> artifact = compileModel(arguments);
+  if (failed(artifact))
+    return failure();
+  if (!arguments.job.weights.empty())
+    checkWeights(artifact->schedule, arguments.job.weights);
+  writeArtifact(*artifact, arguments.output);
+  return success();
+}
+
+/// An exported model's folder may also have been compiled into.
+static bool namesArtifact(const Arguments &arguments) {
+  std::filesystem::path folder = arguments.model;
+  std::error_code ignored;
+  if (!is_directory(folder, ignored))
+    return false;
+  const PipelineOptions &options = arguments.pipeline;
+  bool asksToCompile =
+      !options.policy.empty() || !options.entry.empty() || !options.fuse;
+  if (exists(folder / "model.mlir", ignored))
+    return !asksToCompile && exists(folder / scheduleFileName, ignored);
+  if (asksToCompile)
+    throw Error(
+        arguments.model +
+        " has no model.mlir, and an artifact is already compiled: drop "
+        "--policy, --entry and --unfused, or run the model's MLIR file");
+  return true;
+}
+
+LogicalResult diecast::runCommand(const Arguments &arguments) {
+  checkDestination(arguments, arguments.job.outputs);
+  checkDestination(arguments, arguments.job.stats);
+  if (namesArtifact(arguments)) {
+    runJob(readArtifact(arguments.model), arguments.job);
+    return success();
+  }
+  auto start = std::chrono::steady_clock::now();
+  FailureOr<Artifact> artifact = compileModel(arguments);
+  if (failed(artifact))
+    return failure();
+  Job job = arguments.job;
+  job.compileMs = std::chrono::duration<double, std::milli>(
+                      std::chrono::steady_clock::now() - start)
+                      .count();
+  runJob(*artifact, job);
+  return success();
+}

@@ -1,0 +1,29 @@
+// What each subcommand of `diecast` does with its arguments.
+
+#ifndef DIECAST_TOOLS_DIECAST_COMMANDS_H
+#define DIECAST_TOOLS_DIECAST_COMMANDS_H
+
+#include "diecast/Pipelines/Pipelines.h"
+#include "diecast/Runtime/Job.h"
+
+namespace diecast {
+
+struct Arguments {
+  /// An MLIR file or, for `run`, an artifact's folder.
+  std::string model;
+  PipelineOptions pipeline;
+  /// Its `weights` also serve `explain` and `compile`.
+  Job job;
+  /// The report's file or the artifact's folder.
+  std::string output;
+  bool json = false;
+};
+
+/// Each throws Error, or fails after printing a diagnostic.
+mlir::LogicalResult explainCommand(const Arguments &arguments);
+mlir::LogicalResult compileCommand(const Arguments &arguments);
+mlir::LogicalResult runCommand(const Arguments &arguments);
+
+} // namespace diecast
+
+#endif // DIECAST_TOOLS_DIECAST_COMMANDS_H

@@ -1,0 +1,181 @@
+// The command line of `diecast`.
+
+#include "Commands.h"
+#include "diecast/Runtime/Session.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/CommandLine.h"
+
+#include <csignal>
+
+using namespace diecast;
+namespace cl = llvm::cl;
+
+namespace {
+
+/// More ranks or threads than any job has; it keeps a typo from exhausting
+/// memory.
+constexpr int64_t largestCount = 1 << 16;
+
+struct Flags {
+  cl::OptionCategory category{"Options"};
+  cl::SubCommand explain{"explain", "Show what a policy does to a model"};
+  cl::SubCommand compile{"compile", "Compile a model to an artifact"};
+  cl::SubCommand run{"run", "Run a model or an artifact on tensors in files"};
+  cl::SubCommandGroup all{&explain, &compile, &run};
+  cl::SubCommandGroup building{&compile, &run};
+  cl::SubCommandGroup writing{&explain, &compile};
+
+  template <typename T> struct Flag : cl::opt<T> {
+    template <typename Commands, typename... More>
+    Flag(Flags *flags, Commands &commands, const char *name, const char *value,
+         const char *help, const More &...more)
+        : cl::opt<T>(llvm::StringRef(name), cl::sub(commands),
+                     cl::cat(flags->category), cl::value_desc(value),
+                     cl::desc(help), more...) {}
+  };
+
+  cl::opt<std::string> model{cl::Positional, cl::sub(all), cl::cat(category),
+                             cl::desc("<model.mlir or folder>")};
+  Flag<std::string> policy{
+      this, all, "policy", "file",
+      "The policy; without one, dtypes stay as in the graph"};
+  Flag<std::string> entry{this, all, "entry", "name",
+                          "The function to compile, if several are public"};
+  Flag<std::string> target{
+      this,           all, "target", "name", "What to generate code for: cpu",
+      cl::init("cpu")};
+  Flag<int64_t> ranks{
+      this,       all, "ranks", "count", "How many ranks share the parameters",
+      cl::init(1)};
+  Flag<std::string> weights{this, all, "weights", "path",
+                            "A safetensors file, an index file or a folder"};
+  Flag<bool> unfused{this, building, "unfused", "",
+                     "Cast each whole weight before its contraction"};
+  Flag<std::string> output{this, writing, "o", "path",
+                           "The report's file, or the artifact's folder"};
+  Flag<std::string> format{this,   explain,        "format",
+                           "name", "text or json", cl::init("text")};
+  Flag<std::string> inputs{
+      this, run, "inputs", "file",
+      "A safetensors file; {rank} gives each rank its own"};
+  Flag<std::string> outputs{this, run, "outputs", "file",
+                            "The safetensors file to write; {rank} likewise"};
+  Flag<std::string> gather{this,
+                           run,
+                           "gather",
+                           "mode",
+                           "auto, direct or collective",
+                           cl::init("auto")};
+  Flag<int64_t> threads{this,
+                        run,
+                        "threads",
+                        "count",
+                        "Threads in each process; all its cores by default",
+                        cl::init(1)};
+  Flag<int64_t> repeat{
+      this, run, "repeat", "count", "How many times to run", cl::init(1)};
+  Flag<std::string> stats{this, run, "stats", "file",
+                          "Where to write times and counts as JSON"};
+};
+
+} // namespace
+
+/// The flag's value, or 0 if it is not given.
+static int64_t getCount(const cl::opt<int64_t> &flag, int64_t largest) {
+  if (flag < 1 || flag > largest)
+    throw Error("expected --" + flag.ArgStr.str() + " from 1 to " +
+                std::to_string(largest) + ", found " + std::to_string(flag));
+  return flag.getNumOccurrences() ? flag.getValue() : 0;
+}
+
+/// The position of the flag's value among `choices`.
+static size_t choose(const cl::opt<std::string> &flag,
+                     const std::vector<std::string> &choices) {
+  auto found = llvm::find(choices, flag.getValue());
+  if (found == choices.end())
+    throw Error("expected one of " + llvm::join(choices, ", ") + " for --" +
+                flag.ArgStr.str() + ", found '" + flag + "'");
+  return found - choices.begin();
+}
+
+static Arguments readArguments(const Flags &flags) {
+  if (flags.model.empty())
+    throw Error("expected a model: an MLIR file, or a folder; see --help");
+  if (flags.policy.getNumOccurrences() && flags.policy.empty())
+    throw Error("expected a file for --policy, found an empty name");
+  if (flags.compile && flags.output.empty())
+    throw Error("expected a folder for the artifact; add -o FOLDER");
+  if (flags.run && flags.outputs.empty())
+    throw Error("expected a file for the results; add --outputs FILE");
+  if (std::string problem = checkTarget(flags.target); !problem.empty())
+    throw Error(problem);
+  constexpr GatherMode modes[] = {GatherMode::Auto, GatherMode::Direct,
+                                  GatherMode::Collective};
+  return {
+      .model = flags.model,
+      .pipeline = {flags.policy, flags.entry, flags.target, flags.ranks,
+                   !flags.unfused},
+      .job = {.weights = flags.weights,
+              .inputs = flags.inputs,
+              .outputs = flags.outputs,
+              .stats = flags.stats,
+              .ranks = getCount(flags.ranks, largestCount),
+              .gather =
+                  modes[choose(flags.gather, {"auto", "direct", "collective"})],
+              .threads = getCount(flags.threads, largestCount),
+              .repeat =
+                  std::max<int64_t>(getCount(flags.repeat, INT32_MAX), 1)},
+      .output = flags.output,
+      .json = choose(flags.format, {"text", "json"}) == 1};
+}
+
+static mlir::LogicalResult execute(int argc, char **argv) {
+  std::vector<std::string> commands{"explain", "compile", "run"};
+  std::string command = argc > 1 ? argv[1] : "";
+  if (!command.starts_with('-') && !llvm::is_contained(commands, command))
+    throw Error("expected a command (explain, compile or run)" +
+                (command.empty() ? "" : ", found '" + command + "'") +
+                "; see diecast --help");
+
+  Flags flags;
+  cl::HideUnrelatedOptions(flags.category);
+  cl::SetVersionPrinter(
+      [](llvm::raw_ostream &out) { out << "diecast " DIECAST_VERSION "\n"; });
+  if (!cl::ParseCommandLineOptions(
+          argc, argv,
+          "a precision compiler\n\n"
+          "  diecast explain model.mlir --policy fp8.yaml\n"
+          "  diecast compile model.mlir --policy fp8.yaml -o compiled\n"
+          "  diecast run compiled --weights weights.safetensors \\\n"
+          "      --inputs in.safetensors --outputs out.safetensors\n",
+          &llvm::errs()))
+    return mlir::failure();
+  if (!flags.explain && !flags.compile && !flags.run)
+    throw Error("expected a command before the options; see diecast --help");
+  Arguments arguments = readArguments(flags);
+  if (flags.explain)
+    return explainCommand(arguments);
+  return flags.compile ? compileCommand(arguments) : runCommand(arguments);
+}
+
+int main(int argc, char **argv) {
+  // A write that fails must give a message, and not a signal.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    bool succeeded = mlir::succeeded(execute(argc, argv));
+    llvm::outs().flush();
+    if (std::error_code error = llvm::outs().error()) {
+      llvm::outs().clear_error();
+      throw Error("cannot write to standard output: " + error.message());
+    }
+    return succeeded ? 0 : 1;
+  } catch (const PeerError &) {
+    return 1;
+  } catch (const std::bad_alloc &) {
+    llvm::errs() << "diecast: error: out of memory\n";
+  } catch (const std::exception &error) {
+    llvm::errs() << "diecast: error: " << error.what() << '\n';
+  }
+  return 1;
+}

@@ -1,0 +1,73 @@
+// A model file, parsed, with its diagnostics going to stderr.
+
+#include "Source.h"
+
+#include "diecast/Pipelines/Pipelines.h"
+#include "diecast/Runtime/Job.h"
+#include "diecast/Support/Error.h"
+#include "diecast/Support/Text.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace diecast;
+
+/// A longer line, such as a function's signature, would bury the message.
+constexpr size_t longestExcerpt = 200;
+
+Source::Source(const std::string &path)
+    : context(MLIRContext::Threading::DISABLED) {
+  std::error_code ignored;
+  std::string file = std::filesystem::is_directory(path, ignored)
+                         ? (std::filesystem::path(path) / "model.mlir").string()
+                         : path;
+  auto text = llvm::MemoryBuffer::getFileOrSTDIN(file);
+  if (!text)
+    throw Error("cannot read the model " + file + ": " +
+                toLower(text.getError().message()));
+  // Editors on Windows begin a file with a byte-order mark.
+  if (StringRef rest = (*text)->getBuffer(); rest.consume_front("\xEF\xBB\xBF"))
+    *text = llvm::MemoryBuffer::getMemBufferCopy(rest, file);
+  files.AddNewSourceBuffer(std::move(*text), SMLoc());
+
+  DialectRegistry registry;
+  registerDialects(registry);
+  context.appendDialectRegistry(registry);
+  context.printOpOnDiagnostic(false);
+  context.getDiagEngine().registerHandler(
+      [this](Diagnostic &diagnostic) { print(diagnostic); });
+  module = parseSourceFile<ModuleOp>(files, &context);
+}
+
+void Source::print(const Diagnostic &diagnostic) {
+  // Under mpirun every process compiles, and finds the same faults.
+  if (!isFirstRank())
+    return;
+  auto place = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>();
+  if (place && place.getLine() > 0)
+    llvm::errs() << place.getFilename().getValue() << ':' << place.getLine()
+                 << ':' << place.getColumn() << ": ";
+  else
+    llvm::errs() << (place ? place.getFilename().getValue() : "diecast")
+                 << ": ";
+  DiagnosticSeverity severity = diagnostic.getSeverity();
+  llvm::errs() << (severity == DiagnosticSeverity::Error     ? "error: "
+                   : severity == DiagnosticSeverity::Warning ? "warning: "
+                                                             : "note: ")
+               << diagnostic << '\n';
+
+  const llvm::MemoryBuffer *model =
+      files.getMemoryBuffer(files.getMainFileID());
+  if (place && place.getLine() > 0 &&
+      place.getFilename() == model->getBufferIdentifier()) {
+    SMLoc start = files.FindLocForLineAndColumn(files.getMainFileID(),
+                                                place.getLine(), 1);
+    StringRef line = start.isValid() ? start.getPointer() : "";
+    line = line.split('\n').first.trim();
+    if (!line.empty() && llvm::all_of(line, llvm::isPrint))
+      llvm::errs() << "  " << line.take_front(longestExcerpt)
+                   << (line.size() > longestExcerpt ? "...\n" : "\n");
+  }
+  for (const Diagnostic &note : diagnostic.getNotes())
+    print(note);
+}

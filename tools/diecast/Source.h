@@ -1,0 +1,30 @@
+// A model file, parsed, with its diagnostics going to stderr.
+
+#ifndef DIECAST_TOOLS_DIECAST_SOURCE_H
+#define DIECAST_TOOLS_DIECAST_SOURCE_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "llvm/Support/SourceMgr.h"
+
+namespace diecast {
+
+class Source {
+public:
+  /// `path` is a file, or a folder that holds model.mlir. Throws Error if it
+  /// cannot be read.
+  explicit Source(const std::string &path);
+
+  /// Null if the file did not parse, which has been reported.
+  mlir::ModuleOp getModule() { return *module; }
+
+private:
+  void print(const mlir::Diagnostic &diagnostic);
+
+  mlir::MLIRContext context;
+  llvm::SourceMgr files;
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+};
+
+} // namespace diecast
+
+#endif // DIECAST_TOOLS_DIECAST_SOURCE_H
