@@ -38,13 +38,13 @@ def _load(source: str, dtype: torch.dtype | None) -> Any:
     except ImportError:
         raise ExportError("loading a model needs transformers; install it with pip") from None
     transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    if Path(source).exists() or source.startswith((".", "/")):
-        if not (Path(source) / "config.json").is_file():
-            raise ExportError(f"expected a folder with a config.json, found none in {source}")
+    is_local = Path(source).exists() or source.startswith((".", "/"))
+    if is_local and not (Path(source) / "config.json").is_file():
+        raise ExportError(f"expected a folder with a config.json, found none in {source}")
     try:
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
         name = (config.architectures or ["AutoModelForCausalLM"])[0]
-        loader = getattr(transformers, name, transformers.AutoModelForCausalLM)
+        loader: Any = getattr(transformers, name, transformers.AutoModelForCausalLM)
         model, report = loader.from_pretrained(
             source, dtype=dtype or "auto", trust_remote_code=False, output_loading_info=True
         )

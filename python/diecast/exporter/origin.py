@@ -14,8 +14,8 @@ _TORCH = Path(torch.__file__).parent
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in (\S+)$', re.MULTILINE)
 
 
-def _is_model_code(filename: str) -> bool:
-    """Whether a frame belongs to the model, rather than to the machinery that calls or traces it."""
+def is_model_code(filename: str) -> bool:
+    """Whether a frame belongs to the model, not to the machinery that calls or traces it."""
     path = Path(filename)
     if path.is_relative_to(_TORCH):
         return path.is_relative_to(_TORCH / "nn") and path.name != "module.py"
@@ -30,7 +30,7 @@ def model_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
     """The frames of the model in a stack that passes through torch.export."""
     inside = str(_TORCH / "export")
     entry = max((i for i, f in enumerate(stack) if f.filename.startswith(inside)), default=0)
-    frames = [frame for frame in stack[entry:] if _is_model_code(frame.filename)]
+    frames = [frame for frame in stack[entry:] if is_model_code(frame.filename)]
     return traceback.StackSummary.from_list(frames)
 
 
@@ -60,7 +60,7 @@ class Origin:
         frames = [
             frame
             for frame in _FRAME.findall(node.meta.get("stack_trace") or "")
-            if _is_model_code(frame[0])
+            if is_model_code(frame[0])
         ]
         functions = dict.fromkeys(name for _, _, name in frames if name.isidentifier())
         # The user's own line says more than the line of the torch.nn layer that it calls.

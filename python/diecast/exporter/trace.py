@@ -4,13 +4,15 @@ import contextlib
 import functools
 import inspect
 import operator
+import re
 import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
 from diecast.errors import ExportError
@@ -20,6 +22,9 @@ from diecast.exporter.origin import model_frames, recording_functions
 Dynamic = Mapping[str, Mapping[int, str]]
 """For an input's name, a label for each of its dynamic axes."""
 
+_SPECIALISED = re.compile(
+    r"marked L\['(\w+)'\]\S*?size\(\)\[(\d+)\] as dynamic.*constant \((\d+)\)"
+)
 _METADATA_CHECKS = (
     torch.ops.aten._assert_tensor_metadata.default,
     torch.ops.aten._assert_scalar.default,
@@ -114,10 +119,23 @@ def _decompose(program: ExportedProgram) -> ExportedProgram:
     # Tracing a second time takes as long as the first, and most models don't need it.
     if targets <= {*LOWERINGS, operator.getitem}:
         return program
-    table = torch.export.default_decompositions()
+    defaults = torch.export.default_decompositions()
+    table = {op: defaults[op] for op in defaults if op not in LOWERINGS}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
-        return program.run_decompositions({op: table[op] for op in table if op not in LOWERINGS})
+        return cast(ExportedProgram, program.run_decompositions(table))
+
+
+def _explain_failure(error: Exception) -> str:
+    if fixed := _SPECIALISED.search(str(error)):
+        name, axis, size = fixed.groups()
+        return f"axis {axis} of '{name}' can't be dynamic: the traced code works only for {size}"
+    frames = model_frames(traceback.extract_tb(error.__traceback__))
+    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    cause = str(error).strip().split("\n\n")[0]
+    if isinstance(error, GuardOnDataDependentSymNode):
+        cause = "a branch or a size depends on tensor data"
+    return f"torch.export can't trace the model{place}: {cause}"
 
 
 def trace(
@@ -143,7 +161,4 @@ def trace(
             )
             return _decompose(program)
     except Exception as error:
-        frames = model_frames(traceback.extract_tb(error.__traceback__))
-        place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
-        cause = str(error).strip().split("\n\n")[0]
-        raise ExportError(f"torch.export can't trace the model{place}: {cause}") from error
+        raise ExportError(_explain_failure(error)) from error

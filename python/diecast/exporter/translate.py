@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
+from torch.utils._pytree import tree_leaves
 
 from diecast.errors import ExportError
 from diecast.exporter.arguments import Argument
@@ -63,15 +64,11 @@ def _lower_graph(
             values[node.name] = plain(node.meta.get("val"))
 
     b.set_origin(".", ["forward"])
-    returned = [values[node.name] for node in program.graph.output_node().args[0] if _is_node(node)]
-    results = [dense(b, value) for value in returned if isinstance(value, Tensor)]
+    returned = torch.fx.node.map_arg(program.graph.output_node().args[0], lambda n: values[n.name])
+    results = [dense(b, value) for value in tree_leaves(returned) if isinstance(value, Tensor)]
     if not results:
         raise ExportError("expected forward to return at least one tensor")
     return results
-
-
-def _is_node(value: object) -> bool:
-    return isinstance(value, torch.fx.Node)
 
 
 def _module_classes(model: torch.nn.Module) -> list[str]:

@@ -75,6 +75,11 @@ def _arange_to(b: Builder, out: Spec, end: Any, *_: Any) -> Tensor:
     return _arange(b, out, 0, end, 1)
 
 
+@lowers("eye eye.m")
+def _eye(b: Builder, out: Spec, *_: Any) -> Tensor:
+    return b.generate(out.shape, out.dtype, [], lambda at: at.loop_index(0).eq(at.loop_index(1)))
+
+
 def _triangle(b: Builder, x: Tensor, diagonal: Any, keeps: Callable[..., Scalar]) -> Tensor:
     def compute(body: Block, element: Scalar) -> Scalar:
         offset = body.loop_index(x.rank - 1) - body.loop_index(x.rank - 2)

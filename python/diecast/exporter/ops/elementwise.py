@@ -12,7 +12,7 @@ from diecast.errors import ExportError
 from diecast.exporter.builder import Builder
 from diecast.exporter.loops import convert
 from diecast.exporter.ops.registry import lowers
-from diecast.exporter.scalar import Block, Scalar, is_float, widened
+from diecast.exporter.scalar import Block, Operand, Scalar, is_float, widened
 from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.views import broadcast
 
@@ -159,20 +159,26 @@ def _divide(b: Builder, out: Spec, x: Any, y: Any, mode: str | None) -> Tensor:
     return _apply(b, out, [x, y], widened(out.dtype), formulas[mode])
 
 
-@lowers("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
-def _pow(b: Builder, out: Spec, x: Any, exponent: Any) -> Tensor:
-    dtype = widened(out.dtype)
-    shortcuts: dict[float, Formula] = {
-        1: lambda p: p,
-        2: lambda p: p * p,
-        3: lambda p: p * p * p,
-        0.5: _math("sqrt"),
-        -0.5: _math("rsqrt"),
-        -1: lambda p: 1 / p,
+def power(x: Scalar, exponent: Operand) -> Scalar:
+    """Takes the same shortcuts as PyTorch, for the same roundings."""
+    shortcuts: dict[Operand, Formula] = {
+        1: lambda: x,
+        2: lambda: x * x,
+        3: lambda: x * x * x,
+        0.5: lambda: x.apply("math.sqrt"),
+        -0.5: lambda: x.apply("math.rsqrt"),
+        -1: lambda: 1 / x,
     }
     if exponent in shortcuts:
-        return _apply(b, out, [x], dtype, shortcuts[exponent])
-    return _apply(b, out, [x, exponent], dtype, _math("powf" if is_float(dtype) else "ipowi"))
+        return shortcuts[exponent]()
+    return x.apply("math.powf" if is_float(x.dtype) else "math.ipowi", exponent)
+
+
+@lowers("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
+def _pow(b: Builder, out: Spec, x: Any, exponent: Any) -> Tensor:
+    if isinstance(exponent, int | float):
+        return _apply(b, out, [x], widened(out.dtype), lambda base: power(base, exponent))
+    return _apply(b, out, [x, exponent], widened(out.dtype), power)
 
 
 @lowers("gelu")

@@ -7,7 +7,7 @@ import torch
 
 from diecast.errors import ExportError
 from diecast.exporter.builder import Builder
-from diecast.exporter.loops import lookup
+from diecast.exporter.loops import lookup, pointwise
 from diecast.exporter.ops.elementwise import where
 from diecast.exporter.ops.registry import lowers
 from diecast.exporter.scalar import Scalar
@@ -20,6 +20,14 @@ from diecast.exporter.views import broadcast
 def _embedding(b: Builder, out: Spec, table: Tensor, ids: Tensor, *_: Any) -> Tensor:
     ids = ids.placed(out.shape, range(ids.rank))
     return lookup(b, table, out.shape, [ids], lambda here, rows: [rows[0], here[-1]])
+
+
+@lowers("one_hot")
+def _one_hot(b: Builder, out: Spec, ids: Tensor, _: Any) -> Tensor:
+    classes = b.generate(out.shape[-1:], ids.dtype, [], lambda body: body.loop_index(0))
+    # Reading the ids from a table of themselves makes one that is out of range an error.
+    checked = lookup(b, classes, ids.shape, [ids], lambda _, at: at)
+    return pointwise(b, out.shape, out.dtype, [checked.unsqueeze(-1), classes], Scalar.eq)
 
 
 @lowers("index_select")

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from diecast.exporter.builder import Builder
-from diecast.exporter.loops import convert, extreme, reduce
+from diecast.exporter.loops import convert, extreme, pointwise, reduce
+from diecast.exporter.ops.elementwise import power
 from diecast.exporter.ops.registry import lowers
 from diecast.exporter.scalar import Scalar, widened
 from diecast.exporter.sizes import product
@@ -105,6 +106,20 @@ def _variance(b: Builder, out: Spec, x: Tensor, axes: Axes, correction: Any, _: 
     centre = mean(b, x, axes, widened(x.dtype))
     result = variance(b, x, centre, axes, 1 if correction is None else correction)
     return reshape(b, convert(b, result, out.dtype), out.shape)
+
+
+@lowers("linalg_vector_norm")
+def _norm(b: Builder, out: Spec, x: Tensor, order: float, axes: Axes, *_: Any) -> Tensor:
+    axes, wide = resolve_axes(x, axes), widened(out.dtype)
+    sizes = pointwise(b, x.shape, wide, [x], lambda e: e.to(wide).apply("math.absf"))
+    if order in (torch.inf, -torch.inf):
+        norm = extremum(b, sizes, axes, largest=order > 0)
+    elif order in (0, 1):
+        norm = _sum(b, convert(b, sizes, wide if order else torch.bool), axes, wide)
+    else:
+        total = reduce(b, [sizes], axes, wide, 0, lambda e, t: t + power(e, order))
+        norm = pointwise(b, total.shape, wide, [total], lambda t: power(t, 1 / order))
+    return reshape(b, convert(b, norm, out.dtype), out.shape)
 
 
 def _locate_extremum(

@@ -17,7 +17,7 @@ _Function = TypeVar("_Function", bound=Lowering)
 
 
 def lowers(names: str) -> Callable[[_Function], _Function]:
-    """Registers a lowering for ops such as "add.Tensor relu"; a bare name is its default overload."""
+    """Registers a lowering for ops such as "add.Tensor relu". A bare name means `.default`."""
 
     def register(function: _Function) -> _Function:
         for name in names.split():
