@@ -6,6 +6,7 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/ConvertUTF.h"
 
@@ -31,13 +32,14 @@ std::string YamlNode::describe() const {
 }
 
 /// Removes what editors add and libyaml refuses or miscounts: UTF-16, a byte
-/// order mark, and tabs on lines that hold at most a comment.
+/// order mark, no-break spaces, and tabs on lines that hold at most a comment.
 static std::string normalize(StringRef bytes) {
   std::string text;
   llvm::ArrayRef<char> raw(bytes.data(), bytes.size());
   if (!llvm::hasUTF16ByteOrderMark(raw) || bytes.size() % 2 != 0 ||
       !llvm::convertUTF16ToUTF8String(raw, text))
     text = bytes.substr(bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+  text = llvm::join(llvm::split(text, "\xC2\xA0"), " ");
   for (size_t start = 0; start < text.size();) {
     size_t end = std::min(text.find_first_not_of(" \t", start), text.size());
     if (end == text.size() || StringRef("#\r\n").contains(text[end]))
@@ -108,9 +110,20 @@ void Reader::reportSyntaxError() {
         "expected a value, found an alias with no anchor; put a pattern that "
         "starts with '*' in quotes, as in \"*Norm\"");
 
+  // libyaml may notice what is not YAML only some lines later.
   StringRef rest = text;
-  for (size_t line = 0; line < parser.problem_mark.line; ++line)
-    rest = rest.split('\n').second;
+  for (size_t line = 0;; ++line, rest = rest.split('\n').second) {
+    size_t column = rest.find_first_not_of(" \t");
+    Place place = locate({.line = line, .column = column});
+    if (rest.substr(column).starts_with("```"))
+      return faults.add(place, "expected YAML, found a Markdown code fence; "
+                               "remove the lines with ```");
+    if (rest.substr(column).starts_with("//"))
+      return faults.add(place,
+                        "expected YAML, found '//'; a comment starts with '#'");
+    if (line == parser.problem_mark.line)
+      break;
+  }
   if (parser.error == YAML_SCANNER_ERROR &&
       rest.substr(parser.problem_mark.column).starts_with('\t'))
     return faults.add(locate(parser.problem_mark),

@@ -61,7 +61,7 @@ def write_random_data(folder: Path, parameters: list[Any]) -> None:
 def call(*command: str | Path) -> str:
     result = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True)
     if result.returncode != 0:
-        sys.exit(f"demo: this command failed: {' '.join(map(str, command))}")
+        sys.exit(f"demo: status {result.returncode} from {' '.join(map(str, command))}")
     return result.stdout
 
 

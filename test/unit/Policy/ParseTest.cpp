@@ -42,6 +42,7 @@ TEST_F(Parse, ReadsWhatEditorsAndProgramsWrite) {
            "\xEF\xBB\xBFversion: 1\nrules: [{kind: weight, storage: fp16}]\n",
            "version: 1\r\nrules:\r\n- kind: weight\r\n  storage: fp16\r\n",
            "version: 1\rrules:\r- kind: weight\r  storage: fp16\r",
+           "version:\u00A01\nrules: [{kind: weight,\u00A0storage: fp16}]",
            "---\nrules: [{kind: [weight], storage: fp16}]\nversion: 1\n...\n",
            "version: 1\n\t\n\t# a\nrules: [{kind: weight, storage:\tfp16}]\t\n",
            ("{\n\t\"version\":1.0,\n\t\"rules\":[{\"kind\":\"weight\","
@@ -213,6 +214,13 @@ TEST(ParseFault, Syntax) {
               StartsWith("p.yaml:2:3: expected YAML text"));
   EXPECT_THAT(fault("version: &a 1\nrules: &a []"),
               StartsWith("p.yaml:2:8: expected a new anchor name"));
+}
+
+TEST(ParseFault, PastedText) {
+  EXPECT_THAT(fault("```yaml\nversion: 1\n```\n"),
+              StartsWith("p.yaml:1:1: expected YAML, found a Markdown code"));
+  EXPECT_THAT(fault("{\n  // all\n  \"version\": 1\n}"),
+              StartsWith("p.yaml:2:3: expected YAML, found '//'"));
 }
 
 TEST(ParseFault, AllAreReportedOnceAndInOrder) {
