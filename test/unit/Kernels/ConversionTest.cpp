@@ -9,7 +9,9 @@
 namespace diecast::cpu::test {
 namespace {
 
-DIECAST_KERNEL_SUITE(Conversion);
+using Conversion = testing::TestWithParam<Runner>;
+INSTANTIATE_TEST_SUITE_P(, Conversion, testing::ValuesIn(Runner::getAll()),
+                         testing::PrintToStringParamName());
 
 /// Rows of input that take the streaming path, and the path through panels.
 constexpr std::array<int64_t, 2> rowsOfEachPath{1, 9};

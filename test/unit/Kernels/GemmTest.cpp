@@ -8,7 +8,9 @@
 namespace diecast::cpu::test {
 namespace {
 
-DIECAST_KERNEL_SUITE(Sweep);
+using Sweep = testing::TestWithParam<Runner>;
+INSTANTIATE_TEST_SUITE_P(, Sweep, testing::ValuesIn(Runner::getAll()),
+                         testing::PrintToStringParamName());
 
 class Generator {
 public:

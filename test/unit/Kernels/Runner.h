@@ -41,10 +41,4 @@ inline std::ostream &operator<<(std::ostream &stream, const Runner &runner) {
 
 } // namespace diecast::cpu::test
 
-/// Declares a suite whose tests run on every runner.
-#define DIECAST_KERNEL_SUITE(Suite)                                            \
-  class Suite : public testing::TestWithParam<Runner> {};                      \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(Runner::getAll()),       \
-                           testing::PrintToStringParamName())
-
 #endif // DIECAST_TEST_UNIT_KERNELS_RUNNER_H
