@@ -9,7 +9,7 @@ build_packages=(
   libmlir-22-dev mlir-22-tools:mlir-opt-22 libomp-22-dev
   libopenmpi-dev openmpi-bin:mpirun
   libre2-dev libyaml-dev libxxhash-dev nlohmann-json3-dev libsimde-dev
-  libzstd-dev zlib1g-dev libbenchmark-dev libgtest-dev libgmock-dev
+  libbenchmark-dev libgtest-dev libgmock-dev
 )
 python_packages=(python3-venv:python3 ca-certificates)
 demo_packages=(python3-numpy:python3)
