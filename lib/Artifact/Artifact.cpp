@@ -54,7 +54,8 @@ static std::string printDocument(const Artifact &artifact) {
 static bool isArtifact(const fs::path &folder) {
   std::error_code code;
   return fs::is_regular_file(folder / scheduleFileName, code) &&
-         readFile(folder / scheduleFileName).find(formatName) != std::string::npos;
+         readFile(folder / scheduleFileName).find(formatName) !=
+             std::string::npos;
 }
 
 static void writeFiles(const Artifact &artifact, const fs::path &folder) {

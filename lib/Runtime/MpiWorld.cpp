@@ -159,17 +159,17 @@ private:
   }
 
   void allocateWindow(int64_t bytes) {
-    void *base = nullptr;
+    std::byte *base = nullptr;
+    auto *result = static_cast<void *>(&base);
     mpi.check(mpi.winAllocateShared(bytes + alignment, 1, mpi.noInfo, all,
-                                    &base, &window));
+                                    result, &window));
     for (int owner = 0; owner < size; ++owner) {
       MPI_Aint extent = 0;
       int unit = 0;
-      mpi.check(mpi.winSharedQuery(window, owner, &extent, &unit, &base));
+      mpi.check(mpi.winSharedQuery(window, owner, &extent, &unit, result));
       // Every process maps whole pages, so all round up to the same byte.
       auto address = reinterpret_cast<intptr_t>(base);
-      shards[owner] = static_cast<std::byte *>(base) +
-                      (roundUp(address, alignment) - address);
+      shards[owner] = base + (roundUp(address, alignment) - address);
     }
   }
 

@@ -3,8 +3,7 @@
 #include "diecast/Checkpoint/Safetensors.h"
 
 #include "Support/Testing.h"
-
-#include <random>
+#include "diecast/Support/Text.h"
 
 using namespace std::string_literals;
 
@@ -72,8 +71,8 @@ TEST_F(Safetensors, RefusesMalformedHeaders) {
            {"{", "invalid JSON"},
            {"{\"\xFF\":1}", "invalid JSON"},
            {one(std::string(100000, '[')), "nested more than"},
-           {one(good + R"(,"t":)" + good), "'t' appears twice"},
-           {one(good + R"(,"u":)" + good), "'t' and 'u' overlap"},
+           {one(concat(good, R"(,"t":)", good)), "'t' appears twice"},
+           {one(concat(good, R"(,"u":)", good)), "'t' and 'u' overlap"},
            {one("3"), "tensor 't': expected a string 'dtype'"},
            {one(entry("2", "[0,2]")), "expected a list 'shape'"},
            {one(entry("[-2]", "[0,2]")), "whole numbers"},
@@ -91,7 +90,7 @@ TEST_F(Safetensors, RefusesMalformedHeaders) {
 }
 
 TEST_F(Safetensors, WhatSurvivesCorruptionLiesInsideTheFile) {
-  std::mt19937 random(1);
+  std::mt19937 random = makeGenerator();
   int survivors = 0;
   for (int i = 0; i < 1000; ++i) {
     std::string bytes = unaligned;

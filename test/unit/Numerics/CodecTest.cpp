@@ -5,7 +5,6 @@
 
 #include <cfloat>
 #include <cmath>
-#include <random>
 
 namespace diecast::test {
 namespace {
@@ -97,7 +96,7 @@ TEST(Codec, DividesAndDoesNotMultiplyByAReciprocal) {
 
 TEST(Codec, EveryGroupingFindsItsOwnScales) {
   constexpr int64_t height = 5, width = 6, depth = 7;
-  std::mt19937 random(1);
+  std::mt19937 random = makeGenerator();
   std::vector<float> input(height * width * depth);
   for (float &value : input)
     value = std::normal_distribution<float>()(random);

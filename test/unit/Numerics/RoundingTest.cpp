@@ -15,21 +15,13 @@ using llvm::APFloat;
 namespace diecast {
 namespace {
 
-class Rounding : public testing::TestWithParam<DType> {
+using TypeAndOracle = std::pair<DType, APFloat::Semantics>;
+
+class Rounding : public testing::TestWithParam<TypeAndOracle> {
 protected:
+  DType getType() const { return GetParam().first; }
   const llvm::fltSemantics &getSemantics() const {
-    switch (GetParam()) {
-    case DType::BF16:
-      return APFloat::BFloat();
-    case DType::F16:
-      return APFloat::IEEEhalf();
-    case DType::E4M3:
-      return APFloat::Float8E4M3FN();
-    case DType::E5M2:
-      return APFloat::Float8E5M2();
-    default:
-      return APFloat::Float8E4M3FNUZ();
-    }
+    return APFloat::EnumToSemantics(GetParam().second);
   }
 
   unsigned getBits() const { return APFloat::getSizeInBits(getSemantics()); }
@@ -68,7 +60,7 @@ protected:
   }
 
   Encoding getEncoding(int64_t count) const {
-    return Encoding::get({count}, {GetParam()}, {});
+    return Encoding::get({count}, {getType()}, {});
   }
 
   template <typename Real>
@@ -84,7 +76,7 @@ protected:
 
 TEST_P(Rounding, DecodesEveryCode) {
   for (uint32_t code = 0; code < 1u << getBits(); ++code) {
-    double expected = getValue(code), found = decodeBits(GetParam(), code);
+    double expected = getValue(code), found = decodeBits(getType(), code);
     if (std::isnan(expected))
       ASSERT_TRUE(std::isnan(found)) << code;
     else
@@ -92,7 +84,7 @@ TEST_P(Rounding, DecodesEveryCode) {
                 std::bit_cast<uint64_t>(expected))
           << code;
   }
-  EXPECT_EQ(getMaxFinite(GetParam()),
+  EXPECT_EQ(getMaxFinite(getType()),
             APFloat::getLargest(getSemantics()).convertToDouble());
 }
 
@@ -106,7 +98,7 @@ TEST_P(Rounding, WeightsRoundToNearestEvenAndSaturate) {
 TEST_P(Rounding, ArithmeticOverflowsToInfinity) {
   std::vector<float> points = getBoundaries<float>();
   std::vector<uint16_t> codes(points.size());
-  storeFloats(points, GetParam(), codes.data());
+  storeFloats(points, getType(), codes.data());
   expectRounded(points, codes, /*saturate=*/false);
 }
 
@@ -115,7 +107,7 @@ TEST_P(Rounding, DoublesRoundOnce) {
   points.insert(points.end(), {DBL_MAX, -DBL_MIN});
   std::vector<float> values(points.size());
   std::vector<uint16_t> codes(points.size());
-  narrowDoubles(points.data(), {GetParam()}, values);
+  narrowDoubles(points.data(), {getType()}, values);
   encode(getEncoding(std::ssize(points)), 0, values, nullptr, codes.data());
   expectRounded(points, codes, /*saturate=*/true);
 }
@@ -130,12 +122,14 @@ TEST_P(Rounding, NanStaysNan) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Types, Rounding,
-                         testing::Values(DType::BF16, DType::F16, DType::E4M3,
-                                         DType::E5M2, DType::E4M3FNUZ),
-                         [](const auto &info) {
-                           return std::string(getName(info.param));
-                         });
+INSTANTIATE_TEST_SUITE_P(
+    Types, Rounding,
+    testing::Values(TypeAndOracle(DType::BF16, APFloat::S_BFloat),
+                    TypeAndOracle(DType::F16, APFloat::S_IEEEhalf),
+                    TypeAndOracle(DType::E4M3, APFloat::S_Float8E4M3FN),
+                    TypeAndOracle(DType::E5M2, APFloat::S_Float8E5M2),
+                    TypeAndOracle(DType::E4M3FNUZ, APFloat::S_Float8E4M3FNUZ)),
+    [](const auto &info) { return std::string(getName(info.param.first)); });
 
 } // namespace
 } // namespace diecast

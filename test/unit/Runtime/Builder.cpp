@@ -4,8 +4,6 @@
 
 #include "diecast/Checkpoint/Safetensors.h"
 
-#include <random>
-
 namespace diecast::test {
 
 template <typename Item>
@@ -15,7 +13,7 @@ static uint32_t append(std::vector<Item> &list, Item item) {
 }
 
 std::vector<float> makeRandom(int64_t count) {
-  std::mt19937 random(count);
+  std::mt19937 random = makeGenerator(count);
   std::normal_distribution<float> normal(0, 0.2);
   std::vector<float> values(count);
   for (float &value : values)

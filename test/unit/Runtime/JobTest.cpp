@@ -175,6 +175,18 @@ TEST_F(MpiJobs, AMissingFileOnOneRankEndsEveryRank) {
   expectNoOutput();
 }
 
+TEST_F(MpiJobs, GatherByCollectiveWhenSharedMemoryIsShort) {
+  // A folder with no free space, where nothing is then written.
+  const char *variable = "OMPI_MCA_osc_sm_backing_directory";
+  setenv(variable, "/proc", /*overwrite=*/1);
+  EXPECT_EQ(launch(2, GatherMode::Direct), 1);
+  expectSaidOnce("bytes free in /proc, found 0; use --gather collective");
+  int status = launch(2, GatherMode::Auto);
+  unsetenv(variable);
+  ASSERT_EQ(status, 0) << log;
+  EXPECT_THAT(readFile(job.stats), HasSubstr(R"("gather": "collective")"));
+}
+
 TEST_F(MpiJobs, RanksMustAgreeWithTheLauncher) {
   job.ranks = 3;
   EXPECT_EQ(launch(2, GatherMode::Auto), 1);

@@ -5,8 +5,6 @@
 #include "Runtime/Machine.h"
 #include "Runtime/Sizes.h"
 
-#include <random>
-
 namespace diecast::test {
 namespace {
 
@@ -59,7 +57,7 @@ TEST(Sizes, AFaultCountsOnlyWhereItIsUsed) {
 }
 
 TEST(Arena, LiveBlocksNeverOverlap) {
-  std::mt19937 random(1);
+  std::mt19937 random = makeGenerator();
   std::vector<ArenaBlock> blocks(400);
   for (ArenaBlock &block : blocks) {
     block = {int64_t(random() % 1000), int64_t(random() % 200)};

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <random>
 
 namespace diecast::test {
 
@@ -17,6 +18,11 @@ using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
+
+/// Gives the same numbers on every run, so that a failure can be repeated.
+inline std::mt19937 makeGenerator(uint32_t seed = 1) {
+  return std::mt19937(seed);
+}
 
 /// The message of the Error that `work` throws, or `no error`.
 template <typename Work> std::string catchError(const Work &work) {
