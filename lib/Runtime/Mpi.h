@@ -6,8 +6,6 @@
 #define OMPI_SKIP_MPICXX
 #include <mpi.h>
 
-#include <type_traits>
-
 namespace diecast {
 
 #define DIECAST_MPI_FUNCTIONS(X)                                               \
@@ -62,8 +60,8 @@ struct Mpi {
   /// finalised, mpirun ends the job.
   bool abandoned = false;
 
-#define DIECAST_MEMBER(name, symbol)                                           \
-  std::add_pointer_t<decltype(symbol)> name = nullptr;
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared.
+#define DIECAST_MEMBER(name, symbol) decltype(symbol) *name = nullptr;
   DIECAST_MPI_FUNCTIONS(DIECAST_MEMBER)
 #undef DIECAST_MEMBER
 #define DIECAST_MEMBER(Type, name, symbol) Type name = nullptr;
