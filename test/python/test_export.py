@@ -80,8 +80,7 @@ def test_one_example_for_two_arguments_gives_two_inputs(tmp_path):
 
 
 def test_every_op_knows_its_module_and_functions(tmp_path):
-    kwargs = {**tokens(2, 5), "use_cache": False}
-    ir = exported(small_llama(), (), tmp_path, kwargs=kwargs, dynamic=TOKENS)
+    ir = exported(small_llama(), tokens(2, 5)["input_ids"], tmp_path, dynamic=TOKENS)
     ops = list(origins(ir))
     layer = "model.layers.1"
     assert [s for line, s, _ in ops if "linalg.matmul" in line and s.startswith(layer)] == [

@@ -110,6 +110,13 @@ def batch_norm():
     return layer
 
 
+def with_in_place_ops():
+    """An in-place op sends the whole graph through PyTorch's decompositions."""
+    norms = batch_norm(), nn.GroupNorm(2, 4), nn.InstanceNorm2d(4, affine=True), nn.LayerNorm(5)
+    first = nn.Conv2d(4, 4, 3), nn.ReLU(inplace=True), nn.Dropout(), nn.MaxPool2d(2)
+    return nn.Sequential(*first, *norms, nn.AdaptiveAvgPool2d((3, 1)), nn.Flatten())
+
+
 SEQUENCES, IMAGES = (5, 8), (4, 9, 12)
 # A layer, and the shape of its input after the batch.
 LAYERS = {
@@ -121,6 +128,7 @@ LAYERS = {
     "group-norm": (lambda: nn.GroupNorm(2, 4), IMAGES),
     "batch-norm": (batch_norm, IMAGES),
     "instance-norm": (lambda: nn.InstanceNorm2d(4, affine=True), IMAGES),
+    "in-place-ops": (with_in_place_ops, IMAGES),
     "conv1d": (lambda: nn.Conv1d(5, 3, 3, padding="same", dilation=2), SEQUENCES),
     "conv2d": (lambda: nn.Conv2d(4, 6, (3, 2), stride=2, padding=(1, 0)), IMAGES),
     "conv3d": (lambda: nn.Conv3d(2, 3, 2, stride=(1, 2, 2), bias=False), (2, 3, 4, 5)),

@@ -11,6 +11,29 @@ from diecast.exporter.tensor import Tensor
 from diecast.exporter.views import broadcast, dense
 
 
+def map_elements(
+    b: Builder,
+    shape: Shape,
+    dtype: torch.dtype,
+    inputs: Sequence[Tensor],
+    compute: Callable[..., Scalar],
+) -> Tensor:
+    """Applies `compute` to the body's block and an element of each input, broadcast to `shape`.
+
+    Along an axis where every input repeats, the result repeats too, and is computed once.
+    """
+    operands = [broadcast(b, tensor, shape) for tensor in inputs]
+    varying = sorted({axis for tensor in operands for axis in tensor.axes})
+    result = b.generic(
+        [(tensor, [varying.index(axis) for axis in tensor.axes]) for tensor in operands],
+        b.empty(tuple(shape[axis] for axis in varying), dtype),
+        range(len(varying)),
+        len(varying),
+        lambda *elements: compute(elements[-1].block, *elements[:-1]),
+    )
+    return result.placed(shape, varying)
+
+
 def pointwise(
     b: Builder,
     shape: Shape,
@@ -18,9 +41,8 @@ def pointwise(
     inputs: Sequence[Tensor],
     compute: Callable[..., Scalar],
 ) -> Tensor:
-    """Applies `compute` to an element of each input, broadcasting them to `shape`."""
-    operands = [broadcast(b, tensor, shape) for tensor in inputs]
-    return b.generate(shape, dtype, operands, lambda _, *elements: compute(*elements))
+    """`map_elements`, for a `compute` that needs only the elements."""
+    return map_elements(b, shape, dtype, inputs, lambda _, *elements: compute(*elements))
 
 
 def convert(b: Builder, x: Tensor, dtype: torch.dtype) -> Tensor:

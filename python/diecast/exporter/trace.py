@@ -135,6 +135,8 @@ def _explain_failure(error: Exception) -> str:
     cause = str(error).strip().split("\n\n")[0]
     if isinstance(error, GuardOnDataDependentSymNode):
         cause = "a branch or a size depends on tensor data"
+    elif "transformers.cache_utils" in cause:
+        cause = "it takes or returns a transformers cache; call it with use_cache=False"
     return f"torch.export can't trace the model{place}: {cause}"
 
 

@@ -10,7 +10,7 @@ import torch
 
 from diecast.errors import ExportError
 from diecast.exporter.builder import Builder
-from diecast.exporter.loops import convert
+from diecast.exporter.loops import convert, map_elements
 from diecast.exporter.ops.registry import lowers
 from diecast.exporter.scalar import Block, Operand, Scalar, is_float, widened
 from diecast.exporter.tensor import Spec, Tensor
@@ -23,7 +23,7 @@ def _apply(
     b: Builder, out: Spec, operands: Sequence[Any], dtype: torch.dtype, formula: Formula
 ) -> Tensor:
     """Evaluates `formula` on tensors and numbers, each converted to `dtype`."""
-    tensors = [broadcast(b, x, out.shape) for x in operands if isinstance(x, Tensor)]
+    tensors = [x for x in operands if isinstance(x, Tensor)]
 
     def compute(body: Block, *elements: Scalar) -> Scalar:
         remaining = iter(elements)
@@ -34,7 +34,7 @@ def _apply(
             )
         )
 
-    return b.generate(out.shape, out.dtype, tensors, compute)
+    return map_elements(b, out.shape, out.dtype, tensors, compute)
 
 
 def _apply_once(b: Builder, out: Spec, operands: Sequence[Any], formula: Formula) -> Tensor:
@@ -204,7 +204,7 @@ def _clamp(b: Builder, out: Spec, x: Tensor, low: Any, high: Any) -> Tensor:
 
 @lowers("where.self where.ScalarSelf where.ScalarOther where.Scalar")
 def where(b: Builder, out: Spec, condition: Tensor, x: Any, y: Any) -> Tensor:
-    tensors = [broadcast(b, t, out.shape) for t in (condition, x, y) if isinstance(t, Tensor)]
+    tensors = [t for t in (condition, x, y) if isinstance(t, Tensor)]
 
     def choose(body: Block, chosen: Scalar, *elements: Scalar) -> Scalar:
         remaining = iter(elements)
@@ -214,7 +214,7 @@ def where(b: Builder, out: Spec, condition: Tensor, x: Any, y: Any) -> Tensor:
         )
         return chosen.select(p, q)
 
-    return b.generate(out.shape, out.dtype, tensors, choose)
+    return map_elements(b, out.shape, out.dtype, tensors, choose)
 
 
 @lowers("masked_fill.Scalar masked_fill.Tensor")

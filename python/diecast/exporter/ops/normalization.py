@@ -56,10 +56,9 @@ def _normalize(
     """(x - centre) / sqrt(spread + epsilon) * weight + bias, without the terms that are None."""
     centre, spread = moments
     wide = widened(x.dtype)
-    value = spread.value
     scale = pointwise(
-        b, value.shape, wide, [value], lambda v: (v.to(wide) + epsilon).apply("math.rsqrt")
-    ).placed(spread.shape, spread.axes)
+        b, spread.shape, wide, [spread], lambda v: (v.to(wide) + epsilon).apply("math.rsqrt")
+    )
     steps = [
         (centre, Scalar.__sub__),
         (scale, Scalar.__mul__),
@@ -114,20 +113,42 @@ def _group_norm(
     return reshape(b, _normalize(b, x, _moments(b, x, [2, 3]), epsilon, weight, bias), out.shape)
 
 
+def _channel_norm(
+    b: Builder, x: Tensor, vectors: Sequence[Any], epsilon: float, measured: Sequence[int] | None
+) -> Tensor:
+    """`vectors` are the weight, the bias and, unless axes are `measured`, the mean and variance."""
+    weight, bias, *stored = (_per_channel(x, vector) for vector in vectors)
+    if measured is not None and any(stored):
+        raise ExportError("it updates its running statistics; pass training=self.training")
+    moments = (stored[0], stored[1]) if measured is None else _moments(b, x, measured)
+    return _normalize(b, x, moments, epsilon, weight, bias)
+
+
+def _all_but_channels(x: Tensor) -> list[int]:
+    return [0, *range(2, x.rank)]
+
+
 @lowers("batch_norm")
 def _batch_norm(b: Builder, out: Spec, x: Tensor, *arguments: Any) -> Tensor:
-    return _channel_norm(b, x, [0, *range(2, x.rank)], *arguments)
+    *vectors, measures, _, epsilon, _ = arguments
+    return _channel_norm(b, x, vectors, epsilon, _all_but_channels(x) if measures else None)
 
 
 @lowers("instance_norm")
 def _instance_norm(b: Builder, out: Spec, x: Tensor, *arguments: Any) -> Tensor:
-    return _channel_norm(b, x, range(2, x.rank), *arguments)
+    *vectors, measures, _, epsilon, _ = arguments
+    return _channel_norm(b, x, vectors, epsilon, range(2, x.rank) if measures else None)
 
 
-def _channel_norm(b: Builder, x: Tensor, axes: Sequence[int], *arguments: Any) -> Tensor:
-    weight, bias, centre, spread = (_per_channel(x, vector) for vector in arguments[:4])
-    measures, _, epsilon, _ = arguments[4:]
-    if measures and centre is not None:
-        raise ExportError("it updates its running statistics; pass training=self.training")
-    moments = _moments(b, x, axes) if measures else (centre, spread)
-    return _normalize(b, x, moments, epsilon, weight, bias)
+# Removing a graph's in-place ops turns both norms into these two. Their further results serve
+# only the backward pass.
+@lowers("_native_batch_norm_legit_no_training")
+def _stored_batch_norm(b: Builder, outs: Any, x: Tensor, *arguments: Any) -> list[Tensor]:
+    *vectors, _, epsilon = arguments
+    return [_channel_norm(b, x, vectors, epsilon, None)]
+
+
+@lowers("_native_batch_norm_legit.no_stats")
+def _measured_batch_norm(b: Builder, outs: Any, x: Tensor, *arguments: Any) -> list[Tensor]:
+    *vectors, _, _, epsilon = arguments
+    return [_channel_norm(b, x, vectors, epsilon, _all_but_channels(x))]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from diecast.exporter.builder import Builder
-from diecast.exporter.loops import convert, extreme, pointwise, reduce
+from diecast.exporter.loops import convert, extreme, map_elements, pointwise, reduce
 from diecast.exporter.ops.elementwise import power
 from diecast.exporter.ops.registry import lowers
 from diecast.exporter.scalar import Scalar, widened
@@ -33,11 +33,9 @@ def _sum(b: Builder, x: Tensor, axes: Sequence[int], dtype: torch.dtype) -> Tens
 
 
 def _divided(b: Builder, x: Tensor, count: Size, dtype: torch.dtype) -> Tensor:
-    value = x.value
-    result = b.generate(
-        value.shape, dtype, [value], lambda body, total: total / b.number(body, count, x.dtype)
+    return map_elements(
+        b, x.shape, dtype, [x], lambda body, total: total / b.number(body, count, x.dtype)
     )
-    return result.placed(x.shape, x.axes)
 
 
 def mean(b: Builder, x: Tensor, axes: Sequence[int], dtype: torch.dtype) -> Tensor:
