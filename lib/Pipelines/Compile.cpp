@@ -28,7 +28,3 @@ FailureOr<Artifact> diecast::compile(ModuleOp module,
     return failure();
   return artifact;
 }
-
-FailureOr<schedule::Schedule> diecast::describeLoads(ModuleOp module) {
-  return exportSchedule(findEntry(module), /*kernels=*/nullptr);
-}

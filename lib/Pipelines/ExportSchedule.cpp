@@ -26,17 +26,13 @@ struct Tensor {
 
 class Exporter {
 public:
-  Exporter(func::FuncOp entry, ArrayRef<Parameter> parameters)
-      : entry(entry), sizes(result.sizes) {
+  Exporter(func::FuncOp entry, ModuleOp kernels)
+      : entry(entry), kernels(kernels), sizes(result.sizes) {}
+
+  schedule::Schedule run(ArrayRef<Parameter> parameters) {
     for (const Parameter &parameter : parameters)
       if (!parameter.argument.use_empty())
         addParameter(parameter);
-  }
-
-  schedule::Schedule take() { return std::move(result); }
-
-  void addSteps(ModuleOp module) {
-    kernels.emplace(module);
     result.ranks =
         entry->getAttrOfType<IntegerAttr>(annotation::ranks).getInt();
     addInputs();
@@ -48,6 +44,7 @@ public:
                 LookupOp, FusedGemmOp, MatmulOp, DispatchOp, func::ReturnOp>(
               [&](auto typed) { add(typed); })
           .Default([&](Operation *other) { sizes.translate(other); });
+    return std::move(result);
   }
 
 private:
@@ -141,11 +138,9 @@ private:
   }
 
   void add(cf::AssertOp op) {
-    SizeId condition = sizes.get(op.getArg());
-    if (checked.insert(condition).second)
-      result.checks.push_back(
-          {condition,
-           op.getMsg().str() + " (" + describePlace(op.getLoc()) + ")"});
+    result.checks.push_back(
+        {sizes.get(op.getArg()),
+         op.getMsg().str() + " (" + describePlace(op.getLoc()) + ")"});
   }
 
   void add(EncodeOp op) { ids.try_emplace(op, ids.lookup(op.getSource())); }
@@ -220,7 +215,7 @@ private:
     if (isNew) {
       result.kernels.push_back({name.str(), {}});
       auto failures =
-          kernels->lookup(name)->getAttrOfType<ArrayAttr>(annotation::failures);
+          kernels.lookup(name)->getAttrOfType<ArrayAttr>(annotation::failures);
       for (StringRef message : failures.getAsValueRange<StringAttr>())
         result.kernels.back().failures.push_back(message.str());
     }
@@ -256,14 +251,13 @@ private:
   }
 
   func::FuncOp entry;
-  std::optional<SymbolTable> kernels;
+  SymbolTable kernels;
   schedule::Schedule result;
   SizeTable sizes;
   DenseMap<Value, Tensor> tensors;
   /// The parameter of each stored value, and the group of each token.
   DenseMap<Value, uint32_t> ids;
   DenseMap<StringRef, schedule::KernelId> kernelIds;
-  DenseSet<SizeId> checked;
 };
 
 } // namespace
@@ -273,8 +267,5 @@ FailureOr<schedule::Schedule> diecast::exportSchedule(func::FuncOp entry,
   FailureOr<std::vector<Parameter>> parameters = getParameters(entry);
   if (failed(parameters))
     return failure();
-  Exporter exporter(entry, *parameters);
-  if (kernels)
-    exporter.addSteps(kernels);
-  return exporter.take();
+  return Exporter(entry, kernels).run(*parameters);
 }

@@ -10,7 +10,7 @@
 namespace diecast {
 
 /// Needs the IR of `diecast-lower-to-cpu`; `kernels` is its nested module.
-/// If that is null, the schedule lists only the tensors that the model loads.
+
 mlir::FailureOr<schedule::Schedule> exportSchedule(mlir::func::FuncOp entry,
                                                    mlir::ModuleOp kernels);
 

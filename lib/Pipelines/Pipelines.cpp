@@ -2,6 +2,7 @@
 
 #include "diecast/Pipelines/Pipelines.h"
 
+#include "Pipelines/ReadCheckpoint.h"
 #include "diecast/Conversion/Passes.h"
 #include "diecast/Dialect/Transforms/Passes.h"
 #include "mlir/InitAllDialects.h"
@@ -23,6 +24,8 @@ std::string diecast::checkTarget(StringRef target) {
 void diecast::buildDecisionPipeline(OpPassManager &passes,
                                     const PipelineOptions &options) {
   passes.addPass(createImportPass({options.entry}));
+  if (!options.weights.empty())
+    passes.addPass(createReadCheckpointPass(options.weights));
   passes.addPass(createApplyPolicyPass({options.policy}));
 }
 
@@ -87,7 +90,10 @@ parsePipeline(OpPassManager &passes, StringRef text,
     return failure();
   if (std::string problem = checkTarget(flags.target); !problem.empty())
     return fail(problem);
-  buildPipeline(passes, {flags.policy, flags.entry, flags.target, flags.ranks});
+  buildPipeline(passes, {.policy = flags.policy,
+                         .entry = flags.entry,
+                         .target = flags.target,
+                         .ranks = flags.ranks});
   return success();
 }
 
@@ -104,6 +110,7 @@ void diecast::registerPasses() {
       "diecast-upstream-pipeline",
       "Apply a policy and lower to upstream dialects, unfused and unsharded",
       [](OpPassManager &passes, const UpstreamFlags &flags) {
-        buildUpstreamPipeline(passes, {flags.policy, flags.entry});
+        buildUpstreamPipeline(passes,
+                              {.policy = flags.policy, .entry = flags.entry});
       });
 }

@@ -192,11 +192,6 @@ void runJob(const Artifact &artifact, const Job &job) {
   JobRunner(artifact, job).run();
 }
 
-void checkWeights(const schedule::Schedule &schedule,
-                  const std::string &weights) {
-  findWeights(schedule, weights);
-}
-
 bool isFirstRank() { return getLauncherRank().value_or(0) == 0; }
 
 } // namespace diecast

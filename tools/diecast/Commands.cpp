@@ -54,12 +54,6 @@ LogicalResult diecast::explainCommand(const Arguments &arguments) {
       failed(runPasses(module, arguments.pipeline, buildFusionPipeline)))
     return failure();
   readFusion(module, *report);
-  if (!arguments.job.weights.empty()) {
-    FailureOr<schedule::Schedule> loads = describeLoads(module);
-    if (failed(loads))
-      return failure();
-    checkWeights(*loads, arguments.job.weights);
-  }
 
   std::string text;
   llvm::raw_string_ostream stream(text);
@@ -75,8 +69,7 @@ LogicalResult diecast::compileCommand(const Arguments &arguments) {
   FailureOr<Artifact> artifact = compileModel(arguments);
   if (failed(artifact))
     return failure();
-  if (!arguments.job.weights.empty())
-    checkWeights(artifact->schedule, arguments.job.weights);
+
   writeArtifact(*artifact, arguments.output);
   return success();
 }

@@ -12,7 +12,7 @@ struct Arguments {
   /// An MLIR file or, for `run`, an artifact's folder.
   std::string model;
   PipelineOptions pipeline;
-  /// Its `weights` also serve `explain` and `compile`.
+
   Job job;
   /// The report's file or the artifact's folder.
   std::string output;

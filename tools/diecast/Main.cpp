@@ -114,7 +114,7 @@ static Arguments readArguments(const Flags &flags) {
   return {
       .model = flags.model,
       .pipeline = {flags.policy, flags.entry, flags.target, flags.ranks,
-                   !flags.unfused},
+                   !flags.unfused, flags.weights},
       .job = {.weights = flags.weights,
               .inputs = flags.inputs,
               .outputs = flags.outputs,

@@ -40,8 +40,10 @@ Source::Source(const std::string &path)
 }
 
 void Source::print(const Diagnostic &diagnostic) {
-  // Under mpirun every process compiles, and finds the same faults.
-  if (!isFirstRank())
+  // Under mpirun every process compiles. Each must print its errors, since the
+  // first to exit ends the others.
+  DiagnosticSeverity severity = diagnostic.getSeverity();
+  if (severity == DiagnosticSeverity::Warning && !isFirstRank())
     return;
   auto place = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>();
   if (place && place.getLine() > 0)
@@ -50,7 +52,6 @@ void Source::print(const Diagnostic &diagnostic) {
   else
     llvm::errs() << (place ? place.getFilename().getValue() : "diecast")
                  << ": ";
-  DiagnosticSeverity severity = diagnostic.getSeverity();
   llvm::errs() << (severity == DiagnosticSeverity::Error     ? "error: "
                    : severity == DiagnosticSeverity::Warning ? "warning: "
                                                              : "note: ")

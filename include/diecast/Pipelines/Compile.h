@@ -14,10 +14,6 @@ namespace diecast {
 mlir::FailureOr<Artifact> compile(mlir::ModuleOp module,
                                   const PipelineOptions &options);
 
-/// A schedule that only lists the tensors that the model loads, which is enough
-/// to check a checkpoint. Needs IR from `diecast-layerwise-cast` or later.
-mlir::FailureOr<schedule::Schedule> describeLoads(mlir::ModuleOp module);
-
 } // namespace diecast
 
 #endif // DIECAST_PIPELINES_COMPILE_H

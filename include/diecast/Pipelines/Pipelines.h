@@ -16,6 +16,9 @@ struct PipelineOptions {
   int64_t ranks = 1;
   /// False leaves each weight's cast apart from its contraction.
   bool fuse = true;
+  /// A checkpoint to compare the parameters with, if not empty. A tensor that
+  /// it holds in fp8 is stored so, unless a rule says otherwise.
+  std::string weights;
 };
 
 /// Why this version cannot compile for `target`, or else an empty string.

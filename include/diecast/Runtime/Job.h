@@ -32,11 +32,6 @@ struct Job {
 /// is not to be printed.
 void runJob(const Artifact &artifact, const Job &job);
 
-/// Throws Error unless `weights` has every tensor that the schedule loads, in
-/// the right shape. Reads only headers.
-void checkWeights(const schedule::Schedule &schedule,
-                  const std::string &weights);
-
 /// False in the processes that mpirun starts as ranks 1 and up, so that what
 /// all have to say is printed once. It does not initialise MPI.
 bool isFirstRank();

@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 using namespace mlir;
@@ -64,7 +65,7 @@ void diecast::expandArithmetic(ModuleOp kernels) {
   RewritePatternSet inlined(kernels.getContext());
   populateMathAlgebraicSimplificationPatterns(inlined);
   populateMathPolynomialApproximationPatterns(inlined, [](StringRef name) {
-    return name == "exp" || name == "tanh" || name == "erf";
+    return name == "math.exp" || name == "math.tanh" || name == "math.erf";
   });
   math::populateExpansionPatterns(inlined, {"clampf"});
   rewriteEach<math::ExpOp, math::TanhOp, math::ErfOp, math::PowFOp,
@@ -77,4 +78,27 @@ void diecast::expandArithmetic(ModuleOp kernels) {
   rewriteEach<math::AcoshOp, math::AsinhOp, math::AtanhOp, math::CbrtOp,
               math::ErfOp, math::ErfcOp, math::ExpM1Op, math::Log1pOp>(
       kernels, std::move(called));
+}
+
+void diecast::retypeBF16AsBits(ModuleOp kernels) {
+  Type i16 = IntegerType::get(kernels.getContext(), 16);
+  AttrTypeReplacer replacer;
+  replacer.addReplacement([&](BFloat16Type) { return i16; });
+  using Replaced = std::optional<std::pair<Attribute, WalkResult>>;
+  replacer.addReplacement([&](TypedAttr value) -> Replaced {
+    if (!getElementTypeOrSelf(value.getType()).isBF16())
+      return std::nullopt;
+    Attribute bits = value;
+    if (auto scalar = dyn_cast<FloatAttr>(value))
+      bits = IntegerAttr::get(i16, scalar.getValue().bitcastToAPInt());
+    else if (auto dense = dyn_cast<DenseElementsAttr>(value))
+      bits = dense.bitcast(i16);
+    else if (auto resource = dyn_cast<DenseResourceElementsAttr>(value))
+      bits = DenseResourceElementsAttr::get(resource.getType().clone(i16),
+                                            resource.getRawHandle());
+    return std::pair(bits, WalkResult::skip());
+  });
+  replacer.recursivelyReplaceElementsIn(kernels, /*replaceAttrs=*/true,
+                                        /*replaceLocs=*/false,
+                                        /*replaceTypes=*/true);
 }

@@ -23,6 +23,10 @@ void expandArithmetic(mlir::ModuleOp kernels);
 /// assertion that fails its number. Returns their messages.
 mlir::ArrayAttr returnOnFailure(mlir::func::FuncOp kernel);
 
+/// Retypes bf16 as i16 in lowered kernels, which by then only move it. LLVM
+/// would widen and round it at each select and phi, by calls of a library.
+void retypeBF16AsBits(mlir::ModuleOp kernels);
+
 /// Gives the lowered kernel, which had `type`, the ABI of a
 /// schedule::KernelFunction.
 mlir::LLVM::LLVMFuncOp createCFunction(mlir::LLVM::LLVMFuncOp kernel,

@@ -129,6 +129,7 @@ struct LowerToCPUPass : diecast::impl::LowerToCPUPassBase<LowerToCPUPass> {
     if (failed(run(buildConversion(), kernels)) ||
         failed(checkLowered(kernels)))
       return failure();
+    retypeBF16AsBits(kernels);
     SymbolTable lowered(kernels);
     for (auto [name, type, failures] : interfaces)
       createCFunction(lowered.lookup<LLVM::LLVMFuncOp>(name), type)

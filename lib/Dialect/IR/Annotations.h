@@ -33,10 +33,10 @@ constexpr llvm::StringLiteral unit = "diecast.unit";
 constexpr llvm::StringLiteral compute = "diecast.compute";
 /// On an op that runs in fp32.
 constexpr llvm::StringLiteral fp32Math = "diecast.fp32_math";
-/// On arguments after the upstream lowering: whose data or scales they are, and
-/// the data's format.
+/// On arguments after the upstream lowering: whose data or scales they are.
 constexpr llvm::StringLiteral data = "diecast.data";
 constexpr llvm::StringLiteral scales = "diecast.scales";
+/// On an argument: the format in which its data come.
 constexpr llvm::StringLiteral format = "diecast.format";
 /// On a CPU kernel: the message of each way in which it can fail.
 constexpr llvm::StringLiteral failures = "diecast.failures";

@@ -103,9 +103,12 @@ private:
     DenseMap<Value, size_t> tensors;
     for (Parameter &parameter : parameters) {
       tensors[parameter.argument] = model.tensors.size();
-      model.tensors.push_back({parameter.names,
-                               *getDType(parameter.argument.getType()),
-                               parameter.isBuffer, std::nullopt});
+      auto saved = entry.getArgAttrOfType<StringAttr>(
+          parameter.argument.getArgNumber(), annotation::format);
+      model.tensors.push_back(
+          {parameter.names, *getDType(parameter.argument.getType()),
+           parameter.isBuffer,
+           saved ? Format::parse(saved.getValue()) : std::nullopt});
     }
     for (UseOp use : entry.getOps<UseOp>()) {
       if (!tensors.contains(use.getSource()))

@@ -24,6 +24,17 @@ Value diecast::convert(OpBuilder &builder, Value value, Type element) {
       value.getLoc(), withElement(value.getType(), element), value);
 }
 
+bool diecast::isOverwritten(OpOperand &operand) {
+  auto writer = dyn_cast<DestinationStyleOpInterface>(operand.getOwner());
+  if (!writer || !writer.isDpsInit(&operand) ||
+      !isa<RankedTensorType>(operand.get().getType()))
+    return false;
+  if (auto op = dyn_cast<linalg::LinalgOp>(*writer))
+    return !op.payloadUsesValueFromOperand(&operand) &&
+           op.getMatchingIndexingMap(&operand).isPermutation();
+  return isa<linalg::SoftmaxOp, FusedGemmOp, LookupOp, MatmulOp>(writer);
+}
+
 Value diecast::createEmptyLike(OpBuilder &builder, Value value, Type element) {
   Location loc = value.getLoc();
   SmallVector<Value> sizes;

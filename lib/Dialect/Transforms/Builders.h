@@ -11,6 +11,9 @@ namespace diecast {
 mlir::Value convert(mlir::OpBuilder &builder, mlir::Value value,
                     mlir::Type element);
 
+/// Whether `operand` is a destination whose values its op ignores.
+bool isOverwritten(mlir::OpOperand &operand);
+
 /// A destination with the shape of `value`.
 mlir::Value createEmptyLike(mlir::OpBuilder &builder, mlir::Value value,
                             mlir::Type element);

@@ -15,6 +15,11 @@ static Value skipCast(Value value) {
                                                              : value;
 }
 
+static Value skipWidening(Value value) {
+  auto widening = value.getDefiningOp<arith::ExtFOp>();
+  return widening ? widening.getIn() : value;
+}
+
 static bool areEither(Value a, Value b, Value first, Value second) {
   return (a == first && b == second) || (a == second && b == first);
 }
@@ -50,7 +55,8 @@ OpOperand *diecast::getOtherAddend(OpOperand &sum) {
   if (!op || op.getNumDpsInputs() != 2 || op.getNumDpsInits() != 1 ||
       !op.isDpsInput(&sum) || !op.isAllParallelLoops() ||
       !op.getIndexingMapsArray().back().isIdentity() ||
-      sum.get().getType() != op->getResult(0).getType())
+      op.getShape(&sum) != op.getShape(op.getDpsInitOperand(0)) ||
+      !llvm::all_of(op->getOperandTypes(), hasPlainFloats))
     return nullptr;
   // Some front ends index an axis of size 1 with a constant.
   for (auto [axis, index] :
@@ -59,9 +65,10 @@ OpOperand *diecast::getOtherAddend(OpOperand &sum) {
         op.getShape(&sum)[axis] != 1)
       return nullptr;
   Block &body = *op.getBlock();
-  auto add = body.getTerminator()->getOperand(0).getDefiningOp<arith::AddFOp>();
-  if (!add || !areEither(add.getLhs(), add.getRhs(), body.getArgument(0),
-                         body.getArgument(1)))
+  auto add = skipCast(body.getTerminator()->getOperand(0))
+                 .getDefiningOp<arith::AddFOp>();
+  if (!add || !areEither(skipWidening(add.getLhs()), skipWidening(add.getRhs()),
+                         body.getArgument(0), body.getArgument(1)))
     return nullptr;
   return op.getDpsInputOperand(1 - sum.getOperandNumber());
 }
@@ -92,7 +99,8 @@ Tail diecast::findTail(linalg::LinalgOp contraction,
         (!addsBias && !(feedsView(use) && keepsElements(op))))
       break;
     // Any other cast is the model's own.
-    bool narrows = !addsBias && isConversion(op);
+    bool narrows =
+        getElementTypeOrSelf(value) != getElementTypeOrSelf(op->getResult(0));
     if (narrows && (!getElementTypeOrSelf(value).isF32() ||
                     getElementTypeOrSelf(op->getResult(0)) != operandType))
       break;

@@ -15,7 +15,7 @@ bool isContraction(mlir::Operation *op);
 bool isZeroOrUndefined(mlir::Value value);
 
 /// If `sum` feeds an elementwise addition that keeps its shape, the other
-/// addend.
+/// addend. The addition may widen its addends and convert its result.
 mlir::OpOperand *getOtherAddend(mlir::OpOperand &sum);
 
 /// The ops between a contraction and its finished result. Front ends spell one

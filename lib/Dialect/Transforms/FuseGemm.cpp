@@ -127,8 +127,9 @@ static void extend(Epilogue &epilogue, int64_t n) {
         return;
       epilogue.reshapes.push_back(op);
     } else if (OpOperand *addend = getOtherAddend(use);
-               !addend || roundings || epilogue.bias ||
-               !absorbBias(*addend, epilogue)) {
+               !addend || roundings ||
+               !getElementTypeOrSelf(op->getResult(0)).isF32() ||
+               epilogue.bias || !absorbBias(*addend, epilogue)) {
       return;
     }
     epilogue.result = op->getResult(0);

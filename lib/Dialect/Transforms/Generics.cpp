@@ -186,14 +186,7 @@ static void decompose(linalg::SoftmaxOp op) {
 static void defineValues(tensor::EmptyOp empty) {
   Value zeros;
   for (OpOperand &use : llvm::make_early_inc_range(empty->getUses())) {
-    auto writer = dyn_cast<DestinationStyleOpInterface>(use.getOwner());
-    auto linalgOp = dyn_cast<linalg::LinalgOp>(use.getOwner());
-    bool isOverwritten = linalgOp
-                             ? linalgOp.isDpsInit(&use) &&
-                                   !linalgOp.payloadUsesValueFromOperand(&use)
-                             : writer && writer.isDpsInit(&use) &&
-                                   isa<DiecastDialect>(writer->getDialect());
-    if (isOverwritten || isa<tensor::DimOp>(use.getOwner()))
+    if (isOverwritten(use) || isa<tensor::DimOp>(use.getOwner()))
       continue;
     OpBuilder builder(empty);
     if (!zeros)

@@ -61,6 +61,15 @@ static void splitReshape(tensor::ReshapeOp reshape) {
   reshape.erase();
 }
 
+/// A tensor that only lends its shape to a destination is not used by that op.
+static void detachDestinations(DestinationStyleOpInterface op) {
+  OpBuilder builder(op);
+  for (OpOperand &init : op.getDpsInitsMutable())
+    if (isOverwritten(init) && !init.get().getDefiningOp<tensor::EmptyOp>())
+      init.set(createEmptyLike(builder, init.get(),
+                               getElementTypeOrSelf(init.get())));
+}
+
 /// The operands that consume `value`, directly or through views.
 static void findConsumers(Value value, SmallVector<OpOperand *> &consumers) {
   for (OpOperand &use : value.getUses()) {
@@ -242,6 +251,7 @@ struct ImportPass : diecast::impl::ImportPassBase<ImportPass> {
     (*function)->setAttr(annotation::stage,
                          StringAttr::get(&getContext(), getArgument()));
     function->walk(splitReshape);
+    function->walk(detachDestinations);
     convertElementwiseToGenerics(*function);
     simplifyDimsAndEraseDead(*function);
     Importer(*function).run();

@@ -147,10 +147,14 @@ private:
     bias.set(read(builder, bias, f32));
     add->setOperand(1 - bias.getOperandNumber(), sum);
     Block &body = *add.getBlock();
+    body.clear();
     body.getArgument(0).setType(f32);
     body.getArgument(1).setType(f32);
-    body.getTerminator()->getOperand(0).setType(f32);
     setDestination(add, 0, createEmptyLike(builder, sum, f32));
+    builder.setInsertionPointToStart(&body);
+    Value total = arith::AddFOp::create(
+        builder, add.getLoc(), body.getArgument(0), body.getArgument(1));
+    linalg::YieldOp::create(builder, add.getLoc(), total);
     return add->getResult(0);
   }
 

@@ -140,8 +140,7 @@ private:
     auto op = cast<linalg::LinalgOp>(init.getOwner());
     Value start = init.get();
     init.set(destination);
-    if (!op.payloadUsesValueFromOperand(&init) &&
-        op.getMatchingIndexingMap(&init).isPermutation())
+    if (isOverwritten(init))
       return nullptr;
     auto fill = start.getDefiningOp<linalg::FillOp>();
     Operation *first =

@@ -121,6 +121,10 @@ static void simplify(func::FuncOp entry, bool fuse) {
   IRRewriter rewriter(context);
   DominanceInfo dominance;
   eliminateCommonSubExpressions(rewriter, dominance, entry);
+  DenseSet<Value> asserted;
+  for (auto check : llvm::make_early_inc_range(entry.getOps<cf::AssertOp>()))
+    if (!asserted.insert(check.getArg()).second)
+      check.erase();
 }
 
 namespace {

@@ -113,6 +113,7 @@ void WideValues::widenScalar(Operation *op, bool inMath,
 void WideValues::widenGeneric(linalg::GenericOp op, bool inMath,
                               std::optional<Reach> reach) {
   OpBuilder builder(op);
+  bool isCast = getViewSource(op) && isConversion(op);
   SmallVector<Operation *> scalars;
   op.getBody()->walk([&](Operation *scalar) { scalars.push_back(scalar); });
 
@@ -128,18 +129,26 @@ void WideValues::widenGeneric(linalg::GenericOp op, bool inMath,
     operand.set(widen(builder, operand.get(), inMath));
     retype(builder, element, element.getType(), Reach::Consumer);
   }
+  // Unless the op is a cast, a narrowing in its body is the op's own rounding,
+  // which a promoted op does not have.
+  bool isPromoted = reach && !isCast;
   for (Operation *scalar : scalars)
-    widenScalar(scalar, inMath, Reach::Consumer);
+    widenScalar(scalar, isPromoted || inMath, Reach::Consumer);
 
   Operation *yield = op.getBody()->getTerminator();
   for (auto [index, init] : llvm::enumerate(op.getDpsInitsMutable())) {
     Value result = op.getResult(index);
     Value element = yield->getOperand(index);
-    if (!isNarrow(result) || (isNarrow(init.get()) && !find(element, inMath)))
+    // A softmax or a norm is several generics, with fp32 tensors between them.
+    if (isPromoted && reach == Reach::Onward &&
+        getElementTypeOrSelf(result).isF32())
+      wide[result] = {result, Reach::Onward};
+    if (!isNarrow(result) ||
+        (isNarrow(init.get()) && !find(element, /*inMath=*/true)))
       continue;
     Type narrow = getElementTypeOrSelf(result);
     OpBuilder atYield(yield);
-    yield->setOperand(index, widen(atYield, element, inMath));
+    yield->setOperand(index, widen(atYield, element, /*inMath=*/true));
     setDestination(op, index, widen(builder, init.get(), inMath));
     retype(builder, result, narrow, reach);
   }
@@ -171,8 +180,11 @@ void WideValues::visit(Operation *op) {
           found && found->reach == Reach::Onward)
         operand.set(found->value);
   } else if (rearranges(op) || isa<linalg::SoftmaxOp>(op)) {
-    if (reach && isNarrow(op->getResult(0)))
+    Value result = op->getResult(0);
+    if (reach && isNarrow(result))
       widenRearrangement(op, *reach);
+    else if (reach == Reach::Onward)
+      wide[result] = {result, *reach};
   } else if (auto linalgOp = dyn_cast<linalg::LinalgOp>(op)) {
     widenGeneric(generalize(linalgOp), reach == Reach::Math || inMath, reach);
   } else {

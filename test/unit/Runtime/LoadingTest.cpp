@@ -143,9 +143,9 @@ TEST_F(Loading, ResidentsAreWidenedButNeverNarrowed) {
   EXPECT_THAT(getValues<int32_t>(session.getOutputs(0)[0]), ElementsAre(-3, 4));
 
   save({"table", {DType::I64}, {2}, table});
-  EXPECT_ERROR(checkWeights(model.schedule, at("w")),
+  EXPECT_ERROR(Session(model, {}).loadWeights(at("w")),
                "is int64, but the model expects int32");
-  EXPECT_ERROR(checkWeights(model.schedule, ""), "pass --weights");
+  EXPECT_ERROR(Session(model, {}).loadWeights(""), "pass --weights");
 }
 
 } // namespace

@@ -30,16 +30,14 @@ def Diecast_Dialect : Dialect {
   }];
 }
 
-def Diecast_Kind : I32Enum<"Kind", "what a use does with its tensor", [
-    I32EnumCase<"Weight", 0, "weight">,
-    I32EnumCase<"Embedding", 1, "embedding">,
-    I32EnumCase<"Bias", 2, "bias">,
-    I32EnumCase<"Other", 3, "other">,
-    I32EnumCase<"Buffer", 4, "buffer">]> {
+def Diecast_KindAttr : I32EnumAttr<"Kind", "what a use does with its tensor", [
+    I32EnumAttrCase<"Weight", 0, "weight">,
+    I32EnumAttrCase<"Embedding", 1, "embedding">,
+    I32EnumAttrCase<"Bias", 2, "bias">,
+    I32EnumAttrCase<"Other", 3, "other">,
+    I32EnumAttrCase<"Buffer", 4, "buffer">]> {
   let cppNamespace = "::diecast";
 }
-
-def Diecast_KindAttr : EnumAttr<Diecast_Dialect, Diecast_Kind, "kind">;
 
 def Diecast_FormatAttr : AttrDef<Diecast_Dialect, "Format"> {
   let mnemonic = "format";

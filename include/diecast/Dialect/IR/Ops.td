@@ -34,8 +34,8 @@ def Diecast_ParamOp : Diecast_Op<"param", [HasParent<"::mlir::ModuleOp">]> {
     UnitAttr:$fail_on_overflow);
   let assemblyFormat = [{
     $name `:` $type `channels` $channels
-    oilist(`storage` `` $storage | `gather` `` $gather | `reduce` `` $reduce
-         | `wire` `` $wire | `frozen` $frozen | `fail_on_overflow` $fail_on_overflow)
+    (`storage` `` $storage^)? (`gather` `` $gather^)? (`reduce` `` $reduce^)?
+    (`wire` `` $wire^)? (`frozen` $frozen^)? (`fail_on_overflow` $fail_on_overflow^)?
     attr-dict
   }];
   let hasVerifier = 1;

@@ -1,0 +1,250 @@
+// RUN: diecast-opt %s --split-input-file --verify-diagnostics
+
+// expected-error @+1 {{expected a format such as bf16 or fp8_e4m3:channel, found 'bf16:channel'}}
+func.func private @f(!diecast.stored<4, bf16:channel>)
+
+// -----
+
+// expected-error @+1 {{expected 0 scale extents for bf16, found 1}}
+func.func private @f(!diecast.stored<4, bf16 per 4>)
+
+// -----
+
+// expected-error @+1 {{a scale of fp8_e4m3:tensor cannot cover 1 of 8 values}}
+func.func private @f(!diecast.stored<8x4, fp8_e4m3:tensor per 1x4>)
+
+// -----
+
+// expected-error @+1 {{a scalar has no rows to shard}}
+func.func private @f(!diecast.stored<[], fp32, shard>)
+
+// -----
+
+// expected-error @+1 {{unknown attribute 'diecast.parm' on argument 0; did you mean 'diecast.param'?}}
+func.func private @f(tensor<4xf32> {diecast.parm = "w"})
+
+// -----
+
+// expected-error @+1 {{expected a list of strings for 'diecast.aliases' on argument 0}}
+func.func private @f(tensor<4xf32> {diecast.aliases = "w"})
+
+// -----
+
+// expected-error @+1 {{expected a string for 'diecast.output' on result 0}}
+func.func private @f() -> (tensor<4xf32> {diecast.output = 1})
+
+// -----
+
+// expected-error @+1 {{expected a dictionary of lists of strings for 'diecast.modules'}}
+module attributes {diecast.modules = {attn = "Attention"}} {}
+
+// -----
+
+// expected-error @+1 {{has channel axis 2, but rank 1}}
+diecast.param "w" : tensor<4xf32> channels [2]
+
+// -----
+
+// expected-error @+1 {{needs all of storage, gather, reduce and wire, or none}}
+diecast.param "w" : tensor<4xf32> channels [] storage<bf16>
+
+// -----
+
+// expected-error @+1 {{which is not fp32, bf16 or fp16}}
+diecast.param "w" : tensor<4xi64> channels [] storage<bf16> gather<bf16> reduce<fp32> wire<bf16>
+
+// -----
+
+func.func @f() {
+  %e = tensor.empty() : tensor<4xf32>
+  // expected-error @+1 {{must use a function's argument}}
+  %u = diecast.use 0 other %e compute f32 output f32 : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%w: tensor<4xf32>) {
+  // expected-error @+1 {{the dtype 'f8E4M3FN'}}
+  %u = diecast.use 0 other %w compute f8E4M3FN output f32 : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%s: !diecast.stored<8x4, bf16>) {
+  // expected-error @+1 {{must lie in a diecast.unit, or name its unit}}
+  %w = diecast.cast weight %s : !diecast.stored<8x4, bf16> -> tensor<8x4xbf16>
+  return
+}
+
+// -----
+
+func.func @f(%s: !diecast.stored<8x4, bf16>) {
+  // expected-error @+1 {{must keep the parameter's shape}}
+  %w = diecast.cast weight %s {unit = "u"} : !diecast.stored<8x4, bf16> -> tensor<4x8xbf16>
+  return
+}
+
+// -----
+
+func.func @f(%s: !diecast.stored<8x4, bf16, shard>) {
+  // expected-error @+1 {{must be stored parameter that is not a shard}}
+  %w = diecast.cast weight %s {unit = "u"} : !diecast.stored<8x4, bf16, shard> -> tensor<8x4xbf16>
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{must yield values of its result types}}
+  %y = diecast.unit "u" -> f32 {
+    diecast.yield
+  }
+  return
+}
+
+// -----
+
+func.func @f(%s: !diecast.stored<8x4, bf16>) {
+  %y = diecast.unit "u" -> tensor<8x4xbf16> {
+    // expected-error @+1 {{gives a wide weight that leaves its unit}}
+    %w = diecast.cast weight %s : !diecast.stored<8x4, bf16> -> tensor<8x4xbf16>
+    diecast.yield %w : tensor<8x4xbf16>
+  }
+  return
+}
+
+// -----
+
+func.func @f(%s: !diecast.stored<8x4, bf16>) {
+  diecast.unit "attn" attention compute bf16 {
+    // expected-error @+1 {{computes in 'f16', but unit 'attn' in 'bf16'}}
+    %w = diecast.cast weight %s : !diecast.stored<8x4, bf16> -> tensor<8x4xf16>
+  }
+  return
+}
+
+// -----
+
+func.func @f(%q: tensor<2x2xf32>) {
+  diecast.unit "attn" attention compute bf16 {
+    // expected-error @+1 {{computes in 'f32', but unit 'attn' in 'bf16'}}
+    %s = linalg.matmul {diecast.compute = bf16} ins(%q, %q : tensor<2x2xf32>, tensor<2x2xf32>) outs(%q : tensor<2x2xf32>) -> tensor<2x2xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @f(%s: !diecast.stored<8x4, bf16, shard>) {
+  // expected-error @+1 {{may change only the format}}
+  %e = diecast.encode %s : !diecast.stored<8x4, bf16, shard> -> !diecast.stored<8x4, bf16>
+  return
+}
+
+// -----
+
+func.func @f(%s: !diecast.stored<8x4, bf16, shard>) {
+  // expected-error @+1 {{needs one wait and then one release}}
+  %t = diecast.gather_start "g" %s : !diecast.stored<8x4, bf16, shard>
+  %g = diecast.gather_wait %t : !diecast.stored<8x4, bf16>
+  return
+}
+
+// -----
+
+func.func @f(%s: !diecast.stored<8x4, bf16, shard>) {
+  %t = diecast.gather_start "g" %s : !diecast.stored<8x4, bf16, shard>
+  // expected-error @+1 {{must give the whole of each shard}}
+  %g = diecast.gather_wait %t : !diecast.stored<8x4, fp32>
+  diecast.release %t
+  return
+}
+
+// -----
+
+func.func @f(%s: !diecast.stored<8x4, bf16, shard>) {
+  %t = diecast.gather_start "g" %s : !diecast.stored<8x4, bf16, shard>
+  %g = diecast.gather_wait %t : !diecast.stored<8x4, bf16>
+  diecast.release %t
+  // expected-error @+1 {{reads group 'g' after its release}}
+  %w = diecast.cast weight %g {unit = "u"} : !diecast.stored<8x4, bf16> -> tensor<8x4xbf16>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x4xf32>, %w: !diecast.stored<8x4, bf16>, %e: tensor<3x8xf32>) {
+  // expected-error @+1 {{needs shapes [..., k] and [..., n]}}
+  %y = diecast.fused_gemm %x, %w axis 1 offsets [0, 0] compute bf16 output bf16 into %e
+      : tensor<2x4xf32>, !diecast.stored<8x4, bf16> -> tensor<3x8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x4xf32>, %w: !diecast.stored<8x4, bf16>, %e: tensor<2x8xf32>, %b: tensor<4xf32>) {
+  // expected-error @+1 {{needs a bias of shape [8]}}
+  %y = diecast.fused_gemm %x, %w bias(%b : tensor<4xf32>) axis 1 offsets [0, 0] compute bf16 output bf16 into %e
+      : tensor<2x4xf32>, !diecast.stored<8x4, bf16> -> tensor<2x8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x4xf32>, %w: !diecast.stored<8x4, bf16>, %e: tensor<2x8xf32>) {
+  // expected-error @+1 {{reads past the end of its weight}}
+  %y = diecast.fused_gemm %x, %w axis 1 offsets [1, 0] compute bf16 output bf16 into %e
+      : tensor<2x4xf32>, !diecast.stored<8x4, bf16> -> tensor<2x8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x8xf32>, %w: !diecast.stored<8x4, fp8_e4m3:channel>, %e: tensor<2x4xf32>) {
+  // expected-error @+1 {{has a scale that varies along the contraction}}
+  %y = diecast.fused_gemm %x, %w axis 0 offsets [0, 0] compute bf16 output bf16 into %e
+      : tensor<2x8xf32>, !diecast.stored<8x4, fp8_e4m3:channel> -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%w: !diecast.stored<8, bf16>, %i: tensor<2xi64>, %e: tensor<2xf32>) {
+  // expected-error @+1 {{needs a table of rank 2}}
+  %y = diecast.lookup %w[%i] into %e : !diecast.stored<8, bf16>, tensor<2xi64> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%w: !diecast.stored<8x4, bf16>, %i: tensor<2xi64>, %e: tensor<3x4xf32>) {
+  // expected-error @+1 {{must give one row for each index}}
+  %y = diecast.lookup %w[%i] into %e : !diecast.stored<8x4, bf16>, tensor<2xi64> -> tensor<3x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<2x2xf32>, %b: tensor<2x2xbf16>, %e: tensor<2x2xf32>) {
+  // expected-error @+1 {{needs operands of one dtype}}
+  %y = diecast.matmul %a, %b axis 0 into %e : tensor<2x2xf32>, tensor<2x2xbf16> -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<2x2xf32>, %b: tensor<2xf32>, %e: tensor<2xf32>) {
+  // expected-error @+1 {{has an operand of too low a rank}}
+  %y = diecast.matmul %a, %b axis 0 into %e : tensor<2x2xf32>, tensor<2xf32> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<2x3xf32>, %b: tensor<2x3xf32>, %e: tensor<2x3xf32>) {
+  // expected-error @+1 {{has shapes that do not multiply}}
+  %y = diecast.matmul %a, %b axis 0 into %e : tensor<2x3xf32>, tensor<2x3xf32> -> tensor<2x3xf32>
+  return
+}

@@ -1,0 +1,60 @@
+// RUN: diecast-opt %s --split-input-file --diecast-import --verify-diagnostics
+
+// expected-error @+1 {{expected one public function, found 2; choose one of a, b with --entry}}
+module {
+  func.func @a() { return }
+  func.func @b() { return }
+}
+
+// -----
+
+// expected-error @+1 {{expected a static shape for parameter 'w'}}
+func.func @f(%w: tensor<?xf32> {diecast.param = "w"}) { return }
+
+// -----
+
+func.func @f(%a: tensor<2xf32> {diecast.param = "w"},
+             // expected-error @+1 {{found the parameter name 'w' twice}}
+             %b: tensor<2xf32> {diecast.param = "v", diecast.aliases = ["w"]}) { return }
+
+// -----
+
+// expected-error @+1 {{found the input name 'input1' twice}}
+func.func @f(%a: tensor<2xf32> {diecast.input = "input1"}, %b: tensor<2xf32>) { return }
+
+// -----
+
+// expected-error @+1 {{can be only one of diecast.param, diecast.buffer and diecast.input}}
+func.func @f(%a: tensor<2xf32> {diecast.param = "w", diecast.input = "x"}) { return }
+
+// -----
+
+// expected-error @+1 {{expected argument 0 to be a ranked tensor}}
+func.func @f(%a: memref<2xf32>) { return }
+
+// -----
+
+// expected-error @+1 {{does not support diecast.state}}
+func.func @f(%a: tensor<2xf32> {diecast.state = "cache"}) { return }
+
+// -----
+
+// expected-error @+1 {{has branches, which are unsupported}}
+func.func @f() {
+  cf.br ^next
+^next:
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{'f' is recursive or has no body}}
+  call @f() : () -> ()
+  return
+}
+
+// -----
+
+// expected-error @+1 {{expected upstream IR, but this IR comes from diecast-shard}}
+func.func @f() attributes {diecast.stage = "diecast-shard"} { return }
