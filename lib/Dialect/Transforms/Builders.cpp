@@ -155,8 +155,8 @@ Value diecast::retypeView(Operation *view, Value source) {
   }
   Block &body = *copy.getBlock();
   body.getTerminator()->setOperand(0, body.getArgument(0));
-  if (&body.front() != body.getTerminator())
-    body.front().erase();
+  while (Operation *cast = body.getTerminator()->getPrevNode())
+    cast->erase();
   body.getArgument(0).setType(element);
   OpBuilder builder(view);
   setDestination(copy, 0,

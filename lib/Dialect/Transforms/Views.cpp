@@ -19,14 +19,19 @@ static bool isCopy(linalg::LinalgOp op) {
   if (!maps[0].isProjectedPermutation(/*allowZeroInResults=*/true) ||
       !maps[1].isPermutation())
     return false;
+  // Between bf16 and f16, a cast is a widening and then a narrowing.
   Block &body = *op.getBlock();
-  Value value = body.getTerminator()->getOperand(0);
-  if (body.getOperations().size() == 2 &&
-      isa<arith::ExtFOp, arith::TruncFOp>(body.front()) &&
-      value == body.front().getResult(0) && hasPlainFloats(value.getType()) &&
-      hasPlainFloats(op->getOperand(0).getType()))
-    return body.front().getOperand(0) == body.getArgument(0);
-  return body.getOperations().size() == 1 && value == body.getArgument(0);
+  Value value = body.getArgument(0);
+  for (Operation &step : body.without_terminator()) {
+    bool isFirst = &step == &body.front();
+    if (!(isa<arith::TruncFOp>(step) ||
+          (isFirst && isa<arith::ExtFOp>(step))) ||
+        step.getOperand(0) != value || !hasPlainFloats(value.getType()) ||
+        !hasPlainFloats(step.getResult(0).getType()))
+      return false;
+    value = step.getResult(0);
+  }
+  return body.getTerminator()->getOperand(0) == value;
 }
 
 bool diecast::isReshape(Operation *op) {

@@ -22,6 +22,15 @@ static bool rearranges(Operation *op) {
                               tensor::InsertOp, tensor::ConcatOp>(op);
 }
 
+/// Narrowing the fp32 accumulator of a reduction is part of that reduction.
+static bool isExplicitCast(Operation *op) {
+  if (!getViewSource(op) || !isConversion(op))
+    return false;
+  Value source = op->getOperand(0);
+  auto producer = source.getDefiningOp<linalg::LinalgOp>();
+  return isNarrow(source) || !producer || producer.getNumReductionLoops() == 0;
+}
+
 Value WideValues::toGraph(OpBuilder &builder, Value value, Type element,
                           Reach reach) {
   if (getElementTypeOrSelf(value) == element)
@@ -113,7 +122,7 @@ void WideValues::widenScalar(Operation *op, bool inMath,
 void WideValues::widenGeneric(linalg::GenericOp op, bool inMath,
                               std::optional<Reach> reach) {
   OpBuilder builder(op);
-  bool isCast = getViewSource(op) && isConversion(op);
+  bool isCast = isExplicitCast(op);
   SmallVector<Operation *> scalars;
   op.getBody()->walk([&](Operation *scalar) { scalars.push_back(scalar); });
 
