@@ -22,6 +22,10 @@ _SMALL = {
 }
 
 
+# The references are small, and on a busy machine PyTorch's threads spend their time waiting.
+torch.set_num_threads(1)
+
+
 @pytest.fixture(autouse=True)
 def _repeatable_inference():
     torch.manual_seed(0)

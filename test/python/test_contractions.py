@@ -135,3 +135,80 @@ def test_a_tensor_that_the_checkpoint_holds_in_fp8_stays_so(tmp_path):
     model = handwritten.write(tmp_path, contraction("mk,nk->mn", 1, 0.0), {"w": w})
     assert model.explain("--weights", model.folder)["parameters"][0]["storage"] == "fp8_e5m2"
     torch.testing.assert_close(model.run({"input0": x})[0], x @ w.float().T)
+
+
+MATMUL = """{indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (k, n)>,
+    affine_map<(m, n, k) -> (m, n)>], iterator_types = ["parallel", "parallel", "reduction"]}"""
+BIAS = """{indexing_maps = [affine_map<(m, n) -> (n)>, affine_map<(m, n) -> (m, n)>],
+    iterator_types = ["parallel", "parallel"]}"""
+
+
+def test_a_narrowing_in_the_body_stays_and_an_fma_contracts(tmp_path):
+    text = f"""
+    func.func @f(%x: [3,8]f32, %w: [8,5]f32 {{diecast.param = "w"}}) -> [3,5]f32 {{
+      %z = arith.constant dense<0.0> : [3,5]f32
+      %y = linalg.generic {MATMUL} ins(%x, %w : [3,8]f32, [8,5]f32) outs(%z : [3,5]f32) {{
+      ^bb0(%a: f32, %b: f32, %sum: f32):
+        %a16 = arith.truncf %a : f32 to bf16
+        %b16 = arith.truncf %b : f32 to bf16
+        %a32 = arith.extf %a16 : bf16 to f32
+        %b32 = arith.extf %b16 : bf16 to f32
+        %next = math.fma %a32, %b32, %sum : f32
+        linalg.yield %next : f32
+      }} -> [3,5]f32
+      return %y : [3,5]f32
+    }}"""
+    x, w = torch.randn(3, 8), torch.randn(8, 5)
+    model = handwritten.write(tmp_path, text, {"w": w})
+    (use,) = model.explain()["parameters"][0]["uses"]
+    assert (use["kind"], use["compute"], use["fused"]) == ("weight", "bf16", True)
+    expected = x.bfloat16().float() @ w.bfloat16().float()
+    torch.testing.assert_close(model.run({"input0": x})[0], expected)
+
+
+def test_a_bias_is_found_inside_a_larger_op(tmp_path):
+    text = f"""
+    func.func @f(%x: [1,2]f32, %w: [2,1]f32 {{diecast.param = "w"}},
+                 %b: [1]f32 {{diecast.param = "b"}}) -> [1,1]f32 {{
+      %z = arith.constant dense<0.0> : [1,1]f32
+      %y = linalg.matmul ins(%x, %w : [1,2]f32, [2,1]f32) outs(%z : [1,1]f32) -> [1,1]f32
+      %r = linalg.generic {BIAS} ins(%b : [1]f32) outs(%y : [1,1]f32) {{
+      ^bb0(%bias: f32, %sum: f32):
+        %biased = arith.addf %bias, %sum : f32
+        %negated = arith.negf %biased : f32
+        linalg.yield %negated : f32
+      }} -> [1,1]f32
+      return %r : [1,1]f32
+    }}"""
+    model = handwritten.write(tmp_path, text, {"w": torch.ones(2, 1), "b": torch.ones(1)})
+    model = model.under({"kind": "weight", "compute": "bf16"})
+    assert [use["kind"] for use in model.explain()["parameters"][1]["uses"]] == ["bias"]
+    assert model.run({"input0": torch.tensor([[256.0, 1.0]])})[0].item() == -258
+
+
+def test_a_mask_in_the_destination_is_added_after_the_rounding(tmp_path):
+    text = """
+    !t = [2,2]f32
+    func.func @f(%x: !t, %mask: !t, %w: !t {diecast.param = "q.weight"}) -> !t {
+      %z = arith.constant dense<0.0> : !t
+      %q = linalg.matmul ins(%x, %w : !t, !t) outs(%z : !t) -> !t
+      %s = linalg.matmul ins(%q, %x : !t, !t) outs(%mask : !t) -> !t
+      %p = linalg.softmax dimension(1) ins(%s : !t) outs(%z : !t) -> !t
+      %y = linalg.matmul ins(%p, %x : !t, !t) outs(%z : !t) -> !t
+      return %y : !t
+    }"""
+    model = handwritten.write(tmp_path, text, {"q.weight": torch.eye(2)})
+    inputs = handwritten.positional(torch.eye(2), torch.full((2, 2), -1e9))
+    (actual,) = model.under({"kind": "weight", "compute": "fp16"}).run(inputs)
+    assert actual.tolist() == [[0.5, 0.5], [0.5, 0.5]]
+
+
+def test_a_narrow_destination_still_sums_in_fp32(tmp_path):
+    text = """
+    func.func @f(%x: [1000]bf16) -> []bf16 {
+      %z = arith.constant dense<0.0> : []bf16
+      %y = linalg.dot ins(%x, %x : [1000]bf16, [1000]bf16) outs(%z : []bf16) -> []bf16
+      return %y : []bf16
+    }"""
+    model = handwritten.write(tmp_path, text)
+    assert model.run({"input0": torch.ones(1000).bfloat16()})[0].item() == 1000

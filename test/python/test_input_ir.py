@@ -33,6 +33,28 @@ def test_a_loop_reuses_a_weight(tmp_path):
     torch.testing.assert_close(actual, x)
 
 
+def test_a_loop_may_reshape_but_not_grow(tmp_path):
+    text = """
+    func.func @f(%x: [?,?]f32, %like: [?,?]f32) -> [?,?]f32 {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c3 = arith.constant 3 : index
+      %rows = tensor.dim %like, %c0 : [?,?]f32
+      %columns = tensor.dim %like, %c1 : [?,?]f32
+      %r = scf.for %i = %c0 to %c3 step %c1 iter_args(%h = %x) -> [?,?]f32 {
+        %flat = tensor.collapse_shape %h [[0, 1]] : [?,?]f32 into [?]f32
+        %twice = arith.addf %flat, %flat : [?]f32
+        %next = tensor.expand_shape %twice [[0, 1]] output_shape [%rows, %columns]
+            : [?]f32 into [?,?]f32
+        scf.yield %next : [?,?]f32
+      }
+      return %r : [?,?]f32
+    }"""
+    model, x = handwritten.write(tmp_path, text).compile(), torch.randn(2, 3)
+    assert same_bits(model.run(positional(x, x))[0], 8 * x)
+    assert "same size differ" in model.fail(positional(x, x.T))
+
+
 def test_a_branch_on_the_data(tmp_path):
     text = """
     func.func @f(%x: [3]f32, %c: []i1) -> [3]f32 {
@@ -142,6 +164,38 @@ def test_bad_sizes_and_indices_are_errors(tmp_path, lengths, indices, divisors, 
     inputs = positional(*map(torch.ones, lengths), torch.tensor(indices), torch.tensor(divisors))
     message = handwritten.write(tmp_path, GUARDED).fail(inputs)
     assert all(word in message for word in words), message
+
+
+@pytest.mark.parametrize(
+    ("op", "failure"),
+    [
+        ("tensor.concat dim(0) %x, %x : ([?]f32, [?]f32) -> [9]f32", "same size differ"),
+        (
+            """tensor.pad %x low[1] high[1] { ^bb0(%i: index): tensor.yield %zero : f32 }
+               : [?]f32 to [9]f32""",
+            "same size differ",
+        ),
+        (
+            """linalg.generic {iterator_types = ["parallel"],
+                 indexing_maps = [affine_map<(i) -> (i mod 8)>, affine_map<(i) -> (i)>]}
+                 ins(%x : [?]f32) outs(%z : [9]f32) {
+               ^bb0(%in: f32, %out: f32): linalg.yield %in : f32 } -> [9]f32""",
+            "too small",
+        ),
+        ("tensor.insert_slice %x into %z[0] [%n] [0] : [?]f32 into [9]f32", "stride of 0"),
+    ],
+)
+def test_what_a_type_or_a_map_claims_is_checked(tmp_path, op, failure):
+    text = f"""
+    func.func @f(%x: [?]f32) -> [9]f32 {{
+      %c0 = arith.constant 0 : index
+      %n = tensor.dim %x, %c0 : [?]f32
+      %zero = arith.constant 0.0 : f32
+      %z = arith.constant dense<0.0> : [9]f32
+      %r = {op}
+      return %r : [9]f32
+    }}"""
+    assert failure in handwritten.write(tmp_path, text).fail(positional(torch.ones(4)))
 
 
 def test_no_rows_give_no_rows(small):

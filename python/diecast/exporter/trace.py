@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import torch
+from torch._decomp import get_decompositions
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
@@ -25,6 +26,11 @@ Dynamic = Mapping[str, Mapping[int, str]]
 _SPECIALISED = re.compile(
     r"marked L\['(\w+)'\]\S*?size\(\)\[(\d+)\] as dynamic.*constant \((\d+)\)"
 )
+# PyTorch has rules for these, but leaves them out of its default table.
+_UPSAMPLING = [
+    getattr(torch.ops.aten, f"upsample_{mode}")
+    for mode in ("nearest1d", "nearest2d", "nearest3d", "linear1d", "bilinear2d", "trilinear3d")
+]
 _METADATA_CHECKS = (
     torch.ops.aten._assert_tensor_metadata.default,
     torch.ops.aten._assert_scalar.default,
@@ -121,6 +127,7 @@ def _decompose(program: ExportedProgram) -> ExportedProgram:
         return program
     defaults = torch.export.default_decompositions()
     table = {op: defaults[op] for op in defaults if op not in LOWERINGS}
+    table.update(get_decompositions(_UPSAMPLING))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         return cast(ExportedProgram, program.run_decompositions(table))
