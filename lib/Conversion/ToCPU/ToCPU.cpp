@@ -22,7 +22,22 @@ namespace diecast {
 #include "diecast/Conversion/Passes.h.inc"
 } // namespace diecast
 
+/// Upstream's expand-strided-metadata crashes on an axis that is split into
+/// several dynamic ones, so those become general reshapes.
+static void generalizeExpansion(tensor::ExpandShapeOp op) {
+  if (op.getOutputShape().size() < 2)
+    return;
+  IRRewriter rewriter(op);
+  Value shape = tensor::FromElementsOp::create(
+      rewriter, op.getLoc(),
+      getValueOrCreateConstantIndexOp(rewriter, op.getLoc(),
+                                      op.getMixedOutputShape()));
+  rewriter.replaceOpWithNewOp<tensor::ReshapeOp>(op, op.getType(), op.getSrc(),
+                                                 shape);
+}
+
 static LogicalResult bufferize(ModuleOp kernels) {
+  kernels.walk(generalizeExpansion);
   bufferization::OneShotBufferizationOptions options;
   options.allowReturnAllocsFromLoops = true;
   // A strided memref.copy would call MLIR's runner library.
@@ -48,6 +63,7 @@ static OpPassManager buildTidying() {
 static OpPassManager buildFlattening() {
   OpPassManager passes(ModuleOp::getOperationName());
   passes.addPass(createConvertMathToFuncs());
+  passes.addPass(memref::createExpandOpsPass());
   passes.addPass(memref::createExpandStridedMetadataPass());
   passes.addPass(createLowerAffinePass());
   passes.addPass(arith::createArithExpandOpsPass());

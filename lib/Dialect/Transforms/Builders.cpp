@@ -73,25 +73,20 @@ diecast::createElementwise(OpBuilder &builder, Location location,
       });
 }
 
-Value diecast::createSum(OpBuilder &builder, Value lhs, Value rhs) {
-  Value empty = createEmptyLike(builder, lhs, getElementTypeOrSelf(lhs));
-  auto add = [&](OpBuilder &nested, ValueRange terms) {
-    return arith::AddFOp::create(nested, lhs.getLoc(), terms[0], terms[1]);
-  };
-  return createElementwise(builder, lhs.getLoc(), {lhs, rhs}, empty, add)
-      .getResult(0);
-}
-
 Value diecast::castTensor(OpBuilder &builder, Value value, Type type) {
   if (value.getType() == type)
     return value;
   return tensor::CastOp::create(builder, value.getLoc(), type, value);
 }
 
-static void replaceKeepingAnnotations(Operation *op, Operation *replacement) {
-  for (NamedAttribute attribute : op->getDiscardableAttrs())
+void diecast::copyAnnotations(Operation *from, Operation *to) {
+  for (NamedAttribute attribute : from->getDiscardableAttrs())
     if (attribute.getName().strref().starts_with("diecast."))
-      replacement->setAttr(attribute.getName(), attribute.getValue());
+      to->setAttr(attribute.getName(), attribute.getValue());
+}
+
+static void replaceKeepingAnnotations(Operation *op, Operation *replacement) {
+  copyAnnotations(op, replacement);
   op->replaceAllUsesWith(replacement);
   op->erase();
 }

@@ -28,9 +28,8 @@ mlir::linalg::GenericOp createElementwise(
     mlir::Value destination,
     llvm::function_ref<mlir::Value(mlir::OpBuilder &, mlir::ValueRange)> body);
 
-/// The elementwise sum of two float tensors of one type.
-mlir::Value createSum(mlir::OpBuilder &builder, mlir::Value lhs,
-                      mlir::Value rhs);
+/// Gives `to` the attributes of Diecast's that `from` has.
+void copyAnnotations(mlir::Operation *from, mlir::Operation *to);
 
 /// `value`, cast to a compatible tensor type if it has another.
 mlir::Value castTensor(mlir::OpBuilder &builder, mlir::Value value,

@@ -13,6 +13,7 @@ diecast_add_mlir_library(DiecastTransforms
   InputCheck.cpp
   LayerwiseCast.cpp
   Matmuls.cpp
+  Normalize.cpp
   Outline.cpp
   Program.cpp
   Schedule.cpp

@@ -2,6 +2,7 @@
 
 #include "Dialect/Transforms/Contraction.h"
 
+#include "Dialect/Transforms/Builders.h"
 #include "Dialect/Transforms/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/IR/Matchers.h"
@@ -15,7 +16,7 @@ static Value skipCast(Value value) {
                                                              : value;
 }
 
-static Value skipWidening(Value value) {
+Value diecast::skipWidening(Value value) {
   auto widening = value.getDefiningOp<arith::ExtFOp>();
   return widening ? widening.getIn() : value;
 }
@@ -33,14 +34,18 @@ bool diecast::isContraction(Operation *op) {
     if (!isa<RankedTensorType>(type) || !hasPlainFloats(type))
       return false;
   Block &body = *linalgOp.getBlock();
-  auto add = body.getTerminator()->getOperand(0).getDefiningOp<arith::AddFOp>();
-  if (!add || !llvm::is_contained(add->getOperands(), body.getArgument(2)))
-    return false;
-  Value product = add->getOperand(add.getLhs() == body.getArgument(2));
-  auto multiply = skipCast(product).getDefiningOp<arith::MulFOp>();
-  return multiply &&
-         areEither(skipCast(multiply.getLhs()), skipCast(multiply.getRhs()),
-                   body.getArgument(0), body.getArgument(1));
+  Value sum = body.getArgument(2);
+  Operation *last = body.getTerminator()->getOperand(0).getDefiningOp();
+  Operation *multiply = nullptr;
+  if (isa_and_present<math::FmaOp>(last) && last->getOperand(2) == sum)
+    multiply = last;
+  else if (isa_and_present<arith::AddFOp>(last) &&
+           llvm::is_contained(last->getOperands(), sum))
+    multiply = skipCast(last->getOperand(last->getOperand(0) == sum))
+                   .getDefiningOp<arith::MulFOp>();
+  return multiply && areEither(skipWidening(multiply->getOperand(0)),
+                               skipWidening(multiply->getOperand(1)),
+                               body.getArgument(0), body.getArgument(1));
 }
 
 bool diecast::isZeroOrUndefined(Value value) {
@@ -48,6 +53,36 @@ bool diecast::isZeroOrUndefined(Value value) {
     value = fill.value();
   return value.getDefiningOp<tensor::EmptyOp>() ||
          matchPattern(value, m_AnyZeroFloat());
+}
+
+void diecast::setContractionOperands(linalg::LinalgOp op, Value lhs,
+                                     Value rhs) {
+  OpBuilder builder(op);
+  Type f32 = builder.getF32Type();
+  Block &body = *op.getBlock();
+  body.clear();
+  Value shape = op.getDpsInits()[0];
+  if (auto fill = shape.getDefiningOp<linalg::FillOp>())
+    shape = fill.output();
+  setDestination(op, 0,
+                 createZeros(builder, createEmptyLike(builder, shape, f32)));
+
+  builder.setInsertionPointToStart(&body);
+  SmallVector<Value> factors;
+  for (auto [index, operand] : llvm::enumerate(std::array{lhs, rhs})) {
+    op->setOperand(index, operand);
+    Value factor = body.getArgument(index);
+    factor.setType(getElementTypeOrSelf(operand));
+    factors.push_back(
+        factor.getType() == f32
+            ? factor
+            : arith::ExtFOp::create(builder, op.getLoc(), f32, factor));
+  }
+  Value product =
+      arith::MulFOp::create(builder, op.getLoc(), factors[0], factors[1]);
+  Value sum =
+      arith::AddFOp::create(builder, op.getLoc(), body.getArgument(2), product);
+  linalg::YieldOp::create(builder, op.getLoc(), sum);
 }
 
 OpOperand *diecast::getOtherAddend(OpOperand &sum) {
@@ -84,8 +119,7 @@ static bool keepsElements(Operation *view) {
 Tail diecast::findTail(linalg::LinalgOp contraction,
                        function_ref<bool(Value)> isBias) {
   Tail tail{{}, nullptr, contraction->getResult(0)};
-  if (isBias(contraction.getDpsInits()[0]))
-    tail.bias = contraction.getDpsInitOperand(0);
+
   Type operandType = getElementTypeOrSelf(contraction->getOperand(0));
 
   SmallVector<Operation *> ops;

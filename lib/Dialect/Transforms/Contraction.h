@@ -14,6 +14,14 @@ bool isContraction(mlir::Operation *op);
 /// Whether `value` is all zeros, or has no defined values.
 bool isZeroOrUndefined(mlir::Value value);
 
+/// Makes a contraction multiply `lhs` and `rhs`, and sum from zero in fp32. The
+/// caller must mend the users of its result.
+void setContractionOperands(mlir::linalg::LinalgOp op, mlir::Value lhs,
+                            mlir::Value rhs);
+
+/// `value` before the `arith.extf` that gives it, if one does.
+mlir::Value skipWidening(mlir::Value value);
+
 /// If `sum` feeds an elementwise addition that keeps its shape, the other
 /// addend. The addition may widen its addends and convert its result.
 mlir::OpOperand *getOtherAddend(mlir::OpOperand &sum);
@@ -23,7 +31,7 @@ mlir::OpOperand *getOtherAddend(mlir::OpOperand &sum);
 /// accumulator in any order.
 struct Tail {
   llvm::SmallVector<mlir::Operation *> ops;
-  /// An operand of one of `ops`, or the contraction's own destination.
+  /// An operand of one of `ops`.
   mlir::OpOperand *bias = nullptr;
   mlir::Value result;
 };

@@ -234,7 +234,7 @@ Fusion diecast::fuseGemm(CastOp cast, OpOperand &weight) {
   std::optional<GemmLoops> loops =
       classifyLoops(op, op.getMatchingIndexingMap(&activation), view->axes);
   if (!loops)
-    return {nullptr, "it is a convolution's kernel or a stack of matrices"};
+    return {nullptr, "its contraction is not one plain matrix product"};
   Encoding stored = cast.getSource().getType().getEncoding();
   SmallVector<Window> windows = findWindows(stored, *view, *loops);
   if (windows.empty())

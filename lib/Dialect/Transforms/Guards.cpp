@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Affine/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -19,7 +20,7 @@ public:
   explicit Guard(Operation *op) : ImplicitLocOpBuilder(op->getLoc(), op) {}
 
   void check(linalg::LinalgOp op) {
-    if (!op.hasDynamicShape())
+    if (!op.hasDynamicShape() && op.hasOnlyProjectedPermutations())
       return;
     SmallVector<Value> sizes;
     for (Range range : op.createLoopRanges(*this, getLoc()))
@@ -40,10 +41,23 @@ public:
       requireEqual(dim(op.getInput(), axis), dim(op.getOutput(), axis));
   }
 
+  /// A loop's result is allocated like its initial value.
+  void check(scf::ForOp op) {
+    setInsertionPoint(op.getBody()->getTerminator());
+    for (auto [next, init] : llvm::zip(op.getYieldedValues(), op.getInitArgs()))
+      if (auto type = dyn_cast<RankedTensorType>(init.getType()))
+        for (int64_t axis : llvm::seq(type.getRank()))
+          requireEqual(dim(next, axis), dim(init, axis));
+  }
+
+  void check(tensor::EmptyOp op) {
+    for (Value size : op.getDynamicSizes())
+      requireSize(size);
+  }
+
   void check(tensor::CastOp op) {
-    for (auto [axis, size] : llvm::enumerate(op.getType().getShape()))
-      if (ShapedType::isStatic(size))
-        requireEqual(dim(op.getSource(), axis), constant(size));
+    for (int64_t axis : llvm::seq(op.getType().getRank()))
+      requireExtent(op, axis, dim(op.getSource(), axis));
   }
 
   void check(tensor::ExpandShapeOp op) {
@@ -51,8 +65,7 @@ public:
     for (auto [axis, group] : llvm::enumerate(op.getReassociationIndices())) {
       Value product = constant(1);
       for (int64_t part : group) {
-        require(compare(Predicate::sge, toValue(sizes[part]), constant(0)),
-                "a reshape has a negative size");
+        requireSize(sizes[part]);
         product = createOrFold<arith::MulIOp>(product, toValue(sizes[part]));
       }
       require(compare(Predicate::eq, product, dim(op.getSrc(), axis)),
@@ -61,16 +74,24 @@ public:
   }
 
   void check(tensor::ConcatOp op) {
-    for (Value input : op.getInputs())
-      for (int64_t axis : llvm::seq(op.getRank()))
-        if (axis != static_cast<int64_t>(op.getDim()))
-          requireEqual(dim(input, axis), dim(op.getResult(), axis));
+    for (int64_t axis : llvm::seq(op.getRank())) {
+      Value extent = dim(op.getInputs().front(), axis);
+      for (Value input : op.getInputs().drop_front())
+        if (axis == static_cast<int64_t>(op.getDim()))
+          extent = createOrFold<arith::AddIOp>(extent, dim(input, axis));
+        else
+          requireEqual(dim(input, axis), extent);
+      requireExtent(op, axis, extent);
+    }
   }
 
   void check(tensor::ExtractSliceOp op) { checkSlice(op, op.getSource()); }
 
   void check(tensor::InsertSliceOp op) {
     checkSlice(op, op.getDest());
+    for (OpFoldResult stride : op.getMixedStrides())
+      require(compare(Predicate::ne, toValue(stride), constant(0)),
+              "a slice that is written has a stride of 0");
     llvm::SmallBitVector dropped = op.getDroppedDims();
     int64_t axis = 0;
     for (auto [index, size] : llvm::enumerate(op.getMixedSizes()))
@@ -79,10 +100,15 @@ public:
   }
 
   void check(tensor::PadOp op) {
-    for (auto sides : {op.getMixedLowPad(), op.getMixedHighPad()})
-      for (OpFoldResult width : sides)
-        require(compare(Predicate::sge, toValue(width), constant(0)),
-                "a padding is negative");
+    for (auto [axis, low, high] :
+         llvm::enumerate(op.getMixedLowPad(), op.getMixedHighPad())) {
+      Value extent = dim(op.getSource(), axis);
+      for (OpFoldResult width : {low, high}) {
+        requireSize(width);
+        extent = createOrFold<arith::AddIOp>(extent, toValue(width));
+      }
+      requireExtent(op, axis, extent);
+    }
   }
 
   void check(tensor::ExtractOp op) {
@@ -142,6 +168,14 @@ private:
       cf::AssertOp::create(*this, condition, failure);
   }
 
+  void requireSize(OpFoldResult size) {
+    if (auto value = dyn_cast<Value>(size);
+        value && value.getDefiningOp<tensor::DimOp>())
+      return;
+    require(compare(Predicate::sge, toValue(size), constant(0)),
+            "a size or a padding is negative");
+  }
+
   void requireEqual(Value lhs, Value rhs) {
     require(compare(Predicate::eq, lhs, rhs),
             "tensors that must have the same size differ");
@@ -152,35 +186,56 @@ private:
       require(isBelow(index, dim(tensor, axis)), "an index is out of range");
   }
 
-  /// A linear index has its extremes where each loop is at one of its ends.
+  /// The lowest and highest values of an index, if no loop is empty.
+  std::array<Value, 2> getBounds(AffineExpr index, ArrayRef<Value> sizes) {
+    if (auto loop = dyn_cast<AffineDimExpr>(index))
+      return {constant(0), createOrFold<arith::SubIOp>(
+                               sizes[loop.getPosition()], constant(1))};
+    if (auto number = dyn_cast<AffineConstantExpr>(index))
+      return {constant(number.getValue()), constant(number.getValue())};
+    auto binary = cast<AffineBinaryOpExpr>(index);
+    auto [low, high] = getBounds(binary.getLHS(), sizes);
+    auto [otherLow, otherHigh] = getBounds(binary.getRHS(), sizes);
+    if (index.getKind() == AffineExprKind::Add)
+      return {createOrFold<arith::AddIOp>(low, otherLow),
+              createOrFold<arith::AddIOp>(high, otherHigh)};
+    // In all the others, the second operand is a constant.
+    if (index.getKind() == AffineExprKind::Mod) {
+      Value last = createOrFold<arith::SubIOp>(otherLow, constant(1));
+      return {constant(0), createOrFold<arith::SelectOp>(
+                               compare(Predicate::slt, low, constant(0)), last,
+                               createOrFold<arith::MinSIOp>(high, last))};
+    }
+    AffineExpr scale = getAffineBinaryOpExpr(
+        index.getKind(), getAffineDimExpr(0), binary.getRHS());
+    low = affine::expandAffineExpr(*this, getLoc(), scale, low, {});
+    high = affine::expandAffineExpr(*this, getLoc(), scale, high, {});
+    return {createOrFold<arith::MinSIOp>(low, high),
+            createOrFold<arith::MaxSIOp>(low, high)};
+  }
+
   void checkIndexExpression(AffineExpr index, ArrayRef<Value> sizes,
                             Value extent) {
-    Value isEmpty = arith::ConstantIntOp::create(*this, 0, 1);
-    SmallVector<Value> lowest;
-    SmallVector<Value> highest;
-    for (auto [loop, size] : llvm::enumerate(sizes)) {
-      isEmpty = createOrFold<arith::OrIOp>(
-          isEmpty, compare(Predicate::eq, size, constant(0)));
-      AffineMap map = AffineMap::get(sizes.size(), 0, index);
-      SmallVector<int64_t> point(sizes.size());
-      int64_t atZero = map.compose(point)[0];
-      point[loop] = 1;
-      bool falls = map.compose(point)[0] < atZero;
-      Value last = createOrFold<arith::SubIOp>(size, constant(1));
-      lowest.push_back(falls ? last : constant(0));
-      highest.push_back(falls ? constant(0) : last);
-    }
-    for (ArrayRef<Value> corner : {lowest, highest}) {
-      Value value =
-          affine::expandAffineExpr(*this, getLoc(), index, corner, {});
-      require(createOrFold<arith::OrIOp>(isEmpty, isBelow(value, extent)),
-              "a tensor is too small for the op that reads it");
-    }
+    auto [low, high] = getBounds(index, sizes);
+    Value fits = createOrFold<arith::AndIOp>(isBelow(low, extent),
+                                             isBelow(high, extent));
+    for (Value size : sizes)
+      fits = createOrFold<arith::OrIOp>(
+          fits, compare(Predicate::eq, size, constant(0)));
+    require(fits, "a tensor is too small for the op that reads it");
+  }
+
+  /// A result's type may claim a size that its operands do not give it.
+  void requireExtent(Value result, int64_t axis, Value extent) {
+    int64_t size = cast<ShapedType>(result.getType()).getDimSize(axis);
+    if (ShapedType::isStatic(size))
+      requireEqual(extent, constant(size));
   }
 
   void checkSlice(OffsetSizeAndStrideOpInterface op, Value whole) {
     for (auto [axis, offset, size, stride] : llvm::enumerate(
              op.getMixedOffsets(), op.getMixedSizes(), op.getMixedStrides())) {
+      requireSize(size);
       Value extent = dim(whole, axis);
       Value steps = createOrFold<arith::SubIOp>(toValue(size), constant(1));
       Value last = createOrFold<arith::AddIOp>(
@@ -202,10 +257,11 @@ void diecast::insertGuards(func::FuncOp entry) {
   entry.walk([](Operation *op) {
     Guard guard(op);
     TypeSwitch<Operation *>(op)
-        .Case<linalg::LinalgOp, linalg::SoftmaxOp, tensor::CastOp,
-              tensor::ExpandShapeOp, tensor::ConcatOp, tensor::ExtractSliceOp,
-              tensor::InsertSliceOp, tensor::PadOp, tensor::ExtractOp,
-              tensor::InsertOp>([&](auto typed) { guard.check(typed); })
+        .Case<linalg::LinalgOp, linalg::SoftmaxOp, scf::ForOp, tensor::EmptyOp,
+              tensor::CastOp, tensor::ExpandShapeOp, tensor::ConcatOp,
+              tensor::ExtractSliceOp, tensor::InsertSliceOp, tensor::PadOp,
+              tensor::ExtractOp, tensor::InsertOp>(
+            [&](auto typed) { guard.check(typed); })
         .Case<arith::DivSIOp, arith::RemSIOp, arith::FloorDivSIOp,
               arith::CeilDivSIOp>([&](auto) { guard.checkDivision(op, true); })
         .Case<arith::DivUIOp, arith::RemUIOp, arith::CeilDivUIOp>(

@@ -6,6 +6,7 @@
 #include "Dialect/Transforms/Builders.h"
 #include "Dialect/Transforms/Contraction.h"
 #include "Dialect/Transforms/InputCheck.h"
+#include "Dialect/Transforms/Normalize.h"
 #include "Dialect/Transforms/Program.h"
 #include "Dialect/Transforms/Views.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -17,58 +18,6 @@ namespace diecast {
 #define GEN_PASS_DEF_IMPORTPASS
 #include "diecast/Dialect/Transforms/Passes.h.inc"
 } // namespace diecast
-
-/// Spells a reshape as a collapse and an expansion, which have static axes that
-/// analyses can follow.
-static void splitReshape(tensor::ReshapeOp reshape) {
-  OpBuilder builder(reshape);
-  Location loc = reshape.getLoc();
-  auto type = cast<RankedTensorType>(reshape.getType());
-  auto groupAll = [](int64_t rank) {
-    return SmallVector<ReassociationIndices>(
-        rank > 0, llvm::to_vector<2>(llvm::seq(rank)));
-  };
-  Value value = reshape.getSource();
-  int64_t rank = cast<ShapedType>(value.getType()).getRank();
-  if (rank > 1)
-    value =
-        tensor::CollapseShapeOp::create(builder, loc, value, groupAll(rank));
-  if (rank == 0)
-    value = tensor::ExpandShapeOp::create(builder, loc, type.clone({1}), value,
-                                          groupAll(0));
-  int64_t size =
-      type.hasStaticShape() ? type.getNumElements() : ShapedType::kDynamic;
-  value = castTensor(builder, value, type.clone({size}));
-
-  SmallVector<OpFoldResult> sizes;
-  for (auto [axis, extent] : llvm::enumerate(type.getShape())) {
-    if (ShapedType::isStatic(extent)) {
-      sizes.push_back(builder.getIndexAttr(extent));
-      continue;
-    }
-    Value position = arith::ConstantIndexOp::create(builder, loc, axis);
-    sizes.push_back(getValueOrCreateCastToIndexLike(
-        builder, loc, builder.getIndexType(),
-        builder.createOrFold<tensor::ExtractOp>(loc, reshape.getShape(),
-                                                position)));
-  }
-  if (type.getRank() == 0)
-    value = tensor::CollapseShapeOp::create(builder, loc, value, groupAll(0));
-  if (type.getRank() > 1)
-    value = tensor::ExpandShapeOp::create(builder, loc, type, value,
-                                          groupAll(type.getRank()), sizes);
-  reshape.replaceAllUsesWith(value);
-  reshape.erase();
-}
-
-/// A tensor that only lends its shape to a destination is not used by that op.
-static void detachDestinations(DestinationStyleOpInterface op) {
-  OpBuilder builder(op);
-  for (OpOperand &init : op.getDpsInitsMutable())
-    if (isOverwritten(init) && !init.get().getDefiningOp<tensor::EmptyOp>())
-      init.set(createEmptyLike(builder, init.get(),
-                               getElementTypeOrSelf(init.get())));
-}
 
 /// The operands that consume `value`, directly or through views.
 static void findConsumers(Value value, SmallVector<OpOperand *> &consumers) {
@@ -165,11 +114,7 @@ private:
   /// Finds the dtypes that the graph gives a weight contraction, and its bias.
   void classifyTail(Use &weight) {
     auto op = cast<linalg::LinalgOp>(weight.consumer->getOwner());
-    Tail tail = findTail(op, [&](Value value) {
-      auto root = dyn_cast<BlockArgument>(getViewRoot(value));
-      return root && root.getOwner() == &entry.front() &&
-             entry.getArgAttr(root.getArgNumber(), annotation::param);
-    });
+    Tail tail = findTail(op, viewsParameter);
     Type lhs = getElementTypeOrSelf(op->getOperand(0));
     Type rhs = getElementTypeOrSelf(op->getOperand(1));
     weight.compute = lhs == rhs ? lhs : Float32Type::get(op.getContext());
@@ -250,10 +195,7 @@ struct ImportPass : diecast::impl::ImportPassBase<ImportPass> {
       return signalPassFailure();
     (*function)->setAttr(annotation::stage,
                          StringAttr::get(&getContext(), getArgument()));
-    function->walk(splitReshape);
-    function->walk(detachDestinations);
-    convertElementwiseToGenerics(*function);
-    simplifyDimsAndEraseDead(*function);
+    normalize(*function);
     Importer(*function).run();
     simplifyDimsAndEraseDead(*function);
     warnOfLostScopes(*function);

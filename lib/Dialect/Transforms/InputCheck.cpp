@@ -5,6 +5,7 @@
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Program.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -157,6 +158,15 @@ static LogicalResult checkOp(Operation *op) {
   if (isa_and_present<DiecastDialect>(op->getDialect()))
     return emitError(op->getLoc())
            << "expected upstream IR, found " << op->getName();
+  if (isa<linalg::SoftmaxOp>(op) &&
+      !isa<FloatType>(getElementTypeOrSelf(op->getOperand(0))))
+    return emitError(op->getLoc(), "expected a softmax of floats");
+  if (auto narrowing = dyn_cast<arith::TruncFOp>(op))
+    if (auto mode = narrowing.getRoundingmode();
+        mode && mode != arith::RoundingMode::to_nearest_even)
+      return emitError(op->getLoc())
+             << "unsupported rounding mode " << stringifyEnum(*mode)
+             << "; Diecast rounds to nearest even";
   for (Type type : op->getResultTypes())
     if (isa<UnrankedTensorType, BaseMemRefType>(type))
       return emitError(op->getLoc())

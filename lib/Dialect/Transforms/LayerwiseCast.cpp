@@ -24,36 +24,6 @@ static void markUnit(Operation *op, Attribute unit) {
     getTopLevelOp(op)->setAttr(annotation::unit, unit);
 }
 
-/// Makes a contraction multiply `lhs` and `rhs`, and sum from zero in fp32.
-static void setOperands(linalg::LinalgOp op, Value lhs, Value rhs) {
-  OpBuilder builder(op);
-  Type f32 = builder.getF32Type();
-  Block &body = *op.getBlock();
-  body.clear();
-  Value shape = op.getDpsInits()[0];
-  if (auto fill = shape.getDefiningOp<linalg::FillOp>())
-    shape = fill.output();
-  setDestination(op, 0,
-                 createZeros(builder, createEmptyLike(builder, shape, f32)));
-
-  builder.setInsertionPointToStart(&body);
-  SmallVector<Value> factors;
-  for (auto [index, operand] : llvm::enumerate(std::array{lhs, rhs})) {
-    op->setOperand(index, operand);
-    Value factor = body.getArgument(index);
-    factor.setType(getElementTypeOrSelf(operand));
-    factors.push_back(
-        factor.getType() == f32
-            ? factor
-            : arith::ExtFOp::create(builder, op.getLoc(), f32, factor));
-  }
-  Value product =
-      arith::MulFOp::create(builder, op.getLoc(), factors[0], factors[1]);
-  Value sum =
-      arith::AddFOp::create(builder, op.getLoc(), body.getArgument(2), product);
-  linalg::YieldOp::create(builder, op.getLoc(), sum);
-}
-
 namespace {
 
 /// A contraction whose dtypes the policy governs.
@@ -160,20 +130,17 @@ private:
 
   void castContraction(linalg::LinalgOp op, const Governed &rules) {
     OpBuilder builder(op);
-    Type f32 = builder.getF32Type();
     Type graph = getElementTypeOrSelf(rules.tail.result);
     SmallVector<OpOperand *> users(
         llvm::make_pointer_range(rules.tail.result.getUses()));
-    OpOperand &init = *op.getDpsInitOperand(0);
-    Value start =
-        isZeroOrUndefined(init.get()) ? nullptr : read(builder, init, f32);
+
     Value lhs = read(builder, op->getOpOperand(0), rules.compute);
-    setOperands(op, lhs, read(builder, op->getOpOperand(1), rules.compute));
+    setContractionOperands(op, lhs,
+                           read(builder, op->getOpOperand(1), rules.compute));
 
     Value sum = op->getResult(0);
     builder.setInsertionPointAfter(op);
-    if (start)
-      sum = createSum(builder, sum, start);
+
     for (Operation *step : rules.tail.ops) {
       bool addsBias = rules.tail.bias && rules.tail.bias->getOwner() == step;
       sum = addsBias ? addBias(*rules.tail.bias, sum) : retypeView(step, sum);

@@ -2,7 +2,6 @@
 
 #include "Dialect/Transforms/ScheduleSteps.h"
 
-#include "Dialect/Transforms/Builders.h"
 #include "Dialect/Transforms/Contraction.h"
 #include "Dialect/Transforms/GemmForm.h"
 #include "Dialect/Transforms/Views.h"
@@ -58,12 +57,8 @@ static void formMatmul(linalg::LinalgOp op) {
     std::swap(lhs, rhs);
     std::swap(m, n);
   }
-  // A product that is rounded before it is summed is no matmul of ours.
-  Type element = getElementTypeOrSelf(lhs.value);
-  Type sums = getElementTypeOrSelf(op->getResult(0));
   if (k.size() != 1 || n.size() != 1 ||
-      element != getElementTypeOrSelf(rhs.value) ||
-      !op.getBlock()->getOps<arith::TruncFOp>().empty())
+      getElementTypeOrSelf(lhs.value) != getElementTypeOrSelf(rhs.value))
     return;
 
   auto getPosition = [&](unsigned loop) {
@@ -78,28 +73,21 @@ static void formMatmul(linalg::LinalgOp op) {
   Value a = orderAxes(builder, lhs.value, lhs.map, join(m, k));
   Value b =
       orderAxes(builder, rhs.value, rhs.map, axis ? join(n, k) : join(k, n));
-  Value init = op.getDpsInits()[0];
-  bool startsAtZero = isZeroOrUndefined(init);
   Value destination = createGemmDestination(
       builder, a,
       tensor::getMixedSize(builder, loc, rhs.value, getPosition(n[0])),
-      startsAtZero ? sums : builder.getF32Type());
+      getElementTypeOrSelf(op->getResult(0)));
   Value product =
       restoreAxes(builder,
                   MatmulOp::create(builder, loc, destination.getType(), a, b,
                                    destination, axis),
                   join(m, n), op);
-  if (!startsAtZero)
-    product = convert(builder,
-                      createSum(builder, product,
-                                convert(builder, init, builder.getF32Type())),
-                      sums);
   op->replaceAllUsesWith(ValueRange(product));
   op->erase();
 }
 
 void diecast::formMatmuls(func::FuncOp entry) {
   for (auto op : llvm::to_vector(entry.getOps<linalg::LinalgOp>()))
-    if (isContraction(op))
+    if (isContraction(op) && isZeroOrUndefined(op.getDpsInits()[0]))
       formMatmul(op);
 }

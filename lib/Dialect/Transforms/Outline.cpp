@@ -50,8 +50,8 @@ static LogicalResult checkSupported(Operation *op) {
 static LogicalResult refuseShape(Operation *op) {
   return emitError(op->getLoc())
          << "a shape depends on this '" << op->getName()
-         << "'; shapes can depend only on 64-bit integer arithmetic on the "
-            "dimensions of the inputs";
+         << "'; a shape can only add, subtract, multiply, divide, compare and "
+            "select dimensions of the inputs, as signed 64-bit integers";
 }
 
 /// The sizes of a result, as they are known before `op` runs.

@@ -35,9 +35,8 @@ static void moveScopesIntoLocations(func::FuncOp entry) {
 /// Upstream may merge or drop the graph's own narrowing casts, but not ours.
 static void pinRoundings(func::FuncOp entry) {
   entry.walk([](Operation *op) {
-    auto truncation = dyn_cast<arith::TruncFOp>(op);
     if (!isa<arith::ExtFOp, arith::TruncFOp>(op) ||
-        (truncation && truncation.getRoundingmode()) ||
+
         !hasPlainFloats(op->getOperand(0).getType()) ||
         !hasPlainFloats(op->getResult(0).getType()))
       return;

@@ -23,7 +23,7 @@ std::optional<SizeOp> diecast::getSizeOp(Operation *op) {
       !(type.isInteger(1) &&
         isa<arith::AndIOp, arith::OrIOp, arith::XOrIOp, arith::SelectOp>(op)))
     return std::nullopt;
-  // Sizes are not negative, so the unsigned forms agree with the signed ones.
+  // Sizes are not negative, so unsigned divisions agree with signed ones.
   return TypeSwitch<Operation *, Result>(op)
       .Case([](arith::AddIOp) { return SizeOp::Add; })
       .Case([](arith::SubIOp) { return SizeOp::Sub; })
@@ -33,8 +33,8 @@ std::optional<SizeOp> diecast::getSizeOp(Operation *op) {
       .Case<arith::CeilDivSIOp, arith::CeilDivUIOp>(
           [](auto) { return SizeOp::CeilDiv; })
       .Case<arith::RemSIOp, arith::RemUIOp>([](auto) { return SizeOp::Rem; })
-      .Case<arith::MinSIOp, arith::MinUIOp>([](auto) { return SizeOp::Min; })
-      .Case<arith::MaxSIOp, arith::MaxUIOp>([](auto) { return SizeOp::Max; })
+      .Case([](arith::MinSIOp) { return SizeOp::Min; })
+      .Case([](arith::MaxSIOp) { return SizeOp::Max; })
       .Case([](arith::AndIOp) { return SizeOp::And; })
       .Case([](arith::OrIOp) { return SizeOp::Or; })
       .Case([](arith::XOrIOp) { return SizeOp::Xor; })

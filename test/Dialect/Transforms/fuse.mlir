@@ -55,7 +55,7 @@ func.func @both_orientations(%x: !t, %w: !t {diecast.param = "w"}) -> !t {
 // -----
 
 // CHECK-LABEL: @convolution
-// CHECK: unfused = "it is a convolution's kernel or a stack of matrices"
+// CHECK: unfused = "its contraction is not one plain matrix product"
 func.func @convolution(%x: tensor<1x2x8xf32>, %w: tensor<3x2x3xf32> {diecast.param = "w"}) -> tensor<1x3x6xf32> {
   %z = arith.constant dense<0.0> : tensor<1x3x6xf32>
   %y = linalg.conv_1d_ncw_fcw ins(%x, %w : tensor<1x2x8xf32>, tensor<3x2x3xf32>) outs(%z : tensor<1x3x6xf32>) -> tensor<1x3x6xf32>

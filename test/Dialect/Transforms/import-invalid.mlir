@@ -58,3 +58,19 @@ func.func @f() {
 
 // expected-error @+1 {{expected upstream IR, but this IR comes from diecast-shard}}
 func.func @f() attributes {diecast.stage = "diecast-shard"} { return }
+
+// -----
+
+func.func @f(%x: tensor<2xi64>) {
+  // expected-error @+1 {{expected a softmax of floats}}
+  %y = linalg.softmax dimension(0) ins(%x : tensor<2xi64>) outs(%x : tensor<2xi64>) -> tensor<2xi64>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2xf32>) {
+  // expected-error @+1 {{unsupported rounding mode toward_zero}}
+  %y = arith.truncf %x toward_zero : tensor<2xf32> to tensor<2xbf16>
+  return
+}
