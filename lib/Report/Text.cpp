@@ -32,8 +32,10 @@ static std::string describeBytes(int64_t bytes) {
     return llvm::formatv("{0} B", bytes);
   double amount = bytes / 1024.0;
   StringRef prefixes = "KMGT";
-  for (; amount >= 1024 && prefixes.size() > 1; amount /= 1024)
+  while (amount >= 1024 && prefixes.size() > 1) {
+    amount /= 1024;
     prefixes = prefixes.drop_front();
+  }
   return llvm::formatv("{0:F1} {1}iB", amount, prefixes.front());
 }
 

@@ -37,7 +37,9 @@ static void computeInF32(Operation *op) {
     if (!isNarrow(type))
       continue;
     SmallVector<OpOperand *> users(llvm::make_pointer_range(result.getUses()));
-    result.setType(b.getF32Type());
+    // fp32 would round a long integer a first time.
+    bool isFromInteger = isa<arith::SIToFPOp, arith::UIToFPOp>(op);
+    result.setType(isFromInteger ? b.getF64Type() : b.getF32Type());
     Value rounded = expandRound(b, result, type);
     for (OpOperand *user : users)
       user->set(rounded);

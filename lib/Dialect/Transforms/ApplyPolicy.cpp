@@ -145,14 +145,18 @@ private:
 
   void describeSites(func::FuncOp entry) {
     DenseMap<std::pair<Attribute, Attribute>, size_t> known;
-    for (Operation &op : entry.front()) {
-      auto [site, isNew] = known.try_emplace(
-          {op.getAttr(annotation::scope), op.getAttr(annotation::functions)},
-          model.sites.size());
+    entry.front().walk<WalkOrder::PreOrder>([&](Operation *op) {
+      auto [site, isNew] =
+          known.try_emplace({getInherited(op, annotation::scope),
+                             getInherited(op, annotation::functions)},
+                            model.sites.size());
       if (isNew)
-        model.sites.push_back(getSite(&op));
-      sites.emplace_back(&op, site->second);
-    }
+        model.sites.push_back(getSite(op));
+      sites.emplace_back(op, site->second);
+      // The body of a linalg op is part of that op.
+      return isa<linalg::LinalgOp>(op) ? WalkResult::skip()
+                                       : WalkResult::advance();
+    });
   }
 
   TypeAttr getTypeAttr(DType type) {

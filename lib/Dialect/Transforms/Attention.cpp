@@ -5,6 +5,7 @@
 #include "Dialect/Transforms/Contraction.h"
 #include "Dialect/Transforms/Uses.h"
 #include "Dialect/Transforms/Views.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -41,19 +42,41 @@ static SmallVector<Operation *> findScores(Value probabilities) {
   for (Operation *op : findSources(probabilities))
     if (op->getNumResults() > 0 && exponentiates(op))
       exponentials.push_back(op->getResult(0));
-  return llvm::filter_to_vector(findSources(exponentials), [](Operation *op) {
-    return isContraction(op) && !getWeightUse(op);
+  auto products =
+      llvm::filter_to_vector(findSources(exponentials), [](Operation *op) {
+        return isContraction(op) && !getWeightUse(op);
+      });
+  // Beside QK^T, a product that no projection feeds is a bias of positions.
+  auto projected = llvm::filter_to_vector(products, [](Operation *op) {
+    return llvm::any_of(findSources(op->getOperands()), getWeightUse);
   });
+  return projected.empty() ? products : projected;
 }
 
-/// Adds the weights that take `value` with nothing but rearrangement between.
+/// Whether `op` multiplies or divides elementwise, as a gate or a late
+/// normalisation does. An addition would be the residual, which ends attention.
+static bool scales(Operation *op) {
+  auto elementwise = dyn_cast<linalg::LinalgOp>(op);
+  return elementwise && elementwise.isAllParallelLoops() &&
+         op->getNumResults() == 1 &&
+         isa_and_present<arith::MulFOp, arith::DivFOp>(elementwise.getBlock()
+                                                           ->getTerminator()
+                                                           ->getOperand(0)
+                                                           .getDefiningOp());
+}
+
+/// Adds the weights that take `value`, only rearranged or scaled.
 static void findOutputProjections(Value value, SetVector<UseOp> &projections) {
   for (OpOperand &use : value.getUses()) {
     Operation *op = use.getOwner();
     if (UseOp weight = getWeightUse(op))
       projections.insert(weight);
-    else if (feedsView(use) || isa<tensor::ConcatOp>(op))
+    else if (feedsView(use) || scales(op) ||
+             isa<tensor::ConcatOp, tensor::InsertSliceOp>(op))
       findOutputProjections(op->getResult(0), projections);
+    else if (isa<scf::YieldOp>(op) && isa<scf::ForOp>(op->getParentOp()))
+      findOutputProjections(
+          op->getParentOp()->getResult(use.getOperandNumber()), projections);
   }
 }
 

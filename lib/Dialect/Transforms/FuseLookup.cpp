@@ -71,16 +71,20 @@ static Value createIndices(OpBuilder &builder, linalg::GenericOp op, Value row,
       .getResult(0);
 }
 
-/// Erases the front end's checks of the row, which the lookup makes with a
-/// better message.
-static void eraseRowChecks(linalg::GenericOp op, Value row) {
-  Operation *source = row.getDefiningOp();
-  Value id =
-      isa_and_present<arith::IndexCastOp>(source) ? source->getOperand(0) : row;
-  for (auto check : llvm::make_early_inc_range(op.getOps<cf::AssertOp>()))
-    if (auto comparison = check.getArg().getDefiningOp<arith::CmpIOp>())
-      if (comparison.getLhs() == row || comparison.getLhs() == id)
-        check.erase();
+/// Erases the front end's checks that the row lies in the table, which the
+/// lookup makes with a better message.
+static void eraseRowChecks(linalg::GenericOp op, Value row, int64_t rows) {
+  auto conversion = row.getDefiningOp<arith::IndexCastOp>();
+  for (auto check : llvm::make_early_inc_range(op.getOps<cf::AssertOp>())) {
+    auto test = check.getArg().getDefiningOp<arith::CmpIOp>();
+    if (!test || (test.getLhs() != row &&
+                  (!conversion || test.getLhs() != conversion.getIn())))
+      continue;
+    std::optional<int64_t> bound = getConstantIntValue(test.getRhs());
+    if ((test.getPredicate() == arith::CmpIPredicate::sge && bound == 0) ||
+        (test.getPredicate() == arith::CmpIPredicate::slt && bound == rows))
+      check.erase();
+  }
 }
 
 Fusion diecast::fuseLookup(CastOp cast, OpOperand &table) {
@@ -125,6 +129,6 @@ Fusion diecast::fuseLookup(CastOp cast, OpOperand &table) {
   extract.replaceAllUsesWith(
       op.getBody()->insertArgument(position, extract.getType(), op.getLoc()));
   extract.erase();
-  eraseRowChecks(op, row);
+  eraseRowChecks(op, row, cast.getType().getDimSize(0));
   return {lookup, {}};
 }

@@ -58,6 +58,18 @@ static std::optional<SmallVector<int64_t>> findChannels(OpOperand &weight) {
   return channels;
 }
 
+/// The axis of a parameter whose rows a lookup reads.
+static std::optional<SmallVector<int64_t>> findRowAxis(Value table) {
+  std::optional<StridedView> view = getStridedView(table);
+  if (!view || view->axes.front().stride == 0)
+    return std::nullopt;
+  StridedView whole = *getStridedView(getViewRoot(table));
+  for (auto [index, axis] : llvm::enumerate(whole.axes))
+    if (axis.stride == view->axes.front().stride)
+      return SmallVector<int64_t>{static_cast<int64_t>(index)};
+  return std::nullopt;
+}
+
 namespace {
 
 struct Use {
@@ -132,13 +144,17 @@ private:
       if (use.kind == Kind::Weight && !channels.contains(use.argument))
         if (auto axes = findChannels(*use.consumer))
           channels[use.argument] = *axes;
+    for (Use &use : llvm::make_second_range(uses))
+      if (use.kind == Kind::Embedding && !channels.contains(use.argument))
+        if (auto axes = findRowAxis(use.consumer->get()))
+          channels[use.argument] = *axes;
 
     OpBuilder builder(entry);
     for (BlockArgument argument : entry.getArguments()) {
       StringAttr name = getParameterName(entry, argument.getArgNumber());
       if (!name)
         continue;
-      // Without a contraction to tell, channels are rows; a vector is one.
+      // Without a use to tell, channels are rows; a vector is one.
       int64_t rank = cast<ShapedType>(argument.getType()).getRank();
       SmallVector<int64_t> rows(rank >= 2, 0);
       ParamOp::create(builder, argument.getLoc(), name.getValue(),

@@ -88,12 +88,18 @@ private:
     markUnit(consumer.getOwner(), use.getUnitAttr());
 
     Type before = getElementTypeOrSelf(use);
+
     for (Operation *view : getViewChain(consumer.get())) {
       Type after = getElementTypeOrSelf(view->getResult(0));
       value = retypeView(view, value);
       builder.setInsertionPointAfter(view);
-      // The model's own narrowing stays; its widening changes no value.
-      if (after != before && !after.isF32())
+      // The model's own narrowing stays, unless `math` drops it. Its widening
+      // changes no value.
+      bool narrows = after != before && !after.isF32();
+      if (narrows && view->hasAttr(annotation::fp32Math) &&
+          consumer.getOwner()->hasAttr(annotation::fp32Math))
+        narrows = false;
+      if (narrows)
         value = convert(builder, value, after);
       before = after;
     }
@@ -160,7 +166,8 @@ private:
         castContraction(cast<linalg::LinalgOp>(op), found->second);
       else if (tailOps.contains(op))
         continue;
-      else if (op->getNumRegions() == 0 || isa<linalg::LinalgOp>(op))
+      else if (op->getNumRegions() == 0 ||
+               isa<linalg::LinalgOp, tensor::PadOp>(op))
         wide.visit(op);
       else
         for (Region &region : op->getRegions())

@@ -82,6 +82,7 @@ struct Closure {
   SetVector<Operation *> ops;
   SetVector<Value> tensors;
   SetVector<Value> sizes;
+  SmallVector<Value> destinations;
 };
 
 class Outliner {
@@ -115,12 +116,16 @@ private:
   /// Adds what `value` needs. Scalars are computed again in each kernel.
   void capture(Value value, Closure &closure) const {
     Operation *source = value.getDefiningOp();
-    if (isTensor(value))
+    if (llvm::is_contained(closure.destinations, value) ||
+        closure.ops.contains(source))
+      return;
+    // An empty tensor has no buffer: a kernel that writes to one makes its own.
+    if (isTensor(value) && !isa_and_present<tensor::EmptyOp>(source))
       closure.tensors.insert(value);
     else if (value.getType().isIndex() && sizes.isSize(value) &&
              !isa<arith::ConstantOp>(source))
       closure.sizes.insert(value);
-    else if (!closure.ops.contains(source))
+    else
       include(source, closure);
   }
 
@@ -168,7 +173,7 @@ private:
                      result.getType()));
     }
 
-    Closure closure;
+    Closure closure{.destinations = destinations};
     SmallVector<Operation *> starts;
     if (auto linalgOp = dyn_cast<linalg::LinalgOp>(op))
       for (auto [init, destination] :

@@ -18,8 +18,9 @@ static bool isNarrow(Value value) {
 
 /// Whether `op` only moves the values of its tensor operands.
 static bool rearranges(Operation *op) {
-  return isReshape(op) || isa<tensor::ExtractSliceOp, tensor::InsertSliceOp,
-                              tensor::InsertOp, tensor::ConcatOp>(op);
+  return isReshape(op) ||
+         isa<tensor::ExtractSliceOp, tensor::InsertSliceOp, tensor::InsertOp,
+             tensor::ConcatOp, tensor::PadOp>(op);
 }
 
 /// Narrowing the fp32 accumulator of a reduction is part of that reduction.
@@ -82,6 +83,12 @@ void WideValues::widenRearrangement(Operation *op, Reach reach) {
   for (OpOperand &operand : op->getOpOperands())
     if (isNarrow(operand.get()))
       operand.set(widen(builder, operand.get(), reach == Reach::Math));
+  if (auto pad = dyn_cast<tensor::PadOp>(op)) {
+    Operation *yield = pad.getBody()->getTerminator();
+    OpBuilder atYield(yield);
+    yield->setOperand(
+        0, widen(atYield, yield->getOperand(0), reach == Reach::Math));
+  }
   Value result = op->getResult(0);
   retype(builder, result, getElementTypeOrSelf(result), reach);
 }
@@ -97,9 +104,13 @@ void WideValues::widenScalar(Operation *op, bool inMath,
   Value source = op->getOperand(0);
   Value result = op->getResult(0);
   if (isa<arith::TruncFOp>(op)) {
-    if (inMath && source.getType().isF32() && isNarrow(result))
-      result.replaceAllUsesWith(
-          toGraph(builder, source, result.getType(), Reach::Math));
+    if (!inMath || !isNarrow(result))
+      return;
+    if (source.getType().isF64())
+      source = arith::TruncFOp::create(builder, op->getLoc(),
+                                       builder.getF32Type(), source);
+    result.replaceAllUsesWith(
+        toGraph(builder, source, result.getType(), Reach::Math));
     return;
   }
   if (isa<arith::ExtFOp>(op) && result.getType().isF32()) {
@@ -138,11 +149,15 @@ void WideValues::widenGeneric(linalg::GenericOp op, bool inMath,
     operand.set(widen(builder, operand.get(), inMath));
     retype(builder, element, element.getType(), Reach::Consumer);
   }
-  // Unless the op is a cast, a narrowing in its body is the op's own rounding,
-  // which a promoted op does not have.
+  // Unless the op is a cast, narrowing its result is the op's own rounding,
+  // which a promoted op does not have. Any other narrowing is explicit.
   bool isPromoted = reach && !isCast;
-  for (Operation *scalar : scalars)
-    widenScalar(scalar, isPromoted || inMath, Reach::Consumer);
+  for (Operation *scalar : scalars) {
+    bool isExplicit =
+        isa<arith::TruncFOp>(scalar) &&
+        !llvm::all_of(scalar->getUsers(), llvm::IsaPred<linalg::YieldOp>);
+    widenScalar(scalar, inMath || (isPromoted && !isExplicit), Reach::Consumer);
+  }
 
   Operation *yield = op.getBody()->getTerminator();
   for (auto [index, init] : llvm::enumerate(op.getDpsInitsMutable())) {
