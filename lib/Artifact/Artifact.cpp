@@ -21,7 +21,6 @@ namespace diecast {
 
 constexpr const char *formatName = "diecast-artifact";
 constexpr int64_t formatVersion = 1;
-constexpr const char *libraryName = "kernels.so";
 
 static std::string getChecksum(std::string_view bytes) {
   return concat(std::hex, std::setfill('0'), std::setw(16),
@@ -60,12 +59,13 @@ static bool isArtifact(const fs::path &folder) {
 
 static void writeFiles(const Artifact &artifact, const fs::path &folder) {
   if (!isArtifact(folder))
-    for (const char *name : {scheduleFileName, libraryName})
+    for (const char *name : {scheduleFileName, libraryFileName})
       if (std::error_code code; fs::exists(folder / name, code))
         throw Error(concat("'", (folder / name).string(),
                            "' is not part of an artifact, and would be "
                            "replaced; remove it or choose another folder"));
-  OutputFile schedule(folder / scheduleFileName), library(folder / libraryName);
+  OutputFile schedule(folder / scheduleFileName),
+      library(folder / libraryFileName);
   schedule.append(printDocument(artifact));
   library.append(artifact.library);
   // If the process is killed between the two, the checksum shows it.
@@ -113,9 +113,9 @@ Artifact readArtifact(const fs::path &folder) {
       if (!checksums.is_object() ||
           checksums["schedule"] != getChecksum(printJson(document["schedule"])))
         throw Error(concat(scheduleFileName, " does not match its checksum"));
-      artifact.library = readFile(folder / libraryName);
+      artifact.library = readFile(folder / libraryFileName);
       if (checksums["library"] != getChecksum(artifact.library))
-        throw Error(concat(libraryName, " does not match its checksum"));
+        throw Error(concat(libraryFileName, " does not match its checksum"));
       artifact.schedule = schedule::fromJson(document["schedule"]);
     }
   } catch (const Error &error) {

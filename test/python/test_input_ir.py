@@ -55,6 +55,67 @@ def test_a_loop_may_reshape_but_not_grow(tmp_path):
     assert "same size differ" in model.fail(positional(x, x.T))
 
 
+def test_math_reaches_into_a_loop_that_shares_a_destination(tmp_path):
+    text = """
+    func.func @f(%x: [64]bf16) -> [64]bf16 {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c2 = arith.constant 2 : index
+      %a = arith.negf %x : [64]bf16
+      %r = scf.for %i = %c0 to %c2 step %c1 iter_args(%h = %a) -> [64]bf16 {
+        %square = arith.mulf %h, %h : [64]bf16
+        %next = arith.addf %square, %h : [64]bf16
+        scf.yield %next : [64]bf16
+      } {diecast.scope = "loop"}
+      return %r : [64]bf16
+    }"""
+    model, x = handwritten.write(tmp_path, text), torch.randn(64).bfloat16()
+    narrow = wide = -x
+    for _ in range(2):
+        narrow = narrow * narrow + narrow
+        wide = (wide.float() * wide.float() + wide.float()).bfloat16()
+    assert same_bits(model.run(positional(x))[0], narrow)
+    assert same_bits(model.under({"module": "loop", "math": "fp32"}).run(positional(x))[0], wide)
+
+
+def test_an_op_that_writes_part_of_its_destination_keeps_the_rest(tmp_path):
+    text = """
+    func.func @f(%x: [2]f32) -> [2,2]f32 {
+      %ones = arith.constant dense<1.0> : [2,2]f32
+      %r = linalg.generic {iterator_types = ["parallel"],
+          indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i, i)>]}
+          ins(%x : [2]f32) outs(%ones : [2,2]f32) {
+      ^bb0(%in: f32, %out: f32):
+        linalg.yield %in : f32
+      } -> [2,2]f32
+      return %r : [2,2]f32
+    }"""
+    (actual,) = handwritten.write(tmp_path, text).run(positional(torch.tensor([5.0, 7.0])))
+    assert actual.tolist() == [[5, 1], [1, 7]]
+
+
+def test_a_lookup_keeps_the_models_own_assertion(tmp_path):
+    text = """
+    func.func @f(%ids: [1]i64, %w: [4,2]f32 {diecast.param = "w"}) -> [1,2]f32 {
+      %e = tensor.empty() : [1,2]f32
+      %three = arith.constant 3 : i64
+      %r = linalg.generic {iterator_types = ["parallel", "parallel"],
+          indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>]}
+          ins(%ids : [1]i64) outs(%e : [1,2]f32) {
+      ^bb0(%id: i64, %out: f32):
+        %real = arith.cmpi slt, %id, %three : i64
+        cf.assert %real, "a padding row"
+        %row = arith.index_cast %id : i64 to index
+        %column = linalg.index 1 : index
+        %v = tensor.extract %w[%row, %column] : [4,2]f32
+        linalg.yield %v : f32
+      } -> [1,2]f32
+      return %r : [1,2]f32
+    }"""
+    model = handwritten.write(tmp_path, text, {"w": torch.ones(4, 2)})
+    assert "a padding row" in model.fail(positional(torch.tensor([3])))
+
+
 def test_a_branch_on_the_data(tmp_path):
     text = """
     func.func @f(%x: [3]f32, %c: []i1) -> [3]f32 {
@@ -183,6 +244,20 @@ def test_bad_sizes_and_indices_are_errors(tmp_path, lengths, indices, divisors, 
             "too small",
         ),
         ("tensor.insert_slice %x into %z[0] [%n] [0] : [?]f32 into [9]f32", "stride of 0"),
+        (
+            """tensor.generate { ^bb0(%i: index):
+                 %q = affine.apply affine_map<()[s] -> (2 floordiv s)>()[%i]
+                 %e = tensor.extract %x[%q] : [?]f32
+                 tensor.yield %e : f32 } : [9]f32""",
+            "divided by zero",
+        ),
+        (
+            """tensor.generate { ^bb0(%i: index):
+                 %d = tensor.dim %x, %n : [?]f32
+                 %e = tensor.extract %x[%d] : [?]f32
+                 tensor.yield %e : f32 } : [9]f32""",
+            "no such axis",
+        ),
     ],
 )
 def test_what_a_type_or_a_map_claims_is_checked(tmp_path, op, failure):

@@ -43,6 +43,7 @@ def test_an_fp32_output_keeps_close_logits_apart(tmp_path, dtype):
         lambda y, x: torch.nn.functional.layer_norm(y, (16,)),
         lambda y, x: torch.cat([y.T[:4], x.T[4:]]).reshape(-1),
         lambda y, x: torch.where(y > 0, y, x).amax(-1),
+        lambda y, x: torch.nn.functional.pad(y, (1, 2), value=0.5),
         lambda y, x: y.half() * 3,
         lambda y, x: (y.float() * 3).bfloat16(),
     ],
@@ -78,3 +79,16 @@ def test_a_wide_parameter_is_not_narrowed_before_its_use(tmp_path):
     save_file({"gain": gain}, model.folder / "weights.safetensors")
     (actual,) = model.under({"name": "gain", "storage": "fp32", "compute": "fp32"}).run({"x": x})
     assert same_bits(actual, (x.float() * gain).bfloat16())
+
+
+def scale(gain, x):
+    return gain.to(x.dtype) * x
+
+
+def test_fp32_math_drops_the_models_cast_of_a_parameter(tmp_path):
+    x, gain = torch.randn(64).bfloat16(), torch.randn(64)
+    module = Function(lambda m, x: scale(m.gain, x), gain=gain)
+    model = Model.export(module, {"x": x}, tmp_path / "out")
+    assert same_bits(model.run({"x": x})[0], scale(gain, x))
+    (actual,) = model.under({"function": "scale", "math": "fp32"}).run({"x": x})
+    assert same_bits(actual, (gain * x).bfloat16())

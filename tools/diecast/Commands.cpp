@@ -16,8 +16,11 @@ using namespace diecast;
 /// Nothing that a command writes may replace what it compiles from.
 static void checkDestination(const Arguments &arguments,
                              const std::string &destination) {
-  for (const std::string &source :
-       {arguments.model, arguments.pipeline.policy, arguments.job.weights})
+  std::filesystem::path model = arguments.model;
+  for (const std::filesystem::path &source : std::vector<std::filesystem::path>{
+           model, model / modelFileName, model / scheduleFileName,
+           model / libraryFileName, arguments.pipeline.policy,
+           arguments.job.weights})
     if (!source.empty() && !destination.empty() &&
         isSameFile(source, destination))
       throw Error(
@@ -83,7 +86,7 @@ static bool namesArtifact(const Arguments &arguments) {
   const PipelineOptions &options = arguments.pipeline;
   bool asksToCompile =
       !options.policy.empty() || !options.entry.empty() || !options.fuse;
-  if (exists(folder / "model.mlir", ignored))
+  if (exists(folder / modelFileName, ignored))
     return !asksToCompile && exists(folder / scheduleFileName, ignored);
   if (asksToCompile)
     throw Error(

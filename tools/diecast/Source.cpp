@@ -18,9 +18,10 @@ constexpr size_t longestExcerpt = 200;
 Source::Source(const std::string &path)
     : context(MLIRContext::Threading::DISABLED) {
   std::error_code ignored;
-  std::string file = std::filesystem::is_directory(path, ignored)
-                         ? (std::filesystem::path(path) / "model.mlir").string()
-                         : path;
+  std::string file =
+      std::filesystem::is_directory(path, ignored)
+          ? (std::filesystem::path(path) / modelFileName).string()
+          : path;
   auto text = llvm::MemoryBuffer::getFileOrSTDIN(file);
   if (!text)
     throw Error("cannot read the model " + file + ": " +

@@ -8,6 +8,9 @@
 
 namespace diecast {
 
+/// What the exporter calls the IR in a model's folder.
+constexpr const char *modelFileName = "model.mlir";
+
 class Source {
 public:
   /// `path` is a file, or a folder that holds model.mlir. Throws Error if it

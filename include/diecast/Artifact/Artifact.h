@@ -9,8 +9,9 @@
 
 namespace diecast {
 
-/// The file that makes a folder an artifact.
+/// The files of an artifact's folder.
 constexpr const char *scheduleFileName = "schedule.json";
+constexpr const char *libraryFileName = "kernels.so";
 
 struct Artifact {
   schedule::Schedule schedule;

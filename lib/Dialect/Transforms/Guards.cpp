@@ -50,6 +50,12 @@ public:
           requireEqual(dim(next, axis), dim(init, axis));
   }
 
+  void check(tensor::DimOp op) {
+    require(
+        isBelow(op.getIndex(), constant(op.getSource().getType().getRank())),
+        "a tensor has no such axis");
+  }
+
   void check(tensor::EmptyOp op) {
     for (Value size : op.getDynamicSizes())
       requireSize(size);
@@ -257,10 +263,10 @@ void diecast::insertGuards(func::FuncOp entry) {
   entry.walk([](Operation *op) {
     Guard guard(op);
     TypeSwitch<Operation *>(op)
-        .Case<linalg::LinalgOp, linalg::SoftmaxOp, scf::ForOp, tensor::EmptyOp,
-              tensor::CastOp, tensor::ExpandShapeOp, tensor::ConcatOp,
-              tensor::ExtractSliceOp, tensor::InsertSliceOp, tensor::PadOp,
-              tensor::ExtractOp, tensor::InsertOp>(
+        .Case<linalg::LinalgOp, linalg::SoftmaxOp, scf::ForOp, tensor::DimOp,
+              tensor::EmptyOp, tensor::CastOp, tensor::ExpandShapeOp,
+              tensor::ConcatOp, tensor::ExtractSliceOp, tensor::InsertSliceOp,
+              tensor::PadOp, tensor::ExtractOp, tensor::InsertOp>(
             [&](auto typed) { guard.check(typed); })
         .Case<arith::DivSIOp, arith::RemSIOp, arith::FloorDivSIOp,
               arith::CeilDivSIOp>([&](auto) { guard.checkDivision(op, true); })

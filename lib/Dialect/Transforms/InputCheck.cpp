@@ -4,6 +4,7 @@
 
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Program.h"
+#include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/IRMapping.h"
@@ -42,6 +43,20 @@ static LogicalResult checkOneBlock(func::FuncOp function) {
          << "' has branches, which are unsupported; write them with scf";
 }
 
+/// An inlined op runs in its call's scope, unless it has its own, and is called
+/// from the functions of both.
+static void inheritAnnotations(Operation *call, Operation *op) {
+  if (call->hasAttr(annotation::scope) && !op->hasAttr(annotation::scope))
+    op->setAttr(annotation::scope, call->getAttr(annotation::scope));
+  SmallVector<Attribute> functions;
+  for (Operation *holder : {call, op})
+    if (auto list = holder->getAttrOfType<ArrayAttr>(annotation::functions))
+      llvm::append_range(functions, list);
+  if (!functions.empty())
+    op->setAttr(annotation::functions,
+                ArrayAttr::get(op->getContext(), functions));
+}
+
 /// Upstream's inliner would also canonicalise, which drops attributes.
 static LogicalResult inlineCalls(func::FuncOp function, SymbolTable &symbols,
                                  SmallVector<func::FuncOp> &callers) {
@@ -61,9 +76,7 @@ static LogicalResult inlineCalls(func::FuncOp function, SymbolTable &symbols,
     OpBuilder builder(call);
     for (Operation &op : callee.front().without_terminator()) {
       Operation *copy = builder.clone(op, values);
-      for (StringRef name : {annotation::scope, annotation::functions})
-        if (call->hasAttr(name) && !copy->hasAttr(name))
-          copy->setAttr(name, call->getAttr(name));
+      inheritAnnotations(call, copy);
     }
     for (auto [result, value] :
          llvm::zip(call.getResults(), callee.front().back().getOperands()))
@@ -194,4 +207,35 @@ FailureOr<func::FuncOp> diecast::openEntry(ModuleOp module, StringRef name) {
           .wasInterrupted())
     return failure();
   return entry;
+}
+
+static LogicalResult checkRunnableOp(Operation *op) {
+  if (isa_and_present<DiecastDialect>(op->getDialect()) ||
+      isa<cf::AssertOp, func::ReturnOp, tensor::EmptyOp>(op))
+    return success();
+  static constexpr StringLiteral dialects[] = {"affine", "arith", "linalg",
+                                               "math",   "scf",   "tensor"};
+  bool hasTensors =
+      llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TensorType>) ||
+      llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>);
+  if (!op->isRegistered() ||
+      !llvm::is_contained(dialects, op->getName().getDialectNamespace()) ||
+      (hasTensors && !isa<bufferization::BufferizableOpInterface>(op) &&
+       !op->hasTrait<OpTrait::IsTerminator>()))
+    return emitError(op->getLoc()) << "unsupported op '" << op->getName()
+                                   << "'; docs/input.md lists what compiles";
+  for (Type type : op->getResultTypes())
+    if (!getDType(type) && !type.isSignlessInteger())
+      return emitError(op->getLoc())
+             << "unsupported type " << type << " in op '" << op->getName()
+             << "'; docs/input.md lists the types that ops can compute in";
+  return success();
+}
+
+LogicalResult diecast::checkRunnable(func::FuncOp entry) {
+  return failure(entry.front()
+                     .walk<WalkOrder::PreOrder>([](Operation *op) {
+                       return WalkResult(checkRunnableOp(op));
+                     })
+                     .wasInterrupted());
 }

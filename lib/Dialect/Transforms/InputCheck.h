@@ -12,6 +12,10 @@ namespace diecast {
 mlir::FailureOr<mlir::func::FuncOp> openEntry(mlir::ModuleOp module,
                                               llvm::StringRef name);
 
+/// Fails with an error at an op or a type that Diecast's own back end cannot
+/// run. The casting passes and the upstream lowering let those through.
+mlir::LogicalResult checkRunnable(mlir::func::FuncOp entry);
+
 } // namespace diecast
 
 #endif // DIECAST_DIALECT_TRANSFORMS_INPUTCHECK_H

@@ -6,7 +6,6 @@
 #include "Dialect/Transforms/Sizes.h"
 #include "Dialect/Transforms/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
-#include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -19,32 +18,6 @@ static bool isTensor(Value value) { return isa<TensorType>(value.getType()); }
 static bool isStep(Operation *op) {
   return isReshape(op) || isa<tensor::EmptyOp, func::ReturnOp>(op) ||
          (isa<DiecastDialect>(op->getDialect()) && !isa<RoundOp>(op));
-}
-
-static LogicalResult checkSupported(Operation *op) {
-  static constexpr StringLiteral dialects[] = {
-      "affine", "arith", "diecast", "linalg", "math", "scf", "tensor"};
-  bool isKnown =
-      isa<cf::AssertOp, func::ReturnOp>(op) ||
-      (op->isRegistered() &&
-       llvm::is_contained(dialects, op->getName().getDialectNamespace()));
-  bool hasTensors = llvm::any_of(op->getOperands(), isTensor) ||
-                    llvm::any_of(op->getResults(), isTensor);
-  if (!isKnown || (hasTensors && !isStep(op) &&
-                   !isa<bufferization::BufferizableOpInterface>(op) &&
-                   !op->hasTrait<OpTrait::IsTerminator>()))
-    return emitError(op->getLoc()) << "unsupported op '" << op->getName()
-                                   << "'; docs/input.md lists what compiles";
-  for (Type type : op->getResultTypes()) {
-    Type element = getElementTypeOrSelf(type);
-    if (!isa<StoredType, TokenType>(type) && !getDType(type) &&
-        (isa<ShapedType>(type) || !element.isSignlessInteger()))
-      return emitError(op->getLoc())
-             << "unsupported type " << type << " in op '" << op->getName()
-             << "'; a policy can store a parameter in fp8, but no op computes "
-                "in it";
-  }
-  return success();
 }
 
 static LogicalResult refuseShape(Operation *op) {
@@ -183,10 +156,6 @@ private:
     for (Operation *start : starts)
       include(start, closure);
     include(op, closure);
-    closure.tensors.remove_if([&](Value tensor) {
-      return llvm::is_contained(destinations, tensor) ||
-             closure.ops.contains(tensor.getDefiningOp());
-    });
 
     auto dispatch =
         DispatchOp::create(builder, op->getLoc(), TypeRange(results), "unnamed",
@@ -267,10 +236,5 @@ private:
 } // namespace
 
 LogicalResult diecast::outlineDispatches(func::FuncOp entry) {
-  for (Operation &op : entry.front())
-    if (op.walk<WalkOrder::PreOrder>([](Operation *nested) {
-            return WalkResult(checkSupported(nested));
-          }).wasInterrupted())
-      return failure();
   return Outliner(entry).run();
 }

@@ -13,6 +13,7 @@
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -35,9 +36,12 @@ static void moveScopesIntoLocations(func::FuncOp entry) {
 /// Upstream may merge or drop the graph's own narrowing casts, but not ours.
 static void pinRoundings(func::FuncOp entry) {
   entry.walk([](Operation *op) {
-    if (!isa<arith::ExtFOp, arith::TruncFOp>(op) ||
-
-        !hasPlainFloats(op->getOperand(0).getType()) ||
+    if (!isa<arith::ExtFOp, arith::TruncFOp>(op))
+      return;
+    // A cast to or from f64 stays upstream's, without the flags that fold it.
+    op->setAttr("fastmath", arith::FastMathFlagsAttr::get(
+                                op->getContext(), arith::FastMathFlags::none));
+    if (!hasPlainFloats(op->getOperand(0).getType()) ||
         !hasPlainFloats(op->getResult(0).getType()))
       return;
     OpBuilder builder(op);
@@ -101,6 +105,13 @@ static LogicalResult fuseProducer(linalg::GenericOp op,
   return rewriter.notifyMatchFailure(op, "no producer is worth fusing");
 }
 
+/// Guards must see the divisions in affine maps.
+static void lowerAffine(func::FuncOp entry) {
+  RewritePatternSet patterns(entry.getContext());
+  populateAffineToStdConversionPatterns(patterns);
+  walkAndApplyPatterns(entry, std::move(patterns));
+}
+
 static void simplify(func::FuncOp entry, bool fuse) {
   MLIRContext *context = entry.getContext();
   RewritePatternSet patterns(context);
@@ -112,6 +123,10 @@ static void simplify(func::FuncOp entry, bool fuse) {
     // Also folds constants and fills into the ops that read them.
     linalg::populateElementwiseOpsFusionPatterns(
         patterns, [](OpOperand *) { return false; });
+    // This one discards a destination of which an op writes only a part.
+    llvm::erase_if(patterns.getNativePatterns(), [](const auto &pattern) {
+      return pattern->getDebugName().ends_with("RemoveOutsDependency");
+    });
     patterns.add(fuseProducer);
   }
   // Stopping early leaves correct IR.
@@ -135,6 +150,7 @@ struct SchedulePass : diecast::impl::SchedulePassBase<SchedulePass> {
     if (failed(entry))
       return signalPassFailure();
     moveScopesIntoLocations(*entry);
+    lowerAffine(*entry);
     insertGuards(*entry);
     simplifyDimsAndEraseDead(*entry);
     formMatmuls(*entry);

@@ -20,7 +20,7 @@ void formMatmuls(mlir::func::FuncOp entry);
 void convertToGenerics(mlir::func::FuncOp entry);
 
 /// Moves each computation into a kernel function, and calls it by a dispatch.
-/// Fails with an error at an op that cannot run.
+/// Fails with an error at a shape that is not known before a run.
 mlir::LogicalResult outlineDispatches(mlir::func::FuncOp entry);
 
 } // namespace diecast

@@ -3,6 +3,7 @@
 #include "diecast/Dialect/Transforms/Passes.h"
 
 #include "Dialect/IR/Annotations.h"
+#include "Dialect/Transforms/InputCheck.h"
 #include "Dialect/Transforms/Program.h"
 #include "Dialect/Transforms/Units.h"
 
@@ -49,7 +50,7 @@ struct ShardPass : diecast::impl::ShardPassBase<ShardPass> {
     if (failed(entry))
       return signalPassFailure();
     auto parameters = getParameters(*entry);
-    if (failed(parameters))
+    if (failed(parameters) || failed(checkRunnable(*entry)))
       return signalPassFailure();
     dissolveUnits(*entry);
 

@@ -60,10 +60,15 @@ static bool computesSize(Operation *op) {
   return getSizeOp(op) || isSizeCast(op);
 }
 
+static bool hasKnownAxis(tensor::DimOp dim) {
+  int64_t axis = dim.getConstantIndex().value_or(-1);
+  return axis >= 0 && axis < dim.getSource().getType().getRank();
+}
+
 SizeAnalysis::SizeAnalysis(Block &block) {
   for (Operation &op : block) {
     auto dim = dyn_cast<tensor::DimOp>(op);
-    if (dim ? dim.getConstantIndex().has_value()
+    if (dim ? hasKnownAxis(dim)
             : computesSize(&op) &&
                   llvm::all_of(op.getOperands(),
                                [&](Value operand) { return isSize(operand); }))
