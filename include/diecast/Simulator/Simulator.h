@@ -1,0 +1,26 @@
+// What the simulator's library exports beside the CUDA driver API and NCCL's.
+
+#ifndef DIECAST_SIMULATOR_SIMULATOR_H
+#define DIECAST_SIMULATOR_SIMULATOR_H
+
+#include <cstdint>
+
+extern "C" {
+
+/// Begins afresh with `devices` devices of a compute capability such as 80, 89
+/// or 90. Call it before cuInit. Returns 0, or 1 after setting the fault.
+int diecastSimulatorReset(int devices, int capability);
+
+/// Why the last call that failed did so. Never null.
+const char *diecastSimulatorGetFault();
+
+/// Gives the allocation at `address` a name, for faults and counters.
+void diecastSimulatorName(uint64_t address, const char *name);
+
+/// The counters as a JSON object, valid until the next call. docs/simulator.md
+/// lists its keys.
+const char *diecastSimulatorGetCounters();
+void diecastSimulatorClearCounters();
+}
+
+#endif // DIECAST_SIMULATOR_SIMULATOR_H
