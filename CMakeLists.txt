@@ -8,6 +8,7 @@ list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(DiecastToolchain)
 include(DiecastTargets)
 include(DiecastMLIR)
+include(DiecastCUDA)
 
 add_subdirectory(kernels/cpu)
 add_subdirectory(lib)
