@@ -38,8 +38,14 @@ constexpr llvm::StringLiteral data = "diecast.data";
 constexpr llvm::StringLiteral scales = "diecast.scales";
 /// On an argument: the format in which its data come.
 constexpr llvm::StringLiteral format = "diecast.format";
-/// On a CPU kernel: the message of each way in which it can fail.
+/// On a lowered kernel: the message of each way in which it can fail.
 constexpr llvm::StringLiteral failures = "diecast.failures";
+/// On a GPU kernel: a block's threads, and its dynamic shared memory if any.
+constexpr llvm::StringLiteral threads = "diecast.threads";
+constexpr llvm::StringLiteral sharedBytes = "diecast.shared_bytes";
+/// On a GPU kernel that uses TMA: a schedule::Box, as an array of three i64.
+constexpr llvm::StringLiteral inputBox = "diecast.input_box";
+constexpr llvm::StringLiteral shardBox = "diecast.shard_box";
 
 } // namespace diecast::annotation
 

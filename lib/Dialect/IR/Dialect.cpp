@@ -74,14 +74,19 @@ static bool isWarning(Attribute value) {
 
 constexpr Shape string{"a string", isString};
 constexpr Shape strings{"a list of strings", isStrings};
+constexpr Shape integer{"an integer",
+                        [](Attribute a) { return isa<IntegerAttr>(a); }};
+constexpr Shape box{"an array of three i64", [](Attribute a) {
+                      auto array = dyn_cast<DenseI64ArrayAttr>(a);
+                      return array && array.size() == 3;
+                    }};
 
 constexpr Annotation opAnnotations[] = {
     {annotation::scope, string},
     {annotation::functions, strings},
     {annotation::modules, {"a dictionary of lists of strings", isClassTable}},
     {annotation::stage, string},
-    {annotation::ranks,
-     {"an integer", [](Attribute a) { return isa<IntegerAttr>(a); }}},
+    {annotation::ranks, integer},
     {annotation::units,
      {"a list of units", [](Attribute a) { return isListOf(a, isUnit); }}},
     {annotation::warnings,
@@ -91,7 +96,11 @@ constexpr Annotation opAnnotations[] = {
     {annotation::compute, {"f32, bf16 or f16", isFloatType}},
     {annotation::fp32Math,
      {"no value", [](Attribute a) { return isa<UnitAttr>(a); }}},
-    {annotation::failures, strings}};
+    {annotation::failures, strings},
+    {annotation::threads, integer},
+    {annotation::sharedBytes, integer},
+    {annotation::inputBox, box},
+    {annotation::shardBox, box}};
 
 constexpr Annotation argumentAnnotations[] = {
     {annotation::param, string},    {annotation::buffer, string},
@@ -154,7 +163,7 @@ LogicalResult DiecastDialect::verifyStoredUses(Value value) {
   if (!isa<StoredType>(value.getType()))
     return success();
   for (Operation *user : value.getUsers())
-    if (!isa<CastOp, EncodeOp, GatherStartOp, FusedGemmOp, LookupOp>(user))
+    if (!isa<CastOp, EncodeOp, GatherStartOp, FusedGemmOp, LookupOp, LaunchOp>(user))
       return user->emitOpError()
              << "reads a stored parameter, " << value.getType()
              << ", directly; decode it with diecast.cast in a diecast.unit";

@@ -194,3 +194,11 @@ LogicalResult MatmulOp::verify() {
     return emitOpError("has shapes that do not multiply");
   return success();
 }
+
+LogicalResult LaunchOp::verify() {
+  if (getKernels().size() != getBlocks().size())
+    return emitOpError("needs one count of blocks for each kernel");
+  if (!getParameter() != !getReads())
+    return emitOpError("needs both a parameter and its reads, or neither");
+  return success();
+}

@@ -7,6 +7,7 @@
 #include "Dialect/Transforms/Contraction.h"
 #include "Dialect/Transforms/Program.h"
 #include "Dialect/Transforms/ScheduleSteps.h"
+#include "Dialect/Transforms/Views.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/MemRef/Transforms/Transforms.h"
@@ -30,6 +31,24 @@ static void moveScopesIntoLocations(func::FuncOp entry) {
     op.removeAttr(annotation::scope);
     op.removeAttr(annotation::functions);
     op.removeAttr(annotation::compute);
+  }
+}
+
+/// Rounds ahead of reshapes, where that can fuse with the value's producer.
+static Value roundAtSource(OpBuilder &builder, Value value, Type element) {
+  Operation *reshape = value.getDefiningOp();
+  if (!reshape || !isReshape(reshape))
+    return convert(builder, value, element);
+  Value source = roundAtSource(builder, reshape->getOperand(0), element);
+  return retypeView(builder.clone(*reshape), source);
+}
+
+static void roundGemmInputs(func::FuncOp entry) {
+  for (FusedGemmOp gemm : entry.getOps<FusedGemmOp>()) {
+    OpBuilder builder(gemm);
+    if (getElementTypeOrSelf(gemm.getInput()) != gemm.getCompute())
+      gemm.getInputMutable().set(
+          roundAtSource(builder, gemm.getInput(), gemm.getCompute()));
   }
 }
 
@@ -144,6 +163,8 @@ static void simplify(func::FuncOp entry, bool fuse) {
 namespace {
 
 struct SchedulePass : diecast::impl::SchedulePassBase<SchedulePass> {
+  using Base::Base;
+
   void runOnOperation() override {
     auto entry = enterStage(getOperation(), getArgument(),
                             {"diecast-shard", "diecast-fuse"});
@@ -152,6 +173,8 @@ struct SchedulePass : diecast::impl::SchedulePassBase<SchedulePass> {
     moveScopesIntoLocations(*entry);
     lowerAffine(*entry);
     insertGuards(*entry);
+    if (roundInputs)
+      roundGemmInputs(*entry);
     simplifyDimsAndEraseDead(*entry);
     formMatmuls(*entry);
     convertToGenerics(*entry);

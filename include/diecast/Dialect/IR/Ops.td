@@ -321,4 +321,36 @@ def Diecast_DispatchOp : Diecast_Op<"dispatch", [AttrSizedOperandSegments,
   }];
 }
 
+def Diecast_LaunchOp : Diecast_Op<"launch", [AttrSizedOperandSegments,
+    RangedTypesMatchWith<"results have the types of the destinations",
+                         "results", "inits", "$_self">]> {
+  let summary = "Launches one of several GPU kernels";
+  let description = [{
+    Each of `kernels` has a count in `blocks`, and the first whose count is not
+    zero runs. It gets the addresses of `inputs` and of the results, then
+    `sizes`, and reads `parameter` through a table of shards. `reads` is the
+    number of that parameter's elements that it reads, each as often as it does.
+
+    ```mlir
+    %y = diecast.launch [@gemm0, @gemm1] blocks(%few, %many) (%x : tensor<?x32xbf16>)
+        reading(%r of %g : !diecast.stored<64x32, fp8_e4m3>) sizes(%m) into(%e) -> tensor<?x64xf32>
+    ```
+  }];
+  let arguments = (ins
+    FlatSymbolRefArrayAttr:$kernels,
+    Variadic<Index>:$blocks,
+    Variadic<AnyRankedTensor>:$inputs,
+    Variadic<AnyRankedTensor>:$inits,
+    Variadic<Index>:$sizes,
+    Optional<Diecast_Whole>:$parameter,
+    Optional<Index>:$reads);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let assemblyFormat = [{
+    $kernels `blocks` `(` $blocks `)` ` ` `(` ($inputs^ `:` type($inputs))? `)`
+    (`reading` `(` $reads^ `of` $parameter `:` qualified(type($parameter)) `)`)?
+    (`sizes` `(` $sizes^ `)`)? `into` `(` $inits `)` attr-dict (`->` type($results)^)?
+  }];
+  let hasVerifier = 1;
+}
+
 #endif // DIECAST_DIALECT_IR_OPS_TD

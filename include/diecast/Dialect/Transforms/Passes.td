@@ -129,6 +129,10 @@ def SchedulePass : Diecast_Pass<"diecast-schedule"> {
     %y = diecast.dispatch @kernel0(%x : tensor<?x64xf32>) into(%e) -> tensor<?x64xf32>
     ```
   }];
+  let options = [
+    Option<"roundInputs", "round-inputs", "bool", "false",
+           "Round a fused GEMM's input where it is produced, as GPUs need">,
+  ];
 }
 
 #endif // DIECAST_DIALECT_TRANSFORMS_PASSES_TD

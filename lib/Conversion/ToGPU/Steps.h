@@ -1,0 +1,25 @@
+// Generates kernels for the steps that a CPU's runtime does by itself.
+
+#ifndef DIECAST_CONVERSION_TOGPU_STEPS_H
+#define DIECAST_CONVERSION_TOGPU_STEPS_H
+
+#include "diecast/Artifact/GpuABI.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+
+namespace diecast {
+
+/// Rewrites each fused GEMM, matmul, cast and lookup as a launch, and takes
+/// elementwise dispatches into the epilogues of the first two. The functions of
+/// such dispatches are left behind, perhaps unused.
+///
+/// Each kernel is an `llvm.func` in `kernels`, with `nvvm.kernel`,
+/// `nvvm.reqntid` and the annotations of a GPU kernel. Its body may hold ops of
+/// arith, math, scf, llvm and nvvm, and `diecast.round` of scalars.
+mlir::LogicalResult lowerSteps(mlir::func::FuncOp entry,
+                               mlir::gpu::GPUModuleOp kernels,
+                               const gpuabi::Target &target);
+
+} // namespace diecast
+
+#endif // DIECAST_CONVERSION_TOGPU_STEPS_H
