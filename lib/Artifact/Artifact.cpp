@@ -3,6 +3,7 @@
 #include "diecast/Artifact/Artifact.h"
 
 #include "Artifact/ScheduleJson.h"
+#include "diecast/Artifact/GpuABI.h"
 #include "diecast/Artifact/Verify.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"
@@ -14,13 +15,46 @@
 #include <unistd.h>
 
 #include <iomanip>
+#include <list>
 
 namespace fs = std::filesystem;
 
 namespace diecast {
 
 constexpr const char *formatName = "diecast-artifact";
-constexpr int64_t formatVersion = 1;
+/// A CPU artifact has the older version, so that older runtimes can read it.
+constexpr int64_t cpuVersion = 1;
+constexpr int64_t gpuVersion = 2;
+
+namespace {
+
+/// A file beside the schedule.
+struct CodeFile {
+  const char *name;
+  /// Of its checksum.
+  const char *key;
+  std::string Artifact::*bytes;
+  int64_t version;
+  bool optional = false;
+
+  bool isPartOf(const Artifact &artifact) const;
+};
+
+constexpr CodeFile codeFiles[] = {
+    {libraryFileName, "library", &Artifact::library, cpuVersion},
+    {ptxFileName, "ptx", &Artifact::library, gpuVersion},
+    {cubinFileName, "cubin", &Artifact::cubin, gpuVersion, true}};
+
+} // namespace
+
+static int64_t getVersion(const Artifact &artifact) {
+  return gpuabi::findTarget(artifact.schedule.target) ? gpuVersion : cpuVersion;
+}
+
+bool CodeFile::isPartOf(const Artifact &artifact) const {
+  return version == getVersion(artifact) &&
+         !(optional && (artifact.*bytes).empty());
+}
 
 static std::string getChecksum(std::string_view bytes) {
   return concat(std::hex, std::setfill('0'), std::setw(16),
@@ -31,10 +65,12 @@ static std::string getChecksum(std::string_view bytes) {
 /// compared.
 static std::string printDocument(const Artifact &artifact) {
   Json schedule = schedule::toJson(artifact.schedule);
-  Json checksums = {{"schedule", getChecksum(printJson(schedule))},
-                    {"library", getChecksum(artifact.library)}};
+  Json checksums = {{"schedule", getChecksum(printJson(schedule))}};
+  for (const CodeFile &file : codeFiles)
+    if (file.isPartOf(artifact))
+      checksums[file.key] = getChecksum(artifact.*file.bytes);
   std::string text =
-      concat(R"({"format": ")", formatName, R"(", "version": )", formatVersion,
+      concat(R"({"format": ")", formatName, R"(", "version": )", getVersion(artifact),
              ",\n\"checksums\": ", printJson(checksums), ",\n\"schedule\": {");
   for (const auto &[key, value] : schedule.items()) {
     text += concat(text.ends_with('{') ? "" : ",", "\n\"", key, "\": ");
@@ -49,28 +85,35 @@ static std::string printDocument(const Artifact &artifact) {
   return text + "}}\n";
 }
 
-/// True for a damaged artifact too, which compiling again must replace.
-static bool isArtifact(const fs::path &folder) {
-  std::error_code code;
-  return fs::is_regular_file(folder / scheduleFileName, code) &&
-         readFile(folder / scheduleFileName).find(formatName) !=
-             std::string::npos;
+/// The schedule.json of the artifact in `folder`, or nothing. It is not parsed,
+/// since compiling again must replace a damaged one too.
+static std::string readEarlierDocument(const fs::path &folder) {
+  if (std::error_code code; !fs::is_regular_file(folder / scheduleFileName, code))
+    return "";
+  std::string text = readFile(folder / scheduleFileName);
+  return text.find(formatName) == std::string::npos ? "" : text;
 }
 
 static void writeFiles(const Artifact &artifact, const fs::path &folder) {
-  if (!isArtifact(folder))
-    for (const char *name : {scheduleFileName, libraryFileName})
-      if (std::error_code code; fs::exists(folder / name, code))
-        throw Error(concat("'", (folder / name).string(),
-                           "' is not part of an artifact, and would be "
-                           "replaced; remove it or choose another folder"));
-  OutputFile schedule(folder / scheduleFileName),
-      library(folder / libraryFileName);
-  schedule.append(printDocument(artifact));
-  library.append(artifact.library);
-  // If the process is killed between the two, the checksum shows it.
-  schedule.commit();
-  library.commit();
+  std::string earlier = readEarlierDocument(folder);
+  std::list<OutputFile> files;
+  auto write = [&](const char *name, std::string_view bytes) {
+    if (std::error_code code; earlier.empty() && fs::exists(folder / name, code))
+      throw Error(concat("'", (folder / name).string(),
+                         "' is not part of an artifact, and would be "
+                         "replaced; remove it or choose another folder"));
+    files.emplace_back(folder / name).append(bytes);
+  };
+  write(scheduleFileName, printDocument(artifact));
+  for (const CodeFile &file : codeFiles)
+    if (file.isPartOf(artifact))
+      write(file.name, artifact.*file.bytes);
+  // If the process is killed between two of them, a checksum shows it.
+  std::ranges::for_each(files, &OutputFile::commit);
+  for (const CodeFile &file : codeFiles)
+    if (!file.isPartOf(artifact) &&
+        earlier.find(concat('"', file.key, "\":")) != std::string::npos)
+      unlink((folder / file.name).c_str());
 }
 
 void writeArtifact(const Artifact &artifact, const fs::path &folder) {
@@ -108,24 +151,32 @@ Artifact readArtifact(const fs::path &folder) {
     version = getInteger(document["version"]).value_or(0);
     if (version < 1)
       throw Error("expected a format version");
-    if (version <= formatVersion) {
+    if (version <= gpuVersion) {
       Json &checksums = document["checksums"];
       if (!checksums.is_object() ||
           checksums["schedule"] != getChecksum(printJson(document["schedule"])))
         throw Error(concat(scheduleFileName, " does not match its checksum"));
-      artifact.library = readFile(folder / libraryFileName);
-      if (checksums["library"] != getChecksum(artifact.library))
-        throw Error(concat(libraryFileName, " does not match its checksum"));
+      for (const CodeFile &file : codeFiles) {
+        if (file.version != version ||
+            (file.optional && !checksums.contains(file.key)))
+          continue;
+        artifact.*file.bytes = readFile(folder / file.name);
+        if (checksums[file.key] != getChecksum(artifact.*file.bytes))
+          throw Error(concat(file.name, " does not match its checksum"));
+      }
       artifact.schedule = schedule::fromJson(document["schedule"]);
+      if (version != getVersion(artifact))
+        throw Error(concat("version ", version, " has no target '",
+                           artifact.schedule.target, "'"));
     }
   } catch (const Error &error) {
     throw Error(concat("the artifact '", folder.string(), "' is damaged: ",
                        error.what(), "; compile the model again"));
   }
-  if (version > formatVersion)
+  if (version > gpuVersion)
     throw Error(concat("the artifact '", folder.string(),
                        "' has format version ", version,
-                       ", and this Diecast reads up to version ", formatVersion,
+                       ", and this Diecast reads up to version ", gpuVersion,
                        "; upgrade Diecast or compile the model again"));
   schedule::verify(artifact.schedule);
   return artifact;

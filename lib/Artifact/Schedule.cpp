@@ -20,6 +20,7 @@ BufferUses getUses(const Matmul &step) {
   return {{step.lhs, step.rhs}, {step.result}};
 }
 BufferUses getUses(const Dispatch &step) { return {step.inputs, step.results}; }
+BufferUses getUses(const Launch &step) { return {step.inputs, step.results}; }
 
 } // namespace
 

@@ -3,6 +3,7 @@
 #include "Artifact/ScheduleJson.h"
 
 #include "Artifact/ScheduleFields.h"
+#include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 
@@ -12,16 +13,19 @@ namespace diecast::schedule {
 namespace {
 
 template <typename Record, typename Function>
-void forEachField(Record &record, Function function) {
-  std::apply(
-      [&](auto... field) {
-        (function(field.first, record.*field.second), ...);
-      },
-      fields<std::remove_const_t<Record>>);
+void forEachField(Record &record, const Schedule &schedule, Function function) {
+  auto visit = [&](auto... field) {
+    (function(field.first, record.*field.second), ...);
+  };
+  std::apply(visit, fields<std::remove_const_t<Record>>);
+  if (gpuabi::findTarget(schedule.target))
+    std::apply(visit, gpuFields<std::remove_const_t<Record>>);
 }
 
 // The overloads are members so that they can call each other in any order.
 struct Writer {
+  const Schedule &schedule;
+
   static Json write(bool value) { return value; }
   static Json write(int64_t value) { return value; }
   static Json write(uint32_t value) { return value; }
@@ -34,22 +38,22 @@ struct Writer {
     return value ? write(*value) : Json();
   }
 
-  static Json write(const Step &step) {
-    Json json = std::visit([](const auto &item) { return write(item); }, step);
+  Json write(const Step &step) const {
+    Json json = std::visit([&](const auto &item) { return write(item); }, step);
     json["step"] = stepNames[step.index()];
     return json;
   }
 
-  template <typename Item> static Json write(const std::vector<Item> &items) {
+  template <typename Item> Json write(const std::vector<Item> &items) const {
     Json json = Json::array();
     for (const Item &item : items)
       json.push_back(write(item));
     return json;
   }
 
-  template <typename Record> static Json write(const Record &record) {
+  template <typename Record> Json write(const Record &record) const {
     Json json = Json::object();
-    forEachField(record, [&](const char *key, const auto &value) {
+    forEachField(record, schedule, [&](const char *key, const auto &value) {
       json[key] = write(value);
     });
     return json;
@@ -57,6 +61,9 @@ struct Writer {
 };
 
 struct Reader {
+  /// Its target is read first.
+  const Schedule &schedule;
+
   static void require(bool holds, const char *expected, const Json &json) {
     if (!holds)
       throw Error(concat("expected ", expected, ", found ",
@@ -125,7 +132,7 @@ struct Reader {
       read(json, value.emplace());
   }
 
-  static void read(const Json &json, Step &step) {
+  void read(const Json &json, Step &step) const {
     size_t kind = findName(getField(json, "step"), stepNames);
     [&]<size_t... Kinds>(std::index_sequence<Kinds...>) {
       ((Kinds == kind ? read(json, step.emplace<Kinds>()) : void()), ...);
@@ -133,15 +140,15 @@ struct Reader {
   }
 
   template <typename Item>
-  static void read(const Json &json, std::vector<Item> &items) {
+  void read(const Json &json, std::vector<Item> &items) const {
     require(json.is_array(), "a list", json);
     for (const Json &item : json)
       read(item, items.emplace_back());
   }
 
   template <typename Record>
-  static void read(const Json &json, Record &record) {
-    forEachField(record, [&](const char *key, auto &value) {
+  void read(const Json &json, Record &record) const {
+    forEachField(record, schedule, [&](const char *key, auto &value) {
       read(getField(json, key), value);
     });
   }
@@ -149,11 +156,11 @@ struct Reader {
 
 } // namespace
 
-Json toJson(const Schedule &schedule) { return Writer::write(schedule); }
+Json toJson(const Schedule &schedule) { return Writer{schedule}.write(schedule); }
 
 Schedule fromJson(const Json &json) {
   Schedule schedule;
-  Reader::read(json, schedule);
+  Reader{schedule}.read(json, schedule);
   return schedule;
 }
 

@@ -2,6 +2,7 @@
 
 #include "diecast/Artifact/Verify.h"
 
+#include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
@@ -24,6 +25,7 @@ public:
   void run() {
     require(schedule.ranks >= 1 && schedule.ranks <= maxRanks, "expected 1 to ",
             maxRanks, " ranks, found ", schedule.ranks);
+    require(isGpu() || schedule.target == "cpu", "there is no target '", schedule.target, "'");
     checkAll("size", schedule.sizes);
     checkAll("check", schedule.checks);
     checkAll("buffer", schedule.buffers);
@@ -31,6 +33,8 @@ public:
     checkAll("resident", schedule.residents);
     checkAll("parameter", schedule.parameters);
     checkAll("group", schedule.groups);
+    if (isGpu())
+      checkAll("kernel", schedule.kernels);
     checkAll("step", schedule.steps);
     checkAll("output", schedule.outputs);
     section = "group";
@@ -79,6 +83,7 @@ private:
             getName(type));
   }
 
+  bool isGpu() const { return gpuabi::findTarget(schedule.target); }
   DType getType(BufferId id) const { return schedule.buffers[id].type; }
 
   void own(BufferId id) {
@@ -158,7 +163,31 @@ private:
     }
   }
 
+  /// The limits are those of cuTensorMapEncodeTiled.
+  void check(const Box &box) {
+    require(box.rows == 0 ||
+                (box.rows > 0 && box.rows <= 256 &&
+                 (box.bytes == 64 || box.bytes == 128) && box.pitch > 0 &&
+                 box.pitch <= UINT32_MAX && box.pitch % 16 == 0),
+            "no tensor map has boxes of ", box.rows, " rows by ", box.bytes,
+            " bytes, and a pitch of ", box.pitch);
+  }
+
+  void check(const Kernel &kernel) {
+    require(kernel.threads >= 1 && kernel.threads <= 1024,
+            "expected 1 to 1024 threads, found ", kernel.threads);
+    require(kernel.sharedBytes >= 0 && kernel.sharedBytes <= INT32_MAX,
+            "no block has ", kernel.sharedBytes, " bytes of shared memory");
+    check(kernel.inputBox);
+    check(kernel.shardBox);
+  }
+
   void check(const Step &step) {
+    require(std::holds_alternative<GatherStart>(step) ||
+                std::holds_alternative<GatherWait>(step) ||
+                std::holds_alternative<Release>(step) ||
+                std::holds_alternative<Launch>(step) == isGpu(),
+            "it is not a step for the target ", schedule.target);
     BufferUses uses = getBufferUses(step);
     for (BufferId id : uses.reads)
       read(id);
@@ -235,6 +264,28 @@ private:
   void checkStep(const Dispatch &step) {
     get(schedule.kernels, step.kernel, "kernel");
     checkSizes(step.sizes);
+  }
+
+  void checkStep(const Launch &step) {
+    checkSizes(step.sizes);
+    int64_t rowBytes = 0;
+    if (step.parameter) {
+      const Encoding &encoding = readParameter(*step.parameter);
+      rowBytes = encoding.getNumColumns() * getByteWidth(encoding.format.element);
+    }
+    if (step.reads) {
+      require(step.parameter.has_value(), "it counts reads of no parameter");
+      checkSizes({*step.reads});
+    }
+    for (const Variant &variant : step.variants) {
+      checkSizes({variant.blocks});
+      const Kernel &kernel = get(schedule.kernels, variant.kernel, "kernel");
+      require(!kernel.inputBox.rows || !step.inputs.empty(), "kernel ",
+              variant.kernel, " has a box for an input that it is not given");
+      require(!kernel.shardBox.rows || kernel.shardBox.pitch == rowBytes,
+              "kernel ", variant.kernel, " expects a parameter with rows of ",
+              kernel.shardBox.pitch, " bytes, found ", rowBytes);
+    }
   }
 
   const Schedule &schedule;

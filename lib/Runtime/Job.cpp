@@ -40,7 +40,7 @@ class JobRunner {
 public:
   JobRunner(const Artifact &artifact, const Job &job)
       : schedule(artifact.schedule), job(job),
-        session(artifact, {job.ranks, job.gather, job.threads}),
+        session(artifact, {job.ranks, job.gather, job.threads, job.simulate}),
         isFirst(session.getLocalRanks().front() == 0) {}
 
   void run() {

@@ -190,6 +190,8 @@ private:
     planParts(step);
   }
 
+  void planStep(const Launch &) {}
+
   const Model &model;
   const Schedule &schedule;
   const InputShapes &shapes;

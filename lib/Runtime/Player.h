@@ -25,6 +25,7 @@ private:
   void play(const schedule::GatherStart &step, const StepPlan &planned);
   void play(const schedule::GatherWait &step, const StepPlan &planned);
   void play(const schedule::Release &, const StepPlan &) {}
+  void play(const schedule::Launch &, const StepPlan &) {}
   void play(const schedule::Decode &step, const StepPlan &planned);
   void play(const schedule::Lookup &step, const StepPlan &planned);
   void play(const schedule::FusedGemm &step, const StepPlan &planned);

@@ -12,12 +12,16 @@ namespace diecast {
 /// The files of an artifact's folder.
 constexpr const char *scheduleFileName = "schedule.json";
 constexpr const char *libraryFileName = "kernels.so";
+constexpr const char *ptxFileName = "kernels.ptx";
+constexpr const char *cubinFileName = "kernels.cubin";
 
 struct Artifact {
   schedule::Schedule schedule;
-  /// The bytes of the shared object that defines the schedule's kernels. Empty
-  /// if it has none.
+  /// What defines the schedule's kernels: the bytes of a shared object or, for
+  /// a GPU, PTX. Empty if it has none.
   std::string library;
+  /// That PTX assembled, or empty.
+  std::string cubin;
 };
 
 /// Writes the folder whole or not at all. It replaces an earlier artifact, and

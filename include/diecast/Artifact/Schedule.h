@@ -103,9 +103,26 @@ struct Group {
 using KernelFunction = int32_t (*)(void *const *buffers, const int64_t *sizes,
                                    int64_t part, int64_t parts);
 
+/// How a GPU kernel copies tiles of a row-major matrix by TMA: in boxes of
+/// `rows` by `bytes`, swizzled by `bytes`, which is 64 or 128. The tensor map
+/// sees the matrix as bytes.
+struct Box {
+  /// 0 if the kernel needs no tensor map of this matrix.
+  int64_t rows = 0;
+  int64_t bytes = 0;
+  /// The bytes of one row of the matrix, a multiple of 16.
+  int64_t pitch = 0;
+};
+
 struct Kernel {
   std::string symbol;
   std::vector<std::string> failures;
+  /// The rest is for GPUs: a block's threads and dynamic shared memory, and the
+  /// boxes of the launch's first input and of its parameter's shards.
+  int64_t threads = 0;
+  int64_t sharedBytes = 0;
+  Box inputBox;
+  Box shardBox;
 };
 
 /// Begins a group's all-gather. Several groups can be in flight or held.
@@ -183,12 +200,34 @@ struct Dispatch {
   std::string place;
 };
 
+/// One way to do a Launch.
+struct Variant {
+  KernelId kernel = 0;
+  SizeId blocks = 0;
+};
+
+/// Runs the first variant that has any blocks, if there is one, with the
+/// arguments that GpuABI.h lists. A GPU schedule has this step in place of the
+/// five above. Results overlap no other buffer of the call.
+struct Launch {
+  std::vector<Variant> variants;
+  std::vector<BufferId> inputs;
+  std::vector<BufferId> results;
+  std::vector<SizeId> sizes;
+  /// What the kernel reads through a table of shards.
+  std::optional<ParameterId> parameter;
+  /// How many of that parameter's elements it reads, each as often as it does.
+  std::optional<SizeId> reads;
+  std::string place;
+};
+
 using Step = std::variant<GatherStart, GatherWait, Release, Decode, Lookup,
-                          FusedGemm, Matmul, Dispatch>;
+                          FusedGemm, Matmul, Dispatch, Launch>;
 
 struct Schedule {
+  /// `cpu`, or one of gpuabi::targets.
   std::string target = "cpu";
-  /// The architecture of the generated code (`x86_64`, `aarch64`), and the
+  /// For a CPU, the architecture of the generated code (`x86_64`, `aarch64`), and the
   /// extensions that it needs (`avx2`, `fma`, `f16c`).
   std::string architecture;
   std::vector<std::string> features;

@@ -25,6 +25,8 @@ struct Job {
   int64_t repeat = 1;
   /// Reported in the stats.
   double compileMs = 0;
+  /// Run a GPU artifact on the simulator.
+  bool simulate = false;
 };
 
 /// Prints warnings on stderr. Throws Error, and then leaves no output. Under

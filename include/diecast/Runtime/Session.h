@@ -12,9 +12,11 @@
 
 namespace diecast {
 
-/// How ranks get at each other's rows: by reading the owner's memory, or by an
-/// all-gather per group. Auto is Direct when all ranks share a host.
-enum class GatherMode : uint8_t { Auto, Direct, Collective };
+/// How ranks get at each other's rows: by reading the owner's memory, by an
+/// all-gather per group or, on GPUs, by copies that kernels wait for shard by
+/// shard. Auto is Collective unless ranks can read each other's memory; then it
+/// is Direct, or on GPUs Staged for the parameters that are read more than once.
+enum class GatherMode : uint8_t { Auto, Direct, Collective, Staged };
 
 /// A fault of an MPI job, which its first process reports.
 class PeerError : public Error {
@@ -28,6 +30,8 @@ struct SessionOptions {
   GatherMode gather = GatherMode::Auto;
   /// 0 takes the cores that this process may use.
   int64_t threads = 0;
+  /// Run a GPU artifact on the simulator, with one device for each rank.
+  bool simulate = false;
 };
 
 struct SessionFigures {
