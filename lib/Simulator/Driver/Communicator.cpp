@@ -1,0 +1,145 @@
+// Passes each rank's bytes, with their states, through a shared file.
+
+#include "Simulator/Driver/Communicator.h"
+
+#include "Simulator/Driver/Error.h"
+#include "Simulator/Driver/Scheduler.h"
+#include "Simulator/Driver/Transfer.h"
+
+#include <algorithm>
+#include <atomic>
+#include <sys/mman.h>
+#include <thread>
+
+namespace diecast::simulator {
+
+/// Written by its own rank alone. All zero at first.
+struct Communicator::Seat {
+  std::atomic<int> ranks, device;
+  /// The last round that is in its outbox, and that it has read from all.
+  std::atomic<uint64_t> posted, collected;
+  std::atomic<uint64_t> size;
+};
+
+static uint64_t getOutbox(int rank) { return uint64_t(rank + 1) << 38; }
+
+class Communicator::AllGather : public Transfer {
+public:
+  AllGather(std::shared_ptr<Communicator> owner, Range to, Range from,
+            Counters::Links &links)
+      : owner(std::move(owner)), links(links) {
+    destination = std::move(to);
+    source = std::move(from);
+    requireValue(!source.overlaps(destination) ||
+                     source.offset == getPart(this->owner->rank).offset,
+                 "expected buffers that are apart, or the rank's own part");
+    round = ++this->owner->rounds;
+  }
+
+  std::string describe() const override { return "an all-gather"; }
+
+  bool release() override {
+    checkSource();
+    for (int rank = 0; rank < owner->ranks; ++rank)
+      if (Range part = getPart(rank); !part.overlaps(source)) {
+        checkSettled(part, "writes");
+        part.setStates(ByteState::InFlight);
+      }
+    return true;
+  }
+
+  Progress advance() override {
+    if (owner->isAborted) {
+      drop();
+      return Progress::Done;
+    }
+    if (getSeat().posted < round) {
+      if (!haveAllReached(&Seat::collected, round - 1))
+        return Progress::Blocked;
+      post();
+    }
+    return haveAllReached(&Seat::posted, round) ? Progress::Landable
+                                                : Progress::Blocked;
+  }
+
+  void land() override {
+    checkSource();
+    for (int rank = 0; rank < owner->ranks; ++rank) {
+      const Seat &seat = owner->seats[rank];
+      uint64_t size = source.size, outbox = getOutbox(rank);
+      if (seat.size != size)
+        throw Fault(join("expected every rank to gather ", size,
+                         " bytes, found ", seat.size.load(), " on rank ",
+                         rank));
+      owner->file.read(outbox, getPart(rank).getData().data(), size);
+      owner->file.read(outbox + size, getPart(rank).getStates().data(), size);
+      links[{seat.device, owner->device}] += size;
+    }
+    getSeat().collected = round;
+  }
+
+private:
+  Seat &getSeat() const { return owner->seats[owner->rank]; }
+
+  Range getPart(int rank) const {
+    return {destination.allocation, destination.offset + rank * source.size,
+            source.size};
+  }
+
+  bool haveAllReached(std::atomic<uint64_t> Seat::*stage, uint64_t goal) const {
+    return std::all_of(owner->seats, owner->seats + owner->ranks,
+                       [&](const Seat &seat) { return seat.*stage >= goal; });
+  }
+
+  void post() const {
+    checkSource();
+    uint64_t size = source.size, outbox = getOutbox(owner->rank);
+    owner->file.write(outbox, source.getData().data(), size);
+    owner->file.write(outbox + size, source.getStates().data(), size);
+    getSeat().size = size;
+    getSeat().posted = round;
+  }
+
+  std::shared_ptr<Communicator> owner;
+  uint64_t round;
+  Counters::Links &links;
+};
+
+std::unique_ptr<SharedFile> Communicator::makeMeetingPlace() {
+  return std::make_unique<SharedFile>(getOutbox(mostRanks));
+}
+
+Communicator::Communicator(const SharedFile::Name &meetingPlace, int ranks,
+                           int rank, int device)
+    : ranks(ranks), rank(rank), device(device), file(meetingPlace) {
+  requireValue(0 <= rank && rank < ranks && ranks <= mostRanks,
+               "expected one of at most ", mostRanks, " ranks, found rank ",
+               rank, " of ", ranks);
+  seats = static_cast<Seat *>(file.map(nullptr, ranks * sizeof(Seat)));
+  seats[rank].device = device;
+  seats[rank].ranks = ranks;
+  auto deadline = std::chrono::steady_clock::now() + patience;
+  for (int other = 0; other < ranks; ++other) {
+    while (!seats[other].ranks) {
+      if (std::chrono::steady_clock::now() > deadline)
+        throw Fault(join("deadlock: rank ", other, " has not arrived in ",
+                         patience.count(), " s"));
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    requireValue(seats[other].ranks == ranks, "expected ", ranks,
+                 " ranks, found that rank ", other, " expects another number");
+    requireValue(other == rank || seats[other].device != device,
+                 "expected a device for each rank, found ranks ", rank, " and ",
+                 other, " on device ", device);
+  }
+}
+
+Communicator::~Communicator() { munmap(seats, ranks * sizeof(Seat)); }
+
+std::unique_ptr<Operation> Communicator::makeAllGather(Range to, Range from,
+                                                       Counters::Links &links) {
+  return std::make_unique<AllGather>(shared_from_this(), std::move(to),
+                                     std::move(from), links);
+}
+
+} // namespace diecast::simulator

@@ -1,0 +1,44 @@
+// An all-gather between processes on one host.
+
+#ifndef DIECAST_LIB_SIMULATOR_DRIVER_COMMUNICATOR_H
+#define DIECAST_LIB_SIMULATOR_DRIVER_COMMUNICATOR_H
+
+#include "Simulator/Driver/Counters.h"
+#include "Simulator/Driver/Stream.h"
+
+namespace diecast::simulator {
+
+/// One rank's end. The ranks share a sparse file, with a table of their
+/// progress and then an outbox for each.
+class Communicator : public std::enable_shared_from_this<Communicator> {
+public:
+  static constexpr int mostRanks = 64;
+
+  static std::unique_ptr<SharedFile> makeMeetingPlace();
+
+  /// Returns once all ranks have come.
+  Communicator(const SharedFile::Name &meetingPlace, int ranks, int rank,
+               int device);
+  Communicator(const Communicator &) = delete;
+  Communicator &operator=(const Communicator &) = delete;
+  ~Communicator();
+
+  std::unique_ptr<Operation> makeAllGather(Range to, Range from,
+                                           Counters::Links &links);
+
+  const int ranks, rank, device;
+  /// Queued work then ends without its data.
+  bool isAborted = false;
+
+private:
+  struct Seat;
+  class AllGather;
+
+  SharedFile file;
+  Seat *seats;
+  uint64_t rounds = 0;
+};
+
+} // namespace diecast::simulator
+
+#endif // DIECAST_LIB_SIMULATOR_DRIVER_COMMUNICATOR_H

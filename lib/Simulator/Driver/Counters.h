@@ -1,0 +1,31 @@
+// What the simulator counts.
+
+#ifndef DIECAST_LIB_SIMULATOR_DRIVER_COUNTERS_H
+#define DIECAST_LIB_SIMULATOR_DRIVER_COUNTERS_H
+
+#include "Simulator/Driver/Memory.h"
+#include "Simulator/Program.h"
+
+namespace diecast::simulator {
+
+/// Kernels' traffic is counted in the allocations' views.
+struct Counters {
+  struct PerKernel : KernelCounters {
+    int64_t launches = 0;
+  };
+
+  /// Bytes by the devices that they go from and to.
+  using Links = std::map<std::pair<int, int>, int64_t>;
+
+  std::string toJson(const AddressSpace &memory) const;
+  void clear(AddressSpace &memory);
+
+  /// Running grids refer to these, so none is ever removed.
+  std::map<std::string, PerKernel> kernels;
+  /// By copies and collectives.
+  Links transferred;
+};
+
+} // namespace diecast::simulator
+
+#endif // DIECAST_LIB_SIMULATOR_DRIVER_COUNTERS_H

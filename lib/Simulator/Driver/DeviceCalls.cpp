@@ -1,0 +1,215 @@
+// The driver's calls for errors, devices, contexts and peer access.
+
+#include "Simulator/Driver/Machine.h"
+
+#include <cstdio>
+#include <cstring>
+
+using namespace diecast::simulator;
+
+namespace {
+
+struct ErrorText {
+  CUresult code;
+  const char *name;
+  const char *meaning;
+};
+
+} // namespace
+
+#define DIECAST_ERROR(code, meaning) {code, #code, meaning}
+static constexpr ErrorText errorTexts[] = {
+    DIECAST_ERROR(CUDA_SUCCESS, "no error"),
+    DIECAST_ERROR(CUDA_ERROR_INVALID_VALUE, "invalid argument"),
+    DIECAST_ERROR(CUDA_ERROR_OUT_OF_MEMORY, "out of memory"),
+    DIECAST_ERROR(CUDA_ERROR_NOT_INITIALIZED, "not initialised"),
+    DIECAST_ERROR(CUDA_ERROR_NO_DEVICE, "no device"),
+    DIECAST_ERROR(CUDA_ERROR_INVALID_DEVICE, "invalid device"),
+    DIECAST_ERROR(CUDA_ERROR_INVALID_CONTEXT, "invalid context"),
+    DIECAST_ERROR(CUDA_ERROR_NO_BINARY_FOR_GPU, "no code for this device"),
+    DIECAST_ERROR(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "no peer access"),
+    DIECAST_ERROR(CUDA_ERROR_INVALID_PTX, "invalid PTX"),
+    DIECAST_ERROR(CUDA_ERROR_OPERATING_SYSTEM, "a system call failed"),
+    DIECAST_ERROR(CUDA_ERROR_INVALID_HANDLE, "invalid handle"),
+    DIECAST_ERROR(CUDA_ERROR_NOT_FOUND, "name not found"),
+    DIECAST_ERROR(CUDA_ERROR_NOT_READY, "not ready"),
+    DIECAST_ERROR(CUDA_ERROR_ILLEGAL_ADDRESS, "illegal address"),
+    DIECAST_ERROR(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED,
+                  "peer access is already enabled"),
+    DIECAST_ERROR(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED,
+                  "peer access is not enabled"),
+    DIECAST_ERROR(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context is destroyed"),
+    DIECAST_ERROR(CUDA_ERROR_LAUNCH_FAILED, "the simulator found a fault"),
+    DIECAST_ERROR(CUDA_ERROR_NOT_SUPPORTED, "not supported"),
+};
+#undef DIECAST_ERROR
+
+/// Leaves the thread's fault alone, since it is called to report that.
+static CUresult lookUp(CUresult code, const char *ErrorText::*field,
+                       const char **result) {
+  if (!result)
+    return CUDA_ERROR_INVALID_VALUE;
+  *result = nullptr;
+  for (const ErrorText &text : errorTexts)
+    if (text.code == code)
+      *result = text.*field;
+  return *result ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorName(CUresult code, const char **name) {
+  return lookUp(code, &ErrorText::name, name);
+}
+
+CUresult cuGetErrorString(CUresult code, const char **meaning) {
+  return lookUp(code, &ErrorText::meaning, meaning);
+}
+
+CUresult cuInit(unsigned flags) {
+  return callEarly(__func__, [&](Machine &machine) {
+    requireValue(!flags, "expected flags of 0, found ", flags);
+    require(!machine.contexts.empty(), CUDA_ERROR_NO_DEVICE,
+            "the simulator has no devices");
+    machine.isInitialised = true;
+  });
+}
+
+CUresult cuDriverGetVersion(int *version) {
+  return catchFaults(__func__, [&] { at(version) = CUDA_VERSION; });
+}
+
+CUresult cuDeviceGetCount(int *count) {
+  return call(__func__,
+              [&](Machine &machine) { at(count) = machine.contexts.size(); });
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+  return call(__func__, [&](Machine &machine) {
+    at(device) = machine.getDevice(ordinal).device;
+  });
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
+  return call(__func__, [&](Machine &machine) {
+    machine.getDevice(device);
+    requireValue(size > 0, "expected room for a name, found ", size, " bytes");
+    std::snprintf(&at(name), size, "simulated sm_%d", machine.chip.capability);
+  });
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+  return call(__func__, [&](Machine &machine) {
+    // The same in every process, as on one host.
+    std::snprintf(at(uuid).bytes, sizeof uuid->bytes, "simulated %05d",
+                  machine.getDevice(device).device);
+  });
+}
+
+static int getAttribute(const Chip &chip, CUdevice_attribute attribute) {
+  switch (attribute) {
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+    return chip.capability / 10;
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+    return chip.capability % 10;
+  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+    return chip.multiprocessors;
+  case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
+    return 32;
+  case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+    return Chip::threadsPerBlock;
+  case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
+  case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y:
+  case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z:
+    return Chip::block[attribute - CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X];
+  case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
+  case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
+  case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z:
+    return Chip::grid[attribute - CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X];
+  case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:
+    return Chip::defaultSharedBytes;
+  case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+    return chip.optInSharedBytes;
+  case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+    return 1;
+  default:
+    throw Refusal(CUDA_ERROR_NOT_SUPPORTED,
+                  join("device attribute ", attribute, " is not simulated"));
+  }
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
+                              CUdevice device) {
+  return call(__func__, [&](Machine &machine) {
+    machine.getDevice(device);
+    at(value) = getAttribute(machine.chip, attribute);
+  });
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device) {
+  return call(__func__, [&](Machine &machine) {
+    Context &context = machine.getDevice(device);
+    at(handle) = context.handle;
+    ++context.retained;
+  });
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+  return call(__func__, [&](Machine &machine) {
+    Context &context = machine.getDevice(device);
+    require(context.retained, CUDA_ERROR_INVALID_CONTEXT,
+            "the context of device ", device, " is not retained");
+    if (context.retained == 1) {
+      machine.synchronize(device);
+      machine.destroy(context);
+    }
+    --context.retained;
+  });
+}
+
+CUresult cuCtxSetCurrent(CUcontext handle) {
+  return call(__func__, [&](Machine &machine) {
+    if (handle)
+      machine.getContext(handle);
+    Machine::getCurrentHandle() = handle;
+  });
+}
+
+CUresult cuCtxGetCurrent(CUcontext *handle) {
+  return call(__func__,
+              [&](Machine &) { at(handle) = Machine::getCurrentHandle(); });
+}
+
+CUresult cuCtxSynchronize() {
+  return call(__func__, [](Machine &machine) {
+    machine.synchronize(machine.getCurrent().device);
+  });
+}
+
+CUresult cuDeviceCanAccessPeer(int *canAccess, CUdevice device, CUdevice peer) {
+  return call(__func__, [&](Machine &machine) {
+    at(canAccess) = &machine.getDevice(device) != &machine.getDevice(peer) &&
+                    machine.hasPeerAccess;
+  });
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext handle, unsigned flags) {
+  return call(__func__, [&](Machine &machine) {
+    Context &context = machine.getCurrent();
+    int peer = machine.getContext(handle).device;
+    requireValue(!flags, "expected flags of 0, found ", flags);
+    require(peer != context.device, CUDA_ERROR_INVALID_CONTEXT,
+            "expected another context than the current one");
+    context.checkCanAccess(peer);
+    require(context.peers.insert(peer).second,
+            CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, "device ", context.device,
+            " already has access to device ", peer);
+  });
+}
+
+CUresult cuCtxDisablePeerAccess(CUcontext handle) {
+  return call(__func__, [&](Machine &machine) {
+    int peer = machine.getContext(handle).device;
+    require(machine.getCurrent().peers.erase(peer),
+            CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, "access to device ", peer,
+            " is not enabled");
+  });
+}

@@ -1,0 +1,170 @@
+// Sets up the devices, and keeps the rules of contexts and of the NULL stream.
+
+#include "Simulator/Driver/Machine.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
+
+namespace diecast::simulator {
+
+/// An A100, an A10, an L40 and an H100.
+static constexpr Chip chips[] = {{80, 108, 163 << 10, uint64_t(80) << 30},
+                                 {86, 72, 99 << 10, uint64_t(24) << 30},
+                                 {89, 142, 99 << 10, uint64_t(48) << 30},
+                                 {90, 132, 227 << 10, uint64_t(80) << 30}};
+
+static const Chip &findChip(int64_t capability) {
+  const Chip *chip = std::ranges::find(chips, capability, &Chip::capability);
+  requireValue(chip != std::end(chips),
+               "expected a compute capability of 80, 86, 89 or 90, found ",
+               capability);
+  return *chip;
+}
+
+static int64_t readSetting(const char *name, int64_t value, int64_t least,
+                           int64_t most = INT64_MAX) {
+  const char *text = std::getenv(name);
+  if (!text || !*text)
+    return value;
+  const char *end = text + std::strlen(text);
+  auto [stop, error] = std::from_chars(text, end, value);
+  requireValue(
+      error == std::errc() && stop == end && least <= value && value <= most,
+      "expected ", name, " to be a whole number from ", least,
+      most == INT64_MAX ? "" : join(" to ", most), ", found '", text, "'");
+  return value;
+}
+
+uint64_t makeHandle() {
+  // Above CU_STREAM_LEGACY and its like.
+  static uint64_t last = 0x100;
+  return ++last;
+}
+
+Region *Context::findRegion(uint64_t address) {
+  Allocation *allocation = machine.memory.find(address);
+  if (!allocation)
+    return nullptr;
+  checkAccess(*allocation);
+  return &allocation->getView(device);
+}
+
+uint64_t Context::getTime() const { return machine.scheduler.getTime(); }
+
+void Context::checkAccess(const Allocation &allocation) const {
+  if (allocation.isOnHost() || allocation.context == device ||
+      peers.count(allocation.device))
+    return;
+  throw Refusal(CUDA_ERROR_ILLEGAL_ADDRESS,
+                join(allocation.name, " is on device ", allocation.device,
+                     ", to which device ", device,
+                     " has not enabled peer access"));
+}
+
+void Context::checkCanAccess(int peer) const {
+  require(peer == device || machine.hasPeerAccess,
+          CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "device ", device,
+          " cannot access device ", peer);
+}
+
+Machine::Machine(int devices, int capability)
+    : chip(findChip(readSetting("DIECAST_SIM_CAPABILITY", capability, 0))),
+      seed(readSetting("DIECAST_SIM_SEED", 0, 0)),
+      residentBlocks(
+          readSetting("DIECAST_SIM_RESIDENT", Launch().residentBlocks, 1)),
+      hasPeerAccess(readSetting("DIECAST_SIM_PEER_ACCESS", 1, 0, 1)) {
+  constexpr int mostDevices = 1024;
+  devices = readSetting("DIECAST_SIM_DEVICES", devices, 0, mostDevices);
+  requireValue(0 <= devices && devices <= mostDevices, "expected 0 to ",
+               mostDevices, " devices, found ", devices);
+  for (int device = 0; device < devices; ++device)
+    contexts.emplace_back(*this, device);
+}
+
+Context &Machine::getDevice(CUdevice device) {
+  require(0 <= device && device < std::ssize(contexts),
+          CUDA_ERROR_INVALID_DEVICE, "expected a device below ",
+          contexts.size(), ", found ", device);
+  return contexts[device];
+}
+
+Context &Machine::getContext(CUcontext handle) {
+  auto context = std::ranges::find(contexts, handle, &Context::handle);
+  require(context != contexts.end(), CUDA_ERROR_INVALID_CONTEXT,
+          "expected a context, found a handle that names none");
+  require(context->retained, CUDA_ERROR_CONTEXT_IS_DESTROYED,
+          "the context of device ", context->device, " has been released");
+  return *context;
+}
+
+Context &Machine::getCurrent() {
+  require(getCurrentHandle(), CUDA_ERROR_INVALID_CONTEXT,
+          "this thread has no current context; call cuCtxSetCurrent");
+  return getContext(getCurrentHandle());
+}
+
+CUcontext &Machine::getCurrentHandle() {
+  thread_local CUcontext handle = nullptr;
+  return handle;
+}
+
+void Machine::destroy(Context &context) {
+  for (const auto &allocation : memory.allocations)
+    if (allocation->context == context.device)
+      memory.free(*allocation);
+  streams.removeAll(context.device);
+  events.removeAll(context.device);
+  modules.removeAll(context.device);
+  functions.removeAll(context.device);
+  context.peers.clear();
+  for (Context &other : contexts)
+    other.peers.erase(context.device);
+}
+
+const std::shared_ptr<Stream> &Machine::getStream(CUstream handle) {
+  if (!handle || handle == CU_STREAM_LEGACY)
+    return getCurrent().nullStream;
+  return streams.get(handle);
+}
+
+std::vector<Mark> Machine::markIdle(CUstream handle) {
+  const auto &stream = getStream(handle);
+  if (stream == contexts[stream->device].nullStream)
+    return scheduler.markEnds(stream->device, /*onlyBlocking=*/true);
+  return {markEnd(stream)};
+}
+
+void Machine::enqueue(CUstream handle, std::unique_ptr<Operation> operation) {
+  const auto &stream = getStream(handle);
+  const auto &nullStream = contexts[stream->device].nullStream;
+  if (stream == nullStream) {
+    for (Mark &mark : markIdle(handle))
+      if (mark.stream != stream)
+        operation->after.push_back(std::move(mark));
+  } else if (stream->isBlocking) {
+    operation->after.push_back(markEnd(nullStream));
+  }
+  scheduler.enqueue(stream, std::move(operation));
+}
+
+Allocation &Machine::allocate(Allocation::Kind kind, uint64_t size) {
+  int device = getCurrent().device;
+  requireValue(size, "expected a size above 0");
+  uint64_t freeBytes = getFreeBytes(device);
+  require(size <= freeBytes, CUDA_ERROR_OUT_OF_MEMORY, "device ", device,
+          " has ", freeBytes, " bytes free, and ", size, " are needed");
+  return memory.add(std::make_shared<Allocation>(kind, device, device, size));
+}
+
+uint64_t Machine::getFreeBytes(int device) const {
+  uint64_t bytes = chip.memoryBytes;
+  for (const auto &allocation : memory.allocations)
+    if (allocation->kind == Allocation::Kind::Device &&
+        allocation->device == device && !allocation->isFreed())
+      bytes -= allocation->size;
+  return bytes;
+}
+
+} // namespace diecast::simulator

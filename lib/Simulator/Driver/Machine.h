@@ -1,0 +1,160 @@
+// The simulated devices, and everything that the driver's handles name.
+
+#ifndef DIECAST_LIB_SIMULATOR_DRIVER_MACHINE_H
+#define DIECAST_LIB_SIMULATOR_DRIVER_MACHINE_H
+
+#include "Simulator/Driver/Communicator.h"
+#include "Simulator/Driver/Counters.h"
+#include "Simulator/Driver/Error.h"
+#include "Simulator/Driver/Scheduler.h"
+
+#include <bit>
+#include <set>
+
+namespace diecast::simulator {
+
+/// The common card of a compute capability.
+struct Chip {
+  int capability;
+  int multiprocessors;
+  int optInSharedBytes;
+  uint64_t memoryBytes;
+
+  static constexpr int defaultSharedBytes = 48 << 10;
+  static constexpr int threadsPerBlock = 1024;
+  static constexpr std::array<int, 3> block{1024, 1024, 64};
+  static constexpr std::array<int, 3> grid{INT32_MAX, 65535, 65535};
+};
+
+/// Never the same twice in a process, so that a stale handle names nothing.
+uint64_t makeHandle();
+
+/// Objects by their handles. Each has the `device` of its context.
+template <typename Handle, typename T> class Handles {
+public:
+  explicit Handles(const char *noun) : noun(noun) {}
+
+  Handle add(std::shared_ptr<T> object) {
+    auto handle = std::bit_cast<Handle>(makeHandle());
+    objects[handle] = std::move(object);
+    return handle;
+  }
+
+  const std::shared_ptr<T> &get(Handle handle) const {
+    auto found = objects.find(handle);
+    require(found != objects.end(), CUDA_ERROR_INVALID_HANDLE, "expected ",
+            noun, ", found a handle that names none, or one that is destroyed");
+    return found->second;
+  }
+
+  void remove(Handle handle) {
+    get(handle);
+    objects.erase(handle);
+  }
+
+  void removeAll(int device) {
+    std::erase_if(objects, [&](const auto &entry) {
+      return entry.second->device == device;
+    });
+  }
+
+private:
+  const char *noun;
+  std::map<Handle, std::shared_ptr<T>> objects;
+};
+
+struct Event {
+  int device = 0;
+  /// Empty until it is first recorded.
+  Mark mark;
+};
+
+struct Function {
+  int device = 0;
+  std::shared_ptr<const Kernel> kernel;
+  int dynamicSharedLimit = 0;
+};
+
+struct Module {
+  int device = 0;
+  std::map<std::string, CUfunction> functions;
+  std::map<std::string, Allocation *> variables;
+};
+
+class Machine;
+
+/// A device with its primary context, the only one that it can have.
+class Context : public Device {
+public:
+  Context(Machine &machine, int device) : machine(machine), device(device) {}
+
+  Region *findRegion(uint64_t address) override;
+  uint64_t getTime() const override;
+
+  /// Throws Refusal for a peer's memory to which access is not enabled.
+  void checkAccess(const Allocation &allocation) const;
+  /// Throws Refusal if it could not be enabled.
+  void checkCanAccess(int peer) const;
+
+  Machine &machine;
+  const int device;
+  const CUcontext handle = std::bit_cast<CUcontext>(makeHandle());
+  int retained = 0;
+  std::set<int> peers;
+  std::shared_ptr<Stream> nullStream = std::make_shared<Stream>(device);
+};
+
+class Machine {
+public:
+  /// The DIECAST_SIM_* variables override the arguments.
+  Machine(int devices, int capability);
+
+  Context &getDevice(CUdevice device);
+  Context &getContext(CUcontext handle);
+  Context &getCurrent();
+  /// Each thread has its own.
+  static CUcontext &getCurrentHandle();
+  void destroy(Context &context);
+
+  /// A null handle is the current context's NULL stream.
+  const std::shared_ptr<Stream> &getStream(CUstream handle);
+  /// Adds what the stream's being, or waiting for, the NULL stream implies.
+  void enqueue(CUstream handle, std::unique_ptr<Operation> operation);
+  /// What it takes for the stream to be idle.
+  std::vector<Mark> markIdle(CUstream handle);
+  void synchronize(int device) { scheduler.wait(scheduler.markEnds(device)); }
+
+  Allocation &allocate(Allocation::Kind kind, uint64_t size);
+  uint64_t getFreeBytes(int device) const;
+
+  const Chip &chip;
+  const uint64_t seed;
+  const int64_t residentBlocks;
+  const bool hasPeerAccess;
+  bool isInitialised = false;
+
+  std::deque<Context> contexts;
+  AddressSpace memory;
+  Counters counters;
+  Scheduler scheduler{seed};
+  Handles<CUstream, Stream> streams{"a stream"};
+  Handles<CUevent, Event> events{"an event"};
+  Handles<CUmodule, Module> modules{"a module"};
+  Handles<CUfunction, Function> functions{"a function"};
+  Handles<void *, Communicator> communicators{"a communicator"};
+  /// Of the NCCL ids that this process has made.
+  std::vector<std::unique_ptr<SharedFile>> meetingPlaces;
+};
+
+/// Runs the body of an exported call under the machine's lock. An exception
+/// becomes the result, and the thread's fault.
+CUresult call(const char *name, const std::function<void(Machine &)> &body);
+/// The same for a call that may come before cuInit.
+CUresult callEarly(const char *name,
+                   const std::function<void(Machine &)> &body);
+/// The same without the lock.
+CUresult catchFaults(const char *name, const std::function<void()> &body);
+
+} // namespace diecast::simulator
+
+#endif // DIECAST_LIB_SIMULATOR_DRIVER_MACHINE_H

@@ -1,0 +1,115 @@
+// The driver's calls that allocate memory and share it between processes.
+
+#include "Simulator/Driver/Machine.h"
+
+#include <cstring>
+#include <unistd.h>
+
+using namespace diecast::simulator;
+using Kind = Allocation::Kind;
+
+namespace {
+
+struct IpcHandle {
+  static constexpr uint32_t expectedMagic = 0x63706944;
+
+  uint32_t magic = expectedMagic;
+  int32_t device = 0;
+  uint64_t size = 0;
+  SharedFile::Name file;
+};
+static_assert(sizeof(IpcHandle) <= sizeof(CUipcMemHandle));
+
+} // namespace
+
+/// Waits for the allocation's own context, and not for a peer that uses it.
+static void release(Machine &machine, Allocation &allocation) {
+  machine.getCurrent();
+  machine.synchronize(allocation.context);
+  machine.memory.free(allocation);
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
+  return call(__func__, [&](Machine &machine) {
+    at(address) = machine.allocate(Kind::Device, size).address;
+  });
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  return call(__func__, [&](Machine &machine) {
+    if (address)
+      release(machine, machine.memory.getStartingAt(address, Kind::Device));
+  });
+}
+
+CUresult cuMemGetInfo(size_t *free, size_t *total) {
+  return call(__func__, [&](Machine &machine) {
+    at(free) = machine.getFreeBytes(machine.getCurrent().device);
+    at(total) = machine.chip.memoryBytes;
+  });
+}
+
+CUresult cuMemAllocHost(void **pointer, size_t size) {
+  return call(__func__, [&](Machine &machine) {
+    at(pointer) = machine.allocate(Kind::Pinned, size).data;
+  });
+}
+
+CUresult cuMemFreeHost(void *pointer) {
+  return call(__func__, [&](Machine &machine) {
+    auto address = reinterpret_cast<uint64_t>(pointer);
+    release(machine, machine.memory.getStartingAt(address, Kind::Pinned));
+  });
+}
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *result, CUdeviceptr address) {
+  return call(__func__, [&](Machine &machine) {
+    machine.getCurrent();
+    Allocation &allocation =
+        machine.memory.getStartingAt(address, Kind::Device);
+    IpcHandle handle{.device = allocation.device,
+                     .size = allocation.size,
+                     .file = allocation.share()};
+    at(result) = {};
+    std::memcpy(result, &handle, sizeof handle);
+  });
+}
+
+CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle given,
+                            unsigned flags) {
+  return call(__func__, [&](Machine &machine) {
+    Context &context = machine.getCurrent();
+    IpcHandle handle;
+    std::memcpy(&handle, given.reserved, sizeof handle);
+    require(handle.magic == IpcHandle::expectedMagic, CUDA_ERROR_INVALID_HANDLE,
+            "expected a handle from cuIpcGetMemHandle");
+    requireValue(flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS,
+                 "expected CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, found ", flags);
+    require(handle.file.process != getpid(), CUDA_ERROR_INVALID_CONTEXT,
+            "expected another process's handle, found one of this process");
+    context.checkCanAccess(handle.device);
+
+    for (const auto &allocation : machine.memory.allocations)
+      if (allocation->kind == Kind::Imported && !allocation->isFreed() &&
+          allocation->context == context.device &&
+          allocation->share().inode == handle.file.inode) {
+        at(address) = allocation->address;
+        ++allocation->opened;
+        return;
+      }
+    auto allocation = std::make_shared<Allocation>(
+        Kind::Imported, handle.device, context.device, handle.size,
+        std::make_unique<SharedFile>(handle.file));
+    at(address) = machine.memory.add(std::move(allocation)).address;
+  });
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr address) {
+  return call(__func__, [&](Machine &machine) {
+    Allocation &allocation =
+        machine.memory.getStartingAt(address, Kind::Imported);
+    if (allocation.opened == 1)
+      release(machine, allocation);
+    --allocation.opened;
+  });
+}

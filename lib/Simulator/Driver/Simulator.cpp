@@ -1,0 +1,97 @@
+// The process's one machine, the way into it, and the simulator's own calls.
+
+#include "diecast/Simulator/Simulator.h"
+
+#include "Simulator/Driver/Machine.h"
+
+#include <mutex>
+
+using namespace diecast::simulator;
+
+namespace {
+
+struct Process {
+  std::mutex mutex;
+  std::unique_ptr<Machine> machine;
+  std::string counters;
+};
+
+} // namespace
+
+static thread_local std::string lastFault;
+
+static Process &getProcess() {
+  // Never destroyed, since other threads and destructors call in during exit.
+  static auto *process = new Process;
+  return *process;
+}
+
+CUresult diecast::simulator::catchFaults(const char *name,
+                                         const std::function<void()> &body) {
+  try {
+    body();
+    return CUDA_SUCCESS;
+  } catch (const Refusal &refusal) {
+    lastFault = join(name, ": ", refusal.what());
+    return refusal.code;
+  } catch (const std::bad_alloc &) {
+    lastFault = join(name, ": the host is out of memory");
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  } catch (const std::exception &finding) {
+    // It is about earlier work, and not about the call that happens to tell.
+    lastFault = finding.what();
+    return CUDA_ERROR_LAUNCH_FAILED;
+  }
+}
+
+CUresult
+diecast::simulator::callEarly(const char *name,
+                              const std::function<void(Machine &)> &body) {
+  Process &process = getProcess();
+  std::lock_guard lock(process.mutex);
+  return catchFaults(name, [&] {
+    if (!process.machine)
+      process.machine = std::make_unique<Machine>(1, 80);
+    body(*process.machine);
+  });
+}
+
+CUresult diecast::simulator::call(const char *name,
+                                  const std::function<void(Machine &)> &body) {
+  return callEarly(name, [&](Machine &machine) {
+    require(machine.isInitialised, CUDA_ERROR_NOT_INITIALIZED,
+            "expected cuInit to be called first");
+    body(machine);
+  });
+}
+
+int diecastSimulatorReset(int devices, int capability) {
+  Process &process = getProcess();
+  std::lock_guard lock(process.mutex);
+  return CUDA_SUCCESS != catchFaults("the simulator", [&] {
+           process.machine = std::make_unique<Machine>(devices, capability);
+           Machine::getCurrentHandle() = nullptr;
+           lastFault.clear();
+         });
+}
+
+const char *diecastSimulatorGetFault() { return lastFault.c_str(); }
+
+void diecastSimulatorName(uint64_t address, const char *name) {
+  callEarly(__func__, [&](Machine &machine) {
+    machine.memory.getRange(address, 0).allocation->setName(&at(name));
+  });
+}
+
+const char *diecastSimulatorGetCounters() {
+  std::string &text = getProcess().counters;
+  callEarly(__func__, [&](Machine &machine) {
+    text = machine.counters.toJson(machine.memory);
+  });
+  return text.c_str();
+}
+
+void diecastSimulatorClearCounters() {
+  callEarly(__func__,
+            [](Machine &machine) { machine.counters.clear(machine.memory); });
+}

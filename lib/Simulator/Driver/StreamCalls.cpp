@@ -1,0 +1,85 @@
+// The driver's calls for streams and events.
+
+#include "Simulator/Driver/Machine.h"
+
+using namespace diecast::simulator;
+
+static void query(Machine &machine, const std::vector<Mark> &goal) {
+  require(machine.scheduler.poll(goal), CUDA_ERROR_NOT_READY,
+          "the work waits for another process");
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+  return call(__func__, [&](Machine &machine) {
+    requireValue(flags <= CU_STREAM_NON_BLOCKING, "unknown flags ", flags);
+    at(stream) = machine.streams.add(std::make_shared<Stream>(
+        machine.getCurrent().device, flags == CU_STREAM_DEFAULT));
+  });
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+  return call(__func__,
+              [&](Machine &machine) { machine.streams.remove(stream); });
+}
+
+CUresult cuStreamQuery(CUstream stream) {
+  return call(__func__, [&](Machine &machine) {
+    query(machine, machine.markIdle(stream));
+  });
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  return call(__func__, [&](Machine &machine) {
+    machine.scheduler.wait(machine.markIdle(stream));
+  });
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  return call(__func__, [&](Machine &machine) {
+    requireValue(flags == CU_EVENT_WAIT_DEFAULT, "unknown flags ", flags);
+    auto wait = std::make_unique<Operation>();
+    wait->after = {machine.events.get(event)->mark};
+    machine.enqueue(stream, std::move(wait));
+  });
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+  return call(__func__, [&](Machine &machine) {
+    require(!(flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)),
+            CUDA_ERROR_NOT_SUPPORTED, "event flags ", flags,
+            " are not simulated");
+    at(event) = machine.events.add(
+        std::make_shared<Event>(machine.getCurrent().device));
+  });
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  return call(__func__,
+              [&](Machine &machine) { machine.events.remove(event); });
+}
+
+CUresult cuEventRecord(CUevent handle, CUstream streamHandle) {
+  return call(__func__, [&](Machine &machine) {
+    Event &event = *machine.events.get(handle);
+    const auto &stream = machine.getStream(streamHandle);
+    require(event.device == stream->device, CUDA_ERROR_INVALID_HANDLE,
+            "expected an event of the stream's device, ", stream->device,
+            ", found one of device ", event.device);
+    // Recording is work too, and so takes its turn with the NULL stream.
+    if (stream->isBlocking)
+      machine.enqueue(streamHandle, std::make_unique<Operation>());
+    event.mark = markEnd(stream);
+  });
+}
+
+CUresult cuEventQuery(CUevent event) {
+  return call(__func__, [&](Machine &machine) {
+    query(machine, {machine.events.get(event)->mark});
+  });
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  return call(__func__, [&](Machine &machine) {
+    machine.scheduler.wait({machine.events.get(event)->mark});
+  });
+}
