@@ -1,12 +1,24 @@
 # Finds the parts of CUDA that the build needs. Nothing links to them.
 
+function(diecast_check_cuda_root result folder)
+  file(STRINGS ${folder}/include/cuda.h version
+    REGEX "^#define CUDA_VERSION 1[3-9][0-9][0-9][0-9]$")
+  if(NOT version)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
 set(DIECAST_CUDA_DIR "" CACHE PATH "A CUDA toolkit, or NVIDIA's wheels unpacked")
+# The last is where tools/dev puts the wheels' files.
 find_path(DIECAST_CUDA_ROOT include/cuda.h NO_DEFAULT_PATH
-  PATHS ${DIECAST_CUDA_DIR} ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /usr)
+  VALIDATOR diecast_check_cuda_root
+  PATHS ${DIECAST_CUDA_DIR} ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /usr
+        ${PROJECT_SOURCE_DIR}/build/cuda)
 if(NOT DIECAST_CUDA_ROOT)
   message(FATAL_ERROR
-    "Diecast needs CUDA's headers, and found no include/cuda.h. Build with "
-    "tools/dev, which downloads them, or set DIECAST_CUDA_DIR to a toolkit.")
+    "Diecast needs CUDA 13, and found no include/cuda.h of it. Build with "
+    "tools/dev, which downloads what is needed, or set DIECAST_CUDA_DIR to a "
+    "toolkit.")
 endif()
 
 add_library(DiecastCUDAHeaders INTERFACE)

@@ -41,10 +41,10 @@ def judge_test(test: ElementTree.Element) -> str:
     if skip is None:
         return "passed"
     name, reason = f"{test.get('classname')}.{test.get('name')}", skip.get("message", "")
-    if "download" in reason:
+    if "download" in reason or "no GPU" in reason:
         print(f"skipped {name}: {reason}")
         return "skipped"
-    print(f"{name} was skipped ({reason}), which only a failed model download excuses")
+    print(f"{name} was skipped ({reason}), which only a failed download or no GPU excuses")
     return "failed"
 
 

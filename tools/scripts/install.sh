@@ -15,6 +15,8 @@ python_packages=(python3-venv:python3 ca-certificates)
 demo_packages=(python3-numpy:python3)
 lint_packages=(clang-format-22:clang-format-22 clang-tidy-22:clang-tidy-22 shellcheck:shellcheck)
 
+pip_options=(--disable-pip-version-check --progress-bar off)
+
 say() {
   echo "==> $*"
 }
@@ -73,6 +75,32 @@ install_packages() {
     die "apt could not install the packages (LLVM 22 comes from bookworm-security); $advice"
 }
 
+is_cuda_toolkit() {
+  [[ -x $1/bin/ptxas && -f $1/nvvm/libdevice/libdevice.10.bc ]] &&
+    grep -Eqs '^#define CUDA_VERSION 1[3-9][0-9]{3}$' "$1/include/cuda.h"
+}
+
+# Sets `cuda` to a toolkit, or to the three files of one that Diecast uses.
+install_cuda() {
+  cuda=${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}
+  is_cuda_toolkit "$cuda" && return
+  local toolkit=$cuda
+  cuda=${root:?}/build/cuda
+  is_cuda_toolkit "$cuda" && return
+
+  say "no CUDA 13 in $toolkit, so taking parts of NVIDIA's wheels into $cuda"
+  install_packages "${python_packages[@]}"
+  local scratch=$cuda/download
+  "$python" -m venv --clear "$scratch"
+  "$scratch/bin/python" -m pip install "${pip_options[@]}" --no-deps --target "$scratch/wheels" \
+    --constraint requirements.txt nvidia-cuda-nvcc nvidia-nvvm nvidia-cuda-runtime ||
+    die "pip could not download NVIDIA's wheels; or set CUDA_HOME to a CUDA 13 toolkit"
+  # The header comes last, so that a copy cut short is not taken for whole.
+  (cd "$scratch/wheels/nvidia/cu13" &&
+    cp --parents bin/ptxas nvvm/libdevice/libdevice.10.bc include/cuda.h "$cuda")
+  rm -r "$scratch"
+}
+
 install_venv() {
   local stamp=${venv:?}/diecast-inputs.sha256 inputs
   inputs=$(sha256sum "$PWD/requirements.txt" "$PWD/pyproject.toml")
@@ -82,7 +110,7 @@ install_venv() {
   [[ -f $stamp && $(<"$stamp") == "$inputs" ]] && return
 
   say "installing Python packages into $venv (PyTorch is several GB)"
-  local pip=("$venv/bin/python" -m pip install --disable-pip-version-check --progress-bar off)
+  local pip=("$venv/bin/python" -m pip install "${pip_options[@]}")
   "${pip[@]}" --requirement requirements.txt
   "${pip[@]}" --no-deps --no-build-isolation --editable .
   echo "$inputs" >"$stamp"
