@@ -27,8 +27,10 @@ namespace diecast::gpuabi {
 struct Target {
   std::string_view name;
   int capability;
-  /// The most activation rows for which a fused GEMM reads its weight once.
+  /// The most activation rows for which a fused GEMM reads its weight once, on
+  /// tensor cores and with fp32 compute.
   int64_t rowsPerPass;
+  int64_t fp32RowsPerPass = 128;
 };
 
 inline constexpr Target targets[] = {

@@ -1,0 +1,58 @@
+// The kernel that decodes a parameter, whole or the rows that are asked for.
+
+#include "Conversion/ToGPU/Decode.h"
+
+#include "Conversion/FloatBits.h"
+#include "Conversion/ToGPU/ShardTable.h"
+#include "diecast/Dialect/IR/Dialect.h"
+#include "diecast/Support/Text.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+using namespace mlir;
+
+namespace diecast::emit {
+
+static Value decodeElement(Emitter &e, const ShardTable &shards, Int row,
+                           Int column) {
+  Format format = shards.getEncoding().format;
+  shards.await(row);
+  Value address = e.advance(shards.getRowAddress(row),
+                            column * getByteWidth(format.element));
+  if (!isFp8(format.element))
+    return e.load(getFloatType(e.getContext(), format.element), address);
+  Value value =
+      expandFp8Decode(e, e.load(e.getI8Type(), address), format.element);
+  if (!format.isScaled())
+    return value;
+  return arith::MulFOp::create(e, value, shards.loadScale(row, column));
+}
+
+void emitDecode(Kernel &e, const Encoding &encoding, Type resultType,
+                bool looksUp) {
+  Value indices = looksUp ? e.addPointer() : nullptr;
+  Value result = e.addPointer();
+  Int count = e.addInteger();
+  ShardTable shards(e, encoding);
+  e.addStatus();
+
+  int64_t rows = encoding.getNumRows();
+  int64_t columns = std::max<int64_t>(encoding.getNumColumns(), 1);
+  Int index = e.block.toI64() * decodeThreads + e.thread;
+  e.when(index < count, [&] {
+    Int row = index / columns;
+    auto decode = [&] {
+      Value value = decodeElement(e, shards, row.toI32(), index % columns);
+      e.store(
+          e.round(value, resultType),
+          e.advance(result, index * (resultType.getIntOrFloatBitWidth() / 8)));
+    };
+    if (!looksUp)
+      return decode();
+    row = e.wrap(e.load(e.getI64Type(), e.advance(indices, row * 8)));
+    e.when((row >= 0) & (row < rows), decode, [&] {
+      e.fail(concat("an index is out of range for a table of ", rows, " rows"));
+    });
+  });
+}
+
+} // namespace diecast::emit

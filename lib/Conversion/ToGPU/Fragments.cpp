@@ -1,0 +1,180 @@
+// Reads a warp's operands from a stage of the pipeline.
+
+#include "Conversion/ToGPU/Fragments.h"
+
+#include "Conversion/ToGPU/Widen.h"
+
+using namespace mlir;
+
+namespace diecast::emit {
+
+Fragments::Fragments(Emitter &e, const Gemm &gemm, const Tiling &tiling,
+                     const Team &team)
+    : e(e), gemm(gemm), tiling(tiling), element(gemm.getWeightType()),
+      width(getByteWidth(element)), warp(team.getWarp()), lane(team.getLane()),
+      group(lane / 4), inGroup(lane % 4) {}
+
+int64_t Fragments::countSums() const {
+  return tiling.countFragments() * tiling.tile.rows / 2;
+}
+
+int64_t Fragments::findSum(int64_t fragment, int64_t row, int half,
+                           int odd) const {
+  return (fragment * tiling.tile.rows + row) / 2 + 2 * half + odd;
+}
+
+Int Fragments::getFirstFeature(int64_t fragment) const {
+  return (warp * tiling.countFragments() + fragment) * 16;
+}
+
+bool Fragments::areHalvesAdjacent() const {
+  return width == 1 && gemm.axis == 0;
+}
+
+// Which feature a row of the MMA stands for is free, so it follows the loads.
+Int Fragments::getFeature(int64_t fragment, int half) const {
+  Int first = getFirstFeature(fragment);
+  // A transposing ldmatrix moves pairs of bytes.
+  if (areHalvesAdjacent())
+    return first + group * 2 + half;
+  // Half a warp reads 32 bytes from each of 4 rows. In adjacent rows, the
+  // swizzle would put those in the same banks.
+  if (width == 4 && gemm.axis == 1 && gemm.compute != DType::F32)
+    return first + group % 4 * 2 + group / 4 + 8 * half;
+  return first + group + 8 * half;
+}
+
+Value Fragments::locateWeight(Value tile, Int feature, Int depth) const {
+  if (gemm.axis == 1)
+    return tiling.weight.locate(e, tile, feature, depth * width);
+  return tiling.weight.locate(e, tile, depth, feature * width);
+}
+
+Values Fragments::loadMatrices(Value address, int count, bool transpose) const {
+  Type type = LLVM::LLVMStructType::getLiteral(
+      e.getContext(), SmallVector<Type>(count, e.getI32Type()));
+  return e.unpack(NVVM::LdMatrixOp::create(
+      e, type, address, count,
+      transpose ? NVVM::MMALayout::col : NVVM::MMALayout::row,
+      e.getAttr<NVVM::LdStMatrixShapeAttr>(8, 8),
+      NVVM::LdStMatrixEltType::B16));
+}
+
+Values Fragments::loadFp8(Value tile, int64_t fragment, int64_t depth) const {
+  auto widen = [&](Value word, int first, int second) -> Value {
+    return widenFp8Pair(e, e.wrap(word), first, second, element, gemm.compute,
+                        tiling.chip.capability);
+  };
+  if (gemm.axis == 0) {
+    // A word has two features at one position, then both at the next.
+    Values words =
+        loadMatrices(tiling.weight.locate(e, tile, lane % 16,
+                                          getFirstFeature(fragment), depth),
+                     2, /*transpose=*/true);
+    return {widen(words[0], 0, 2), widen(words[0], 1, 3), widen(words[1], 0, 2),
+            widen(words[1], 1, 3)};
+  }
+  // A lane needs bytes 2t, 2t + 1, 2t + 8 and 2t + 9 of a row. ldmatrix would
+  // give it four in a run, and wgmma cannot permute the input to match.
+  Int selector = inGroup % 2 * 0x2222 + 0x5410;
+  Values words;
+  for (int half : {0, 1}) {
+    auto load = [&](int64_t skip) {
+      return e.wrap(e.load(
+          e.getI32Type(), tiling.weight.locate(e, tile, getFeature(0, 0),
+                                               inGroup / 2 * 4 + (depth + skip),
+                                               16 * fragment + 8 * half)));
+    };
+    Int low = load(0);
+    words.push_back(permute(e, low, load(8), selector));
+  }
+  return {widen(words[0], 0, 1), widen(words[1], 0, 1), widen(words[0], 2, 3),
+          widen(words[1], 2, 3)};
+}
+
+Values Fragments::loadHalves(Value tile, int64_t fragment,
+                             int64_t depth) const {
+  // Each 8 lanes give the rows of one of A's four matrices.
+  Int feature = getFirstFeature(fragment) + lane / 8 % 2 * 8;
+  Int position = lane / 16 * 8 + depth;
+  Value address = gemm.axis == 1
+                      ? locateWeight(tile, feature + lane % 8, position)
+                      : locateWeight(tile, feature, position + lane % 8);
+  Values words = loadMatrices(address, 4, /*transpose=*/gemm.axis == 0);
+  if (element != gemm.compute)
+    for (Value &word : words)
+      word = roundPair(e, widenPair(e, e.wrap(word), element), gemm.compute);
+  return words;
+}
+
+Values Fragments::loadFloats(Value tile, int64_t fragment,
+                             int64_t depth) const {
+  Values words;
+  for (int64_t skip : {0, 8})
+    for (int half : {0, 1}) {
+      auto locate = [&](int64_t odd) {
+        return locateWeight(tile, getFeature(fragment, half),
+                            inGroup * 2 + (depth + skip + odd));
+      };
+      Values pair = e.load(e.getF32Type(), 1 + gemm.axis, locate(0));
+      if (gemm.axis == 0)
+        pair.push_back(e.load(e.getF32Type(), locate(1)));
+      words.push_back(roundPair(e, pair, gemm.compute));
+    }
+  return words;
+}
+
+Values Fragments::loadWeight(Value tile, int64_t fragment,
+                             int64_t depth) const {
+  if (width == 1)
+    return loadFp8(tile, fragment, depth);
+  return width == 2 ? loadHalves(tile, fragment, depth)
+                    : loadFloats(tile, fragment, depth);
+}
+
+Values Fragments::loadInput(Value tile, int64_t row, int64_t depth) const {
+  return loadMatrices(tiling.input.locate(e, tile, lane / 16 * 8 + lane % 8,
+                                          (lane / 8 % 2 * 8 + depth) * 2, row),
+                      4, /*transpose=*/false);
+}
+
+Values Fragments::loadWeightFloats(Value tile, int64_t fragment, int half,
+                                   Int depth) const {
+  // First as they would lie in a row of the weight, 4 * width bytes.
+  Int feature = getFeature(fragment, half);
+  Values words(width, e.i32(0));
+  if (gemm.axis == 1)
+    words = e.load(e.getI32Type(), width, locateWeight(tile, feature, depth));
+  else
+    for (int64_t i : llvm::seq(4)) {
+      Int bits = e.wrap(e.load(e.getIntegerType(8 * width),
+                               locateWeight(tile, feature, depth + i)));
+      Value &word = words[i * width / 4];
+      word = e.wrap(word) | bits.toI32() << (i * width % 4 * 8);
+    }
+
+  Values floats;
+  for (Value word : words) {
+    if (width == 4)
+      floats.push_back(e.bitcast(word, e.getF32Type()));
+    else if (width == 2)
+      floats.append(widenPair(e, e.wrap(word), element));
+    else
+      for (int first : {0, 2})
+        floats.append(
+            widenPair(e,
+                      widenFp8Pair(e, e.wrap(word), first, first + 1, element,
+                                   DType::F16, tiling.chip.capability),
+                      DType::F16));
+  }
+  return floats;
+}
+
+Values Fragments::loadInputFloats(Value tile, int64_t row, int odd,
+                                  Int depth) const {
+  return e.load(
+      e.getF32Type(), 4,
+      tiling.input.locate(e, tile, getFirstRow() + odd, depth * 4, row));
+}
+
+} // namespace diecast::emit

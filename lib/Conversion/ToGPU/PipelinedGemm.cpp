@@ -1,0 +1,124 @@
+// The GEMM in which every warp copies by cp.async, and multiplies.
+
+#include "Conversion/ToGPU/Fragments.h"
+#include "Conversion/ToGPU/GemmBlock.h"
+
+using namespace mlir;
+
+namespace diecast::emit {
+
+/// sums += a * b, for 16 features, 8 rows and 16 positions.
+static void multiply(Emitter &e, DType type, ArrayRef<Value> a,
+                     ArrayRef<Value> b, MutableArrayRef<Value> sums) {
+  auto toOperands = [&](ArrayRef<Value> words) {
+    return llvm::map_to_vector(words, [&](Value word) {
+      return type == DType::BF16
+                 ? word
+                 : e.bitcast(word, VectorType::get(2, e.getF16Type()));
+    });
+  };
+  auto operands =
+      type == DType::BF16 ? NVVM::MMATypes::bf16 : NVVM::MMATypes::f16;
+  Type result = LLVM::LLVMStructType::getLiteral(
+      e.getContext(), SmallVector<Type>(4, e.getF32Type()));
+  Values left = toOperands(a);
+  Values right = toOperands(b);
+  Value product = NVVM::MmaOp::create(
+      e, result, left, right, ValueRange(ArrayRef<Value>(sums)),
+      ArrayRef<int64_t>{16, 8, 16}, std::nullopt, std::nullopt,
+      std::array{operands, operands},
+      std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});
+  llvm::copy(e.unpack(product), sums.begin());
+}
+
+static Values multiplyOnTensorCores(const GemmBlock &block,
+                                    const Fragments &fragments, Value input,
+                                    Value weight, Values sums) {
+  const Tiling &tiling = block.tiling;
+  for (int64_t depth = 0; depth < tiling.depth; depth += 16) {
+    SmallVector<Values> a;
+    for (int64_t fragment : llvm::seq(tiling.countFragments()))
+      a.push_back(fragments.loadWeight(weight, fragment, depth));
+    for (int64_t row = 0; row < tiling.tile.rows; row += 16) {
+      Values b = fragments.loadInput(input, row, depth);
+      for (int64_t fragment : llvm::seq(tiling.countFragments()))
+        for (int64_t next : {0, 1})
+          multiply(block.e, block.gemm.compute, a[fragment],
+                   ArrayRef(b).slice(2 * next, 2),
+                   MutableArrayRef(sums).slice(
+                       fragments.findSum(fragment, row + 8 * next, 0, 0), 4));
+    }
+  }
+  return sums;
+}
+
+/// Tensor cores would cut fp32 operands to tf32.
+static Values multiplyInFp32(const GemmBlock &block, const Fragments &fragments,
+                             Value input, Value weight, const Values &start) {
+  Emitter &e = block.e;
+  const Tiling &tiling = block.tiling;
+  auto addFourTerms = [&](Int depth, Values sums) {
+    SmallVector<Values> weights;
+    for (int64_t i : llvm::seq(2 * tiling.countFragments()))
+      weights.push_back(
+          fragments.loadWeightFloats(weight, i / 2, i % 2, depth));
+    for (int64_t row = 0; row < tiling.tile.rows; row += 8)
+      for (int odd : {0, 1}) {
+        Values inputs = fragments.loadInputFloats(input, row, odd, depth);
+        for (auto [i, ofFeature] : llvm::enumerate(weights)) {
+          Value &sum = sums[fragments.findSum(i / 2, row, i % 2, odd)];
+          for (auto [x, w] : llvm::zip(inputs, ofFeature))
+            sum = LLVM::FMAOp::create(e, x, w, sum);
+        }
+      }
+    return sums;
+  };
+  return e.loop(e.i32(0), e.i32(tiling.depth), 4, start, addFourTerms);
+}
+
+void emitPipelinedGemm(Kernel &e, const Gemm &gemm, const Tiling &tiling) {
+  GemmBlock block(e, gemm, tiling);
+  Team team{e.thread, tiling.countThreads()};
+  Fragments fragments(e, gemm, tiling, team);
+  Value shared = e.allocateShared(tiling.workBytes);
+  auto getStage = [&](Int step) {
+    Value input = e.advance(shared, (step - block.firstStep) % tiling.stages *
+                                        tiling.getStageBytes());
+    return std::pair(input, e.advance(input, tiling.input.getSize()));
+  };
+
+  TileCopier inputs(e, team, tiling.input, block.input);
+  TileCopier weights(e, team, tiling.weight, block.weight);
+  inputs.keepRows(block.firstRow);
+  if (gemm.axis == 1)
+    weights.keepRows(block.firstFeature);
+  // Past the end a group is empty, so that the count in flight stays the same.
+  auto fetch = [&](Int step) {
+    e.when(step < block.endStep, [&] {
+      auto [input, weight] = getStage(step);
+      weights.copy(weight, block.getWeightRow(step), block.getWeightByte(step));
+      inputs.copy(input, block.firstRow, step * tiling.input.bytes);
+    });
+    NVVM::CpAsyncCommitGroupOp::create(e);
+  };
+
+  int64_t ahead = tiling.stages - 1;
+  auto multiplyStage = [&](Int step, const Values &sums) {
+    NVVM::CpAsyncWaitGroupOp::create(e, ahead - 1);
+    // Now this step has arrived for all, and all have left the previous stage.
+    team.synchronize(e);
+    fetch(step + ahead);
+    auto [input, weight] = getStage(step);
+    return tiling.tile.engine == Engine::Mma
+               ? multiplyOnTensorCores(block, fragments, input, weight, sums)
+               : multiplyInFp32(block, fragments, input, weight, sums);
+  };
+
+  block.awaitWeight(block.firstStep, block.endStep);
+  e.loop(block.firstStep, block.firstStep + ahead, 1, fetch);
+  Values sums = e.loop(block.firstStep, block.endStep, 1,
+                       Values(fragments.countSums(), e.f32(0)), multiplyStage);
+  emitEpilogue(block, team, shared, sums);
+}
+
+} // namespace diecast::emit

@@ -1,0 +1,93 @@
+// Reads a parameter through the table of its shards' addresses.
+
+#include "Conversion/ToGPU/ShardTable.h"
+
+#include "diecast/Artifact/GpuABI.h"
+
+using namespace mlir;
+
+namespace diecast::emit {
+
+using gpuabi::Shard;
+using gpuabi::Status;
+
+constexpr int64_t pollNanoseconds = 200;
+
+ShardTable::ShardTable(Kernel &kernel, Encoding encoding)
+    : e(kernel), encoding(std::move(encoding)), shards(e.addPointer()),
+      rowsPerShard(e.addInteger().toI32()), localRow(e.addInteger().toI32()),
+      epoch(e.addInteger().toI32()) {}
+
+int64_t ShardTable::getPitch() const {
+  return encoding.getNumColumns() * getByteWidth(encoding.format.element);
+}
+
+Value ShardTable::loadField(Int shard, int64_t offset) const {
+  Value field = e.advance(shards, shard * int64_t(sizeof(Shard)) + offset);
+  auto load = LLVM::LoadOp::create(e, e.getGlobalPointerType(), field, 8);
+  load.setInvariant(true);
+  return load;
+}
+
+void ShardTable::awaitShard(Int shard) const {
+  Value flag = loadField(shard, offsetof(Shard, ready));
+  Int address = e.wrap(LLVM::PtrToIntOp::create(e, e.getI64Type(), flag));
+  auto isLate = [&] {
+    auto load = LLVM::LoadOp::create(e, e.getI32Type(), flag, 4);
+    load.setOrdering(LLVM::AtomicOrdering::acquire);
+    return e.wrap(load) - epoch < 0;
+  };
+  auto getTime = [&] {
+    return e.wrap(NVVM::GlobalTimerOp::create(e, e.getI64Type()));
+  };
+  auto loadStatus = [&](int64_t offset) {
+    return e.wrap(
+        e.load(e.getI64Type(), e.getStatusField(offset), /*isVolatile=*/true));
+  };
+
+  e.when(!address.equals(0), [&] {
+    Int start = getTime();
+    e.repeat([&] {
+      Int waits = isLate();
+      return e.wrap(e.whenOr(waits, waits, [&] {
+        NVVM::NanosleepOp::create(e, e.i32(pollNanoseconds));
+        // After one failure, no other block sits out the whole time again.
+        Int isPatient =
+            (getTime() - start <
+             loadStatus(offsetof(Status, timeoutNanoseconds))) &
+            loadStatus(offsetof(Status, failure)).equals(Status::noFailure);
+        e.when(!isPatient,
+               [&] { e.fail("a shard of the weight did not arrive in time"); });
+        return isPatient;
+      }));
+    });
+  });
+}
+
+void ShardTable::await(Int first, Int last) const {
+  e.loop(getShard(first), getShard(last) + 1, 1,
+         [&](Int shard) { awaitShard(shard); });
+}
+
+Value ShardTable::getRowAddress(Int row) const {
+  return e.advance(loadField(getShard(row), offsetof(Shard, data)),
+                   getRowInShard(row).toI64() * getPitch());
+}
+
+Value ShardTable::loadScale(Int row, Int column) const {
+  std::vector<int64_t> counts = encoding.getScaleShape();
+  Int index = e.i64(0);
+  int64_t stride = 1;
+  for (int64_t axis = std::ssize(counts) - 1; axis >= 0; --axis) {
+    int64_t extent = encoding.shape[axis];
+    Int position = axis == 0 ? getRowInShard(row) : column % extent;
+    if (counts[axis] > 1)
+      index = index + (position / encoding.group[axis]).toI64() * stride;
+    stride *= counts[axis];
+    column = column / extent;
+  }
+  Value scales = loadField(getShard(row), offsetof(Shard, scales));
+  return e.load(e.getF32Type(), e.advance(scales, index * 4));
+}
+
+} // namespace diecast::emit

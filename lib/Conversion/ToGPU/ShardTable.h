@@ -1,0 +1,46 @@
+// Reads a parameter through the table of its shards' addresses.
+
+#ifndef DIECAST_CONVERSION_TOGPU_SHARDTABLE_H
+#define DIECAST_CONVERSION_TOGPU_SHARDTABLE_H
+
+#include "Conversion/ToGPU/Kernel.h"
+
+namespace diecast::emit {
+
+/// Sees the parameter as a matrix of its rows. Rows are i32, and must exist.
+class ShardTable {
+public:
+  /// Adds the kernel's arguments for a parameter.
+  ShardTable(Kernel &kernel, Encoding encoding);
+
+  const Encoding &getEncoding() const { return encoding; }
+  int64_t getPitch() const;
+  /// The first row that this rank owns.
+  Int getLocalRow() const { return localRow; }
+  Int getShard(Int row) const { return row / rowsPerShard; }
+  Int getRowInShard(Int row) const { return row % rowsPerShard; }
+
+  /// Waits until a row, or rows `first` to `last`, have arrived, or else fails
+  /// the run. Their data and scales may be read only afterwards.
+  void await(Int row) const { awaitShard(getShard(row)); }
+  void await(Int first, Int last) const;
+
+  mlir::Value getRowAddress(Int row) const;
+  /// The scale of an element, in a scaled format.
+  mlir::Value loadScale(Int row, Int column) const;
+
+private:
+  mlir::Value loadField(Int shard, int64_t offset) const;
+  void awaitShard(Int shard) const;
+
+  Kernel &e;
+  Encoding encoding;
+  mlir::Value shards;
+  Int rowsPerShard;
+  Int localRow;
+  Int epoch;
+};
+
+} // namespace diecast::emit
+
+#endif // DIECAST_CONVERSION_TOGPU_SHARDTABLE_H

@@ -1,0 +1,63 @@
+// Fits the table's tiles to a GEMM and a chip.
+
+#include "Conversion/ToGPU/Gemm.h"
+
+#include "diecast/Artifact/GpuABI.h"
+
+using namespace mlir;
+
+namespace diecast::emit {
+
+/// With fewer, a block waits for each copy as soon as it has issued it.
+constexpr int64_t wantedStages = 3;
+/// What the driver keeps for each block, and room for mbarriers.
+constexpr int64_t reservedBytes = 1024 + 256;
+
+Tiling::Tiling(const Gemm &gemm, const Tile &tile, const Chip &chip)
+    : tile(tile), chip(chip), residentBlocks(tile.residentBlocks) {
+  int64_t width = getByteWidth(gemm.getWeightType());
+  depth = std::max(tile.depth / width, tile.leastDepth);
+  input = {tile.rows, depth * getByteWidth(gemm.compute)};
+  weight = gemm.axis == 1 ? SharedTile{tile.features, depth * width}
+                          : SharedTile{depth, tile.features * width};
+
+  // The sums, and a row for the scales and the ticket.
+  int64_t epilogueBytes = (tile.rows + 1) * getSumPitch() * 4;
+  auto getRoom = [&] {
+    return chip.sharedKiB * 1024 / residentBlocks - reservedBytes;
+  };
+  while (residentBlocks > 1 &&
+         getRoom() < std::max(wantedStages * getStageBytes(), epilogueBytes))
+    --residentBlocks;
+  stages = std::min(tile.stages, getRoom() / getStageBytes());
+  workBytes = std::max(stages * getStageBytes(), epilogueBytes);
+}
+
+int64_t Tiling::countThreads() const {
+  return (tile.warps + (tile.engine == Engine::Wgmma ? 4 : 0)) * warpSize;
+}
+
+SmallVector<Tiling> chooseTilings(const Gemm &gemm, int capability) {
+  const Chip &chip = *llvm::find_if(
+      chips, [&](const Chip &each) { return each.capability == capability; });
+  Engine engine = Engine::Mma;
+  if (gemm.compute == DType::F32)
+    engine = Engine::Fma;
+  else if (capability == 90 && gemm.parameter && gemm.k > 0)
+    engine = Engine::Wgmma;
+  SmallVector<Tiling> tilings;
+  for (const Tile &tile : tiles)
+    if (tile.engine == engine)
+      tilings.emplace_back(gemm, tile, chip);
+  return tilings;
+}
+
+Int countSplits(const Tiling &tiling, Int tiles, Int k) {
+  int64_t slots = std::min(tiling.chip.multiprocessors * tiling.residentBlocks,
+                           gpuabi::Status::numTickets);
+  // A shorter part would move more bytes of partial sums than of weights.
+  int64_t shortest = std::max<int64_t>(256, 16 * tiling.tile.rows);
+  return (k.like(slots) / tiles.max(1)).min(k / shortest).max(1);
+}
+
+} // namespace diecast::emit
