@@ -69,9 +69,9 @@ static std::string printDocument(const Artifact &artifact) {
   for (const CodeFile &file : codeFiles)
     if (file.isPartOf(artifact))
       checksums[file.key] = getChecksum(artifact.*file.bytes);
-  std::string text =
-      concat(R"({"format": ")", formatName, R"(", "version": )", getVersion(artifact),
-             ",\n\"checksums\": ", printJson(checksums), ",\n\"schedule\": {");
+  std::string text = concat(
+      R"({"format": ")", formatName, R"(", "version": )", getVersion(artifact),
+      ",\n\"checksums\": ", printJson(checksums), ",\n\"schedule\": {");
   for (const auto &[key, value] : schedule.items()) {
     text += concat(text.ends_with('{') ? "" : ",", "\n\"", key, "\": ");
     if (!value.is_array() || value.empty()) {
@@ -88,7 +88,8 @@ static std::string printDocument(const Artifact &artifact) {
 /// The schedule.json of the artifact in `folder`, or nothing. It is not parsed,
 /// since compiling again must replace a damaged one too.
 static std::string readEarlierDocument(const fs::path &folder) {
-  if (std::error_code code; !fs::is_regular_file(folder / scheduleFileName, code))
+  if (std::error_code code;
+      !fs::is_regular_file(folder / scheduleFileName, code))
     return "";
   std::string text = readFile(folder / scheduleFileName);
   return text.find(formatName) == std::string::npos ? "" : text;
@@ -98,7 +99,8 @@ static void writeFiles(const Artifact &artifact, const fs::path &folder) {
   std::string earlier = readEarlierDocument(folder);
   std::list<OutputFile> files;
   auto write = [&](const char *name, std::string_view bytes) {
-    if (std::error_code code; earlier.empty() && fs::exists(folder / name, code))
+    if (std::error_code code;
+        earlier.empty() && fs::exists(folder / name, code))
       throw Error(concat("'", (folder / name).string(),
                          "' is not part of an artifact, and would be "
                          "replaced; remove it or choose another folder"));

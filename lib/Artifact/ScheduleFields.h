@@ -20,8 +20,8 @@ static_assert(std::size(opNames) == size_t(Size::Op::Select) + 1);
 
 /// In the order of Step.
 inline constexpr std::string_view stepNames[] = {
-    "gather_start", "gather_wait", "release", "decode",
-    "lookup",       "fused_gemm",  "matmul",  "dispatch", "launch"};
+    "gather_start", "gather_wait", "release",  "decode", "lookup",
+    "fused_gemm",   "matmul",      "dispatch", "launch"};
 static_assert(std::size(stepNames) == std::variant_size_v<Step>);
 
 /// A tuple of (key, member) pairs.
@@ -31,9 +31,9 @@ template <typename Record> inline constexpr auto gpuFields = std::tuple();
 
 #define FIELD(name) std::pair(#name, &Record::name)
 #define RECORD(Type, ...) LIST(fields, Type, __VA_ARGS__)
-#define LIST(list, Type, ...)                                                      \
+#define LIST(list, Type, ...)                                                  \
   template <>                                                                  \
-  inline constexpr auto list<Type> = [] {                                    \
+  inline constexpr auto list<Type> = [] {                                      \
     using Record = Type;                                                       \
     return std::make_tuple(__VA_ARGS__);                                       \
   }()
@@ -50,7 +50,8 @@ RECORD(Parameter, FIELD(names), FIELD(storage), FIELD(gather),
 RECORD(Group, FIELD(name), FIELD(parameters));
 RECORD(Box, FIELD(rows), FIELD(bytes), FIELD(pitch));
 RECORD(Kernel, FIELD(symbol), FIELD(failures));
-LIST(gpuFields, Kernel, FIELD(threads), FIELD(sharedBytes), FIELD(inputBox), FIELD(shardBox));
+LIST(gpuFields, Kernel, FIELD(threads), FIELD(sharedBytes), FIELD(inputBox),
+     FIELD(shardBox));
 RECORD(GatherStart, FIELD(group));
 RECORD(GatherWait, FIELD(group));
 RECORD(Release, FIELD(group));
@@ -64,7 +65,8 @@ RECORD(Matmul, FIELD(contractionAxis), FIELD(batch), FIELD(m), FIELD(n),
 RECORD(Dispatch, FIELD(kernel), FIELD(inputs), FIELD(results), FIELD(sizes),
        FIELD(place));
 RECORD(Variant, FIELD(kernel), FIELD(blocks));
-RECORD(Launch, FIELD(variants), FIELD(inputs), FIELD(results), FIELD(sizes), FIELD(parameter), FIELD(reads), FIELD(place));
+RECORD(Launch, FIELD(variants), FIELD(inputs), FIELD(results), FIELD(sizes),
+       FIELD(parameter), FIELD(reads), FIELD(place));
 RECORD(Schedule, FIELD(target), FIELD(architecture), FIELD(features),
        FIELD(ranks), FIELD(sizes), FIELD(checks), FIELD(buffers), FIELD(inputs),
        FIELD(outputs), FIELD(residents), FIELD(parameters), FIELD(groups),

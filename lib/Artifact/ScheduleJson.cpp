@@ -146,8 +146,7 @@ struct Reader {
       read(item, items.emplace_back());
   }
 
-  template <typename Record>
-  void read(const Json &json, Record &record) const {
+  template <typename Record> void read(const Json &json, Record &record) const {
     forEachField(record, schedule, [&](const char *key, auto &value) {
       read(getField(json, key), value);
     });
@@ -156,7 +155,9 @@ struct Reader {
 
 } // namespace
 
-Json toJson(const Schedule &schedule) { return Writer{schedule}.write(schedule); }
+Json toJson(const Schedule &schedule) {
+  return Writer{schedule}.write(schedule);
+}
 
 Schedule fromJson(const Json &json) {
   Schedule schedule;

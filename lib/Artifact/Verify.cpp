@@ -25,7 +25,8 @@ public:
   void run() {
     require(schedule.ranks >= 1 && schedule.ranks <= maxRanks, "expected 1 to ",
             maxRanks, " ranks, found ", schedule.ranks);
-    require(isGpu() || schedule.target == "cpu", "there is no target '", schedule.target, "'");
+    require(isGpu() || schedule.target == "cpu", "there is no target '",
+            schedule.target, "'");
     checkAll("size", schedule.sizes);
     checkAll("check", schedule.checks);
     checkAll("buffer", schedule.buffers);
@@ -271,7 +272,8 @@ private:
     int64_t rowBytes = 0;
     if (step.parameter) {
       const Encoding &encoding = readParameter(*step.parameter);
-      rowBytes = encoding.getNumColumns() * getByteWidth(encoding.format.element);
+      rowBytes =
+          encoding.getNumColumns() * getByteWidth(encoding.format.element);
     }
     if (step.reads) {
       require(step.parameter.has_value(), "it counts reads of no parameter");

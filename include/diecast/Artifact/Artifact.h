@@ -21,7 +21,7 @@ struct Artifact {
   /// a GPU, PTX. Empty if it has none.
   std::string library;
   /// That PTX assembled, or empty.
-  std::string cubin;
+  std::string cubin = {};
 };
 
 /// Writes the folder whole or not at all. It replaces an earlier artifact, and

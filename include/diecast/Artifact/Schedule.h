@@ -121,8 +121,8 @@ struct Kernel {
   /// boxes of the launch's first input and of its parameter's shards.
   int64_t threads = 0;
   int64_t sharedBytes = 0;
-  Box inputBox;
-  Box shardBox;
+  Box inputBox = {};
+  Box shardBox = {};
 };
 
 /// Begins a group's all-gather. Several groups can be in flight or held.
@@ -227,8 +227,8 @@ using Step = std::variant<GatherStart, GatherWait, Release, Decode, Lookup,
 struct Schedule {
   /// `cpu`, or one of gpuabi::targets.
   std::string target = "cpu";
-  /// For a CPU, the architecture of the generated code (`x86_64`, `aarch64`), and the
-  /// extensions that it needs (`avx2`, `fma`, `f16c`).
+  /// For a CPU, the architecture of the generated code (`x86_64`, `aarch64`),
+  /// and the extensions that it needs (`avx2`, `fma`, `f16c`).
   std::string architecture;
   std::vector<std::string> features;
   /// How many ranks run unless the user asks for another number. Nothing else

@@ -37,6 +37,19 @@ Artifact makeSample() {
           std::string("\177ELF\0\xFF", 6)};
 }
 
+Artifact makeGpuSample() {
+  Artifact sample = makeSample();
+  Schedule &schedule = sample.schedule;
+  schedule.target = "sm_90a";
+  schedule.parameters[0].storage = schedule.parameters[0].gather =
+      Encoding::get({6, 4}, {DType::F32}, {});
+  schedule.kernels = {{"kernel", {}, 128, 4096, {8, 128, 32}, {64, 64, 16}}};
+  schedule.steps = {GatherStart{0}, GatherWait{0},
+                    Launch{{{0, 2}}, {0}, {6}, {2}, 0, 1, "linear"},
+                    Release{0}};
+  return {schedule, "// PTX", sample.library};
+}
+
 class Artifacts : public FolderTest {
 protected:
   void edit(const std::string &from, const std::string &to) {
@@ -72,10 +85,60 @@ TEST_F(Artifacts, ReplacesOnlyItsOwnFiles) {
   EXPECT_ERROR(writeArtifact({}, at("notes")), "cannot create the folder");
 }
 
-TEST_F(Artifacts, RefusesANewerVersionByName) {
+// Diecast 0.1.0 wrote this schedule. Never write it again.
+TEST_F(Artifacts, KeepsVersion1AsItWasReleased) {
+  std::string released = readFile(DIECAST_VERSION1_SCHEDULE);
+  // Its kernels are not kept, so it gets the checksum of an empty file.
+  std::string key = R"("library":")", empty = "ef46db3751d8e999";
+  released.replace(released.find(key) + key.size(), empty.size(), empty);
+  writeFile(at("schedule.json"), released);
+  writeFile(at("kernels.so"), "");
+  Artifact artifact = readArtifact(folder);
+  EXPECT_EQ(artifact.schedule.kernels.size(), 2u);
+  writeArtifact(artifact, at("again"));
+  EXPECT_EQ(readFile(at("again/schedule.json")), released);
+}
+
+TEST_F(Artifacts, ReadsBackAGpuArtifact) {
+  writeArtifact(makeGpuSample(), folder);
+  EXPECT_THAT(readFile(at("schedule.json")), HasSubstr(R"("version": 2,)"));
+  Artifact artifact = readArtifact(folder);
+  EXPECT_EQ(artifact.library, "// PTX");
+  EXPECT_EQ(artifact.cubin, makeGpuSample().cubin);
+  EXPECT_EQ(artifact.schedule.kernels[0].sharedBytes, 4096);
+  EXPECT_EQ(artifact.schedule.kernels[0].shardBox.pitch, 16);
+  EXPECT_EQ(std::get<Launch>(artifact.schedule.steps[2]).reads, 1u);
+
+  for (std::string name : {"kernels.cubin", "kernels.ptx"}) {
+    writeFile(at(name), "other");
+    EXPECT_ERROR(readArtifact(folder), name + " does not match its checksum");
+  }
   edit(R"("version": 1)", R"("version": 2)");
+  EXPECT_ERROR(readArtifact(folder), "is damaged");
+}
+
+TEST_F(Artifacts, LeavesNoFileOfAnotherTarget) {
+  Artifact gpu = makeGpuSample();
+  writeArtifact(makeSample(), folder);
+  writeArtifact(gpu, folder);
+  EXPECT_THAT(list(),
+              ElementsAre("kernels.cubin", "kernels.ptx", "schedule.json"));
+  gpu.cubin.clear();
+  writeArtifact(gpu, folder);
+  EXPECT_THAT(list(), ElementsAre("kernels.ptx", "schedule.json"));
+  writeArtifact(makeSample(), folder);
+  EXPECT_THAT(list(), ElementsAre("kernels.so", "schedule.json"));
+
+  writeFile(at("kernels.cubin"), "mine");
+  writeArtifact(gpu, folder);
+  EXPECT_EQ(readFile(at("kernels.cubin")), "mine");
+  EXPECT_THAT(readArtifact(folder).cubin, IsEmpty());
+}
+
+TEST_F(Artifacts, RefusesANewerVersionByName) {
+  edit(R"("version": 1)", R"("version": 3)");
   EXPECT_ERROR(readArtifact(folder),
-               "has format version 2, and this Diecast reads up to version 1");
+               "has format version 3, and this Diecast reads up to version 2");
 }
 
 TEST_F(Artifacts, NoticesEditsButNotReformatting) {
@@ -145,6 +208,32 @@ TEST(Verify, ChecksContractionsAndLookups) {
   EXPECT_INVALID(s.parameters[0].gather.group[1] = 1, "scale varies");
   EXPECT_INVALID(s.buffers[4].type = DType::F16, "dtypes differ");
   EXPECT_INVALID(s.buffers[0].type = DType::I32, "expected int64 indices");
+}
+
+#define EXPECT_INVALID_ON_GPU(change, message)                                 \
+  EXPECT_INVALID(s = makeGpuSample().schedule; change, message)
+
+Launch &launch(Schedule &s) { return std::get<Launch>(s.steps[2]); }
+
+TEST(Verify, ChecksThatStepsFitTheTarget) {
+  EXPECT_INVALID(s.target = "sm_70", "there is no target 'sm_70'");
+  EXPECT_INVALID(s.steps[7] = Launch(), "not a step for the target cpu");
+  EXPECT_INVALID_ON_GPU(s.steps[2] = Decode(0, 2), "for the target sm_90a");
+}
+
+TEST(Verify, ChecksLaunchesAndBoxes) {
+  EXPECT_INVALID_ON_GPU(launch(s).variants[0].kernel = 9, "no kernel 9");
+  EXPECT_INVALID_ON_GPU(launch(s).variants[0].blocks = 9, "no size 9");
+  EXPECT_INVALID_ON_GPU(launch(s).reads = 9, "no size 9");
+  EXPECT_INVALID_ON_GPU(launch(s).parameter.reset(), "reads of no parameter");
+  EXPECT_INVALID_ON_GPU(launch(s).inputs.clear(), "a box for an input");
+  EXPECT_INVALID_ON_GPU(std::swap(s.steps[1], s.steps[2]), "not gathered");
+  EXPECT_INVALID_ON_GPU(s.kernels[0].threads = 0, "1 to 1024 threads");
+  EXPECT_INVALID_ON_GPU(s.kernels[0].sharedBytes = -1, "shared memory");
+  EXPECT_INVALID_ON_GPU(s.kernels[0].inputBox.rows = 257, "no tensor map");
+  EXPECT_INVALID_ON_GPU(s.kernels[0].inputBox.bytes = 32, "no tensor map");
+  EXPECT_INVALID_ON_GPU(s.kernels[0].inputBox.pitch = 24, "no tensor map");
+  EXPECT_INVALID_ON_GPU(s.kernels[0].shardBox.pitch = 32, "found 16");
 }
 
 } // namespace
