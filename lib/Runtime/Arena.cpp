@@ -70,7 +70,7 @@ private:
 
 } // namespace
 
-ArenaLayout layOutArena(std::span<const ArenaBlock> blocks) {
+ArenaLayout layOutArena(std::span<const ArenaBlock> blocks, int64_t alignment) {
   // Within a step, blocks begin before any ends.
   std::vector<std::tuple<int64_t, bool, size_t>> events;
   for (size_t i = 0; i < blocks.size(); ++i) {
@@ -84,7 +84,7 @@ ArenaLayout layOutArena(std::span<const ArenaBlock> blocks) {
   Allocator allocator;
   std::vector<int64_t> offsets(blocks.size());
   for (auto [step, ends, i] : events) {
-    int64_t bytes = roundUp(blocks[i].bytes, ArenaLayout::alignment);
+    int64_t bytes = roundUp(blocks[i].bytes, alignment);
     if (ends)
       allocator.release(offsets[i], bytes);
     else

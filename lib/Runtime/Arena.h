@@ -26,7 +26,8 @@ struct ArenaLayout {
 
 /// Blocks that are live together do not overlap. Throws Error if they outgrow
 /// any memory.
-ArenaLayout layOutArena(std::span<const ArenaBlock> blocks);
+ArenaLayout layOutArena(std::span<const ArenaBlock> blocks,
+                        int64_t alignment = ArenaLayout::alignment);
 
 } // namespace diecast
 

@@ -3,11 +3,26 @@ find_path(DIECAST_MPI_INCLUDE_DIR mpi.h
   PATH_SUFFIXES openmpi openmpi-${CMAKE_SYSTEM_PROCESSOR} REQUIRED)
 
 diecast_add_library(DiecastRuntime
-  Arena.cpp Contraction.cpp Inputs.cpp Job.cpp KernelLibrary.cpp Loader.cpp
-  LocalWorld.cpp Machine.cpp Memory.cpp Mpi.cpp MpiWorld.cpp
-  ParameterEncoder.cpp Plan.cpp Player.cpp Session.cpp Sizes.cpp Weights.cpp
+  Arena.cpp Backend.cpp Contraction.cpp CpuBackend.cpp CpuPlan.cpp Inputs.cpp
+  Job.cpp KernelLibrary.cpp Loader.cpp LocalWorld.cpp Machine.cpp Memory.cpp
+  Mpi.cpp MpiWorld.cpp ParameterEncoder.cpp Plan.cpp Player.cpp Session.cpp
+  Sizes.cpp Watchdog.cpp Weights.cpp
+  Cuda/Communicator.cpp Cuda/CudaBackend.cpp Cuda/Device.cpp Cuda/Driver.cpp
+  Cuda/Fabric.cpp Cuda/GpuPlan.cpp Cuda/GpuPlayer.cpp Cuda/Program.cpp
   LINK DiecastArtifact DiecastCheckpoint DiecastCPUKernels ${CMAKE_DL_LIBS})
+target_link_libraries(DiecastRuntime PRIVATE DiecastCUDAHeaders)
 target_include_directories(DiecastRuntime SYSTEM PRIVATE
   ${DIECAST_MPI_INCLUDE_DIR})
 target_compile_options(DiecastRuntime PRIVATE -fopenmp)
 target_link_options(DiecastRuntime INTERFACE -fopenmp)
+
+# Lets a program find the simulator in ../lib. That is a RUNPATH, which comes
+# after LD_LIBRARY_PATH, so a test can put another library in its place.
+function(diecast_use_simulator name)
+  set_property(TARGET ${name} APPEND PROPERTY BUILD_RPATH "$ORIGIN/../lib")
+  set_property(TARGET ${name} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../lib")
+  target_link_options(${name} PRIVATE LINKER:--enable-new-dtags)
+  if(TARGET DiecastSimulator)
+    add_dependencies(${name} DiecastSimulator)
+  endif()
+endfunction()

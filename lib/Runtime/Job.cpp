@@ -7,6 +7,7 @@
 #include "diecast/Support/Text.h"
 
 #include <chrono>
+#include <iomanip>
 #include <iostream>
 #include <list>
 
@@ -167,11 +168,20 @@ private:
     add("gathered_bytes", figures.gatheredBytes);
     add("ranks", figures.ranks);
     add("threads", figures.threads);
-    add("isa", '"', figures.isa, '"');
-    add("gather", '"',
-        figures.gather == GatherMode::Direct ? "direct" : "collective", '"');
+    add("target", std::quoted(schedule.target));
+    constexpr const char *modes[] = {"auto", "direct", "collective", "staged"};
+    add("gather", std::quoted(modes[size_t(figures.gather)]));
     add("weight_bytes", figures.weightBytes);
     add("arena_bytes", figures.arenaBytes);
+    if (!figures.isa.empty()) {
+      add("isa", std::quoted(figures.isa));
+    } else {
+      add("device", std::quoted(figures.device));
+      add("link_bytes", figures.linkBytes);
+      add("staged_parameters", figures.stagedParameters);
+    }
+    if (!figures.simulatorCounters.empty())
+      add("simulator", figures.simulatorCounters);
     return text + "\n}\n";
   }
 

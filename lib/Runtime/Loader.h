@@ -5,6 +5,7 @@
 
 #include "Runtime/Team.h"
 #include "Runtime/Weights.h"
+#include "Runtime/World.h"
 #include "diecast/Checkpoint/Safetensors.h"
 
 namespace diecast {

@@ -12,12 +12,14 @@ namespace {
 class LocalWorld final : public World {
 public:
   explicit LocalWorld(int64_t ranks) {
-    size = ranks;
+    size = hostSize = ranks;
     for (int64_t rank = 0; rank < ranks; ++rank)
       localRanks.push_back(rank);
   }
 
   void together(const std::function<void()> &work) override { work(); }
+  void abandonOnError(const std::function<void()> &work) override { work(); }
+  bool meet() override { return true; }
   int64_t shareCores() override { return countThreads(getAllowedCores(), 1); }
   void reduceMax(std::span<float>) override {}
   void reduceSum(std::span<int64_t>) override {}

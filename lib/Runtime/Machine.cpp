@@ -30,9 +30,6 @@ static bool hasFeature([[maybe_unused]] std::string_view name) {
 }
 
 void checkProcessor(const schedule::Schedule &schedule) {
-  if (schedule.target != "cpu")
-    throw Error(concat("expected an artifact for the target 'cpu', found '",
-                       schedule.target, "'; compile with --target cpu"));
   if (schedule.kernels.empty())
     return;
   const char *remedy = "; compile the model on this machine";

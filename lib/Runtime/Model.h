@@ -1,4 +1,4 @@
-// What all of a process's ranks play, and play it with.
+// What all of a process's ranks play on the CPU, and play it with.
 
 #ifndef DIECAST_LIB_RUNTIME_MODEL_H
 #define DIECAST_LIB_RUNTIME_MODEL_H
@@ -6,6 +6,7 @@
 #include "Runtime/KernelLibrary.h"
 #include "Runtime/Team.h"
 #include "Runtime/Weights.h"
+#include "Runtime/World.h"
 #include "cpu/Gemm.h"
 
 namespace diecast {
@@ -17,10 +18,10 @@ struct Model {
   World &world;
   const Team &team;
   cpu::Isa isa;
+  /// Direct or Collective.
+  GatherMode gather;
 
-  bool gathersByCollective() const {
-    return weights.getMode() == GatherMode::Collective;
-  }
+  bool gathersByCollective() const { return gather == GatherMode::Collective; }
 };
 
 } // namespace diecast

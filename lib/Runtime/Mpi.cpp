@@ -2,6 +2,7 @@
 
 #include "Runtime/Mpi.h"
 
+#include "Runtime/Watchdog.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 
@@ -28,6 +29,7 @@ static void find(void *library, const char *symbol, Pointer &pointer) {
 /// print its message before another's exit status makes mpirun kill it.
 static void finalizeAtExit() {
   Mpi &mpi = Mpi::get();
+  Watchdog watchdog(mpi.timeout, "leave the job");
   int finalized = 0;
   if (!mpi.abandoned && mpi.finalized(&finalized) == MPI_SUCCESS && !finalized)
     mpi.finalize();

@@ -20,6 +20,7 @@ namespace diecast {
   X(errorString, MPI_Error_string)                                             \
   X(finalize, MPI_Finalize)                                                    \
   X(finalized, MPI_Finalized)                                                  \
+  X(iallreduce, MPI_Iallreduce)                                                \
   X(iallgather, MPI_Iallgather)                                                \
   X(initialized, MPI_Initialized)                                              \
   X(initThread, MPI_Init_thread)                                               \
@@ -59,6 +60,9 @@ struct Mpi {
   /// more collective calls, which would hang; when it exits without having
   /// finalised, mpirun ends the job.
   bool abandoned = false;
+
+  /// The most seconds that finalising waits, or 0 for no limit.
+  double timeout = 0;
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared.
 #define DIECAST_MEMBER(name, symbol) decltype(symbol) *name = nullptr;

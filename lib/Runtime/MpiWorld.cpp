@@ -3,19 +3,24 @@
 #include "Runtime/Machine.h"
 #include "Runtime/Memory.h"
 #include "Runtime/Mpi.h"
+#include "Runtime/Watchdog.h"
 #include "Runtime/World.h"
 #include "diecast/Numerics/ShardLayout.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Text.h"
 
+#include <chrono>
+
 namespace diecast {
 namespace {
 
 constexpr int64_t alignment = ShardLayout::alignment;
+constexpr const char *catchUp = "catch up";
 
 class MpiWorld final : public World {
 public:
-  MpiWorld() : mpi(Mpi::get()) {
+  explicit MpiWorld(double seconds) : mpi(Mpi::get()) {
+    timeout = mpi.timeout = seconds;
     mpi.check(mpi.commDup(mpi.world, &all));
     mpi.check(mpi.commSetErrhandler(all, mpi.errorsReturn));
     int processes = 0;
@@ -23,21 +28,23 @@ public:
     mpi.check(mpi.commRank(all, &rank));
     mpi.check(
         mpi.commSplitType(all, MPI_COMM_TYPE_SHARED, rank, mpi.noInfo, &host));
-    mpi.check(mpi.commSize(host, &hostSize));
+    int onHost = 0, placeOnHost = 0;
+    mpi.check(mpi.commSize(host, &onHost));
+    mpi.check(mpi.commRank(host, &placeOnHost));
     // MPI counts in ints, and a shard can exceed 2 GiB.
     mpi.check(mpi.typeContiguous(alignment, mpi.byte, &line));
     mpi.check(mpi.typeCommit(&line));
     size = processes;
+    hostSize = onHost;
+    hostRank = placeOnHost;
     localRanks = {rank};
     shards.resize(size);
   }
 
   ~MpiWorld() override {
-    if (std::uncaught_exceptions() && !failedTogether)
-      mpi.abandoned = true;
-    int finalized = 0;
-    if (mpi.abandoned || mpi.finalized(&finalized) != MPI_SUCCESS || finalized)
+    if (!isInStep())
       return;
+    Watchdog watchdog(timeout, catchUp);
     if (window)
       mpi.winFree(&window);
     mpi.typeFree(&line);
@@ -46,6 +53,8 @@ public:
   }
 
   void together(const std::function<void()> &work) override {
+    if (mpi.abandoned)
+      throw Error("this process has left its MPI job, after an earlier error");
     std::string message;
     int64_t firstToFail = size;
     try {
@@ -56,10 +65,11 @@ public:
       message = blameRank(rank, error.what());
       firstToFail = rank;
     }
-    reduce(std::span(&firstToFail, 1), mpi.int64, mpi.min, all);
+    firstToFail = agreeOnLeast(firstToFail);
     failedTogether = firstToFail < size;
     if (!failedTogether)
       return;
+    Watchdog watchdog(timeout, catchUp);
     int64_t length = std::ssize(message);
     mpi.check(mpi.broadcast(&length, 1, mpi.int64, firstToFail, all));
     message.resize(length);
@@ -68,6 +78,26 @@ public:
     if (rank == 0)
       throw Error(message);
     throw PeerError(message);
+  }
+
+  void abandonOnError(const std::function<void()> &work) override {
+    try {
+      work();
+    } catch (const std::exception &error) {
+      mpi.abandoned = true;
+      throw Error(blameRank(rank, error.what()));
+    }
+  }
+
+  bool meet() override {
+    if (!isInStep())
+      return false;
+    // A destructor cannot report a time-out, so here the watchdog does.
+    Watchdog watchdog(timeout, catchUp);
+    int64_t nothing = 0;
+    mpi.abandoned = mpi.allreduce(MPI_IN_PLACE, &nothing, 1, mpi.int64, mpi.sum,
+                                  all) != MPI_SUCCESS;
+    return !mpi.abandoned;
   }
 
   int64_t shareCores() override {
@@ -104,6 +134,7 @@ public:
   }
 
   void publishShards() override {
+    Watchdog watchdog(timeout, catchUp);
     if (window)
       mpi.check(mpi.winFence(0, window));
   }
@@ -119,6 +150,7 @@ public:
   }
 
   void waitGather(schedule::GroupId group) override {
+    Watchdog watchdog(timeout, "finish its all-gathers");
     mpi.check(mpi.wait(&requests[group], MPI_STATUS_IGNORE));
   }
 
@@ -133,9 +165,40 @@ public:
   }
 
 private:
+  /// An exception that the others know nothing of puts this process out of
+  /// step.
+  bool isInStep() {
+    if (std::uncaught_exceptions() && !failedTogether)
+      mpi.abandoned = true;
+    int finalized = 0;
+    return !mpi.abandoned && mpi.finalized(&finalized) == MPI_SUCCESS &&
+           !finalized;
+  }
+
+  /// This is where a rank waits for another's work. It gives up by throwing,
+  /// and not by the watchdog, so that files half written are removed.
+  int64_t agreeOnLeast(int64_t value) {
+    least = value;
+    MPI_Request request = mpi.noRequest;
+    mpi.check(mpi.iallreduce(MPI_IN_PLACE, &least, 1, mpi.int64, mpi.min, all,
+                             &request));
+    auto start = std::chrono::steady_clock::now();
+    std::chrono::duration<double> limit(timeout);
+    for (int done = 0;;) {
+      mpi.check(mpi.testAll(1, &request, &done, MPI_STATUSES_IGNORE));
+      if (done)
+        return least;
+      if (timeout > 0 && std::chrono::steady_clock::now() - start > limit) {
+        mpi.abandoned = true;
+        throw Error(describeTimeout(timeout, catchUp));
+      }
+    }
+  }
+
   template <typename Value>
   void reduce(std::span<Value> values, MPI_Datatype type, MPI_Op op,
               MPI_Comm among) {
+    Watchdog watchdog(timeout, catchUp);
     if (!values.empty())
       mpi.check(mpi.allreduce(MPI_IN_PLACE, values.data(), values.size(), type,
                               op, among));
@@ -159,6 +222,7 @@ private:
   }
 
   void allocateWindow(int64_t bytes) {
+    Watchdog watchdog(timeout, catchUp);
     std::byte *base = nullptr;
     auto *result = static_cast<void *>(&base);
     mpi.check(mpi.winAllocateShared(bytes + alignment, 1, mpi.noInfo, all,
@@ -179,18 +243,22 @@ private:
   MPI_Datatype line = nullptr;
   MPI_Win window = nullptr;
   int rank = 0;
-  int hostSize = 1;
   /// Holds the shards when there is no window.
   Memory memory;
   /// By group.
   std::vector<MPI_Request> requests;
+  /// A reduction that is given up must not be left with a local variable.
+  int64_t least = 0;
   bool inFlight = false;
   bool failedTogether = false;
 };
 
 } // namespace
 
-std::unique_ptr<World> joinMpiWorld() { return std::make_unique<MpiWorld>(); }
+std::unique_ptr<World> joinMpiWorld(double timeout) {
+  Watchdog watchdog(timeout, "join the job");
+  return std::make_unique<MpiWorld>(timeout);
+}
 
 std::optional<int64_t> getLauncherRank() {
   const char *rank = std::getenv("OMPI_COMM_WORLD_RANK");

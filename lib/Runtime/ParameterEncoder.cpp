@@ -116,7 +116,7 @@ void ParameterEncoder::copyScales(int64_t rank) const {
   const ShardLayout::Slot &slot = placement.slot;
   const std::vector<float> &scales = stages.back().scales;
   int64_t first = slot.sharesScales ? 0 : rank * slot.scalesPerRank;
-  int64_t count = std::min(slot.scalesPerRank, std::ssize(scales) - first);
+  int64_t count = weights.getScaleBytes(id, rank) / getByteWidth(DType::F32);
   if (count > 0)
     std::copy_n(scales.begin() + first, count,
                 reinterpret_cast<float *>(weights.getBuffer(id, rank) +

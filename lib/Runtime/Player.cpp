@@ -1,17 +1,14 @@
-// Plays a schedule as one rank.
+// Plays a schedule as one rank on the CPU.
 
 #include "Runtime/Player.h"
 
+#include "Runtime/Backend.h"
 #include "diecast/Numerics/Codec.h"
 #include "diecast/Support/Text.h"
 
 namespace diecast {
 
 using namespace schedule;
-
-static std::string locate(const std::string &place, std::string_view message) {
-  return concat(place, place.empty() ? "" : ": ", message);
-}
 
 Player::Player(const Model &model)
     : model(model), addresses(model.schedule.buffers.size()),
@@ -24,7 +21,7 @@ Player::Player(const Model &model)
       arguments.reserve(dispatch->inputs.size() + dispatch->results.size());
 }
 
-void Player::prepare(std::shared_ptr<const Plan> newPlan,
+void Player::prepare(std::shared_ptr<const CpuPlan> newPlan,
                      BoundInputs newInputs) {
   plan = std::move(newPlan);
   inputs = std::move(newInputs);
@@ -64,10 +61,8 @@ std::vector<TensorView> Player::getOutputs() const {
   std::vector<TensorView> outputs;
   outputs.reserve(model.schedule.outputs.size());
   for (const Output &output : model.schedule.outputs)
-    outputs.push_back({output.name,
-                       {model.schedule.buffers[output.buffer].type},
-                       plan->outputShapes[outputs.size()],
-                       addresses[output.buffer]});
+    outputs.push_back(plan->viewOutput(model.schedule, outputs.size(),
+                                       addresses[output.buffer]));
   return outputs;
 }
 
@@ -176,10 +171,7 @@ void Player::play(const Dispatch &step, const StepPlan &planned) {
     size_t code =
         function(arguments.data(), planned.sizes.data(), part, planned.parts);
     if (code != 0)
-      throw Error(locate(step.place,
-                         code <= kernel.failures.size()
-                             ? kernel.failures[code - 1]
-                             : concat("kernel '", kernel.symbol, "' failed")));
+      throw Error(describeFailure(kernel, code - 1, step.place));
   });
 }
 

@@ -1,9 +1,9 @@
-// Plays a schedule as one rank.
+// Plays a schedule as one rank on the CPU.
 
 #ifndef DIECAST_LIB_RUNTIME_PLAYER_H
 #define DIECAST_LIB_RUNTIME_PLAYER_H
 
-#include "Runtime/Plan.h"
+#include "Runtime/CpuPlan.h"
 
 namespace diecast {
 
@@ -12,7 +12,7 @@ public:
   explicit Player(const Model &model);
 
   /// Finds memory for everything, so that `run` allocates nothing.
-  void prepare(std::shared_ptr<const Plan> plan, BoundInputs inputs);
+  void prepare(std::shared_ptr<const CpuPlan> plan, BoundInputs inputs);
 
   /// Throws Error, but only after taking part in every gather, so that no
   /// other rank is left waiting.
@@ -41,7 +41,7 @@ private:
                    schedule::BufferId result, int64_t at) const;
 
   const Model &model;
-  std::shared_ptr<const Plan> plan;
+  std::shared_ptr<const CpuPlan> plan;
   BoundInputs inputs;
   Memory arena;
   /// For each buffer.

@@ -1,4 +1,4 @@
-// Lays out and allocates a model's weights.
+// Lays out a model's weights.
 
 #include "Runtime/Weights.h"
 
@@ -8,15 +8,15 @@ namespace diecast {
 
 using namespace schedule;
 
-Weights::Weights(const Schedule &schedule, World &world, GatherMode wanted)
-    : world(world), placements(schedule.parameters.size()) {
+WeightLayout::WeightLayout(const Schedule &schedule, int64_t ranks)
+    : schedule(schedule), placements(schedule.parameters.size()) {
   auto place = [&](const std::vector<ParameterId> &members,
                    std::optional<GroupId> group) {
     std::vector<Encoding> encodings;
     encodings.reserve(members.size());
     for (ParameterId id : members)
       encodings.push_back(schedule.parameters[id].gather);
-    ShardLayout layout(encodings, group ? world.getSize() : 1);
+    ShardLayout layout(encodings, group ? ranks : 1);
     for (size_t i = 0; i < members.size(); ++i)
       placements[members[i]] = {group, layout.getSlot(i)};
     return layout.getStride();
@@ -33,19 +33,29 @@ Weights::Weights(const Schedule &schedule, World &world, GatherMode wanted)
       ungrouped.push_back(id);
   wholeBytes = place(ungrouped, std::nullopt);
   for (const Resident &resident : schedule.residents) {
-    residentOffsets.push_back(wholeBytes);
     int64_t width = getByteWidth(schedule.buffers[resident.buffer].type);
-    wholeBytes +=
-        roundUp(*countElements(resident.shape) * width, ShardLayout::alignment);
+    residents.push_back({wholeBytes, *countElements(resident.shape) * width});
+    wholeBytes += roundUp(residents.back().bytes, ShardLayout::alignment);
   }
+}
 
-  world.together([&] { whole = Memory(wholeBytes, "weights"); });
-  mode = world.allocateShards(shardBytes, wanted);
+int64_t WeightLayout::getDataBytes(ParameterId id, int64_t rank) const {
+  const Encoding &encoding = schedule.parameters[id].gather;
+  return placements[id].slot.getNumRows(rank) * encoding.getNumColumns() *
+         getByteWidth(encoding.format.element);
+}
+
+int64_t WeightLayout::getScaleBytes(ParameterId id, int64_t rank) const {
+  const ShardLayout::Slot &slot = placements[id].slot;
+  int64_t left = schedule.parameters[id].gather.getNumScales() -
+                 (slot.sharesScales ? 0 : rank * slot.scalesPerRank);
+  return std::clamp<int64_t>(left, 0, slot.scalesPerRank) *
+         getByteWidth(DType::F32);
 }
 
 std::byte *Weights::getBuffer(ParameterId id, int64_t rank) const {
   std::optional<GroupId> group = placements[id].group;
-  return group ? world.getShards(rank) + extents[*group].offset : whole.get();
+  return group ? shards[rank] + extents[*group].offset : whole.get();
 }
 
 } // namespace diecast

@@ -5,6 +5,8 @@
 
 #include "diecast/Runtime/Session.h"
 
+#include <cstring>
+
 namespace diecast {
 
 /// Every member that is not const is collective: all processes call it, in the
@@ -16,9 +18,23 @@ public:
   int64_t getSize() const { return size; }
   /// Consecutive.
   const std::vector<int64_t> &getLocalRanks() const { return localRanks; }
+  /// How many ranks this host has, and the first local rank's place among them.
+  int64_t getHostSize() const { return hostSize; }
+  int64_t getHostRank() const { return hostRank; }
+  /// The most seconds to wait for another process, or 0 for no limit.
+  double getTimeout() const { return timeout; }
 
   /// Runs `work`, and throws in every process if it threw in any.
   virtual void together(const std::function<void()> &work) = 0;
+
+  /// For `work` inside `together` that other processes wait for. If it throws,
+  /// this process leaves the job alone, and mpirun ends the others. Not
+  /// collective.
+  virtual void abandonOnError(const std::function<void()> &work) = 0;
+
+  /// A barrier for destructors. False if this process is out of step with the
+  /// others, and cannot meet them.
+  virtual bool meet() = 0;
 
   /// This process's share of its host's cores.
   virtual int64_t shareCores() = 0;
@@ -27,12 +43,27 @@ public:
   virtual void reduceMax(std::span<float> values) = 0;
   virtual void reduceSum(std::span<int64_t> values) = 0;
 
+  /// Takes an item for each local rank, and returns every rank's.
+  template <typename Item>
+  std::vector<Item> exchange(const std::vector<Item> &local) {
+    static_assert(sizeof(Item) % sizeof(int64_t) == 0);
+    constexpr size_t width = sizeof(Item) / sizeof(int64_t);
+    // Each word is zero in all processes but one.
+    std::vector<int64_t> words(size * width);
+    std::memcpy(&words[localRanks.front() * width], local.data(),
+                local.size() * sizeof(Item));
+    reduceSum(words);
+    std::vector<Item> all(size);
+    std::memcpy(all.data(), words.data(), size * sizeof(Item));
+    return all;
+  }
+
   /// Gives each rank `bytes` of aligned memory for its shards, once.
   /// Returns the mode that this allows, which is not Auto.
   virtual GatherMode allocateShards(int64_t bytes, GatherMode wanted) = 0;
 
-  /// For a local rank, or in Direct mode for any.
-  std::byte *getShards(int64_t rank) const { return shards[rank]; }
+  /// By rank. Those of other processes are null, except in Direct mode.
+  const std::vector<std::byte *> &getShards() const { return shards; }
 
   /// Makes what each rank wrote to its shards visible to the others.
   virtual void publishShards() = 0;
@@ -48,6 +79,9 @@ public:
 
 protected:
   int64_t size = 1;
+  int64_t hostSize = 1;
+  int64_t hostRank = 0;
+  double timeout = 0;
   std::vector<int64_t> localRanks;
   std::vector<std::byte *> shards;
 };
@@ -55,8 +89,9 @@ protected:
 /// All ranks in this process.
 std::unique_ptr<World> createLocalWorld(int64_t ranks);
 
-/// One rank in each process that mpirun started. Throws Error.
-std::unique_ptr<World> joinMpiWorld();
+/// One rank in each process that mpirun started. `timeout` is for getTimeout.
+/// Throws Error.
+std::unique_ptr<World> joinMpiWorld(double timeout);
 
 /// The rank that mpirun gave this process, if it started it.
 std::optional<int64_t> getLauncherRank();

@@ -4,3 +4,4 @@ diecast_add_executable(diecast
   Source.cpp
   LINK DiecastPipelines DiecastReport DiecastRuntime)
 target_compile_definitions(diecast PRIVATE DIECAST_VERSION="${PROJECT_VERSION}")
+diecast_use_simulator(diecast)

@@ -19,8 +19,8 @@ static void checkDestination(const Arguments &arguments,
   std::filesystem::path model = arguments.model;
   for (const std::filesystem::path &source : std::vector<std::filesystem::path>{
            model, model / modelFileName, model / scheduleFileName,
-           model / libraryFileName, arguments.pipeline.policy,
-           arguments.job.weights})
+           model / libraryFileName, model / ptxFileName, model / cubinFileName,
+           arguments.pipeline.policy, arguments.job.weights})
     if (!source.empty() && !destination.empty() &&
         isSameFile(source, destination))
       throw Error(
@@ -100,7 +100,14 @@ LogicalResult diecast::runCommand(const Arguments &arguments) {
   checkDestination(arguments, arguments.job.outputs);
   checkDestination(arguments, arguments.job.stats);
   if (namesArtifact(arguments)) {
-    runJob(readArtifact(arguments.model), arguments.job);
+    Artifact artifact = readArtifact(arguments.model);
+    const std::string &target = artifact.schedule.target;
+    if (arguments.namesTarget && arguments.pipeline.target != target)
+      throw Error("--target is " + arguments.pipeline.target +
+                  ", but the artifact in " + arguments.model +
+                  " is compiled for " + target +
+                  "; drop --target, or run the model's MLIR file");
+    runJob(artifact, arguments.job);
     return success();
   }
   auto start = std::chrono::steady_clock::now();

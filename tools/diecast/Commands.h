@@ -17,6 +17,8 @@ struct Arguments {
   /// The report's file or the artifact's folder.
   std::string output;
   bool json = false;
+  /// True if --target was given.
+  bool namesTarget = false;
 };
 
 /// Each throws Error, or fails after printing a diagnostic.

@@ -42,7 +42,11 @@ struct Flags {
   Flag<std::string> entry{this, all, "entry", "name",
                           "The function to compile, if several are public"};
   Flag<std::string> target{
-      this,           all, "target", "name", "What to generate code for: cpu",
+      this,
+      all,
+      "target",
+      "name",
+      "What to generate code for: cpu, sm_80, sm_89 or sm_90a",
       cl::init("cpu")};
   Flag<int64_t> ranks{
       this,       all, "ranks", "count", "How many ranks share the parameters",
@@ -64,8 +68,11 @@ struct Flags {
                            run,
                            "gather",
                            "mode",
-                           "auto, direct or collective",
+                           "auto, direct, collective or, on GPUs, staged",
                            cl::init("auto")};
+  Flag<bool> simulate{
+      this, run, "simulate", "",
+      "Run GPU code on the simulator, with a device for each rank"};
   Flag<int64_t> threads{this,
                         run,
                         "threads",
@@ -110,23 +117,25 @@ static Arguments readArguments(const Flags &flags) {
   if (std::string problem = checkTarget(flags.target); !problem.empty())
     throw Error(problem);
   constexpr GatherMode modes[] = {GatherMode::Auto, GatherMode::Direct,
-                                  GatherMode::Collective};
+                                  GatherMode::Collective, GatherMode::Staged};
   return {
       .model = flags.model,
       .pipeline = {flags.policy, flags.entry, flags.target, flags.ranks,
-                   !flags.unfused, flags.weights},
+                   !flags.unfused, flags.weights,
+                   /*assemble=*/bool(flags.compile)},
       .job = {.weights = flags.weights,
               .inputs = flags.inputs,
               .outputs = flags.outputs,
               .stats = flags.stats,
               .ranks = getCount(flags.ranks, largestCount),
-              .gather =
-                  modes[choose(flags.gather, {"auto", "direct", "collective"})],
+              .gather = modes[choose(
+                  flags.gather, {"auto", "direct", "collective", "staged"})],
               .threads = getCount(flags.threads, largestCount),
-              .repeat =
-                  std::max<int64_t>(getCount(flags.repeat, INT32_MAX), 1)},
+              .repeat = std::max<int64_t>(getCount(flags.repeat, INT32_MAX), 1),
+              .simulate = flags.simulate},
       .output = flags.output,
-      .json = choose(flags.format, {"text", "json"}) == 1};
+      .json = choose(flags.format, {"text", "json"}) == 1,
+      .namesTarget = flags.target.getNumOccurrences() > 0};
 }
 
 static mlir::LogicalResult execute(int argc, char **argv) {
@@ -147,7 +156,8 @@ static mlir::LogicalResult execute(int argc, char **argv) {
           "  diecast explain model.mlir --policy fp8.yaml\n"
           "  diecast compile model.mlir --policy fp8.yaml -o compiled\n"
           "  diecast run compiled --weights weights.safetensors \\\n"
-          "      --inputs in.safetensors --outputs out.safetensors\n",
+          "      --inputs in.safetensors --outputs out.safetensors\n"
+          "  diecast run model.mlir --target sm_80 --simulate ...\n",
           &llvm::errs()))
     return mlir::failure();
   if (!flags.explain && !flags.compile && !flags.run)

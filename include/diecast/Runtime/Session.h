@@ -15,7 +15,8 @@ namespace diecast {
 /// How ranks get at each other's rows: by reading the owner's memory, by an
 /// all-gather per group or, on GPUs, by copies that kernels wait for shard by
 /// shard. Auto is Collective unless ranks can read each other's memory; then it
-/// is Direct, or on GPUs Staged for the parameters that are read more than once.
+/// is Direct, or on GPUs Staged for the parameters that are read more than
+/// once.
 enum class GatherMode : uint8_t { Auto, Direct, Collective, Staged };
 
 /// A fault of an MPI job, which its first process reports.
@@ -37,8 +38,9 @@ struct SessionOptions {
 struct SessionFigures {
   int64_t ranks = 1;
   int64_t threads = 1;
+  /// Empty on a GPU.
   std::string_view isa;
-  /// Never Auto.
+  /// Never Auto: that is Staged if the latest run staged any parameter.
   GatherMode gather = GatherMode::Direct;
   /// What one rank holds, padding included.
   int64_t weightBytes = 0;
@@ -46,6 +48,14 @@ struct SessionFigures {
   int64_t arenaBytes = 0;
   int64_t allGathers = 0;
   int64_t gatheredBytes = 0;
+
+  /// The rest is for GPUs, and of that rank and run too.
+  std::string device;
+  /// What it is predicted to fetch from other cards.
+  int64_t linkBytes = 0;
+  int64_t stagedParameters = 0;
+  /// A JSON object about all of this process's ranks. Empty on hardware.
+  std::string simulatorCounters;
 };
 
 struct LoadReport {
@@ -79,7 +89,8 @@ public:
   /// Plays the schedule on each local rank.
   void run();
 
-  /// Valid after `run`, until the next call that is not const.
+  /// Valid after `run`, until the next call that is not const. They are in the
+  /// host's memory: the first call after a run fetches them from a GPU.
   std::vector<TensorView> getOutputs(int64_t rank) const;
 
   SessionFigures getFigures() const;

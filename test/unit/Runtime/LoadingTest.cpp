@@ -56,7 +56,9 @@ TEST_F(Loading, EveryRankHoldsAScaleThatSpansRanks) {
   EXPECT_THAT(decodeAll(4), ElementsAre(values));
 
   std::unique_ptr<World> world = createLocalWorld(4);
-  Weights weights(model.schedule, *world, GatherMode::Direct);
+  WeightLayout layout(model.schedule, 4);
+  world->allocateShards(layout.getShardBytes(), GatherMode::Direct);
+  Weights weights(layout, world->getShards());
   loadWeights(model.schedule, at("w"), weights, *world, Team(1));
   for (int64_t rank = 0; rank < 4; ++rank)
     EXPECT_EQ(

@@ -121,7 +121,7 @@ TEST_F(Sessions, RefusesCodeThatItCannotRun) {
   };
   refuses([](Artifact &a) { a.schedule.architecture = "vax"; }, "for 'vax'");
   refuses([](Artifact &a) { a.schedule.features = {"xop"}; }, "needs 'xop'");
-  refuses([](Artifact &a) { a.schedule.target = "sm_80"; }, "found 'sm_80'");
+  refuses([](Artifact &a) { a.schedule.target = "tpu"; }, "no target 'tpu'");
   refuses([](Artifact &a) { a.library = "text"; }, "cannot load");
   refuses([](Artifact &a) { a.schedule.kernels[0].symbol = "x"; },
           "no kernel 'x'");

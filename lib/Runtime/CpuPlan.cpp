@@ -1,0 +1,157 @@
+// Works out the threads and the scratch memory of each step on the CPU.
+
+#include "Runtime/CpuPlan.h"
+
+namespace diecast {
+namespace {
+
+using namespace schedule;
+
+/// In elements read or written: a few microseconds' worth.
+constexpr double dispatchGrain = 1 << 14;
+
+cpu::ScaleAxis getScaleAxis(const Encoding &encoding) {
+  if (!encoding.format.isScaled())
+    return cpu::ScaleAxis::None;
+  std::optional<int64_t> axis = getScaledAxis(encoding);
+  if (!axis)
+    return cpu::ScaleAxis::Tensor;
+  return *axis == 0 ? cpu::ScaleAxis::Row : cpu::ScaleAxis::Column;
+}
+
+class CpuPlanner : Planner {
+public:
+  CpuPlanner(const Model &model, const InputShapes &shapes, CpuPlan &plan)
+      : Planner(model.schedule, shapes, plan), model(model), plan(plan),
+        gatherStarts(schedule.groups.size()) {}
+
+  void run() {
+    plan.steps.resize(schedule.steps.size());
+    std::vector<int64_t> offsets =
+        planSteps(ArenaLayout::alignment, [&](const Step &step) {
+          std::visit([&](const auto &item) { planStep(item); }, step);
+        });
+    for (size_t step = 0; step < offsets.size(); ++step)
+      plan.steps[step].offset = offsets[step];
+  }
+
+private:
+  DType getType(BufferId id) const { return schedule.buffers[id].type; }
+
+  void planContraction(const cpu::Gemm &gemm, int64_t batch) {
+    const Contraction &contraction =
+        plan.steps[now].contraction.emplace(gemm, batch, model.isa, model.team);
+    getStepBlock(now) = {contraction.getScratchBytes(), now, now};
+  }
+
+  void planParts(const Step &step) {
+    BufferUses uses = getBufferUses(step);
+    double work = 0;
+    for (const std::vector<BufferId> *list : {&uses.reads, &uses.writes})
+      for (BufferId id : *list)
+        work += plan.elements[id];
+    plan.steps[now].parts = model.team.countParts(work, dispatchGrain);
+  }
+
+  void planStep(const GatherStart &step) {
+    gatherStarts[step.group] = now;
+    if (!model.gathersByCollective())
+      return;
+    int64_t bytes =
+        model.weights.getExtent(step.group).bytes * model.world.getSize();
+    getStepBlock(now) = {bytes, now, std::ssize(schedule.steps)};
+    plan.allGathers += 1;
+    plan.gatheredBytes += bytes;
+  }
+
+  void planStep(const GatherWait &) {}
+
+  void planStep(const Release &step) {
+    getStepBlock(gatherStarts[step.group]).lastStep = now;
+  }
+
+  void planStep(const Decode &step) {
+    requireShape(step.result, schedule.parameters[step.parameter].gather.shape);
+    planParts(step);
+  }
+
+  void planStep(const Lookup &step) {
+    const Encoding &table = schedule.parameters[step.parameter].gather;
+    requireShape(step.result,
+                 {plan.elements[step.indices], table.getNumColumns()});
+    planParts(step);
+  }
+
+  void planStep(const FusedGemm &step) {
+    int64_t m = sizes.getExtent(step.m);
+    requireShape(step.input, {m, step.k});
+    requireShape(step.result, {m, step.n});
+    if (step.bias)
+      requireShape(*step.bias, {step.n});
+    const Encoding &weight = schedule.parameters[step.parameter].gather;
+    const Weights::Placement &placement =
+        model.weights.getPlacement(step.parameter);
+    planContraction({.m = m,
+                     .n = step.n,
+                     .k = step.k,
+                     .weight = {.rowsPerShard = placement.slot.rowsPerRank,
+                                .columns = weight.getNumColumns(),
+                                .element = weight.format.element,
+                                .scaleAxis = getScaleAxis(weight)},
+                     .contractionAxis = step.contractionAxis,
+                     .firstRow = step.firstRow,
+                     .firstColumn = step.firstColumn,
+                     .compute = step.compute,
+                     .output = step.output,
+                     .inputType = getType(step.input),
+                     .biasType = step.bias ? getType(*step.bias) : DType::F32,
+                     .resultType = getType(step.result)},
+                    /*batch=*/1);
+  }
+
+  void planStep(const Matmul &step) {
+    int64_t batch = sizes.getExtent(step.batch), m = sizes.getExtent(step.m),
+            n = sizes.getExtent(step.n), k = sizes.getExtent(step.k);
+    requireShape(step.lhs, {batch, m, k});
+    requireShape(step.rhs, {batch, n, k});
+    requireShape(step.result, {batch, m, n});
+    auto [rows, columns] =
+        step.contractionAxis == 1 ? std::pair(n, k) : std::pair(k, n);
+    DType operands = getType(step.lhs), result = getType(step.result);
+    planContraction({.m = m,
+                     .n = n,
+                     .k = k,
+                     .weight = {.rowsPerShard = std::max<int64_t>(rows, 1),
+                                .columns = columns,
+                                .element = operands},
+                     .contractionAxis = step.contractionAxis,
+                     .compute = operands,
+                     .output = result,
+                     .inputType = operands,
+                     .resultType = result},
+                    batch);
+  }
+
+  void planStep(const Dispatch &step) {
+    for (SizeId id : step.sizes)
+      plan.steps[now].sizes.push_back(sizes.get(id));
+    planParts(step);
+  }
+
+  void planStep(const Launch &) {}
+
+  const Model &model;
+  CpuPlan &plan;
+  /// For each group, the step that last began its gather.
+  std::vector<int64_t> gatherStarts;
+};
+
+} // namespace
+
+CpuPlan makeCpuPlan(const Model &model, const InputShapes &shapes) {
+  CpuPlan plan;
+  CpuPlanner(model, shapes, plan).run();
+  return plan;
+}
+
+} // namespace diecast

@@ -1,0 +1,30 @@
+// How the CPU does each step, for given input shapes.
+
+#ifndef DIECAST_LIB_RUNTIME_CPUPLAN_H
+#define DIECAST_LIB_RUNTIME_CPUPLAN_H
+
+#include "Runtime/Contraction.h"
+#include "Runtime/Model.h"
+#include "Runtime/Plan.h"
+
+namespace diecast {
+
+struct StepPlan {
+  /// In the arena: a contraction's scratch, or a gather's receive buffer.
+  int64_t offset = 0;
+  std::optional<Contraction> contraction;
+  /// Of a Dispatch.
+  std::vector<int64_t> sizes;
+  int64_t parts = 1;
+};
+
+struct CpuPlan : Plan {
+  std::vector<StepPlan> steps;
+};
+
+/// Throws Error if the model cannot take inputs of these shapes.
+CpuPlan makeCpuPlan(const Model &model, const InputShapes &shapes);
+
+} // namespace diecast
+
+#endif // DIECAST_LIB_RUNTIME_CPUPLAN_H

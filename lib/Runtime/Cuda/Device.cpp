@@ -1,0 +1,141 @@
+// Opens a GPU, loads kernels on it, and allocates its memory.
+
+#include "Runtime/Cuda/Device.h"
+
+#include "diecast/Artifact/GpuABI.h"
+#include "diecast/Support/Error.h"
+#include "diecast/Support/Text.h"
+
+namespace diecast::cuda {
+
+Device::Device(const Driver &driver, int ordinal, const Artifact &artifact)
+    : driver(driver) {
+  char text[256] = "";
+  driver.check(driver.cuDeviceGet(&device, ordinal), "find a GPU");
+  driver.check(driver.cuDeviceGetName(text, sizeof(text) - 1, device),
+               "identify a GPU");
+  driver.check(driver.cuDeviceGetUuid_v2(&uuid, device), "identify a GPU");
+  name = text;
+  checkCapability(artifact.schedule.target);
+
+  // The primary context is the one that NCCL and a host program use too.
+  CUcontext primary = nullptr;
+  driver.check(driver.cuDevicePrimaryCtxRetain(&primary, device), "open a GPU");
+  context = {primary, [this](CUcontext) {
+               this->driver.cuDevicePrimaryCtxRelease(device);
+             }};
+  if (!artifact.schedule.kernels.empty())
+    loadKernels(artifact);
+}
+
+void Device::checkCapability(const std::string &target) const {
+  auto get = [&](CUdevice_attribute attribute) {
+    int value = 0;
+    driver.check(driver.cuDeviceGetAttribute(&value, attribute, device),
+                 "identify a GPU");
+    return value;
+  };
+  int found = 10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+              get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  // A name that ends in `a` has instructions that later cards lack.
+  auto runs = [&](const gpuabi::Target &other) {
+    return other.name.ends_with('a') ? found == other.capability
+                                     : found >= other.capability;
+  };
+  if (runs(*gpuabi::findTarget(target)))
+    return;
+  std::string remedy = "use a newer GPU";
+  for (const gpuabi::Target &other : gpuabi::targets)
+    if (runs(other))
+      remedy = concat("compile with --target ", other.name);
+  throw Error(concat("the GPU '", name, "' has compute capability ", found / 10,
+                     ".", found % 10, ", and cannot run code for ", target,
+                     "; ", remedy, ", or pass --simulate"));
+}
+
+void Device::loadKernels(const Artifact &artifact) {
+  select();
+  // A cubin suits few cards and drivers, and the driver compiles PTX for any.
+  CUmodule loaded = nullptr;
+  if (artifact.cubin.empty() ||
+      driver.cuModuleLoadData(&loaded, artifact.cubin.data()) != CUDA_SUCCESS)
+    driver.check(driver.cuModuleLoadData(&loaded, artifact.library.c_str()),
+                 "load the artifact's kernels");
+  module = {loaded, getDeleter(driver.cuModuleUnload)};
+
+  // Asking for a function also loads it. Left to its first launch, that could
+  // wait for a running kernel, which in turn waits for a flag.
+  for (const schedule::Kernel &kernel : artifact.schedule.kernels) {
+    CUfunction &function = functions.emplace_back();
+    if (CUresult result = driver.cuModuleGetFunction(&function, loaded,
+                                                     kernel.symbol.c_str()))
+      throw Error(concat("cannot load the kernel '", kernel.symbol, "': ",
+                         driver.describe(result), "; compile the model again"));
+    if (kernel.sharedBytes &&
+        driver.cuFuncSetAttribute(
+            function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            kernel.sharedBytes) != CUDA_SUCCESS)
+      throw Error(concat("the kernel '", kernel.symbol, "' needs ",
+                         kernel.sharedBytes,
+                         " bytes of shared memory, more than the GPU '", name,
+                         "' gives a block; compile for this GPU's --target"));
+  }
+}
+
+void Device::select() const {
+  driver.check(driver.cuCtxSetCurrent(getContext()), "select a GPU");
+}
+
+bool Device::enablePeerAccess(const Device &peer) const {
+  int possible = 0;
+  driver.check(driver.cuDeviceCanAccessPeer(&possible, device, peer.device),
+               "ask for peer access");
+  if (!possible)
+    return false;
+  select();
+  // This can still fail: without a switch, a card has at most 8 peers.
+  CUresult result = driver.cuCtxEnablePeerAccess(peer.getContext(), 0);
+  return result == CUDA_SUCCESS ||
+         result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+}
+
+Owned<CUstream> Device::createStream() const {
+  select();
+  CUstream stream = nullptr;
+  driver.check(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING),
+               "create a stream");
+  return {stream, getDeleter(driver.cuStreamDestroy)};
+}
+
+Owned<CUevent> Device::createEvent() const {
+  select();
+  CUevent event = nullptr;
+  driver.check(driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING),
+               "create an event");
+  return {event, getDeleter(driver.cuEventDestroy)};
+}
+
+bool DeviceMemory::reserve(int64_t bytes) {
+  if (bytes <= size)
+    return false;
+  free();
+  device.select();
+  const Driver &driver = device.driver;
+  CUdeviceptr fresh = 0;
+  if (CUresult result = driver.cuMemAlloc(&fresh, bytes))
+    throw Error(concat("cannot allocate ", bytes, " bytes for ", name, " on '",
+                       device.getName(), "': ", driver.describe(result)));
+  address = fresh;
+  size = bytes;
+  if (driver.isSimulated())
+    driver.diecastSimulatorName(address, name);
+  return true;
+}
+
+void DeviceMemory::free() {
+  if (address)
+    device.getDeleter(device.driver.cuMemFree)(address);
+  address = size = 0;
+}
+
+} // namespace diecast::cuda

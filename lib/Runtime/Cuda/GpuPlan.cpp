@@ -1,0 +1,130 @@
+// Picks each launch's variant, and each parameter's way across the links.
+
+#include "Runtime/Cuda/GpuPlan.h"
+
+#include "diecast/Support/Arithmetic.h"
+#include "diecast/Support/Text.h"
+
+#include <set>
+
+namespace diecast::cuda {
+namespace {
+
+using namespace schedule;
+
+class GpuPlanner : Planner {
+public:
+  GpuPlanner(const Fabric &fabric, const InputShapes &shapes, GpuPlan &plan)
+      : Planner(fabric.schedule, shapes, plan), fabric(fabric), plan(plan),
+        gatherStarts(schedule.groups.size()), staging(schedule.steps.size()) {}
+
+  void run() {
+    plan.steps.resize(schedule.steps.size());
+    planSteps(DeviceMemory::alignment, [&](const Step &step) {
+      std::visit([&](const auto &item) { planStep(item); }, step);
+    });
+    for (size_t i = 0; i < plan.steps.size(); ++i)
+      if (auto *gather = std::get_if<GatherPlan>(&plan.steps[i]))
+        staging[i].bytes += stage(*gather);
+    ArenaLayout layout = layOutArena(staging, DeviceMemory::alignment);
+    for (size_t i = 0; i < plan.steps.size(); ++i)
+      if (auto *gather = std::get_if<GatherPlan>(&plan.steps[i]))
+        gather->offset = layout.offsets[i];
+    plan.stagingBytes = layout.bytes;
+    plan.stagedParameters = std::ssize(staged);
+  }
+
+private:
+  /// GatherWait needs nothing, and the rest are a CPU's.
+  void planStep(const auto &) {}
+
+  void planStep(const GatherStart &step) {
+    gatherStarts[step.group] = now;
+    plan.steps[now] = GatherPlan();
+    staging[now] = {0, now, std::ssize(schedule.steps)};
+    if (fabric.getMode() != GatherMode::Collective)
+      return;
+    staging[now].bytes =
+        fabric.layout.getExtent(step.group).bytes * fabric.getSize();
+    plan.allGathers += 1;
+    plan.gatheredBytes += staging[now].bytes;
+  }
+
+  void planStep(const Release &step) {
+    staging[gatherStarts[step.group]].lastStep = now;
+  }
+
+  void planStep(const Launch &step) {
+    auto variant = std::ranges::find_if(step.variants, [&](const Variant &it) {
+      return sizes.getExtent(it.blocks) > 0;
+    });
+    if (variant == step.variants.end())
+      return;
+    LaunchPlan launch{variant->kernel, sizes.get(variant->blocks), {}};
+    if (launch.blocks > INT32_MAX)
+      sizes.refuse(concat("a kernel would need ", launch.blocks,
+                          " blocks, more than a GPU can launch"));
+    for (SizeId id : step.sizes)
+      launch.sizes.push_back(sizes.get(id));
+    plan.steps[now] = std::move(launch);
+    if (step.parameter)
+      countReads(*step.parameter, step.reads);
+  }
+
+  void countReads(ParameterId id, std::optional<SizeId> reads) {
+    std::optional<GroupId> group = fabric.layout.getPlacement(id).group;
+    if (!group)
+      return;
+    std::vector<ParameterUse> &uses =
+        std::get<GatherPlan>(plan.steps[gatherStarts[*group]]).uses;
+    auto use = std::ranges::find(uses, id, &ParameterUse::parameter);
+    if (use == uses.end())
+      use = uses.insert(use, {.parameter = id});
+    if (int64_t elements = schedule.parameters[id].gather.getNumElements())
+      use->passes += reads ? double(sizes.getExtent(*reads)) / elements : 1;
+  }
+
+  bool shouldStage(const ParameterUse &use) const {
+    if (fabric.getSize() == 1)
+      return false;
+    return fabric.getMode() == GatherMode::Staged ||
+           (fabric.getMode() == GatherMode::Auto &&
+            use.passes > mostDirectReads);
+  }
+
+  /// Returns the bytes that the copies take.
+  int64_t stage(GatherPlan &gather) {
+    int64_t bytes = 0;
+    for (ParameterUse &use : gather.uses) {
+      if (!shouldStage(use))
+        continue;
+      const ShardLayout::Slot &slot =
+          fabric.layout.getPlacement(use.parameter).slot;
+      use.offset = bytes;
+      use.stride = roundUp(slot.scaleOffset - slot.dataOffset +
+                               fabric.layout.getScaleBytes(use.parameter, 0),
+                           DeviceMemory::alignment);
+      bytes += use.stride * (fabric.getSize() - 1);
+      staged.insert(use.parameter);
+    }
+    return bytes;
+  }
+
+  const Fabric &fabric;
+  GpuPlan &plan;
+  /// For each group, the step that last began its gather.
+  std::vector<int64_t> gatherStarts;
+  /// For each step.
+  std::vector<ArenaBlock> staging;
+  std::set<ParameterId> staged;
+};
+
+} // namespace
+
+GpuPlan makeGpuPlan(const Fabric &fabric, const InputShapes &shapes) {
+  GpuPlan plan;
+  GpuPlanner(fabric, shapes, plan).run();
+  return plan;
+}
+
+} // namespace diecast::cuda

@@ -1,0 +1,38 @@
+// The few calls of NCCL 2 that Diecast makes, so that building needs no nccl.h.
+// A test compiles them against the real one.
+
+#ifndef DIECAST_LIB_RUNTIME_CUDA_NCCLAPI_H
+#define DIECAST_LIB_RUNTIME_CUDA_NCCLAPI_H
+
+#include <cuda.h>
+
+namespace diecast::nccl {
+
+struct UniqueId {
+  char internal[128];
+};
+using Comm = struct Opaque *;
+enum class Result : int { Success = 0 }; // NOLINT(performance-enum-size)
+enum class DataType : int { Uint8 = 1 }; // NOLINT(performance-enum-size)
+
+struct Functions {
+  Result (*ncclGetUniqueId)(UniqueId *id);
+  Result (*ncclCommInitRank)(Comm *comm, int ranks, UniqueId id, int rank);
+  Result (*ncclAllGather)(const void *send, void *receive, size_t sendCount,
+                          DataType type, Comm comm, CUstream stream);
+  Result (*ncclCommAbort)(Comm comm);
+  Result (*ncclCommDestroy)(Comm comm);
+  const char *(*ncclGetErrorString)(Result result);
+};
+
+#define DIECAST_NCCL_FUNCTIONS(X)                                              \
+  X(ncclGetUniqueId)                                                           \
+  X(ncclCommInitRank)                                                          \
+  X(ncclAllGather)                                                             \
+  X(ncclCommAbort)                                                             \
+  X(ncclCommDestroy)                                                           \
+  X(ncclGetErrorString)
+
+} // namespace diecast::nccl
+
+#endif // DIECAST_LIB_RUNTIME_CUDA_NCCLAPI_H
