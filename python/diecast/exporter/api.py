@@ -1,6 +1,5 @@
 """`diecast.export`: trace, translate and write."""
 
-import inspect
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ import torch
 
 from diecast.errors import ExportError
 from diecast.exporter.arguments import collect_arguments
+from diecast.exporter.libraries import without_cache
 from diecast.exporter.output import check_destination, write_export
 from diecast.exporter.trace import Dynamic, trace
 from diecast.exporter.translate import translate
@@ -45,19 +45,8 @@ def export(
     if not isinstance(model, torch.nn.Module):
         raise ExportError(f"expected a torch.nn.Module, found {type(model).__name__}")
     args = (args,) if isinstance(args, torch.Tensor) else args
-    kwargs = _without_cache(model, args, kwargs or {})
+    kwargs = without_cache(model, args, kwargs or {})
     export_submodule(model, "", args, kwargs, dynamic or {}, Path(path))
-
-
-def _without_cache(
-    model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Mapping[str, Any]:
-    """By default a transformers model also returns a cache object, which can't be traced."""
-    from_transformers = any(c.__module__.startswith("transformers.") for c in type(model).__mro__)
-    remaining = list(inspect.signature(model.forward).parameters)[len(args) :]
-    return (
-        {"use_cache": False, **kwargs} if from_transformers and "use_cache" in remaining else kwargs
-    )
 
 
 def export_submodule(

@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
 from diecast.errors import ExportError
+from diecast.exporter.libraries import batched_experts
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.origin import model_frames, recording_functions
 
@@ -162,6 +163,7 @@ def trace(
     try:
         with (
             _inference(model),
+            batched_experts(model),
             recording_functions(),
             model.register_forward_pre_hook(equate, prepend=True, with_kwargs=True),
         ):

@@ -9,6 +9,7 @@ from diecast.exporter.ops import (  # noqa: F401
     normalization,
     reduction,
     shape,
+    sorting,
 )
 from diecast.exporter.ops.registry import LOWERINGS
 

@@ -7,11 +7,11 @@ import torch
 
 from diecast.errors import ExportError
 from diecast.exporter.builder import Builder
-from diecast.exporter.loops import lookup, pointwise
+from diecast.exporter.loops import lookup, map_elements, pointwise
 from diecast.exporter.ops.elementwise import where
 from diecast.exporter.ops.registry import lowers
-from diecast.exporter.scalar import Scalar
-from diecast.exporter.spelling import INDEX
+from diecast.exporter.scalar import Block, Scalar
+from diecast.exporter.spelling import INDEX, Size
 from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.views import broadcast
 
@@ -32,18 +32,32 @@ def _one_hot(b: Builder, out: Spec, ids: Tensor, _: Any) -> Tensor:
 
 @lowers("index_select")
 def _index_select(b: Builder, out: Spec, x: Tensor, axis: int, ids: Tensor) -> Tensor:
-    return _gather(b, out, x, axis, ids.placed(out.shape, [axis % x.rank]))
+    return gather(b, out, x, axis, ids.placed(out.shape, [axis % x.rank]))
 
 
 @lowers("gather")
-def _gather(b: Builder, out: Spec, x: Tensor, axis: int, ids: Tensor, *_: Any) -> Tensor:
+def gather(b: Builder, out: Spec, x: Tensor, axis: int, ids: Tensor, *_: Any) -> Tensor:
     axis %= x.rank
     return lookup(b, x, out.shape, [ids], lambda here, at: [*here[:axis], *at, *here[axis + 1 :]])
 
 
+def from_start(b: Builder, ids: Tensor, size: Size) -> Tensor:
+    """Resolves negative positions, apart from the lookup, which then has an embedding's form."""
+
+    def resolve(body: Block, element: Scalar) -> Scalar:
+        at = element.to(torch.int64)
+        return (at < 0).select(at + b.number(body, size, torch.int64), at)
+
+    return map_elements(b, ids.shape, torch.int64, [ids], resolve)
+
+
 @lowers("index.Tensor _unsafe_index.Tensor")
 def _index(b: Builder, out: Spec, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    indexed = {axis: ids for axis, ids in enumerate(indices) if ids is not None}
+    indexed = {
+        axis: from_start(b, ids, x.shape[axis])
+        for axis, ids in enumerate(indices)
+        if ids is not None
+    }
     count = out.rank - x.rank + len(indexed)
     # The indices' dimensions replace adjacent indexed axes, and otherwise come first.
     first = min(indexed) if max(indexed) - min(indexed) < len(indexed) else 0
@@ -54,8 +68,7 @@ def _index(b: Builder, out: Spec, x: Tensor, indices: Sequence[Tensor | None]) -
     def locate(here: list[Scalar], chosen: list[Scalar]) -> list[Scalar]:
         position = [at for loop, at in enumerate(here) if loop not in span]
         for axis, at in zip(indexed, chosen, strict=True):
-            size = b.sizes.number(at.block, x.shape[axis], INDEX)
-            position.insert(axis, (at < 0).select(at + size, at))
+            position.insert(axis, at)
         return position
 
     return lookup(b, x, out.shape, operands, locate)
