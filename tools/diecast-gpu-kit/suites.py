@@ -1,0 +1,163 @@
+"""The models that the GPU kit checks and times, as MLIR and policies."""
+
+import itertools
+import json
+from dataclasses import dataclass
+from typing import Any
+
+# The largest whole number in a weight. Every smaller one is exact in the type, and for fp8 its
+# ratio to the type's largest value is a power of two.
+LARGEST = {"fp8_e4m3": 14, "fp8_e5m2": 7, "fp8_e4m3fnuz": 15, "bf16": 31, "fp16": 31, "fp32": 31}
+SIGNIFICAND_BITS = {"bf16": 8, "fp16": 11, "fp32": 24}
+SCALINGS = [":channel", ":tensor", ""]
+# By the axis of the weight that is summed over.
+ORIENTATIONS = {1: "nk", 0: "kn"}
+# As (n, k).
+SHAPES = [
+    (256, 512),  # whole tiles
+    (131, 77),  # rows that are not aligned
+    (208, 1040),  # aligned rows, and partial tiles
+    (144, 8448),  # deep enough for every tile to split its sum
+    (17408, 64),  # more blocks than a card has multiprocessors
+    (2, 2),  # an empty shard
+]
+
+
+@dataclass(frozen=True)
+class Model:
+    mlir: str
+    policy: str
+    # For a model that is checked, a line for each layer.
+    layers: str = ""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A Linear with its own input and output. Its epilogue is a bias, a rounding and a ReLU."""
+
+    storage: str
+    compute: str
+    axis: int
+    n: int
+    k: int
+    has_epilogue: bool
+
+    @property
+    def name(self) -> str:
+        storage = self.storage.replace(":", "_")
+        return f"{storage}_{self.compute}_{ORIENTATIONS[self.axis]}_{self.n}x{self.k}"
+
+    @property
+    def output(self) -> str:
+        return self.compute if self.has_epilogue else "fp32"
+
+    def describe(self) -> str:
+        largest, bits = LARGEST[self.storage.split(":")[0]], SIGNIFICAND_BITS[self.output]
+        return f"{self.name} {self.n} {self.k} {self.axis} {largest} {bits} {self.has_epilogue:d}\n"
+
+
+def write_policy(*rules: dict[str, Any]) -> str:
+    return json.dumps({"version": 1, "rules": rules})
+
+
+def write_function(arguments: list[str], body: str, results: dict[str, str]) -> str:
+    types = ", ".join(results.values())
+    return f"""func.func @forward({", ".join(arguments)}) -> ({types}) {{
+  %c0 = arith.constant 0 : index{body}
+  return {", ".join(results)} : {types}
+}}
+"""
+
+
+def write_weight_type(n: int, k: int, axis: int, dtype: str) -> str:
+    return f"tensor<{n}x{k}x{dtype}>" if axis else f"tensor<{k}x{n}x{dtype}>"
+
+
+def write_product(y: str, x: str, w: str, n: int, k: int, axis: int, dtype: str) -> str:
+    """Defines `y` as `x` times `w`. `{y}.empty` and `{y}.zeros` have its type."""
+    source, result = f"tensor<?x{k}x{dtype}>", f"tensor<?x{n}x{dtype}>"
+    maps = ["m, k", "n, k" if axis else "k, n", "m, n"]
+    return f"""
+  {y}.rows = tensor.dim {x}, %c0 : {source}
+  {y}.zero = arith.constant 0.0 : {dtype}
+  {y}.empty = tensor.empty({y}.rows) : {result}
+  {y}.zeros = linalg.fill ins({y}.zero : {dtype}) outs({y}.empty : {result}) -> {result}
+  {y} = linalg.matmul
+      indexing_maps = [{", ".join(f"affine_map<(m, n, k) -> ({each})>" for each in maps)}]
+      ins({x}, {w} : {source}, {write_weight_type(n, k, axis, dtype)})
+      outs({y}.zeros : {result}) -> {result}"""
+
+
+def write_epilogue(y: str, bias: str, n: int) -> str:
+    """Defines `{y}.result`."""
+    result = f"tensor<?x{n}xf32>"
+    return f"""
+  {y}.bias = linalg.broadcast ins({bias} : tensor<{n}xf32>) outs({y}.empty : {result})
+      dimensions = [0]
+  {y}.sum = arith.addf {y}, {y}.bias : {result}
+  {y}.result = arith.maximumf {y}.sum, {y}.zeros : {result}"""
+
+
+def build_suite(layers: list[Layer]) -> Model:
+    arguments, body, results, rules = [], "", {}, []
+    for i, layer in enumerate(layers):
+        name, y, shape = layer.name, f"%y{i}", (layer.n, layer.k, layer.axis)
+        arguments += [
+            f'%x{i}: tensor<?x{layer.k}xf32> {{diecast.input = "{name}"}}',
+            f'%w{i}: {write_weight_type(*shape, "f32")} {{diecast.param = "{name}.weight"}}',
+        ]
+        body += write_product(y, f"%x{i}", f"%w{i}", *shape, "f32")
+        if layer.has_epilogue:
+            arguments.append(f'%b{i}: tensor<{layer.n}xf32> {{diecast.param = "{name}.bias"}}')
+            body += write_epilogue(y, f"%b{i}", layer.n)
+            y += ".result"
+        results[y] = f"tensor<?x{layer.n}xf32>"
+        # By default a weight that is wider than its compute would be narrowed at loading.
+        formats = {"storage": layer.storage, "gather": layer.storage}
+        dtypes = {"compute": layer.compute, "output": layer.output}
+        rules.append({"name": f"{name}.weight", **formats, **dtypes})
+    lines = "".join(layer.describe() for layer in layers)
+    return Model(write_function(arguments, body, results), write_policy(*rules), lines)
+
+
+def build_quick_suite() -> Model:
+    """Reaches every tile, and is small enough for a sanitizer or the simulator."""
+    return build_suite(
+        [
+            Layer("fp8_e4m3:channel", "bf16", 1, 144, 528, has_epilogue=True),
+            Layer("fp8_e5m2:tensor", "fp16", 0, 37, 77, has_epilogue=False),
+            Layer("bf16", "fp32", 1, 2, 40, has_epilogue=False),
+        ]
+    )
+
+
+def build_full_suites() -> dict[str, Model]:
+    """Each element type meets each compute dtype and orientation, and each shape and scaling."""
+    suites = {}
+    for turn, (compute, axis) in enumerate(itertools.product(SIGNIFICAND_BITS, ORIENTATIONS)):
+        # The kernel that is timed.
+        layers = [Layer("fp8_e4m3:channel", compute, axis, 384, 1024, has_epilogue=False)]
+        for i, element in enumerate(LARGEST):
+            scaling = SCALINGS[(i + turn) % len(SCALINGS)] if element.startswith("fp8") else ""
+            n, k = SHAPES[(turn - i) % len(SHAPES)]
+            layers.append(Layer(element + scaling, compute, axis, n, k, (i + turn // 2) % 2 == 0))
+        suites[f"{compute}-{ORIENTATIONS[axis]}"] = build_suite(layers)
+    return suites
+
+
+def write_fp8_policy(compute: str, *kinds: str) -> str:
+    return write_policy({"kind": kinds, "storage": "fp8_e4m3:channel", "compute": compute})
+
+
+def build_chain(axis: int, size: int = 8192, weights: int = 4, gemms: int = 16) -> Model:
+    """Has more weights than L2 holds, and enough Linears to hide the cost of starting a run."""
+    activation = f"tensor<?x{size}xbf16>"
+    weight = write_weight_type(size, size, axis, "bf16")
+    arguments = [f"%y0: {activation}"]
+    arguments += [f'%w{i}: {weight} {{diecast.param = "l{i}.weight"}}' for i in range(weights)]
+    body = "".join(
+        write_product(f"%y{i + 1}", f"%y{i}", f"%w{i % weights}", size, size, axis, "bf16")
+        for i in range(gemms)
+    )
+    mlir = write_function(arguments, body, {f"%y{gemms}": activation})
+    return Model(mlir, write_fp8_policy("bf16", "weight"))
