@@ -123,7 +123,8 @@ static Value roundToOdd(ImplicitLocOpBuilder &b, Value value) {
   return bits.unless(isInexact, odd.value).toFloat();
 }
 
-Value diecast::expandRound(ImplicitLocOpBuilder &b, Value value, Type type) {
+Value diecast::expandRound(ImplicitLocOpBuilder &b, Value value, Type type,
+                           BF16Rounding rounding) {
   Type f32 = b.getF32Type();
   if (value.getType().isBF16())
     value = widenBF16(b, value);
@@ -133,18 +134,18 @@ Value diecast::expandRound(ImplicitLocOpBuilder &b, Value value, Type type) {
     value = type == f32 ? arith::TruncFOp::create(b, f32, value)
                         : roundToOdd(b, value);
 
-  if (type.isBF16())
+  if (type.isBF16() && rounding == BF16Rounding::Integers)
     return roundToBF16(b, value);
-  if (type.isF16())
+  if (type.isBF16() || type.isF16())
     return arith::TruncFOp::create(b, type, value);
   return type.isF64() ? arith::ExtFOp::create(b, type, value) : value;
 }
 
-void diecast::expandRoundOps(Operation *root) {
-  root->walk([](RoundOp round) {
+void diecast::expandRoundOps(Operation *root, BF16Rounding rounding) {
+  root->walk([&](RoundOp round) {
     ImplicitLocOpBuilder builder(round.getLoc(), round);
     round.replaceAllUsesWith(
-        expandRound(builder, round.getSource(), round.getType()));
+        expandRound(builder, round.getSource(), round.getType(), rounding));
     round.erase();
   });
 }

@@ -13,14 +13,19 @@ namespace diecast {
 mlir::Value expandFp8Decode(mlir::ImplicitLocOpBuilder &builder,
                             mlir::Value code, DType type);
 
+/// How an fp32 becomes a bf16. On CPUs, upstream's conversion flushes
+/// subnormals or calls a library. GPUs have an exact instruction.
+enum class BF16Rounding : uint8_t { Integers, Instruction };
+
 /// A scalar f64, f32, bf16 or f16 rounded once, to nearest even, to another of
-/// those types. Upstream's bf16 conversion flushes subnormals on processors
-/// that have an instruction for it, and calls a library on the others.
+/// those types.
 mlir::Value expandRound(mlir::ImplicitLocOpBuilder &builder, mlir::Value value,
-                        mlir::Type type);
+                        mlir::Type type,
+                        BF16Rounding rounding = BF16Rounding::Integers);
 
 /// Expands each `diecast.round` of a scalar.
-void expandRoundOps(mlir::Operation *root);
+void expandRoundOps(mlir::Operation *root,
+                    BF16Rounding rounding = BF16Rounding::Integers);
 
 } // namespace diecast
 

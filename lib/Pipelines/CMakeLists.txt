@@ -1,5 +1,7 @@
 diecast_add_mlir_library(DiecastPipelines
+  Backend.cpp
   Compile.cpp
+  DeviceCode.cpp
   ExportSchedule.cpp
   NativeCode.cpp
   Pipelines.cpp
@@ -9,6 +11,8 @@ diecast_add_mlir_library(DiecastPipelines
 
 set_source_files_properties(NativeCode.cpp PROPERTIES
   COMPILE_DEFINITIONS DIECAST_LLVM_TOOLS="${LLVM_TOOLS_BINARY_DIR}")
+set_source_files_properties(DeviceCode.cpp PROPERTIES
+  COMPILE_DEFINITIONS DIECAST_CUDA_ROOT="${DIECAST_CUDA_ROOT}")
 
 # The reference pages; a test fails if those under docs/ differ.
 diecast_tablegen(DiecastPipelines Dialect/IR/Ops.td docs/dialect.md -gen-dialect-doc)

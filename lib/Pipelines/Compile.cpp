@@ -3,6 +3,7 @@
 #include "diecast/Pipelines/Compile.h"
 
 #include "Dialect/Transforms/Program.h"
+#include "Pipelines/DeviceCode.h"
 #include "Pipelines/ExportSchedule.h"
 #include "Pipelines/NativeCode.h"
 
@@ -18,13 +19,16 @@ FailureOr<Artifact> diecast::compile(ModuleOp module,
   if (failed(passes.run(module)))
     return failure();
 
-  auto kernels = cast<ModuleOp>(module.getBody()->back());
+  Operation *kernels = &module.getBody()->back();
   FailureOr<schedule::Schedule> schedule =
       exportSchedule(findEntry(module), kernels);
   if (failed(schedule))
     return failure();
-  Artifact artifact{std::move(*schedule), {}};
-  if (failed(buildNativeCode(kernels, artifact)))
+  Artifact artifact{.schedule = std::move(*schedule)};
+  artifact.schedule.target = options.target;
+  auto onDevice = dyn_cast<gpu::GPUModuleOp>(kernels);
+  if (failed(onDevice ? buildDeviceCode(onDevice, options.assemble, artifact)
+                      : buildNativeCode(cast<ModuleOp>(kernels), artifact)))
     return failure();
   return artifact;
 }

@@ -15,6 +15,26 @@ using namespace diecast;
 using schedule::BufferId;
 using schedule::SizeId;
 
+static schedule::Kernel describeKernel(Operation *function) {
+  auto getNumber = [&](StringRef name) -> int64_t {
+    auto number = function->getAttrOfType<IntegerAttr>(name);
+    return number ? number.getInt() : 0;
+  };
+  auto getBox = [&](StringRef name) {
+    auto box = function->getAttrOfType<DenseI64ArrayAttr>(name);
+    return box ? schedule::Box{box[0], box[1], box[2]} : schedule::Box();
+  };
+  schedule::Kernel kernel{.symbol = SymbolTable::getSymbolName(function).str(),
+                          .threads = getNumber(annotation::threads),
+                          .sharedBytes = getNumber(annotation::sharedBytes),
+                          .inputBox = getBox(annotation::inputBox),
+                          .shardBox = getBox(annotation::shardBox)};
+  if (auto failures = function->getAttrOfType<ArrayAttr>(annotation::failures))
+    for (StringRef message : failures.getAsValueRange<StringAttr>())
+      kernel.failures.push_back(message.str());
+  return kernel;
+}
+
 namespace {
 
 /// Dense memory, and the shape in which a value sees it.
@@ -26,7 +46,7 @@ struct Tensor {
 
 class Exporter {
 public:
-  Exporter(func::FuncOp entry, ModuleOp kernels)
+  Exporter(func::FuncOp entry, Operation *kernels)
       : entry(entry), kernels(kernels), sizes(result.sizes) {}
 
   schedule::Schedule run(ArrayRef<Parameter> parameters) {
@@ -41,8 +61,8 @@ public:
           .Case<tensor::DimOp, tensor::EmptyOp, tensor::CastOp,
                 tensor::CollapseShapeOp, tensor::ExpandShapeOp, cf::AssertOp,
                 EncodeOp, GatherStartOp, GatherWaitOp, ReleaseOp, CastOp,
-                LookupOp, FusedGemmOp, MatmulOp, DispatchOp, func::ReturnOp>(
-              [&](auto typed) { add(typed); })
+                LookupOp, FusedGemmOp, MatmulOp, DispatchOp, LaunchOp,
+                func::ReturnOp>([&](auto typed) { add(typed); })
           .Default([&](Operation *other) { sizes.translate(other); });
     return std::move(result);
   }
@@ -212,24 +232,23 @@ private:
 
   schedule::KernelId getKernel(StringRef name) {
     auto [found, isNew] = kernelIds.try_emplace(name, result.kernels.size());
-    if (isNew) {
-      result.kernels.push_back({name.str(), {}});
-      auto failures =
-          kernels.lookup(name)->getAttrOfType<ArrayAttr>(annotation::failures);
-      for (StringRef message : failures.getAsValueRange<StringAttr>())
-        result.kernels.back().failures.push_back(message.str());
-    }
+    if (isNew)
+      result.kernels.push_back(describeKernel(kernels.lookup(name)));
     return found->second;
+  }
+
+  template <typename Op, typename Step> void addBuffers(Op op, Step &step) {
+    for (Value input : op.getInputs())
+      step.inputs.push_back(getBuffer(input));
+    for (auto [value, init] : llvm::zip(op.getResults(), op.getInits()))
+      step.results.push_back(define(value, getShape(init)));
   }
 
   /// A kernel takes the dynamic dimensions of its tensors, then its own sizes.
   void add(DispatchOp op) {
     schedule::Dispatch dispatch{.kernel = getKernel(op.getKernel()),
                                 .place = describePlace(op.getLoc())};
-    for (Value input : op.getInputs())
-      dispatch.inputs.push_back(getBuffer(input));
-    for (auto [value, init] : llvm::zip(op.getResults(), op.getInits()))
-      dispatch.results.push_back(define(value, getShape(init)));
+    addBuffers(op, dispatch);
     for (Value operand : op->getOperands()) {
       auto type = dyn_cast<ShapedType>(operand.getType());
       if (!type) {
@@ -242,6 +261,22 @@ private:
           dispatch.sizes.push_back(id);
     }
     result.steps.emplace_back(std::move(dispatch));
+  }
+
+  void add(LaunchOp op) {
+    schedule::Launch launch{.place = describePlace(op.getLoc())};
+    for (auto [name, blocks] :
+         llvm::zip(op.getKernels().getAsValueRange<FlatSymbolRefAttr>(),
+                   op.getBlocks()))
+      launch.variants.push_back({getKernel(name), sizes.get(blocks)});
+    addBuffers(op, launch);
+    for (Value size : op.getSizes())
+      launch.sizes.push_back(sizes.get(size));
+    if (op.getParameter()) {
+      launch.parameter = ids.at(op.getParameter());
+      launch.reads = sizes.get(op.getReads());
+    }
+    result.steps.emplace_back(std::move(launch));
   }
 
   void add(func::ReturnOp op) {
@@ -263,7 +298,7 @@ private:
 } // namespace
 
 FailureOr<schedule::Schedule> diecast::exportSchedule(func::FuncOp entry,
-                                                      ModuleOp kernels) {
+                                                      Operation *kernels) {
   FailureOr<std::vector<Parameter>> parameters = getParameters(entry);
   if (failed(parameters))
     return failure();

@@ -5,14 +5,13 @@
 
 #include "diecast/Artifact/Schedule.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/IR/BuiltinOps.h"
 
 namespace diecast {
 
-/// Needs the IR of `diecast-lower-to-cpu`; `kernels` is its nested module.
-
+/// Needs the IR of `diecast-lower-to-cpu` or `diecast-lower-to-gpu`; `kernels`
+/// is its nested module.
 mlir::FailureOr<schedule::Schedule> exportSchedule(mlir::func::FuncOp entry,
-                                                   mlir::ModuleOp kernels);
+                                                   mlir::Operation *kernels);
 
 } // namespace diecast
 

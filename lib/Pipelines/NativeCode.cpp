@@ -2,20 +2,11 @@
 
 #include "Pipelines/NativeCode.h"
 
-#include "mlir/ExecutionEngine/OptUtils.h"
-#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
-#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
-#include "mlir/Target/LLVMIR/Export.h"
-#include "llvm/IR/LegacyPassManager.h"
-#include "llvm/IR/Module.h"
+#include "Pipelines/Backend.h"
 #include "llvm/MC/TargetRegistry.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/FileUtilities.h"
-#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/TargetSelect.h"
-#include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
 
 using namespace mlir;
@@ -55,27 +46,15 @@ createMachine(Location location, schedule::Schedule &schedule) {
       llvm::Reloc::PIC_));
 }
 
-static LogicalResult writeObject(ModuleOp kernels, llvm::TargetMachine &machine,
-                                 llvm::raw_pwrite_stream &object) {
-  registerBuiltinDialectTranslation(*kernels.getContext());
-  registerLLVMDialectTranslation(*kernels.getContext());
+static FailureOr<std::string> buildObject(ModuleOp kernels,
+                                          llvm::TargetMachine &machine) {
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module =
-      translateModuleToLLVMIR(kernels, context);
+      translateKernels(kernels, machine, context);
   if (!module)
     return failure();
-  module->setTargetTriple(machine.getTargetTriple());
-  module->setDataLayout(machine.createDataLayout());
-  if (llvm::Error error =
-          makeOptimizingTransformer(2, 0, &machine)(module.get()))
-    return emitError(kernels.getLoc(), toString(std::move(error)));
-  llvm::legacy::PassManager passes;
-  if (machine.addPassesToEmitFile(passes, object, nullptr,
-                                  llvm::CodeGenFileType::ObjectFile))
-    return emitError(kernels.getLoc(),
-                     "cannot write object code for this host");
-  passes.run(*module);
-  return success();
+  return generateCode(kernels.getLoc(), *module, machine, /*level=*/2,
+                      llvm::CodeGenFileType::ObjectFile);
 }
 
 static FailureOr<std::string> findLinker(Location location) {
@@ -98,37 +77,13 @@ LogicalResult diecast::buildNativeCode(ModuleOp kernels, Artifact &artifact) {
   if (failed(linker))
     return failure();
 
-  SmallString<128> object;
-  int descriptor = -1;
-  if (std::error_code error = llvm::sys::fs::createTemporaryFile(
-          "diecast", "o", descriptor, object))
-    return emitError(loc) << "cannot create a temporary file: "
-                          << error.message()
-                          << "; set TMPDIR to a writable folder";
-  std::string library = (object + ".so").str();
-  llvm::FileRemover objectRemover(object);
-  llvm::FileRemover libraryRemover(library);
-  llvm::raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
-  LogicalResult written = writeObject(kernels, **machine, stream);
-  stream.close();
-  if (std::error_code error = stream.error()) {
-    stream.clear_error();
-    return emitError(loc) << "cannot write " << object << ": "
-                          << error.message();
-  }
-  if (failed(written))
+  FailureOr<std::string> object = buildObject(kernels, **machine);
+  if (failed(object))
     return failure();
-
-  std::string problem;
-  if (llvm::sys::ExecuteAndWait(*linker,
-                                {*linker, "-shared", object, "-o", library},
-                                std::nullopt, {}, 0, 0, &problem))
-    return emitError(loc) << *linker << " failed to link the kernels "
-                          << problem;
-  auto bytes = llvm::MemoryBuffer::getFile(library);
-  if (!bytes)
-    return emitError(loc) << "cannot read " << library << ": "
-                          << bytes.getError().message();
-  artifact.library = (*bytes)->getBuffer();
+  FailureOr<std::string> library =
+      runTool(loc, *linker, {"-shared"}, *object, "link");
+  if (failed(library))
+    return failure();
+  artifact.library = std::move(*library);
   return success();
 }

@@ -3,6 +3,7 @@
 #include "diecast/Pipelines/Pipelines.h"
 
 #include "Pipelines/ReadCheckpoint.h"
+#include "diecast/Artifact/GpuABI.h"
 #include "diecast/Conversion/Passes.h"
 #include "diecast/Dialect/Transforms/Passes.h"
 #include "mlir/InitAllDialects.h"
@@ -13,12 +14,12 @@ using namespace mlir;
 using namespace diecast;
 
 std::string diecast::checkTarget(StringRef target) {
-  if (target == "cpu")
+  if (target == "cpu" || gpuabi::findTarget(target))
     return "";
-  if (llvm::is_contained({"sm_80", "sm_89", "sm_90a"}, target))
-    return "this version has no code generation for target '" + target.str() +
-           "'; use cpu";
-  return "unknown target '" + target.str() + "'; use cpu";
+  std::string problem = "unknown target '" + target.str() + "'; use one of cpu";
+  for (const gpuabi::Target &known : gpuabi::targets)
+    problem += ", " + std::string(known.name);
+  return problem;
 }
 
 void diecast::buildDecisionPipeline(OpPassManager &passes,
@@ -41,8 +42,10 @@ void diecast::buildPipeline(OpPassManager &passes,
                             const PipelineOptions &options) {
   buildDecisionPipeline(passes, options);
   buildFusionPipeline(passes, options);
-  passes.addPass(createSchedulePass());
-  passes.addPass(createLowerToCPUPass());
+  bool isGPU = gpuabi::findTarget(options.target);
+  passes.addPass(createSchedulePass({.roundInputs = isGPU}));
+  passes.addPass(isGPU ? createLowerToGPUPass({options.target})
+                       : createLowerToCPUPass());
 }
 
 void diecast::buildUpstreamPipeline(OpPassManager &passes,

@@ -19,6 +19,8 @@ struct PipelineOptions {
   /// A checkpoint to compare the parameters with, if not empty. A tensor that
   /// it holds in fp8 is stored so, unless a rule says otherwise.
   std::string weights;
+  /// For a GPU, also makes a cubin if `ptxas` can be found.
+  bool assemble = false;
 };
 
 /// Why this version cannot compile for `target`, or else an empty string.

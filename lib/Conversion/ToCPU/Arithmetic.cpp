@@ -2,76 +2,25 @@
 
 #include "Conversion/ToCPU/KernelSteps.h"
 
-#include "Conversion/FloatBits.h"
+#include "Conversion/Arithmetic.h"
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 using namespace mlir;
 using namespace diecast;
 
-static bool isNarrow(Type type) { return type.isBF16() || type.isF16(); }
-
-/// Upstream's emulation marks its casts as foldable, which drops roundings.
-static void computeInF32(Operation *op) {
-  if (!isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) ||
-      isa<arith::ConstantOp, arith::BitcastOp, arith::SelectOp>(op) ||
-      (llvm::none_of(op->getOperandTypes(), isNarrow) &&
-       llvm::none_of(op->getResultTypes(), isNarrow)))
-    return;
-  ImplicitLocOpBuilder b(op->getLoc(), op);
-  if (isa<arith::ExtFOp, arith::TruncFOp>(op)) {
-    op->getResult(0).replaceAllUsesWith(
-        expandRound(b, op->getOperand(0), op->getResult(0).getType()));
-    return op->erase();
-  }
-  for (OpOperand &operand : op->getOpOperands())
-    if (isNarrow(operand.get().getType()))
-      operand.set(expandRound(b, operand.get(), b.getF32Type()));
-  b.setInsertionPointAfter(op);
-  for (Value result : op->getResults()) {
-    Type type = result.getType();
-    if (!isNarrow(type))
-      continue;
-    SmallVector<OpOperand *> users(llvm::make_pointer_range(result.getUses()));
-    // fp32 would round a long integer a first time.
-    bool isFromInteger = isa<arith::SIToFPOp, arith::UIToFPOp>(op);
-    result.setType(isFromInteger ? b.getF64Type() : b.getF32Type());
-    Value rounded = expandRound(b, result, type);
-    for (OpOperand *user : users)
-      user->set(rounded);
-  }
-}
-
-template <typename... Ops>
-static void rewriteEach(ModuleOp kernels, RewritePatternSet patterns) {
-  SmallVector<Operation *> ops;
-  kernels.walk([&](Operation *op) {
-    if (isa<Ops...>(op))
-      ops.push_back(op);
-  });
-  // An op that stays is lowered to an LLVM intrinsic.
-  (void)applyOpPatternsGreedily(ops, std::move(patterns),
-                                GreedyRewriteConfig().setStrictness(
-                                    GreedyRewriteStrictness::ExistingOps));
-}
-
 void diecast::expandArithmetic(ModuleOp kernels) {
-  kernels.walk(computeInF32);
-  expandRoundOps(kernels);
+  expandPortably(kernels, BF16Rounding::Integers);
 
   // Upstream's other polynomials lose accuracy on large or tiny arguments.
   RewritePatternSet inlined(kernels.getContext());
-  populateMathAlgebraicSimplificationPatterns(inlined);
   populateMathPolynomialApproximationPatterns(inlined, [](StringRef name) {
     return name == "math.exp" || name == "math.tanh" || name == "math.erf";
   });
-  math::populateExpansionPatterns(inlined, {"clampf"});
-  rewriteEach<math::ExpOp, math::TanhOp, math::ErfOp, math::PowFOp,
-              math::FPowIOp, math::ClampFOp>(kernels, std::move(inlined));
+  rewriteEach<math::ExpOp, math::TanhOp, math::ErfOp>(kernels,
+                                                      std::move(inlined));
 
   // LLVM has no intrinsic for these, or upstream lowers them by a formula that
   // cancels near zero.

@@ -1,4 +1,4 @@
-// The steps that take one kernel from tensors to a C function.
+// The steps that take one kernel from buffers to a C function.
 
 #ifndef DIECAST_CONVERSION_TOCPU_KERNELSTEPS_H
 #define DIECAST_CONVERSION_TOCPU_KERNELSTEPS_H
@@ -8,11 +8,8 @@
 
 namespace diecast {
 
-/// Gives a kernel memrefs for its tensors, makes it write its results into its
-/// destinations, and adds the arguments `part` and `parts`.
-void passByDestination(mlir::func::FuncOp kernel);
-
-/// Lowers the bufferised linalg ops to loops that do only the kernel's part.
+/// Adds the arguments `part` and `parts`, and lowers the linalg ops to loops
+/// that do only that part.
 mlir::LogicalResult lowerToSharedLoops(mlir::func::FuncOp kernel);
 
 /// Rewrites arithmetic on bf16 and f16 as fp32 arithmetic that rounds after

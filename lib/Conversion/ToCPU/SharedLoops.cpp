@@ -2,6 +2,8 @@
 
 #include "Conversion/ToCPU/KernelSteps.h"
 
+#include "Conversion/Kernels.h"
+#include "Dialect/Transforms/Program.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -45,30 +47,6 @@ static LogicalResult lowerToLoops(linalg::LinalgOp op, ArrayRef<Bounds> tile) {
     }
   op->erase();
   return success();
-}
-
-/// The linalg ops of a kernel that is one loop nest, after those that put
-/// initial values in its destinations. Empty for any other kernel.
-static SmallVector<linalg::LinalgOp> findNest(func::FuncOp kernel) {
-  SmallVector<linalg::LinalgOp> ops;
-  for (Operation &op : kernel.front()) {
-    if (auto linalgOp = dyn_cast<linalg::LinalgOp>(op))
-      ops.push_back(linalgOp);
-    else if (!isMemoryEffectFree(&op) &&
-             !hasSingleEffect<MemoryEffects::Read>(&op))
-      return {};
-  }
-  if (ops.empty())
-    return {};
-  linalg::LinalgOp root = ops.back();
-  for (OpOperand &init : root.getDpsInitsMutable())
-    if (!root.getMatchingIndexingMap(&init).isProjectedPermutation())
-      return {};
-  for (linalg::LinalgOp start : ArrayRef(ops).drop_back())
-    if (!isa<linalg::FillOp, linalg::CopyOp>(start) ||
-        !llvm::is_contained(root.getDpsInits(), start.getDpsInits()[0]))
-      return {};
-  return ops;
 }
 
 /// Opens the loop over this part's share of `count` tiles.
@@ -156,6 +134,10 @@ static LogicalResult lowerWhole(func::FuncOp kernel) {
 }
 
 LogicalResult diecast::lowerToSharedLoops(func::FuncOp kernel) {
+  Type index = IndexType::get(kernel.getContext());
+  kernel.front().addArguments({index, index},
+                              {kernel.getLoc(), kernel.getLoc()});
+  updateSignature(kernel);
   SmallVector<linalg::LinalgOp> nest = findNest(kernel);
   if (nest.empty())
     return lowerWhole(kernel);

@@ -2,17 +2,13 @@
 
 #include "diecast/Conversion/Passes.h"
 
+#include "Conversion/Kernels.h"
 #include "Conversion/ToCPU/KernelSteps.h"
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Program.h"
 #include "mlir/Conversion/Passes.h"
-#include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Pipelines/Passes.h"
-#include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
-#include "mlir/Dialect/MemRef/Transforms/Passes.h"
-#include "mlir/Pass/PassManager.h"
-#include "mlir/Transforms/Passes.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -22,52 +18,11 @@ namespace diecast {
 #include "diecast/Conversion/Passes.h.inc"
 } // namespace diecast
 
-/// Upstream's expand-strided-metadata crashes on an axis that is split into
-/// several dynamic ones, so those become general reshapes.
-static void generalizeExpansion(tensor::ExpandShapeOp op) {
-  if (op.getOutputShape().size() < 2)
-    return;
-  IRRewriter rewriter(op);
-  Value shape = tensor::FromElementsOp::create(
-      rewriter, op.getLoc(),
-      getValueOrCreateConstantIndexOp(rewriter, op.getLoc(),
-                                      op.getMixedOutputShape()));
-  rewriter.replaceOpWithNewOp<tensor::ReshapeOp>(op, op.getType(), op.getSrc(),
-                                                 shape);
-}
-
-static LogicalResult bufferize(ModuleOp kernels) {
-  kernels.walk(generalizeExpansion);
-  bufferization::OneShotBufferizationOptions options;
-  options.allowReturnAllocsFromLoops = true;
-  // A strided memref.copy would call MLIR's runner library.
-  options.memCpyFn = [](OpBuilder &builder, Location loc, Value from,
-                        Value to) {
-    linalg::CopyOp::create(builder, loc, from, to);
-    return success();
-  };
-  bufferization::BufferizationState state;
-  return runOneShotBufferize(kernels, options, state);
-}
-
 /// Only kernels with control flow have temporaries to free.
-static OpPassManager buildTidying() {
-  OpPassManager passes(ModuleOp::getOperationName());
-  passes.addPass(createCSEPass());
-  passes.addPass(createCanonicalizerPass());
+static OpPassManager buildDeallocation() {
+  OpPassManager passes = buildTidying();
   bufferization::buildBufferDeallocationPipeline(passes, {});
   passes.addPass(createConvertBufferizationToMemRefPass());
-  return passes;
-}
-
-static OpPassManager buildFlattening() {
-  OpPassManager passes(ModuleOp::getOperationName());
-  passes.addPass(createConvertMathToFuncs());
-  passes.addPass(memref::createExpandOpsPass());
-  passes.addPass(memref::createExpandStridedMetadataPass());
-  passes.addPass(createLowerAffinePass());
-  passes.addPass(arith::createArithExpandOpsPass());
-  passes.addPass(createSCFToControlFlowPass());
   return passes;
 }
 
@@ -78,24 +33,13 @@ static OpPassManager buildConversion() {
   return passes;
 }
 
-static LogicalResult checkLowered(ModuleOp kernels) {
-  WalkResult result = kernels.getBody()->walk([](Operation *op) -> WalkResult {
-    if (isa<LLVM::LLVMDialect>(op->getDialect()) ||
-        isa<UnrealizedConversionCastOp>(op))
-      return success();
-    return emitError(op->getLoc()) << "unsupported op '" << op->getName()
-                                   << "': it has no CPU lowering";
-  });
-  return failure(result.wasInterrupted());
-}
-
 namespace {
 
 struct LowerToCPUPass : diecast::impl::LowerToCPUPassBase<LowerToCPUPass> {
   void getDependentDialects(DialectRegistry &registry) const override {
     registry.insert<bufferization::BufferizationDialect, LLVM::LLVMDialect,
                     linalg::LinalgDialect>();
-    for (auto build : {buildTidying, buildFlattening, buildConversion})
+    for (auto build : {buildDeallocation, buildFlattening, buildConversion})
       build().getDependentDialects(registry);
   }
 
@@ -111,27 +55,14 @@ struct LowerToCPUPass : diecast::impl::LowerToCPUPassBase<LowerToCPUPass> {
   }
 
   LogicalResult lower(func::FuncOp entry) {
-    SymbolTable symbols(getOperation());
-    SetVector<func::FuncOp> functions;
-    for (DispatchOp dispatch : entry.getOps<DispatchOp>()) {
-      auto kernel = symbols.lookup<func::FuncOp>(dispatch.getKernel());
-      if (!kernel || !kernel.getBody().hasOneBlock() ||
-          kernel.getArgumentTypes() != dispatch->getOperandTypes() ||
-          kernel.getResultTypes() != dispatch.getResultTypes())
-        return dispatch.emitOpError("needs a kernel function of its types");
-      functions.insert(kernel);
-    }
-    auto kernels = ModuleOp::create(entry.getLoc(), "kernels");
-    symbols.insert(kernels);
-    for (func::FuncOp kernel : functions) {
-      kernel->moveBefore(kernels.getBody(), kernels.getBody()->end());
-      kernel.setPublic();
-      passByDestination(kernel);
-    }
-
-    if (failed(bufferize(kernels)) || failed(run(buildTidying(), kernels)))
+    if (failed(checkDispatches(entry)))
       return failure();
-    for (func::FuncOp kernel : functions)
+    auto kernels = ModuleOp::create(entry.getLoc(), "kernels");
+    SymbolTable(getOperation()).insert(kernels);
+    auto functions = bufferizeKernels(entry, kernels);
+    if (failed(functions) || failed(run(buildDeallocation(), kernels)))
+      return failure();
+    for (func::FuncOp kernel : *functions)
       if (failed(lowerToSharedLoops(kernel)))
         return failure();
     expandArithmetic(kernels);
@@ -139,11 +70,11 @@ struct LowerToCPUPass : diecast::impl::LowerToCPUPassBase<LowerToCPUPass> {
       return failure();
 
     SmallVector<std::tuple<StringAttr, FunctionType, ArrayAttr>> interfaces;
-    for (func::FuncOp kernel : functions)
+    for (func::FuncOp kernel : *functions)
       interfaces.emplace_back(kernel.getNameAttr(), kernel.getFunctionType(),
                               returnOnFailure(kernel));
     if (failed(run(buildConversion(), kernels)) ||
-        failed(checkLowered(kernels)))
+        failed(checkLowered(kernels, "CPU")))
       return failure();
     retypeBF16AsBits(kernels);
     SymbolTable lowered(kernels);

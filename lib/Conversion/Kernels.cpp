@@ -1,0 +1,210 @@
+// The steps of a kernel's lowering that every target shares.
+
+#include "Conversion/Kernels.h"
+
+#include "Dialect/Transforms/Program.h"
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace diecast;
+
+LogicalResult diecast::checkDispatches(func::FuncOp entry) {
+  SymbolTable symbols(entry->getParentOp());
+  for (DispatchOp dispatch : entry.getOps<DispatchOp>()) {
+    auto kernel = symbols.lookup<func::FuncOp>(dispatch.getKernel());
+    if (!kernel || !kernel.getBody().hasOneBlock() ||
+        kernel.getArgumentTypes() != dispatch->getOperandTypes() ||
+        kernel.getResultTypes() != dispatch.getResultTypes())
+      return dispatch.emitOpError("needs a kernel function of its types");
+  }
+  return success();
+}
+
+static void passByDestination(func::FuncOp kernel) {
+  Block &body = kernel.front();
+  Operation *terminator = body.getTerminator();
+  Location loc = kernel.getLoc();
+  SmallVector<BlockArgument> buffers =
+      llvm::filter_to_vector(body.getArguments(), [](Value v) {
+        return isa<TensorType>(v.getType());
+      });
+  size_t inputs = buffers.size() - terminator->getNumOperands();
+
+  OpBuilder builder(kernel.getBody());
+  for (auto [index, buffer] : llvm::enumerate(buffers)) {
+    auto type = cast<RankedTensorType>(buffer.getType());
+    buffer.setType(MemRefType::get(type.getShape(), type.getElementType()));
+    auto tensor = bufferization::ToTensorOp::create(
+        builder, loc, type, buffer, /*restrict=*/true,
+        /*writable=*/index >= inputs);
+    buffer.replaceAllUsesExcept(tensor, tensor);
+  }
+  builder.setInsertionPoint(terminator);
+  for (auto [result, buffer] : llvm::zip(terminator->getOperands(),
+                                         ArrayRef(buffers).drop_front(inputs)))
+    bufferization::MaterializeInDestinationOp::create(builder, loc, result,
+                                                      buffer)
+        .setWritable(true);
+  terminator->setOperands({});
+  updateSignature(kernel);
+}
+
+/// Upstream's expand-strided-metadata crashes on an axis that is split into
+/// several dynamic ones, so those become general reshapes.
+static void generalizeExpansion(tensor::ExpandShapeOp op) {
+  if (op.getOutputShape().size() < 2)
+    return;
+  IRRewriter rewriter(op);
+  Value shape = tensor::FromElementsOp::create(
+      rewriter, op.getLoc(),
+      getValueOrCreateConstantIndexOp(rewriter, op.getLoc(),
+                                      op.getMixedOutputShape()));
+  rewriter.replaceOpWithNewOp<tensor::ReshapeOp>(op, op.getType(), op.getSrc(),
+                                                 shape);
+}
+
+static LogicalResult bufferize(ModuleOp kernels) {
+  kernels.walk(generalizeExpansion);
+  bufferization::OneShotBufferizationOptions options;
+  options.allowReturnAllocsFromLoops = true;
+  // A strided memref.copy would call MLIR's runner library.
+  options.memCpyFn = [](OpBuilder &builder, Location loc, Value from,
+                        Value to) {
+    linalg::CopyOp::create(builder, loc, from, to);
+    return success();
+  };
+  bufferization::BufferizationState state;
+  return runOneShotBufferize(kernels, options, state);
+}
+
+FailureOr<SmallVector<func::FuncOp>>
+diecast::bufferizeKernels(func::FuncOp entry, ModuleOp kernels) {
+  SymbolTable symbols(entry->getParentOp());
+  SetVector<func::FuncOp> functions;
+  for (DispatchOp dispatch : entry.getOps<DispatchOp>())
+    functions.insert(symbols.lookup<func::FuncOp>(dispatch.getKernel()));
+  for (func::FuncOp kernel : functions) {
+    kernel->moveBefore(kernels.getBody(), kernels.getBody()->end());
+    kernel.setPublic();
+    passByDestination(kernel);
+  }
+  if (failed(bufferize(kernels)))
+    return failure();
+  return SmallVector<func::FuncOp>(functions.takeVector());
+}
+
+SmallVector<linalg::LinalgOp> diecast::findNest(func::FuncOp kernel) {
+  SmallVector<linalg::LinalgOp> ops;
+  for (Operation &op : kernel.front()) {
+    if (auto linalgOp = dyn_cast<linalg::LinalgOp>(op))
+      ops.push_back(linalgOp);
+    else if (!isMemoryEffectFree(&op) &&
+             !hasSingleEffect<MemoryEffects::Read>(&op))
+      return {};
+  }
+  if (ops.empty())
+    return {};
+  linalg::LinalgOp root = ops.back();
+  for (OpOperand &init : root.getDpsInitsMutable())
+    if (!root.getMatchingIndexingMap(&init).isProjectedPermutation())
+      return {};
+  for (linalg::LinalgOp start : ArrayRef(ops).drop_back())
+    if (!isa<linalg::FillOp, linalg::CopyOp>(start) ||
+        !llvm::is_contained(root.getDpsInits(), start.getDpsInits()[0]))
+      return {};
+  return ops;
+}
+
+OpPassManager diecast::buildTidying() {
+  OpPassManager passes(ModuleOp::getOperationName());
+  passes.addPass(createCSEPass());
+  passes.addPass(createCanonicalizerPass());
+  return passes;
+}
+
+OpPassManager diecast::buildFlattening() {
+  OpPassManager passes(ModuleOp::getOperationName());
+  passes.addPass(createConvertMathToFuncs());
+  passes.addPass(memref::createExpandOpsPass());
+  passes.addPass(memref::createExpandStridedMetadataPass());
+  passes.addPass(createLowerAffinePass());
+  passes.addPass(arith::createArithExpandOpsPass());
+  passes.addPass(createSCFToControlFlowPass());
+  return passes;
+}
+
+void diecast::branchOnFailure(ImplicitLocOpBuilder &b, cf::AssertOp check) {
+  Region *region = check->getParentRegion();
+  Block *next = check->getBlock()->splitBlock(check->getNextNode());
+  Block *exit = &region->emplaceBlock();
+  b.setLoc(check.getLoc());
+  b.setInsertionPoint(check);
+  cf::CondBranchOp::create(b, check.getArg(), next, exit);
+  check.erase();
+  b.setInsertionPointToStart(exit);
+}
+
+LogicalResult diecast::checkLowered(ModuleOp kernels, StringRef processor) {
+  WalkResult result = kernels.getBody()->walk([&](Operation *op) -> WalkResult {
+    if (isa<LLVM::LLVMDialect, NVVM::NVVMDialect>(op->getDialect()) ||
+        isa<UnrealizedConversionCastOp>(op))
+      return success();
+    return emitError(op->getLoc())
+           << "unsupported op '" << op->getName() << "': it has no "
+           << processor << " lowering";
+  });
+  return failure(result.wasInterrupted());
+}
+
+LLVM::LLVMFuncOp diecast::openWrapper(ImplicitLocOpBuilder &b,
+                                      LLVM::LLVMFuncOp kernel,
+                                      LLVM::LLVMFunctionType type) {
+  b.setInsertionPoint(kernel);
+  auto wrapper = LLVM::LLVMFuncOp::create(b, kernel.getName(), type);
+  kernel.setName((kernel.getName() + ".body").str());
+  kernel.setLinkage(LLVM::Linkage::Internal);
+  // Results overlap nothing, and knowing that lets LLVM vectorise unchecked.
+  for (auto [index, argument] : llvm::enumerate(kernel.getArgumentTypes()))
+    if (isa<LLVM::LLVMPointerType>(argument))
+      kernel.setArgAttr(index, LLVM::LLVMDialect::getNoAliasAttrName(),
+                        b.getUnitAttr());
+  b.setInsertionPointToStart(wrapper.addEntryBlock(b));
+  return wrapper;
+}
+
+SmallVector<Value> diecast::describeArguments(ImplicitLocOpBuilder &b,
+                                              TypeRange types,
+                                              function_ref<Value()> takeBuffer,
+                                              function_ref<Value()> takeSize) {
+  auto constant = [&](int64_t value) -> Value {
+    return LLVM::ConstantOp::create(b, b.getI64Type(), value);
+  };
+  SmallVector<Value> arguments;
+  for (Type type : types) {
+    auto memref = dyn_cast<MemRefType>(type);
+    if (!memref) {
+      arguments.push_back(takeSize());
+      continue;
+    }
+    Value data = takeBuffer();
+    SmallVector<Value> sizes;
+    for (int64_t size : memref.getShape())
+      sizes.push_back(ShapedType::isDynamic(size) ? takeSize()
+                                                  : constant(size));
+    SmallVector<Value> strides(sizes.size(), constant(1));
+    for (int64_t axis = memref.getRank() - 1; axis > 0; --axis)
+      strides[axis - 1] = LLVM::MulOp::create(b, strides[axis], sizes[axis]);
+    arguments.append({data, data, constant(0)});
+    arguments.append(sizes);
+    arguments.append(strides);
+  }
+  return arguments;
+}

@@ -1,0 +1,181 @@
+// Chooses how threads run a dispatch's function, and what they do on failure.
+
+#include "Conversion/ToGPU/DispatchSteps.h"
+
+#include "Conversion/Kernels.h"
+#include "Dialect/Transforms/Program.h"
+#include "diecast/Artifact/GpuABI.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+using namespace diecast;
+using namespace diecast::dispatch;
+
+static_assert(offsetof(gpuabi::Status, failure) == 0);
+
+static Value getStatus(Kernel &kernel) {
+  return kernel.function.getArguments().take_back(2).front();
+}
+
+/// What Status::failure holds for this step's message at `position`.
+static Value encodeFailure(ImplicitLocOpBuilder &b, Kernel &kernel,
+                           int64_t position) {
+  Value step = arith::ShLIOp::create(b, kernel.function.getArguments().back(),
+                                     arith::ConstantIntOp::create(b, 32, 64));
+  return arith::OrIOp::create(b, step,
+                              arith::ConstantIntOp::create(b, position, 64));
+}
+
+Value dispatch::hasFailedBefore(ImplicitLocOpBuilder &b, Kernel &kernel) {
+  Value failure = LLVM::LoadOp::create(b, b.getI64Type(), getStatus(kernel),
+                                       /*alignment=*/8, /*isVolatile=*/true);
+  return arith::CmpIOp::create(b, arith::CmpIPredicate::ult, failure,
+                               encodeFailure(b, kernel, 0));
+}
+
+bool dispatch::hasAssertion(Operation *op) {
+  return op->walk([](cf::AssertOp) { return WalkResult::interrupt(); })
+      .wasInterrupted();
+}
+
+/// Only a branch can leave several loops at once.
+static LogicalResult flattenInside(scf::ExecuteRegionOp region) {
+  ConversionTarget target(*region.getContext());
+  target.markUnknownOpDynamicallyLegal([&](Operation *op) {
+    return op == region || op->getNumRegions() == 0 ||
+           !isa<scf::SCFDialect>(op->getDialect());
+  });
+  RewritePatternSet patterns(region.getContext());
+  populateSCFToControlFlowConversionPatterns(patterns);
+  return applyPartialConversion(region, target, std::move(patterns));
+}
+
+FailureOr<SmallVector<Value>>
+dispatch::emitGuarded(ImplicitLocOpBuilder &b, Kernel &kernel,
+                      ValueRange fallback,
+                      function_ref<SmallVector<Value>()> body) {
+  auto region = scf::ExecuteRegionOp::create(b, fallback.getTypes());
+  OpBuilder::InsertionGuard guard(b);
+  b.createBlock(&region.getRegion());
+  scf::YieldOp::create(b, body());
+  SmallVector<cf::AssertOp> checks;
+  region.walk([&](cf::AssertOp check) { checks.push_back(check); });
+  if (failed(flattenInside(region)))
+    return failure();
+  for (cf::AssertOp check : checks) {
+    int64_t position = kernel.failures.size();
+    kernel.failures.push_back(check.getMsgAttr());
+    branchOnFailure(b, check);
+    LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::umin, getStatus(kernel),
+                              encodeFailure(b, kernel, position),
+                              LLVM::AtomicOrdering::monotonic, "device");
+    scf::YieldOp::create(b, fallback);
+  }
+  return SmallVector<Value>(region.getResults());
+}
+
+/// Steps go on after a failure, so what they read must have been written.
+static SmallVector<linalg::LinalgOp> clearDestinations(ImplicitLocOpBuilder &b,
+                                                       Kernel &kernel) {
+  SmallVector<linalg::LinalgOp> fills;
+  for (Value destination : kernel.destinations) {
+    Value zero = arith::ConstantOp::create(
+        b, b.getZeroAttr(getElementTypeOrSelf(destination)));
+    fills.push_back(linalg::FillOp::create(b, zero, destination));
+  }
+  return fills;
+}
+
+static LogicalResult lowerToLoops(linalg::LinalgOp op) {
+  IRRewriter rewriter(op);
+  if (failed(linalg::linalgOpToLoops(rewriter, op)))
+    return op->emitError("cannot lower this op to loops");
+  op->erase();
+  return success();
+}
+
+static SmallVector<Operation *> listOps(Kernel &kernel) {
+  return llvm::to_vector(
+      llvm::make_pointer_range(kernel.function.front().without_terminator()));
+}
+
+/// A kernel that is not one loop nest runs on a single thread.
+static LogicalResult lowerWhole(Kernel &kernel) {
+  func::FuncOp function = kernel.function;
+  ImplicitLocOpBuilder b(function.getLoc(), function.getBody());
+  if (hasAssertion(function))
+    clearDestinations(b, kernel);
+  if (failed(placeTemporaries(kernel)) ||
+      function
+          .walk(
+              [](linalg::LinalgOp op) { return WalkResult(lowerToLoops(op)); })
+          .wasInterrupted())
+    return failure();
+  SmallVector<Operation *> ops = listOps(kernel);
+  b.setInsertionPoint(function.front().getTerminator());
+  kernel.blocks = arith::ConstantIndexOp::create(b, 1);
+  return emitGuarded(b, kernel, {}, [&] {
+    for (Operation *op : ops)
+      if (!isa<memref::AllocaOp>(op))
+        op->moveBefore(b.getBlock(), b.getBlock()->end());
+    return SmallVector<Value>();
+  });
+}
+
+/// The accesses that the earlier assertion guards must not be made.
+static LogicalResult skipAfterFailure(Kernel &kernel) {
+  SmallVector<Operation *> ops = listOps(kernel);
+  ImplicitLocOpBuilder b(kernel.function.getLoc(),
+                         kernel.function.front().getTerminator());
+  auto choice =
+      scf::IfOp::create(b, hasFailedBefore(b, kernel), /*withElseRegion=*/true);
+  for (Operation *op : ops)
+    if (!isa<memref::AllocaOp>(op))
+      op->moveBefore(choice.elseYield());
+  b.setInsertionPoint(choice.thenYield());
+  for (linalg::LinalgOp fill : clearDestinations(b, kernel))
+    if (kernel.threads == 1 ? failed(lowerToLoops(fill))
+                            : failed(spreadNest(kernel, fill)))
+      return failure();
+  return success();
+}
+
+/// Whether the op's body makes or writes buffers of its own.
+static bool usesTemporaries(linalg::LinalgOp op) {
+  return op->walk([](memref::AllocOp) { return WalkResult::interrupt(); })
+      .wasInterrupted();
+}
+
+FailureOr<Kernel> dispatch::lowerToThreads(func::FuncOp function,
+                                           unsigned numResults,
+                                           bool followsCheck) {
+  Kernel kernel{.function = function};
+  SmallVector<BlockArgument> buffers =
+      llvm::filter_to_vector(function.getArguments(), [](Value argument) {
+        return isa<MemRefType>(argument.getType());
+      });
+  llvm::append_range(kernel.destinations,
+                     ArrayRef(buffers).take_back(numResults));
+  Builder b(function);
+  function.front().addArguments(
+      {LLVM::LLVMPointerType::get(b.getContext()), b.getI64Type()},
+      {function.getLoc(), function.getLoc()});
+
+  SmallVector<linalg::LinalgOp> nest = findNest(function);
+  if (nest.empty() || !canSpread(nest.back()) || usesTemporaries(nest.back())) {
+    if (failed(lowerWhole(kernel)))
+      return failure();
+  } else {
+    FailureOr<Value> blocks = spreadNest(kernel, nest);
+    if (failed(blocks))
+      return failure();
+    kernel.threads = nestThreads;
+    kernel.blocks = *blocks;
+  }
+  if (followsCheck && failed(skipAfterFailure(kernel)))
+    return failure();
+  updateSignature(function);
+  return kernel;
+}

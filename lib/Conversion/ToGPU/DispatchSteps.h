@@ -1,0 +1,66 @@
+// The steps that take a dispatch's function from buffers to a GPU kernel.
+
+#ifndef DIECAST_CONVERSION_TOGPU_DISPATCHSTEPS_H
+#define DIECAST_CONVERSION_TOGPU_DISPATCHSTEPS_H
+
+#include "diecast/Dialect/IR/Dialect.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace diecast::dispatch {
+
+/// The threads of a block that runs a loop nest.
+constexpr int64_t nestThreads = 256;
+
+/// A function that is being lowered. Its last arguments are the address of the
+/// status and the step.
+struct Kernel {
+  mlir::func::FuncOp function;
+  llvm::SmallVector<mlir::Value> destinations;
+  llvm::SmallVector<mlir::Attribute> failures;
+  int64_t threads = 1;
+  /// These two are computed from the arguments alone, by arithmetic that the
+  /// runtime can do too. If there is scratch, it is one more destination.
+  mlir::Value blocks;
+  mlir::Value scratchBytes;
+};
+
+/// Lowers the linalg ops to what each thread does. A kernel that `followsCheck`
+/// relies on an earlier step's assertion, and so must look at the status.
+mlir::FailureOr<Kernel> lowerToThreads(mlir::func::FuncOp function,
+                                       unsigned numResults, bool followsCheck);
+
+/// Whether each of the op's loops indexes either all of its results or none.
+bool canSpread(mlir::linalg::LinalgOp root);
+
+/// Replaces the ops of findNest by loops that any number of blocks can share,
+/// and returns the best number.
+mlir::FailureOr<mlir::Value>
+spreadNest(Kernel &kernel, llvm::ArrayRef<mlir::linalg::LinalgOp> nest);
+
+/// Gives each allocation a place on the stack or in the kernel's scratch.
+mlir::LogicalResult placeTemporaries(Kernel &kernel);
+
+/// Emits `body`. If an assertion in it fails, the thread records that, skips
+/// the rest of it and goes on with `fallback` as its values, so that it still
+/// meets the others at their shuffles and barriers.
+mlir::FailureOr<llvm::SmallVector<mlir::Value>>
+emitGuarded(mlir::ImplicitLocOpBuilder &b, Kernel &kernel,
+            mlir::ValueRange fallback,
+            llvm::function_ref<llvm::SmallVector<mlir::Value>()> body);
+
+/// Whether an earlier step has failed. All threads agree on it.
+mlir::Value hasFailedBefore(mlir::ImplicitLocOpBuilder &b, Kernel &kernel);
+
+bool hasAssertion(mlir::Operation *op);
+
+void replaceByLaunch(DispatchOp dispatch, Kernel &kernel);
+
+/// Gives the lowered function, which had `type`, the arguments of GpuABI.h.
+void createEntryPoint(mlir::LLVM::LLVMFuncOp lowered, mlir::FunctionType type,
+                      const Kernel &kernel);
+
+} // namespace diecast::dispatch
+
+#endif // DIECAST_CONVERSION_TOGPU_DISPATCHSTEPS_H

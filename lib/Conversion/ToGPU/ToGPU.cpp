@@ -1,0 +1,209 @@
+// Lowers every step to launches of kernels in the LLVM and NVVM dialects.
+
+#include "diecast/Conversion/Passes.h"
+
+#include "Conversion/Arithmetic.h"
+#include "Conversion/Kernels.h"
+#include "Conversion/ToGPU/DispatchSteps.h"
+#include "Conversion/ToGPU/Steps.h"
+#include "Dialect/Transforms/Program.h"
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
+#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+
+using namespace mlir;
+using namespace diecast;
+
+namespace diecast {
+#define GEN_PASS_DEF_LOWERTOGPUPASS
+#include "diecast/Conversion/Passes.h.inc"
+} // namespace diecast
+
+/// PTX 8.1 brings fp8 conversions to sm_89, and more than 4 KiB of arguments;
+/// 8.3 brings the fences for tensor maps.
+static Attribute describeTarget(MLIRContext *context,
+                                const gpuabi::Target &target) {
+  return NVVM::NVVMTargetAttr::get(
+      context, /*optLevel=*/3, "nvptx64-nvidia-cuda", target.name,
+      target.capability >= 90 ? "+ptx83" : "+ptx81");
+}
+
+/// On a GPU these flags would choose approximations far coarser than a CPU's.
+static void dropFastMath(Operation *op) {
+  if (auto flagged = dyn_cast<arith::ArithFastMathInterface>(op))
+    op->setAttr(flagged.getFastMathAttrName(),
+                arith::FastMathFlagsAttr::get(op->getContext(),
+                                              arith::FastMathFlags::none));
+}
+
+/// The ops whose LLVM intrinsics are exact, which libdevice's square root and
+/// its reciprocal are not.
+static bool needsNoLibrary(OperationName name) {
+  return llvm::is_contained(
+      {"arith.maxnumf", "arith.minnumf", "math.absf", "math.absi", "math.ceil",
+       "math.copysign", "math.floor", "math.fma", "math.isfinite", "math.isinf",
+       "math.isnan", "math.roundeven", "math.rsqrt", "math.sqrt", "math.trunc"},
+      name.getStringRef());
+}
+
+static LogicalResult convertToNVVM(ModuleOp kernels) {
+  MLIRContext *context = kernels.getContext();
+  LLVMTypeConverter converter(context);
+  RewritePatternSet patterns(context);
+  populateLibDeviceConversionPatterns(converter, patterns, /*benefit=*/2);
+  llvm::erase_if(patterns.getNativePatterns(), [](const auto &pattern) {
+    return pattern->getRootKind() && needsNoLibrary(*pattern->getRootKind());
+  });
+  arith::populateArithToLLVMConversionPatterns(converter, patterns);
+  cf::populateControlFlowToLLVMConversionPatterns(converter, patterns);
+  populateFuncToLLVMConversionPatterns(converter, patterns);
+  populateMathToLLVMConversionPatterns(converter, patterns);
+  populateFinalizeMemRefToLLVMConversionPatterns(converter, patterns);
+  ub::populateUBToLLVMConversionPatterns(converter, patterns);
+  populateNVVMToLLVMConversionPatterns(patterns);
+
+  LLVMConversionTarget target(*context);
+  target.addDynamicallyLegalDialect<NVVM::NVVMDialect>([](Operation *op) {
+    auto ptx = dyn_cast<NVVM::BasicPtxBuilderInterface>(op);
+    return !ptx || ptx.hasIntrinsic();
+  });
+  return applyPartialConversion(kernels, target, std::move(patterns));
+}
+
+static void moveOps(Block *from, Block *to) {
+  to->getOperations().splice(to->end(), from->getOperations());
+}
+
+/// The kernels that can run after a step which only asserts. Such a step guards
+/// the accesses of later ones, and its failure does not stop a GPU.
+static DenseSet<StringRef> findGuardedKernels(func::FuncOp entry) {
+  DenseSet<StringRef> names;
+  bool followsCheck = false;
+  for (DispatchOp dispatch : entry.getOps<DispatchOp>()) {
+    if (followsCheck)
+      names.insert(dispatch.getKernel());
+    followsCheck |= dispatch.getNumResults() == 0;
+  }
+  return names;
+}
+
+using KernelTable = llvm::MapVector<StringAttr, dispatch::Kernel>;
+
+static FailureOr<KernelTable> lowerDispatches(func::FuncOp entry,
+                                              ModuleOp functions) {
+  DenseSet<StringRef> guarded = findGuardedKernels(entry);
+  SymbolTable symbols(functions);
+  KernelTable kernels;
+  for (DispatchOp op : llvm::make_early_inc_range(entry.getOps<DispatchOp>())) {
+    StringAttr name = op.getKernelAttr().getAttr();
+    auto [found, isNew] = kernels.try_emplace(name);
+    if (isNew) {
+      FailureOr<dispatch::Kernel> kernel =
+          dispatch::lowerToThreads(symbols.lookup<func::FuncOp>(name),
+                                   op.getNumResults(), guarded.contains(name));
+      if (failed(kernel))
+        return failure();
+      found->second = std::move(*kernel);
+    }
+    dispatch::replaceByLaunch(op, found->second);
+  }
+  IRRewriter rewriter(entry.getContext());
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, entry);
+  return kernels;
+}
+
+namespace {
+
+struct LowerToGPUPass : diecast::impl::LowerToGPUPassBase<LowerToGPUPass> {
+  using LowerToGPUPassBase::LowerToGPUPassBase;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<bufferization::BufferizationDialect, gpu::GPUDialect,
+                    LLVM::LLVMDialect, linalg::LinalgDialect, math::MathDialect,
+                    NVVM::NVVMDialect, scf::SCFDialect>();
+    for (auto build : {buildTidying, buildFlattening})
+      build().getDependentDialects(registry);
+  }
+
+  void runOnOperation() override {
+    const gpuabi::Target *chip = gpuabi::findTarget(target.getValue());
+    if (!chip) {
+      emitError(getOperation().getLoc())
+          << "expected target sm_80, sm_89 or sm_90a, found '" << target << "'";
+      return signalPassFailure();
+    }
+    auto entry =
+        enterStage(getOperation(), getArgument(), {"diecast-schedule"});
+    if (failed(entry) || failed(lower(*entry, *chip)))
+      signalPassFailure();
+  }
+
+  LogicalResult lower(func::FuncOp entry, const gpuabi::Target &chip) {
+    ModuleOp module = getOperation();
+    ImplicitLocOpBuilder b(entry.getLoc(), &getContext());
+    auto kernels = gpu::GPUModuleOp::create(
+        b, "kernels", ArrayRef<Attribute>(describeTarget(&getContext(), chip)));
+    SymbolTable(module).insert(kernels);
+    if (failed(checkDispatches(entry)) ||
+        failed(lowerSteps(entry, kernels, chip)))
+      return failure();
+
+    // Some of upstream's passes run only on a builtin module.
+    OwningOpRef<ModuleOp> functions = ModuleOp::create(entry.getLoc());
+    module.push_back(*functions);
+    if (failed(bufferizeKernels(entry, *functions)) ||
+        failed(run(buildTidying(), *functions)))
+      return failure();
+    for (auto unused :
+         llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
+      if (unused != entry)
+        unused.erase();
+    FailureOr<KernelTable> table = lowerDispatches(entry, *functions);
+    if (failed(table))
+      return failure();
+    moveOps(kernels.getBody(), functions->getBody());
+    if (failed(lowerFunctions(*functions, *table)))
+      return failure();
+    moveOps(functions->getBody(), kernels.getBody());
+    return success();
+  }
+
+  LogicalResult lowerFunctions(ModuleOp functions, KernelTable &table) {
+    SmallVector<FunctionType> types;
+    for (dispatch::Kernel &kernel : llvm::make_second_range(table))
+      types.push_back(kernel.function.getFunctionType());
+    functions.walk(dropFastMath);
+    expandPortably(functions, BF16Rounding::Instruction);
+    if (failed(run(buildFlattening(), functions)) ||
+        failed(convertToNVVM(functions)))
+      return failure();
+    SmallVector<UnrealizedConversionCastOp> casts;
+    functions.walk([&](UnrealizedConversionCastOp op) { casts.push_back(op); });
+    reconcileUnrealizedCasts(casts);
+    if (failed(checkLowered(functions, "GPU")))
+      return failure();
+    SymbolTable lowered(functions);
+    for (auto [named, type] : llvm::zip(table, types))
+      dispatch::createEntryPoint(lowered.lookup<LLVM::LLVMFuncOp>(named.first),
+                                 type, named.second);
+    return success();
+  }
+
+  LogicalResult run(OpPassManager passes, ModuleOp functions) {
+    return runPipeline(passes, functions);
+  }
+};
+
+} // namespace
