@@ -14,6 +14,8 @@ BufferUses getUses(const FusedGemm &step) {
   BufferUses uses{{step.input}, {step.result}};
   if (step.bias)
     uses.reads.push_back(*step.bias);
+  if (step.experts)
+    uses.reads.push_back(*step.experts);
   return uses;
 }
 BufferUses getUses(const Matmul &step) {

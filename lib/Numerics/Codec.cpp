@@ -8,6 +8,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <cstring>
 
 namespace diecast {
 namespace {
@@ -53,13 +54,17 @@ void forEachRun(const Encoding &encoding, int64_t first, int64_t count,
   }
 }
 
+float widenScale(float scale) { return scale; }
+float widenScale(uint8_t scale) { return decodeE8M0(scale); }
+
 /// Calls `function` with something that maps a position in `run` to its scale.
-template <typename Function>
-void withScales(const Run &run, const float *scales, Function function) {
+template <typename Scale, typename Function>
+void withScales(const Run &run, const Scale *scales, Function function) {
+  const Scale *row = scales + run.scale;
   if (run.scaleVaries)
-    function([row = scales + run.scale](int64_t i) { return row[i]; });
+    function([row](int64_t i) { return widenScale(row[i]); });
   else
-    function([scale = scales[run.scale]](int64_t) { return scale; });
+    function([scale = widenScale(*row)](int64_t) { return scale; });
 }
 
 /// Magnitudes order as their bits do, and integer maxima vectorise.
@@ -72,20 +77,50 @@ int32_t getFiniteMagnitudeBits(float value) {
   return bits < int32_t(infinityBits) ? bits : 0;
 }
 
-/// Values whose magnitude has bits in (clipsAbove, clipsUpTo] count as clipped.
+/// Quotients whose magnitude has bits in (clipsAbove, clipsUpTo] count as
+/// clipped.
 template <typename Bits, typename Scale>
 Losses encodeRun(const float *__restrict values, int64_t length, Scale scale,
                  int32_t clipsAbove, typename Bits::Code *__restrict codes) {
   constexpr int32_t clipsUpTo = infinityBits - Bits::hasInfinity;
   int32_t clipped = 0, zeroed = 0;
   for (int64_t i = 0; i < length; ++i) {
-    int32_t magnitude = getMagnitudeBits(values[i]);
-    uint32_t code = Bits::encode(values[i] / scale(i), /*saturate=*/true);
+    float quotient = values[i] / scale(i);
+    int32_t magnitude = getMagnitudeBits(quotient);
+    uint32_t code = Bits::encode(quotient, /*saturate=*/true);
     codes[i] = code;
     clipped += (magnitude > clipsAbove) & (magnitude <= clipsUpTo);
-    zeroed += (magnitude != 0) & Bits::isZero(code);
+    bool wasZero = getMagnitudeBits(values[i]) == 0;
+    zeroed += !wasZero & Bits::isZero(code);
   }
   return {clipped, zeroed};
+}
+
+template <typename Scale>
+void decodeWith(const Encoding &encoding, int64_t first, const void *codes,
+                const Scale *scales, std::span<float> values) {
+  loadFloats(encoding.format.element, codes, values);
+  if (!encoding.format.isScaled())
+    return;
+  forEachRun(encoding, first, std::ssize(values), [&](Run run) {
+    withScales(run, scales, [&](auto scale) {
+      float *out = values.data() + run.offset;
+      for (int64_t i = 0; i < run.length; ++i) {
+        float product = out[i] * scale(i);
+        bool overflowed = std::isinf(product) && !std::isinf(out[i]);
+        out[i] = overflowed ? std::copysign(FLT_MAX, product) : product;
+      }
+    });
+  });
+}
+
+/// The E8M0 byte of a group whose largest magnitude is the finite `amax`.
+uint8_t findMxScale(Scaling scaling, float amax) {
+  // e4m3's largest value is 1.75 times 2^8.
+  if (scaling == Scaling::MxFloor)
+    return std::max((getMagnitudeBits(amax) >> 23) - 8, 0);
+  // Transformer Engine multiplies, which can round otherwise than dividing.
+  return divideUp(getMagnitudeBits(amax * (1.0f / 448)), 1 << 23);
 }
 
 } // namespace
@@ -109,7 +144,18 @@ void updateAmax(const Encoding &encoding, int64_t first,
 }
 
 float computeScale(Format format, float amax) {
+  if (format.isMx())
+    return decodeE8M0(findMxScale(format.scaling, amax));
   return amax == 0 ? 1 : std::max(amax / getMaxFinite(format.element), FLT_MIN);
+}
+
+void storeScales(Format format, std::span<const float> scales, void *stored) {
+  if (format.isMx())
+    std::ranges::transform(
+        scales, static_cast<uint8_t *>(stored),
+        [](float scale) { return getMagnitudeBits(scale) >> 23; });
+  else if (!scales.empty())
+    std::memcpy(stored, scales.data(), scales.size_bytes());
 }
 
 Losses encode(const Encoding &encoding, int64_t first,
@@ -124,9 +170,12 @@ Losses encode(const Encoding &encoding, int64_t first,
             in, run.length, [](int64_t) { return 1.0f; }, Bits::maxBits, out);
       } else if constexpr (sizeof(*out) == 1) {
         // amax / scale can round to just above the maximum, which is no loss.
+        // A scale that was rounded down really cuts values off.
+        int32_t clipsAbove = encoding.format.scaling == Scaling::MxFloor
+                                 ? Bits::maxBits
+                                 : infinityBits - 1;
         withScales(run, scales, [&](auto scale) {
-          losses +=
-              encodeRun<Bits>(in, run.length, scale, infinityBits - 1, out);
+          losses += encodeRun<Bits>(in, run.length, scale, clipsAbove, out);
         });
       }
     });
@@ -136,19 +185,17 @@ Losses encode(const Encoding &encoding, int64_t first,
 
 void decode(const Encoding &encoding, int64_t first, const void *codes,
             const float *scales, std::span<float> values) {
-  loadFloats(encoding.format.element, codes, values);
-  if (!encoding.format.isScaled())
-    return;
-  forEachRun(encoding, first, std::ssize(values), [&](Run run) {
-    withScales(run, scales, [&](auto scale) {
-      float *out = values.data() + run.offset;
-      for (int64_t i = 0; i < run.length; ++i) {
-        float product = out[i] * scale(i);
-        bool overflowed = std::isinf(product) && !std::isinf(out[i]);
-        out[i] = overflowed ? std::copysign(FLT_MAX, product) : product;
-      }
-    });
-  });
+  decodeWith(encoding, first, codes, scales, values);
+}
+
+void decodeStored(const Encoding &encoding, int64_t first, const void *codes,
+                  const void *storedScales, std::span<float> values) {
+  if (encoding.format.isMx())
+    decodeWith(encoding, first, codes,
+               static_cast<const uint8_t *>(storedScales), values);
+  else
+    decodeWith(encoding, first, codes, static_cast<const float *>(storedScales),
+               values);
 }
 
 Losses narrowDoubles(const double *source, Format format,

@@ -77,6 +77,13 @@ struct FloatBits {
   }
 };
 
+/// An MX scale: byte e is 2^(e - 127), and 255 is NaN.
+inline float decodeE8M0(uint8_t code) {
+  // The top bit of the mantissa makes 2^-127 of zero, and NaN of infinity.
+  uint32_t top = code == 0 || code == 255 ? 1u << 22 : 0;
+  return std::bit_cast<float>(uint32_t(code) << 23 | top);
+}
+
 /// Calls `function` with the FloatBits of a plain or fp8 type.
 template <typename Function> auto withFloatBits(DType type, Function function) {
   switch (type) {

@@ -39,7 +39,8 @@ ShardLayout::ShardLayout(std::span<const Encoding> parameters, int64_t ranks) {
     }
     slot.dataOffset = reserve(slot.getNumRows(0) * encoding.getNumColumns() *
                               getByteWidth(encoding.format.element));
-    slot.scaleOffset = reserve(slot.scalesPerRank * getByteWidth(DType::F32));
+    slot.scaleOffset =
+        reserve(slot.scalesPerRank * encoding.format.getScaleBytes());
   }
 }
 

@@ -159,7 +159,8 @@ struct Lookup {
 ///
 /// The weight is a window on the parameter, seen as [rows, columns], starting
 /// at (firstRow, firstColumn): [n, k] if `contractionAxis` is 1, else [k, n].
-/// Its scale is constant along the contraction.
+/// Its scale is constant along the contraction, or over each 32 positions of it
+/// from the window's start, which is then a multiple of 32.
 struct FusedGemm {
   ParameterId parameter = 0;
   int64_t contractionAxis = 1;
@@ -173,6 +174,10 @@ struct FusedGemm {
   BufferId input = 0;
   std::optional<BufferId> bias;
   BufferId result = 0;
+  /// m int64 numbers. If set, the parameter is a stack [E, a, b], and row i is
+  /// multiplied by the window on its matrix experts[i]. A number out of range
+  /// fails the run.
+  std::optional<BufferId> experts = std::nullopt;
 };
 
 /// result[batch, m, n] = lhs[batch, m, k] * rhs, summed in fp32. `rhs` has the

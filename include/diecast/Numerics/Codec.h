@@ -16,7 +16,7 @@ namespace diecast {
 /// What encoding lost.
 struct Losses {
   /// Values beyond the format's range. Scales bring every finite value within
-  /// it.
+  /// it, except those of `mxfp8:floor`.
   int64_t clipped = 0;
   /// Values that were not zero, and now are.
   int64_t zeroed = 0;
@@ -33,8 +33,13 @@ struct Losses {
 void updateAmax(const Encoding &encoding, int64_t first,
                 std::span<const float> values, float *amax);
 
-/// amax / max: 1 for a group of zeros, and otherwise at least 2^-126.
+/// amax / max: 1 for a group of zeros, and otherwise at least 2^-126. An MX
+/// format has a power of two instead, which is 2^-127 for a group of zeros.
 float computeScale(Format format, float amax);
+
+/// Writes scales that computeScale gave as a shard holds them, in
+/// Format::getScaleBytes() each.
+void storeScales(Format format, std::span<const float> scales, void *stored);
 
 /// codes[i] = saturate(values[i] / scale), rounded to nearest even. An infinity
 /// stays one if the format has it. `scales` is unused by unscaled formats.
@@ -44,6 +49,10 @@ Losses encode(const Encoding &encoding, int64_t first,
 /// values[i] = codes[i] * scale, in fp32. Finite codes give finite values.
 void decode(const Encoding &encoding, int64_t first, const void *codes,
             const float *scales, std::span<float> values);
+
+/// The same, with the scales as storeScales leaves them.
+void decodeStored(const Encoding &encoding, int64_t first, const void *codes,
+                  const void *storedScales, std::span<float> values);
 
 /// Narrows fp64 values to the fp32 that `encode` takes, in such a way that an
 /// unscaled `format` still rounds them only once. Returns the losses that
