@@ -20,10 +20,23 @@ static bool conflict(const Operation &first, const Operation &second) {
          first.source.overlaps(second.destination);
 }
 
+/// Bytes' states tell only of the copies that write them.
+static void checkReaders(const Operation &writer,
+                         const std::vector<std::shared_ptr<Stream>> &streams) {
+  for (const auto &stream : streams)
+    for (size_t i = 0; i < stream->released; ++i)
+      if (stream->queue[i]->source.overlaps(writer.destination))
+        throw Fault(join(writer.describe(), " writes bytes of ",
+                         writer.destination.allocation->name,
+                         " that a copy in flight on another stream reads; "
+                         "order the two with an event"));
+}
+
 /// Releases the operations that only transfers hold back, since those could
 /// finish at any moment. One that touches an earlier one's bytes has to wait,
 /// or it would seem to race with it.
-static void releaseAhead(Stream &stream) {
+static void releaseAhead(Stream &stream,
+                         const std::vector<std::shared_ptr<Stream>> &streams) {
   while (!stream.isHeld && stream.released < stream.queue.size()) {
     auto next = stream.queue.begin() + stream.released;
     if (!areReached((*next)->after) ||
@@ -31,6 +44,7 @@ static void releaseAhead(Stream &stream) {
           return conflict(*earlier, **next);
         }))
       return;
+    checkReaders(**next, streams);
     stream.isHeld = !(*next)->release();
     ++stream.released;
   }
@@ -96,7 +110,7 @@ void Scheduler::wait(const std::vector<Mark> &goal) {
 
 bool Scheduler::step(const std::vector<Mark> &goal) {
   for (const auto &stream : streams)
-    releaseAhead(*stream);
+    releaseAhead(*stream, streams);
   std::vector<Stream *> running = findStreams(Progress::Running);
   std::vector<Stream *> landable = findStreams(Progress::Landable);
   constexpr uint64_t stepsPerEarlyLanding = 4;
