@@ -15,6 +15,7 @@ from tidy import Tidy
 
 ROOT = Path(__file__).resolve().parents[2]
 CPP_FOLDERS = ["include", "lib", "kernels", "tools", "test"]
+SCRIPTS = ["tools/dev", "tools/diecast-gpu-kit/run", ".ci/run"]
 TYPED_FOLDERS = ["python", "benchmarks", "tools", "docs"]
 
 Results = Counter[str]
@@ -62,7 +63,7 @@ def run_tests(*command: str | Path, report_flag: str) -> Results:
 
 
 def list_stages(command: str, build: Path) -> Stages:
-    cpp = find_files(CPP_FOLDERS, ".h", ".c", ".cpp")
+    cpp = find_files(CPP_FOLDERS, ".h", ".c", ".cpp", ".cu")
     typed = [folder for folder in TYPED_FOLDERS if find_files([folder], ".py")]
     python = [*typed, "test"]
     if command == "format":
@@ -76,7 +77,7 @@ def list_stages(command: str, build: Path) -> Stages:
         "build": lambda: run("cmake", "--build", build, "--", "-k0"),
         "clang-format": lambda: run("clang-format-22", "--dry-run", "--Werror", *cpp),
         "clang-tidy": lambda: judge(Tidy(ROOT, build).check_all(cpp)),
-        "shellcheck": lambda: run("shellcheck", "-ax", "tools/dev", ".ci/run"),
+        "shellcheck": lambda: run("shellcheck", "-ax", *SCRIPTS),
         "ruff check": lambda: run("ruff", "check", *python),
         "ruff format": lambda: run("ruff", "format", "--diff", *python),
         "mypy": lambda: run("mypy", *typed),

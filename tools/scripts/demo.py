@@ -16,6 +16,7 @@ MODEL = "docs/examples/transformer.mlir"
 POLICY = "docs/examples/fp8.yaml"
 TOKENS = 8
 REPEATS = 15
+GPU_TARGET = "sm_80"
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -65,8 +66,10 @@ def call(*command: str | Path) -> str:
     return result.stdout
 
 
-def run_model(diecast: Path, folder: Path, name: str, *options: str) -> tuple[NDArray[Any], float]:
-    """Returns the logits, and the milliseconds of one run."""
+def run_model(
+    diecast: Path, folder: Path, name: str, *options: str | Path
+) -> tuple[NDArray[Any], Any]:
+    """Returns the logits, and the run's figures."""
     outputs, stats = folder / f"{name}.safetensors", folder / f"{name}.json"
     files = {
         "weights": folder / "weights.safetensors",
@@ -74,8 +77,31 @@ def run_model(diecast: Path, folder: Path, name: str, *options: str) -> tuple[ND
         "outputs": outputs,
         "stats": stats,
     }
-    call(diecast, "run", MODEL, *options, *(f"--{key}={file}" for key, file in files.items()))
-    return read_logits(outputs), json.loads(stats.read_text())["run_ms"]
+    call(diecast, "run", *options, *(f"--{key}={file}" for key, file in files.items()))
+    return read_logits(outputs), json.loads(stats.read_text())
+
+
+def measure_error(logits: NDArray[Any], reference: NDArray[Any]) -> float:
+    return float(np.linalg.norm(logits - reference) / np.linalg.norm(reference))
+
+
+def simulate(diecast: Path, folder: Path, cpu_logits: NDArray[Any], policy_error: float) -> None:
+    """Compiles for a GPU, and checks that very PTX against the CPU."""
+    print(f"\nThe same for {GPU_TARGET}, in the GPU simulator\n", flush=True)
+    artifact = folder / GPU_TARGET
+    call(diecast, "compile", MODEL, "--policy", POLICY, "--target", GPU_TARGET, "-o", artifact)
+    print(f"  PTX                  {os.path.relpath(artifact / 'kernels.ptx')}", flush=True)
+    logits, stats = run_model(diecast, folder, "simulated", artifact, "--simulate")
+    counters = stats["simulator"]
+    print(
+        f"  instructions         {counters['instructions']:,} by warps, "
+        f"{counters['tensor_core_instructions']:,} of them on tensor cores"
+    )
+    # Sums in another order round to other bf16 values, which costs far less than fp8 does.
+    distance, limit = measure_error(logits, cpu_logits), policy_error / 4
+    if not distance <= limit:
+        sys.exit(f"demo: expected logits within {limit:.3g} of the CPU's, found {distance:.3g}")
+    print(f"  against the CPU      {distance:.3g} (relative L2; at most {limit:.3g})")
 
 
 def print_units(report: Any) -> None:
@@ -120,19 +146,21 @@ def main() -> None:
     )
 
     write_random_data(folder, report["parameters"])
-    timed = ["--policy", POLICY, f"--repeat={REPEATS}"]
-    exact, _ = run_model(diecast, folder, "fp32")
-    logits, fused_ms = run_model(diecast, folder, "fused", *timed)
-    error = np.linalg.norm(logits - exact) / np.linalg.norm(exact)
+    timed = [MODEL, "--policy", POLICY, f"--repeat={REPEATS}"]
+    exact, _ = run_model(diecast, folder, "fp32", MODEL)
+    logits, fused = run_model(diecast, folder, "fused", *timed)
+    error = measure_error(logits, exact)
     if not np.isfinite(error):
         sys.exit(f"demo: expected finite logits, found others in {folder}")
     print(f"  error against fp32   {error:.3g} (relative L2 of the logits)", flush=True)
 
-    _, unfused_ms = run_model(diecast, folder, "unfused", *timed, "--unfused")
+    _, unfused = run_model(diecast, folder, "unfused", *timed, "--unfused")
+    fused_ms, unfused_ms = fused["run_ms"], unfused["run_ms"]
     print(
         f"  speed-up             {unfused_ms / fused_ms:.1f}x: "
         f"{fused_ms:.2f} ms fused, {unfused_ms:.2f} ms unfused"
     )
+    simulate(diecast, folder, logits, error)
     print(f"\nWeights and results are in {os.path.relpath(folder)}. For each tensor's dtypes, run")
     print(f"  {os.path.relpath(diecast)} explain {MODEL} --policy {POLICY}")
 
