@@ -4,6 +4,7 @@
 
 #include "Source.h"
 #include "diecast/Pipelines/Compile.h"
+#include "diecast/Policy/Policy.h"
 #include "diecast/Report/Report.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"
@@ -13,14 +14,28 @@
 using namespace mlir;
 using namespace diecast;
 
+/// The policy's file, and those that it extends.
+static std::vector<std::string> listPolicyFiles(const std::string &file) {
+  // A pipe can be read only once, and faults are for the pass to report.
+  if (std::error_code ignored; std::filesystem::is_regular_file(file, ignored))
+    if (auto loaded = llvm::expectedToOptional(policy::loadPolicy(file)))
+      return loaded->files;
+  return {file};
+}
+
 /// Nothing that a command writes may replace what it compiles from.
 static void checkDestination(const Arguments &arguments,
                              const std::string &destination) {
   std::filesystem::path model = arguments.model;
-  for (const std::filesystem::path &source : std::vector<std::filesystem::path>{
-           model, model / modelFileName, model / scheduleFileName,
-           model / libraryFileName, model / ptxFileName, model / cubinFileName,
-           arguments.pipeline.policy, arguments.job.weights})
+  std::vector<std::filesystem::path> sources{model,
+                                             model / modelFileName,
+                                             model / scheduleFileName,
+                                             model / libraryFileName,
+                                             model / ptxFileName,
+                                             model / cubinFileName,
+                                             arguments.job.weights};
+  llvm::append_range(sources, listPolicyFiles(arguments.pipeline.policy));
+  for (const std::filesystem::path &source : sources)
     if (!source.empty() && !destination.empty() &&
         isSameFile(source, destination))
       throw Error(
@@ -32,7 +47,23 @@ static FailureOr<Artifact> compileModel(const Arguments &arguments) {
   Source source(arguments.model);
   if (!source.getModule())
     return failure();
-  return compile(source.getModule(), arguments.pipeline);
+  FailureOr<Artifact> artifact =
+      compile(source.getModule(), arguments.pipeline);
+  if (succeeded(artifact))
+    checkStrict(arguments.job.strict, source.getNumWarnings());
+  return artifact;
+}
+
+/// Prints and adds the warnings about a checkpoint's values.
+static void checkWeights(const Arguments &arguments, Report &report) {
+  if (arguments.job.weights.empty())
+    return;
+  for (Report::Warning &warning :
+       readWeights(arguments.job.weights, report.parameters)) {
+    llvm::errs() << "diecast: warning: " << warning.message << " ["
+                 << warning.code << "]\n";
+    report.warnings.push_back(std::move(warning));
+  }
 }
 
 static LogicalResult runPasses(ModuleOp module, const PipelineOptions &options,
@@ -57,10 +88,16 @@ LogicalResult diecast::explainCommand(const Arguments &arguments) {
       failed(runPasses(module, arguments.pipeline, buildFusionPipeline)))
     return failure();
   readFusion(module, *report);
+  readGathers(module, arguments.pipeline.target, *report);
+  checkWeights(arguments, *report);
+  checkStrict(arguments.job.strict, report->warnings.size());
+  report->model = arguments.model;
+  report->policy = arguments.pipeline.policy;
 
   std::string text;
   llvm::raw_string_ostream stream(text);
-  (arguments.json ? printJSON : printText)(*report, stream);
+  constexpr std::array printers = {printText, printJSON, printHTML};
+  printers[static_cast<size_t>(arguments.format)](*report, stream);
   if (arguments.output.empty() || arguments.output == "-")
     llvm::outs() << text;
   else
@@ -72,7 +109,20 @@ LogicalResult diecast::compileCommand(const Arguments &arguments) {
   FailureOr<Artifact> artifact = compileModel(arguments);
   if (failed(artifact))
     return failure();
-
+  // Without --strict, the checkpoint's headers are all that is read.
+  if (arguments.job.strict) {
+    Report report;
+    for (const auto &parameter : artifact->schedule.parameters)
+      report.parameters.push_back(
+          {.name = parameter.names.front(),
+           .aliases = {parameter.names.begin() + 1, parameter.names.end()},
+           .shape = parameter.storage.shape,
+           .uses = {Report::Use{}},
+           .encodings =
+               Report::Encodings{parameter.storage, parameter.gather, {}}});
+    checkWeights(arguments, report);
+    checkStrict(true, report.warnings.size());
+  }
   writeArtifact(*artifact, arguments.output);
   return success();
 }

@@ -8,6 +8,8 @@
 
 namespace diecast {
 
+enum class ReportFormat : uint8_t { Text, JSON, HTML };
+
 struct Arguments {
   /// An MLIR file or, for `run`, an artifact's folder.
   std::string model;
@@ -16,7 +18,7 @@ struct Arguments {
   Job job;
   /// The report's file or the artifact's folder.
   std::string output;
-  bool json = false;
+  ReportFormat format = ReportFormat::Text;
   /// True if --target was given.
   bool namesTarget = false;
 };

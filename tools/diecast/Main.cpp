@@ -38,7 +38,8 @@ struct Flags {
                              cl::desc("<model.mlir or folder>")};
   Flag<std::string> policy{
       this, all, "policy", "file",
-      "The policy; without one, dtypes stay as in the graph"};
+      "A file or a preset; without one, dtypes stay as in the graph"};
+  Flag<bool> strict{this, all, "strict", "", "Fail if there is a warning"};
   Flag<std::string> entry{this, all, "entry", "name",
                           "The function to compile, if several are public"};
   Flag<std::string> target{
@@ -57,8 +58,8 @@ struct Flags {
                      "Cast each whole weight before its contraction"};
   Flag<std::string> output{this, writing, "o", "path",
                            "The report's file, or the artifact's folder"};
-  Flag<std::string> format{this,   explain,        "format",
-                           "name", "text or json", cl::init("text")};
+  Flag<std::string> format{
+      this, explain, "format", "name", "text, json or html", cl::init("text")};
   Flag<std::string> inputs{
       this, run, "inputs", "file",
       "A safetensors file; {rank} gives each rank its own"};
@@ -132,9 +133,11 @@ static Arguments readArguments(const Flags &flags) {
                   flags.gather, {"auto", "direct", "collective", "staged"})],
               .threads = getCount(flags.threads, largestCount),
               .repeat = std::max<int64_t>(getCount(flags.repeat, INT32_MAX), 1),
-              .simulate = flags.simulate},
+              .simulate = flags.simulate,
+              .strict = flags.strict},
       .output = flags.output,
-      .json = choose(flags.format, {"text", "json"}) == 1,
+      .format = static_cast<ReportFormat>(
+          choose(flags.format, {"text", "json", "html"})),
       .namesTarget = flags.target.getNumOccurrences() > 0};
 }
 

@@ -22,6 +22,10 @@ Source::Source(const std::string &path)
       std::filesystem::is_directory(path, ignored)
           ? (std::filesystem::path(path) / modelFileName).string()
           : path;
+  if (file != path && !std::filesystem::exists(file, ignored) &&
+      exists(std::filesystem::path(path) / scheduleFileName, ignored))
+    throw Error(path + " is a compiled artifact, and this command needs the "
+                       "model's MLIR; pass the file that it was compiled from");
   auto text = llvm::MemoryBuffer::getFileOrSTDIN(file);
   if (!text)
     throw Error("cannot read the model " + file + ": " +
@@ -44,6 +48,7 @@ void Source::print(const Diagnostic &diagnostic) {
   // Under mpirun every process compiles. Each must print its errors, since the
   // first to exit ends the others.
   DiagnosticSeverity severity = diagnostic.getSeverity();
+  numWarnings += severity == DiagnosticSeverity::Warning;
   if (severity == DiagnosticSeverity::Warning && !isFirstRank())
     return;
   auto place = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>();

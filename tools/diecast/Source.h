@@ -20,12 +20,15 @@ public:
   /// Null if the file did not parse, which has been reported.
   mlir::ModuleOp getModule() { return *module; }
 
+  int64_t getNumWarnings() const { return numWarnings; }
+
 private:
   void print(const mlir::Diagnostic &diagnostic);
 
   mlir::MLIRContext context;
   llvm::SourceMgr files;
   mlir::OwningOpRef<mlir::ModuleOp> module;
+  int64_t numWarnings = 0;
 };
 
 } // namespace diecast

@@ -44,6 +44,12 @@ constexpr const Target *findTarget(std::string_view name) {
   return nullptr;
 }
 
+/// The cost model of `--gather auto`. A GPU does not cache its peers' memory,
+/// so every read of it crosses the link, and a copy crosses once. A parameter
+/// is staged if launches read more than this many times its elements while its
+/// group is held.
+inline constexpr double mostDirectReads = 1.05;
+
 /// Where one rank's rows of a parameter can be read: in their owner's memory,
 /// or in a copy. The fields are device addresses.
 struct Shard {

@@ -2,6 +2,7 @@
 
 #include "Runtime/Cuda/GpuPlan.h"
 
+#include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Text.h"
 
@@ -89,7 +90,7 @@ private:
       return false;
     return fabric.getMode() == GatherMode::Staged ||
            (fabric.getMode() == GatherMode::Auto &&
-            use.passes > mostDirectReads);
+            use.passes > gpuabi::mostDirectReads);
   }
 
   /// Returns the bytes that the copies take.

@@ -8,12 +8,6 @@
 
 namespace diecast::cuda {
 
-/// The cost model of GatherMode::Auto. A GPU does not cache its peers' memory,
-/// so every read of it crosses the link, and a copy crosses once. A parameter
-/// is staged if launches read more than this many times its elements while its
-/// group is held.
-constexpr double mostDirectReads = 1.05;
-
 struct LaunchPlan {
   schedule::KernelId kernel = 0;
   int64_t blocks = 0;

@@ -6,6 +6,7 @@
 #include "Runtime/Watchdog.h"
 #include "diecast/Support/Arithmetic.h"
 
+#include <cstring>
 #include <utility>
 
 namespace diecast::cuda {
@@ -104,10 +105,11 @@ void GpuPlayer::prepare(std::shared_ptr<const GpuPlan> newPlan,
     addresses.tables = tables.get();
     program = bindProgram(fabric, *plan, rank, addresses);
   } while (tables.reserve(std::ssize(program.tables)));
+  std::memcpy(program.tables.data(), &freshStatus, sizeof(freshStatus));
   upload(tables.get(), program.tables.data(), std::ssize(program.tables));
   finish();
   epoch = 0;
-  statusIsFresh = false;
+  statusIsFresh = true;
 }
 
 // Everything waits only for what was queued before it. So a run cannot
@@ -116,8 +118,10 @@ void GpuPlayer::start() {
   device.select();
   hasFetchedOutputs = false;
   epoch = uint32_t(epoch + 1);
-  if (!std::exchange(statusIsFresh, false))
+  if (!std::exchange(statusIsFresh, false)) {
     upload(tables.get(), &freshStatus, sizeof(freshStatus));
+    finish();
+  }
   for (size_t i = 0; i < schedule.steps.size(); ++i) {
     const Step &step = schedule.steps[i];
     if (const auto *planned = std::get_if<LaunchPlan>(&plan->steps[i]))
