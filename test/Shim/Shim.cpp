@@ -91,12 +91,14 @@ static void *resolve(const char *name, const char *symbol) {
 
 // The loader asks the resolver what the symbol stands for, so no signature is
 // repeated here. cuda.h's macros turn a name into its symbol.
+// NOLINTBEGIN(bugprone-macro-parentheses): it makes declarations.
 #define DIECAST_QUOTE(symbol) #symbol
 #define DIECAST_IGNORABLE(name)                                                \
   extern "C" void *resolve##name() {                                           \
     return resolve(#name, DIECAST_QUOTE(name));                                \
   }                                                                            \
   [[gnu::ifunc("resolve" #name)]] void shim##name() asm(DIECAST_QUOTE(name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 DIECAST_IGNORABLE(cuCtxEnablePeerAccess);
 DIECAST_IGNORABLE(cuEventRecord);

@@ -3,6 +3,7 @@
 import ctypes
 import multiprocessing
 import re
+import threading
 from contextlib import contextmanager
 
 import numpy as np
@@ -335,8 +336,10 @@ def test_all_gather_and_a_rank_that_stays_away():
             sim.call("ncclAllGather", *rounds[0], 128, 1, ranks, stream)
             with refused("NOT_READY"):
                 sim.call("cuStreamQuery", stream)
-        sim.call("ncclCommDestroy" if rank else "ncclCommAbort", ranks)
-        sim.call("cuStreamQuery", stream)
+            threading.Timer(0.05, sim.call, ("ncclCommAbort", ranks)).start()
+            sim.call("cuStreamSynchronize", stream)
+        else:
+            sim.call("ncclCommDestroy", ranks)
 
     assert in_processes(lambda pipe: play(0, pipe), lambda pipe: play(1, pipe)) == [0, 0]
 

@@ -114,14 +114,6 @@ Result ncclAllGather(const void *from, void *to, size_t count, int type,
   }));
 }
 
-/// Always finds none, as when NCCL's peers are silent and not gone.
-Result ncclCommGetAsyncError(void *handle, Result *error) {
-  return translate(call(__func__, [&](Machine &machine) {
-    machine.communicators.get(handle);
-    at(error) = Result::Success;
-  }));
-}
-
 Result ncclCommAbort(void *handle) {
   return translate(call(__func__, [&](Machine &machine) {
     machine.communicators.get(handle)->isAborted = true;

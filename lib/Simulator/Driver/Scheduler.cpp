@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <set>
-#include <thread>
 
 namespace diecast::simulator {
 
@@ -104,7 +103,7 @@ void Scheduler::wait(const std::vector<Mark> &goal) {
       dropAll();
       throw Fault(text);
     }
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    pauseCall();
   }
 }
 

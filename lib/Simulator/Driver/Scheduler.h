@@ -13,6 +13,10 @@ namespace diecast::simulator {
 /// How long a process waits for another before it reports a deadlock.
 inline constexpr std::chrono::seconds patience{300};
 
+/// Sleeps without the machine's lock, so that another thread can abort the
+/// wait.
+void pauseCall();
+
 class Scheduler {
 public:
   explicit Scheduler(uint64_t seed) : seed(seed), random(seed) {}

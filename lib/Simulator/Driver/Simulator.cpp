@@ -5,6 +5,7 @@
 #include "Simulator/Driver/Machine.h"
 
 #include <mutex>
+#include <thread>
 
 using namespace diecast::simulator;
 
@@ -12,7 +13,7 @@ namespace {
 
 struct Process {
   std::mutex mutex;
-  std::unique_ptr<Machine> machine;
+  std::shared_ptr<Machine> machine;
   std::string counters;
 };
 
@@ -24,6 +25,12 @@ static Process &getProcess() {
   // Never destroyed, since other threads and destructors call in during exit.
   static auto *process = new Process;
   return *process;
+}
+
+void diecast::simulator::pauseCall() {
+  getProcess().mutex.unlock();
+  std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  getProcess().mutex.lock();
 }
 
 CUresult diecast::simulator::catchFaults(const char *name,
@@ -51,8 +58,9 @@ diecast::simulator::callEarly(const char *name,
   std::lock_guard lock(process.mutex);
   return catchFaults(name, [&] {
     if (!process.machine)
-      process.machine = std::make_unique<Machine>(1, 80);
-    body(*process.machine);
+      process.machine = std::make_shared<Machine>(1, 80);
+    // A copy, since another thread may reset while this call pauses.
+    body(*std::shared_ptr(process.machine));
   });
 }
 
@@ -69,7 +77,7 @@ int diecastSimulatorReset(int devices, int capability) {
   Process &process = getProcess();
   std::lock_guard lock(process.mutex);
   return CUDA_SUCCESS != catchFaults("the simulator", [&] {
-           process.machine = std::make_unique<Machine>(devices, capability);
+           process.machine = std::make_shared<Machine>(devices, capability);
            Machine::getCurrentHandle() = nullptr;
            lastFault.clear();
          });
