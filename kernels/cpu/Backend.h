@@ -6,6 +6,7 @@
 #ifndef DIECAST_KERNELS_CPU_BACKEND_H
 #define DIECAST_KERNELS_CPU_BACKEND_H
 
+#include "Numerics/FloatBits.h"
 #include "cpu/Gemm.h"
 #include "cpu/Tiles.h"
 
@@ -45,6 +46,12 @@ struct Sums {
   }
 };
 
+/// Scales that vary along the contraction, one for each `scaleStep` values of
+/// it: [run][step] for runs along it, and [step][channel] for runs across it.
+using StepScales = Sums;
+static_assert(scaleStep == spanWords,
+              "a span has a step for each word's value");
+
 /// Cache lines to request while the arithmetic units are busy.
 struct Prefetches {
   const std::byte **next = nullptr;
@@ -53,7 +60,9 @@ struct Prefetches {
 
 /// Adds the product of `input`, laid out [span][row][word], and `weight` to
 /// `sums`, laid out [row][channel].
-using StreamKernel = void (*)(const Runs &weight, const Word *input, Sums sums);
+using DotKernel = void (*)(const Runs &weight, const Word *input, Sums sums,
+                           StepScales scales);
+using AxpyKernel = void (*)(const Runs &weight, const Word *input, Sums sums);
 
 /// Multiplies `broadcast`, laid out [span][row][word], by `strip`, laid out
 /// [word][lane]. Sets `sums`, laid out [row][lane], or adds to it.
@@ -61,18 +70,19 @@ using TileKernel = void (*)(const Word *broadcast, const Word *strip,
                             int64_t spans, Sums sums, bool accumulate,
                             Prefetches &prefetches);
 
-/// What reads one element type and rounds it to one compute dtype.
+/// What reads one element type and rounds it to one compute dtype. Only one
+/// that was asked for `withSteps` reads its StepScales.
 struct Decoder {
   /// Decoded values are too small by this power of two.
   float factor = 1;
   /// For runs along the contraction. Writes [span][run][word].
-  void (*decodeAlong)(const Runs &runs, Word *out) = nullptr;
+  void (*decodeAlong)(const Runs &runs, Word *out, StepScales scales) = nullptr;
   /// For runs across it. Writes [strip][word][lane].
-  void (*decodeAcross)(const Runs &runs, Word *out,
-                       int64_t stripStride) = nullptr;
+  void (*decodeAcross)(const Runs &runs, Word *out, int64_t stripStride,
+                       StepScales scales) = nullptr;
   /// For runs along and across it, indexed by the rows of input less one.
-  std::array<StreamKernel, maxStreamRows> dot{};
-  std::array<StreamKernel, maxStreamRows> axpy{};
+  std::array<DotKernel, maxStreamRows> dot{};
+  std::array<AxpyKernel, maxStreamRows> axpy{};
 };
 
 /// What turns a row of sums into a row of the result. The arrays can be read
@@ -88,11 +98,18 @@ struct Epilogue {
 /// The microkernels that share one kind of word.
 struct Engine {
   Tiles tiles;
-  const Decoder &(*getDecoder)(DType element, DType compute) = nullptr;
+  const Decoder &(*getDecoder)(DType element, DType compute,
+                               bool withSteps) = nullptr;
   /// Indexed by vectors less one, then by rows less one.
   std::array<std::array<TileKernel, maxTileRows>, tileVectors> multiplyTile{};
   void (*finishRow)(const Epilogue &epilogue, const float *sums,
                     std::byte *result) = nullptr;
+  void (*widenE8M0)(const std::byte *codes, int64_t count,
+                    float *scales) = nullptr;
+  /// Adds `partial` times `scales` to `sums`, and clears it. Works on whole
+  /// vectors.
+  void (*addScaled)(float *partial, const float *scales, int64_t channels,
+                    float *sums) = nullptr;
 };
 
 struct Backend {

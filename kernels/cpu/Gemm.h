@@ -3,7 +3,7 @@
 #ifndef DIECAST_KERNELS_CPU_GEMM_H
 #define DIECAST_KERNELS_CPU_GEMM_H
 
-#include "diecast/Numerics/DType.h"
+#include "Numerics/MatrixScales.h"
 
 #include <vector>
 
@@ -17,15 +17,12 @@ std::string_view getName(Isa isa);
 /// The instruction sets that this processor runs, the fastest last.
 std::vector<Isa> getSupportedIsas();
 
-/// One rank's rows of a weight, and the scales that they use.
+/// One rank's rows of a weight, and the grid of scales that starts at its first
+/// row. Every shard that has rows holds the scales that span all rows.
 struct Shard {
   const void *data = nullptr;
-  const float *scales = nullptr;
+  const void *scales = nullptr;
 };
-
-/// What indexes a shard's scales: nothing, a row of that shard, or a column.
-/// Every shard that has rows holds all the scales of Tensor and Column.
-enum class ScaleAxis : uint8_t { None, Tensor, Row, Column };
 
 /// A row-major matrix whose row r is row r % rowsPerShard of shard
 /// r / rowsPerShard. Nothing past a shard's last row may be read.
@@ -34,17 +31,18 @@ struct ShardedMatrix {
   int64_t rowsPerShard = 0;
   int64_t columns = 0;
   DType element = DType::F32;
-  ScaleAxis scaleAxis = ScaleAxis::None;
+  MatrixScales scales = {};
 };
 
 /// result[m, n] = round(output, round(compute, input[m, k]) * weight +
 /// bias[n]), summed in fp32.
 ///
 /// The weight is the window at (firstRow, firstColumn): [n, k] if
-/// `contractionAxis` is 1, else [k, n]. Its scale is constant along the
-/// contraction. Plain weights are rounded to `compute`; fp8 values are exact in
-/// every compute dtype, and their scale multiplies the sum. The bits of the
-/// result depend on neither the shards nor the number of parts.
+/// `contractionAxis` is 1, else [k, n], and canFuseAlong must hold for it.
+/// Plain weights are rounded to `compute`. fp8 values are exact in every
+/// compute dtype, and their scale is applied in fp32; where it varies along the
+/// contraction, panels of bf16 round the scaled weight. The bits of the result
+/// depend on neither the shards nor the number of parts.
 struct Gemm {
   int64_t m = 0;
   int64_t n = 0;
@@ -63,6 +61,16 @@ struct Gemm {
   /// Holds the values of `output`, converted to `resultType`.
   void *result = nullptr;
   DType resultType = DType::F32;
+
+  // The rest makes this a piece of a larger product.
+
+  /// Row i is then row rowIndices[i] of both the input and the result.
+  const int64_t *rowIndices = nullptr;
+  /// The elements in a row of the result, if not n.
+  std::optional<int64_t> resultColumns = std::nullopt;
+  /// Stands in for m in choosing the order of summation, so that a row's bits
+  /// do not depend on the piece that it falls in.
+  std::optional<int64_t> usualRows = std::nullopt;
 };
 
 /// The size of the scratch memory that all parts share. It does not depend on

@@ -22,9 +22,7 @@ namespace fs = std::filesystem;
 namespace diecast {
 
 constexpr const char *formatName = "diecast-artifact";
-/// A CPU artifact has the older version, so that older runtimes can read it.
-constexpr int64_t cpuVersion = 1;
-constexpr int64_t gpuVersion = 2;
+constexpr int64_t newestVersion = 2;
 
 namespace {
 
@@ -34,25 +32,42 @@ struct CodeFile {
   /// Of its checksum.
   const char *key;
   std::string Artifact::*bytes;
-  int64_t version;
+  bool forGpu;
   bool optional = false;
 
   bool isPartOf(const Artifact &artifact) const;
 };
 
 constexpr CodeFile codeFiles[] = {
-    {libraryFileName, "library", &Artifact::library, cpuVersion},
-    {ptxFileName, "ptx", &Artifact::library, gpuVersion},
-    {cubinFileName, "cubin", &Artifact::cubin, gpuVersion, true}};
+    {libraryFileName, "library", &Artifact::library, /*forGpu=*/false},
+    {ptxFileName, "ptx", &Artifact::library, /*forGpu=*/true},
+    {cubinFileName, "cubin", &Artifact::cubin, /*forGpu=*/true,
+     /*optional=*/true}};
 
 } // namespace
 
+static bool isForGpu(const Artifact &artifact) {
+  return bool(gpuabi::findTarget(artifact.schedule.target));
+}
+
+/// The oldest that can hold the artifact, so that older runtimes can read it.
+/// Version 2 added GPU targets, `:block`, mxfp8 and experts.
 static int64_t getVersion(const Artifact &artifact) {
-  return gpuabi::findTarget(artifact.schedule.target) ? gpuVersion : cpuVersion;
+  auto isNew = [](Format format) {
+    return format.scaling == Scaling::Block || format.isMx();
+  };
+  for (const schedule::Parameter &parameter : artifact.schedule.parameters)
+    if (isNew(parameter.storage.format) || isNew(parameter.gather.format))
+      return 2;
+  for (const schedule::Step &step : artifact.schedule.steps)
+    if (auto *gemm = std::get_if<schedule::FusedGemm>(&step);
+        gemm && gemm->experts)
+      return 2;
+  return isForGpu(artifact) ? 2 : 1;
 }
 
 bool CodeFile::isPartOf(const Artifact &artifact) const {
-  return version == getVersion(artifact) &&
+  return forGpu == isForGpu(artifact) &&
          !(optional && (artifact.*bytes).empty());
 }
 
@@ -153,32 +168,32 @@ Artifact readArtifact(const fs::path &folder) {
     version = getInteger(document["version"]).value_or(0);
     if (version < 1)
       throw Error("expected a format version");
-    if (version <= gpuVersion) {
+    if (version <= newestVersion) {
       Json &checksums = document["checksums"];
       if (!checksums.is_object() ||
           checksums["schedule"] != getChecksum(printJson(document["schedule"])))
         throw Error(concat(scheduleFileName, " does not match its checksum"));
+      artifact.schedule = schedule::fromJson(document["schedule"]);
+      if (version != getVersion(artifact))
+        throw Error(concat("expected version ", getVersion(artifact),
+                           " for this schedule, found ", version));
       for (const CodeFile &file : codeFiles) {
-        if (file.version != version ||
+        if (file.forGpu != isForGpu(artifact) ||
             (file.optional && !checksums.contains(file.key)))
           continue;
         artifact.*file.bytes = readFile(folder / file.name);
         if (checksums[file.key] != getChecksum(artifact.*file.bytes))
           throw Error(concat(file.name, " does not match its checksum"));
       }
-      artifact.schedule = schedule::fromJson(document["schedule"]);
-      if (version != getVersion(artifact))
-        throw Error(concat("version ", version, " has no target '",
-                           artifact.schedule.target, "'"));
     }
   } catch (const Error &error) {
     throw Error(concat("the artifact '", folder.string(), "' is damaged: ",
                        error.what(), "; compile the model again"));
   }
-  if (version > gpuVersion)
+  if (version > newestVersion)
     throw Error(concat("the artifact '", folder.string(),
                        "' has format version ", version,
-                       ", and this Diecast reads up to version ", gpuVersion,
+                       ", and this Diecast reads up to version ", newestVersion,
                        "; upgrade Diecast or compile the model again"));
   schedule::verify(artifact.schedule);
   return artifact;

@@ -28,6 +28,8 @@ static_assert(std::size(stepNames) == std::variant_size_v<Step>);
 template <typename Record> inline constexpr auto fields = nullptr;
 /// Those that only a GPU schedule has, so that a CPU one stays at version 1.
 template <typename Record> inline constexpr auto gpuFields = std::tuple();
+/// Optional ones that came after version 1, and are written only when set.
+template <typename Record> inline constexpr auto laterFields = std::tuple();
 
 #define FIELD(name) std::pair(#name, &Record::name)
 #define RECORD(Type, ...) LIST(fields, Type, __VA_ARGS__)
@@ -60,6 +62,7 @@ RECORD(Lookup, FIELD(parameter), FIELD(indices), FIELD(result), FIELD(place));
 RECORD(FusedGemm, FIELD(parameter), FIELD(contractionAxis), FIELD(firstRow),
        FIELD(firstColumn), FIELD(m), FIELD(n), FIELD(k), FIELD(compute),
        FIELD(output), FIELD(input), FIELD(bias), FIELD(result));
+LIST(laterFields, FusedGemm, FIELD(experts));
 RECORD(Matmul, FIELD(contractionAxis), FIELD(batch), FIELD(m), FIELD(n),
        FIELD(k), FIELD(lhs), FIELD(rhs), FIELD(result));
 RECORD(Dispatch, FIELD(kernel), FIELD(inputs), FIELD(results), FIELD(sizes),

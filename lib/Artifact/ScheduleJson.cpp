@@ -12,14 +12,22 @@
 namespace diecast::schedule {
 namespace {
 
-template <typename Record, typename Function>
-void forEachField(Record &record, const Schedule &schedule, Function function) {
+/// Visits a later field only if `isPresent` says so of its key and value.
+template <typename Record, typename IsPresent, typename Function>
+void forEachField(Record &record, const Schedule &schedule, IsPresent isPresent,
+                  Function function) {
   auto visit = [&](auto... field) {
     (function(field.first, record.*field.second), ...);
   };
   std::apply(visit, fields<std::remove_const_t<Record>>);
   if (gpuabi::findTarget(schedule.target))
     std::apply(visit, gpuFields<std::remove_const_t<Record>>);
+  std::apply(
+      [&](auto... field) {
+        ((isPresent(field.first, record.*field.second) ? visit(field) : void()),
+         ...);
+      },
+      laterFields<std::remove_const_t<Record>>);
 }
 
 // The overloads are members so that they can call each other in any order.
@@ -53,9 +61,10 @@ struct Writer {
 
   template <typename Record> Json write(const Record &record) const {
     Json json = Json::object();
-    forEachField(record, schedule, [&](const char *key, const auto &value) {
-      json[key] = write(value);
-    });
+    auto isSet = [](const char *, const auto &value) { return bool(value); };
+    forEachField(
+        record, schedule, isSet,
+        [&](const char *key, const auto &value) { json[key] = write(value); });
     return json;
   }
 };
@@ -147,7 +156,8 @@ struct Reader {
   }
 
   template <typename Record> void read(const Json &json, Record &record) const {
-    forEachField(record, schedule, [&](const char *key, auto &value) {
+    auto isGiven = [&](const char *key, auto &) { return json.contains(key); };
+    forEachField(record, schedule, isGiven, [&](const char *key, auto &value) {
       read(getField(json, key), value);
     });
   }

@@ -2,10 +2,13 @@
 
 #include "diecast/Artifact/Verify.h"
 
+#include "Numerics/MatrixScales.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
+
+#include <utility>
 
 namespace diecast::schedule {
 namespace {
@@ -235,24 +238,36 @@ private:
     checkPlain(getType(uses.writes.front()));
   }
 
-  void checkStep(const FusedGemm &step) {
+  void checkStep(FusedGemm step) {
+    std::optional<BufferId> experts = std::exchange(step.experts, std::nullopt);
     checkContraction(step, step.contractionAxis);
     checkSizes({step.m});
     checkPlain(step.compute);
     checkPlain(step.output);
     const Encoding &weight = readParameter(step.parameter);
+    int64_t rows = weight.getNumRows(), columns = weight.getNumColumns();
+    if (experts) {
+      require(getType(*experts) == DType::I64, "expected int64 experts, found ",
+              getName(getType(*experts)));
+      require(weight.shape.size() == 3, "expected a stack of matrices, found ",
+              printShape(weight.shape));
+      rows = weight.shape[1];
+      columns = weight.shape[2];
+    }
     auto fits = [](int64_t first, int64_t count, int64_t extent) {
       return first >= 0 && count >= 0 && count <= extent - first;
     };
     bool rowsAreOutputs = step.contractionAxis == 1;
-    require(fits(step.firstRow, rowsAreOutputs ? step.n : step.k,
-                 weight.getNumRows()) &&
-                fits(step.firstColumn, rowsAreOutputs ? step.k : step.n,
-                     weight.getNumColumns()),
-            "the window lies outside the weight ", printShape(weight.shape));
-    require(weight.getNumScales() <= 1 ||
-                getScaledAxis(weight) == 1 - step.contractionAxis,
-            "the weight's scale varies along the contraction");
+    require(
+        fits(step.firstRow, rowsAreOutputs ? step.n : step.k, rows) &&
+            fits(step.firstColumn, rowsAreOutputs ? step.k : step.n, columns),
+        "the window lies outside the weight ", printShape(weight.shape));
+    require(canFuseAlong(weight, step.contractionAxis,
+                         rowsAreOutputs ? step.firstColumn : step.firstRow,
+                         experts.has_value()),
+            "the weight's scale varies along the contraction, other than in "
+            "steps of ",
+            scaleStep);
   }
 
   void checkStep(const Matmul &step) {

@@ -3,7 +3,8 @@ find_path(DIECAST_MPI_INCLUDE_DIR mpi.h
   PATH_SUFFIXES openmpi openmpi-${CMAKE_SYSTEM_PROCESSOR} REQUIRED)
 
 diecast_add_library(DiecastRuntime
-  Arena.cpp Backend.cpp Contraction.cpp CpuBackend.cpp CpuPlan.cpp Inputs.cpp
+  Arena.cpp Backend.cpp Contraction.cpp CpuBackend.cpp CpuPlan.cpp
+  ExpertContraction.cpp Inputs.cpp
   Job.cpp KernelLibrary.cpp Loader.cpp LocalWorld.cpp Machine.cpp Memory.cpp
   Mpi.cpp MpiWorld.cpp ParameterEncoder.cpp Plan.cpp Player.cpp Session.cpp
   Sizes.cpp Watchdog.cpp Weights.cpp

@@ -9,17 +9,21 @@ namespace diecast {
 
 /// In multiply-adds: a few microseconds' worth.
 constexpr double grain = 1 << 18;
-/// Reading and widening a weight costs about as much as using it this often.
-constexpr int64_t rowsToLoad = 8;
+
+int64_t Contraction::countParts(const cpu::Gemm &shape, int64_t rows,
+                                int64_t weights, const Team &team) {
+  return team.countParts(
+      (double(rows) + double(weights) * rowsToLoad) * shape.n * shape.k, grain);
+}
 
 Contraction::Contraction(const cpu::Gemm &shape, int64_t batch, cpu::Isa isa,
                          const Team &team)
     : shape(shape), batch(shape.m && shape.n ? batch : 0), isa(isa) {
   if (this->batch == 0)
     return;
-  double work = double(shape.m + rowsToLoad) * shape.n * shape.k;
-  int64_t byItem = team.countParts(work, grain);
-  int64_t byBatch = std::min(team.countParts(work * batch, grain), batch);
+  int64_t byItem = countParts(shape, shape.m, 1, team);
+  int64_t byBatch =
+      std::min(countParts(shape, shape.m * batch, batch, team), batch);
   splitsBatch = byBatch >= byItem;
   parts = std::max(byBatch, byItem);
   scratchStride =

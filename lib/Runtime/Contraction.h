@@ -15,6 +15,13 @@ public:
   Contraction(const cpu::Gemm &shape, int64_t batch, cpu::Isa isa,
               const Team &team);
 
+  /// The parts that are worth their cost for `weights` weights of this shape,
+  /// with `rows` rows of input among them.
+  static int64_t countParts(const cpu::Gemm &shape, int64_t rows,
+                            int64_t weights, const Team &team);
+  /// Reading and widening a weight costs about as much as using it this often.
+  static constexpr int64_t rowsToLoad = 8;
+
   int64_t getScratchBytes() const {
     return scratchStride * (splitsBatch ? parts : 1);
   }

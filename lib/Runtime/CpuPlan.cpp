@@ -10,15 +10,6 @@ using namespace schedule;
 /// In elements read or written: a few microseconds' worth.
 constexpr double dispatchGrain = 1 << 14;
 
-cpu::ScaleAxis getScaleAxis(const Encoding &encoding) {
-  if (!encoding.format.isScaled())
-    return cpu::ScaleAxis::None;
-  std::optional<int64_t> axis = getScaledAxis(encoding);
-  if (!axis)
-    return cpu::ScaleAxis::Tensor;
-  return *axis == 0 ? cpu::ScaleAxis::Row : cpu::ScaleAxis::Column;
-}
-
 class CpuPlanner : Planner {
 public:
   CpuPlanner(const Model &model, const InputShapes &shapes, CpuPlan &plan)
@@ -91,22 +82,31 @@ private:
     const Encoding &weight = schedule.parameters[step.parameter].gather;
     const Weights::Placement &placement =
         model.weights.getPlacement(step.parameter);
-    planContraction({.m = m,
-                     .n = step.n,
-                     .k = step.k,
-                     .weight = {.rowsPerShard = placement.slot.rowsPerRank,
-                                .columns = weight.getNumColumns(),
-                                .element = weight.format.element,
-                                .scaleAxis = getScaleAxis(weight)},
-                     .contractionAxis = step.contractionAxis,
-                     .firstRow = step.firstRow,
-                     .firstColumn = step.firstColumn,
-                     .compute = step.compute,
-                     .output = step.output,
-                     .inputType = getType(step.input),
-                     .biasType = step.bias ? getType(*step.bias) : DType::F32,
-                     .resultType = getType(step.result)},
-                    /*batch=*/1);
+    bool isStack = step.experts.has_value();
+    int64_t rowsPerRank = placement.slot.rowsPerRank;
+    cpu::Gemm gemm{
+        .m = m,
+        .n = step.n,
+        .k = step.k,
+        .weight = {.rowsPerShard = isStack ? weight.shape[1] : rowsPerRank,
+                   .columns =
+                       isStack ? weight.shape[2] : weight.getNumColumns(),
+                   .element = weight.format.element,
+                   .scales = *MatrixScales::get(weight, isStack)},
+        .contractionAxis = step.contractionAxis,
+        .firstRow = step.firstRow,
+        .firstColumn = step.firstColumn,
+        .compute = step.compute,
+        .output = step.output,
+        .inputType = getType(step.input),
+        .biasType = step.bias ? getType(*step.bias) : DType::F32,
+        .resultType = getType(step.result)};
+    if (!isStack)
+      return planContraction(gemm, /*batch=*/1);
+    requireShape(*step.experts, {m});
+    const ExpertContraction &contraction = plan.steps[now].experts.emplace(
+        gemm, weight.getNumRows(), rowsPerRank, model.isa, model.team);
+    getStepBlock(now) = {contraction.getScratchBytes(), now, now};
   }
 
   void planStep(const Matmul &step) {

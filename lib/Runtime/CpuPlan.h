@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_CPUPLAN_H
 #define DIECAST_LIB_RUNTIME_CPUPLAN_H
 
-#include "Runtime/Contraction.h"
+#include "Runtime/ExpertContraction.h"
 #include "Runtime/Model.h"
 #include "Runtime/Plan.h"
 
@@ -13,6 +13,8 @@ struct StepPlan {
   /// In the arena: a contraction's scratch, or a gather's receive buffer.
   int64_t offset = 0;
   std::optional<Contraction> contraction;
+  /// In its place, for a FusedGemm on a stack.
+  std::optional<ExpertContraction> experts;
   /// Of a Dispatch.
   std::vector<int64_t> sizes;
   int64_t parts = 1;

@@ -87,8 +87,7 @@ void Player::findShards(ParameterId id) {
         group && model.gathersByCollective()
             ? received[*group] + rank * model.weights.getExtent(*group).bytes
             : model.weights.getBuffer(id, rank);
-    shards[rank] = {buffer + slot.dataOffset,
-                    reinterpret_cast<const float *>(buffer + slot.scaleOffset)};
+    shards[rank] = {buffer + slot.dataOffset, buffer + slot.scaleOffset};
   }
 }
 
@@ -105,10 +104,10 @@ void Player::decodeRange(ParameterId id, int64_t first, int64_t count,
     int64_t local = (first + done) % shardElements;
     std::span values(
         chunk, std::min({count - done, shardElements - local, chunkElements}));
-    decode(encoding, local,
-           static_cast<const std::byte *>(shard.data) +
-               local * getByteWidth(encoding.format.element),
-           shard.scales, values);
+    decodeStored(encoding, local,
+                 static_cast<const std::byte *>(shard.data) +
+                     local * getByteWidth(encoding.format.element),
+                 shard.scales, values);
     storeFloats(values, type,
                 static_cast<std::byte *>(addresses[result]) +
                     (at + done) * getByteWidth(type));
@@ -147,10 +146,22 @@ void Player::play(const Lookup &step, const StepPlan &planned) {
 
 void Player::play(const FusedGemm &step, const StepPlan &planned) {
   findShards(step.parameter);
-  planned.contraction->run({addresses[step.input], shards.data(),
-                            step.bias ? addresses[*step.bias] : nullptr,
-                            addresses[step.result]},
-                           arena.get() + planned.offset, model.team);
+  Contraction::Operands operands{addresses[step.input], shards.data(),
+                                 step.bias ? addresses[*step.bias] : nullptr,
+                                 addresses[step.result]};
+  std::byte *scratch = arena.get() + planned.offset;
+  if (!step.experts)
+    return planned.contraction->run(operands, scratch, model.team);
+
+  const Parameter &stack = model.schedule.parameters[step.parameter];
+  int64_t experts = stack.gather.getNumRows();
+  const auto *chosen = static_cast<const int64_t *>(addresses[*step.experts]);
+  for (int64_t i = 0; i < plan->elements[*step.experts]; ++i)
+    if (chosen[i] < 0 || chosen[i] >= experts)
+      throw Error(concat("expert ", chosen[i], " at position ", i,
+                         " is out of range for '", stack.names.front(),
+                         "', which has ", experts, " experts"));
+  planned.experts->run(operands, chosen, scratch, model.team);
 }
 
 void Player::play(const Matmul &step, const StepPlan &planned) {

@@ -50,7 +50,7 @@ int64_t WeightLayout::getScaleBytes(ParameterId id, int64_t rank) const {
   int64_t left = schedule.parameters[id].gather.getNumScales() -
                  (slot.sharesScales ? 0 : rank * slot.scalesPerRank);
   return std::clamp<int64_t>(left, 0, slot.scalesPerRank) *
-         getByteWidth(DType::F32);
+         schedule.parameters[id].gather.format.getScaleBytes();
 }
 
 std::byte *Weights::getBuffer(ParameterId id, int64_t rank) const {

@@ -20,20 +20,26 @@ enum class Use : uint8_t {
   Attention,
 };
 
-void timeGemm(benchmark::State &state, Isa isa, Gemm gemm, Use use) {
+void timeGemm(benchmark::State &state, Isa isa, Gemm gemm, Format format,
+              Use use) {
   bool alongRows = gemm.contractionAxis == 1;
-  int64_t bytes = gemm.n * gemm.k * getByteWidth(gemm.weight.element);
+  int64_t rows = alongRows ? gemm.n : gemm.k,
+          columns = alongRows ? gemm.k : gemm.n;
+  Encoding encoding =
+      Encoding::get({rows, columns}, format, {1 - gemm.contractionAxis});
+  int64_t bytes = encoding.getByteSize();
   int parts = use == Use::Layer ? omp_get_max_threads() : 1;
-  WeightPool &pool = WeightPool::get();
 
+  // Scales follow the data, and come from memory as it does.
+  auto takeShard = [&] {
+    const uint64_t *data = WeightPool::get().take(bytes).data();
+    return Shard{data, data + rows * columns * getByteWidth(format.element) /
+                                  sizeof(*data)};
+  };
   std::vector<float> input(gemm.m * gemm.k, 0.75F), result(gemm.m * gemm.n);
-  std::vector<float> scales(gemm.n, 0.5F);
-  Shard shard{pool.take(bytes).data(), scales.data()};
-  gemm.weight.shards = &shard;
-  gemm.weight.rowsPerShard = alongRows ? gemm.n : gemm.k;
-  gemm.weight.columns = alongRows ? gemm.k : gemm.n;
-  if (isFp8(gemm.weight.element))
-    gemm.weight.scaleAxis = alongRows ? ScaleAxis::Row : ScaleAxis::Column;
+  Shard shard = takeShard();
+  gemm.weight = {&shard, rows, columns, format.element,
+                 *MatrixScales::get(encoding, /*isStack=*/false)};
   gemm.output = gemm.compute;
   gemm.input = input.data();
   gemm.result = result.data();
@@ -41,7 +47,7 @@ void timeGemm(benchmark::State &state, Isa isa, Gemm gemm, Use use) {
 
   for ([[maybe_unused]] auto iteration : state) {
     if (use == Use::Layer)
-      shard.data = pool.take(bytes).data();
+      shard = takeShard();
 #pragma omp parallel num_threads(parts)
     {
 #pragma omp for schedule(static)
@@ -57,48 +63,47 @@ void timeGemm(benchmark::State &state, Isa isa, Gemm gemm, Use use) {
                              benchmark::Counter::kIsIterationInvariantRate};
 }
 
-/// Gives names such as `layer/avx2/fp8_e4m3/bf16/nk/16x4096x4096`.
-void addGemm(Isa isa, const Gemm &gemm, Use use) {
+/// Gives names such as `layer/avx2/fp8_e4m3:channel/bf16/nk/16x4096x4096`.
+void addGemm(Isa isa, const Gemm &gemm, Format format, Use use) {
   std::string name = use == Use::Layer ? "layer/" : "attention/";
-  for (std::string_view word :
-       {getName(isa), getName(gemm.weight.element), getName(gemm.compute)})
-    name.append(word).append("/");
+  name.append(getName(isa)).append("/" + format.getName() + "/");
+  name.append(getName(gemm.compute)).append("/");
   name += gemm.contractionAxis == 1 ? "nk/" : "kn/";
   name += std::to_string(gemm.m) + "x" + std::to_string(gemm.n) + "x" +
           std::to_string(gemm.k);
-  benchmark::RegisterBenchmark(name.c_str(), timeGemm, isa, gemm, use)
+  benchmark::RegisterBenchmark(name.c_str(), timeGemm, isa, gemm, format, use)
       ->UseRealTime()
       ->Unit(benchmark::kMillisecond);
 }
 
-void addLayers(Isa isa, DType element, DType compute) {
+void addLayers(Isa isa, Format format, DType compute) {
   for (int64_t axis : {1, 0})
     for (int64_t rows : {1, 4, 16, 512})
       addGemm(isa,
               {.m = rows,
                .n = 4096,
                .k = 4096,
-               .weight = {.element = element},
                .contractionAxis = axis,
                .compute = compute},
-              Use::Layer);
+              format, Use::Layer);
 }
 
 /// One head of 64 features over 128 tokens: QK^T, then PV.
 void addAttention(Isa isa, DType compute) {
-  addGemm(isa, {.m = 128, .n = 128, .k = 64, .compute = compute},
+  addGemm(isa, {.m = 128, .n = 128, .k = 64, .compute = compute}, {},
           Use::Attention);
   addGemm(
       isa,
       {.m = 128, .n = 64, .k = 128, .contractionAxis = 0, .compute = compute},
-      Use::Attention);
+      {}, Use::Attention);
 }
 
 void addGemms() {
   for (Isa isa : getSupportedIsas()) {
-    addLayers(isa, DType::E4M3, DType::BF16);
+    for (Scaling scaling : {Scaling::Channel, Scaling::Block, Scaling::Mx})
+      addLayers(isa, {DType::E4M3, scaling}, DType::BF16);
     for (DType type : {DType::BF16, DType::F32}) {
-      addLayers(isa, type, type);
+      addLayers(isa, {type}, type);
       addAttention(isa, type);
     }
   }

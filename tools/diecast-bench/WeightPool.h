@@ -28,7 +28,7 @@ public:
   }
 
   /// The bytes that were handed out longest ago. They are normal, finite
-  /// numbers in every element type.
+  /// numbers in every element type, and as scales.
   std::span<const uint64_t> take(int64_t bytes) {
     int64_t count = bytes / sizeof(uint64_t);
     if (next + count > words)

@@ -14,9 +14,9 @@ Epilogue prepareEpilogue(const Part &part, Range channels) {
   int64_t padded = roundUp(channels.size(), spanWords);
 
   // A weight with no values need have no shard to take scales from.
-  std::fill_n(scales, padded, 0.0F);
-  if (gemm.k > 0)
-    part.weight.readScales(channels, scales);
+  std::fill_n(scales, padded, 1.0F);
+  if (gemm.k > 0 && gemm.weight.scales.bytes > 0 && !plan.withSteps)
+    part.readScales(channels, 0, scales);
   float factor = plan.weightDecoder.factor;
   for (int64_t channel = 0; channel < padded; ++channel)
     scales[channel] *= factor;
@@ -26,8 +26,8 @@ Epilogue prepareEpilogue(const Part &part, Range channels) {
     Shard shard{gemm.bias};
     Window(shard, gemm.biasType, 1, gemm.n, fp32.tiles)
         .visit({0, 1}, channels, [&](const Runs &runs, int64_t, int64_t span) {
-          fp32.getDecoder(gemm.biasType, DType::F32)
-              .decodeAlong(runs, biases + span * spanWords);
+          fp32.getDecoder(gemm.biasType, DType::F32, /*withSteps=*/false)
+              .decodeAlong(runs, biases + span * spanWords, {});
         });
   } else {
     // Adding a negative zero changes nothing, not even a zero's sign.
@@ -52,10 +52,13 @@ void finish(const Part &part, const Block &block) {
     } else {
       sums = sums.from(first, 0);
     }
-    for (int64_t row = rows.begin; row < rows.end; ++row)
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      int64_t start = (gemm.rowIndices ? gemm.rowIndices[row] : row) *
+                      gemm.resultColumns.value_or(gemm.n);
       plan.engine.finishRow(epilogue, sums.at(row - rows.begin, 0),
                             static_cast<std::byte *>(gemm.result) +
-                                (row * gemm.n + block.channels.begin) * width);
+                                (start + block.channels.begin) * width);
+    }
   });
 }
 

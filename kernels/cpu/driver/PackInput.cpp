@@ -11,9 +11,11 @@ void packInput(const Plan &plan, void *scratch, int64_t part) {
   if (gemm.n == 0)
     return;
   Shard shard{gemm.input};
-  Window input(shard, gemm.inputType, gemm.m, gemm.k, plan.tiles);
+  Window input(shard, gemm.inputType, gemm.m, gemm.k, plan.tiles,
+               gemm.rowIndices);
   auto decode =
-      plan.engine.getDecoder(gemm.inputType, gemm.compute).decodeAlong;
+      plan.engine.getDecoder(gemm.inputType, gemm.compute, /*withSteps=*/false)
+          .decodeAlong;
 
   auto pack = [&](Range rows, Range spans) {
     Word *tile = plan.getPackedInput(scratch, rows, spans.begin);
@@ -21,7 +23,7 @@ void packInput(const Plan &plan, void *scratch, int64_t part) {
     if (!plan.transposed) {
       input.visit(rows, plan.getValues(spans),
                   [&](const Runs &runs, int64_t, int64_t span) {
-                    decode(runs, tile + span * packedRows * spanWords);
+                    decode(runs, tile + span * packedRows * spanWords, {});
                   });
       return;
     }
@@ -29,7 +31,7 @@ void packInput(const Plan &plan, void *scratch, int64_t part) {
       alignas(cacheLineBytes) Word words[Window::maxRuns * spanWords];
       input.visit(
           {rows.begin, rows.begin + packedRows}, plan.getValues(span),
-          [&](const Runs &runs, int64_t, int64_t) { decode(runs, words); });
+          [&](const Runs &runs, int64_t, int64_t) { decode(runs, words, {}); });
       transpose(words, spanWords, packedRows, spanWords, tile, packedRows);
       tile += packedRows * spanWords;
     });

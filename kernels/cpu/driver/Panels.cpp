@@ -20,7 +20,12 @@ public:
       : part(part), plan(part.plan), block(block) {}
 
   void run() {
+    // Either way, whole stretches of the rows of scales are read at once.
+    if (plan.alongRows)
+      scales = part.readStepScales(block.channels, allSpans);
     allSpans.forEach(plan.panelSpans, [&](Range spans) {
+      if (!plan.alongRows)
+        scales = part.readStepScales(block.channels, spans);
       block.channels.forEach(plan.panelChannels, [&](Range channels) {
         Panel panel{channels, spans};
         decode(panel);
@@ -36,11 +41,14 @@ private:
     Word *out = part.workspace.panel;
     if (plan.transposed) {
       panel.channels.forEach(plan.tileChannels, [&](Range tile) {
-        part.weight.visit(tile, plan.getValues(panel.spans),
-                          [&](const Runs &runs, int64_t, int64_t span) {
-                            decoder.decodeAlong(runs, out + span * runs.count *
-                                                                spanWords);
-                          });
+        part.weight.visit(
+            tile, plan.getValues(panel.spans),
+            [&](const Runs &runs, int64_t, int64_t span) {
+              decoder.decodeAlong(
+                  runs, out + span * runs.count * spanWords,
+                  getScales(tile.begin,
+                            plan.getSteps(panel.spans.begin + span)));
+            });
         out += tile.size() * panel.getDepth();
       });
       return;
@@ -49,12 +57,23 @@ private:
     part.weight.visit(
         {panel.spans.begin * spanValues, panel.spans.end * spanValues},
         panel.channels, [&](const Runs &runs, int64_t k, int64_t span) {
-          decoder.decodeAcross(runs,
-                               out + span * spanValues * panel.getDepth() +
-                                   k / plan.tiles.valuesPerWord *
-                                       plan.tileChannels,
-                               plan.tileChannels * panel.getDepth());
+          decoder.decodeAcross(
+              runs,
+              out + span * spanValues * panel.getDepth() +
+                  k / plan.tiles.valuesPerWord * plan.tileChannels,
+              plan.tileChannels * panel.getDepth(),
+              getScales(panel.channels.begin + span * spanValues,
+                        k / scaleStep));
         });
+  }
+
+  /// `step` counts from the first in `scales`.
+  StepScales getScales(int64_t channel, int64_t step) const {
+    if (!plan.withSteps)
+      return {};
+    channel -= block.channels.begin;
+    return plan.alongRows ? scales.from(channel, step)
+                          : scales.from(step, channel);
   }
 
   void multiply(const Panel &panel) {
@@ -136,6 +155,7 @@ private:
   const Plan &plan;
   const Block &block;
   Range allSpans{0, plan.depthSpans};
+  StepScales scales;
   /// Lines that find no room are not prefetched.
   const std::byte *lines[2048];
   Prefetches queue;

@@ -16,6 +16,12 @@ struct Part {
   Window weight;
 
   Sums getSums() const { return {workspace.sums, plan.sumStride}; }
+
+  /// Writes the scale of each of `channels` at `position` of the contraction.
+  void readScales(Range channels, int64_t position, float *scales) const;
+  /// Puts the scales of `channels` over `spans` in the workspace, if they vary
+  /// along the contraction.
+  StepScales readStepScales(Range channels, Range spans) const;
 };
 
 /// Adds a block's products to the sums, widening the weight in registers.

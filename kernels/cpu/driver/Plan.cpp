@@ -11,9 +11,12 @@ Plan::Plan(const Backend &backend, const Gemm &gemm, int64_t parts)
       engine(gemm.compute == DType::BF16 && backend.bf16 ? *backend.bf16
                                                          : *backend.fp32),
       tiles(engine.tiles),
-      weightDecoder(engine.getDecoder(gemm.weight.element, gemm.compute)),
+      withSteps(gemm.weight.scales.variesAlong(gemm.contractionAxis)),
+      weightDecoder(
+          engine.getDecoder(gemm.weight.element, gemm.compute, withSteps)),
       alongRows(gemm.contractionAxis == 1),
-      streams(gemm.m <= (alongRows ? tiles.dotRows : tiles.axpyRows)),
+      streams(gemm.usualRows.value_or(gemm.m) <=
+              (alongRows ? tiles.dotRows : tiles.axpyRows)),
       transposed(alongRows && !streams),
       depthSpans(divideUp(gemm.k, tiles.getSpanValues())) {
   if (streams)
@@ -34,12 +37,14 @@ Plan::Plan(const Backend &backend, const Gemm &gemm, int64_t parts)
 }
 
 void Plan::planStream() {
-  tileRows = std::clamp<int64_t>(gemm.m, 1, maxStreamRows);
+  tileRows = std::clamp<int64_t>(gemm.m, 1,
+                                 alongRows ? maxStreamRows : tiles.axpyRows);
   tileChannels = alongRows ? maxDotChannels : tiles.getSpanValues();
   blockRows = std::max<int64_t>(gemm.m, 1);
   // The dot kernel's groups of 2, 3 or 4 channels divide its block. Long runs
   // keep the axpy kernel streaming, as long as their sums stay in L1.
-  blockChannels = alongRows ? 48 : maxBlockChannels / blockRows;
+  blockChannels =
+      alongRows ? 48 : std::max<int64_t>(maxBlockChannels / blockRows, 1);
 }
 
 void Plan::planPanels() {
@@ -90,11 +95,19 @@ int64_t Plan::getPackedWords() const {
   return getPackedRows({0, gemm.m}) * depthSpans * spanWords;
 }
 
-std::array<int64_t, 5> Plan::getWorkspaceWords() const {
+std::array<int64_t, 7> Plan::getWorkspaceWords() const {
   int64_t channels = roundUp(blockChannels, spanWords);
+  int64_t sums = (transposed ? channels : blockRows) * sumStride;
+  int64_t steps = alongRows ? getSteps(depthSpans)
+                  : streams ? 1
+                            : getSteps(panelSpans);
   return {panelChannels * std::min(panelSpans, depthSpans) * spanWords,
-          (transposed ? channels : blockRows) * sumStride,
-          transposed ? finishedRows * channels : 0, channels, channels};
+          sums,
+          transposed ? finishedRows * channels : 0,
+          channels,
+          channels,
+          withSteps ? steps * channels : 0,
+          withSteps && streams && !alongRows ? sums : 0};
 }
 
 int64_t Plan::getScratchBytes() const {
@@ -110,7 +123,7 @@ Workspace Plan::getWorkspace(void *scratch, int64_t part) const {
   auto take = [&](int index) {
     return std::exchange(next, next + words[index]);
   };
-  return {take(0), take(1), take(2), take(3), take(4)};
+  return {take(0), take(1), take(2), take(3), take(4), take(5), take(6)};
 }
 
 } // namespace diecast::cpu

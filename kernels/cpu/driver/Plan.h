@@ -23,11 +23,16 @@ struct Workspace {
   float *rows = nullptr;
   float *scales = nullptr;
   float *biases = nullptr;
+  /// The rest is for scales that vary along the contraction.
+  float *stepScales = nullptr;
+  /// Laid out as `sums`: those of the axpy kernel that are not yet scaled.
+  float *partial = nullptr;
 };
 
 /// The order of summation follows from `streams` and `engine` alone, and those
-/// from the instruction set, the compute dtype, the orientation and m. Nothing
-/// else here can change a bit of the result.
+/// from the instruction set, the compute dtype, the orientation and m or
+/// `usualRows`; and from the scales' groups. Nothing else here can change a bit
+/// of the result.
 struct Plan {
   Plan(const Backend &backend, const Gemm &gemm, int64_t parts);
 
@@ -49,12 +54,16 @@ struct Plan {
     int64_t values = tiles.getSpanValues();
     return Range{0, gemm.k}.slice(spans.begin * values, spans.size() * values);
   }
+  /// The steps of scales in `spans` spans, with padding.
+  int64_t getSteps(int64_t spans) const { return spans * tiles.valuesPerWord; }
 
   const Backend &backend;
   const Gemm &gemm;
   int64_t parts;
   const Engine &engine;
   const Tiles &tiles;
+  /// Whether the weight's scale varies along the contraction.
+  bool withSteps;
   const Decoder &weightDecoder;
 
   /// Whether the weight is [n, k].
@@ -85,7 +94,7 @@ private:
   int64_t getChannelUnit() const;
   int64_t getPackedWords() const;
   /// The size in words of each member of a Workspace, in order.
-  std::array<int64_t, 5> getWorkspaceWords() const;
+  std::array<int64_t, 7> getWorkspaceWords() const;
 };
 
 /// The rows of transposed sums that are turned back at once.

@@ -4,33 +4,71 @@
 
 namespace diecast::cpu {
 
-void sumByStreaming(const Part &part, const Block &block) {
+static void sumAlongRows(const Part &part, const Block &block) {
   const Plan &plan = part.plan;
-  const Tiles &tiles = plan.tiles;
-  int64_t spanValues = tiles.getSpanValues();
-  static_assert(Window::maxRuns % (2 * spanWords) == 0,
-                "a batch of rows must start at a span of the input");
-
+  StepScales scales = part.readStepScales(block.channels, {0, plan.depthSpans});
   block.rows.forEach(plan.tileRows, [&](Range rows) {
     Sums sums = part.getSums().from(rows.begin - block.rows.begin, 0);
-    if (plan.alongRows) {
-      part.weight.visit(block.channels, {0, plan.gemm.k},
-                        [&](const Runs &runs, int64_t channel, int64_t span) {
-                          plan.weightDecoder.dot[rows.size() - 1](
-                              runs,
-                              plan.getPackedInput(part.scratch, rows, span),
-                              sums.from(0, channel));
-                        });
-      return;
-    }
-    Range depth{0, roundUp(plan.gemm.k, tiles.axpyDepth * tiles.valuesPerWord)};
-    part.weight.visit(
-        depth, block.channels, [&](const Runs &runs, int64_t k, int64_t span) {
-          plan.weightDecoder.axpy[rows.size() - 1](
-              runs, plan.getPackedInput(part.scratch, rows, k / spanValues),
-              sums.from(0, span * spanValues));
-        });
+    part.weight.visit(block.channels, {0, plan.gemm.k},
+                      [&](const Runs &runs, int64_t channel, int64_t span) {
+                        plan.weightDecoder.dot[rows.size() - 1](
+                            runs, plan.getPackedInput(part.scratch, rows, span),
+                            sums.from(0, channel),
+                            plan.withSteps
+                                ? scales.from(channel, plan.getSteps(span))
+                                : scales);
+                      });
   });
+}
+
+/// Adds the products over `depth` to `sums`. If it starts in the middle of a
+/// span of the input, it ends with that span.
+static void addRuns(const Part &part, const Block &block, Range depth,
+                    Sums sums) {
+  const Plan &plan = part.plan;
+  int64_t spanValues = plan.tiles.getSpanValues();
+  int64_t word = depth.begin % spanValues / plan.tiles.valuesPerWord;
+  static_assert(Window::maxRuns % (2 * spanWords) == 0,
+                "a batch of rows must start at a span of the input");
+  part.weight.visit(
+      depth, block.channels, [&](const Runs &runs, int64_t k, int64_t span) {
+        block.rows.forEach(plan.tileRows, [&](Range rows) {
+          plan.weightDecoder.axpy[rows.size() - 1](
+              runs,
+              plan.getPackedInput(part.scratch, rows,
+                                  (depth.begin + k) / spanValues) +
+                  word,
+              sums.from(rows.begin - block.rows.begin, span * spanValues));
+        });
+      });
+}
+
+static void sumAcrossRows(const Part &part, const Block &block) {
+  const Plan &plan = part.plan;
+  const Gemm &gemm = plan.gemm;
+  Range depth{0,
+              roundUp(gemm.k, plan.tiles.axpyDepth * plan.tiles.valuesPerWord)};
+  Sums sums = part.getSums();
+  if (!plan.withSteps)
+    return addRuns(part, block, depth, sums);
+
+  Sums partial{part.workspace.partial, sums.stride};
+  float *scales = part.workspace.stepScales;
+  std::fill_n(partial.data, block.rows.size() * partial.stride, 0.0F);
+  depth.forEach(scaleStep, [&](Range step) {
+    addRuns(part, block, step, partial);
+    bool endsGroup = (gemm.firstRow + step.end) % gemm.weight.scales.rows == 0;
+    if (!endsGroup && step.end < depth.end)
+      return;
+    part.readScales(block.channels, step.begin, scales);
+    for (int64_t row = 0; row < block.rows.size(); ++row)
+      plan.engine.addScaled(partial.at(row, 0), scales, block.channels.size(),
+                            sums.at(row, 0));
+  });
+}
+
+void sumByStreaming(const Part &part, const Block &block) {
+  (part.plan.alongRows ? sumAlongRows : sumAcrossRows)(part, block);
 }
 
 } // namespace diecast::cpu

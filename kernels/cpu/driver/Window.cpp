@@ -1,4 +1,4 @@
-// Finds a window's rows and scales in the table of shards.
+// Finds a window's rows in the table of shards.
 
 #include "cpu/driver/Window.h"
 
@@ -15,9 +15,9 @@ Window::Window(const Gemm &gemm, const Tiles &tiles)
       spanValues(tiles.getSpanValues()) {}
 
 Window::Window(const Shard &shard, DType element, int64_t rows, int64_t columns,
-               const Tiles &tiles)
-    : matrix{&shard, rows, columns, element}, numRows(rows),
-      spanValues(tiles.getSpanValues()) {}
+               const Tiles &tiles, const int64_t *rowIndices)
+    : matrix{&shard, rows, columns, element}, rowIndices(rowIndices),
+      numRows(rows), spanValues(tiles.getSpanValues()) {}
 
 template <typename Use> void Window::forEachRow(Range rows, Use use) const {
   if (rows.empty())
@@ -39,8 +39,8 @@ void Window::findStarts(Range rows, int64_t column,
   std::fill(starts + inside.size(), starts + rows.size(), zeroRow.data());
   int64_t offset = (firstColumn + column) * width;
   forEachRow(inside, [&](const Shard &shard, int64_t row) {
-    *starts++ =
-        static_cast<const std::byte *>(shard.data) + row * pitch + offset;
+    *starts++ = static_cast<const std::byte *>(shard.data) +
+                (rowIndices ? rowIndices[row] : row) * pitch + offset;
   });
 }
 
@@ -62,32 +62,6 @@ const std::byte **Window::listLines(Range rows, Range columns,
       *list++ = start + at;
   });
   return list;
-}
-
-void Window::readScales(Range channels, float *scales) const {
-  // Scales may sit beside packed data at any address.
-  auto copy = [&](const float *from, int64_t count) {
-    std::memcpy(scales, static_cast<const void *>(from), count * sizeof(float));
-    scales += count;
-  };
-  if (matrix.scaleAxis == ScaleAxis::None) {
-    std::fill_n(scales, channels.size(), 1.0F);
-    return;
-  }
-  if (matrix.scaleAxis == ScaleAxis::Row) {
-    forEachRow(channels, [&](const Shard &shard, int64_t row) {
-      copy(shard.scales + row, 1);
-    });
-    return;
-  }
-  // Only a shard that has rows is sure to have the scales.
-  const float *all = matrix.shards[firstRow / matrix.rowsPerShard].scales;
-  if (matrix.scaleAxis == ScaleAxis::Column) {
-    copy(all + firstColumn + channels.begin, channels.size());
-    return;
-  }
-  for (int64_t channel = 0; channel < channels.size(); ++channel)
-    copy(all, 1);
 }
 
 } // namespace diecast::cpu

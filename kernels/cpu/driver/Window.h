@@ -16,9 +16,10 @@ public:
 
   /// The weight of `gemm`.
   Window(const Gemm &gemm, const Tiles &tiles);
-  /// All of an unsharded matrix. `shard` must outlive the window.
+  /// All of an unsharded matrix, or the `rows` that `rowIndices` lists. `shard`
+  /// must outlive the window.
   Window(const Shard &shard, DType element, int64_t rows, int64_t columns,
-         const Tiles &tiles);
+         const Tiles &tiles, const int64_t *rowIndices = nullptr);
 
   /// Calls `use(runs, row, span)` on pieces that together cover `rows` and
   /// `columns`; `row` and `span` say where a piece starts among those.
@@ -52,9 +53,6 @@ public:
   const std::byte **listLines(Range rows, Range columns, const std::byte **list,
                               const std::byte **limit) const;
 
-  /// The scales of `channels`, or ones.
-  void readScales(Range channels, float *scales) const;
-
 private:
   /// A span of pairs, stored as fp32.
   static constexpr int64_t maxSpanBytes = 2 * sizeof(float) * spanWords;
@@ -64,6 +62,7 @@ private:
   void findStarts(Range rows, int64_t column, const std::byte **starts) const;
 
   ShardedMatrix matrix;
+  const int64_t *rowIndices = nullptr;
   int64_t firstRow = 0;
   int64_t firstColumn = 0;
   int64_t numRows;

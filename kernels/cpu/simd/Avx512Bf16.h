@@ -61,6 +61,7 @@ consteval Bf16Table makeBf16Table(DType element) {
 /// For bf16 compute. A word is two neighbours along the contraction.
 struct Avx512Bf16 : Avx512Fp32 {
   static constexpr Tiles tiles = avx512Bf16Tiles;
+  using Fp32 = Avx512Fp32;
   using Pairs = Vector<uint16_t, 2 * tiles.lanes>;
   using Bytes = Vector<uint8_t, 4 * tiles.lanes>;
 
@@ -83,6 +84,15 @@ struct Avx512Bf16 : Avx512Fp32 {
     first = pickHalves<[](int i) { return i % 2 * 32 + i / 2; }>(even, odd);
     second =
         pickHalves<[](int i) { return i % 2 * 32 + i / 2 + 16; }>(even, odd);
+  }
+
+  /// Rounds to nearest even. It flushes subnormals, as vdpbf16ps would anyway.
+  [[gnu::always_inline]] static Values scalePairs(Values words, Values scales) {
+    auto bits = bitCast<Bits<Fp32>>(words);
+    Values even = bitCast<Values>(bits << 16) * scales;
+    Values odd = bitCast<Values>(bits & 0xffff0000U) * scales;
+    auto halves = bitCast<Values>(_mm512_cvtne2ps_pbh(odd, even));
+    return pickHalves<[](int i) { return i % 2 * 16 + i / 2; }>(halves, halves);
   }
 
   /// vpermi2b ignores bit 7 of a code, which is its sign.

@@ -3,7 +3,7 @@
 #ifndef DIECAST_KERNELS_CPU_SIMD_DECODE_H
 #define DIECAST_KERNELS_CPU_SIMD_DECODE_H
 
-#include "cpu/simd/Vector.h"
+#include "cpu/simd/Scales.h"
 
 namespace diecast::cpu {
 namespace {
@@ -58,6 +58,9 @@ template <typename TargetType, DType Element, DType Compute> struct Codec {
   /// The words of a span, in order.
   static constexpr int alongVectors = spanWords / lanes;
   using Along = Floats<Target>[alongVectors];
+  /// The steps of a span, and the vectors of each, which share a scale.
+  static constexpr int spanSteps = tiles.valuesPerWord;
+  static constexpr int stepVectors = alongVectors / spanSteps;
 
   [[gnu::always_inline]] static void readAlong(const std::byte *bytes,
                                                Along &words) {
@@ -93,7 +96,8 @@ template <typename TargetType, DType Element, DType Compute> struct Codec {
   }
 };
 
-template <typename Codec> void decodeAlong(const Runs &runs, Word *out) {
+template <typename Codec, bool WithSteps>
+void decodeAlong(const Runs &runs, Word *out, StepScales scales) {
   auto [starts, count, spans, pitch] = runs;
   for (int64_t run = 0; run < count; ++run) {
     const std::byte *bytes = starts[run];
@@ -101,15 +105,22 @@ template <typename Codec> void decodeAlong(const Runs &runs, Word *out) {
       typename Codec::Along words;
       Codec::readAlong(bytes + span * Codec::spanBytes, words);
 #pragma unroll
-      for (int i = 0; i < Codec::alongVectors; ++i)
+      for (int i = 0; i < Codec::alongVectors; ++i) {
+        if constexpr (WithSteps)
+          words[i] = scaleWords<typename Codec::Target>(
+              words[i], *scales.at(run, span * Codec::spanSteps +
+                                            i / Codec::stepVectors));
         store(out + (span * count + run) * spanWords + i * Codec::lanes,
               words[i]);
+      }
     }
   }
 }
 
-template <typename Codec>
-void decodeAcross(const Runs &runs, Word *out, int64_t stripStride) {
+template <typename Codec, bool WithSteps>
+void decodeAcross(const Runs &runs, Word *out, int64_t stripStride,
+                  StepScales scales) {
+  using Target = Codec::Target;
   constexpr int strips = Codec::acrossVectors / tileVectors;
   auto [starts, count, spans, pitch] = runs;
   for (int64_t run = 0; run < count; run += Codec::tiles.valuesPerWord) {
@@ -117,10 +128,16 @@ void decodeAcross(const Runs &runs, Word *out, int64_t stripStride) {
       typename Codec::Across words;
       Codec::readAcross(starts + run, span * Codec::spanBytes, words);
 #pragma unroll
-      for (int i = 0; i < Codec::acrossVectors; ++i)
+      for (int i = 0; i < Codec::acrossVectors; ++i) {
+        if constexpr (WithSteps)
+          words[i] = scaleWords<Target>(
+              words[i], load<Floats<Target>>(scales.at(
+                            run / scaleStep,
+                            (span * Codec::acrossVectors + i) * Codec::lanes)));
         store(out + (span * strips + i / tileVectors) * stripStride +
                   i % tileVectors * Codec::lanes,
               words[i]);
+      }
     }
     out += Codec::tiles.getTileLanes();
   }

@@ -18,27 +18,36 @@ template <int Most, typename Visit> consteval void forEachCount(Visit visit) {
   }
 }
 
-template <typename Codec> consteval Decoder makeDecoder() {
-  Decoder decoder{Codec::factor, decodeAlong<Codec>, decodeAcross<Codec>};
+template <typename Codec, bool WithSteps> consteval Decoder makeDecoder() {
+  Decoder decoder{Codec::factor, decodeAlong<Codec, WithSteps>,
+                  decodeAcross<Codec, WithSteps>};
   forEachCount<maxStreamRows>([&]<int Rows>() {
-    decoder.dot[Rows - 1] = dot<Codec, Rows>;
+    decoder.dot[Rows - 1] = dot<Codec, Rows, WithSteps>;
     if constexpr (Rows <= Codec::tiles.axpyRows)
       decoder.axpy[Rows - 1] = axpy<Codec, Rows>;
   });
   return decoder;
 }
 
-template <typename Target, DType Element, DType Compute = DType::F32>
-constexpr Decoder decoderFor = makeDecoder<Codec<Target, Element, Compute>>();
+template <typename Target, DType Element, DType Compute = DType::F32,
+          bool WithSteps = false>
+constexpr Decoder decoderFor =
+    makeDecoder<Codec<Target, Element, Compute>, WithSteps>();
+
+template <typename Target, DType Element>
+const Decoder &getFp8Decoder(bool withSteps) {
+  return withSteps ? decoderFor<Target, Element, DType::F32, true>
+                   : decoderFor<Target, Element>;
+}
 
 template <typename Target>
-const Decoder &getDecoder(DType element, DType compute) {
+const Decoder &getDecoder(DType element, DType compute, bool withSteps) {
   if (element == DType::E4M3)
-    return decoderFor<Target, DType::E4M3>;
+    return getFp8Decoder<Target, DType::E4M3>(withSteps);
   if (element == DType::E5M2)
-    return decoderFor<Target, DType::E5M2>;
+    return getFp8Decoder<Target, DType::E5M2>(withSteps);
   if (element == DType::E4M3FNUZ)
-    return decoderFor<Target, DType::E4M3FNUZ>;
+    return getFp8Decoder<Target, DType::E4M3FNUZ>(withSteps);
   return *withPlainType(element, [&]<DType Element>() {
     return withPlainType(compute, [&]<DType Asked>() {
       // Words that hold pairs are bf16 whatever is asked.
@@ -53,7 +62,9 @@ const Decoder &getDecoder(DType element, DType compute) {
 template <typename Target> consteval Engine makeEngine() {
   Engine engine{.tiles = Target::tiles,
                 .getDecoder = getDecoder<Target>,
-                .finishRow = finishRow<Target>};
+                .finishRow = finishRow<Target>,
+                .widenE8M0 = widenE8M0<Target>,
+                .addScaled = addScaled<Target>};
   forEachCount<tileVectors>([&]<int Vectors>() {
     forEachCount<Target::tiles.tileRows>([&]<int Rows>() {
       engine.multiplyTile[Vectors - 1][Rows - 1] =

@@ -27,9 +27,39 @@ template <int Lanes>
     return addLanes<Lanes / 2>(values.lo + values.hi);
 }
 
+/// Adds the products of `Vectors` vectors of a span to the sums of each row.
+template <typename Codec, int Vectors, typename Values, int Rows>
+[[gnu::always_inline]] inline void
+addProducts(const Values *words, const Word *input, Values (&sums)[Rows]) {
+#pragma unroll
+  for (int i = 0; i < Vectors * Rows; ++i) {
+    int vector = i / Rows, row = i % Rows;
+    sums[row] = Codec::Target::multiplyAdd(
+        words[vector],
+        load<Values>(input + row * spanWords + vector * Codec::lanes),
+        sums[row]);
+  }
+}
+
+/// Adds a span's products a step at a time, each times its scale.
+template <typename Codec, typename Values, int Rows>
+[[gnu::always_inline]] inline void
+addSteps(const Values *words, const Word *input, const float *scales,
+         Values (&sums)[Rows]) {
+#pragma unroll
+  for (int i = 0; i < Codec::spanSteps * Rows; ++i) {
+    int step = i / Rows, row = i % Rows, first = step * Codec::stepVectors;
+    Values partial[1] = {};
+    addProducts<Codec, Codec::stepVectors>(
+        words + first, input + row * spanWords + first * Codec::lanes, partial);
+    sums[row] = scaleAndAdd<typename Codec::Target>(partial[0], scales[step],
+                                                    sums[row]);
+  }
+}
+
 /// For an [n, k] weight. Each lane sums its own share of the contraction.
-template <typename Codec, int Rows>
-void dot(const Runs &weight, const Word *input, Sums sums) {
+template <typename Codec, int Rows, bool WithSteps>
+void dot(const Runs &weight, const Word *input, Sums sums, StepScales scales) {
   using Target = Codec::Target;
   constexpr int channels =
       std::min(Codec::tiles.dotSums / Rows, maxDotChannels);
@@ -37,9 +67,13 @@ void dot(const Runs &weight, const Word *input, Sums sums) {
   for (int64_t first = 0; first < count; first += channels) {
     // A last, short group repeats a channel and drops the sums.
     const std::byte *group[channels];
+    const float *groupScales[channels];
 #pragma unroll
-    for (int channel = 0; channel < channels; ++channel)
-      group[channel] = starts[std::min(first + channel, count - 1)];
+    for (int channel = 0; channel < channels; ++channel) {
+      int64_t run = std::min(first + channel, count - 1);
+      group[channel] = starts[run];
+      groupScales[channel] = scales.at(run, 0);
+    }
 
     Floats<Target> partial[channels][Rows] = {};
     for (int64_t span = 0; span < spans; ++span) {
@@ -53,15 +87,13 @@ void dot(const Runs &weight, const Word *input, Sums sums) {
           asm volatile("" : "+r"(values));
         typename Codec::Along words;
         Codec::readAlong(bytes, words);
-#pragma unroll
-        for (int i = 0; i < Codec::alongVectors * Rows; ++i) {
-          int vector = i / Rows, row = i % Rows;
-          partial[channel][row] = Target::multiplyAdd(
-              words[vector],
-              load<Floats<Target>>(values + row * spanWords +
-                                   vector * Codec::lanes),
-              partial[channel][row]);
-        }
+        if constexpr (WithSteps)
+          addSteps<Codec>(words, values,
+                          groupScales[channel] + span * Codec::spanSteps,
+                          partial[channel]);
+        else
+          addProducts<Codec, Codec::alongVectors>(words, values,
+                                                  partial[channel]);
       }
     }
 

@@ -22,7 +22,8 @@ using Vector = Element __attribute__((ext_vector_type(Lanes)));
 //   tiles                    its row of the tile table
 //   multiplyAdd(a, b, sums)  for vectors of its words
 //   widenFp16, narrowToFp16  between Halves and Floats
-// and may have its own decode<Element, Compute>(bytes, span); see Decode.h.
+// and may have its own decode<Element, Compute>(bytes, span); see Decode.h. One
+// whose words are pairs also has pairUp, scalePairs, and the Fp32 target.
 template <typename Target> using Floats = Vector<float, Target::tiles.lanes>;
 template <typename Target> using Bits = Vector<uint32_t, Target::tiles.lanes>;
 template <typename Target> using Halves = Vector<uint16_t, Target::tiles.lanes>;

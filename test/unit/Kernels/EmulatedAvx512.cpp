@@ -40,12 +40,13 @@ using __m512bh = uint16_t __attribute__((vector_size(64)));
   return __builtin_convertvector(values, __m256i);
 }
 
+float flush(float value) {
+  return std::abs(value) < 0x1p-126F ? std::copysign(0.0F, value) : value;
+}
+
 /// SIMDe's keeps subnormals. The instruction flushes them, going in and coming
 /// out, and adds the odd product before the even one.
 [[gnu::noinline]] __m512 _mm512_dpbf16_ps(__m512 sums, __m512bh a, __m512bh b) {
-  auto flush = [](float value) {
-    return std::abs(value) < 0x1p-126F ? std::copysign(0.0F, value) : value;
-  };
   auto widen = [&](uint32_t bits) -> double {
     return flush(std::bit_cast<float>(bits << 16));
   };
@@ -53,6 +54,16 @@ using __m512bh = uint16_t __attribute__((vector_size(64)));
     for (int i : {2 * lane + 1, 2 * lane})
       sums[lane] = flush(widen(a[i]) * widen(b[i]) + flush(sums[lane]));
   return sums;
+}
+
+/// This one flushes subnormals too.
+[[gnu::noinline]] __m512bh _mm512_cvtne2ps_pbh(__m512 high, __m512 low) {
+  __m512bh halves;
+  for (int i = 0; i < 32; ++i) {
+    float value = i < 16 ? low[i] : high[i - 16];
+    halves[i] = test::encode(DType::BF16, flush(value));
+  }
+  return halves;
 }
 
 } // namespace

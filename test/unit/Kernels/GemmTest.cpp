@@ -26,8 +26,9 @@ public:
   Layout makeLayout() { return {pick(2, 7), pick(2, 7), pick(0, 3), true}; }
 
   /// Draws the dtypes, the window, the scales and the values.
-  Problem makeProblem(int64_t m, int64_t n, int64_t k, int64_t axis) {
-    DType element = pick(pick(0, 1) ? fp8Types : plainTypes);
+  Problem makeProblem(int64_t m, int64_t n, int64_t k, int64_t axis,
+                      bool inSteps = false) {
+    DType element = pick(inSteps || pick(0, 1) ? fp8Types : plainTypes);
     Problem problem = Problem::get({.m = m,
                                     .n = n,
                                     .k = k,
@@ -42,6 +43,8 @@ public:
     if (pick(0, 1)) {
       gemm.firstRow = pick(0, 9);
       gemm.firstColumn = pick(0, 9);
+      if (inSteps)
+        (axis ? gemm.firstColumn : gemm.firstRow) *= 32;
       problem.rows += gemm.firstRow + pick(0, 2);
       gemm.weight.columns += gemm.firstColumn + pick(0, 2);
     }
@@ -56,7 +59,8 @@ public:
     for (uint32_t &code : problem.bias)
       code = makeCode(gemm.biasType);
     if (isFp8(element))
-      addScales(problem);
+      gemm.weight.scales = pickScales(axis, inSteps);
+    addScales(problem);
     return problem;
   }
 
@@ -65,20 +69,25 @@ private:
     return encode(type, std::ldexp(pick(-(1 << 24), 1 << 24), -23));
   }
 
+  /// Any that are constant along the contraction, or with `inSteps` any others.
+  MatrixScales pickScales(int64_t axis, bool inSteps) {
+    constexpr int64_t whole = MatrixScales::whole;
+    int64_t along = inSteps ? std::array{32, 32, 96, 128}[pick(0, 3)] : whole;
+    int64_t across = std::array<int64_t, 5>{1, 1, 5, 128, whole}[pick(0, 4)];
+    if (!inSteps && pick(0, 3) == 0)
+      return {};
+    return {pick(0, 1) ? 1 : 4, axis ? across : along, axis ? along : across};
+  }
+
   void addScales(Problem &problem) {
-    ShardedMatrix &weight = problem.gemm.weight;
-    int64_t choice = pick(0, 3);
-    if (choice == 0)
+    const MatrixScales &scales = problem.gemm.weight.scales;
+    if (scales.bytes == 0)
       return;
-    bool alongRows = problem.gemm.contractionAxis == 1;
-    weight.scaleAxis = choice == 1 ? ScaleAxis::Tensor
-                       : alongRows ? ScaleAxis::Row
-                                   : ScaleAxis::Column;
-    problem.scales.resize(choice == 1 ? 1
-                          : alongRows ? problem.rows
-                                      : weight.columns);
-    for (float &scale : problem.scales)
-      scale = pick(1, 1000) / 300.0F;
+    problem.scales.resize(((problem.rows - 1) / scales.rows + 1) *
+                          problem.getScaleColumns());
+    for (uint32_t &code : problem.scales)
+      code = scales.bytes == 1 ? pick(123, 130)
+                               : encode(DType::F32, pick(1, 1000) / 300.0);
   }
 
   std::mt19937 random;
@@ -87,7 +96,13 @@ private:
 void expectRightInAnyLayout(const Runner &runner, const Problem &problem,
                             Generator &generator) {
   Codes result = runner.run(problem);
-  EXPECT_TRUE(matchesReference(problem, result));
+  const Gemm &gemm = problem.gemm;
+  // Only these panels hold the scaled weight in fewer bits than fp32.
+  bool roundsScaled = runner.flushesBf16Subnormals() &&
+                      gemm.compute == DType::BF16 &&
+                      gemm.weight.scales.variesAlong(gemm.contractionAxis) &&
+                      gemm.m > (gemm.contractionAxis == 1 ? 8 : 4);
+  EXPECT_TRUE(matchesReference(problem, result, roundsScaled));
   Layout layout = generator.makeLayout();
   EXPECT_TRUE(runner.run(problem, layout) == result)
       << "the bits change with " << layout.ranks << " ranks and "
@@ -97,8 +112,9 @@ void expectRightInAnyLayout(const Runner &runner, const Problem &problem,
 void expectShapeRight(const Runner &runner, int64_t m, int64_t n, int64_t k) {
   Generator generator(m * 10007 + n * 101 + k);
   for (int64_t axis : {0, 1})
-    expectRightInAnyLayout(runner, generator.makeProblem(m, n, k, axis),
-                           generator);
+    for (bool inSteps : {false, true})
+      expectRightInAnyLayout(
+          runner, generator.makeProblem(m, n, k, axis, inSteps), generator);
 }
 
 TEST_P(Sweep, FewRows) {
@@ -151,7 +167,8 @@ TEST_P(Sweep, MoreRanksAndPartsThanThereIsWork) {
 TEST_P(Sweep, NanAndInfinityStayInTheirRowAndChannel) {
   Generator generator(4);
   for (int i = 0; i < 60; ++i) {
-    Problem problem = generator.makeProblem(2 + i % 20, 45, 37, i / 20 % 2);
+    Problem problem = generator.makeProblem(2 + i % 20, 45, 37, i / 20 % 2,
+                                            /*inSteps=*/i % 3 == 0);
     const Gemm &gemm = problem.gemm;
     problem.input[gemm.k - 1] = encode(gemm.inputType, i % 2 ? NAN : INFINITY);
     for (int64_t channel : {0, 17, 44})
@@ -159,6 +176,25 @@ TEST_P(Sweep, NanAndInfinityStayInTheirRowAndChannel) {
           encode(gemm.weight.element, -NAN);
     expectRightInAnyLayout(GetParam(), problem, generator);
   }
+}
+
+TEST_P(Sweep, TheEndsOfE8M0AreTheSmallestScaleAndNan) {
+  for (int64_t m : {1, 20})
+    for (int64_t axis : {0, 1}) {
+      MatrixScales scales{1, axis ? 1 : 32, axis ? 32 : 1};
+      Problem problem =
+          Problem::get({.m = m,
+                        .n = 2,
+                        .k = 64,
+                        .weight = {.element = DType::E4M3, .scales = scales},
+                        .contractionAxis = axis});
+      std::ranges::fill(problem.weight, encode(DType::E4M3, 256));
+      std::ranges::fill(problem.input, encode(DType::F32, 1));
+      problem.scales = {0, 0, 0, 255};
+      Codes result = GetParam().run(problem);
+      EXPECT_EQ(decode(DType::F32, result[0]), 64 * 256 * 0x1p-127);
+      EXPECT_TRUE(std::isnan(decode(DType::F32, result[1])));
+    }
 }
 
 TEST(Scratch, HoldsNoWidenedWeight) {
@@ -171,7 +207,10 @@ TEST(Scratch, HoldsNoWidenedWeight) {
                   .k = size,
                   .weight = {.element = DType::E4M3},
                   .contractionAxis = axis};
-        EXPECT_LE(getScratchBytes(isa, gemm, 1), m * size * 4 + (1 << 20));
+        for (MatrixScales scales : {MatrixScales(), MatrixScales{1, 32, 32}}) {
+          gemm.weight.scales = scales;
+          EXPECT_LE(getScratchBytes(isa, gemm, 1), m * size * 4 + (1 << 20));
+        }
       }
 }
 

@@ -60,32 +60,41 @@ int64_t Problem::getWeightIndex(int64_t channel, int64_t k) const {
          gemm.firstColumn + (alongRows ? k : channel);
 }
 
+int64_t Problem::getScaleColumns() const {
+  int64_t columns = gemm.weight.columns, extent = gemm.weight.scales.columns;
+  return columns / extent + (columns % extent != 0);
+}
+
 std::string Problem::describe() const {
   std::ostringstream text;
   text << "m " << gemm.m << ", n " << gemm.n << ", k " << gemm.k << ", axis "
        << gemm.contractionAxis << ", weight " << getName(gemm.weight.element)
-       << " at (" << gemm.firstRow << ", " << gemm.firstColumn << "), input "
-       << getName(gemm.inputType) << ", compute " << getName(gemm.compute)
-       << ", output " << getName(gemm.output) << ", result "
-       << getName(gemm.resultType);
+       << " at (" << gemm.firstRow << ", " << gemm.firstColumn
+       << "), scales of " << gemm.weight.scales.bytes << " bytes per "
+       << gemm.weight.scales.rows << "x" << gemm.weight.scales.columns
+       << ", input " << getName(gemm.inputType) << ", compute "
+       << getName(gemm.compute) << ", output " << getName(gemm.output)
+       << ", result " << getName(gemm.resultType);
   return text.str();
 }
 
-static double getScale(const Problem &problem, int64_t channel) {
-  switch (problem.gemm.weight.scaleAxis) {
-  case ScaleAxis::Tensor:
-    return problem.scales[0];
-  case ScaleAxis::Row:
-    return problem.scales[problem.gemm.firstRow + channel];
-  case ScaleAxis::Column:
-    return problem.scales[problem.gemm.firstColumn + channel];
-  default:
+static double getScale(const Problem &problem, int64_t index) {
+  const ShardedMatrix &weight = problem.gemm.weight;
+  if (weight.scales.bytes == 0)
     return 1;
-  }
+  uint32_t code =
+      problem.scales[index / weight.columns / weight.scales.rows *
+                         problem.getScaleColumns() +
+                     index % weight.columns / weight.scales.columns];
+  if (weight.scales.bytes == 4)
+    return decode(DType::F32, code);
+  return APFloat(APFloat::Float8E8M0FNU(), llvm::APInt(8, code))
+      .convertToDouble();
 }
 
 testing::AssertionResult matchesReference(const Problem &problem,
-                                          const Codes &result) {
+                                          const Codes &result,
+                                          bool roundsScaled) {
   const Gemm &gemm = problem.gemm;
   auto finish = [&](double value) {
     return roundTo(gemm.resultType, roundTo(gemm.output, value));
@@ -96,18 +105,20 @@ testing::AssertionResult matchesReference(const Problem &problem,
     input.push_back(roundTo(gemm.compute, decode(gemm.inputType, code)));
 
   for (int64_t channel = 0; channel < gemm.n; ++channel) {
-    for (int64_t k = 0; k < gemm.k; ++k)
-      weight[k] =
-          roundTo(gemm.compute,
-                  decode(gemm.weight.element,
-                         problem.weight[problem.getWeightIndex(channel, k)]));
-    double scale = getScale(problem, channel);
+    for (int64_t k = 0; k < gemm.k; ++k) {
+      int64_t index = problem.getWeightIndex(channel, k);
+      weight[k] = roundTo(gemm.compute,
+                          decode(gemm.weight.element, problem.weight[index])) *
+                  getScale(problem, index);
+      if (roundsScaled)
+        weight[k] = roundTo(gemm.compute, float(weight[k]));
+    }
     double bias =
         problem.bias.empty() ? 0 : decode(gemm.biasType, problem.bias[channel]);
     for (int64_t row = 0; row < gemm.m; ++row) {
       double sum = bias, magnitude = std::abs(bias);
       for (int64_t k = 0; k < gemm.k; ++k) {
-        double term = input[row * gemm.k + k] * weight[k] * scale;
+        double term = input[row * gemm.k + k] * weight[k];
         sum += term;
         magnitude += std::abs(term);
       }

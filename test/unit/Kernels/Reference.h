@@ -29,7 +29,8 @@ struct Problem {
   /// The rows of the whole weight, of which the GEMM uses a window.
   int64_t rows = 0;
   Codes weight;
-  std::vector<float> scales;
+  /// The grid's fp32 or E8M0 codes.
+  Codes scales;
   Codes input;
   /// May be empty.
   Codes bias;
@@ -39,13 +40,17 @@ struct Problem {
 
   /// The index in `weight` of the window's element.
   int64_t getWeightIndex(int64_t channel, int64_t k) const;
+  /// The scales in a row of the grid.
+  int64_t getScaleColumns() const;
   std::string describe() const;
 };
 
 /// Whether every element of `result` is a rounding of what some order of fp32
-/// sums could give.
+/// sums could give, with the scaled weight rounded to the compute dtype if
+/// `roundsScaled`.
 testing::AssertionResult matchesReference(const Problem &problem,
-                                          const Codes &result);
+                                          const Codes &result,
+                                          bool roundsScaled = false);
 
 } // namespace diecast::cpu::test
 

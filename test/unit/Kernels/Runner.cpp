@@ -58,14 +58,17 @@ std::vector<Shard> placeShards(const Problem &problem, const Layout &layout,
   std::vector<Shard> shards(layout.ranks);
   Range{0, problem.rows}.forEach(rowsPerShard, [&](Range rows) {
     std::span scales(problem.scales);
-    if (weight.scaleAxis == ScaleAxis::Row)
-      scales = scales.subspan(rows.begin, rows.size());
+    if (int64_t height = weight.scales.rows; height != MatrixScales::whole)
+      scales = scales.subspan(rows.begin / height * problem.getScaleColumns(),
+                              divideUp(rows.size(), height) *
+                                  problem.getScaleColumns());
     shards[rows.begin / rowsPerShard] = {
         memory.place(std::span(problem.weight)
                          .subspan(rows.begin * weight.columns,
                                   rows.size() * weight.columns),
                      weight.element, layout),
-        static_cast<const float *>(memory.place(scales, DType::F32, layout))};
+        memory.place(scales, weight.scales.bytes == 1 ? DType::I8 : DType::F32,
+                     layout)};
   });
   return shards;
 }
@@ -87,6 +90,9 @@ Codes Runner::run(const Problem &problem, const Layout &layout) const {
   Gemm gemm = problem.gemm;
   int64_t parts = layout.parts;
   gemm.weight.rowsPerShard = divideUp(problem.rows, layout.ranks);
+  if (gemm.weight.scales.variesAlong(0))
+    gemm.weight.rowsPerShard =
+        roundUp(gemm.weight.rowsPerShard, gemm.weight.scales.rows);
   // Sized while the pointers are still null, as an arena is.
   Plan emulated(emulatedAvx512, gemm, parts);
   int64_t scratchBytes =

@@ -62,6 +62,57 @@ TEST(Codec, RowsOfZerosAndOnesDecodeExactly) {
   EXPECT_EQ(trip.values, input);
 }
 
+std::vector<uint8_t> getMxBytes(const RoundTrip &trip) {
+  std::vector<uint8_t> bytes(trip.scales.size());
+  storeScales(*Format::parse("mxfp8"), trip.scales, bytes.data());
+  return bytes;
+}
+
+TEST(Mx, RowsOfZerosAndOnesDecodeExactly) {
+  std::vector<float> input(32, 0);
+  input.resize(64, 1);
+  for (const char *format : {"mxfp8", "mxfp8:floor"}) {
+    Encoding encoding = byRow({2, 32}, format);
+    RoundTrip trip(encoding, input);
+    EXPECT_THAT(getMxBytes(trip), ElementsAre(0, 119));
+    EXPECT_EQ(trip.values, input);
+    std::vector<float> values(64, -1);
+    decodeStored(encoding, 0, trip.codes.data(), getMxBytes(trip).data(),
+                 values);
+    EXPECT_EQ(values, input);
+  }
+}
+
+TEST(Mx, ScalesRoundUpOrDown) {
+  RoundTrip up(byRow({1, 2}, "mxfp8"), {500, 1});
+  EXPECT_THAT(getMxBytes(up), ElementsAre(128));
+  EXPECT_THAT(up.values, ElementsAre(512, 1));
+  EXPECT_EQ(up.losses.clipped, 0);
+  RoundTrip down(byRow({1, 2}, "mxfp8:floor"), {500, 1});
+  EXPECT_THAT(getMxBytes(down), ElementsAre(127));
+  EXPECT_THAT(down.values, ElementsAre(448, 1));
+  EXPECT_EQ(down.losses.clipped, 1);
+}
+
+TEST(Mx, AShortLastBlockHasItsOwnScale) {
+  std::vector<float> input(32, 1);
+  input.resize(40, 4);
+  RoundTrip trip(byRow({1, 40}, "mxfp8"), input, /*stretch=*/7);
+  EXPECT_THAT(getMxBytes(trip), ElementsAre(119, 121));
+  EXPECT_EQ(trip.values, input);
+}
+
+TEST(Mx, TheEndsOfTheRangeStayFinite) {
+  std::vector<float> input{FLT_MAX, 0x1p-130F, INFINITY};
+  RoundTrip up(byRow({3, 1}, "mxfp8"), input);
+  EXPECT_THAT(getMxBytes(up), ElementsAre(247, 1, 0));
+  EXPECT_THAT(up.values, ElementsAre(FLT_MAX, 0x1p-130F, 448 * 0x1p-127F));
+  RoundTrip down(byRow({3, 1}, "mxfp8:floor"), input);
+  EXPECT_THAT(getMxBytes(down), ElementsAre(246, 0, 0));
+  EXPECT_THAT(down.values,
+              ElementsAre(448 * 0x1p119F, 0x1p-130F, 448 * 0x1p-127F));
+}
+
 TEST(Codec, ScalesIgnoreWhatIsNotFinite) {
   RoundTrip e4m3(byRow({3}, "fp8_e4m3:tensor"), {896, -INFINITY, NAN});
   EXPECT_THAT(e4m3.values, ElementsAre(896, -896, testing::IsNan()));

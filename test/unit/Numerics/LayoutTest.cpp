@@ -1,5 +1,6 @@
 // Tests names, sizes, widening and the layout of shards.
 
+#include "Numerics/MatrixScales.h"
 #include "Support/Testing.h"
 #include "diecast/Numerics/ShardLayout.h"
 #include "diecast/Numerics/Tensor.h"
@@ -20,10 +21,14 @@ TEST(Names, PastedSpellingsAreFormats) {
                             {"Half", "fp16"},
                             {"torch.float8_e4m3fn", "fp8_e4m3"},
                             {"f8E4M3FN:Channel", "fp8_e4m3:channel"},
+                            {"float8_e5m2:Block", "fp8_e5m2:block"},
+                            {"MXFP8", "mxfp8"},
+                            {"mxfp8:Floor", "mxfp8:floor"},
                             {"f8E4M3FNUZ:tensor", "fp8_e4m3fnuz:tensor"}})
     EXPECT_EQ(Format::parse(text).value_or(Format{}).getName(), name);
   for (const char *text :
-       {"", "fp8", "int8", "fp64", "bf16:tensor", "fp8_e4m3:", "fp8_e4m3:row"})
+       {"", "fp8", "int8", "fp64", "bf16:tensor", "fp8_e4m3:", "fp8_e4m3:row",
+        "bf16:block", "fp8_e4m3:floor", "mxfp8:", "mxfp8:block"})
     EXPECT_FALSE(Format::parse(text)) << text;
 }
 
@@ -35,6 +40,60 @@ TEST(Encoding, GroupsFollowTheChannelAxes) {
   EXPECT_EQ(stack.getByteSize(), 72 + 18 * 4);
   EXPECT_EQ(Encoding::get({}, perTensor, {}).getByteSize(), 1 + 4);
   EXPECT_EQ(Encoding::get({0, 4}, perTensor, {}).getByteSize(), 0);
+}
+
+constexpr Format perBlock{DType::E4M3, Scaling::Block};
+constexpr Format mx{DType::E4M3, Scaling::Mx};
+using Extents = std::vector<int64_t>;
+
+TEST(Encoding, BlocksAndMxFollowTheContraction) {
+  struct Case {
+    Extents shape, channels, block, mx;
+  };
+  for (const Case &c : std::vector<Case>{
+           {{300, 200}, {0}, {128, 128}, {1, 32}},
+           {{300, 200}, {1}, {128, 128}, {32, 1}},
+           {{300, 20}, {0}, {128, 20}, {1, 20}},
+           {{300, 1}, {0, 1}, {128, 1}, {1, 1}},
+           {{200, 300, 400}, {0, 1}, {1, 128, 128}, {1, 1, 32}},
+           {{200, 300, 400}, {0, 2}, {1, 128, 128}, {1, 32, 1}},
+           {{200, 1, 400}, {0, 1}, {1, 1, 128}, {1, 1, 32}},
+           {{300, 3, 16, 16}, {0}, {128, 1, 8, 16}, {1, 1, 2, 16}},
+           {{300, 64, 3, 3}, {0}, {128, 14, 3, 3}, {1, 3, 3, 3}},
+           {{300, 200, 1, 1}, {0, 2, 3}, {128, 128, 1, 1}, {1, 32, 1, 1}},
+           {{300}, {}, {128}, {32}},
+           {{0, 0}, {0}, {1, 1}, {1, 1}},
+           {{}, {}, {}, {}}}) {
+    EXPECT_EQ(Encoding::get(c.shape, perBlock, c.channels).group, c.block);
+    EXPECT_EQ(Encoding::get(c.shape, mx, c.channels).group, c.mx);
+  }
+  EXPECT_EQ(Encoding::get({300, 40}, perBlock, {0}).getByteSize(),
+            12000 + 3 * 4);
+  EXPECT_EQ(Encoding::get({300, 40}, mx, {0}).getByteSize(), 12000 + 600);
+}
+
+TEST(Fusion, NeedsOneScaleForEachStepOfTheContraction) {
+  auto fuses = [](const Extents &shape, Format format, const Extents &channels,
+                  int64_t axis, int64_t first = 0, bool isStack = false) {
+    return canFuseAlong(Encoding::get(shape, format, channels), axis, first,
+                        isStack);
+  };
+  EXPECT_TRUE(fuses({300, 200}, perChannel, {0}, 1, 7));
+  EXPECT_FALSE(fuses({300, 200}, perChannel, {0}, 0));
+  EXPECT_TRUE(fuses({300, 200}, perBlock, {0}, 0, 96));
+  EXPECT_FALSE(fuses({300, 200}, perBlock, {0}, 1, 48));
+  EXPECT_TRUE(fuses({300, 100}, perBlock, {0}, 1, 48));
+  EXPECT_TRUE(fuses({300, 200}, mx, {0}, 1, 32));
+  EXPECT_FALSE(fuses({300, 200}, mx, {0}, 0));
+  EXPECT_TRUE(fuses({8, 3, 16, 16}, mx, {0}, 1));
+  EXPECT_FALSE(fuses({8, 64, 3, 3}, mx, {0}, 1));
+  EXPECT_FALSE(fuses({8, 2, 48}, mx, {0}, 1));
+  EXPECT_TRUE(fuses({}, mx, {}, 1));
+  EXPECT_TRUE(fuses({4, 64, 48}, perChannel, {0, 2}, 0, 7, true));
+  EXPECT_FALSE(fuses({4, 64, 48}, perChannel, {0, 2}, 1, 0, true));
+  EXPECT_TRUE(fuses({4, 64, 48}, perTensor, {0, 2}, 1, 0, true));
+  EXPECT_FALSE(fuses({200, 64, 48}, perBlock, {0}, 1, 0, true));
+  EXPECT_FALSE(fuses({64, 48}, {}, {}, 1, 0, true));
 }
 
 TEST(Widening, AllowsOnlyWhatIsExact) {
@@ -80,6 +139,13 @@ TEST(ShardLayout, KeepsBlocksOnOneRank) {
   Encoding blocks{{10, 8}, perChannel, {4, 4}};
   EXPECT_THAT(getRows(blocks, 2), ElementsAre(8, 2));
   EXPECT_EQ(ShardLayout({&blocks, 1}, 2).getSlot(0).scalesPerRank, 4);
+}
+
+TEST(ShardLayout, MxScalesTakeAByteEach) {
+  Encoding byRow = Encoding::get({128, 256}, mx, {0});
+  EXPECT_EQ(ShardLayout({&byRow, 1}, 2).getStride(), 64 * (256 + 8));
+  EXPECT_THAT(getRows(Encoding::get({100, 8}, mx, {1}), 3),
+              ElementsAre(64, 36, 0));
 }
 
 TEST(ShardLayout, SharesOnlyScalesThatSpanRows) {

@@ -6,6 +6,7 @@
 #include "Support/Testing.h"
 #include "diecast/Runtime/Job.h"
 
+#include <atomic>
 #include <map>
 
 namespace diecast::test {
@@ -35,6 +36,9 @@ struct Builder : Artifact {
 
   std::map<std::string, std::vector<float>> weights;
 };
+
+/// What operator new has handed out so far.
+extern std::atomic<size_t> allocatedBytes;
 
 std::vector<float> makeRandom(int64_t count);
 

@@ -11,8 +11,8 @@ set_target_properties(RuntimeTestKernels RuntimeTestRank PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 diecast_add_unit_test(RuntimeTests
-  Builder.cpp GpuSessionTest.cpp JobTest.cpp LoadingTest.cpp NcclAPITest.cpp
-  PlanningTest.cpp SessionTest.cpp TinyModel.cpp
+  Builder.cpp ExpertTest.cpp GpuSessionTest.cpp JobTest.cpp LoadingTest.cpp
+  NcclAPITest.cpp PlanningTest.cpp SessionTest.cpp TinyModel.cpp
   LINK DiecastCUDAHeaders DiecastRuntime DiecastTesting)
 diecast_use_simulator(RuntimeTests)
 add_dependencies(RuntimeTests RuntimeTestKernels RuntimeTestRank)

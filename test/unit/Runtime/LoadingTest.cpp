@@ -67,6 +67,29 @@ TEST_F(Loading, EveryRankHoldsAScaleThatSpansRanks) {
         2);
 }
 
+TEST_F(Loading, MxScalesAreShardedWithTheirRowsAndUnpadded) {
+  std::vector<float> values;
+  for (int row = 0; row < 6; ++row)
+    values.insert(values.end(), 64, 1 << row);
+  model.addParameter("w", {6, 64}, "mxfp8", 0, values);
+  EXPECT_THAT(decodeAll(2), ElementsAre(values));
+
+  std::unique_ptr<World> world = createLocalWorld(2);
+  WeightLayout layout(model.schedule, 2);
+  world->allocateShards(layout.getShardBytes(), GatherMode::Direct);
+  Weights weights(layout, world->getShards());
+  loadWeights(model.schedule, at("w"), weights, *world, Team(1));
+  std::vector<int> gathered;
+  for (int64_t rank = 0; rank < 2; ++rank)
+    for (std::byte scale :
+         std::span(weights.getBuffer(0, rank) +
+                       weights.getPlacement(0).slot.scaleOffset,
+                   weights.getScaleBytes(0, rank)))
+      gathered.push_back(int(scale));
+  EXPECT_THAT(gathered, ElementsAre(119, 119, 120, 120, 121, 121, 122, 122, 123,
+                                    123, 124, 124));
+}
+
 TEST_F(Loading, ValuesDoNotDependOnTheNumberOfRanks) {
   model.addParameter("rows", {301, 257}, "fp8_e5m2:channel", 0);
   model.addParameter("columns", {301, 259}, "fp8_e4m3fnuz:channel", 1);
@@ -74,6 +97,10 @@ TEST_F(Loading, ValuesDoNotDependOnTheNumberOfRanks) {
   model.addParameter("one row", {1, 5}, "fp8_e4m3:channel", 0);
   model.addParameter("no rows", {0, 5}, "fp8_e4m3:tensor");
   model.addParameter("no columns", {5, 0}, "fp8_e4m3:channel");
+  model.addParameter("squares", {301, 263}, "fp8_e4m3:block", 0);
+  model.addParameter("mx rows", {301, 70}, "mxfp8", 0);
+  model.addParameter("mx columns", {301, 71}, "mxfp8:floor", 1);
+  model.addParameter("empty mx", {0, 70}, "mxfp8", 0);
   Parameter &blocks = model.schedule.parameters[model.addParameter(
       "blocks", {10, 9}, "fp8_e4m3:channel")];
   blocks.storage.group = {3, 2};

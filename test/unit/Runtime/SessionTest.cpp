@@ -2,12 +2,10 @@
 
 #include "Runtime/TinyModel.h"
 
-#include <atomic>
-
-static std::atomic<size_t> allocatedBytes;
+std::atomic<size_t> diecast::test::allocatedBytes;
 
 void *operator new(size_t bytes) {
-  allocatedBytes += bytes;
+  diecast::test::allocatedBytes += bytes;
   if (void *address = std::malloc(std::max<size_t>(bytes, 1)))
     return address;
   throw std::bad_alloc();
