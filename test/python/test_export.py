@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import diecast
+import zoo
 from driver import Model
 from models import TOKENS, Function, small_llama, tokens
 
@@ -122,11 +123,33 @@ def test_model_is_left_as_it_was(tmp_path):
     assert module(torch.ones(3, 4)).shape == (3, 4)
 
 
+def test_experts_are_left_as_they_were(tmp_path):
+    module = zoo.RELATIVES["olmoe"].module()
+    module.set_experts_implementation("eager")
+    diecast.export(module, (), tokens(1, 2), tmp_path)
+    assert module.config._experts_implementation == "eager"
+
+
 def test_meta_model_has_no_weights(tmp_path):
     diecast.export(nn.Linear(4, 3), X, path=tmp_path)
     ir = exported(nn.Linear(4, 9, device="meta"), X.to("meta"), tmp_path)
     assert ("tensor<9x4xf32>", 'param = "weight"') in arguments(ir)
-    assert [file.name for file in tmp_path.iterdir()] == ["model.mlir"]
+    assert {file.name for file in tmp_path.iterdir()} == {"model.mlir", "policy.yaml"}
+
+
+def test_meta_model_gives_the_same_graph(tmp_path):
+    def forward(m, x):
+        return m.head(m.fc(x)) * torch.tensor([1.0, 2, 3, 4], device=x.device)
+
+    def build():
+        module = Function(forward, fc=nn.Linear(4, 4), head=nn.Linear(4, 4))
+        module.head.weight = module.fc.weight
+        return module
+
+    with torch.device("meta"):
+        module = build()
+    assert exported(module, X.to("meta"), tmp_path) == exported(build(), X, tmp_path)
+    assert all(parameter.is_meta for parameter in module.parameters())
 
 
 def test_assumptions_about_sizes_are_checked_when_running(tmp_path):
@@ -145,7 +168,7 @@ def test_export_replaces_only_an_earlier_export(tmp_path):
         diecast.export(nn.Linear(4, width), X, path=tmp_path)
     assert load_file(tmp_path / "weights.safetensors")["bias"].shape == (5,)
     assert (tmp_path / "model.safetensors").read_text() == "a checkpoint"
-    assert len(list(tmp_path.iterdir())) == 3
+    assert len(list(tmp_path.iterdir())) == 4
 
 
 @pytest.mark.parametrize("name", ["model.mlir", "weights.safetensors"])
@@ -165,13 +188,20 @@ def test_failed_write_keeps_the_earlier_export(tmp_path, monkeypatch):
     with pytest.raises(diecast.ExportError, match="no space left"):
         diecast.export(nn.Linear(4, 5), X, path=tmp_path)
     assert (tmp_path / "model.mlir").read_text() == earlier
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.iterdir())) == 3
 
 
-def test_unsupported_op_is_named_with_its_place(tmp_path):
-    inner = Function(lambda _, x: torch.linalg.det(x))
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda _, x: torch.linalg.det(x), "linalg_det"),
+        (lambda _, x: x if x.sum() > 0 else -x, "depends on tensor data"),
+    ],
+)
+def test_what_is_refused_is_named_with_its_place(function, cause, tmp_path):
+    inner = Function(function)
     message = refusal(Function(lambda m, x: m.inner(x), inner=inner), torch.eye(3), tmp_path)
-    assert "linalg_det" in message
+    assert cause in message
     assert f"module 'inner' ({__file__}:{inner.function.__code__.co_firstlineno})" in message
 
 
@@ -180,7 +210,7 @@ def test_unsupported_op_is_named_with_its_place(tmp_path):
     [
         (lambda _, x: x[x > 0], "depends on tensor data"),
         (lambda _, x: x * x.sum().item(), "depends on tensor data"),
-        (lambda _, x: x if x.sum() > 0 else -x, r"test_export.py:\d+: .*depends on tensor data"),
+        (lambda _, x: x if x.sum() > 0 else -x, r"test_export.py:\d+\): .*on tensor data"),
         (lambda _, x: x.add_(1), "changes 'x' in place"),
         (lambda _, x: nn.functional.dropout(x), "dropout is random"),
         (lambda _, x: x.to(torch.uint8), "found torch.uint8"),

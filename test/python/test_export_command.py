@@ -1,10 +1,12 @@
 """`diecast-export` on Hugging Face folders."""
 
+import diffusers
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+import zoo
 from diecast.exporter.command import main
 from driver import Model
 from models import VOCABULARY, randomized, small_gpt2, tokens
@@ -63,6 +65,37 @@ def test_encoder_takes_a_mask(tmp_path):
     torch.testing.assert_close(actual, module(**inputs).to_tuple(), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["bart", "whisper", "resnet", "dit", "flux"])
+def test_inputs_come_from_the_config(name, tmp_path):
+    module, inputs = zoo.ALL[name].module(), zoo.ALL[name].inputs()
+    if name == "resnet":
+        inputs["pixel_values"] = torch.randn(1, 3, 224, 224)
+    actual = export(module, tmp_path).run(inputs)
+    torch.testing.assert_close(actual, zoo.outputs(module, inputs), rtol=1e-4, atol=1e-4)
+
+
+def test_pipeline_gives_its_denoiser_for_any_video(tmp_path):
+    module, inputs = zoo.ALL["wan"].module(), zoo.ALL["wan"].inputs()
+    module.save_pretrained(tmp_path / "transformer")
+    (tmp_path / "model_index.json").write_text('{"transformer": ["diffusers", "Wan"]}')
+    assert main([str(tmp_path), "-o", str(tmp_path / "out")]) == 0
+    model = Model(tmp_path / "out").compile()
+    for video in [(1, 4, 4), (3, 6, 6), (2, 10, 4)]:
+        inputs["hidden_states"] = torch.randn(2, 4, *video)
+        assert relative_error(model.run(inputs)[0], module(**inputs).sample) < 1e-5
+
+
+@pytest.mark.parametrize("name", ["deepseek-v3", "dit"])
+def test_config_alone_gives_the_same_graph(name, tmp_path):
+    model = export(zoo.ALL[name].module(), tmp_path, "--dtype", "bf16")
+    for file in (tmp_path / "checkpoint").glob("*.safetensors"):
+        file.unlink()
+    options = ["-o", str(tmp_path / "meta"), "--dtype", "bf16", "--no-weights"]
+    assert main([str(tmp_path / "checkpoint"), *options]) == 0
+    written = {file.name: file.read_text() for file in (tmp_path / "meta").iterdir()}
+    assert written == {n: (model.folder / n).read_text() for n in ("model.mlir", "policy.yaml")}
+
+
 def test_dtype_option(tmp_path):
     model = export(small_gpt2(), tmp_path, "--dtype", "fp16")
     assert {x.dtype for x in load_file(model.folder / "weights.safetensors").values()} == {
@@ -85,9 +118,12 @@ def missing_tensor(folder):
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
 
-def image_model(folder):
-    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
-    transformers.ResNetModel(config).save_pretrained(folder)
+def unknown_inputs(folder):
+    diffusers.AutoencoderKL(block_out_channels=[4], norm_num_groups=2).save_pretrained(folder)
+
+
+def pipeline_without_denoiser(folder):
+    (folder / "config.json").rename(folder / "model_index.json")
 
 
 @pytest.mark.parametrize(
@@ -97,7 +133,8 @@ def image_model(folder):
         (broken_config, "can't load"),
         (truncated_weights, "can't load"),
         (missing_tensor, "lacks transformer.ln_f.bias"),
-        (image_model, "found ResNetModel"),
+        (unknown_inputs, "found AutoencoderKL"),
+        (pipeline_without_denoiser, "expected a transformer or a unet"),
     ],
 )
 def test_bad_checkpoint(damage, cause, tmp_path, capsys):

@@ -22,6 +22,12 @@ def assigned(x, y):
     return z.mul_(2)
 
 
+def put(x, index, value):
+    z = x.clone()
+    z[index] = value
+    return z
+
+
 def heads(x, count=2):
     return x.unflatten(-1, (count, -1)).transpose(1, 2)
 
@@ -83,6 +89,26 @@ FUNCTIONS = {
     "gathers": lambda x, y: (x.gather(2, ids(y, 8)), x.index_select(-1, ids(y[0, 0], 8))),
     "one-hot": lambda x, y: F.one_hot(ids(x, 5), 5),
     "assignment": assigned,
+    "top-k": lambda x, y: (x.topk(3), y.topk(1, largest=False), x.mT.topk(2, dim=1)),
+    "sorts": lambda x, y: (x.sort(1), x.argsort(descending=True), x.long().sort(stable=True)),
+    "sorted-nans": lambda x, y: [
+        x.log().sort(stable=True, descending=down).indices for down in (False, True)
+    ],
+    "scatters": lambda x, y: (
+        x.scatter(2, y.topk(3).indices, y),
+        x.scatter(-1, ids(y[:1, :, :2], 8), 2.0),
+        x.scatter_add(1, ids(y, x.shape[1]), y),
+    ),
+    "indexed-updates": lambda x, y: (
+        x.index_add(2, ids(y[0, 0], 8), y, alpha=2),
+        x.index_copy(2, y[0, 0].argsort()[:3], y[..., :3]),
+        x.index_fill(1, ids(y[0, 0], x.shape[1]), 5.0),
+    ),
+    "indexed-assignment": lambda x, y: (
+        put(x, (..., [0, -1, 3]), y[:1, :, :3]),
+        put(x, (ids(y[0, 0], x.shape[0]), slice(None), y[0, 0].argsort()), y[0].T),
+        x.index_put((ids(y[0], x.shape[0]), ids(x[0, 0], x.shape[1])), y[0, 0], accumulate=True),
+    ),
     "ranges": lambda x, y: (torch.arange(x.shape[1]), torch.arange(1, 3, 0.25), torch.eye(3)),
     "fills": lambda x, y: (x.new_zeros(2, 3), torch.full_like(x, 2.5), x.new_full([2], y.size(1))),
     "literals": lambda x, y: (x[..., :3] * torch.tensor([1.0, 1e-8, -2.5]), x + torch.tensor(2)),
@@ -211,6 +237,12 @@ def test_convolution_over_a_dynamic_image(tmp_path):
     dynamic = {"x": {2: "height", 3: "width"}}
     model = Model.export(module, {"x": torch.randn(1, 2, 12, 16)}, tmp_path / "out", dynamic)
     check(model, module, {"x": torch.randn(1, 2, 21, 10)})
+
+
+def test_scatter_out_of_range_is_an_error(tmp_path):
+    inputs = {"x": torch.zeros(3), "y": torch.tensor([3])}
+    model = Model.export(Function(lambda _, x, y: x.scatter(0, y, 1.0)), inputs, tmp_path / "out")
+    assert "index" in model.fail(inputs)
 
 
 def test_constants_keep_their_bits(tmp_path):

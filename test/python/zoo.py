@@ -1,5 +1,7 @@
 """Tiny random models of common families, built by their own libraries, with example inputs."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -9,7 +11,9 @@ import transformers
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
+from driver import Model
 from models import TOKENS, VOCABULARY, randomized, small_gpt2, small_llama, tokens
+from reference import through_scaled_e4m3, with_fp8_channel_weights
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,11 @@ class Family:
 
     def inputs(self, dtype=torch.float32):
         torch.manual_seed(1)
-        return {k: x.to(dtype) if x.is_floating_point() else x for k, x in self.example().items()}
+        # A timestep of 999 has no bf16 value.
+        return {
+            name: x.to(dtype) if x.is_floating_point() and name != "timestep" else x
+            for name, x in self.example().items()
+        }
 
 
 def outputs(module, inputs):
@@ -36,6 +44,35 @@ def outputs(module, inputs):
     caches = hasattr(getattr(module, "config", None), "use_cache")
     result = module(**inputs, **({"use_cache": False} if caches else {}))
     return [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
+
+
+def with_fp8_weights(module):
+    """A copy whose matrices, tables, kernels and stacks went through fp8_e4m3:channel."""
+    module = with_fp8_channel_weights(module)
+    for part in module.modules():
+        kind = type(part).__name__
+        for weight in part.parameters(recurse=False):
+            if weight.dim() > 1 and kind.endswith(("MultiheadAttention", "Router", "Experts")):
+                weight.data = through_scaled_e4m3(weight.data, -1)
+            elif weight.dim() > 1 and isinstance(part, nn.Conv1d | nn.Conv2d | nn.Conv3d):
+                weight.data = through_scaled_e4m3(weight.data, list(range(1, weight.dim())))
+    return module
+
+
+class Observed(nn.Module):
+    """Returns the first output of `model`, then those of each submodule whose path has `suffix`."""
+
+    def __init__(self, model, suffix):
+        super().__init__()
+        self.model, self.suffix = model, suffix
+
+    def forward(self, **inputs):
+        seen = []
+        with contextlib.ExitStack() as stack:
+            for path, part in self.model.named_modules():
+                if path.endswith(self.suffix):
+                    stack.enter_context(part.register_forward_hook(lambda *io: seen.append(io[2])))
+            return [outputs(self.model, inputs)[0], *tree_leaves(seen)]
 
 
 _LAYERS = {
@@ -89,7 +126,7 @@ def _normal(**shapes):
 
 
 def _denoising(**shapes):
-    return lambda: {**_normal(**shapes)(), "timestep": torch.tensor([999, 20])}
+    return lambda: {**_normal(**shapes)(), "timestep": torch.tensor([999.0, 20.0])}
 
 
 def _causal(name, **options):
@@ -243,3 +280,17 @@ RELATIVES = {
     ),
 }
 """Models that share their ops, and add a few."""
+
+
+ALL = {**FAMILIES, **RELATIVES}
+
+
+@functools.cache
+def _export(base, name, dtype):
+    family, folder = ALL[name], base / f"{name}-{dtype}" / "out"
+    return Model.export(family.module(dtype), family.inputs(dtype), folder, family.dynamic)
+
+
+def exported(tmp_path_factory, name, dtype=torch.float32):
+    """A family's export, made once for all tests."""
+    return _export(tmp_path_factory.getbasetemp(), name, dtype)

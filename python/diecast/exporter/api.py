@@ -10,7 +10,9 @@ import torch
 from diecast.errors import ExportError
 from diecast.exporter.arguments import collect_arguments
 from diecast.exporter.libraries import without_cache
+from diecast.exporter.meta import standing_in_for_meta
 from diecast.exporter.output import check_destination, write_export
+from diecast.exporter.starter import starter_policy
 from diecast.exporter.trace import Dynamic, trace
 from diecast.exporter.translate import translate
 
@@ -25,6 +27,9 @@ def export(
     dynamic: Dynamic | None = None,
 ) -> None:
     """Writes `model`, as it runs in eval mode, to `path`/model.mlir and `path`/weights.safetensors.
+
+    A model on the meta device gives no weights. Beside them goes policy.yaml, with what the model
+    asks to keep wide, unless an edited one is there.
 
     Args:
         model: The module to export. It is left as it was.
@@ -59,8 +64,10 @@ def export_submodule(
 ) -> None:
     """Exports `model` with names relative to `root`, so that a wrapper leaves no trace."""
     check_destination(folder)
-    program = trace(model, args, kwargs, dynamic)
-    arguments, literals = collect_arguments(model, program, root)
-    ir = translate(model, program, arguments, literals, root)
+    with standing_in_for_meta(model) as is_meta:
+        program = trace(model, args, kwargs, dynamic, root)
+        arguments, literals = collect_arguments(model, program, root)
+        ir = translate(model, program, arguments, literals, root)
     weights = {a.names[0]: a.data for a in arguments if a.data is not None}
-    write_export(folder, ir, None if any(x.is_meta for x in weights.values()) else weights)
+    policy = starter_policy(model.get_submodule(root))
+    write_export(folder, ir, None if is_meta else weights, policy)

@@ -47,7 +47,7 @@ def _inputs(model: torch.nn.Module, program: ExportedProgram) -> list[Argument]:
 
 def _identity(tensor: torch.Tensor) -> object:
     """Equal for tensors that are the same view of the same memory, as tied weights are."""
-    if tensor.is_meta or tensor.numel() == 0:
+    if tensor.numel() == 0:
         return id(tensor)
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 

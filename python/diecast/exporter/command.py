@@ -23,7 +23,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(
         prog="diecast-export",
-        description="Exports a Hugging Face text model, with a dynamic batch and length.",
+        description="Exports a model of transformers or diffusers, with dynamic input sizes.",
     )
     parser.add_argument("model", metavar="MODEL", help="a Hugging Face name, or a folder")
     parser.add_argument(
@@ -32,14 +32,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         metavar="DIR",
         type=Path,
         required=True,
-        help="the folder for model.mlir and weights.safetensors",
+        help="the folder for model.mlir, weights.safetensors and policy.yaml",
     )
     parser.add_argument(
-        "--dtype", choices=_DTYPES, help="the graph's dtype (default: the checkpoint's)"
+        "--dtype",
+        choices=_DTYPES,
+        help="the graph's dtype (default: the checkpoint's; fp32 for diffusers)",
+    )
+    parser.add_argument(
+        "--no-weights",
+        action="store_true",
+        help="read only the model's config, and write no weights: enough for `diecast explain`",
     )
     options = parser.parse_args(argv)
     try:
-        export_pretrained(options.model, options.output, _DTYPES.get(options.dtype))
+        export_pretrained(
+            options.model,
+            options.output,
+            _DTYPES.get(options.dtype),
+            weights=not options.no_weights,
+        )
     except ExportError as error:
         print(f"{parser.prog}: error: {error}", file=sys.stderr)
         return 1

@@ -1,5 +1,6 @@
 """Writes an export's files whole or not at all, and never over files from elsewhere."""
 
+import hashlib
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from diecast.errors import ExportError
 _IR = "model.mlir"
 # Not model.safetensors: that is the checkpoint, if the folder is the model's own.
 _WEIGHTS = "weights.safetensors"
+_POLICY = "policy.yaml"
 _IR_HEADER = "// Exported from PyTorch by Diecast.\n"
 _WEIGHTS_METADATA = {"format": "pt", "producer": "diecast.export"}
 
@@ -27,6 +29,21 @@ def _is_earlier_export(file: Path) -> bool:
             return bool(weights.metadata() == _WEIGHTS_METADATA)
     except (OSError, SafetensorError):
         return False
+
+
+def _stamped(policy: bytes) -> bytes:
+    digest = hashlib.sha256(policy).hexdigest()[:12]
+    return (
+        f"# Starter policy {digest}. An export replaces it only while it is unedited.\n".encode()
+        + policy
+    )
+
+
+def _is_users_policy(file: Path) -> bool:
+    if not file.is_file() or file.is_symlink():
+        return file.exists() or file.is_symlink()
+    text = file.read_bytes()
+    return text != _stamped(text.partition(b"\n")[2])
 
 
 def check_destination(folder: Path) -> None:
@@ -52,7 +69,9 @@ def _storable(weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     return result
 
 
-def write_export(folder: Path, ir: str, weights: Mapping[str, torch.Tensor] | None) -> None:
+def write_export(
+    folder: Path, ir: str, weights: Mapping[str, torch.Tensor] | None, policy: str
+) -> None:
     try:
         folder = folder.resolve()
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
@@ -60,6 +79,8 @@ def write_export(folder: Path, ir: str, weights: Mapping[str, torch.Tensor] | No
             staged = Path(temporary) / "export"
             staged.mkdir()
             (staged / _IR).write_text(_IR_HEADER + ir)
+            if not _is_users_policy(folder / _POLICY):
+                (staged / _POLICY).write_bytes(_stamped(policy.encode()))
             if weights is not None:
                 save_file(_storable(weights), staged / _WEIGHTS, _WEIGHTS_METADATA)
                 shutil.copymode(staged / _IR, staged / _WEIGHTS)
@@ -76,6 +97,6 @@ def _publish(staged: Path, folder: Path) -> None:
     # The IR goes first and returns last, so it never lies beside another export's weights.
     for name in (_IR, _WEIGHTS):
         (folder / name).unlink(missing_ok=True)
-    for name in (_WEIGHTS, _IR):
+    for name in (_WEIGHTS, _POLICY, _IR):
         if (staged / name).exists():
             (staged / name).rename(folder / name)

@@ -19,7 +19,7 @@ from torch.utils import _pytree as pytree
 from diecast.errors import ExportError
 from diecast.exporter.libraries import batched_experts
 from diecast.exporter.ops import LOWERINGS
-from diecast.exporter.origin import model_frames, recording_functions
+from diecast.exporter.origin import Origin, model_frames, recording_functions, strip_root
 
 Dynamic = Mapping[str, Mapping[int, str]]
 """For an input's name, a label for each of its dynamic axes."""
@@ -134,12 +134,20 @@ def _decompose(program: ExportedProgram) -> ExportedProgram:
         return cast(ExportedProgram, program.run_decompositions(table))
 
 
-def _explain_failure(error: Exception) -> str:
+def _failing_module(error: Exception, model: torch.nn.Module, root: str) -> str:
+    paths = {id(module): path for path, module in model.named_modules()}
+    frames = traceback.walk_tb(error.__traceback__)
+    running = [paths.get(id(frame.f_locals.get("self"))) for frame, _ in frames]
+    return strip_root(next((path for path in reversed(running) if path), ""), root)
+
+
+def _explain_failure(error: Exception, module: str) -> str:
     if fixed := _SPECIALISED.search(str(error)):
         name, axis, size = fixed.groups()
         return f"axis {axis} of '{name}' can't be dynamic: the traced code works only for {size}"
     frames = model_frames(traceback.extract_tb(error.__traceback__))
-    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    line = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else None
+    place = f" in {Origin(module, (), line).describe()}" if line else ""
     cause = str(error).strip().split("\n\n")[0]
     if isinstance(error, GuardOnDataDependentSymNode):
         cause = "a branch or a size depends on tensor data"
@@ -148,16 +156,19 @@ def _explain_failure(error: Exception) -> str:
     return f"torch.export can't trace the model{place}: {cause}"
 
 
+def _own_copy(example: torch.Tensor) -> torch.Tensor:
+    """One tensor given for two arguments would be traced as one input, and the other ignored."""
+    return torch.zeros_like(example, device="cpu") if example.is_meta else example.detach().clone()
+
+
 def trace(
     model: torch.nn.Module,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     dynamic: Dynamic,
+    root: str,
 ) -> ExportedProgram:
-    # One tensor given for two arguments would be traced as one input, and the other ignored.
-    args, kwargs = pytree.tree_map_only(
-        torch.Tensor, lambda example: example.detach().clone(), (tuple(args), dict(kwargs))
-    )
+    args, kwargs = pytree.tree_map_only(torch.Tensor, _own_copy, (tuple(args), dict(kwargs)))
     shapes = _dynamic_shapes(name_leaves(model, args, kwargs), dynamic)
     equate = functools.partial(_equate_sizes, dynamic)
     try:
@@ -172,4 +183,4 @@ def trace(
             )
             return _decompose(program)
     except Exception as error:
-        raise ExportError(_explain_failure(error)) from error
+        raise ExportError(_explain_failure(error, _failing_module(error, model, root))) from error

@@ -8,6 +8,7 @@ from diecast.exporter.ops import (  # noqa: F401
     indexing,
     normalization,
     reduction,
+    scatter,
     shape,
     sorting,
 )

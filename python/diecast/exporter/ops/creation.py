@@ -25,7 +25,7 @@ def constant(b: Builder, data: torch.Tensor) -> Tensor:
     return b.tensor(text, tuple(data.shape), data.dtype)
 
 
-def _splat(b: Builder, out: Spec, value: Any) -> Tensor:
+def splat(b: Builder, out: Spec, value: Any) -> Tensor:
     if isinstance(value, int | float):
         return broadcast(b, b.fill((), out.dtype, value), out.shape)
     return b.generate(out.shape, out.dtype, [], lambda body: b.number(body, value, out.dtype))
@@ -34,22 +34,22 @@ def _splat(b: Builder, out: Spec, value: Any) -> Tensor:
 @lowers("zeros zeros_like new_zeros empty.memory_format empty_like new_empty")
 @lowers("empty_strided empty_permuted")
 def _zeros(b: Builder, out: Spec, *_: Any) -> Tensor:
-    return _splat(b, out, 0)
+    return splat(b, out, 0)
 
 
 @lowers("ones ones_like new_ones")
 def _ones(b: Builder, out: Spec, *_: Any) -> Tensor:
-    return _splat(b, out, 1)
+    return splat(b, out, 1)
 
 
 @lowers("full full_like fill.Scalar")
 def _full(b: Builder, out: Spec, _like: Any, value: Any, *_: Any) -> Tensor:
-    return _splat(b, out, value)
+    return splat(b, out, value)
 
 
 @lowers("scalar_tensor")
 def _scalar_tensor(b: Builder, out: Spec, value: Any, *_: Any) -> Tensor:
-    return _splat(b, out, value)
+    return splat(b, out, value)
 
 
 @lowers("arange.start_step")

@@ -5,10 +5,8 @@ from typing import Any
 
 import torch
 
-from diecast.errors import ExportError
 from diecast.exporter.builder import Builder
 from diecast.exporter.loops import lookup, map_elements, pointwise
-from diecast.exporter.ops.elementwise import where
 from diecast.exporter.ops.registry import lowers
 from diecast.exporter.scalar import Block, Scalar
 from diecast.exporter.spelling import INDEX, Size
@@ -22,12 +20,19 @@ def _embedding(b: Builder, out: Spec, table: Tensor, ids: Tensor, *_: Any) -> Te
     return lookup(b, table, out.shape, [ids], lambda here, rows: [rows[0], here[-1]])
 
 
+def _count_to(b: Builder, size: Size) -> Tensor:
+    return b.generate((size,), torch.int64, [], lambda body: body.loop_index(0))
+
+
+def checked(b: Builder, ids: Tensor, size: Size) -> Tensor:
+    """Reading the ids from a table of themselves makes one that is out of range an error."""
+    return lookup(b, _count_to(b, size), ids.shape, [ids], lambda _, at: at)
+
+
 @lowers("one_hot")
 def _one_hot(b: Builder, out: Spec, ids: Tensor, _: Any) -> Tensor:
-    classes = b.generate(out.shape[-1:], ids.dtype, [], lambda body: body.loop_index(0))
-    # Reading the ids from a table of themselves makes one that is out of range an error.
-    checked = lookup(b, classes, ids.shape, [ids], lambda _, at: at)
-    return pointwise(b, out.shape, out.dtype, [checked.unsqueeze(-1), classes], Scalar.eq)
+    inputs = [checked(b, ids, out.shape[-1]).unsqueeze(-1), _count_to(b, out.shape[-1])]
+    return pointwise(b, out.shape, out.dtype, inputs, Scalar.eq)
 
 
 @lowers("index_select")
@@ -72,17 +77,6 @@ def _index(b: Builder, out: Spec, x: Tensor, indices: Sequence[Tensor | None]) -
         return position
 
     return lookup(b, x, out.shape, operands, locate)
-
-
-@lowers("index_put")
-def _index_put(
-    b: Builder, out: Spec, x: Tensor, indices: Sequence[Tensor | None], value: Tensor, adds: bool
-) -> Tensor:
-    mask = indices[-1]
-    lone = all(ids is None for ids in indices[:-1])
-    if mask is None or mask.dtype != torch.bool or not lone or value.rank or adds:
-        raise ExportError("indexed assignment is supported only as x[boolean_mask] = scalar")
-    return where(b, out, mask.placed(x.shape, range(len(indices) - 1, x.rank)), value, x)
 
 
 @lowers("flip")

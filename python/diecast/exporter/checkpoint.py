@@ -1,0 +1,114 @@
+"""Loads a transformers or diffusers model by its name on the hub or its folder."""
+
+import importlib
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from diecast.errors import ExportError
+from diecast.exporter.signatures import check_denoiser
+from diecast.exporter.wishes import named_tensors, wishes
+
+_CONFIG, _PIPELINE = "config.json", "model_index.json"
+
+
+def _library(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise ExportError(f"loading this model needs {name}; install it with pip") from None
+
+
+def _read_json(source: str, name: str) -> Any:
+    if Path(source).is_dir():
+        return json.loads((Path(source) / name).read_text())
+    return json.loads(Path(_library("huggingface_hub").hf_hub_download(source, name)).read_text())
+
+
+def _find_config(source: str) -> tuple[dict[str, Any], str | None]:
+    """The model's config, and its subfolder if it is the denoiser of a diffusers pipeline."""
+    is_local = Path(source).exists() or source.startswith((".", "/"))
+    if is_local and not any((Path(source) / name).is_file() for name in (_CONFIG, _PIPELINE)):
+        raise ExportError(f"expected a folder with a {_CONFIG}, found none in {source}")
+    try:
+        return _read_json(source, _CONFIG), None
+    except OSError as error:
+        try:
+            parts = _read_json(source, _PIPELINE)
+        except OSError:
+            raise error from None
+    part = next((name for name in ("transformer", "unet") if any(parts.get(name, ()))), None)
+    if part is None:
+        raise ExportError(f"expected a transformer or a unet in the pipeline {source}, found none")
+    return _read_json(source, f"{part}/{_CONFIG}"), part
+
+
+def _from_pretrained(loader: Any, source: str, **options: Any) -> Any:
+    model, report = loader.from_pretrained(source, output_loading_info=True, **options)
+    if report["missing_keys"]:
+        raise ExportError(f"the checkpoint in {source} lacks {min(report['missing_keys'])}")
+    return model
+
+
+def _widen_as_loading_does(model: Any, dtype: torch.dtype) -> None:
+    kinds = ("fp32", "fp32 beside fp16") if dtype == torch.float16 else ("fp32",)
+    tensors = named_tensors(model)
+    for name in (name for wish in wishes(model) if wish.kind in kinds for name in wish.names):
+        tensors[name].data = tensors[name].data.float()
+
+
+def _load_transformers(source: str, dtype: torch.dtype | None, weights: bool) -> Any:
+    transformers = _library("transformers")
+    transformers.utils.logging.disable_progress_bar()
+    config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    loader = getattr(transformers, (config.architectures or [""])[0], None)
+    loader = loader or _guess_class(transformers, config)
+    if weights:
+        return _from_pretrained(loader, source, dtype=dtype or "auto", trust_remote_code=False)
+    dtype = dtype or config.dtype or torch.float32
+    with torch.device("meta"):
+        model = loader._from_config(config, dtype=dtype)
+    _widen_as_loading_does(model, dtype)
+    return model
+
+
+def _guess_class(transformers: Any, config: Any) -> Any:
+    """The class for a config that names none of this release."""
+    tables = [transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING]
+    # Encoders such as BERT have a causal class too, which is seldom what a checkpoint holds.
+    if type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+        tables.append(transformers.MODEL_FOR_CAUSAL_LM_MAPPING)
+    table = next((t for t in tables if type(config) in t), transformers.MODEL_MAPPING)
+    return table[type(config)]
+
+
+def _load_diffusers(
+    source: str, config: dict[str, Any], part: str | None, dtype: torch.dtype, weights: bool
+) -> Any:
+    check_denoiser(config["_class_name"])
+    loader = getattr(_library("diffusers"), config["_class_name"])
+    if weights:
+        return _from_pretrained(loader, source, subfolder=part, torch_dtype=dtype)
+    with torch.device("meta"):
+        model = loader.from_config(config)
+    # Loading leaves the buffers that no checkpoint holds as they are.
+    for tensor in model.state_dict(keep_vars=True).values():
+        if tensor.is_floating_point():
+            tensor.data = tensor.data.to(dtype)
+    _widen_as_loading_does(model, dtype)
+    return model
+
+
+def load(source: str, dtype: torch.dtype | None, *, weights: bool) -> Any:
+    """Without `weights`, reads the config alone and builds the model on the meta device."""
+    try:
+        config, part = _find_config(source)
+        if "_class_name" in config:
+            return _load_diffusers(source, config, part, dtype or torch.float32, weights)
+        return _load_transformers(source, dtype, weights)
+    except ExportError:
+        raise
+    except Exception as error:
+        raise ExportError(f"can't load {source}: {error}") from error
