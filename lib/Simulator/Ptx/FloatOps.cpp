@@ -36,7 +36,7 @@ template <typename T> static T pick(bool isMax, bool keepsNaN, T a, T b) {
   bool isLess = (a < b) | ((a == b) & std::signbit(a));
   T chosen = isLess != isMax ? a : b;
   chosen = std::isnan(a) ? b : std::isnan(b) ? a : chosen;
-  return keepsNaN & std::isunordered(a, b) ? a + b : chosen;
+  return (keepsNaN & std::isunordered(a, b)) ? a + b : chosen;
 }
 
 namespace {
