@@ -23,15 +23,15 @@ std::string print(const Place &place) {
 }
 
 void Faults::add(const Place &place, const llvm::Twine &text) {
-  faults.try_emplace({place.line, place.column, text.str()}, place);
+  faults.emplace(place.file, place.line, place.column, text.str());
   ++numAdded;
 }
 
 llvm::Error Faults::take() {
   llvm::Error all = llvm::Error::success();
-  for (const auto &[key, place] : faults)
+  for (const auto &[file, line, column, text] : faults)
     all = joinErrors(std::move(all), llvm::make_error<PolicyError>(
-                                         place, std::get<std::string>(key)));
+                                         Place{file, line, column}, text));
   faults.clear();
   return all;
 }

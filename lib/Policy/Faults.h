@@ -5,7 +5,7 @@
 
 #include "diecast/Policy/Policy.h"
 
-#include <map>
+#include <set>
 #include <tuple>
 
 namespace diecast::policy {
@@ -20,11 +20,12 @@ public:
 
   size_t size() const { return numAdded; }
 
-  /// The faults in the order of the file, or success if there are none.
+  /// The faults of each file in its order, or success if there are none.
   llvm::Error take();
 
 private:
-  std::map<std::tuple<unsigned, unsigned, std::string>, Place> faults;
+  /// File, line, column and text.
+  std::set<std::tuple<std::string, unsigned, unsigned, std::string>> faults;
   size_t numAdded = 0;
 };
 

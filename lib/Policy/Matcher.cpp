@@ -27,6 +27,7 @@ Matcher::Matcher(const Model &model, const ModuleTree &tree)
       usesOfModule[module].push_back(id);
     Kind kind = tensor.isBuffer ? Kind::Buffer : use.kind;
     usesOfKind.try_emplace(kind, model.uses.size()).first->second.set(id);
+    indirectWeights.push_back(use.isIndirectWeight);
   }
   for (auto [id, site] : llvm::enumerate(model.sites))
     add(ByFunction, site.functions, model.uses.size() + id);
@@ -56,6 +57,11 @@ BitVector Matcher::selectUses(const Rule &rule, bool withBuffers) {
     uses |= usesOfKind[kind];
   if (!withBuffers)
     uses.reset(usesOfKind[Kind::Buffer]);
+  return narrow(rule, std::move(uses));
+}
+
+/// Those of `uses` that meet the selectors which take patterns.
+BitVector Matcher::narrow(const Rule &rule, BitVector uses) {
   for (Selector selector : {ByName, ByFunction})
     if (rule.has(selector))
       uses &= match(rule, selector);
@@ -144,6 +150,8 @@ Selection Matcher::select(const Rule &rule, Faults &faults) {
   Selection selection;
   selection.uses = selectUses(
       rule, rule.has(ByName) || llvm::is_contained(rule.kinds, Kind::Buffer));
+  if (llvm::is_contained(rule.kinds, Kind::Weight) && indirectWeights.any())
+    selection.missed = narrow(rule, indirectWeights).reset(selection.uses);
   if (rule.fp32Math)
     selection.sites = selectSites(rule);
   if (rule.unit)

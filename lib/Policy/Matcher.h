@@ -11,6 +11,8 @@ namespace diecast::policy {
 
 struct Selection {
   llvm::BitVector uses;
+  /// The indirect weights that it would select if they were weights.
+  llvm::BitVector missed;
   /// Empty unless the rule sets `math`.
   llvm::BitVector sites;
   /// Empty unless the rule sets `unit`.
@@ -28,6 +30,7 @@ public:
 private:
   llvm::BitVector match(const Rule &rule, Selector selector);
   llvm::BitVector selectUses(const Rule &rule, bool withBuffers);
+  llvm::BitVector narrow(const Rule &rule, llvm::BitVector uses);
   llvm::BitVector selectSites(const Rule &rule);
   llvm::BitVector selectModules(const Rule &rule);
   bool checkPatterns(const Rule &rule, Faults &faults);
@@ -41,6 +44,7 @@ private:
   std::array<NameTable, selectors.size()> tables;
   std::vector<llvm::SmallVector<size_t, 2>> usesOfModule;
   std::map<Kind, llvm::BitVector> usesOfKind;
+  llvm::BitVector indirectWeights;
 };
 
 } // namespace diecast::policy

@@ -1,13 +1,13 @@
-// Turns a policy's YAML into rules, and checks all that needs no model.
+// Turns one policy file's YAML into rules, and checks all that needs no model.
 
-#include "Policy/Rule.h"
+#include "Policy/Parse.h"
+
 #include "Policy/Yaml.h"
 #include "diecast/Support/Spelling.h"
 #include "diecast/Support/Text.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 using llvm::StringRef;
 
@@ -39,8 +39,11 @@ static std::string suggest(const YamlNode &node, const Words &words) {
 static Words getFormatNames() {
   Words names = plainNames;
   for (DType type : {DType::E4M3, DType::E5M2, DType::E4M3FNUZ})
-    for (Scaling scaling : {Scaling::None, Scaling::Tensor, Scaling::Channel})
+    for (Scaling scaling :
+         {Scaling::None, Scaling::Tensor, Scaling::Channel, Scaling::Block})
       names.push_back(Format{type, scaling}.getName());
+  for (Scaling scaling : {Scaling::Mx, Scaling::MxFloor})
+    names.push_back(Format{DType::E4M3, scaling}.getName());
   return names;
 }
 
@@ -49,7 +52,7 @@ namespace {
 class Parser {
 public:
   explicit Parser(Faults &faults) : faults(faults) {}
-  Policy parse(const YamlNode &root);
+  PolicyFile parse(const YamlNode &root);
 
 private:
   bool checkVersion(const YamlNode &root);
@@ -133,14 +136,6 @@ std::optional<Format> Parser::readFormat(StringRef key, const YamlNode &value) {
     return format;
   auto [element, scaling] = StringRef(value.text).split(':');
   std::optional<DType> type = parseDType(element);
-  if (element.equals_insensitive("mxfp8") ||
-      (type && isFp8(*type) && scaling.equals_insensitive("block"))) {
-    faults.add(value.place, "this version of diecast does not support the "
-                            "format " +
-                                value.describe() +
-                                "; use 'fp8_e4m3:channel' instead");
-    return std::nullopt;
-  }
   // A pasted spelling of the element would outweigh a misspelt scaling.
   YamlNode respelt = value;
   if (type)
@@ -241,8 +236,8 @@ bool Parser::checkVersion(const YamlNode &root) {
   return false;
 }
 
-Policy Parser::parse(const YamlNode &root) {
-  Policy policy;
+PolicyFile Parser::parse(const YamlNode &root) {
+  PolicyFile policy;
   if (root.type != Type::Mapping) {
     faults.add(root.place,
                "expected a mapping with 'version: 1' and 'rules', found " +
@@ -254,49 +249,37 @@ Policy Parser::parse(const YamlNode &root) {
     return policy;
 
   size_t numFaults = faults.size();
-  const Words keys = {"version", "rules"};
-  for (auto [key, value] : root.entries) {
-    if (key->text == "extends")
-      faults.add(key->place, "this version of diecast does not support "
-                             "'extends'; copy the rules into this file");
-    else if (!llvm::is_contained(keys, key->text))
-      rejectKey(*key, keys);
-  }
+  const Words keys = {"version", "extends", "rules"};
+  for (const YamlNode::Entry &entry : root.entries)
+    if (!llvm::is_contained(keys, entry.key->text))
+      rejectKey(*entry.key, keys);
   if (faults.size() == numFaults && !root.find("version"))
     faults.add(root.place, "expected the key 'version', found none; start the "
                            "policy with 'version: 1'");
 
+  if (const YamlNode *bases = root.find("extends");
+      bases && (bases->type != Type::List || !bases->items.empty()))
+    for (const YamlNode *base : readStrings("extends", *bases))
+      policy.bases.push_back({base->text, base->place});
   if (const YamlNode *rules = root.find("rules")) {
     if (rules->type != Type::List && rules->type != Type::Null)
       expect("a list", "rules", *rules, "; start each rule with '- '");
     for (const YamlNode *node : rules->items)
-      policy.rules.push_back(std::make_shared<Rule>(parseRule(*node)));
+      policy.rules.push_back(parseRule(*node));
   }
   return policy;
 }
 
-llvm::Expected<Policy> parsePolicy(StringRef text, StringRef file) {
-  Faults faults;
-  Policy policy;
+PolicyFile parseFile(StringRef text, StringRef file, Faults &faults) {
+  size_t numFaults = faults.size();
   std::vector<YamlNode> nodes = readYaml(text, file, faults);
   if (!nodes.empty())
-    policy = Parser(faults).parse(nodes.front());
-  else if (faults.size() == 0)
+    return Parser(faults).parse(nodes.front());
+  if (faults.size() == numFaults)
     faults.add({file.str(), 1, 1},
                "expected a policy, found an empty file; the policy that "
                "changes nothing is 'version: 1'");
-  if (llvm::Error error = faults.take())
-    return error;
-  return policy;
-}
-
-llvm::Expected<Policy> loadPolicy(StringRef file) {
-  auto buffer = llvm::MemoryBuffer::getFile(file);
-  if (!buffer)
-    return llvm::make_error<PolicyError>(
-        Place{file.str()}, "cannot read the policy: " +
-                               printSystemError(buffer.getError().value()));
-  return parsePolicy((*buffer)->getBuffer(), file);
+  return {};
 }
 
 } // namespace diecast::policy

@@ -2,9 +2,8 @@
 
 #include "diecast/Policy/Resolve.h"
 
-#include "Policy/Matcher.h"
-#include "Policy/Ties.h"
-#include "Policy/Units.h"
+#include "Policy/Hazards.h"
+#include "Policy/Overrides.h"
 #include "diecast/Support/Text.h"
 
 using llvm::BitVector;
@@ -13,29 +12,19 @@ namespace diecast::policy {
 
 namespace {
 
-/// The fields that rules have set so far.
-struct TensorFields {
-  std::optional<Format> storage, gather, wire;
-  std::optional<DType> reduce;
-  std::optional<bool> frozen, failOnOverflow;
-  StorageHistory history;
-};
-
-struct UseFields {
-  std::optional<DType> compute, output;
-};
-
 /// The last rules that spread over a unit from only some of it.
 struct Spreads {
   const Rule *skip = nullptr;
   const Rule *compute = nullptr;
 };
 
-class Resolver {
+class Resolver : Fields {
 public:
   Resolver(const Policy &policy, const Model &model)
-      : policy(policy), model(model), tree(model),
-        tensors(model.tensors.size()), uses(model.uses.size()) {}
+      : policy(policy), model(model), tree(model) {
+    tensors.resize(model.tensors.size());
+    uses.resize(model.uses.size());
+  }
 
   llvm::Expected<Decisions> run();
 
@@ -46,7 +35,6 @@ private:
   void skip(const Rule &rule, size_t use);
   void store(const Rule &rule, size_t use, std::optional<Format> format);
   Format getDefaultGather(const TensorFields &fields, Format storage) const;
-  Format getDefaultWire(const TensorFields &fields, Format storage) const;
   void decideUses();
   void decideTensors();
   void decideUnits();
@@ -56,8 +44,6 @@ private:
   const Model &model;
   ModuleTree tree;
   Units units;
-  std::vector<TensorFields> tensors;
-  std::vector<UseFields> uses;
   std::vector<Spreads> spreads;
   /// The uses of the tensors that rules can change.
   BitVector floatUses;
@@ -67,10 +53,13 @@ private:
 
 } // namespace
 
-template <typename T>
-static void assignIfSet(std::optional<T> &field, std::optional<T> value) {
-  if (value)
-    field = value;
+static Decisions::Choices listChoices(
+    std::initializer_list<std::pair<const char *, const Rule *>> rules) {
+  Decisions::Choices choices;
+  for (auto [key, rule] : rules)
+    if (rule)
+      choices[key] = rule->place;
+  return choices;
 }
 
 void Resolver::startHistories() {
@@ -90,7 +79,7 @@ void Resolver::startHistories() {
 void Resolver::store(const Rule &rule, size_t use,
                      std::optional<Format> format) {
   TensorFields &tensor = tensors[model.uses[use].tensor];
-  tensor.storage = format;
+  tensor.storage = {format, &rule};
   StorageHistory &history = tensor.history;
   if (history.uses.size() == 1 && history.tensor->names.size() == 1)
     return;
@@ -102,8 +91,9 @@ void Resolver::store(const Rule &rule, size_t use,
 
 void Resolver::skip(const Rule &rule, size_t use) {
   store(rule, use, std::nullopt);
-  tensors[model.uses[use].tensor].gather.reset();
-  uses[use] = {};
+  tensors[model.uses[use].tensor].gather.skip(rule);
+  uses[use].compute.skip(rule);
+  uses[use].output.skip(rule);
 }
 
 void Resolver::spread(const Rule &rule, size_t id, const BitVector &selected) {
@@ -121,7 +111,7 @@ void Resolver::spread(const Rule &rule, size_t id, const BitVector &selected) {
   }
   if (rule.compute) {
     for (size_t use : unit.projections)
-      uses[use].compute = rule.compute;
+      uses[use].compute.set(rule, rule.compute);
     spreads[id].compute =
         llvm::all_of(unit.projections, isSelected) ? nullptr : &rule;
   }
@@ -154,23 +144,26 @@ void Resolver::apply(const Rule &rule, BitVector selected) {
     TensorFields &tensor = tensors[model.uses[use].tensor];
     if (rule.storage)
       store(rule, use, rule.storage);
-    assignIfSet(tensor.gather, rule.gather);
-    assignIfSet(tensor.reduce, rule.reduce);
-    assignIfSet(tensor.wire, rule.wire);
-    assignIfSet(tensor.frozen, rule.frozen);
-    assignIfSet(tensor.failOnOverflow, rule.failOnOverflow);
-    assignIfSet(uses[use].compute, rule.compute);
+    tensor.gather.set(rule, rule.gather);
+    tensor.reduce.set(rule, rule.reduce);
+    tensor.wire.set(rule, rule.wire);
+    tensor.frozen.set(rule, rule.frozen);
+    tensor.failOnOverflow.set(rule, rule.failOnOverflow);
+    uses[use].compute.set(rule, rule.compute);
     if (model.uses[use].kind == Kind::Weight)
-      assignIfSet(uses[use].output, rule.output);
+      uses[use].output.set(rule, rule.output);
   }
 }
 
 void Resolver::decideUses() {
   for (auto [id, use, fields] : llvm::enumerate(model.uses, uses))
-    decisions.uses.push_back(
-        {tree.modules[tree.uses[id].scope].path, units.unitOfUse[id],
-         fields.compute.value_or(use.compute),
-         fields.output.value_or(fields.compute.value_or(use.output))});
+    decisions.uses.push_back({tree.modules[tree.uses[id].scope].path,
+                              units.unitOfUse[id],
+                              fields.compute.value.value_or(use.compute),
+                              fields.output.value.value_or(
+                                  fields.compute.value.value_or(use.output)),
+                              listChoices({{"compute", fields.compute.rule},
+                                           {"output", fields.output.rule}})});
 }
 
 Format Resolver::getDefaultGather(const TensorFields &fields,
@@ -187,27 +180,20 @@ Format Resolver::getDefaultGather(const TensorFields &fields,
   return narrows ? Format{compute} : storage;
 }
 
-Format Resolver::getDefaultWire(const TensorFields &fields,
-                                Format storage) const {
-  const Model::Tensor &tensor = *fields.history.tensor;
-  if (!isPlainFloat(tensor.type))
-    return storage;
-  if ((storage.element == DType::F32 && (tensor.isBuffer || fields.storage)) ||
-      llvm::any_of(fields.history.uses,
-                   [&](size_t use) { return uses[use].compute == DType::F32; }))
-    return {DType::F32};
-  return {storage.element == DType::F16 ? DType::F16 : DType::BF16};
-}
-
 void Resolver::decideTensors() {
   for (const TensorFields &fields : tensors) {
-    Format storage = fields.storage.value_or(fields.history.initial);
+    Format storage = fields.getStorage();
     decisions.tensors.push_back(
-        {storage, fields.gather.value_or(getDefaultGather(fields, storage)),
-         fields.reduce.value_or(DType::F32),
-         fields.wire.value_or(getDefaultWire(fields, storage)),
-         fields.frozen == true || isFp8(storage.element),
-         fields.failOnOverflow == true});
+        {storage,
+         fields.gather.value.value_or(getDefaultGather(fields, storage)),
+         fields.reduce.value.value_or(DType::F32),
+         fields.wire.value.value_or(getDefaultWire(fields)),
+         fields.frozen.value == true || isFp8(storage.element),
+         fields.failOnOverflow.value == true,
+         listChoices({{"storage", fields.storage.rule},
+                      {"gather", fields.gather.rule},
+                      {"reduce", fields.reduce.rule},
+                      {"wire", fields.wire.rule}})});
     checkNameRules(fields.history, faults);
     if (auto warning = checkOtherModules(fields.history, tree))
       decisions.warnings.push_back(std::move(*warning));
@@ -238,11 +224,13 @@ void Resolver::decideAttentions() {
        llvm::zip_equal(model.attentions, units.unitOfAttention)) {
     llvm::ArrayRef<size_t> projections =
         unit ? units.units[*unit].projections : attention.projections;
-    const auto *decided = llvm::find_if(
-        projections, [&](size_t use) { return uses[use].compute.has_value(); });
+    const auto *decided = llvm::find_if(projections, [&](size_t use) {
+      return uses[use].compute.value.has_value();
+    });
     bool isDecided = decided != projections.end();
-    decisions.attentions.push_back(
-        {unit, unit && isDecided ? uses[*decided].compute : std::nullopt});
+    decisions.attentions.push_back({unit, unit && isDecided
+                                              ? uses[*decided].compute.value
+                                              : std::nullopt});
     if (unit || !isDecided)
       continue;
     decisions.warnings.push_back(
@@ -259,7 +247,7 @@ llvm::Expected<Decisions> Resolver::run() {
   // Units are settled first, since a skip spreads over those of the whole
   // policy at its own place in the order.
   Matcher matcher(model, tree);
-  std::vector<BitVector> selectedUses;
+  std::vector<Selection> selections;
   std::vector<UnitChoice> unitChoices(tree.modules.size());
   decisions.fp32Math.resize(model.sites.size());
   for (auto [index, rule] : llvm::enumerate(policy.rules)) {
@@ -268,14 +256,14 @@ llvm::Expected<Decisions> Resolver::run() {
       unitChoices[module] = {rule->unit, index + 1};
     for (size_t site : selection.sites.set_bits())
       decisions.fp32Math[site] = true;
-    selectedUses.push_back(std::move(selection.uses));
+    selections.push_back(std::move(selection));
   }
   units = formUnits(model, tree, unitChoices);
   spreads.resize(units.units.size());
 
   startHistories();
-  for (auto [rule, selected] : llvm::zip_equal(policy.rules, selectedUses))
-    apply(*rule, std::move(selected));
+  for (auto [rule, selection] : llvm::zip_equal(policy.rules, selections))
+    apply(*rule, selection.uses);
 
   decideUses();
   decideTensors();
@@ -283,6 +271,12 @@ llvm::Expected<Decisions> Resolver::run() {
   decideAttentions();
   if (llvm::Error error = faults.take())
     return error;
+  llvm::append_range(
+      decisions.warnings,
+      findOverriddenRules(policy, model, selections, unitChoices, *this));
+  llvm::append_range(
+      decisions.warnings,
+      findHazards(policy, model, tree, selections, *this, decisions));
   return std::move(decisions);
 }
 

@@ -27,6 +27,7 @@ struct Rule {
   }
 
   Place place;
+  bool inPreset = false;
 
   std::array<std::vector<Pattern>, selectors.size()> patterns;
   std::vector<Kind> kinds;

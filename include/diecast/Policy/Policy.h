@@ -45,9 +45,13 @@ struct Rule;
 /// Immutable, and cheap to copy. The default one has no rules.
 struct Policy {
   std::vector<std::shared_ptr<const Rule>> rules;
+  /// Those that it was read from, without presets.
+  std::vector<std::string> files;
 };
 
-/// Both fail with one or more PolicyErrors. `file` names the text in messages.
+/// Both fail with one or more PolicyErrors. `file` names the text in messages,
+/// and `extends` looks in its folder. Where no such file exists, `loadPolicy`
+/// takes the name of a preset.
 llvm::Expected<Policy> parsePolicy(llvm::StringRef text, llvm::StringRef file);
 llvm::Expected<Policy> loadPolicy(llvm::StringRef file);
 

@@ -41,6 +41,8 @@ struct Model {
     DType output = DType::F32;
     /// For a bias: the use of the weight whose result it is added to.
     std::optional<size_t> weight;
+    /// For kind Other: a contraction's operand is computed from it.
+    bool isIndirectWeight = false;
   };
 
   /// A softmax between two contractions, QK^T and PV.
@@ -61,6 +63,10 @@ struct Model {
 
 /// What a policy decides. Lists run parallel to the Model's.
 struct Decisions {
+  /// Where the rule is that chose each field, by the field's key. A field that
+  /// has its default is absent, unless a skip returned it there.
+  using Choices = std::map<std::string, Place>;
+
   struct Tensor {
     Format storage;
     Format gather;
@@ -68,6 +74,7 @@ struct Decisions {
     Format wire;
     bool frozen = false;
     bool failOnOverflow = false;
+    Choices choices;
   };
 
   struct Use {
@@ -76,6 +83,7 @@ struct Decisions {
     size_t unit = 0;
     DType compute = DType::F32;
     DType output = DType::F32;
+    Choices choices;
   };
 
   struct Unit {

@@ -4,6 +4,8 @@
 
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Attention.h"
+#include "Dialect/Transforms/Choices.h"
+#include "Dialect/Transforms/IndirectWeights.h"
 #include "Dialect/Transforms/Program.h"
 #include "Dialect/Transforms/Uses.h"
 #include "diecast/Policy/Resolve.h"
@@ -110,15 +112,16 @@ private:
            parameter.isBuffer,
            saved ? Format::parse(saved.getValue()) : std::nullopt});
     }
+    DenseSet<Operation *> indirect = findIndirectWeights(entry);
     for (UseOp use : entry.getOps<UseOp>()) {
       if (!tensors.contains(use.getSource()))
         continue;
       positions[use.getId()] = uses.size();
       uses.push_back(use);
-      model.uses.push_back({tensors[use.getSource()], toPolicy(use.getKind()),
-                            getSite(getConsumer(use).getOwner()),
-                            *getDType(use.getCompute()),
-                            *getDType(use.getOutput()), std::nullopt});
+      model.uses.push_back(
+          {tensors[use.getSource()], toPolicy(use.getKind()),
+           getSite(getConsumer(use).getOwner()), *getDType(use.getCompute()),
+           *getDType(use.getOutput()), std::nullopt, indirect.contains(use)});
     }
     for (auto [use, described] : llvm::zip(uses, model.uses))
       if (use.getWeight())
@@ -163,6 +166,16 @@ private:
     return TypeAttr::get(getFloatType(module.getContext(), type));
   }
 
+  void recordChoices(ParamOp op, UseOp use,
+                     const policy::Decisions::Choices &choices) {
+    NamedAttrList places;
+    for (const auto &[key, place] : choices)
+      places.append(key, builder.getStringAttr(Twine(place.file) + ":" +
+                                               Twine(place.line)));
+    if (!places.empty())
+      op->setAttr(getChoicesName(use), places.getDictionary(op.getContext()));
+  }
+
   void recordTensors(const policy::Decisions &decisions) {
     auto getFormat = [&](Format format) {
       return FormatAttr::get(module.getContext(), format);
@@ -177,17 +190,20 @@ private:
       op.setWireAttr(getFormat(tensor.wire));
       op.setFrozen(tensor.frozen);
       op.setFailOnOverflow(tensor.failOnOverflow);
+      recordChoices(op, {}, tensor.choices);
     }
   }
 
   void recordUses(const policy::Decisions &decisions) {
-    for (auto [op, use] : llvm::zip(uses, decisions.uses)) {
+    for (auto [op, described, use] :
+         llvm::zip(uses, model.uses, decisions.uses)) {
       op.setModule(use.module);
       op.setUnit(decisions.units[use.unit].path);
       if (!hasPlainFloats(op.getType()))
         continue;
       op.setComputeAttr(getTypeAttr(use.compute));
       op.setOutputAttr(getTypeAttr(use.output));
+      recordChoices(parameters[described.tensor].op, op, use.choices);
     }
   }
 

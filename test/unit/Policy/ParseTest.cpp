@@ -132,14 +132,6 @@ TEST(ParseFault, UnknownFormat) {
                 HasSubstr("expected a format for 'gather'"));
 }
 
-TEST(ParseFault, WhatThisVersionLacks) {
-  for (const char *format : {"mxfp8", "MXFP8:floor", "fp8_e4m3:block"})
-    EXPECT_THAT(ruleFault(std::string("kind: weight, storage: ") + format),
-                HasSubstr("this version of diecast does not support"));
-  EXPECT_THAT(fault("version: 1\nextends: base.yaml"),
-              StartsWith("p.yaml:2:1: this version of diecast does not"));
-}
-
 TEST(ParseFault, Fp8IsNoArithmeticDType) {
   for (std::string key : {"compute", "output", "reduce"})
     EXPECT_THAT(ruleFault("kind: weight, " + key + ": fp8_e4m3"),

@@ -1,0 +1,20 @@
+// Finds the decisions that are legal, and seldom meant.
+
+#ifndef DIECAST_LIB_POLICY_HAZARDS_H
+#define DIECAST_LIB_POLICY_HAZARDS_H
+
+#include "Policy/Fields.h"
+#include "Policy/Matcher.h"
+
+namespace diecast::policy {
+
+/// Gives one warning for each rule and kind of harm, however many tensors it
+/// reaches. `selections` has one entry for each rule.
+std::vector<Decisions::Warning>
+findHazards(const Policy &policy, const Model &model, const ModuleTree &tree,
+            llvm::ArrayRef<Selection> selections, const Fields &fields,
+            const Decisions &decisions);
+
+} // namespace diecast::policy
+
+#endif // DIECAST_LIB_POLICY_HAZARDS_H
