@@ -2,6 +2,7 @@
 
 #include "diecast/Report/Report.h"
 
+#include "Report/Shares.h"
 #include "llvm/Support/JSON.h"
 
 using namespace mlir;
@@ -24,6 +25,8 @@ static void print(OStream &json, const Report::Use &use);
 static void print(OStream &json, const Report::Parameter &parameter);
 static void print(OStream &json, const Report::Unit &unit);
 static void print(OStream &json, const Report::Group &group);
+static void print(OStream &json, const Report::Gather &gather);
+static void print(OStream &json, const Report::Share &share);
 static void print(OStream &json, const Report::Warning &warning);
 
 template <typename T>
@@ -32,6 +35,13 @@ static void printList(OStream &json, StringRef key,
   json.attributeArray(key, [&] {
     for (const T &element : list)
       print(json, element);
+  });
+}
+
+static void printRules(OStream &json, const Report::Rules &rules) {
+  json.attributeObject("rules", [&] {
+    for (const auto &[key, place] : rules)
+      json.attribute(key, toText(place));
   });
 }
 
@@ -45,6 +55,7 @@ static void print(OStream &json, const Report::Use &use) {
     json.attribute("fused", use.fused);
     if (!use.obstacle.empty())
       json.attribute("unfused_because", use.obstacle);
+    printRules(json, use.rules);
   });
 }
 
@@ -63,6 +74,15 @@ static void print(OStream &json, const Report::Parameter &parameter) {
     json.attribute("graph_bytes", parameter.graphBytes);
     json.attribute("bytes", parameter.bytes);
     printList(json, "uses", parameter.uses);
+    printRules(json, parameter.rules);
+    Report::Share whole = countBytes(parameter);
+    json.attribute("gather_bytes", whole.gathered);
+    json.attribute("wire_bytes", whole.sent);
+    if (parameter.damage) {
+      json.attribute("error", parameter.damage->error);
+      json.attribute("clipped", parameter.damage->clipped);
+      json.attribute("zeroed", parameter.damage->zeroed);
+    }
   });
 }
 
@@ -84,6 +104,27 @@ static void print(OStream &json, const Report::Group &group) {
   });
 }
 
+static void print(OStream &json, const Report::Gather &gather) {
+  json.object([&] {
+    json.attribute("parameter", toText(gather.parameter));
+    json.attribute("group", toText(gather.group));
+    json.attribute("mode", gather.isDirect ? "direct" : "staged");
+    if (gather.mostDirectRows)
+      json.attribute("staged_above_rows", *gather.mostDirectRows);
+    json.attribute("link_bytes", gather.linkBytes);
+    json.attribute("link_bytes_per_row", gather.linkBytesPerRow);
+    json.attribute("staged_link_bytes", gather.stagedLinkBytes);
+  });
+}
+
+static void print(OStream &json, const Report::Share &share) {
+  json.object([&] {
+    json.attribute("stored_bytes", share.stored);
+    json.attribute("gathered_bytes", share.gathered);
+    json.attribute("sent_bytes", share.sent);
+  });
+}
+
 static void print(OStream &json, const Report::Warning &warning) {
   json.object([&] {
     json.attribute("code", warning.code);
@@ -102,6 +143,11 @@ void diecast::printJSON(const Report &report, raw_ostream &out) {
     printList(json, "parameters", report.parameters);
     printList(json, "units", report.units);
     printList(json, "groups", report.groups);
+    printList(json, "per_rank", report.shares);
+    if (!report.gpuTarget.empty()) {
+      json.attribute("target", report.gpuTarget);
+      printList(json, "gathers", report.gathers);
+    }
     printList(json, "warnings", report.warnings);
   });
   out << '\n';

@@ -3,7 +3,9 @@
 #include "diecast/Report/Report.h"
 
 #include "Dialect/IR/Annotations.h"
+#include "Dialect/Transforms/Choices.h"
 #include "Dialect/Transforms/Program.h"
+#include "Report/Shares.h"
 #include "diecast/Numerics/ShardLayout.h"
 
 using namespace mlir;
@@ -11,6 +13,22 @@ using namespace diecast;
 
 static std::string getTypeName(Type type) {
   return std::string(getName(*getDType(type)));
+}
+
+static Report::Rules readRules(ParamOp op, UseOp use) {
+  Report::Rules rules;
+  if (auto choices = op->getAttrOfType<DictionaryAttr>(getChoicesName(use)))
+    for (NamedAttribute choice : choices)
+      rules[choice.getName().str()] = cast<StringAttr>(choice.getValue()).str();
+  return rules;
+}
+
+static std::optional<Report::Encodings> readEncodings(ParamOp op) {
+  if (!op.getStorage())
+    return std::nullopt;
+  return Report::Encodings{op.getEncoding(op.getStorageAttr()),
+                           op.getEncoding(op.getGatherAttr()),
+                           op.getEncoding(op.getWireAttr())};
 }
 
 static Report::Parameter readParameter(const Parameter &parameter) {
@@ -32,7 +50,9 @@ static Report::Parameter readParameter(const Parameter &parameter) {
           .graphBytes = graphBytes,
           .bytes = op.getStorage()
                        ? op.getEncoding(op.getStorageAttr()).getByteSize()
-                       : graphBytes};
+                       : graphBytes,
+          .rules = readRules(op, {}),
+          .encodings = readEncodings(op)};
 }
 
 static void readUses(const Parameter &parameter, Report::Parameter &entry) {
@@ -45,7 +65,8 @@ static void readUses(const Parameter &parameter, Report::Parameter &entry) {
                             .kind = stringifyKind(use.getKind()).str(),
                             .compute = getTypeName(use.getCompute()),
                             .output = getTypeName(use.getOutput()),
-                            .id = static_cast<int64_t>(use.getId())});
+                            .id = static_cast<int64_t>(use.getId()),
+                            .rules = readRules(parameter.op, use)});
     }
   llvm::sort(entry.uses, [](auto &a, auto &b) { return a.id < b.id; });
   entry.kind = stringifyKind(kind);
@@ -124,6 +145,7 @@ void diecast::readFusion(ModuleOp module, Report &report) {
   report.ranks = entry->getAttrOfType<IntegerAttr>(annotation::ranks).getInt();
   for (GatherStartOp start : entry.getOps<GatherStartOp>())
     report.groups.push_back(readGroup(start, report.ranks));
+  report.shares = countShares(report);
 
   // A weight or an embedding is fused if no cast of it is left.
   DenseMap<int64_t, StringRef> obstacles;

@@ -61,6 +61,7 @@ public:
     session.together([&] { checkDestinations(report.files); });
     for (const std::string &warning : report.warnings)
       warn(warning);
+    session.together([&] { checkStrict(job.strict, numWarnings); });
 
     for (int64_t i = 0; i < job.repeat; ++i)
       runMs.push_back(measureMs([&] { session.run(); }));
@@ -84,7 +85,8 @@ private:
     return rank == 0 || job.outputs.find(rankField) != std::string::npos;
   }
 
-  void warn(const std::string &message) const {
+  void warn(const std::string &message) {
+    ++numWarnings;
     if (isFirst)
       std::cerr << concat("warning: ", message, "\n");
   }
@@ -121,7 +123,7 @@ private:
     }
     if (!unused.empty() && inputs.size() == 1)
       warn(concat("'", path, "' has tensors that the model does not take: ",
-                  printNames(unused)));
+                  printNames(unused), " [unused-input]"));
   }
 
   void checkDestinations(const std::vector<fs::path> &weightFiles) const {
@@ -192,6 +194,7 @@ private:
   /// For each local rank.
   std::vector<std::vector<TensorView>> inputs;
   std::vector<Memory> inputMemory;
+  int64_t numWarnings = 0;
   double loadMs = 0;
   std::vector<double> runMs;
 };
@@ -200,6 +203,12 @@ private:
 
 void runJob(const Artifact &artifact, const Job &job) {
   JobRunner(artifact, job).run();
+}
+
+void checkStrict(bool strict, int64_t numWarnings) {
+  if (strict && numWarnings > 0)
+    throw Error(concat("expected no warnings with --strict, found ",
+                       numWarnings, "; mend their causes, or drop --strict"));
 }
 
 bool isFirstRank() { return getLauncherRank().value_or(0) == 0; }

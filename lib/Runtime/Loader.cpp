@@ -4,19 +4,15 @@
 
 #include "Runtime/ParameterEncoder.h"
 #include "diecast/Checkpoint/Checkpoint.h"
+#include "diecast/Numerics/Losses.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Text.h"
-
-#include <cmath>
 
 namespace diecast {
 
 using namespace schedule;
 
 constexpr size_t maxStages = ParameterEncoder::maxStages;
-/// Scaled fp8 zeroes far less than this of any usual weight, and unscaled fp8
-/// about 4% of one with a standard deviation of 0.02.
-constexpr double zeroedShareToWarnOf = 0.1;
 
 WeightSources findWeights(const Schedule &schedule, const std::string &path) {
   std::vector<TensorRequest> requests;
@@ -82,35 +78,16 @@ static void shareScales(std::vector<ParameterEncoder> &encoders, size_t stage,
                           std::span(amax).subspan(begin, ends[i] - begin));
 }
 
-static std::string suggestRemedy(Format format) {
-  if (isFp8(format.element) && format.scaling != Scaling::Channel)
-    return concat("use a scaled format such as ",
-                  Format{format.element, Scaling::Channel}.getName());
-  return "use a format with a wider range";
-}
-
-static void reportLosses(const Parameter &parameter, Format format,
+static void reportLosses(const Parameter &parameter, size_t stage,
                          Losses losses, std::vector<std::string> &warnings) {
-  int64_t count = parameter.storage.getNumElements();
-  std::string subject =
-      concat("encoding '", parameter.names.front(), "' as ", format.getName());
-  if (losses.clipped) {
-    std::string clipped =
-        concat(subject, " clipped ", losses.clipped,
-               losses.clipped == 1 ? " value" : " values", " of ", count);
-    std::string remedy = format.isScaled()
-                             ? "remove the infinities from the checkpoint"
-                             : suggestRemedy(format);
-    if (parameter.failOnOverflow)
+  for (const auto &[code, fact, remedy] :
+       findLossWarnings(parameter.names.front(),
+                        stage ? parameter.gather : parameter.storage, losses)) {
+    if (code == "clipped" && parameter.failOnOverflow)
       throw Error(
-          concat(clipped, ", and the policy says `overflow: error`; ", remedy));
-    warnings.push_back(concat(clipped, "; ", remedy));
+          concat(fact, ", and the policy says `overflow: error`; ", remedy));
+    warnings.push_back(concat(fact, "; ", remedy, " [", code, "]"));
   }
-  if (losses.zeroed > zeroedShareToWarnOf * count)
-    warnings.push_back(concat(subject, " turned ",
-                              std::lround(100.0 * losses.zeroed / count),
-                              "% of its values to zero (", losses.zeroed,
-                              " of ", count, "); ", suggestRemedy(format)));
 }
 
 LoadReport loadWeights(const Schedule &schedule, const std::string &path,
@@ -152,8 +129,8 @@ LoadReport loadWeights(const Schedule &schedule, const std::string &path,
     for (ParameterId id = 0; id < encoders.size(); ++id)
       for (size_t stage = 0; stage < encoders[id].getNumStages(); ++stage) {
         const int64_t *pair = &counts[2 * (id * maxStages + stage)];
-        reportLosses(schedule.parameters[id], encoders[id].getFormat(stage),
-                     {pair[0], pair[1]}, report.warnings);
+        reportLosses(schedule.parameters[id], stage, {pair[0], pair[1]},
+                     report.warnings);
       }
   });
   return report;

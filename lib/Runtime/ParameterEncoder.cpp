@@ -2,6 +2,8 @@
 
 #include "Runtime/ParameterEncoder.h"
 
+#include "diecast/Numerics/Losses.h"
+
 namespace diecast {
 
 /// Small enough to stay in a core's own cache from reading to encoding.
@@ -73,18 +75,12 @@ Losses ParameterEncoder::read(Chunk &chunk) const {
     return {};
   }
   source.read(chunk.first, chunk.values.size(), chunk.codes);
-  if (sourceType == DType::F64)
-    return narrowDoubles(chunk.codes, getFormat(0), chunk.values);
-  loadFloats(sourceType, chunk.codes, chunk.values);
-  return {};
+  return loadForEncoding(sourceType, chunk.codes, getFormat(0), chunk.values);
 }
 
 Losses ParameterEncoder::passThrough(const Stage &stage, Chunk &chunk) const {
-  Losses losses = diecast::encode(stage.encoding, chunk.first, chunk.values,
-                                  stage.scales.data(), chunk.codes);
-  decode(stage.encoding, chunk.first, chunk.codes, stage.scales.data(),
-         chunk.values);
-  return losses;
+  return roundTrip(stage.encoding, chunk.first, chunk.values,
+                   stage.scales.data(), chunk.codes);
 }
 
 std::vector<float> ParameterEncoder::measure(size_t stage) const {
@@ -116,15 +112,14 @@ void ParameterEncoder::copyScales(int64_t rank) const {
   const ShardLayout::Slot &slot = placement.slot;
   const std::vector<float> &scales = stages.back().scales;
   int64_t first = slot.sharesScales ? 0 : rank * slot.scalesPerRank;
-  int64_t count = weights.getScaleBytes(id, rank) / getByteWidth(DType::F32);
+  Format format = stages.back().encoding.format;
+  int64_t count = weights.getScaleBytes(id, rank) / format.getScaleBytes();
   if (count > 0)
-    std::copy_n(scales.begin() + first, count,
-                reinterpret_cast<float *>(weights.getBuffer(id, rank) +
-                                          slot.scaleOffset));
+    storeScales(format, std::span(scales).subspan(first, count),
+                weights.getBuffer(id, rank) + slot.scaleOffset);
 }
 
-std::array<Losses, ParameterEncoder::maxStages>
-ParameterEncoder::encode() const {
+std::array<Losses, ParameterEncoder::maxStages> ParameterEncoder::encode() {
   bool isCopy = stages.size() == 1 && getFormat(0) == Format{sourceType};
   const Stage &last = stages.back();
   std::vector<std::array<Losses, maxStages>> lossesOfPart(team.getNumThreads());
@@ -141,6 +136,9 @@ ParameterEncoder::encode() const {
   });
   for (int64_t rank : ranks)
     copyScales(rank);
+  // In fp32, those of mxfp8 would add an eighth to the model's size.
+  for (Stage &stage : stages)
+    stage.scales = std::vector<float>();
 
   std::array<Losses, maxStages> total;
   for (const std::array<Losses, maxStages> &losses : lossesOfPart)

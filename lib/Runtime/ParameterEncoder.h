@@ -35,8 +35,9 @@ public:
   std::vector<float> measure(size_t stage) const;
   void setScales(size_t stage, std::span<const float> amax);
 
-  /// Fills the shards, and returns each stage's losses in them.
-  std::array<Losses, maxStages> encode() const;
+  /// Fills the shards, and returns each stage's losses in them. It uses up the
+  /// scales.
+  std::array<Losses, maxStages> encode();
 
 private:
   struct Stage {

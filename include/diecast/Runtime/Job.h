@@ -27,12 +27,17 @@ struct Job {
   double compileMs = 0;
   /// Run a GPU artifact on the simulator.
   bool simulate = false;
+  /// Fail if there is a warning.
+  bool strict = false;
 };
 
 /// Prints warnings on stderr. Throws Error, and then leaves no output. Under
 /// mpirun every process throws, and all but the first throw a PeerError, which
 /// is not to be printed.
 void runJob(const Artifact &artifact, const Job &job);
+
+/// Throws Error if `strict` is set and there have been warnings.
+void checkStrict(bool strict, int64_t numWarnings);
 
 /// False in the processes that mpirun starts as ranks 1 and up, so that what
 /// all have to say is printed once. It does not initialise MPI.

@@ -1,0 +1,32 @@
+// Finds what a format loses of a tensor, and words the warnings about it.
+
+#ifndef DIECAST_NUMERICS_LOSSES_H
+#define DIECAST_NUMERICS_LOSSES_H
+
+#include "diecast/Numerics/Codec.h"
+
+namespace diecast {
+
+/// Reads floats of any type as the fp32 that is to be encoded in `format`.
+Losses loadForEncoding(DType type, const void *source, Format format,
+                       std::span<float> values);
+
+/// Encodes `values` into `codes`, and decodes them back in place.
+Losses roundTrip(const Encoding &encoding, int64_t first,
+                 std::span<float> values, const float *scales, void *codes);
+
+struct LossWarning {
+  /// `clipped` or `underflow`.
+  std::string code;
+  std::string fact;
+  std::string remedy;
+};
+
+/// What is worth saying of the losses of encoding the tensor `name`.
+std::vector<LossWarning> findLossWarnings(const std::string &name,
+                                          const Encoding &encoding,
+                                          Losses losses);
+
+} // namespace diecast
+
+#endif // DIECAST_NUMERICS_LOSSES_H

@@ -1,0 +1,68 @@
+// Finds what a format loses of a tensor, and words the warnings about it.
+
+#include "diecast/Numerics/Losses.h"
+
+#include "diecast/Numerics/Tensor.h"
+#include "diecast/Support/Text.h"
+
+#include <cmath>
+
+namespace diecast {
+
+/// Scaled fp8 zeroes far less than this of any usual weight, and unscaled fp8
+/// about 4% of one with a standard deviation of 0.02.
+constexpr double zeroedShareToWarnOf = 0.1;
+
+Losses loadForEncoding(DType type, const void *source, Format format,
+                       std::span<float> values) {
+  if (type == DType::F64)
+    return narrowDoubles(static_cast<const double *>(source), format, values);
+  loadFloats(type, source, values);
+  return {};
+}
+
+Losses roundTrip(const Encoding &encoding, int64_t first,
+                 std::span<float> values, const float *scales, void *codes) {
+  Losses losses = encode(encoding, first, values, scales, codes);
+  decode(encoding, first, codes, scales, values);
+  return losses;
+}
+
+static std::string suggestRange(Format format) {
+  if (isFp8(format.element) &&
+      (!format.isScaled() || format.scaling == Scaling::Tensor))
+    return concat("use a scaled format such as ",
+                  Format{format.element, Scaling::Channel}.getName());
+  return "use a format with a wider range";
+}
+
+static std::string suggestForClipping(Format format) {
+  if (format.scaling == Scaling::MxFloor)
+    return "use mxfp8, which rounds its scales up";
+  return format.isScaled() ? "remove the infinities from the checkpoint"
+                           : suggestRange(format);
+}
+
+std::vector<LossWarning> findLossWarnings(const std::string &name,
+                                          const Encoding &encoding,
+                                          Losses losses) {
+  int64_t count = encoding.getNumElements();
+  std::string subject =
+      concat("encoding '", name, "' as ", encoding.format.getName());
+  std::vector<LossWarning> warnings;
+  if (losses.clipped)
+    warnings.push_back(
+        {"clipped",
+         concat(subject, " clipped ", losses.clipped,
+                losses.clipped == 1 ? " value" : " values", " of ", count),
+         suggestForClipping(encoding.format)});
+  if (losses.zeroed > zeroedShareToWarnOf * count)
+    warnings.push_back(
+        {"underflow",
+         concat(subject, " turned ", std::lround(100.0 * losses.zeroed / count),
+                "% of its values to zero (", losses.zeroed, " of ", count, ")"),
+         suggestRange(encoding.format)});
+  return warnings;
+}
+
+} // namespace diecast

@@ -1,0 +1,119 @@
+// Predicts how a GPU's runtime brings each parameter across the links.
+
+#include "diecast/Report/Report.h"
+
+#include "Dialect/Transforms/Program.h"
+#include "diecast/Artifact/GpuABI.h"
+#include "diecast/Numerics/ShardLayout.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace diecast;
+
+namespace {
+
+/// One op's reads of a parameter.
+struct Reader {
+  /// The part of the parameter that a pass reads.
+  double fraction = 1;
+  int64_t rowsPerPass = 1;
+  /// Empty if only the inputs tell.
+  std::optional<int64_t> rows = 1;
+  bool isLookup = false;
+
+  double countPasses(int64_t dynamicRows) const {
+    return fraction *
+           llvm::divideCeilSigned(rows.value_or(dynamicRows), rowsPerPass);
+  }
+};
+
+} // namespace
+
+static std::optional<int64_t> countRows(ArrayRef<int64_t> shape) {
+  if (ShapedType::isDynamicShape(shape))
+    return std::nullopt;
+  return ShapedType::getNumElements(shape);
+}
+
+static Reader describeReader(Operation *op, const Encoding &encoding,
+                             const gpuabi::Target &target) {
+  if (auto lookup = dyn_cast<LookupOp>(op))
+    return {1.0 / encoding.getNumRows(), 1,
+            countRows(lookup.getIndices().getType().getShape()), true};
+  // At worst each row has another expert.
+  if (auto experts = dyn_cast<ExpertGemmOp>(op))
+    return {double(experts.getInput().getType().getShape().back()) *
+                experts.getType().getShape().back() / encoding.getNumElements(),
+            1, countRows(experts.getExperts().getType().getShape()), true};
+  auto gemm = dyn_cast<FusedGemmOp>(op);
+  if (!gemm)
+    return {};
+  ArrayRef<int64_t> input = gemm.getInput().getType().getShape();
+  double window = input.back() * gemm.getType().getShape().back();
+  return {window / encoding.getNumElements(),
+          gemm.getCompute().isF32() ? target.fp32RowsPerPass
+                                    : target.rowsPerPass,
+          countRows(input.drop_back())};
+}
+
+/// The mean over the ranks of the bytes that a rank does not hold.
+static double countRemoteBytes(const Encoding &encoding, int64_t ranks) {
+  int64_t bytes = encoding.getByteSize();
+  if (ShardLayout::scalesSpanRows(encoding))
+    bytes = Encoding::get(encoding.shape, {encoding.format.element}, {})
+                .getByteSize();
+  return static_cast<double>(bytes) * (ranks - 1) / ranks;
+}
+
+static Report::Gather predict(ArrayRef<Reader> readers, double remoteBytes) {
+  auto isDirect = [&](int64_t rows) {
+    double passes = 0;
+    for (const Reader &reader : readers)
+      passes += reader.countPasses(rows);
+    return passes <= gpuabi::mostDirectReads;
+  };
+  Report::Gather gather;
+  gather.stagedLinkBytes = gather.linkBytes = std::llround(remoteBytes);
+  gather.isDirect = isDirect(1);
+  if (!gather.isDirect)
+    return gather;
+
+  double passes = 0;
+  double passesPerRow = 0;
+  for (const Reader &reader : readers)
+    (reader.isLookup && !reader.rows ? passesPerRow : passes) +=
+        reader.countPasses(1);
+  gather.linkBytes = std::llround(passes * remoteBytes);
+  gather.linkBytesPerRow = std::llround(passesPerRow * remoteBytes);
+  auto rows = llvm::seq<int64_t>(1, INT32_MAX);
+  if (!isDirect(INT32_MAX))
+    gather.mostDirectRows = *llvm::partition_point(rows, isDirect) - 1;
+  return gather;
+}
+
+void diecast::readGathers(ModuleOp module, StringRef target, Report &report) {
+  const gpuabi::Target *gpu = gpuabi::findTarget(target);
+  if (!gpu)
+    return;
+  report.gpuTarget = target;
+  if (report.ranks == 1)
+    return;
+  // readFusion lists the groups in this order.
+  for (auto [group, start] :
+       llvm::zip(report.groups, findEntry(module).getOps<GatherStartOp>())) {
+    auto wait = cast<GatherWaitOp>(
+        *llvm::find_if(start->getUsers(), llvm::IsaPred<GatherWaitOp>));
+    for (auto [name, whole] : llvm::zip(group.parameters, wait.getResults())) {
+      Encoding encoding = cast<StoredType>(whole.getType()).getEncoding();
+      SmallVector<Reader> readers;
+      if (encoding.getNumElements() > 0)
+        for (Operation *user : whole.getUsers())
+          readers.push_back(describeReader(user, encoding, *gpu));
+      Report::Gather &gather = report.gathers.emplace_back(
+          predict(readers, countRemoteBytes(encoding, report.ranks)));
+      gather.parameter = name;
+      gather.group = group.name;
+    }
+  }
+}
