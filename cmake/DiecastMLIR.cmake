@@ -23,20 +23,27 @@ endfunction()
 function(diecast_use_precompiled_header name)
   target_compile_options(${name} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
   target_link_libraries(${name} PUBLIC DiecastUpstreamMLIR)
+  set(headers
+    <mlir/Dialect/Affine/IR/AffineOps.h>
+    <mlir/Dialect/Arith/Utils/Utils.h>
+    <mlir/Dialect/ControlFlow/IR/ControlFlowOps.h>
+    <mlir/Dialect/Func/IR/FuncOps.h>
+    <mlir/Dialect/Linalg/IR/Linalg.h>
+    <mlir/Dialect/Linalg/Transforms/Transforms.h>
+    <mlir/Dialect/Math/IR/Math.h>
+    <mlir/Dialect/SCF/IR/SCF.h>
+    <mlir/IR/DialectImplementation.h>
+    <mlir/Pass/PassManager.h>
+    <mlir/Transforms/GreedyPatternRewriteDriver.h>
+    <llvm/ADT/TypeSwitch.h>)
   if(name STREQUAL "DiecastDialect")
-    target_precompile_headers(${name} PRIVATE
-      <mlir/Dialect/Affine/IR/AffineOps.h>
-      <mlir/Dialect/Arith/Utils/Utils.h>
-      <mlir/Dialect/ControlFlow/IR/ControlFlowOps.h>
-      <mlir/Dialect/Func/IR/FuncOps.h>
-      <mlir/Dialect/Linalg/IR/Linalg.h>
-      <mlir/Dialect/Linalg/Transforms/Transforms.h>
-      <mlir/Dialect/Math/IR/Math.h>
-      <mlir/Dialect/SCF/IR/SCF.h>
-      <mlir/IR/DialectImplementation.h>
-      <mlir/Pass/PassManager.h>
-      <mlir/Transforms/GreedyPatternRewriteDriver.h>
-      <llvm/ADT/TypeSwitch.h>)
+    target_precompile_headers(${name} PRIVATE ${headers})
+  elseif(name STREQUAL "DiecastConversion")
+    target_precompile_headers(${name} PRIVATE ${headers}
+      <mlir/Dialect/GPU/IR/GPUDialect.h>
+      <mlir/Dialect/LLVMIR/NVVMDialect.h>)
+  elseif(name STREQUAL "DiecastPipelines")
+    target_precompile_headers(${name} REUSE_FROM DiecastConversion)
   else()
     target_precompile_headers(${name} REUSE_FROM DiecastDialect)
   endif()

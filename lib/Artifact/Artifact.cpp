@@ -27,22 +27,25 @@ constexpr int64_t newestVersion = 2;
 namespace {
 
 /// A file beside the schedule.
-struct CodeFile {
+struct SideFile {
   const char *name;
   /// Of its checksum.
   const char *key;
   std::string Artifact::*bytes;
-  bool forGpu;
+  /// Empty for a file of any target.
+  std::optional<bool> forGpu;
   bool optional = false;
 
+  bool suits(const Artifact &artifact) const;
   bool isPartOf(const Artifact &artifact) const;
 };
 
-constexpr CodeFile codeFiles[] = {
+constexpr SideFile sideFiles[] = {
     {libraryFileName, "library", &Artifact::library, /*forGpu=*/false},
     {ptxFileName, "ptx", &Artifact::library, /*forGpu=*/true},
     {cubinFileName, "cubin", &Artifact::cubin, /*forGpu=*/true,
-     /*optional=*/true}};
+     /*optional=*/true},
+    {constantsFileName, "constants", &Artifact::constants, std::nullopt, /*optional=*/true}};
 
 } // namespace
 
@@ -51,7 +54,7 @@ static bool isForGpu(const Artifact &artifact) {
 }
 
 /// The oldest that can hold the artifact, so that older runtimes can read it.
-/// Version 2 added GPU targets, `:block`, mxfp8 and experts.
+/// Version 2 added GPU targets, `:block`, mxfp8, experts and constants.
 static int64_t getVersion(const Artifact &artifact) {
   auto isNew = [](Format format) {
     return format.scaling == Scaling::Block || format.isMx();
@@ -63,11 +66,15 @@ static int64_t getVersion(const Artifact &artifact) {
     if (auto *gemm = std::get_if<schedule::FusedGemm>(&step);
         gemm && gemm->experts)
       return 2;
-  return isForGpu(artifact) ? 2 : 1;
+  return isForGpu(artifact) || !artifact.constants.empty() ? 2 : 1;
 }
 
-bool CodeFile::isPartOf(const Artifact &artifact) const {
-  return forGpu == isForGpu(artifact) &&
+bool SideFile::suits(const Artifact &artifact) const {
+  return !forGpu || *forGpu == isForGpu(artifact);
+}
+
+bool SideFile::isPartOf(const Artifact &artifact) const {
+  return suits(artifact) &&
          !(optional && (artifact.*bytes).empty());
 }
 
@@ -81,7 +88,7 @@ static std::string getChecksum(std::string_view bytes) {
 static std::string printDocument(const Artifact &artifact) {
   Json schedule = schedule::toJson(artifact.schedule);
   Json checksums = {{"schedule", getChecksum(printJson(schedule))}};
-  for (const CodeFile &file : codeFiles)
+  for (const SideFile &file : sideFiles)
     if (file.isPartOf(artifact))
       checksums[file.key] = getChecksum(artifact.*file.bytes);
   std::string text = concat(
@@ -122,12 +129,12 @@ static void writeFiles(const Artifact &artifact, const fs::path &folder) {
     files.emplace_back(folder / name).append(bytes);
   };
   write(scheduleFileName, printDocument(artifact));
-  for (const CodeFile &file : codeFiles)
+  for (const SideFile &file : sideFiles)
     if (file.isPartOf(artifact))
       write(file.name, artifact.*file.bytes);
   // If the process is killed between two of them, a checksum shows it.
   std::ranges::for_each(files, &OutputFile::commit);
-  for (const CodeFile &file : codeFiles)
+  for (const SideFile &file : sideFiles)
     if (!file.isPartOf(artifact) &&
         earlier.find(concat('"', file.key, "\":")) != std::string::npos)
       unlink((folder / file.name).c_str());
@@ -174,17 +181,17 @@ Artifact readArtifact(const fs::path &folder) {
           checksums["schedule"] != getChecksum(printJson(document["schedule"])))
         throw Error(concat(scheduleFileName, " does not match its checksum"));
       artifact.schedule = schedule::fromJson(document["schedule"]);
-      if (version != getVersion(artifact))
-        throw Error(concat("expected version ", getVersion(artifact),
-                           " for this schedule, found ", version));
-      for (const CodeFile &file : codeFiles) {
-        if (file.forGpu != isForGpu(artifact) ||
+      for (const SideFile &file : sideFiles) {
+        if (!file.suits(artifact) ||
             (file.optional && !checksums.contains(file.key)))
           continue;
         artifact.*file.bytes = readFile(folder / file.name);
         if (checksums[file.key] != getChecksum(artifact.*file.bytes))
           throw Error(concat(file.name, " does not match its checksum"));
       }
+      if (version != getVersion(artifact))
+        throw Error(concat("expected version ", getVersion(artifact),
+                           " for this schedule, found ", version));
     }
   } catch (const Error &error) {
     throw Error(concat("the artifact '", folder.string(), "' is damaged: ",

@@ -21,6 +21,7 @@ diecast_add_mlir_library(DiecastConversion
   ToGPU/Hopper.cpp
   ToGPU/Kernel.cpp
   ToGPU/PipelinedGemm.cpp
+  ToGPU/Routes.cpp
   ToGPU/ShardTable.cpp
   ToGPU/SharedTile.cpp
   ToGPU/SpecialisedGemm.cpp
@@ -28,6 +29,7 @@ diecast_add_mlir_library(DiecastConversion
   ToGPU/Tiling.cpp
   ToGPU/ToGPU.cpp
   ToGPU/Widen.cpp
+  ToLinalg/EncodeConstant.cpp
   ToLinalg/ToLinalg.cpp
   LINK DiecastTransforms)
 

@@ -113,6 +113,9 @@ SmallVector<linalg::LinalgOp> diecast::findNest(func::FuncOp kernel) {
   if (ops.empty())
     return {};
   linalg::LinalgOp root = ops.back();
+  // A body with buffers of its own holds more loops.
+  if (root->walk([](memref::AllocOp) { return WalkResult::interrupt(); }).wasInterrupted())
+    return {};
   for (OpOperand &init : root.getDpsInitsMutable())
     if (!root.getMatchingIndexingMap(&init).isProjectedPermutation())
       return {};

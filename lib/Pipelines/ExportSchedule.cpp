@@ -61,8 +61,8 @@ public:
           .Case<tensor::DimOp, tensor::EmptyOp, tensor::CastOp,
                 tensor::CollapseShapeOp, tensor::ExpandShapeOp, cf::AssertOp,
                 EncodeOp, GatherStartOp, GatherWaitOp, ReleaseOp, CastOp,
-                LookupOp, FusedGemmOp, MatmulOp, DispatchOp, LaunchOp,
-                func::ReturnOp>([&](auto typed) { add(typed); })
+                LookupOp, FusedGemmOp, ExpertGemmOp, MatmulOp, DispatchOp,
+                LaunchOp, func::ReturnOp>([&](auto typed) { add(typed); })
           .Default([&](Operation *other) { sizes.translate(other); });
     return std::move(result);
   }
@@ -197,7 +197,10 @@ private:
         define(op, getShape(op.getInit())), describePlace(op.getLoc())});
   }
 
-  void add(FusedGemmOp op) {
+  template <typename Op> void addGemm(Op op, Value bias, Value experts) {
+    auto getOptional = [&](Value value) {
+      return value ? std::optional(getBuffer(value)) : std::nullopt;
+    };
     std::vector<SizeId> input = getShape(op.getInput());
     result.steps.emplace_back(schedule::FusedGemm{
         .parameter = ids.at(op.getWeight()),
@@ -210,10 +213,13 @@ private:
         .compute = *getDType(op.getCompute()),
         .output = *getDType(op.getOutput()),
         .input = getBuffer(op.getInput()),
-        .bias = op.getBias() ? std::optional(getBuffer(op.getBias()))
-                             : std::nullopt,
-        .result = define(op, getShape(op.getInit()))});
+        .bias = getOptional(bias),
+        .result = define(op, getShape(op.getInit())),
+        .experts = getOptional(experts)});
   }
+
+  void add(FusedGemmOp op) { addGemm(op, op.getBias(), {}); }
+  void add(ExpertGemmOp op) { addGemm(op, {}, op.getExperts()); }
 
   void add(MatmulOp op) {
     std::vector<SizeId> lhs = getShape(op.getLhs());

@@ -3,7 +3,7 @@
 #include "Pipelines/ReadCheckpoint.h"
 
 #include "Dialect/IR/Annotations.h"
-#include "Dialect/Transforms/Program.h"
+#include "Dialect/Transforms/Constants.h"
 #include "diecast/Checkpoint/Checkpoint.h"
 #include "diecast/Support/Error.h"
 
@@ -14,8 +14,10 @@ using namespace diecast;
 static void markFormats(func::FuncOp entry, ArrayRef<Parameter> parameters,
                         const std::string &weights) {
   // A checkpoint need not have what the model never reads.
-  SmallVector<Parameter> used = llvm::filter_to_vector(
-      parameters, [](const Parameter &p) { return !p.argument.use_empty(); });
+  SmallVector<Parameter> used =
+      llvm::filter_to_vector(parameters, [](const Parameter &p) {
+        return !p.argument.use_empty() && !getConstantValue(p);
+      });
   std::vector<TensorRequest> requests;
   for (Parameter &parameter : used)
     requests.push_back({parameter.names, parameter.op.getType().getShape()});

@@ -4,12 +4,9 @@
 
 #include "Runtime/Machine.h"
 #include "diecast/Support/Error.h"
-#include "diecast/Support/Files.h"
 #include "diecast/Support/Text.h"
 
 #include <dlfcn.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 namespace diecast {
 
@@ -21,12 +18,7 @@ KernelLibrary::KernelLibrary(const Artifact &artifact) : KernelLibrary() {
 
   // From memory, so that the code that runs is the code whose checksum was
   // checked, and no folder needs to be writable or executable.
-  descriptor = memfd_create("diecast-kernels", MFD_CLOEXEC);
-  if (descriptor < 0)
-    throw Error(concat("cannot make a file in memory for the kernels: ",
-                       printSystemError(errno)));
-  std::string path = concat("/proc/self/fd/", descriptor);
-  writeFile(path, artifact.library);
+  std::string path = file.emplace("the kernels", artifact.library).getPath();
 
   // Kernels call libm without linking it, and a host such as Python may have
   // loaded it privately.
@@ -47,8 +39,6 @@ KernelLibrary::KernelLibrary(const Artifact &artifact) : KernelLibrary() {
 KernelLibrary::~KernelLibrary() {
   if (handle)
     dlclose(handle);
-  if (descriptor >= 0)
-    close(descriptor);
 }
 
 } // namespace diecast

@@ -3,6 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_KERNELLIBRARY_H
 #define DIECAST_LIB_RUNTIME_KERNELLIBRARY_H
 
+#include "Support/MemoryFile.h"
 #include "diecast/Artifact/Artifact.h"
 
 namespace diecast {
@@ -22,9 +23,8 @@ public:
 private:
   KernelLibrary() = default;
 
-  /// The loader knows a library by its path, which holds this number. It stays
-  /// open so that no other library gets the same path.
-  int descriptor = -1;
+  /// The loader knows a library by its path, so this stays open.
+  std::optional<MemoryFile> file;
   void *handle = nullptr;
   std::vector<schedule::KernelFunction> functions;
 };

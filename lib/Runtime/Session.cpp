@@ -4,6 +4,7 @@
 
 #include "Runtime/Backend.h"
 #include "Runtime/Watchdog.h"
+#include "Support/MemoryFile.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Artifact/Verify.h"
 #include "diecast/Support/Text.h"
@@ -48,6 +49,8 @@ struct Session::State {
   bool hasWeights = schedule.parameters.empty() && schedule.residents.empty();
   bool hasInputs = false;
   bool hasOutputs = false;
+  /// Of a model whose weights are constants, which are loaded at once.
+  std::optional<LoadReport> constants = std::nullopt;
 };
 
 Session::Session(const Artifact &artifact, const SessionOptions &options) {
@@ -59,6 +62,11 @@ Session::Session(const Artifact &artifact, const SessionOptions &options) {
   auto create = gpuabi::findTarget(artifact.schedule.target) ? createCudaBackend
                                                              : createCpuBackend;
   state->backend = create(artifact, options, *state->world, state->team);
+  if (artifact.constants.empty())
+    return;
+  std::optional<MemoryFile> file;
+  together([&] { file.emplace("the constants", artifact.constants); });
+  state->constants = {loadWeights(file->getPath()).warnings, {}};
 }
 
 Session::~Session() = default;
@@ -68,6 +76,8 @@ const std::vector<int64_t> &Session::getLocalRanks() const {
 }
 
 LoadReport Session::loadWeights(const std::string &path) {
+  if (state->constants)
+    return *state->constants;
   state->hasWeights = state->hasOutputs = false;
   LoadReport report = state->backend->loadWeights(path);
   state->hasWeights = true;

@@ -14,6 +14,7 @@ constexpr const char *scheduleFileName = "schedule.json";
 constexpr const char *libraryFileName = "kernels.so";
 constexpr const char *ptxFileName = "kernels.ptx";
 constexpr const char *cubinFileName = "kernels.cubin";
+constexpr const char *constantsFileName = "constants.safetensors";
 
 struct Artifact {
   schedule::Schedule schedule;
@@ -22,6 +23,9 @@ struct Artifact {
   std::string library;
   /// That PTX assembled, or empty.
   std::string cubin = {};
+  /// A safetensors file of all the parameters, if they were constants in the
+  /// IR; else empty.
+  std::string constants = {};
 };
 
 /// Writes the folder whole or not at all. It replaces an earlier artifact, and

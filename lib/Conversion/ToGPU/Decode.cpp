@@ -4,9 +4,9 @@
 
 #include "Conversion/FloatBits.h"
 #include "Conversion/ToGPU/ShardTable.h"
+#include "Conversion/ToGPU/Widen.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "diecast/Support/Text.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
 
@@ -24,7 +24,8 @@ static Value decodeElement(Emitter &e, const ShardTable &shards, Int row,
       expandFp8Decode(e, e.load(e.getI8Type(), address), format.element);
   if (!format.isScaled())
     return value;
-  return arith::MulFOp::create(e, value, shards.loadScale(row, column));
+  return applyScale(e, value,
+                    widenScale(e, shards.loadScale(row, column), format));
 }
 
 void emitDecode(Kernel &e, const Encoding &encoding, Type resultType,
@@ -40,17 +41,20 @@ void emitDecode(Kernel &e, const Encoding &encoding, Type resultType,
   Int index = e.block.toI64() * decodeThreads + e.thread;
   e.when(index < count, [&] {
     Int row = index / columns;
-    auto decode = [&] {
-      Value value = decodeElement(e, shards, row.toI32(), index % columns);
+    auto give = [&](Value value) {
       e.store(
           e.round(value, resultType),
           e.advance(result, index * (resultType.getIntOrFloatBitWidth() / 8)));
+    };
+    auto decode = [&] {
+      give(decodeElement(e, shards, row.toI32(), index % columns));
     };
     if (!looksUp)
       return decode();
     row = e.wrap(e.load(e.getI64Type(), e.advance(indices, row * 8)));
     e.when((row >= 0) & (row < rows), decode, [&] {
       e.fail(concat("an index is out of range for a table of ", rows, " rows"));
+      give(e.f32(0));
     });
   });
 }

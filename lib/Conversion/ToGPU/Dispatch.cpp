@@ -142,10 +142,18 @@ static LogicalResult skipAfterFailure(Kernel &kernel) {
   return success();
 }
 
-/// Whether the op's body makes or writes buffers of its own.
-static bool usesTemporaries(linalg::LinalgOp op) {
-  return op->walk([](memref::AllocOp) { return WalkResult::interrupt(); })
-      .wasInterrupted();
+/// Bufferisation builds some results apart and then copies them, which would
+/// keep a splat, for one, from being a loop nest.
+static void buildInPlace(Value destination) {
+  auto copy = destination.hasOneUse() ? dyn_cast<linalg::CopyOp>(*destination.user_begin()) : nullptr;
+  if (!copy || copy->getBlock() != destination.getParentBlock())
+    return;
+  auto alloc = copy.getInputs()[0].getDefiningOp<memref::AllocOp>();
+  if (!alloc || alloc.getType() != destination.getType())
+    return;
+  copy.erase();
+  alloc.replaceAllUsesWith(destination);
+  alloc.erase();
 }
 
 FailureOr<Kernel> dispatch::lowerToThreads(func::FuncOp function,
@@ -163,8 +171,9 @@ FailureOr<Kernel> dispatch::lowerToThreads(func::FuncOp function,
       {LLVM::LLVMPointerType::get(b.getContext()), b.getI64Type()},
       {function.getLoc(), function.getLoc()});
 
+  llvm::for_each(kernel.destinations, buildInPlace);
   SmallVector<linalg::LinalgOp> nest = findNest(function);
-  if (nest.empty() || !canSpread(nest.back()) || usesTemporaries(nest.back())) {
+  if (nest.empty() || !canSpread(nest.back()) ) {
     if (failed(lowerWhole(kernel)))
       return failure();
   } else {
@@ -174,7 +183,8 @@ FailureOr<Kernel> dispatch::lowerToThreads(func::FuncOp function,
     kernel.threads = nestThreads;
     kernel.blocks = *blocks;
   }
-  if (followsCheck && failed(skipAfterFailure(kernel)))
+  // One thread's loops might never end on the zeros that a failure leaves.
+  if ((followsCheck || kernel.threads == 1) && failed(skipAfterFailure(kernel)))
     return failure();
   updateSignature(function);
   return kernel;

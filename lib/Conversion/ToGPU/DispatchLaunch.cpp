@@ -7,11 +7,17 @@
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Tensor/Utils/Utils.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace diecast;
 using namespace diecast::dispatch;
 
-constexpr int64_t bufferAlignment = 16;
+/// Buffers are aligned to 16 bytes, but LLVM pads a read up to the alignment
+/// that it knows, so it must know none that could take it past the end.
+static int64_t getClaimedAlignment(MemRefType buffer) {
+  return std::gcd(getStaticBytes(buffer), 16);
+}
 
 /// Computes a size of the kernel's in the entry function. `values` maps the
 /// kernel's arguments to the dispatch's operands.
@@ -89,7 +95,8 @@ void dispatch::createEntryPoint(LLVM::LLVMFuncOp lowered, FunctionType type,
 
   for (unsigned buffer : llvm::seq(numBuffers)) {
     entry.setArgAttr(buffer, LLVM::LLVMDialect::getAlignAttrName(),
-                     b.getI64IntegerAttr(bufferAlignment));
+                     b.getI64IntegerAttr(getClaimedAlignment(
+                         cast<MemRefType>(inputs[buffer]))));
     entry.setArgAttr(buffer, LLVM::LLVMDialect::getNoAliasAttrName(),
                      b.getUnitAttr());
   }

@@ -142,10 +142,11 @@ static Value createSlots(ImplicitLocOpBuilder &b, func::FuncOp kernel,
       numWarps, element, AffineMap(),
       b.getI64IntegerAttr(static_cast<int64_t>(NVVM::NVVMMemorySpace::Shared)));
   std::string name = (kernel.getName() + "_totals" + Twine(position)).str();
+  // Unless it is stated, LLVM assumes a greater alignment than it declares.
   OpBuilder outside(kernel);
   memref::GlobalOp::create(outside, b.getLoc(), name,
                            b.getStringAttr("private"), type, b.getUnitAttr(),
-                           /*constant=*/false, IntegerAttr());
+                           /*constant=*/false, b.getI64IntegerAttr(16));
   return memref::GetGlobalOp::create(b, type, name);
 }
 

@@ -3,7 +3,10 @@
 #include "Conversion/ToGPU/DispatchSteps.h"
 
 #include "Dialect/Transforms/Sizes.h"
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -49,9 +52,24 @@ class Forecast {
 public:
   explicit Forecast(ImplicitLocOpBuilder &b) : b(b) {}
 
-  Value getMost(Value size) { return get(size, /*isExact=*/false); }
+  /// The most that `size` can be where `user` runs.
+  Value getMost(Value size, Operation *user) {
+    if (Value most = getMost(size))
+      return most;
+    // A slice has passed an assertion that it fits.
+    for (Operation *other : size.getUsers())
+      if (auto slice = dyn_cast<memref::SubViewOp>(other);
+          slice && DominanceInfo().properlyDominates(other, user))
+        for (auto [axis, length, stride] :
+             llvm::enumerate(slice.getMixedSizes(), slice.getMixedStrides()))
+          if (length == OpFoldResult(size) && isOneInteger(stride))
+            return getExtent(slice.getSource(), axis, /*isExact=*/false);
+    return {};
+  }
 
 private:
+  Value getMost(Value size) { return get(size, /*isExact=*/false); }
+
   template <typename Op> Value apply(Value lhs, Value rhs) {
     return lhs && rhs ? b.createOrFold<Op>(lhs, rhs) : Value();
   }
@@ -161,19 +179,22 @@ private:
 
 } // namespace
 
-/// The most bytes that `alloc` can ask for.
-static FailureOr<Value> boundBytes(ImplicitLocOpBuilder &b, Forecast &forecast,
-                                   memref::AllocOp alloc) {
-  MemRefType type = alloc.getType();
-  Type element = type.getElementType();
-  int64_t known = element.isIndex()
+int64_t dispatch::getStaticBytes(MemRefType type) {
+  int64_t bytes = type.getElementType().isIndex()
                       ? 8
                       : llvm::divideCeil(type.getElementTypeBitWidth(), 8);
   for (int64_t size : type.getShape())
-    known *= ShapedType::isStatic(size) ? size : 1;
-  Value bytes = arith::ConstantIndexOp::create(b, known);
+    bytes *= ShapedType::isStatic(size) ? size : 1;
+  return bytes;
+}
+
+/// The most bytes that `alloc` can ask for.
+static FailureOr<Value> boundBytes(ImplicitLocOpBuilder &b, Forecast &forecast,
+                                   memref::AllocOp alloc) {
+  Value bytes =
+      arith::ConstantIndexOp::create(b, getStaticBytes(alloc.getType()));
   for (Value size : alloc.getDynamicSizes()) {
-    Value most = forecast.getMost(size);
+    Value most = forecast.getMost(size, alloc);
     if (!most)
       return emitError(alloc.getLoc())
              << "cannot tell before a run how large this tensor gets, and a "
@@ -190,6 +211,9 @@ static FailureOr<Value> boundBytes(ImplicitLocOpBuilder &b, Forecast &forecast,
 LogicalResult dispatch::placeTemporaries(Kernel &kernel) {
   func::FuncOp function = kernel.function;
   function.walk(carryCopies);
+  RewritePatternSet patterns(function.getContext());
+  populateAffineToStdConversionPatterns(patterns);
+  walkAndApplyPatterns(function, std::move(patterns));
   SmallVector<std::pair<memref::AllocOp, Value>> allocs;
   function.walk([&](memref::AllocOp op) { allocs.emplace_back(op, Value()); });
   ImplicitLocOpBuilder b(function.getLoc(), function.getBody());

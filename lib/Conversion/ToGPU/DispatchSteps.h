@@ -39,6 +39,9 @@ bool canSpread(mlir::linalg::LinalgOp root);
 mlir::FailureOr<mlir::Value>
 spreadNest(Kernel &kernel, llvm::ArrayRef<mlir::linalg::LinalgOp> nest);
 
+/// The bytes of a buffer whose dynamic dimensions are 1.
+int64_t getStaticBytes(mlir::MemRefType type);
+
 /// Gives each allocation a place on the stack or in the kernel's scratch.
 mlir::LogicalResult placeTemporaries(Kernel &kernel);
 

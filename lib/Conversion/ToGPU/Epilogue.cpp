@@ -2,6 +2,7 @@
 
 #include "Conversion/ToGPU/Fragments.h"
 #include "Conversion/ToGPU/GemmBlock.h"
+#include "Conversion/ToGPU/Widen.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -20,7 +21,7 @@ public:
   Epilogue(const GemmBlock &block, const Team &team, Value shared)
       : block(block), e(block.e), gemm(block.gemm), tile(block.tiling.tile),
         team(team), shared(shared), f32(e.getF32Type()),
-        isScaled(gemm.parameter && gemm.k > 0 &&
+        isScaled(gemm.parameter && gemm.k > 0 && !gemm.scalesVary() &&
                  gemm.parameter->encoding.format.isScaled()),
         run(ShapedType::isStatic(gemm.n) && gemm.n % 4 == 0 ? 4 : 1),
         feature(team.thread % (tile.features / run) * run) {}
@@ -43,7 +44,7 @@ private:
   }
 
   void shareSums(ArrayRef<Value> sums) const {
-    Fragments fragments(e, gemm, block.tiling, team);
+    Fragments fragments(block, team);
     for (int64_t fragment : llvm::seq(block.tiling.countFragments())) {
       Value starts[] = {
           locate(fragments.getFirstRow(), fragments.getFeature(fragment, 0)),
@@ -66,10 +67,8 @@ private:
   void shareScales() const {
     Int own = block.firstFeature + team.thread;
     e.when((team.thread < tile.features) & (own < block.n), [&] {
-      Int row = gemm.axis == 1 ? own : block.getWeightRow(block.firstStep);
-      Int column = gemm.axis == 1 ? e.i32(0) : own;
-      e.store(block.shards->loadScale(row + gemm.parameter->firstRow,
-                                      column + gemm.parameter->firstColumn),
+      Value bits = block.loadScale(own, block.firstStep * block.tiling.depth);
+      e.store(widenScale(e, bits, gemm.parameter->encoding.format),
               locate(e.i32(tile.rows), team.thread));
     });
   }
@@ -190,9 +189,7 @@ private:
           value = arith::AddFOp::create(e, value, e.round(bias, f32));
         for (Value &value : values)
           value = e.round(e.round(value, output), gemm.resultType);
-        Int index =
-            (block.batch.toI64() * block.m + block.firstRow + row) * block.n +
-            column;
+        Int index = block.getResultRow(block.firstRow + row) * block.n + column;
         if (gemm.activation)
           values = activate(values, index);
         e.store(values,

@@ -3,16 +3,17 @@
 #include "Conversion/ToGPU/Fragments.h"
 
 #include "Conversion/ToGPU/Widen.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
 
 namespace diecast::emit {
 
-Fragments::Fragments(Emitter &e, const Gemm &gemm, const Tiling &tiling,
-                     const Team &team)
-    : e(e), gemm(gemm), tiling(tiling), element(gemm.getWeightType()),
-      width(getByteWidth(element)), warp(team.getWarp()), lane(team.getLane()),
-      group(lane / 4), inGroup(lane % 4) {}
+Fragments::Fragments(const GemmBlock &block, const Team &team)
+    : block(block), e(block.e), gemm(block.gemm), tiling(block.tiling),
+      element(gemm.getWeightType()), width(getByteWidth(element)),
+      warp(team.getWarp()), lane(team.getLane()), group(lane / 4),
+      inGroup(lane % 4) {}
 
 int64_t Fragments::countSums() const {
   return tiling.countFragments() * tiling.tile.rows / 2;
@@ -60,10 +61,59 @@ Values Fragments::loadMatrices(Value address, int count, bool transpose) const {
       NVVM::LdStMatrixEltType::B16));
 }
 
-Values Fragments::loadFp8(Value tile, int64_t fragment, int64_t depth) const {
-  auto widen = [&](Value word, int first, int second) -> Value {
-    return widenFp8Pair(e, e.wrap(word), first, second, element, gemm.compute,
-                        tiling.chip.capability);
+/// Beyond the weight, any scale serves: its codes are zero or go unused.
+Values Fragments::loadScales(Int step) const {
+  Values scales;
+  if (!gemm.scalesVary() || gemm.k == 0)
+    return scales;
+  for (int64_t depth = 0; depth < tiling.depth; depth += tiling.scaleDepth)
+    for (int64_t i : llvm::seq(2 * tiling.countFragments()))
+      scales.push_back(block.loadScale(
+          (block.firstFeature + getFeature(i / 2, i % 2)).min(block.n - 1),
+          (step * tiling.depth + depth).min(block.k - 1)));
+  return scales;
+}
+
+Value Fragments::getScale(const Stage &stage, int64_t fragment, int half,
+                          int64_t depth) const {
+  if (stage.scales.empty())
+    return {};
+  int64_t first = depth / tiling.scaleDepth * tiling.countFragments();
+  return widenScale(e, stage.scales[2 * (first + fragment) + half],
+                    gemm.parameter->encoding.format);
+}
+
+Values Fragments::accumulate(
+    function_ref<Values(Int, Values, Values)> multiply) const {
+  Values carried(countSums(), e.f32(0));
+  carried.append(loadScales(block.firstStep));
+  auto takeStep = [&](Int step, Values sums) {
+    Values scales(ArrayRef(sums).drop_front(countSums()));
+    sums.truncate(countSums());
+    Values next = loadScales((step + 1).min(block.endStep - 1));
+    sums = multiply(step, sums, scales);
+    sums.append(next);
+    return sums;
+  };
+  carried = e.loop(block.firstStep, block.endStep, 1, carried, takeStep);
+  carried.truncate(countSums());
+  return carried;
+}
+
+Values Fragments::loadFp8(const Stage &stage, int64_t fragment,
+                          int64_t depth) const {
+  Value tile = stage.weight;
+  auto widen = [&](int half, Value word, int first, int second) -> Value {
+    Value scale = getScale(stage, fragment, half, depth);
+    Int pair =
+        widenFp8Pair(e, e.wrap(word), first, second, element,
+                     scale ? DType::F16 : gemm.compute, tiling.chip.capability);
+    if (!scale)
+      return pair;
+    Values values = widenPair(e, pair, DType::F16);
+    for (Value &value : values)
+      value = arith::MulFOp::create(e, value, scale);
+    return roundPair(e, values, gemm.compute);
   };
   if (gemm.axis == 0) {
     // A word has two features at one position, then both at the next.
@@ -71,8 +121,8 @@ Values Fragments::loadFp8(Value tile, int64_t fragment, int64_t depth) const {
         loadMatrices(tiling.weight.locate(e, tile, lane % 16,
                                           getFirstFeature(fragment), depth),
                      2, /*transpose=*/true);
-    return {widen(words[0], 0, 2), widen(words[0], 1, 3), widen(words[1], 0, 2),
-            widen(words[1], 1, 3)};
+    return {widen(0, words[0], 0, 2), widen(1, words[0], 1, 3),
+            widen(0, words[1], 0, 2), widen(1, words[1], 1, 3)};
   }
   // A lane needs bytes 2t, 2t + 1, 2t + 8 and 2t + 9 of a row. ldmatrix would
   // give it four in a run, and wgmma cannot permute the input to match.
@@ -88,8 +138,8 @@ Values Fragments::loadFp8(Value tile, int64_t fragment, int64_t depth) const {
     Int low = load(0);
     words.push_back(permute(e, low, load(8), selector));
   }
-  return {widen(words[0], 0, 1), widen(words[1], 0, 1), widen(words[0], 2, 3),
-          widen(words[1], 2, 3)};
+  return {widen(0, words[0], 0, 1), widen(1, words[1], 0, 1),
+          widen(0, words[0], 2, 3), widen(1, words[1], 2, 3)};
 }
 
 Values Fragments::loadHalves(Value tile, int64_t fragment,
@@ -124,12 +174,12 @@ Values Fragments::loadFloats(Value tile, int64_t fragment,
   return words;
 }
 
-Values Fragments::loadWeight(Value tile, int64_t fragment,
+Values Fragments::loadWeight(const Stage &stage, int64_t fragment,
                              int64_t depth) const {
   if (width == 1)
-    return loadFp8(tile, fragment, depth);
-  return width == 2 ? loadHalves(tile, fragment, depth)
-                    : loadFloats(tile, fragment, depth);
+    return loadFp8(stage, fragment, depth);
+  return width == 2 ? loadHalves(stage.weight, fragment, depth)
+                    : loadFloats(stage.weight, fragment, depth);
 }
 
 Values Fragments::loadInput(Value tile, int64_t row, int64_t depth) const {

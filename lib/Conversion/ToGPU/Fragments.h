@@ -3,7 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_FRAGMENTS_H
 #define DIECAST_CONVERSION_TOGPU_FRAGMENTS_H
 
-#include "Conversion/ToGPU/Gemm.h"
+#include "Conversion/ToGPU/GemmBlock.h"
 
 namespace diecast::emit {
 
@@ -15,8 +15,21 @@ namespace diecast::emit {
 /// fragment, then by those 8 rows, then by the half of the fragment.
 class Fragments {
 public:
-  Fragments(Emitter &e, const Gemm &gemm, const Tiling &tiling,
-            const Team &team);
+  /// A stage's tiles in shared memory, and this lane's scales for them.
+  struct Stage {
+    mlir::Value input;
+    mlir::Value weight;
+    Values scales;
+  };
+
+  Fragments(const GemmBlock &block, const Team &team);
+
+  /// Gives the sums after `multiply` has added each of the block's steps.
+  /// Scales that vary along the contraction come straight from global memory,
+  /// and are loaded a step before it is given them.
+  Values accumulate(
+      llvm::function_ref<Values(Int step, Values sums, Values scales)> multiply)
+      const;
 
   int64_t countSums() const;
   int64_t findSum(int64_t fragment, int64_t row, int half, int odd) const;
@@ -28,11 +41,16 @@ public:
 
   /// The four registers of A, in the compute dtype, for the 16 positions of the
   /// contraction from `depth`.
-  Values loadWeight(mlir::Value tile, int64_t fragment, int64_t depth) const;
+  Values loadWeight(const Stage &stage, int64_t fragment, int64_t depth) const;
   /// The two registers of B for 8 rows from `row`, and those for the next 8.
   Values loadInput(mlir::Value tile, int64_t row, int64_t depth) const;
 
-  /// As fp32, 4 positions of the contraction for one feature or one row.
+  /// Null unless scales vary.
+  mlir::Value getScale(const Stage &stage, int64_t fragment, int half,
+                       int64_t depth) const;
+
+  /// As fp32, 4 positions of the contraction for one feature, unscaled, or for
+  /// one row.
   Values loadWeightFloats(mlir::Value tile, int64_t fragment, int half,
                           Int depth) const;
   Values loadInputFloats(mlir::Value tile, int64_t row, int odd,
@@ -43,10 +61,12 @@ private:
   mlir::Value locateWeight(mlir::Value tile, Int feature, Int depth) const;
   Int getFirstFeature(int64_t fragment) const;
   Values loadMatrices(mlir::Value address, int count, bool transpose) const;
-  Values loadFp8(mlir::Value tile, int64_t fragment, int64_t depth) const;
+  Values loadScales(Int step) const;
+  Values loadFp8(const Stage &stage, int64_t fragment, int64_t depth) const;
   Values loadHalves(mlir::Value tile, int64_t fragment, int64_t depth) const;
   Values loadFloats(mlir::Value tile, int64_t fragment, int64_t depth) const;
 
+  const GemmBlock &block;
   Emitter &e;
   const Gemm &gemm;
   const Tiling &tiling;

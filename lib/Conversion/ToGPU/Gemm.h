@@ -5,6 +5,7 @@
 
 #include "Conversion/ToGPU/SharedTile.h"
 #include "Conversion/ToGPU/Tiles.h"
+#include "Numerics/MatrixScales.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace diecast::emit {
@@ -13,13 +14,16 @@ namespace diecast::emit {
 /// terms of `diecast.fused_gemm`, or a batch of plain products.
 ///
 /// Its kernels take these buffers: the input, the weight unless it is a
-/// parameter, the bias, the activation's other operands; then the result and
-/// the partial sums. Their sizes are m, n, k and the number of splits of k.
+/// parameter, the routes for a stack, the bias, the activation's other
+/// operands; then the result and the partial sums. Their sizes are m, n, k and
+/// the number of splits of k.
 struct Gemm {
   struct Window {
     Encoding encoding;
     int64_t firstRow = 0;
     int64_t firstColumn = 0;
+    /// Whether it is on the matrix of each row's own expert.
+    bool isStack = false;
   };
 
   /// Dynamic only without a parameter.
@@ -38,6 +42,14 @@ struct Gemm {
   mlir::linalg::GenericOp activation;
   unsigned productOperand = 0;
 
+  bool hasExperts() const { return parameter && parameter->isStack; }
+  /// Whether scales multiply the weights as they are widened, and not the sums.
+  bool scalesVary() const { return getScales().variesAlong(axis); }
+  MatrixScales getScales() const {
+    return parameter
+               ? *MatrixScales::get(parameter->encoding, parameter->isStack)
+               : MatrixScales();
+  }
   DType getWeightType() const {
     return parameter ? parameter->encoding.format.element : compute;
   }
@@ -59,6 +71,8 @@ struct Tiling {
   Tile tile;
   Chip chip;
   int64_t depth;
+  /// How many positions of a stage share their scales, if those vary.
+  int64_t scaleDepth;
   SharedTile input;
   SharedTile weight;
   int64_t stages = 0;
@@ -69,6 +83,9 @@ struct Tiling {
 
 /// The tilings that a GEMM needs for all row counts, the fewest rows first.
 llvm::SmallVector<Tiling> chooseTilings(const Gemm &gemm, int capability);
+
+/// The most tiles that `rows` rows can take, however experts divide them.
+Int countRowTiles(const Gemm &gemm, const Tiling &tiling, Int rows);
 
 /// Into how many parts to split k, when the result has `tiles` tiles. It
 /// depends on shapes alone, and so does the order of each sum.

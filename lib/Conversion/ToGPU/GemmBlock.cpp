@@ -20,22 +20,37 @@ static Matrix getDenseMatrix(Emitter &e, Value base, Int batch, Int rows,
           rows, pitch, getByteWidth(type), (pitch % chunkBytes).equals(0)};
 }
 
-static Matrix getWindow(Emitter &e, const ShardTable &shards,
-                        const Gemm::Window &window, Int rows, Int columns) {
+Matrix GemmBlock::getInput(Value base) const {
+  Matrix matrix = getDenseMatrix(e, base, batch, m, k, gemm.compute);
+  if (route)
+    matrix.getRow = [this, getRow = matrix.getRow](Int row) {
+      return getRow(route->getRow(row));
+    };
+  return matrix;
+}
+
+Matrix GemmBlock::getWindow(Int rows, Int columns) const {
+  const Gemm::Window &window = *gemm.parameter;
   int64_t width = getByteWidth(window.encoding.format.element);
+  int64_t pitch = route ? window.encoding.shape[2] * width : shards->getPitch();
   int64_t firstByte = window.firstColumn * width;
-  bool isAligned = (shards.getPitch() | firstByte) % chunkBytes == 0;
-  return {[&, firstByte](Int row) {
-            return e.advance(shards.getRowAddress(row + window.firstRow),
-                             firstByte);
-          },
-          rows, columns * width, width, e.constant(isAligned, e.getI1Type())};
+  // An expert's matrix is one row of the parameter.
+  Value matrix = route ? shards->getRowAddress(route->expert) : nullptr;
+  auto getRow = [=, this](Int rowInWindow) {
+    Int row = rowInWindow + gemm.parameter->firstRow;
+    return e.advance(matrix ? e.advance(matrix, row.toI64() * pitch)
+                            : shards->getRowAddress(row),
+                     firstByte);
+  };
+  return {getRow, rows, columns * width, width,
+          e.constant((pitch | firstByte) % chunkBytes == 0, e.getI1Type())};
 }
 
 GemmBlock::GemmBlock(Kernel &kernel, const Gemm &gemm, const Tiling &tiling)
     : e(kernel), gemm(gemm), tiling(tiling) {
   Value inputBase = e.addPointer();
   Value weightBase = gemm.parameter ? nullptr : e.addPointer();
+  Value routes = gemm.hasExperts() ? e.addPointer() : nullptr;
   bias = gemm.biasType ? e.addPointer() : nullptr;
   if (linalg::GenericOp activation = gemm.activation)
     for (int64_t i = 1; i < activation.getNumDpsInputs(); ++i)
@@ -53,10 +68,10 @@ GemmBlock::GemmBlock(Kernel &kernel, const Gemm &gemm, const Tiling &tiling)
   if (gemm.parameter)
     shards.emplace(e, gemm.parameter->encoding);
 
-  findTile();
-  input = getDenseMatrix(e, inputBase, batch, m, k, gemm.compute);
+  findTile(routes);
+  input = getInput(inputBase);
   auto [rows, columns] = gemm.axis == 1 ? std::pair(n, k) : std::pair(k, n);
-  weight = shards ? getWindow(e, *shards, *gemm.parameter, rows, columns)
+  weight = shards ? getWindow(rows, columns)
                   : getDenseMatrix(e, weightBase, batch, rows, columns,
                                    gemm.compute);
   if (tiling.tile.engine == Engine::Wgmma &&
@@ -65,7 +80,7 @@ GemmBlock::GemmBlock(Kernel &kernel, const Gemm &gemm, const Tiling &tiling)
   e.addStatus();
 }
 
-void GemmBlock::findTile() {
+void GemmBlock::findTile(Value routes) {
   split = e.block % splits;
   tile = e.block / splits;
   Int steps = k.ceilDiv(tiling.depth);
@@ -75,7 +90,7 @@ void GemmBlock::findTile() {
   firstStep = getStart(split);
   endStep = getStart(split + 1);
 
-  Int rowTiles = m.ceilDiv(tiling.tile.rows);
+  Int rowTiles = countRowTiles(gemm, tiling, m);
   Int featureTiles = n.ceilDiv(tiling.tile.features);
   batch = shards ? e.i32(0) : tile / (rowTiles * featureTiles);
   Int inItem = tile - batch * rowTiles * featureTiles;
@@ -85,14 +100,23 @@ void GemmBlock::findTile() {
   Int featureTile = inBand / height;
   // Each rank begins with its own rows, while the others' are on their way,
   // and no two ranks then read from one owner at once.
-  if (shards && gemm.axis == 1) {
+  if (shards && !routes && gemm.axis == 1) {
     Int local =
         (shards->getLocalRow() - gemm.parameter->firstRow).max(0).min(n);
     featureTile =
         (featureTile + local.ceilDiv(tiling.tile.features)) % featureTiles;
   }
-  firstRow = (bandStart + inBand % height) * tiling.tile.rows;
   firstFeature = featureTile * tiling.tile.features;
+  Int rowTile = bandStart + inBand % height;
+  hasWork = e.constant(1, e.getI1Type());
+  if (routes) {
+    route.emplace(e, routes, gemm.parameter->encoding.getNumRows(),
+                  tiling.tile.rows, rowTile);
+    rowTile = route->tile;
+    m = route->rows;
+    hasWork = m > 0;
+  }
+  firstRow = rowTile * tiling.tile.rows;
 }
 
 Int GemmBlock::getWeightRow(Int step) const {
@@ -104,9 +128,25 @@ Int GemmBlock::getWeightByte(Int step) const {
          weight.elementBytes;
 }
 
+Value GemmBlock::loadScale(Int feature, Int position) const {
+  const Gemm::Window &window = *gemm.parameter;
+  Int row = (gemm.axis == 1 ? feature : position) + window.firstRow;
+  Int column = (gemm.axis == 1 ? position : feature) + window.firstColumn;
+  if (!route)
+    return shards->loadScale(row, column);
+  return shards->loadScale(route->expert,
+                           row * window.encoding.shape[2] + column);
+}
+
+Int GemmBlock::getResultRow(Int row) const {
+  return route ? route->getRow(row).toI64() : batch.toI64() * m + row;
+}
+
 void GemmBlock::awaitWeight(Int first, Int end) const {
   if (!shards || gemm.k == 0)
     return;
+  if (route)
+    return shards->await(route->expert);
   Int endRow = (getWeightRow(end - 1) + tiling.weight.rows).min(weight.rows);
   shards->await(getWeightRow(first) + gemm.parameter->firstRow,
                 endRow + (gemm.parameter->firstRow - 1));

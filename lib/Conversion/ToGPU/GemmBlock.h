@@ -4,6 +4,7 @@
 #define DIECAST_CONVERSION_TOGPU_GEMMBLOCK_H
 
 #include "Conversion/ToGPU/Gemm.h"
+#include "Conversion/ToGPU/Routes.h"
 #include "Conversion/ToGPU/ShardTable.h"
 
 namespace diecast::emit {
@@ -20,6 +21,12 @@ struct GemmBlock {
   /// `first` to just before `end`.
   void awaitWeight(Int first, Int end) const;
 
+  /// The stored bits of the scale at a feature and a position of the
+  /// contraction.
+  mlir::Value loadScale(Int feature, Int position) const;
+  /// Where a row of the matrix `input` lies among all rows of the result.
+  Int getResultRow(Int row) const;
+
   Kernel &e;
   const Gemm &gemm;
   const Tiling &tiling;
@@ -33,11 +40,13 @@ struct GemmBlock {
   mlir::Value result;
   mlir::Value partialSums;
 
-  /// This block's item of the batch. The weight is [n, k] or [k, n].
+  /// False in a block to which the experts' rows leave no tile.
+  Int hasWork;
+  /// This block's item of the batch, or its expert's rows and matrix. The
+  /// weight is [n, k] or [k, n].
   Matrix input;
   Matrix weight;
   Int m, n, k, splits;
-  Int batch;
   /// Its tile: a number over all batches, and where it begins.
   Int tile;
   Int firstRow;
@@ -48,7 +57,12 @@ struct GemmBlock {
   Int endStep;
 
 private:
-  void findTile();
+  void findTile(mlir::Value routes);
+  Matrix getInput(mlir::Value base) const;
+  Matrix getWindow(Int rows, Int columns) const;
+
+  Int batch;
+  std::optional<Route> route;
 };
 
 /// Takes the sums of the team's warps, laid out as `mma.sync` leaves them, to

@@ -1,7 +1,7 @@
 // The GEMM in which every warp copies by cp.async, and multiplies.
 
 #include "Conversion/ToGPU/Fragments.h"
-#include "Conversion/ToGPU/GemmBlock.h"
+#include "Conversion/ToGPU/Widen.h"
 
 using namespace mlir;
 
@@ -32,15 +32,16 @@ static void multiply(Emitter &e, DType type, ArrayRef<Value> a,
 }
 
 static Values multiplyOnTensorCores(const GemmBlock &block,
-                                    const Fragments &fragments, Value input,
-                                    Value weight, Values sums) {
+                                    const Fragments &fragments,
+                                    const Fragments::Stage &stage,
+                                    Values sums) {
   const Tiling &tiling = block.tiling;
   for (int64_t depth = 0; depth < tiling.depth; depth += 16) {
     SmallVector<Values> a;
     for (int64_t fragment : llvm::seq(tiling.countFragments()))
-      a.push_back(fragments.loadWeight(weight, fragment, depth));
+      a.push_back(fragments.loadWeight(stage, fragment, depth));
     for (int64_t row = 0; row < tiling.tile.rows; row += 16) {
-      Values b = fragments.loadInput(input, row, depth);
+      Values b = fragments.loadInput(stage.input, row, depth);
       for (int64_t fragment : llvm::seq(tiling.countFragments()))
         for (int64_t next : {0, 1})
           multiply(block.e, block.gemm.compute, a[fragment],
@@ -54,17 +55,22 @@ static Values multiplyOnTensorCores(const GemmBlock &block,
 
 /// Tensor cores would cut fp32 operands to tf32.
 static Values multiplyInFp32(const GemmBlock &block, const Fragments &fragments,
-                             Value input, Value weight, const Values &start) {
+                             const Fragments::Stage &stage, Values totals) {
   Emitter &e = block.e;
   const Tiling &tiling = block.tiling;
+  int64_t first = 0;
   auto addFourTerms = [&](Int depth, Values sums) {
     SmallVector<Values> weights;
-    for (int64_t i : llvm::seq(2 * tiling.countFragments()))
+    for (int64_t i : llvm::seq(2 * tiling.countFragments())) {
       weights.push_back(
-          fragments.loadWeightFloats(weight, i / 2, i % 2, depth));
+          fragments.loadWeightFloats(stage.weight, i / 2, i % 2, depth));
+      if (Value scale = fragments.getScale(stage, i / 2, i % 2, first))
+        for (Value &weight : weights.back())
+          weight = applyScale(e, weight, scale);
+    }
     for (int64_t row = 0; row < tiling.tile.rows; row += 8)
       for (int odd : {0, 1}) {
-        Values inputs = fragments.loadInputFloats(input, row, odd, depth);
+        Values inputs = fragments.loadInputFloats(stage.input, row, odd, depth);
         for (auto [i, ofFeature] : llvm::enumerate(weights)) {
           Value &sum = sums[fragments.findSum(i / 2, row, i % 2, odd)];
           for (auto [x, w] : llvm::zip(inputs, ofFeature))
@@ -73,13 +79,17 @@ static Values multiplyInFp32(const GemmBlock &block, const Fragments &fragments,
       }
     return sums;
   };
-  return e.loop(e.i32(0), e.i32(tiling.depth), 4, start, addFourTerms);
+  for (; first < tiling.depth; first += tiling.scaleDepth)
+    totals = e.loop(e.i32(first), e.i32(first + tiling.scaleDepth), 4, totals,
+                    addFourTerms);
+  return totals;
 }
 
-void emitPipelinedGemm(Kernel &e, const Gemm &gemm, const Tiling &tiling) {
-  GemmBlock block(e, gemm, tiling);
+static void computeTile(const GemmBlock &block) {
+  Kernel &e = block.e;
+  const Tiling &tiling = block.tiling;
   Team team{e.thread, tiling.countThreads()};
-  Fragments fragments(e, gemm, tiling, team);
+  Fragments fragments(block, team);
   Value shared = e.allocateShared(tiling.workBytes);
   auto getStage = [&](Int step) {
     Value input = e.advance(shared, (step - block.firstStep) % tiling.stages *
@@ -90,7 +100,7 @@ void emitPipelinedGemm(Kernel &e, const Gemm &gemm, const Tiling &tiling) {
   TileCopier inputs(e, team, tiling.input, block.input);
   TileCopier weights(e, team, tiling.weight, block.weight);
   inputs.keepRows(block.firstRow);
-  if (gemm.axis == 1)
+  if (block.gemm.axis == 1)
     weights.keepRows(block.firstFeature);
   // Past the end a group is empty, so that the count in flight stays the same.
   auto fetch = [&](Int step) {
@@ -103,22 +113,26 @@ void emitPipelinedGemm(Kernel &e, const Gemm &gemm, const Tiling &tiling) {
   };
 
   int64_t ahead = tiling.stages - 1;
-  auto multiplyStage = [&](Int step, const Values &sums) {
+  auto multiplyStage = [&](Int step, const Values &sums, const Values &scales) {
     NVVM::CpAsyncWaitGroupOp::create(e, ahead - 1);
     // Now this step has arrived for all, and all have left the previous stage.
     team.synchronize(e);
     fetch(step + ahead);
     auto [input, weight] = getStage(step);
+    Fragments::Stage stage{input, weight, scales};
     return tiling.tile.engine == Engine::Mma
-               ? multiplyOnTensorCores(block, fragments, input, weight, sums)
-               : multiplyInFp32(block, fragments, input, weight, sums);
+               ? multiplyOnTensorCores(block, fragments, stage, sums)
+               : multiplyInFp32(block, fragments, stage, sums);
   };
 
   block.awaitWeight(block.firstStep, block.endStep);
   e.loop(block.firstStep, block.firstStep + ahead, 1, fetch);
-  Values sums = e.loop(block.firstStep, block.endStep, 1,
-                       Values(fragments.countSums(), e.f32(0)), multiplyStage);
-  emitEpilogue(block, team, shared, sums);
+  emitEpilogue(block, team, shared, fragments.accumulate(multiplyStage));
+}
+
+void emitPipelinedGemm(Kernel &e, const Gemm &gemm, const Tiling &tiling) {
+  GemmBlock block(e, gemm, tiling);
+  e.when(block.hasWork, [&] { computeTile(block); });
 }
 
 } // namespace diecast::emit

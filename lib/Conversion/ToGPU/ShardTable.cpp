@@ -87,7 +87,11 @@ Value ShardTable::loadScale(Int row, Int column) const {
     column = column / extent;
   }
   Value scales = loadField(getShard(row), offsetof(Shard, scales));
-  return e.load(e.getF32Type(), e.advance(scales, index * 4));
+  int64_t bytes = encoding.format.getScaleBytes();
+  return e
+      .wrap(
+          e.load(e.getIntegerType(8 * bytes), e.advance(scales, index * bytes)))
+      .toI32();
 }
 
 } // namespace diecast::emit

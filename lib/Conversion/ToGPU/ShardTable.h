@@ -26,7 +26,7 @@ public:
   void await(Int first, Int last) const;
 
   mlir::Value getRowAddress(Int row) const;
-  /// The scale of an element, in a scaled format.
+  /// The scale of an element as it is stored, for `widenScale`.
   mlir::Value loadScale(Int row, Int column) const;
 
 private:

@@ -1,7 +1,6 @@
 // The Hopper GEMM: one warpgroup copies by TMA, and others multiply by wgmma.
 
 #include "Conversion/ToGPU/Fragments.h"
-#include "Conversion/ToGPU/GemmBlock.h"
 #include "Conversion/ToGPU/Hopper.h"
 #include "Dialect/IR/Annotations.h"
 
@@ -179,14 +178,14 @@ static Values consume(const GemmBlock &block, const Ring &ring,
                       const Team &team, const Fragments &fragments) {
   Kernel &e = block.e;
   const Tiling &tiling = block.tiling;
-  auto multiplyStage = [&](Int turn, Values sums) {
+  auto multiplyStage = [&](Int step, Values sums, const Values &scales) {
+    Int turn = step - block.firstStep;
     ring.full.wait(turn);
-    Value input = ring.getInput(turn);
-    Value weight = ring.getWeight(turn);
+    Fragments::Stage stage{ring.getInput(turn), ring.getWeight(turn), scales};
     for (int64_t depth = 0; depth < tiling.depth; depth += 16) {
       sums = startWgmma(e, block.gemm.compute,
-                        fragments.loadWeight(weight, 0, depth), tiling.input,
-                        input, depth, sums);
+                        fragments.loadWeight(stage, 0, depth), tiling.input,
+                        stage.input, depth, sums);
       sums = waitForWgmma(e, /*pending=*/1, sums);
       if (depth == 0)
         e.when((turn > 0) & team.getLane().equals(0),
@@ -194,10 +193,13 @@ static Values consume(const GemmBlock &block, const Ring &ring,
     }
     return sums;
   };
-  return waitForWgmma(e, /*pending=*/0,
-                      e.loop(e.i32(0), block.endStep - block.firstStep, 1,
-                             Values(fragments.countSums(), e.f32(0)),
-                             multiplyStage));
+  // A path round the loop would join zeros to sums that are in flight, and
+  // ptxas would then run each wgmma alone.
+  LLVM::AssumeOp::create(e, Value(block.firstStep < block.endStep));
+  // Such scales are read ahead of what the producer has waited for.
+  if (block.gemm.scalesVary())
+    block.awaitWeight(block.firstStep, block.endStep);
+  return waitForWgmma(e, /*pending=*/0, fragments.accumulate(multiplyStage));
 }
 
 void emitSpecialisedGemm(Kernel &e, const Gemm &gemm, const Tiling &tiling) {
@@ -205,7 +207,7 @@ void emitSpecialisedGemm(Kernel &e, const Gemm &gemm, const Tiling &tiling) {
   Ring ring(e, tiling);
   Team consumers{e.thread, tiling.tile.warps * warpSize, /*barrier=*/1};
   Team producers{e.thread % warpgroupSize, warpgroupSize, /*barrier=*/2};
-  Fragments fragments(e, gemm, tiling, consumers);
+  Fragments fragments(block, consumers);
   e.when(e.thread.equals(0), [&] {
     ring.full.initialize(1);
     ring.empty.initialize(tiling.tile.warps);

@@ -5,6 +5,7 @@
 #include "Conversion/ToGPU/Activation.h"
 #include "Conversion/ToGPU/Decode.h"
 #include "Conversion/ToGPU/Gemm.h"
+#include "Conversion/ToGPU/Routes.h"
 #include "Dialect/Transforms/Builders.h"
 #include "diecast/Support/Text.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -46,7 +47,7 @@ public:
                << "a GPU takes parameters of up to " << longestAxis
                << " rows and columns, found " << type;
     return TypeSwitch<Operation *, LogicalResult>(op)
-        .Case<FusedGemmOp, MatmulOp, CastOp, LookupOp>(
+        .Case<FusedGemmOp, ExpertGemmOp, MatmulOp, CastOp, LookupOp>(
             [&](auto typed) { return lowerStep(typed); });
   }
 
@@ -119,21 +120,44 @@ private:
     return success();
   }
 
-  LogicalResult lowerStep(FusedGemmOp op) {
+  /// At most one of `routes` and `bias` is given.
+  template <typename Op>
+  LogicalResult lowerFused(Op op, Value routes, Value bias) {
     if (getElementTypeOrSelf(op.getInput()) != op.getCompute())
       return op.emitOpError("needs an input of its compute dtype on a GPU; run "
                             "diecast-schedule with round-inputs=true");
     Gemm gemm{.output = *getDType(op.getOutput()),
-              .parameter =
-                  Gemm::Window{op.getWeight().getType().getEncoding(),
-                               op.getOffsets()[0], op.getOffsets()[1]}};
+              .parameter = Gemm::Window{op.getWeight().getType().getEncoding(),
+                                        op.getOffsets()[0], op.getOffsets()[1],
+                                        bool(routes)},
+              .biasType = bias ? getElementTypeOrSelf(bias) : nullptr};
     Operands operands{{op.getInput()}, op.getWeight(), op.getInit()};
-    if (op.getBias()) {
-      gemm.biasType = getElementTypeOrSelf(op.getBias());
-      operands.inputs.push_back(op.getBias());
-    }
+    if (routes || bias)
+      operands.inputs.push_back(routes ? routes : bias);
     lowerGemm(op, op.getAxis(), gemm, operands);
     return success();
+  }
+
+  LogicalResult lowerStep(FusedGemmOp op) {
+    return lowerFused(op, {}, op.getBias());
+  }
+
+  LogicalResult lowerStep(ExpertGemmOp op) {
+    int64_t experts = op.getWeight().getType().getShape()[0];
+    Value &sorted = routes[{op.getExperts(), experts}];
+    if (!sorted) {
+      Attribute kernel =
+          getKernel("route", std::to_string(experts), warpSize,
+                    [&](Kernel &body) { emitRouting(body, experts); });
+      Int rows = getExtent(op.getExperts(), 0);
+      Value init = tensor::EmptyOp::create(
+          e, getAsOpFoldResult(Value(rows + (experts + 1))), e.getI32Type());
+      sorted = LaunchOp::create(e, init.getType(), e.getArrayAttr(kernel),
+                                Values{index(experts)}, op.getExperts(), init,
+                                Values{rows}, Value(), Value())
+                   .getResult(0);
+    }
+    return lowerFused(op, sorted, {});
   }
 
   LogicalResult lowerStep(MatmulOp op) {
@@ -180,8 +204,10 @@ private:
            ? emitSpecialisedGemm
            : emitPipelinedGemm)(body, gemm, tiling);
     };
-    std::string kind =
-        concat(gemm.parameter ? "gemm" : "matmul", tiling.tile.rows, "_");
+    std::string kind = concat(gemm.hasExperts() ? "experts"
+                              : gemm.parameter  ? "gemm"
+                                                : "matmul",
+                              tiling.tile.rows, "_");
     return getKernel(kind, key, tiling.countThreads(), emit);
   }
 
@@ -204,15 +230,19 @@ private:
     Values blocks;
     Int splits = index(0), passes = splits, partialSums = splits;
     Int isOpen = e.constant(1, e.getI1Type());
+    Int typicalRows = gemm.hasExperts()
+                          ? m.ceilDiv(gemm.parameter->encoding.getNumRows())
+                          : m;
     SmallVector<Tiling> tilings = chooseTilings(gemm, capability);
     for (const Tiling &tiling : tilings) {
       const Tile &tile = tiling.tile;
-      Int isChosen =
-          &tiling == &tilings.back() ? isOpen : isOpen & (m <= tile.rows);
+      Int isChosen = &tiling == &tilings.back()
+                         ? isOpen
+                         : isOpen & (typicalRows <= tile.rows);
       if (isChosen.getConstant() == 0 || gemm.n == 0)
         continue;
       isOpen = isOpen ^ isChosen;
-      Int rowTiles = m.ceilDiv(tile.rows);
+      Int rowTiles = countRowTiles(gemm, tiling, m);
       Int tiles = batch * rowTiles * n.ceilDiv(tile.features);
       Int parts = countSplits(tiling, tiles, k);
       names.push_back(getGemmKernel(gemm, tiling, key));
@@ -242,6 +272,8 @@ private:
   int capability;
   llvm::StringMap<Attribute> kernels;
   llvm::StringMap<int64_t> counts;
+  /// By the experts' numbers, and the size of their stack.
+  DenseMap<std::pair<Value, int64_t>, Value> routes;
 };
 
 } // namespace
@@ -251,7 +283,7 @@ LogicalResult diecast::lowerSteps(func::FuncOp entry, gpu::GPUModuleOp kernels,
   StepLowering lowering(entry, kernels, target.capability);
   SmallVector<Operation *> steps;
   for (Operation &op : entry.front())
-    if (isa<FusedGemmOp, MatmulOp, CastOp, LookupOp>(op))
+    if (isa<FusedGemmOp, ExpertGemmOp, MatmulOp, CastOp, LookupOp>(op))
       steps.push_back(&op);
   for (Operation *step : steps)
     if (failed(lowering.lower(step)))

@@ -4,6 +4,8 @@
 
 #include "diecast/Artifact/GpuABI.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace diecast::emit {
@@ -17,6 +19,13 @@ Tiling::Tiling(const Gemm &gemm, const Tile &tile, const Chip &chip)
     : tile(tile), chip(chip), residentBlocks(tile.residentBlocks) {
   int64_t width = getByteWidth(gemm.getWeightType());
   depth = std::max(tile.depth / width, tile.leastDepth);
+  scaleDepth = depth;
+  if (gemm.scalesVary()) {
+    int64_t first =
+        gemm.axis == 1 ? gemm.parameter->firstColumn : gemm.parameter->firstRow;
+    scaleDepth =
+        std::gcd(std::gcd(depth, first), gemm.getScales().getExtent(gemm.axis));
+  }
   input = {tile.rows, depth * getByteWidth(gemm.compute)};
   weight = gemm.axis == 1 ? SharedTile{tile.features, depth * width}
                           : SharedTile{depth, tile.features * width};
@@ -43,13 +52,22 @@ SmallVector<Tiling> chooseTilings(const Gemm &gemm, int capability) {
   Engine engine = Engine::Mma;
   if (gemm.compute == DType::F32)
     engine = Engine::Fma;
-  else if (capability == 90 && gemm.parameter && gemm.k > 0)
+  // TMA cannot collect an expert's rows from all over the input.
+  else if (capability == 90 && gemm.parameter && !gemm.hasExperts() &&
+           gemm.k > 0)
     engine = Engine::Wgmma;
   SmallVector<Tiling> tilings;
   for (const Tile &tile : tiles)
     if (tile.engine == engine)
       tilings.emplace_back(gemm, tile, chip);
   return tilings;
+}
+
+Int countRowTiles(const Gemm &gemm, const Tiling &tiling, Int rows) {
+  if (!gemm.hasExperts())
+    return rows.ceilDiv(tiling.tile.rows);
+  return (rows / tiling.tile.rows + gemm.parameter->encoding.getNumRows())
+      .min(rows);
 }
 
 Int countSplits(const Tiling &tiling, Int tiles, Int k) {

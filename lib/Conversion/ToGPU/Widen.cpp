@@ -3,7 +3,11 @@
 #include "Conversion/ToGPU/Widen.h"
 
 #include "diecast/Dialect/IR/Dialect.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
+#include <cfloat>
 
 using namespace mlir;
 
@@ -29,6 +33,24 @@ static Int pick(Emitter &e, Int word, std::array<int, 4> picks) {
 
 static Type getPairType(Emitter &e, DType type) {
   return VectorType::get(2, getFloatType(e.getContext(), type));
+}
+
+Value widenScale(Emitter &e, Value bits, Format format) {
+  // The least E8M0 byte means 2^-127, which is a subnormal.
+  return e.bitcast(format.isMx() ? Value((e.wrap(bits) << 23).max(1 << 22))
+                                 : bits,
+                   e.getF32Type());
+}
+
+Value applyScale(Emitter &e, Value value, Value scale) {
+  auto isInfinite = [&](Value number) {
+    return e.wrap(math::IsInfOp::create(e, number));
+  };
+  Value product = arith::MulFOp::create(e, value, scale);
+  Int overflows = isInfinite(product) & !isInfinite(value);
+  return arith::SelectOp::create(
+      e, overflows, math::CopySignOp::create(e, e.f32(FLT_MAX), product),
+      product);
 }
 
 Values widenPair(Emitter &e, Int word, DType from) {

@@ -4,7 +4,7 @@
 #define DIECAST_CONVERSION_TOGPU_WIDEN_H
 
 #include "Conversion/ToGPU/Emitter.h"
-#include "diecast/Numerics/DType.h"
+#include "diecast/Numerics/Format.h"
 
 namespace diecast::emit {
 
@@ -16,6 +16,12 @@ Int permute(Emitter &e, Int low, Int high, Int selector);
 /// bf16 or fp16 values.
 Int widenFp8Pair(Emitter &e, Int word, int first, int second, DType from,
                  DType to, int capability);
+
+/// The fp32 value of a scale, given the bits that a shard holds in a word.
+mlir::Value widenScale(Emitter &e, mlir::Value bits, Format format);
+
+/// value * scale in fp32. A finite value stays finite.
+mlir::Value applyScale(Emitter &e, mlir::Value value, mlir::Value scale);
 
 /// A word of two bf16 or fp16 values as two fp32 values.
 Values widenPair(Emitter &e, Int word, DType from);

@@ -3,8 +3,11 @@
 #include "diecast/Conversion/Passes.h"
 
 #include "Conversion/FloatBits.h"
+#include "Conversion/ToLinalg/EncodeConstant.h"
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Builders.h"
+#include "Dialect/Transforms/Constants.h"
+#include "Dialect/Transforms/Picks.h"
 #include "Dialect/Transforms/Program.h"
 #include "Dialect/Transforms/Units.h"
 
@@ -32,6 +35,46 @@ static Value saturate(ImplicitLocOpBuilder &b, Value value, Value origin,
   return arith::SelectOp::create(b, isFinite, limited, value);
 }
 
+/// Whether a scale covers only part of an axis, and more than one value of it.
+/// Upstream's tiling cannot take the indexing map that this would need.
+static bool hasPartialGroups(const Encoding &encoding) {
+  return llvm::any_of(llvm::zip(encoding.group, encoding.shape), [](auto axis) {
+    auto [extent, size] = axis;
+    return extent > 1 && extent < size;
+  });
+}
+
+/// Reads the scale of the element that the enclosing generic is at.
+static Value extractScale(ImplicitLocOpBuilder &b, Value scales,
+                          const Encoding &encoding) {
+  SmallVector<Value> indices;
+  for (auto [axis, extent] : llvm::enumerate(encoding.group)) {
+    Value position = linalg::IndexOp::create(b, axis);
+    indices.push_back(b.createOrFold<arith::DivUIOp>(
+        position, arith::ConstantIndexOp::create(b, extent)));
+  }
+  return tensor::ExtractOp::create(b, scales, indices);
+}
+
+/// The fp32 value of an MX scale, given as an `i8`.
+static Value expandE8M0Decode(ImplicitLocOpBuilder &b, Value code) {
+  auto constant = [&](int32_t number) -> Value {
+    return arith::ConstantOp::create(b, b.getI32IntegerAttr(number));
+  };
+  Value exponent = arith::ExtUIOp::create(b, b.getI32Type(), code);
+  auto is = [&](int32_t number) -> Value {
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, exponent,
+                                 constant(number));
+  };
+  Value isZero = is(0), isNan = is(255);
+  Value bits = arith::ShLIOp::create(b, exponent, constant(23));
+  // The top bit of the mantissa makes 2^-127 of zero, and NaN of infinity.
+  Value marked = arith::OrIOp::create(b, bits, constant(1 << 22));
+  bits = arith::SelectOp::create(b, arith::OrIOp::create(b, isZero, isNan),
+                                 marked, bits);
+  return arith::BitcastOp::create(b, b.getF32Type(), bits);
+}
+
 /// Indexes the scales from a position in the data.
 static AffineMap getScaleMap(Builder &builder, const Encoding &encoding) {
   SmallVector<AffineExpr> indices;
@@ -48,13 +91,19 @@ static void lowerCast(CastOp cast, ParamOp parameter, ValueRange operands) {
   Format gather = parameter.getGatherAttr().getValue();
   Type element = getElementTypeOrSelf(cast);
   OpBuilder builder(cast);
+  bool mapsScales = encoding.format.isScaled() && !hasPartialGroups(encoding);
   auto decode = [&](OpBuilder &nested, ValueRange elements) {
     ImplicitLocOpBuilder b(cast.getLoc(), nested);
     Value value = isFp8(stored) ? expandFp8Decode(b, elements[0], stored)
                                 : expandRound(b, elements[0], b.getF32Type());
-    if (encoding.format.isScaled())
-      value = saturate(b, arith::MulFOp::create(b, value, elements[1]), value,
+    if (encoding.format.isScaled()) {
+      Value scale =
+          mapsScales ? elements[1] : extractScale(b, operands[1], encoding);
+      if (encoding.format.isMx())
+        scale = expandE8M0Decode(b, scale);
+      value = saturate(b, arith::MulFOp::create(b, value, scale), value,
                        DType::F32);
+    }
     if (gather != encoding.format)
       value = expandRound(b, saturate(b, value, value, gather.element),
                           getFloatType(b.getContext(), gather.element));
@@ -63,8 +112,9 @@ static void lowerCast(CastOp cast, ParamOp parameter, ValueRange operands) {
   Value empty = tensor::EmptyOp::create(builder, cast.getLoc(), cast.getType(),
                                         ValueRange());
   auto generic =
-      createElementwise(builder, cast.getLoc(), operands, empty, decode);
-  if (encoding.format.isScaled()) {
+      createElementwise(builder, cast.getLoc(),
+                        operands.take_front(1 + mapsScales), empty, decode);
+  if (mapsScales) {
     AffineMap identity = builder.getMultiDimIdentityMap(encoding.shape.size());
     generic.setIndexingMapsAttr(builder.getAffineMapArrayAttr(
         {identity, getScaleMap(builder, encoding), identity}));
@@ -98,10 +148,10 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
                    builder.getStringAttr(encoding.format.getName()));
   SmallVector<Value> operands{data};
   if (encoding.format.isScaled()) {
+    Type scale = encoding.format.isMx() ? Type(builder.getI8Type())
+                                        : builder.getF32Type();
     if (failed(entry.insertArgument(
-            index + 1,
-            RankedTensorType::get(encoding.getScaleShape(),
-                                  builder.getF32Type()),
+            index + 1, RankedTensorType::get(encoding.getScaleShape(), scale),
             builder.getDictionaryAttr({{annotation::scales, op.getNameAttr()}}),
             data.getLoc())))
       return failure();
@@ -110,7 +160,22 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
   for (Operation *user : llvm::to_vector(data.getUsers()))
     if (auto cast = dyn_cast<CastOp>(user))
       lowerCast(cast, op, operands);
-  return success();
+
+  // What came as a constant goes as one, so that callers pass no more than
+  // before.
+  ElementsAttr value = getConstantValue(parameter);
+  if (!value)
+    return success();
+  OpBuilder atStart(entry.getBody());
+  auto constants =
+      encodeConstant(atStart, op, value, ValueRange(operands).getTypes());
+  if (failed(constants))
+    return failure();
+  for (auto [argument, constant] : llvm::zip(operands, *constants))
+    argument.replaceAllUsesWith(constant);
+  BitVector erased(entry.getNumArguments());
+  erased.set(index, index + operands.size());
+  return entry.eraseArguments(erased);
 }
 
 namespace {
@@ -126,6 +191,7 @@ struct LowerToLinalgPass
     if (failed(parameters))
       return signalPassFailure();
     dissolveUnits(*entry);
+    expandPicks(*entry);
     for (Parameter &parameter : *parameters) {
       if (failed(lowerParameter(*entry, parameter)))
         return signalPassFailure();

@@ -36,6 +36,8 @@ constexpr llvm::StringLiteral fp32Math = "diecast.fp32_math";
 /// On arguments after the upstream lowering: whose data or scales they are.
 constexpr llvm::StringLiteral data = "diecast.data";
 constexpr llvm::StringLiteral scales = "diecast.scales";
+/// On an argument that was a constant: its values.
+constexpr llvm::StringLiteral value = "diecast.value";
 /// On an argument: the format in which its data come.
 constexpr llvm::StringLiteral format = "diecast.format";
 /// On a lowered kernel: the message of each way in which it can fail.

@@ -103,10 +103,16 @@ constexpr Annotation opAnnotations[] = {
     {annotation::shardBox, box}};
 
 constexpr Annotation argumentAnnotations[] = {
-    {annotation::param, string},    {annotation::buffer, string},
-    {annotation::aliases, strings}, {annotation::input, string},
-    {annotation::state, string},    {annotation::data, string},
-    {annotation::scales, string},   {annotation::format, string}};
+    {annotation::param, string},
+    {annotation::buffer, string},
+    {annotation::aliases, strings},
+    {annotation::input, string},
+    {annotation::state, string},
+    {annotation::data, string},
+    {annotation::scales, string},
+    {annotation::format, string},
+    {annotation::value,
+     {"a tensor", [](Attribute a) { return isa<ElementsAttr>(a); }}}};
 
 constexpr Annotation resultAnnotations[] = {{annotation::output, string},
                                             {annotation::grad, string},
@@ -163,7 +169,8 @@ LogicalResult DiecastDialect::verifyStoredUses(Value value) {
   if (!isa<StoredType>(value.getType()))
     return success();
   for (Operation *user : value.getUsers())
-    if (!isa<CastOp, EncodeOp, GatherStartOp, FusedGemmOp, LookupOp, LaunchOp>(user))
+    if (!isa<CastOp, EncodeOp, GatherStartOp, FusedGemmOp, ExpertGemmOp,
+             LookupOp, LaunchOp>(user))
       return user->emitOpError()
              << "reads a stored parameter, " << value.getType()
              << ", directly; decode it with diecast.cast in a diecast.unit";

@@ -3,7 +3,8 @@
 #include "diecast/Dialect/IR/Dialect.h"
 
 #include "Dialect/IR/Annotations.h"
-#include "Dialect/IR/GemmRules.h"
+#include "Numerics/MatrixScales.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -133,35 +134,61 @@ LogicalResult GatherWaitOp::verify() {
   return success();
 }
 
-bool diecast::canContractAlong(const Encoding &weight, int64_t axis) {
-  int64_t rowScales = 1;
-  int64_t columnScales = 1;
-  for (auto [index, count] : llvm::enumerate(weight.getScaleShape()))
-    (index == 0 ? rowScales : columnScales) *= count;
-  if (axis == 1)
-    return columnScales == 1;
-  return rowScales == 1 &&
-         (columnScales == 1 || columnScales == weight.getNumColumns());
-}
-
-LogicalResult FusedGemmOp::verify() {
-  ArrayRef<int64_t> input = getInput().getType().getShape();
-  ArrayRef<int64_t> result = getType().getShape();
+template <typename Op> static LogicalResult verifyGemm(Op op, bool isStack) {
+  ArrayRef<int64_t> input = op.getInput().getType().getShape();
+  ArrayRef<int64_t> result = op.getType().getShape();
   if (input.empty() || result.empty() ||
       failed(verifyCompatibleShape(input.drop_back(), result.drop_back())) ||
       ShapedType::isDynamic(input.back()) ||
       ShapedType::isDynamic(result.back()))
-    return emitOpError("needs shapes [..., k] and [..., n], k and n static");
+    return op.emitOpError("needs shapes [..., k] and [..., n], k and n static");
   int64_t k = input.back();
   int64_t n = result.back();
+  int64_t axis = op.getAxis();
+  Encoding weight = op.getWeight().getType().getEncoding();
+  int64_t rows = isStack ? weight.shape[1] : weight.getNumRows();
+  int64_t columns = isStack ? weight.shape[2] : weight.getNumColumns();
+  if (op.getOffsets()[0] > rows - (axis ? n : k) ||
+      op.getOffsets()[1] > columns - (axis ? k : n))
+    return op.emitOpError("reads past the end of its weight");
+  if (!canFuseAlong(weight, axis, op.getOffsets()[axis], isStack))
+    return op.emitOpError("has a scale that varies along the contraction, in "
+                          "steps other than 32 positions");
+  return success();
+}
+
+LogicalResult FusedGemmOp::verify() {
+  if (failed(verifyGemm(*this, /*isStack=*/false)))
+    return failure();
+  int64_t n = getType().getShape().back();
   if (getBias() && getBias().getType().getShape() != ArrayRef(n))
     return emitOpError() << "needs a bias of shape [" << n << "]";
-  Encoding weight = getWeight().getType().getEncoding();
-  if (getOffsets()[0] > weight.getNumRows() - (getAxis() ? n : k) ||
-      getOffsets()[1] > weight.getNumColumns() - (getAxis() ? k : n))
-    return emitOpError("reads past the end of its weight");
-  if (!canContractAlong(weight, getAxis()))
-    return emitOpError("has a scale that varies along the contraction");
+  return success();
+}
+
+LogicalResult ExpertGemmOp::verify() {
+  if (getWeight().getType().getShape().size() != 3)
+    return emitOpError("needs a stack of rank 3");
+  return verifyGemm(*this, /*isStack=*/true);
+}
+
+LogicalResult PickOp::verify() {
+  ArrayRef<int64_t> stack = getStack().getType().getShape();
+  if (!getStack().getType().hasStaticShape() ||
+      getType().getShape().drop_front() != stack.drop_front() ||
+      failed(verifyCompatibleShape(getType().getShape().take_front(),
+                                   getNumbers().getType().getShape())))
+    return emitOpError(
+        "must give one matrix of a static stack for each number");
+  return success();
+}
+
+LogicalResult PickOp::reifyResultShapes(OpBuilder &builder,
+                                        ReifiedRankedShapedTypeDims &shapes) {
+  shapes = {getAsIndexOpFoldResult(getContext(), getType().getShape())};
+  if (getType().isDynamicDim(0))
+    shapes[0][0] =
+        builder.createOrFold<tensor::DimOp>(getLoc(), getNumbers(), 0);
   return success();
 }
 

@@ -116,6 +116,16 @@ void StoredType::print(AsmPrinter &printer) const {
   printer << (getShard() ? ", shard>" : ">");
 }
 
+/// Whether a scale can cover `extent` of an axis of `size` values.
+static bool canCover(Format format, int64_t extent, int64_t size) {
+  int64_t most = Encoding::get({size}, format, {}).group[0];
+  if (format.scaling == Scaling::Tensor)
+    return extent == most;
+  if (format.scaling == Scaling::Channel)
+    return extent == most || extent == 1;
+  return extent >= 1 && extent <= most;
+}
+
 // NOLINTBEGIN(performance-unnecessary-value-param): TableGen's signature.
 LogicalResult StoredType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  Encoding encoding, bool shard) {
@@ -125,8 +135,7 @@ LogicalResult StoredType::verify(function_ref<InFlightDiagnostic()> emitError,
                        << encoding.format.getName() << ", found "
                        << encoding.group.size();
   for (auto [extent, size] : llvm::zip(encoding.group, encoding.shape)) {
-    bool isChannel = encoding.format.scaling == Scaling::Channel && extent == 1;
-    if (!isChannel && extent != std::max<int64_t>(size, 1))
+    if (!canCover(encoding.format, extent, size))
       return emitError() << "a scale of " << encoding.format.getName()
                          << " cannot cover " << extent << " of " << size
                          << " values";

@@ -2,6 +2,7 @@ diecast_add_mlir_library(DiecastTransforms
   ApplyPolicy.cpp
   Attention.cpp
   Builders.cpp
+  Constants.cpp
   Contraction.cpp
   Fuse.cpp
   FuseGemm.cpp
@@ -10,11 +11,13 @@ diecast_add_mlir_library(DiecastTransforms
   Generics.cpp
   Guards.cpp
   Import.cpp
+  IndirectWeights.cpp
   InputCheck.cpp
   LayerwiseCast.cpp
   Matmuls.cpp
   Normalize.cpp
   Outline.cpp
+  Picks.cpp
   Program.cpp
   Schedule.cpp
   Shard.cpp

@@ -2,11 +2,11 @@
 
 #include "Dialect/Transforms/Fusions.h"
 
-#include "Dialect/IR/GemmRules.h"
 #include "Dialect/Transforms/Builders.h"
 #include "Dialect/Transforms/Contraction.h"
 #include "Dialect/Transforms/GemmForm.h"
 #include "Dialect/Transforms/Views.h"
+#include "Numerics/MatrixScales.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -71,12 +71,10 @@ static SmallVector<Axis> select(ArrayRef<Axis> axes, ArrayRef<unsigned> loops) {
 }
 
 /// The readings of the view as a window: two, if it has an extent of 1.
-static SmallVector<Window> findWindows(const Encoding &stored,
-                                       const StridedView &view,
+static SmallVector<Window> findWindows(int64_t columns, const StridedView &view,
                                        const GemmLoops &loops) {
   std::optional<Axis> n = mergeAxes(select(view.axes, loops.n));
   std::optional<Axis> k = mergeAxes(select(view.axes, loops.k));
-  int64_t columns = stored.getNumColumns();
   int64_t firstColumn = view.offset % columns;
   SmallVector<Window> windows;
   if (!n || !k)
@@ -111,7 +109,7 @@ static bool absorbBias(OpOperand &addend, Epilogue &epilogue) {
 }
 
 /// Extends `epilogue`, whose result has n as its last axis, as far as it goes.
-static void extend(Epilogue &epilogue, int64_t n) {
+static void extend(Epilogue &epilogue, int64_t n, bool takesBias) {
   int roundings = 0;
   while (epilogue.result.hasOneUse() && roundings < 2) {
     OpOperand &use = *epilogue.result.use_begin();
@@ -127,7 +125,7 @@ static void extend(Epilogue &epilogue, int64_t n) {
         return;
       epilogue.reshapes.push_back(op);
     } else if (OpOperand *addend = getOtherAddend(use);
-               !addend || roundings ||
+               !addend || !takesBias || roundings ||
                !getElementTypeOrSelf(op->getResult(0)).isF32() ||
                epilogue.bias || !absorbBias(*addend, epilogue)) {
       return;
@@ -218,6 +216,38 @@ static CastOp getWeightCast(linalg::LinalgOp op) {
              : getViewRoot(op->getOperand(0)).getDefiningOp<CastOp>();
 }
 
+/// Whether each row of the product has a matrix of its own from the pick, which
+/// is the first of the weight's views.
+static bool picksForEachRow(OpOperand &weight, const GemmLoops &loops,
+                            ArrayRef<Axis> sizes) {
+  SmallVector<Operation *> chain = getViewChain(weight.get());
+  if (!isa<PickOp>(chain.front()))
+    return false;
+  unsigned axis = 0;
+  auto findLoop = [&](OpOperand &operand) {
+    return dyn_cast<AffineDimExpr>(cast<linalg::LinalgOp>(operand.getOwner())
+                                       .getMatchingIndexingMap(&operand)
+                                       .getResult(axis));
+  };
+  for (Operation *view : ArrayRef(chain).drop_front()) {
+    auto copy = dyn_cast<linalg::LinalgOp>(view);
+    AffineDimExpr loop = copy ? findLoop(view->getOpOperand(0)) : nullptr;
+    auto slice = dyn_cast<tensor::ExtractSliceOp>(view);
+    bool keepsAxis =
+        slice && slice.getDroppedDims().none() &&
+        slice.getStaticSize(axis) == slice.getSourceType().getDimSize(axis);
+    if (loop)
+      axis = *copy.getIndexingMapsArray()[1].getResultPosition(loop);
+    else if (!keepsAxis && !isa<tensor::CastOp>(view))
+      return false;
+  }
+  AffineDimExpr picks = findLoop(weight);
+  return picks && llvm::is_contained(loops.m, picks.getPosition()) &&
+         llvm::all_of(loops.m, [&](unsigned loop) {
+           return loop == picks.getPosition() || sizes[loop].size == 1;
+         });
+}
+
 Fusion diecast::fuseGemm(CastOp cast, OpOperand &weight) {
   auto op = dyn_cast<linalg::LinalgOp>(weight.getOwner());
   if (!op || !isContraction(op) || !op.isDpsInput(&weight) ||
@@ -235,12 +265,19 @@ Fusion diecast::fuseGemm(CastOp cast, OpOperand &weight) {
       classifyLoops(op, op.getMatchingIndexingMap(&activation), view->axes);
   if (!loops)
     return {nullptr, "its contraction is not one plain matrix product"};
+  SmallVector<Operation *> picks =
+      llvm::filter_to_vector(getViewChain(weight.get()), llvm::IsaPred<PickOp>);
+  bool isStack = !picks.empty();
+  if (isStack && !picksForEachRow(weight, *loops, view->axes))
+    return {nullptr, "its experts are not picked one for each row"};
   Encoding stored = cast.getSource().getType().getEncoding();
-  SmallVector<Window> windows = findWindows(stored, *view, *loops);
+  SmallVector<Window> windows = findWindows(
+      isStack ? stored.shape[2] : stored.getNumColumns(), *view, *loops);
   if (windows.empty())
     return {nullptr, "its rows are not rows of the stored matrix"};
   Window *window = llvm::find_if(windows, [&](const Window &candidate) {
-    return canContractAlong(stored, candidate.axis);
+    return canFuseAlong(stored, candidate.axis,
+                        candidate.offsets[candidate.axis], isStack);
   });
   if (window == windows.end())
     return {nullptr, "its scale varies along the contraction"};
@@ -250,7 +287,7 @@ Fusion diecast::fuseGemm(CastOp cast, OpOperand &weight) {
   AffineMap resultMap = op.getIndexingMapsArray().back();
   if (loops->n.size() == 1 &&
       resultMap.getDimPosition(loops->m.size()) == loops->n[0])
-    extend(epilogue, window->n);
+    extend(epilogue, window->n, /*takesBias=*/!isStack);
 
   // The bias is known only where it is added.
   builder.setInsertionPointAfterValue(epilogue.result);
@@ -261,12 +298,17 @@ Fusion diecast::fuseGemm(CastOp cast, OpOperand &weight) {
   Value destination =
       createGemmDestination(builder, input, builder.getIndexAttr(window->n),
                             getElementTypeOrSelf(epilogue.result));
-  auto fused = FusedGemmOp::create(builder, op.getLoc(), destination.getType(),
-                                   input, cast.getSource(), bias, destination,
-                                   window->axis, window->offsets,
-                                   getElementTypeOrSelf(cast), epilogue.output);
+  auto create = [&]<typename Op>(Value biasOrExperts) -> Operation * {
+    return Op::create(builder, op.getLoc(), destination.getType(), input,
+                      cast.getSource(), biasOrExperts, destination,
+                      window->axis, window->offsets, getElementTypeOrSelf(cast),
+                      epilogue.output);
+  };
+  Operation *fused =
+      isStack ? create.operator()<ExpertGemmOp>(picks[0]->getOperand(1))
+              : create.operator()<FusedGemmOp>(bias);
   Value result = restoreAxes(
-      builder, splitColumns(builder, fused, *loops, view->axes),
+      builder, splitColumns(builder, fused->getResult(0), *loops, view->axes),
       llvm::to_vector(llvm::concat<const unsigned>(loops->m, loops->n)), op);
   for (Operation *reshape : epilogue.reshapes)
     result = retypeView(builder.clone(*reshape), result);

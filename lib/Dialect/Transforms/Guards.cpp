@@ -2,6 +2,7 @@
 
 #include "Dialect/Transforms/ScheduleSteps.h"
 
+#include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Affine/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -39,6 +40,13 @@ public:
   void check(linalg::SoftmaxOp op) {
     for (int64_t axis : llvm::seq(op.getInputOperandRank()))
       requireEqual(dim(op.getInput(), axis), dim(op.getOutput(), axis));
+  }
+
+  void check(ExpertGemmOp op) {
+    Value rows = constant(1);
+    for (int64_t axis : llvm::seq(op.getType().getRank() - 1))
+      rows = createOrFold<arith::MulIOp>(rows, dim(op.getInput(), axis));
+    requireEqual(dim(op.getExperts(), 0), rows);
   }
 
   /// A loop's result is allocated like its initial value.
@@ -263,11 +271,11 @@ void diecast::insertGuards(func::FuncOp entry) {
   entry.walk([](Operation *op) {
     Guard guard(op);
     TypeSwitch<Operation *>(op)
-        .Case<linalg::LinalgOp, linalg::SoftmaxOp, scf::ForOp, tensor::DimOp,
-              tensor::EmptyOp, tensor::CastOp, tensor::ExpandShapeOp,
-              tensor::ConcatOp, tensor::ExtractSliceOp, tensor::InsertSliceOp,
-              tensor::PadOp, tensor::ExtractOp, tensor::InsertOp>(
-            [&](auto typed) { guard.check(typed); })
+        .Case<linalg::LinalgOp, linalg::SoftmaxOp, ExpertGemmOp, scf::ForOp,
+              tensor::DimOp, tensor::EmptyOp, tensor::CastOp,
+              tensor::ExpandShapeOp, tensor::ConcatOp, tensor::ExtractSliceOp,
+              tensor::InsertSliceOp, tensor::PadOp, tensor::ExtractOp,
+              tensor::InsertOp>([&](auto typed) { guard.check(typed); })
         .Case<arith::DivSIOp, arith::RemSIOp, arith::FloorDivSIOp,
               arith::CeilDivSIOp>([&](auto) { guard.checkDivision(op, true); })
         .Case<arith::DivUIOp, arith::RemUIOp, arith::CeilDivUIOp>(

@@ -4,7 +4,9 @@
 
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Builders.h"
+#include "Dialect/Transforms/Constants.h"
 #include "Dialect/Transforms/Contraction.h"
+#include "Dialect/Transforms/Picks.h"
 #include "Dialect/Transforms/Views.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -184,6 +186,8 @@ void diecast::normalize(func::FuncOp entry) {
   entry.walk(hoistNarrowings);
   entry.walk(isolateSum);
   convertElementwiseToGenerics(entry);
+  liftConstants(entry);
   entry.walk(hoistBias);
   simplifyDimsAndEraseDead(entry);
+  formPicks(entry);
 }

@@ -38,6 +38,10 @@ static FailureOr<SmallVector<OpFoldResult>> getSizes(OpBuilder &builder,
     like = writer.getTiedOpOperand(result)->get();
   else if (auto loop = dyn_cast<scf::ForOp>(op))
     like = loop.getTiedLoopInit(result)->get();
+  // Asking a fill for its sizes would keep it alive, as a kernel of its own.
+  if (auto fill = like && like != result ? like.getDefiningOp<linalg::FillOp>()
+                                         : nullptr)
+    like = fill.output();
   if (like)
     return tensor::getMixedSizes(builder, op->getLoc(), like);
   ReifiedRankedShapedTypeDims shapes;

@@ -5,6 +5,7 @@
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Builders.h"
 #include "Dialect/Transforms/Contraction.h"
+#include "Dialect/Transforms/Picks.h"
 #include "Dialect/Transforms/Program.h"
 #include "Dialect/Transforms/ScheduleSteps.h"
 #include "Dialect/Transforms/Views.h"
@@ -34,7 +35,14 @@ static void moveScopesIntoLocations(func::FuncOp entry) {
   }
 }
 
-/// Rounds ahead of reshapes, where that can fuse with the value's producer.
+template <typename Op> static void roundGemmInputs(func::FuncOp entry) {
+  for (Op gemm : entry.getOps<Op>()) {
+    OpBuilder builder(gemm);
+    gemm.getInputMutable().set(
+        convert(builder, gemm.getInput(), gemm.getCompute()));
+  }
+}
+
 static Value roundAtSource(OpBuilder &builder, Value value, Type element) {
   Operation *reshape = value.getDefiningOp();
   if (!reshape || !isReshape(reshape))
@@ -43,12 +51,17 @@ static Value roundAtSource(OpBuilder &builder, Value value, Type element) {
   return retypeView(builder.clone(*reshape), source);
 }
 
-static void roundGemmInputs(func::FuncOp entry) {
-  for (FusedGemmOp gemm : entry.getOps<FusedGemmOp>()) {
-    OpBuilder builder(gemm);
-    if (getElementTypeOrSelf(gemm.getInput()) != gemm.getCompute())
-      gemm.getInputMutable().set(
-          roundAtSource(builder, gemm.getInput(), gemm.getCompute()));
+/// Narrows ahead of reshapes, where that can fuse with the value's producer.
+static void hoistNarrowings(func::FuncOp entry) {
+  for (RoundOp round : llvm::make_early_inc_range(entry.getOps<RoundOp>())) {
+    Operation *source = round.getSource().getDefiningOp();
+    Type element = getElementTypeOrSelf(round.getType());
+    if (!source || !isReshape(source) || element.isF32())
+      continue;
+    OpBuilder builder(round);
+    round.replaceAllUsesWith(
+        roundAtSource(builder, round.getSource(), element));
+    round.erase();
   }
 }
 
@@ -170,11 +183,15 @@ struct SchedulePass : diecast::impl::SchedulePassBase<SchedulePass> {
                             {"diecast-shard", "diecast-fuse"});
     if (failed(entry))
       return signalPassFailure();
+    expandPicks(*entry);
     moveScopesIntoLocations(*entry);
     lowerAffine(*entry);
     insertGuards(*entry);
-    if (roundInputs)
-      roundGemmInputs(*entry);
+    if (roundInputs) {
+      roundGemmInputs<FusedGemmOp>(*entry);
+      roundGemmInputs<ExpertGemmOp>(*entry);
+    }
+    hoistNarrowings(*entry);
     simplifyDimsAndEraseDead(*entry);
     formMatmuls(*entry);
     convertToGenerics(*entry);

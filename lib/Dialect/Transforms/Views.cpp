@@ -44,7 +44,7 @@ OpOperand *diecast::getViewSource(Operation *op) {
     return nullptr;
   auto linalgOp = dyn_cast<linalg::LinalgOp>(op);
   bool isView =
-      isReshape(op) || (linalgOp && isCopy(linalgOp)) ||
+      isReshape(op) || isa<PickOp>(op) || (linalgOp && isCopy(linalgOp)) ||
       (isa<tensor::ExtractSliceOp>(op) && op->getNumOperands() == 1) ||
       (isa<RoundOp>(op) && isa<TensorType>(op->getResult(0).getType()));
   return isView ? &op->getOpOperand(0) : nullptr;
@@ -183,6 +183,8 @@ static std::optional<StridedView> applyView(Operation *op,
     }
   } else {
     view.axes = source.axes;
+    if (isa<PickOp>(op))
+      view.axes[0] = {shape[0], 0};
   }
   return view;
 }

@@ -8,7 +8,7 @@
 namespace diecast {
 
 /// The operand whose values `op` passes on, if it is a transpose, broadcast,
-/// copy, reshape, static slice or cast between plain floats.
+/// copy, reshape, static slice, pick or cast between plain floats.
 mlir::OpOperand *getViewSource(mlir::Operation *op);
 
 /// Whether the operand is the source of a view.
@@ -44,6 +44,7 @@ struct StridedView {
   llvm::SmallVector<Axis> axes;
 };
 
+/// A pick counts as a broadcast of the stack's first matrix.
 /// Fails if the root is dynamic, or if strides cannot describe the view.
 std::optional<StridedView> getStridedView(mlir::Value value);
 

@@ -7,6 +7,7 @@ include "diecast/Dialect/IR/Base.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/DestinationStyleOpInterface.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Diecast_ParamOp : Diecast_Op<"param", [HasParent<"::mlir::ModuleOp">]> {
@@ -70,6 +71,26 @@ def Diecast_UseOp : Diecast_Op<"use", [Pure, AllTypesMatch<["source", "result"]>
   let results = (outs AnyStaticShapeTensor:$result);
   let assemblyFormat = [{
     $id $kind $source `compute` $compute `output` $output attr-dict `:` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Diecast_PickOp : Diecast_Op<"pick", [Pure,
+    AllElementTypesMatch<["stack", "result"]>,
+    DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface, ["reifyResultShapes"]>]> {
+  let summary = "Picks matrices from a stack of experts";
+  let description = [{
+    Matrix i of the result is matrix `numbers[i]` of the stack. It counts as a
+    view, so a stack that reaches a contraction through it is a weight.
+
+    ```mlir
+    %p = diecast.pick %u[%ids] : tensor<8x64x32xf32>, tensor<?xi64> -> tensor<?x64x32xf32>
+    ```
+  }];
+  let arguments = (ins 3DTensorOf<[Diecast_Float]>:$stack, 1DTensorOf<[I64]>:$numbers);
+  let results = (outs 3DTensorOf<[Diecast_Float]>:$result);
+  let assemblyFormat = [{
+    $stack `[` $numbers `]` attr-dict `:` type($stack) `,` type($numbers) `->` type($result)
   }];
   let hasVerifier = 1;
 }
@@ -211,13 +232,21 @@ def Diecast_ReleaseOp : Diecast_Op<"release", [MemoryEffects<[MemWrite]>]> {
 
 // An op whose result has the shape of `init`, whose values it ignores.
 class Diecast_DestinationOp<string mnemonic> : Diecast_Op<mnemonic,
-    [Pure, DestinationStyleOpInterface, AllTypesMatch<["init", "result"]>]> {
+    [Pure, DestinationStyleOpInterface,
+     TypesMatchWith<"the destination has the result's type", "result", "init", "$_self">]> {
   let results = (outs Diecast_FloatTensor:$result);
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     ::mlir::MutableOperandRange getDpsInitsMutable() { return getInitMutable(); }
   }];
 }
+
+defvar Diecast_GemmAttributes = (ins
+    ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<1>]>:$axis,
+    ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>,
+        DenseArrayNonNegative<DenseI64ArrayAttr>]>:$offsets,
+    Diecast_FloatAttr:$compute,
+    Diecast_FloatAttr:$output);
 
 def Diecast_FusedGemmOp : Diecast_DestinationOp<"fused_gemm"> {
   let summary = "Multiplies by a stored weight without widening it in memory";
@@ -229,27 +258,47 @@ def Diecast_FusedGemmOp : Diecast_DestinationOp<"fused_gemm"> {
     The weight is seen as a matrix of its rows. The op reads the window that
     starts at `offsets`, which is `[n, k]` if the contraction `axis` is 1 and
     `[k, n]` if it is 0. The window must lie within the matrix, and its scale
-    must not vary along the contraction.
+    must be constant along the contraction, or over each 32 positions of it.
 
     ```mlir
     %y = diecast.fused_gemm %x, %g axis 1 offsets [0, 0] compute bf16 output bf16 into %e
         : tensor<?x32xf32>, !diecast.stored<64x32, fp8_e4m3> -> tensor<?x64xf32>
     ```
   }];
-  let arguments = (ins
+  let arguments = !con((ins
     Diecast_FloatTensor:$input,
     Diecast_Whole:$weight,
     Optional<Diecast_FloatTensor>:$bias,
-    Diecast_FloatTensor:$init,
-    ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<1>]>:$axis,
-    ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>,
-        DenseArrayNonNegative<DenseI64ArrayAttr>]>:$offsets,
-    Diecast_FloatAttr:$compute,
-    Diecast_FloatAttr:$output);
+    Diecast_FloatTensor:$init), Diecast_GemmAttributes);
   let assemblyFormat = [{
     $input `,` $weight (`bias` `(` $bias^ `:` type($bias) `)`)? `axis` $axis
     `offsets` $offsets `compute` $compute `output` $output `into` $init attr-dict
     `:` type($input) `,` qualified(type($weight)) `->` type($result)
+  }];
+}
+
+def Diecast_ExpertGemmOp : Diecast_DestinationOp<"expert_gemm"> {
+  let summary = "Multiplies each row by the matrix of its own expert";
+  let description = [{
+    Like `diecast.fused_gemm` without a bias, but the weight is a stack of
+    matrices, and row i of the input is multiplied by the window on matrix
+    `experts[i]`. No other matrix is read. A number outside the stack fails the
+    run.
+
+    ```mlir
+    %y = diecast.expert_gemm %x, %g[%ids] axis 1 offsets [0, 0] compute bf16 output bf16 into %e
+        : tensor<?x32xf32>, !diecast.stored<8x64x32, fp8_e4m3>, tensor<?xi64> -> tensor<?x64xf32>
+    ```
+  }];
+  let arguments = !con((ins
+    Diecast_FloatTensor:$input,
+    Diecast_Whole:$weight,
+    1DTensorOf<[I64]>:$experts,
+    Diecast_FloatTensor:$init), Diecast_GemmAttributes);
+  let assemblyFormat = [{
+    $input `,` $weight `[` $experts `]` `axis` $axis `offsets` $offsets
+    `compute` $compute `output` $output `into` $init attr-dict
+    `:` type($input) `,` qualified(type($weight)) `,` type($experts) `->` type($result)
   }];
 }
 
