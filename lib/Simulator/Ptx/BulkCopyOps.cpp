@@ -28,8 +28,8 @@ private:
   TensorMap readMap() const;
   /// Copies `size` bytes of shared memory, of which those from `begin` to `end`
   /// have a place in global memory, starting at `global`.
-  void copyRow(uint64_t shared, unsigned span, uint64_t size, uint64_t global,
-               uint64_t begin, uint64_t end);
+  void copyRow(uint64_t shared, uint64_t size, uint64_t global, uint64_t begin,
+               uint64_t end);
 
   Warp &warp;
   const Instruction &instruction;
@@ -69,8 +69,8 @@ uint64_t BulkCopy::getShared(unsigned alignment) const {
   return address;
 }
 
-void BulkCopy::copyRow(uint64_t shared, unsigned span, uint64_t size,
-                       uint64_t global, uint64_t begin, uint64_t end) {
+void BulkCopy::copyRow(uint64_t shared, uint64_t size, uint64_t global,
+                       uint64_t begin, uint64_t end) {
   Block &block = warp.block;
   Accessor by{warp.order, lane, touch};
   const std::byte *from = nullptr;
@@ -80,7 +80,7 @@ void BulkCopy::copyRow(uint64_t shared, unsigned span, uint64_t size,
   else if (begin < end)
     to = writeGlobal(block.context, lane, global, end - begin, pieceBytes);
   for (uint64_t at = 0; at < size; at += pieceBytes) {
-    uint64_t address = swizzle(shared + at, span);
+    uint64_t address = swizzle(shared + at, touch.span);
     uint64_t first = std::max(at, begin), last = std::min(at + pieceBytes, end);
     if (barrier) {
       std::array<std::byte, pieceBytes> piece{};
@@ -126,6 +126,7 @@ TensorMap BulkCopy::readMap() const {
 void BulkCopy::copyTensor() {
   TensorMap map = readMap();
   uint64_t shared = getShared(128);
+  touch.span = std::max<unsigned>(map.swizzleBytes, pieceBytes);
   std::array<int64_t, 5> corner{};
   uint64_t rows = 1;
   for (int axis = 0; axis < map.rank; ++axis) {
@@ -154,8 +155,7 @@ void BulkCopy::copyTensor() {
       isInside &= index < map.extents[axis];
       global += index * map.strides[axis];
     }
-    copyRow(shared + row * rowBytes, map.swizzleBytes, rowBytes, global,
-            begin * map.elementBytes,
+    copyRow(shared + row * rowBytes, rowBytes, global, begin * map.elementBytes,
             (isInside ? end : begin) * map.elementBytes);
   }
 }
@@ -164,7 +164,7 @@ void BulkCopy::copyRange() {
   auto size = warp.get<uint32_t>(instruction.rows[0], lane);
   if (size % pieceBytes)
     failLane(lane, "expected a multiple of 16 bytes, found ", size);
-  copyRow(getShared(pieceBytes), 0, size,
+  copyRow(getShared(pieceBytes), size,
           getAddresses(warp, instruction.addresses[1])[lane], 0, size);
 }
 

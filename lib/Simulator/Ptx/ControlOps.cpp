@@ -50,6 +50,8 @@ static Handler decodeBarrier(Decoder &d) {
     d.instruction.role = Instruction::Role::Meeting;
     return synchroniseWarp;
   }
+  if (d.take("cluster"))
+    d.refuse();
   d.take("cta");
   bool isAligned = d.take("aligned") || d.getName() == "bar";
   d.involveWholeWarp();

@@ -43,6 +43,17 @@ constexpr unsigned cellBytes = 16;
   }
 }
 
+[[noreturn, gnu::cold]] static void
+failSwizzle(const Accessor &by, uint32_t offset, const Touch &write) {
+  auto describe = [](unsigned span) {
+    return span == cellBytes ? "none" : concat(span, " bytes");
+  };
+  failLane(by.lane, "wrong swizzle: expected ", describe(write.span),
+           ", with which the tensor copy at line ", write.line,
+           " wrote shared memory at offset ", offset, ", found ",
+           describe(by.touch.span), " in the matrix descriptor");
+}
+
 static bool areBothStrong(const Touch &a, const Touch &b) {
   return a.via == Via::Strong && b.via == Via::Strong;
 }
@@ -140,6 +151,9 @@ const std::byte *SharedMemory::read(const Accessor &by, uint64_t address,
           failLane(by.lane, "read of uninitialised shared memory at offset ",
                    offset);
         checkAfterWrite(by, false, offset, cell.write);
+        if (by.touch.via == Via::WarpGroup && cell.write.span &&
+            cell.write.span != by.touch.span)
+          failSwizzle(by, offset, cell.write);
         Touch &last = getRead(reader, index);
         // The warps of a group issue the same wgmmas, each at its own pace.
         bool isSameAgent = cell.readers & bit && last.agent == by.touch.agent;

@@ -27,6 +27,8 @@ struct Touch {
   Mask lanes = 1;
   uint16_t agent = 0;
   Via via = Via::Nothing;
+  /// The span of a tensor copy's or a wgmma's swizzle, which is 16 for none.
+  uint8_t span = 0;
 };
 
 /// An access that is being made.

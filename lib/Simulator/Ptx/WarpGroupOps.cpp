@@ -51,7 +51,7 @@ SharedMatrix::SharedMatrix(Warp &warp, Row descriptor, Kind kind,
   start = getField(0);
   leading = getField(16);
   stride = getField(32);
-  span = bits >> 62 ? 256 >> (bits >> 62) : 16;
+  span = by.touch.span = bits >> 62 ? 256 >> (bits >> 62) : 16;
 }
 
 void SharedMatrix::read(int group, const auto &put) const {
