@@ -3,9 +3,9 @@ diecast_add_library(DiecastPtx
   Block.cpp BulkCopyOps.cpp CollectiveOps.cpp CompareOps.cpp ControlOps.cpp
   ConvertOps.cpp Decoder.cpp FloatOps.cpp Fragments.cpp IntegerOps.cpp
   Lexer.cpp LoadStoreOps.cpp MatrixOps.cpp MemoryBarrierOps.cpp
-  MemoryBarriers.cpp MoveOps.cpp Order.cpp Parser.cpp Program.cpp
-  RegisterWatch.cpp SharedMemory.cpp Symbols.cpp Types.cpp Warp.cpp
-  WarpGroupOps.cpp)
+  MemoryBarriers.cpp MoveOps.cpp OperandParser.cpp Order.cpp Parser.cpp
+  Program.cpp RegisterWatch.cpp SharedMemory.cpp Symbols.cpp Types.cpp
+  Warp.cpp WarpGroupOps.cpp)
 target_compile_options(DiecastPtx PRIVATE -fno-math-errno)
 
 # The loops over lanes are several times as fast with AVX2 and FMA. Results are
