@@ -32,9 +32,8 @@ void timeGemm(benchmark::State &state, Isa isa, Gemm gemm, Format format,
 
   // Scales follow the data, and come from memory as it does.
   auto takeShard = [&] {
-    const uint64_t *data = WeightPool::get().take(bytes).data();
-    return Shard{data, data + rows * columns * getByteWidth(format.element) /
-                                  sizeof(*data)};
+    const std::byte *data = std::as_bytes(WeightPool::get().take(bytes)).data();
+    return Shard{data, data + rows * columns * getByteWidth(format.element)};
   };
   std::vector<float> input(gemm.m * gemm.k, 0.75F), result(gemm.m * gemm.n);
   Shard shard = takeShard();
