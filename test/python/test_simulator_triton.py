@@ -4,6 +4,7 @@ Diecast has no part in their PTX, so they show that the simulator reads the ISA 
 """
 
 import functools
+import math
 import re
 
 import numpy as np
@@ -13,6 +14,7 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.language.extra import libdevice
 
 from simulator import Fault, Simulator
 
@@ -83,6 +85,17 @@ def layer_norm(x, gain, bias, y, n):
     scaled = centred / tl.sqrt(tl.sum(centred * centred) / n + 1e-5)
     result = scaled * tl.load(gain + columns, inside) + tl.load(bias + columns, inside)
     tl.store(y + places, result, inside)
+
+
+@triton.jit
+def functions(x, y):
+    places = tl.arange(0, 128)
+    value = tl.load(x + places)
+    tl.store(y + places, libdevice.erf(value))
+    tl.store(y + 128 + places, libdevice.tanh(value))
+    tl.store(y + 256 + places, libdevice.sin(value))
+    tl.store(y + 384 + places, libdevice.log(tl.abs(value)))
+    tl.store(y + 512 + places, libdevice.pow(tl.abs(value), 1.5))
 
 
 @functools.cache
@@ -183,6 +196,19 @@ def test_layer_norm():
     x = x.astype(np.float64)
     expected = (x - x.mean(1)[:, None]) / np.sqrt(x.var(1)[:, None] + 1e-5) * gain + bias
     np.testing.assert_allclose(simulator.download(y), expected, atol=1e-5)
+
+
+def test_libdevice():
+    # The sine of a large number takes a table in global memory, a local array and doubles.
+    kernel = build(functions, 80, "*fp32", "*fp32")
+    assert_uses(kernel, "st.local", "mul.f64", "lg2.approx|rcp.approx")
+    x = np.geomspace(1e-4, 1e12, 128, dtype=np.float32) * np.float32([1, -1] * 64)
+    simulator = Simulator(80)
+    y = simulator.empty((5, 128), np.float32)
+    launch(simulator, kernel, 1, simulator.upload(x), y)
+    x = x.astype(np.float64)
+    expected = [list(map(math.erf, x)), np.tanh(x), np.sin(x), np.log(abs(x)), abs(x) ** 1.5]
+    np.testing.assert_allclose(simulator.download(y), expected, rtol=5e-7)
 
 
 A_IN_SHARED = r"wgmma.mma_async\S* \{[^}]*\}, %rd"
