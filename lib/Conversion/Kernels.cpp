@@ -114,7 +114,8 @@ SmallVector<linalg::LinalgOp> diecast::findNest(func::FuncOp kernel) {
     return {};
   linalg::LinalgOp root = ops.back();
   // A body with buffers of its own holds more loops.
-  if (root->walk([](memref::AllocOp) { return WalkResult::interrupt(); }).wasInterrupted())
+  if (root->walk([](memref::AllocOp) { return WalkResult::interrupt(); })
+          .wasInterrupted())
     return {};
   for (OpOperand &init : root.getDpsInitsMutable())
     if (!root.getMatchingIndexingMap(&init).isProjectedPermutation())

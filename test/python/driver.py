@@ -15,9 +15,18 @@ ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("DIECAST_BIN", ROOT / "build" / "bin")).resolve()
 
 
+def _retarget(arguments):
+    """DIECAST_TEST_TARGET=sm_80 runs tests that were written for the CPU in the simulator."""
+    target = os.environ.get("DIECAST_TEST_TARGET")
+    if not target or {"--target", "--simulate"} & set(arguments):
+        return []
+    extra = {"compile": ["--target", target], "run": ["--target", target, "--simulate"]}
+    return extra.get(arguments[0], [])
+
+
 def command(*arguments, launcher=(), env=None, status=0):
     """Runs `diecast` and checks its exit status."""
-    line = [*launcher, str(BIN / "diecast"), *map(str, arguments)]
+    line = [*launcher, str(BIN / "diecast"), *map(str, arguments), *_retarget(arguments)]
     done = subprocess.run(
         line, capture_output=True, text=True, env={**os.environ, **(env or {})}, timeout=600
     )
@@ -61,7 +70,7 @@ class Model:
 
     def compile(self, *options):
         artifact = self._scratch() / "artifact"
-        command("compile", *self._source(), "--target", "cpu", *options, "-o", artifact)
+        command("compile", *self._source(), *options, "-o", artifact)
         return replace(self, artifact=artifact)
 
     def run_line(self, inputs, outputs="outputs"):

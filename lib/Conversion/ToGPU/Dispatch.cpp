@@ -145,7 +145,9 @@ static LogicalResult skipAfterFailure(Kernel &kernel) {
 /// Bufferisation builds some results apart and then copies them, which would
 /// keep a splat, for one, from being a loop nest.
 static void buildInPlace(Value destination) {
-  auto copy = destination.hasOneUse() ? dyn_cast<linalg::CopyOp>(*destination.user_begin()) : nullptr;
+  auto copy = destination.hasOneUse()
+                  ? dyn_cast<linalg::CopyOp>(*destination.user_begin())
+                  : nullptr;
   if (!copy || copy->getBlock() != destination.getParentBlock())
     return;
   auto alloc = copy.getInputs()[0].getDefiningOp<memref::AllocOp>();
@@ -173,7 +175,7 @@ FailureOr<Kernel> dispatch::lowerToThreads(func::FuncOp function,
 
   llvm::for_each(kernel.destinations, buildInPlace);
   SmallVector<linalg::LinalgOp> nest = findNest(function);
-  if (nest.empty() || !canSpread(nest.back()) ) {
+  if (nest.empty() || !canSpread(nest.back())) {
     if (failed(lowerWhole(kernel)))
       return failure();
   } else {

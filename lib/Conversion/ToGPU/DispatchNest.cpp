@@ -30,12 +30,29 @@ static bool indexesResult(linalg::LinalgOp op, unsigned result, unsigned loop) {
       .isFunctionOfDim(loop);
 }
 
+/// An output stays in a register until it is complete, so nothing may read it.
+static bool isOnlyWritten(Value destination) {
+  return isa<BlockArgument>(destination) &&
+         llvm::all_of(destination.getUses(), [](OpOperand &use) {
+           auto writer = dyn_cast<linalg::LinalgOp>(use.getOwner());
+           return writer ? writer.isDpsInit(&use)
+                         : isa<memref::DimOp>(use.getOwner());
+         });
+}
+
+static bool hasKnownShape(Value operand) {
+  auto type = dyn_cast<MemRefType>(operand.getType());
+  return !type || type.hasStaticShape() || isa<BlockArgument>(operand);
+}
+
 bool dispatch::canSpread(linalg::LinalgOp root) {
   for (unsigned result : llvm::seq(root.getNumDpsInits()))
     for (unsigned loop : llvm::seq(root.getNumLoops()))
       if (indexesResult(root, result, loop) != indexesResult(root, 0, loop))
         return false;
-  return root.getNumDpsInits() > 0;
+  return root.getNumDpsInits() > 0 &&
+         llvm::all_of(root.getDpsInits(), isOnlyWritten) &&
+         llvm::all_of(root->getOperands(), hasKnownShape);
 }
 
 /// Four fp32 values are the widest access. A long body gains nothing from it,

@@ -31,7 +31,8 @@ struct Kernel {
 mlir::FailureOr<Kernel> lowerToThreads(mlir::func::FuncOp function,
                                        unsigned numResults, bool followsCheck);
 
-/// Whether each of the op's loops indexes either all of its results or none.
+/// Whether threads can compute the outputs of a nest's last op apart, and the
+/// runtime can count them.
 bool canSpread(mlir::linalg::LinalgOp root);
 
 /// Replaces the ops of findNest by loops that any number of blocks can share,

@@ -52,8 +52,8 @@ static void dropFastMath(Operation *op) {
 static bool needsNoLibrary(OperationName name) {
   return llvm::is_contained(
       {"arith.maxnumf", "arith.minnumf", "math.absf", "math.absi", "math.ceil",
-       "math.copysign", "math.floor", "math.fma", "math.isfinite", 
-       "math.isnan", "math.roundeven", "math.rsqrt", "math.sqrt", "math.trunc"},
+       "math.copysign", "math.floor", "math.fma", "math.isfinite", "math.isnan",
+       "math.roundeven", "math.rsqrt", "math.sqrt", "math.trunc"},
       name.getStringRef());
 }
 
