@@ -19,10 +19,10 @@ constexpr int64_t rowCounts[] = {1, 16, 33, 64, 128, 129, 300};
 constexpr int64_t numStarts = 16;
 constexpr int64_t numRows = std::ranges::max(rowCounts) + numStarts;
 
-/// A line of the layers' file, which suites.py explains, and its tensors.
+/// A line of the layers' file, which suites.py writes, and its tensors.
 struct Layer {
   std::string name;
-  int64_t n = 0, k = 0;
+  int64_t n = 0, k = 0, groupN = 0, groupK = 0;
   int axis = 0, largest = 0, outputBits = 0;
   bool hasEpilogue = false;
   std::vector<float> input, weight, bias, expected;
@@ -33,25 +33,35 @@ struct Layer {
 static std::vector<Layer> readLayers(const Path &path) {
   std::vector<Layer> layers;
   std::ifstream file(path);
-  for (Layer layer; file >> layer.name >> layer.n >> layer.k >> layer.axis >>
-                    layer.largest >> layer.outputBits >> layer.hasEpilogue;)
+  for (Layer layer; file >> layer.name >> layer.n >> layer.k >> layer.groupN >>
+                    layer.groupK >> layer.axis >> layer.largest >>
+                    layer.outputBits >> layer.hasEpilogue;) {
+    if (std::min({layer.n, layer.k, layer.groupN, layer.groupK,
+                  int64_t(layer.largest)}) < 1)
+      break;
     layers.push_back(layer);
+  }
   if (layers.empty() || !file.eof())
     throw Error(concat("cannot read a list of layers from ", path.string()));
   return layers;
 }
 
-/// As [k, n]. A feature is whole numbers times a power of two, and holds the
+/// As [k, n]. A group is whole numbers times a power of two, and holds the
 /// largest of them, so that a scale is a power of two as well.
 static std::vector<float> drawWeight(const Layer &layer, Random &random) {
   std::vector<float> weight(layer.k * layer.n);
-  for (int64_t j = 0; j < layer.n; ++j) {
-    float unit = std::ldexp(1.0f, random.draw(-2, 0));
-    for (int64_t i = 0; i < layer.k; ++i)
-      weight[i * layer.n + j] =
-          unit * random.draw(-layer.largest, layer.largest);
-    weight[random.draw(0, layer.k - 1) * layer.n + j] = unit * layer.largest;
-  }
+  for (int64_t top = 0; top < layer.k; top += layer.groupK)
+    for (int64_t left = 0; left < layer.n; left += layer.groupN) {
+      int64_t bottom = std::min(top + layer.groupK, layer.k);
+      int64_t right = std::min(left + layer.groupN, layer.n);
+      float unit = std::ldexp(1.0f, random.draw(-2, 0));
+      for (int64_t i = top; i < bottom; ++i)
+        for (int64_t j = left; j < right; ++j)
+          weight[i * layer.n + j] =
+              unit * random.draw(-layer.largest, layer.largest);
+      weight[random.draw(top, bottom - 1) * layer.n + left] =
+          unit * layer.largest;
+    }
   return weight;
 }
 

@@ -46,27 +46,28 @@ def list_models(quick: bool) -> dict[str, Model]:
     return models
 
 
-def compile_model(build: Path, model: Model, target: str, artifact: Path) -> None:
+def compile_model(build: Path, model: Model, artifact: Path, *options: str) -> None:
     artifact.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         mlir, policy = Path(scratch, "model.mlir"), Path(scratch, "policy.json")
         mlir.write_text(model.mlir)
         policy.write_text(model.policy)
-        options = [f"--policy={policy}", f"--target={target}"]
-        call(build / "bin/diecast", "compile", mlir, *options, "-o", artifact)
+        call(build / "bin/diecast", "compile", mlir, f"--policy={policy}", *options, "-o", artifact)
     if model.layers:
         artifact.with_suffix(".layers").write_text(model.layers)
 
 
-def write_artifacts(build: Path, kit: Path, models: dict[str, Model], targets: list[str]) -> None:
+def write_artifacts(build: Path, kit: Path, targets: list[str], quick: bool) -> None:
     """Packs each target's artifacts, since PTX is large and repeats itself."""
     (kit / "artifacts").mkdir()
+    # Cubins spare a GPU machine the time to compile, which for few kernels is short.
+    options = ["--ptx-only"] if quick else []
 
     def write(target: str) -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            for name, model in models.items():
+            for name, model in list_models(quick).items():
                 print(f"compiling {name} for {target}", flush=True)
-                compile_model(build, model, target, Path(scratch, name))
+                compile_model(build, model, Path(scratch, name), f"--target={target}", *options)
             with tarfile.open(kit / f"artifacts/{target}.tar.gz", "w:gz", compresslevel=6) as tar:
                 for path in sorted(Path(scratch).iterdir()):
                     tar.add(path, path.name)
@@ -80,7 +81,7 @@ def record_logits(build: Path, kit: Path) -> None:
     for compute in COMPUTES:
         with tempfile.TemporaryDirectory() as scratch:
             artifact = Path(scratch, "artifact")
-            compile_model(build, build_transformer(compute), "cpu", artifact)
+            compile_model(build, build_transformer(compute), artifact)
             logits = kit / f"artifacts/model-{compute}.safetensors"
             call(build / "bin/diecast-gpu-kit", "record", artifact, logits)
 
@@ -118,7 +119,7 @@ def main() -> None:
         kit = Path(scratch, "kit")
         kit.mkdir()
         copy_programs(build, kit)
-        write_artifacts(build, kit, list_models(arguments.quick), arguments.target or TARGETS)
+        write_artifacts(build, kit, arguments.target or TARGETS, arguments.quick)
         if not arguments.quick:
             record_logits(build, kit)
         size = sum(file.stat().st_size for file in kit.rglob("*"))

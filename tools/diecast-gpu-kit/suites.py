@@ -10,6 +10,8 @@ from typing import Any
 LARGEST = {"fp8_e4m3": 14, "fp8_e5m2": 7, "fp8_e4m3fnuz": 15, "bf16": 31, "fp16": 31, "fp32": 31}
 SIGNIFICAND_BITS = {"bf16": 8, "fp16": 11, "fp32": 24}
 SCALINGS = [":channel", ":tensor", ""]
+# The formats whose scale varies along the sum, with the (n, k) of the values that share one.
+GROUPS = {"fp8_e4m3:block": (128, 128), "mxfp8": (1, 32)}
 # By the axis of the weight that is summed over.
 ORIENTATIONS = {1: "nk", 0: "kn"}
 # As (n, k).
@@ -52,8 +54,11 @@ class Layer:
         return self.compute if self.has_epilogue else "fp32"
 
     def describe(self) -> str:
-        largest, bits = LARGEST[self.storage.split(":")[0]], SIGNIFICAND_BITS[self.output]
-        return f"{self.name} {self.n} {self.k} {self.axis} {largest} {bits} {self.has_epilogue:d}\n"
+        group = GROUPS.get(self.storage, (1, self.k))
+        largest = LARGEST[self.storage.replace("mxfp8", "fp8_e4m3").split(":")[0]]
+        epilogue = (SIGNIFICAND_BITS[self.output], int(self.has_epilogue))
+        fields = (self.name, self.n, self.k, *group, self.axis, largest, *epilogue)
+        return " ".join(map(str, fields)) + "\n"
 
 
 def write_policy(*rules: dict[str, Any]) -> str:
@@ -141,6 +146,8 @@ def build_full_suites() -> dict[str, Model]:
             scaling = SCALINGS[(i + turn) % len(SCALINGS)] if element.startswith("fp8") else ""
             n, k = SHAPES[(turn - i) % len(SHAPES)]
             layers.append(Layer(element + scaling, compute, axis, n, k, (i + turn // 2) % 2 == 0))
+        for i, storage in enumerate(GROUPS):
+            layers.append(Layer(storage, compute, axis, 400, 1040, (i + turn) % 2 == 0))
         suites[f"{compute}-{ORIENTATIONS[axis]}"] = build_suite(layers)
     return suites
 
