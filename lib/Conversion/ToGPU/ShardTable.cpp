@@ -51,14 +51,13 @@ void ShardTable::awaitShard(Int shard) const {
       Int waits = isLate();
       return e.wrap(e.whenOr(waits, waits, [&] {
         NVVM::NanosleepOp::create(e, e.i32(pollNanoseconds));
-        // After one failure, no other block sits out the whole time again.
-        Int isPatient =
-            (getTime() - start <
-             loadStatus(offsetof(Status, timeoutNanoseconds))) &
-            loadStatus(offsetof(Status, failure)).equals(Status::noFailure);
-        e.when(!isPatient,
+        Int hasTime = getTime() - start <
+                      loadStatus(offsetof(Status, timeoutNanoseconds));
+        e.when(!hasTime,
                [&] { e.fail("a shard of the weight did not arrive in time"); });
-        return isPatient;
+        // After one failure, no other block sits out the whole time again.
+        return hasTime &
+               loadStatus(offsetof(Status, failure)).equals(Status::noFailure);
       }));
     });
   });

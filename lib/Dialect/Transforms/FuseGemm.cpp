@@ -235,6 +235,7 @@ static bool picksForEachRow(OpOperand &weight, const GemmLoops &loops,
     auto slice = dyn_cast<tensor::ExtractSliceOp>(view);
     bool keepsAxis =
         slice && slice.getDroppedDims().none() &&
+        slice.getStaticStride(axis) == 1 &&
         slice.getStaticSize(axis) == slice.getSourceType().getDimSize(axis);
     if (loop)
       axis = *copy.getIndexingMapsArray()[1].getResultPosition(loop);

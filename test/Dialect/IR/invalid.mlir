@@ -15,6 +15,11 @@ func.func private @f(!diecast.stored<8x4, fp8_e4m3:tensor per 1x4>)
 
 // -----
 
+// expected-error @+1 {{a scale of mxfp8:floor cannot cover 64 of 64 values}}
+func.func private @f(!diecast.stored<8x64, mxfp8:floor per 1x64>)
+
+// -----
+
 // expected-error @+1 {{a scalar has no rows to shard}}
 func.func private @f(!diecast.stored<[], fp32, shard>)
 
@@ -246,5 +251,30 @@ func.func @f(%a: tensor<2x2xf32>, %b: tensor<2xf32>, %e: tensor<2xf32>) {
 func.func @f(%a: tensor<2x3xf32>, %b: tensor<2x3xf32>, %e: tensor<2x3xf32>) {
   // expected-error @+1 {{has shapes that do not multiply}}
   %y = diecast.matmul %a, %b axis 0 into %e : tensor<2x3xf32>, tensor<2x3xf32> -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x4xf32>, %w: !diecast.stored<8x4, bf16>, %i: tensor<2xi64>, %e: tensor<2x8xf32>) {
+  // expected-error @+1 {{needs a stack of rank 3}}
+  %y = diecast.expert_gemm %x, %w[%i] axis 1 offsets [0, 0] compute bf16 output bf16 into %e
+      : tensor<2x4xf32>, !diecast.stored<8x4, bf16>, tensor<2xi64> -> tensor<2x8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%w: tensor<3x8x4xf32>, %i: tensor<2xi64>) {
+  // expected-error @+1 {{must give one matrix of a static stack for each number}}
+  %y = diecast.pick %w[%i] : tensor<3x8x4xf32>, tensor<2xi64> -> tensor<3x8x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%n: index) {
+  // expected-error @+1 {{needs one count of blocks for each kernel}}
+  diecast.launch [@a, @b] blocks(%n) () into()
   return
 }

@@ -72,3 +72,31 @@ func.func @every_other_row(%x: tensor<2x2xf32>, %w: tensor<4x2xf32> {diecast.par
   %y = linalg.matmul ins(%x, %s : tensor<2x2xf32>, tensor<2x2xf32>) outs(%z : tensor<2x2xf32>) -> tensor<2x2xf32>
   return %y : tensor<2x2xf32>
 }
+
+// -----
+
+// Reversed, row i no longer has the expert that its own number names.
+// CHECK-LABEL: func.func @reversed_picks
+// CHECK: diecast.pick
+// CHECK-NOT: diecast.expert_gemm
+// REMARK: its experts are not picked one for each row
+func.func @reversed_picks(%x: tensor<3x2xf32>, %ids: tensor<3xi64>,
+                          %w: tensor<4x2x2xf32> {diecast.param = "experts.weight"}) -> tensor<3x2xf32> {
+  %room = tensor.empty() : tensor<3x2x2xf32>
+  %picked = linalg.generic {iterator_types = ["parallel", "parallel", "parallel"],
+      indexing_maps = [affine_map<(s, a, b) -> (s)>, affine_map<(s, a, b) -> (s, a, b)>]}
+      ins(%ids : tensor<3xi64>) outs(%room : tensor<3x2x2xf32>) {
+  ^bb0(%id: i64, %out: f32):
+    %expert = arith.index_cast %id : i64 to index
+    %i = linalg.index 1 : index
+    %j = linalg.index 2 : index
+    %value = tensor.extract %w[%expert, %i, %j] : tensor<4x2x2xf32>
+    linalg.yield %value : f32
+  } -> tensor<3x2x2xf32>
+  %reversed = tensor.extract_slice %picked[2, 0, 0] [3, 2, 2] [-1, 1, 1] : tensor<3x2x2xf32> to tensor<3x2x2xf32>
+  %zeros = arith.constant dense<0.0> : tensor<3x2xf32>
+  %y = linalg.contract indexing_maps = [affine_map<(s, n, k) -> (s, k)>, affine_map<(s, n, k) -> (s, n, k)>,
+      affine_map<(s, n, k) -> (s, n)>] ins(%x, %reversed : tensor<3x2xf32>, tensor<3x2x2xf32>)
+      outs(%zeros : tensor<3x2xf32>) -> tensor<3x2xf32>
+  return %y : tensor<3x2xf32>
+}

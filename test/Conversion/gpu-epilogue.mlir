@@ -1,0 +1,34 @@
+// RUN: diecast-opt %s --diecast-pipeline="policy=%inputs/fp8.yaml target=sm_80" | FileCheck %s
+// RUN: not diecast-opt %s --diecast-import --diecast-apply-policy=policy=%inputs/fp8.yaml \
+// RUN:   --diecast-layerwise-cast --diecast-shard --diecast-fuse --diecast-schedule \
+// RUN:   --diecast-lower-to-gpu=target=sm_80 2>&1 | FileCheck %s --check-prefix=UNROUNDED
+
+// UNROUNDED: needs an input of its compute dtype on a GPU; run diecast-schedule with round-inputs=true
+
+// A gated MLP is three GEMMs, after one rounding of its input. The second does the gate, and
+// rounds for the third. The first cannot, since the second has not run by then.
+// CHECK:      %[[X:.*]] = diecast.launch [@kernel0] {{.*}} -> tensor<8x32xbf16>
+// CHECK-NOT:  diecast.launch
+// CHECK:      %[[GATE:.*]]:2 = diecast.launch [@gemm16_0] {{.*}} (%[[X]] : {{.*}} -> tensor<8x64xf32>
+// CHECK-NOT:  diecast.launch
+// CHECK:      %[[UP:.*]]:2 = diecast.launch [@gemm16_1] {{.*}} (%[[X]], %[[GATE]]#0 : {{.*}} -> tensor<8x64xbf16>
+// CHECK-NOT:  diecast.launch
+// CHECK:      diecast.launch [@gemm16_2] {{.*}} (%[[UP]]#0 : {{.*}} -> tensor<8x32xf32>
+// CHECK-NOT:  diecast.launch
+// CHECK:      llvm.func @gemm16_1
+// CHECK:      nvvm.cp.async.shared.global
+// CHECK:      nvvm.mma.sync
+// CHECK:      llvm.func @gemm16_2
+func.func @forward(%x: tensor<8x32xf32>,
+                   %gate: tensor<32x64xf32> {diecast.param = "gate.weight"},
+                   %up: tensor<32x64xf32> {diecast.param = "up.weight"},
+                   %down: tensor<64x32xf32> {diecast.param = "down.weight"}) -> tensor<8x32xf32> {
+  %wide = arith.constant dense<0.0> : tensor<8x64xf32>
+  %narrow = arith.constant dense<0.0> : tensor<8x32xf32>
+  %g = linalg.matmul ins(%x, %gate : tensor<8x32xf32>, tensor<32x64xf32>) outs(%wide : tensor<8x64xf32>) -> tensor<8x64xf32>
+  %u = linalg.matmul ins(%x, %up : tensor<8x32xf32>, tensor<32x64xf32>) outs(%wide : tensor<8x64xf32>) -> tensor<8x64xf32>
+  %t = math.tanh %g : tensor<8x64xf32>
+  %h = arith.mulf %t, %u : tensor<8x64xf32>
+  %y = linalg.matmul ins(%h, %down : tensor<8x64xf32>, tensor<64x32xf32>) outs(%narrow : tensor<8x32xf32>) -> tensor<8x32xf32>
+  return %y : tensor<8x32xf32>
+}

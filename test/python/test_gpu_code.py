@@ -1,0 +1,61 @@
+"""What NVIDIA's assembler makes of every tile. Nothing here runs a kernel."""
+
+import os
+import re
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from gpu import TARGETS
+from products import Product, Products
+
+TOOLS = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13" / "bin"
+# Each way of copying and widening a weight, and a contraction of a single step.
+PRODUCTS = [
+    Product(1024, 1024, "fp8_e4m3:channel", "bf16", bias=True, output="bf16"),
+    Product(1024, 1024, "fp8_e4m3fnuz:block", "fp16", axis=0),
+    Product(1024, 1024, "mxfp8", "bf16"),
+    Product(1024, 64, "fp16", "bf16", axis=0),
+    Product(1001, 1001, "fp32", "bf16"),
+    Product(1024, 1024, "fp8_e5m2:tensor", "fp32", axis=0),
+    Product(1024, 1024, "mxfp8", "fp32"),
+]
+
+
+def run(tool, *arguments):
+    path = os.pathsep.join([str(TOOLS), os.environ["PATH"]])
+    done = subprocess.run(
+        [TOOLS / tool, *arguments], capture_output=True, text=True, env={"PATH": path}, check=True
+    )
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_no_tile_spills_and_each_uses_its_units(target, tmp_path):
+    model = Products(tmp_path, PRODUCTS).model
+    artifact = model.compile("--target", target, "--ptx-only").artifact
+    cubin = tmp_path / "kernels.cubin"
+    report = run("ptxas", "-v", f"-arch={target}", artifact / "kernels.ptx", "-o", cubin)
+    assert "C75" not in report
+
+    pieces = run("cuobjdump", "-sass", cubin).split("Function : ")[1:]
+    kernels = {piece.split()[0]: piece for piece in pieces}
+    spills = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report)
+    assert spills == [("0", "0")] * len(kernels)
+
+    gemms = {name: code for name, code in kernels.items() if name.startswith("gemm")}
+    hopper = target == "sm_90a"
+    tensor_core = {name for name, code in gemms.items() if ("HGMMA" if hopper else "HMMA") in code}
+    rows = [int(re.match(r"gemm(\d+)", name)[1]) for name in tensor_core]
+    assert sorted(rows) == sorted([16, 64, 128, 256][: 3 + hopper] * 5)
+    # The two products in fp32 have two tiles each, with no tf32.
+    assert len(gemms) - len(tensor_core) == 4
+    assert not any(
+        "MMA." in gemms[name].replace("HFMA2.MMA", "") for name in gemms.keys() - tensor_core
+    )
+
+    # Rows of 1001 elements are not aligned, and go through registers.
+    asynchronous = [("UTMALDG" if hopper else "LDGSTS") in gemms[name] for name in tensor_core]
+    assert sum(asynchronous) == 4 * (3 + hopper)
