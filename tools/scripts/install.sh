@@ -80,12 +80,14 @@ is_cuda_toolkit() {
     grep -Eqs '^#define CUDA_VERSION 1[3-9][0-9]{3}$' "$1/include/cuda.h"
 }
 
-# Sets `cuda` to a toolkit, or to the three files of one that Diecast uses.
+# Sets `cuda` to a toolkit, or to the parts of one that Diecast uses.
 install_cuda() {
   cuda=${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}
   is_cuda_toolkit "$cuda" && return
   local toolkit=$cuda
   cuda=${root:?}/build/cuda
+  # diecast looks only in a toolkit that the environment names.
+  [[ -z ${CUDA_HOME-}${CUDA_PATH-} ]] || export CUDA_HOME=$cuda
   is_cuda_toolkit "$cuda" && return
 
   say "no CUDA 13 in $toolkit, so taking parts of NVIDIA's wheels into $cuda"
@@ -93,11 +95,11 @@ install_cuda() {
   local scratch=$cuda/download
   "$python" -m venv --clear "$scratch"
   "$scratch/bin/python" -m pip install "${pip_options[@]}" --no-deps --target "$scratch/wheels" \
-    --constraint requirements.txt nvidia-cuda-nvcc nvidia-nvvm nvidia-cuda-runtime ||
+    --constraint requirements.txt nvidia-cuda-{nvcc,runtime,crt} nvidia-nvvm ||
     die "pip could not download NVIDIA's wheels; or set CUDA_HOME to a CUDA 13 toolkit"
-  # The header comes last, so that a copy cut short is not taken for whole.
+  # libdevice comes last, so that a copy cut short is not taken for whole.
   (cd "$scratch/wheels/nvidia/cu13" &&
-    cp --parents bin/ptxas nvvm/libdevice/libdevice.10.bc include/cuda.h "$cuda")
+    cp -r --parents include bin/ptxas nvvm/libdevice "$cuda")
   rm -r "$scratch"
 }
 
