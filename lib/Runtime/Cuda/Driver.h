@@ -102,6 +102,7 @@ public:
   /// Unless `result` is success, throws an Error that says "cannot `action`".
   void check(CUresult result, const char *action) const;
 
+  // NOLINTNEXTLINE(readability-identifier-naming): the names are CUDA's.
   DIECAST_CUDA_FUNCTIONS(DIECAST_FUNCTION_MEMBER)
   DIECAST_SIMULATOR_FUNCTIONS(DIECAST_FUNCTION_MEMBER)
 
