@@ -16,7 +16,7 @@ struct Context {
   Launch launch;
   Device &device;
   KernelCounters &counters;
-  std::mt19937_64 random;
+  std::mt19937_64 random{launch.seed};
   /// Something has happened that a sleeping thread could be waiting for.
   bool hasProgressed = false;
   /// The allocations last used, to save asking the device.

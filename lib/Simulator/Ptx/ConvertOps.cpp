@@ -37,9 +37,9 @@ static Handler forFloat(Decoder &d, Type type, const auto &select) {
   case Kind::BF16:
     return select(BF16());
   case Kind::F32:
-    return select(float());
+    return select(float{});
   case Kind::F64:
-    return select(double());
+    return select(double{});
   default:
     d.refuse();
   }
@@ -48,10 +48,10 @@ static Handler forFloat(Decoder &d, Type type, const auto &select) {
 /// Calls `select` with the unsigned types that hold the source and the result.
 static Handler forWidths(Type from, bool isWide, const auto &select) {
   if (from.bits == 64)
-    return isWide ? select(uint64_t(), uint64_t())
-                  : select(uint64_t(), uint32_t());
-  return isWide ? select(uint32_t(), uint64_t())
-                : select(uint32_t(), uint32_t());
+    return isWide ? select(uint64_t{}, uint64_t{})
+                  : select(uint64_t{}, uint32_t{});
+  return isWide ? select(uint32_t{}, uint64_t{})
+                : select(uint32_t{}, uint32_t{});
 }
 
 static uint64_t getLargest(Type type) {
@@ -156,7 +156,7 @@ static Handler decodeScalars(Decoder &d, bool isWide) {
           return fromDouble<To>(m, fromInteger(m, extend(a, m.sourceType)));
         });
       };
-      return from.bits == 64 ? convert(uint64_t()) : convert(uint32_t());
+      return from.bits == 64 ? convert(uint64_t{}) : convert(uint32_t{});
     });
   return forFloat(d, from, [&]<typename From>(From) {
     using S = Held<From>;

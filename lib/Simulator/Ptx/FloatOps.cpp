@@ -58,7 +58,7 @@ template <typename Op, typename... Codes> struct Family {
 
   /// Doubles hold enough that rounding twice does no harm. A lone value is
   /// treated as a pair, as upper bits are unspecified.
-  template <typename Half> static Handler getHalf() {
+  template <typename Half> static Handler getHalf(Half) {
     return lanewise([](const Mode &m, Codes... x) {
       uint32_t pair = 0;
 #pragma unroll
@@ -101,8 +101,8 @@ static Handler decodeAs(Decoder &d, Op) {
       return withRounding(d, Handlers::template getWide<double>(d.mode));
   if constexpr (Allowed & Halves)
     if (type.isHalf() && d.mode.rounding == Rounding::Nearest)
-      return type.kind == Kind::F16 ? Handlers::template getHalf<F16>()
-                                    : Handlers::template getHalf<BF16>();
+      return type.kind == Kind::F16 ? Handlers::getHalf(F16{})
+                                    : Handlers::getHalf(BF16{});
   d.refuse();
 }
 

@@ -133,8 +133,9 @@ Handler decodeInteger(Decoder &d) {
                            : lanewise([](U a, U b) { return a - b; });
     });
   if (name == "min" || name == "max")
-    if ((d.mode.relu = d.take("relu")))
-      d.requireTarget(90);
+    d.mode.relu = d.take("relu");
+  if (d.mode.relu)
+    d.requireTarget(90);
   return forInteger(d, type, [&]<typename T>(T) {
     if (name == "div")
       return lanewise([](T a, T b) { return divide(a, b); });

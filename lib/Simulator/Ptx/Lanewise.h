@@ -44,7 +44,7 @@ template <typename F> Handler lanewise(F) {
 Handler forWidth(Decoder &d, Type type, const auto &select) {
   if (type.bits == 8)
     d.refuse();
-  return type.bits == 64 ? select(uint64_t()) : select(uint32_t());
+  return type.bits == 64 ? select(uint64_t{}) : select(uint32_t{});
 }
 
 /// Calls `select` with a value of the integer type that is `type`.
@@ -52,10 +52,10 @@ Handler forInteger(Decoder &d, Type type, const auto &select) {
   if (!type.isInteger() || type.bits == 8)
     d.refuse();
   if (type.bits == 16)
-    return type.isSigned() ? select(int16_t()) : select(uint16_t());
+    return type.isSigned() ? select(int16_t{}) : select(uint16_t{});
   if (type.bits == 32)
-    return type.isSigned() ? select(int32_t()) : select(uint32_t());
-  return type.isSigned() ? select(int64_t()) : select(uint64_t());
+    return type.isSigned() ? select(int32_t{}) : select(uint32_t{});
+  return type.isSigned() ? select(int64_t{}) : select(uint64_t{});
 }
 
 /// Extends the low `type.bits` of `value`.

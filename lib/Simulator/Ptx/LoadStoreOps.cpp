@@ -123,7 +123,7 @@ static Handler decodeAccess(Decoder &d) {
     return isLoad ? runLoad<T> : runStore<std::make_unsigned_t<T>>;
   };
   if (type.bits == 8)
-    return type.isSigned() ? select(int8_t()) : select(uint8_t());
+    return type.isSigned() ? select(int8_t{}) : select(uint8_t{});
   return forInteger(d, {type.isSigned() ? Kind::Signed : Kind::Bits, type.bits},
                     select);
 }

@@ -152,7 +152,7 @@ Scope Parser::parseScope(int depth) {
       continue;
     }
     Operation operation{.line = getLine()};
-    const char *begin = peek().data();
+    std::string_view first = peek();
     if (takeIf("@"))
       operation.guard = parseOperand();
     operation.mnemonic = takeName();
@@ -166,7 +166,7 @@ Scope Parser::parseScope(int depth) {
       continue;
     }
     operation.operands = parseOperands(";");
-    operation.text = {begin, peek().data()};
+    operation.text = {first.begin(), peek().begin()};
     operation.text = operation.text.substr(0, operation.text.find(';'));
     scope.statements.emplace_back(std::move(operation));
   }

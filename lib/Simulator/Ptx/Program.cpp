@@ -49,8 +49,7 @@ private:
 
 RunningGrid::RunningGrid(const Code &code, Launch launch, Device &device,
                          KernelCounters &counters)
-    : context{code, std::move(launch), device, counters, {}} {
-  context.random.seed(context.launch.seed);
+    : context{code, std::move(launch), device, counters} {
   auto [x, y, z] = context.launch.grid;
   blockCount = uint64_t(x) * y * z;
   if (!blockCount)
