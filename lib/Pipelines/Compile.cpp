@@ -15,9 +15,8 @@
 using namespace mlir;
 using namespace diecast;
 
-/// The parameters that were constants, as a safetensors file. Empty if there
-/// are none.
-static FailureOr<std::string> packConstants(func::FuncOp entry) {
+FailureOr<std::string> diecast::packConstants(ModuleOp module) {
+  func::FuncOp entry = findEntry(module);
   FailureOr<std::vector<Parameter>> parameters = getParameters(entry);
   if (failed(parameters))
     return failure();
@@ -52,7 +51,7 @@ FailureOr<Artifact> diecast::compile(ModuleOp module,
   Operation *kernels = &module.getBody()->back();
   FailureOr<schedule::Schedule> schedule =
       exportSchedule(findEntry(module), kernels);
-  FailureOr<std::string> constants = packConstants(findEntry(module));
+  FailureOr<std::string> constants = packConstants(module);
   if (failed(schedule) || failed(constants))
     return failure();
   Artifact artifact{.schedule = std::move(*schedule),

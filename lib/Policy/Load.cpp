@@ -40,8 +40,13 @@ static std::string advise(const std::string &name, const fs::path &folder) {
       candidates.push_back(subfolder / it->path().filename());
   llvm::sort(candidates);
   std::string nearest = *findNearest(name, candidates), advice;
+  std::string stem = fs::path(name).stem();
+  // Counting edits finds no preset from `rl.yaml`, or from `fp8`.
+  for (const std::string &preset : names)
+    if (preset == stem || preset.starts_with(name))
+      nearest = preset;
   // A missing file may be far from everything, and then gets no guess.
-  std::string stem = fs::path(name).stem(), other = fs::path(nearest).stem();
+  std::string other = fs::path(nearest).stem();
   bool isPath = name.find_first_of("./") != std::string::npos;
   if (!isPath || StringRef(stem).edit_distance_insensitive(other) <=
                      std::max<size_t>(2, stem.size() / 3))

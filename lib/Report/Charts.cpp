@@ -106,13 +106,18 @@ void diecast::drawByteMap(const Report &report, Markup &page) {
         "<li><span class='format {0}'>{1}</span> {2} &middot; {3}</li>\n",
         getColourClass(format), format, describeBytes(bytes), getShare(bytes));
   page.write("</ul><div class=map>\n");
-  for (const auto &[name, format, bytes, box] : tiles)
+  for (const auto &[name, format, bytes, box] : tiles) {
+    // A small tile has room for the last part of its name alone.
+    size_t leaf = name.rfind('.', name.find_last_not_of("0123456789{},-.")) + 1;
     page.write("<div class='tile {0}' style='left:{1:F3}%;top:{2:F3}%;"
                "width:{3:F3}%;height:{4:F3}%' title=\"{5}: {6} in {7}, {8}\">"
-               "<p><b>{5}</b> <span>{6} &middot; {8}</span></p></div>\n",
+               "<p><span>{9}</span><b>{10}</b> <small>{6} &middot; "
+               "{8}</small></p></div>\n",
                getColourClass(format), 100 * box.x / whole.width, 100 * box.y,
                100 * box.width / whole.width, 100 * box.height, name,
-               describeBytes(bytes), format, getShare(bytes));
+               describeBytes(bytes), format, getShare(bytes),
+               name.substr(0, leaf), name.substr(leaf));
+  }
   page.write("</div></section>\n");
 }
 
@@ -170,11 +175,11 @@ void diecast::drawErrorPlot(const Report &report, Markup &page) {
   constexpr double height = 220;
   constexpr size_t mostLabels = 24;
   int low = std::floor(std::log10(least));
-  int high = std::floor(std::log10(most)) + 1;
+  int high = std::max<int>(std::ceil(std::log10(most)), low + 1);
   auto getY = [&](double error) {
     return height * (high - std::log10(error)) / (high - low);
   };
-  page.write("</ul><div class=scroll><div class=plot><svg role=img "
+  page.write("</ul><div class=plot><svg role=img "
              "aria-label='Relative error of each tensor, by layer' "
              "width='100%' height='{0:F0}'>\n",
              height);
@@ -205,5 +210,5 @@ void diecast::drawErrorPlot(const Report &report, Markup &page) {
                  describeShare(dot.damage.error),
                  describeShare(dot.damage.clipped),
                  describeShare(dot.damage.zeroed));
-  page.write("</svg></div></div></section>\n");
+  page.write("</svg></div></section>\n");
 }

@@ -97,15 +97,21 @@ void diecast::readGathers(ModuleOp module, StringRef target, Report &report) {
   if (!gpu)
     return;
   report.gpuTarget = target;
-  if (report.ranks == 1)
-    return;
   // readFusion lists the groups in this order.
   for (auto [group, start] :
        llvm::zip(report.groups, findEntry(module).getOps<GatherStartOp>())) {
     auto wait = cast<GatherWaitOp>(
         *llvm::find_if(start->getUsers(), llvm::IsaPred<GatherWaitOp>));
-    for (auto [name, whole] : llvm::zip(group.parameters, wait.getResults())) {
-      Encoding encoding = cast<StoredType>(whole.getType()).getEncoding();
+    std::vector<Encoding> encodings;
+    for (Type whole : wait.getResultTypes())
+      encodings.push_back(cast<StoredType>(whole).getEncoding());
+    group.bytesPerRank =
+        ShardLayout(encodings, report.ranks, gpuabi::shardAlignment)
+            .getStride();
+    if (report.ranks == 1)
+      continue;
+    for (auto [name, whole, encoding] :
+         llvm::zip(group.parameters, wait.getResults(), encodings)) {
       SmallVector<Reader> readers;
       if (encoding.getNumElements() > 0)
         for (Operation *user : whole.getUsers())

@@ -19,17 +19,21 @@ static void printTable(Markup &page, StringRef title, StringRef hint,
   page.write("<section><h2>{0}</h2><p class=hint>{1}</p><div class=scroll>"
              "<table><thead><tr>",
              title, hint);
-  for (const std::string &heading : table.front())
+  // As a column the rules would be off the screen, so they go under the name.
+  bool hasRules = table.front().back() == "chosen by";
+  ArrayRef<std::string> headings = ArrayRef(table.front()).drop_back(hasRules);
+  for (const std::string &heading : headings)
     page.write("<th>{0}</th>", heading);
   page.write("</tr></thead><tbody>\n");
   for (const Row &row : llvm::drop_begin(table)) {
-    page.write("<tr><th>{0}</th>", row.front());
-    for (auto [heading, cell] : llvm::drop_begin(llvm::zip(table.front(), row)))
+    page.write("<tr><th>{0}", row.front());
+    if (hasRules && row.back() != "-")
+      page.write(" <small>{0}</small>", row.back());
+    page.write("</th>");
+    for (auto [heading, cell] : llvm::drop_begin(llvm::zip(headings, row)))
       if (heading == "storage")
         page.write("<td><span class='format {0}'>{1}</span></td>",
                    getColourClass(cell), cell);
-      else if (heading == "chosen by")
-        page.write("<td class=rules>{0}</td>", cell);
       else if (heading == "fused" && StringRef(cell).contains("no"))
         page.write("<td class=unfused>{0}</td>", cell);
       else
@@ -101,8 +105,8 @@ void diecast::printHTML(const Report &report, raw_ostream &out) {
   drawByteMap(report, page);
   drawErrorPlot(report, page);
   printTable(page, "Parameters",
-             "A row of folded layers shows their worst error. A dtype with no "
-             "rule is the default.",
+             "Under each name are the rules that chose its dtypes; the rest "
+             "are defaults. Folded layers show their worst error.",
              listParameters(report));
   printNotes(report, page);
   printTable(page, "Bytes of each rank",

@@ -29,8 +29,8 @@ std::string diecast::describeBytes(int64_t bytes) {
 }
 
 std::string diecast::describeShare(double share) {
-  if (share > 0 && share < 1e-5)
-    return "<0.001%";
+  if (share > 0 && share < 1e-4)
+    return "<0.01%";
   return llvm::formatv("{0}%", llvm::format("%.3g", 100 * share));
 }
 

@@ -172,6 +172,19 @@ def test_strict_fails_on_a_warning_and_leaves_nothing(tmp_path, action, rules, c
     assert output.exists()
 
 
+def test_constants_are_measured_without_a_checkpoint(tmp_path):
+    text = """func.func @f(%x: [1, 2]f32) -> [1, 1]f32 {
+      %w = arith.constant dense<[[1000.0], [1.0]]> : [2, 1]f32
+      %z = arith.constant dense<0.0> : [1, 1]f32
+      %y = linalg.matmul ins(%x, %w : [1, 2]f32, [2, 1]f32) outs(%z : [1, 1]f32) -> [1, 1]f32
+      return %y : [1, 1]f32 }"""
+    model = handwritten.write(tmp_path, text).under({"kind": "weight", "storage": "fp8_e4m3"})
+    for options in ([], ["--weights", model.folder]):
+        assert model.explain(*options)["parameters"][0]["clipped"] == 0.5
+    line = ["compile", model.ir, "--policy", model.policy, "-o", tmp_path / "artifact"]
+    assert "[clipped]" in command(*line, "--strict", status=1).stderr
+
+
 def test_an_artifact_cannot_be_explained(tmp_path):
     artifact = linears(tmp_path, {"w": torch.ones(2, 4)}).compile().artifact
     assert "needs the model's MLIR" in command("explain", artifact, status=1).stderr
@@ -233,7 +246,7 @@ class Page(HTMLParser):
         self.elements.append((tag, dict(attrs)))
 
     def handle_data(self, data):
-        self.texts.append(data)
+        self.texts.append(data.strip())
 
     def outline(self):
         return [(tag, sorted(attributes)) for tag, attributes in self.elements]

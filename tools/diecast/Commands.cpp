@@ -3,6 +3,7 @@
 #include "Commands.h"
 
 #include "Source.h"
+#include "Support/MemoryFile.h"
 #include "diecast/Pipelines/Compile.h"
 #include "diecast/Policy/Policy.h"
 #include "diecast/Report/Report.h"
@@ -33,6 +34,7 @@ static void checkDestination(const Arguments &arguments,
                                              model / libraryFileName,
                                              model / ptxFileName,
                                              model / cubinFileName,
+                                             model / constantsFileName,
                                              arguments.job.weights};
   llvm::append_range(sources, listPolicyFiles(arguments.pipeline.policy));
   for (const std::filesystem::path &source : sources)
@@ -54,12 +56,17 @@ static FailureOr<Artifact> compileModel(const Arguments &arguments) {
   return artifact;
 }
 
-/// Prints and adds the warnings about a checkpoint's values.
-static void checkWeights(const Arguments &arguments, Report &report) {
-  if (arguments.job.weights.empty())
+/// Prints and adds the warnings about the values in the IR's `constants`, or
+/// else in the checkpoint.
+static void checkWeights(const Arguments &arguments,
+                         const std::string &constants, Report &report) {
+  std::string path = arguments.job.weights;
+  std::optional<MemoryFile> file;
+  if (!constants.empty())
+    path = file.emplace("the constants", constants).getPath();
+  if (path.empty())
     return;
-  for (Report::Warning &warning :
-       readWeights(arguments.job.weights, report.parameters)) {
+  for (Report::Warning &warning : readWeights(path, report.parameters)) {
     llvm::errs() << "diecast: warning: " << warning.message << " ["
                  << warning.code << "]\n";
     report.warnings.push_back(std::move(warning));
@@ -84,12 +91,13 @@ LogicalResult diecast::explainCommand(const Arguments &arguments) {
       failed(runPasses(module, arguments.pipeline, buildDecisionPipeline)))
     return failure();
   FailureOr<Report> report = readDecisions(module);
-  if (failed(report) ||
+  FailureOr<std::string> constants = packConstants(module);
+  if (failed(report) || failed(constants) ||
       failed(runPasses(module, arguments.pipeline, buildFusionPipeline)))
     return failure();
   readFusion(module, *report);
   readGathers(module, arguments.pipeline.target, *report);
-  checkWeights(arguments, *report);
+  checkWeights(arguments, *constants, *report);
   checkStrict(arguments.job.strict, report->warnings.size());
   report->model = arguments.model;
   report->policy = arguments.pipeline.policy;
@@ -120,7 +128,7 @@ LogicalResult diecast::compileCommand(const Arguments &arguments) {
            .uses = {Report::Use{}},
            .encodings =
                Report::Encodings{parameter.storage, parameter.gather, {}}});
-    checkWeights(arguments, report);
+    checkWeights(arguments, artifact->constants, report);
     checkStrict(true, report.warnings.size());
   }
   writeArtifact(*artifact, arguments.output);

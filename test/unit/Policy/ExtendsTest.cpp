@@ -98,7 +98,8 @@ TEST_F(Extends, UnknownNamesGetTheNearest) {
                           AllOf(StartsWith(at("p.yaml:4:3: cannot read")),
                                 HasSubstr("the nearest is 'team/base.yaml'")),
                           StartsWith(at("p.yaml:5:3: expected a string"))));
-  EXPECT_THAT(storage("fp8_inference"), HasSubstr("is 'fp8-inference'"));
+  for (const char *name : {"fp8_inference", "fp8", "fp8-inference.yaml"})
+    EXPECT_THAT(storage(name), HasSubstr("the nearest is 'fp8-inference'"));
 }
 
 TEST_F(Extends, ACycleIsSpeltOut) {
