@@ -79,6 +79,7 @@ def test_the_pipeline_multiplies():
         ("// busy", "add.f32 %r1, %d0, %d0;", "read of an accumulator"),
         ("// busy", "or.b32 %d0, %t, 0;", "write of a register that the wgmma"),
         ("// busy", "or.b32 %r5, %t, 0;", "write of a register that the wgmma"),
+        ("// busy", "mov.b32 %r5, %t;", "write of a register that the wgmma"),
         ("// busy", "mov.b32 %r1, %d0; st.global.b32 [%mine], %r1;", "read of an accumulator"),
         ("wgmma.fence.sync.aligned; // first", "", "missing wgmma.fence before the first"),
         ("wgmma.fence.sync.aligned; // second", "", "missing wgmma.fence: line .* wrote"),

@@ -57,13 +57,23 @@ void RegisterWatch::checkProduct(const Instruction &instruction, int lane) {
   }
 }
 
+[[noreturn]] static void failWrite(int lane, int line) {
+  failLane(lane, "write of a register that the wgmma at line ", line,
+           " may still be using; wait for its group first");
+}
+
 void RegisterWatch::check(const Instruction &instruction, Row rowCount,
                           int lane) {
   states.resize(rowCount);
   if (instruction.role == Role::WarpGroupProduct)
     return checkProduct(instruction, lane);
   if (instruction.role == Role::Copy) {
-    states[instruction.rows[0]] = states[instruction.rows[1]];
+    State &to = states[instruction.rows[0]];
+    const State &from = states[instruction.rows[1]];
+    // A new value for A is no renaming, and ptxas may leave it in place.
+    if (isBusy(to) && !to.accumulators && to.product != from.product)
+      failWrite(lane, to.line);
+    to = from;
     return;
   }
   for (Row row : instruction.reads)
@@ -73,9 +83,7 @@ void RegisterWatch::check(const Instruction &instruction, Row rowCount,
                " may still be writing; wait for its group first");
   for (Row row : instruction.writes) {
     if (isBusy(states[row]))
-      failLane(lane, "write of a register that the wgmma at line ",
-               states[row].line,
-               " may still be using; wait for its group first");
+      failWrite(lane, states[row].line);
     states[row] = {.line = instruction.line, .writtenAfter = fences};
   }
 }
