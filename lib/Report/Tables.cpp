@@ -129,6 +129,7 @@ static Row describeDamage(const Report &report, const Fold &fold) {
 Table diecast::listParameters(const Report &report) {
   RuleNames rules(report);
   std::vector<Foldable> items;
+  items.reserve(report.parameters.size());
   for (const Report::Parameter &parameter : report.parameters)
     items.push_back(
         {parameter.name,
@@ -173,6 +174,7 @@ Table diecast::listParameters(const Report &report) {
 
 Table diecast::listUnits(const Report &report) {
   std::vector<Foldable> items;
+  items.reserve(report.units.size());
   for (const Report::Unit &unit : report.units)
     items.push_back({unit.path,
                      {unit.attention ? "yes" : "no", unit.compute,
@@ -200,6 +202,7 @@ static std::string describeTraffic(int64_t bytes, int64_t bytesPerRow) {
 /// Folds the names of a fold's members' companions, such as their modules.
 static std::string describeAll(const Fold &fold, ArrayRef<std::string> names) {
   std::vector<Foldable> items;
+  items.reserve(fold.members.size());
   for (size_t member : fold.members)
     items.push_back({names[member], {}});
   return llvm::join(llvm::map_range(foldLayers(items),
