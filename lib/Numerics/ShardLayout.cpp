@@ -21,9 +21,10 @@ bool ShardLayout::scalesSpanRows(const Encoding &encoding) {
          (encoding.group.empty() || encoding.group[0] >= encoding.shape[0]);
 }
 
-ShardLayout::ShardLayout(std::span<const Encoding> parameters, int64_t ranks) {
+ShardLayout::ShardLayout(std::span<const Encoding> parameters, int64_t ranks,
+                         int64_t slotAlignment) {
   auto reserve = [&](int64_t bytes) {
-    return std::exchange(stride, stride + roundUp(bytes, alignment));
+    return std::exchange(stride, stride + roundUp(bytes, slotAlignment));
   };
   for (const Encoding &encoding : parameters) {
     Slot &slot = slots.emplace_back();

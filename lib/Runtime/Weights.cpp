@@ -2,6 +2,7 @@
 
 #include "Runtime/Weights.h"
 
+#include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Arithmetic.h"
 
 namespace diecast {
@@ -16,7 +17,10 @@ WeightLayout::WeightLayout(const Schedule &schedule, int64_t ranks)
     encodings.reserve(members.size());
     for (ParameterId id : members)
       encodings.push_back(schedule.parameters[id].gather);
-    ShardLayout layout(encodings, group ? ranks : 1);
+    ShardLayout layout(encodings, group ? ranks : 1,
+                       gpuabi::findTarget(schedule.target)
+                           ? gpuabi::shardAlignment
+                           : ShardLayout::alignment);
     for (size_t i = 0; i < members.size(); ++i)
       placements[members[i]] = {group, layout.getSlot(i)};
     return layout.getStride();

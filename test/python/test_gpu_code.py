@@ -10,6 +10,7 @@ import pytest
 
 from gpu import TARGETS
 from products import Product, Products
+from sass import find_early_writes
 
 TOOLS = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13" / "bin"
 # Each way of copying and widening a weight, and a contraction of a single step.
@@ -59,3 +60,8 @@ def test_no_tile_spills_and_each_uses_its_units(target, tmp_path):
     # Rows of 1001 elements are not aligned, and go through registers.
     asynchronous = [("UTMALDG" if hopper else "LDGSTS") in gemms[name] for name in tensor_core]
     assert sum(asynchronous) == 4 * (3 + hopper)
+
+    # ptxas 13.0 is known to break some loops that keep a wgmma running with A in registers.
+    for name in tensor_core if hopper else ():
+        assert find_early_writes(gemms[name]) == [], name
+        assert find_early_writes(gemms[name].replace("gsb0, 0x1", "gsb0, 0x5")), name

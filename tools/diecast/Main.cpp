@@ -56,6 +56,8 @@ struct Flags {
                             "A safetensors file, an index file or a folder"};
   Flag<bool> unfused{this, building, "unfused", "",
                      "Cast each whole weight before its contraction"};
+  Flag<bool> ptxOnly{this, compile, "ptx-only", "",
+                     "For a GPU, leave assembling the PTX to the driver"};
   Flag<std::string> output{this, writing, "o", "path",
                            "The report's file, or the artifact's folder"};
   Flag<std::string> format{
@@ -123,7 +125,7 @@ static Arguments readArguments(const Flags &flags) {
       .model = flags.model,
       .pipeline = {flags.policy, flags.entry, flags.target, flags.ranks,
                    !flags.unfused, flags.weights,
-                   /*assemble=*/bool(flags.compile)},
+                   /*assemble=*/flags.compile && !flags.ptxOnly},
       .job = {.weights = flags.weights,
               .inputs = flags.inputs,
               .outputs = flags.outputs,

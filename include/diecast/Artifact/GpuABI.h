@@ -50,10 +50,13 @@ constexpr const Target *findTarget(std::string_view name) {
 /// group is held.
 inline constexpr double mostDirectReads = 1.05;
 
+/// Of a shard's data. TMA asks for it where it swizzles.
+inline constexpr int64_t shardAlignment = 128;
+
 /// Where one rank's rows of a parameter can be read: in their owner's memory,
 /// or in a copy. The fields are device addresses.
 struct Shard {
-  /// Aligned to 64 bytes. Nothing past the shard's last row is read.
+  /// Nothing past the shard's last row is read.
   uint64_t data = 0;
   /// Those that ShardLayout gives this rank.
   uint64_t scales = 0;

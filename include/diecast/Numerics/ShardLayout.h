@@ -17,7 +17,7 @@ namespace diecast {
 ///   0: 2 x 4 codes   64: the scale   128: 2 floats   192: the next rank
 class ShardLayout {
 public:
-  /// Of every offset, and of the stride.
+  /// Of every offset, and of the stride, unless a multiple of it is asked for.
   static constexpr int64_t alignment = 64;
 
   /// One parameter's place, which is the same on every rank.
@@ -36,7 +36,8 @@ public:
     int64_t getNumRows(int64_t rank) const;
   };
 
-  ShardLayout(std::span<const Encoding> parameters, int64_t ranks);
+  ShardLayout(std::span<const Encoding> parameters, int64_t ranks,
+              int64_t slotAlignment = alignment);
 
   const Slot &getSlot(size_t parameter) const { return slots[parameter]; }
   int64_t getStride() const { return stride; }

@@ -53,8 +53,13 @@ void diecast::formPicks(func::FuncOp entry) {
         consumer->getOperandNumber() > 1)
       continue;
     OpBuilder builder(op);
-    auto pick = PickOp::create(builder, op.getLoc(), op.getResult(0).getType(),
-                               stack, op->getOperand(0));
+    auto type = cast<RankedTensorType>(op.getResult(0).getType());
+    // A count that the result claims must still be checked once the pick has
+    // fused.
+    Value numbers = castTensor(
+        builder, op->getOperand(0),
+        type.clone(type.getShape().take_front(), builder.getI64Type()));
+    auto pick = PickOp::create(builder, op.getLoc(), type, stack, numbers);
     copyAnnotations(op, pick);
     op->replaceAllUsesWith(pick);
     op.erase();

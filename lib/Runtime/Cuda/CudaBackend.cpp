@@ -92,6 +92,9 @@ private:
       driver.diecastSimulatorClearCounters();
     try {
       forEachRank(players.size(), [&](size_t i) { players[i].start(); });
+      // A full stream blocks the host, so no rank's whole run is queued first.
+      for (size_t step = 0; step < fabric.schedule.steps.size(); ++step)
+        forEachRank(players.size(), [&](size_t i) { players[i].queue(step); });
       forEachRank(players.size(), [&](size_t i) { players[i].finish(); });
     } catch (const Error &) {
       if (Communicator *communicator = fabric.getCommunicator())

@@ -58,9 +58,14 @@ void Device::loadKernels(const Artifact &artifact) {
   // A cubin suits few cards and drivers, and the driver compiles PTX for any.
   CUmodule loaded = nullptr;
   if (artifact.cubin.empty() ||
-      driver.cuModuleLoadData(&loaded, artifact.cubin.data()) != CUDA_SUCCESS)
-    driver.check(driver.cuModuleLoadData(&loaded, artifact.library.c_str()),
-                 "load the artifact's kernels");
+      driver.cuModuleLoadData(&loaded, artifact.cubin.data()) != CUDA_SUCCESS) {
+    CUresult result =
+        driver.cuModuleLoadData(&loaded, artifact.library.c_str());
+    if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+      throw Error("the GPU's driver is too old for the artifact's kernels; "
+                  "install one for CUDA 12.3 or later");
+    driver.check(result, "load the artifact's kernels");
+  }
   module = {loaded, getDeleter(driver.cuModuleUnload)};
 
   // Asking for a function also loads it. Left to its first launch, that could

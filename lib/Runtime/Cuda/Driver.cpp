@@ -45,10 +45,11 @@ Driver::SimulatorClaim::~SimulatorClaim() {
 
 Driver::Driver(bool simulate, int devices, int capability) : claim(simulate) {
   Library library =
-      simulate ? openSimulator()
-               : Library("libcuda.so.1", "the driver of an NVIDIA GPU",
-                         "install one for CUDA 12 or later, or pass --simulate "
-                         "to run without a GPU");
+      simulate
+          ? openSimulator()
+          : Library("libcuda.so.1", "the driver of an NVIDIA GPU",
+                    "install one for CUDA 12.3 or later, or pass --simulate "
+                    "to run without a GPU");
   DIECAST_CUDA_FUNCTIONS(DIECAST_FIND_FUNCTION)
   if (simulate) {
     DIECAST_SIMULATOR_FUNCTIONS(DIECAST_FIND_FUNCTION)

@@ -112,8 +112,6 @@ void GpuPlayer::prepare(std::shared_ptr<const GpuPlan> newPlan,
   statusIsFresh = true;
 }
 
-// Everything waits only for what was queued before it. So a run cannot
-// deadlock even where the two streams share one hardware queue.
 void GpuPlayer::start() {
   device.select();
   hasFetchedOutputs = false;
@@ -122,18 +120,22 @@ void GpuPlayer::start() {
     upload(tables.get(), &freshStatus, sizeof(freshStatus));
     finish();
   }
-  for (size_t i = 0; i < schedule.steps.size(); ++i) {
-    const Step &step = schedule.steps[i];
-    if (const auto *planned = std::get_if<LaunchPlan>(&plan->steps[i]))
-      launch(*planned, program.steps[i]);
-    else if (const auto *start = std::get_if<GatherStart>(&step))
-      startGather(start->group, program.steps[i].copies);
-    else if (const auto *release = std::get_if<Release>(&step))
-      waitForGather(release->group);
-    else if (const auto *wait = std::get_if<GatherWait>(&step);
-             wait && waitsForWholeGathers)
-      waitForGather(wait->group);
-  }
+}
+
+// Everything waits only for what was queued before it. So a run cannot
+// deadlock even where the two streams share one hardware queue.
+void GpuPlayer::queue(size_t position) {
+  device.select();
+  const Step &step = schedule.steps[position];
+  if (const auto *planned = std::get_if<LaunchPlan>(&plan->steps[position]))
+    launch(*planned, program.steps[position]);
+  else if (const auto *start = std::get_if<GatherStart>(&step))
+    startGather(start->group, program.steps[position].copies);
+  else if (const auto *release = std::get_if<Release>(&step))
+    waitForGather(release->group);
+  else if (const auto *wait = std::get_if<GatherWait>(&step);
+           wait && waitsForWholeGathers)
+    waitForGather(wait->group);
 }
 
 void GpuPlayer::startGather(GroupId group, const std::vector<Copy> &copies) {

@@ -21,8 +21,9 @@ public:
   /// Uploads the inputs and the tables, so that a run allocates nothing.
   void prepare(std::shared_ptr<const GpuPlan> plan, const BoundInputs &inputs);
 
-  /// Queues a whole run.
+  /// Begins a run, whose steps are then queued in their order.
   void start();
+  void queue(size_t position);
   /// Waits for all that is queued.
   void finish();
   /// The message of the first failure that a kernel recorded, if one did and
