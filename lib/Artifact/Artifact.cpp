@@ -45,7 +45,8 @@ constexpr SideFile sideFiles[] = {
     {ptxFileName, "ptx", &Artifact::library, /*forGpu=*/true},
     {cubinFileName, "cubin", &Artifact::cubin, /*forGpu=*/true,
      /*optional=*/true},
-    {constantsFileName, "constants", &Artifact::constants, std::nullopt, /*optional=*/true}};
+    {constantsFileName, "constants", &Artifact::constants, std::nullopt,
+     /*optional=*/true}};
 
 } // namespace
 
@@ -74,8 +75,7 @@ bool SideFile::suits(const Artifact &artifact) const {
 }
 
 bool SideFile::isPartOf(const Artifact &artifact) const {
-  return suits(artifact) &&
-         !(optional && (artifact.*bytes).empty());
+  return suits(artifact) && !(optional && (artifact.*bytes).empty());
 }
 
 static std::string getChecksum(std::string_view bytes) {

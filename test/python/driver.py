@@ -24,11 +24,19 @@ def _retarget(arguments):
     return extra.get(arguments[0], [])
 
 
+MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--timeout", "300"]
+_MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+
 def command(*arguments, launcher=(), env=None, status=0):
     """Runs `diecast` and checks its exit status."""
     line = [*launcher, str(BIN / "diecast"), *map(str, arguments), *_retarget(arguments)]
     done = subprocess.run(
-        line, capture_output=True, text=True, env={**os.environ, **(env or {})}, timeout=600
+        line,
+        capture_output=True,
+        text=True,
+        env={**os.environ, **_MPI_AS_ROOT, **(env or {})},
+        timeout=600,
     )
     assert done.returncode == status, f"{' '.join(line)}\n{done.stderr}"
     return done

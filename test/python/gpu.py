@@ -2,17 +2,26 @@
 
 import json
 
-from driver import command, read_outputs
+from driver import MPIRUN, command, read_outputs
 from simulator import SHIM_FOLDER
 
 TARGETS = ["sm_80", "sm_89", "sm_90a"]
 
 
-def simulate(model, inputs, *options, env=None):
+def spread():
+    """Each way to run with direct and staged gathers, as the options and processes to simulate."""
+    yield ["--ranks", 1], None
+    for gather in ("direct", "staged"):
+        yield from ((["--ranks", n, "--gather", gather], None) for n in (2, 3, 4))
+        yield ["--gather", gather], 2
+
+
+def simulate(model, inputs, *options, env=None, processes=None):
     """The outputs, and the simulator's counters."""
     line, outputs = model.run_line(inputs)
     stats = outputs.with_name("stats.json")
-    command(*line, "--simulate", "--stats", stats, *options, env=env)
+    launcher = [*MPIRUN, "-n", str(processes)] if processes else []
+    command(*line, "--simulate", "--stats", stats, *options, launcher=launcher, env=env)
     return read_outputs(outputs), json.loads(stats.read_text())["simulator"]
 
 

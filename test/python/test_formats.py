@@ -11,13 +11,12 @@ from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausa
 from transformers.pytorch_utils import Conv1D
 
 import quantized
-from driver import Model, command, read_outputs
+from driver import MPIRUN, Model, command, read_outputs
 from handwritten import lower_to_upstream
 from models import VOCABULARY, Function, randomized, tokens
 from reference import relative_error, same_bits
 
 FORMATS = ["fp8_e4m3:block", "mxfp8", "mxfp8:floor"]
-MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 # Wider than a block, and no multiple of one.
 WIDTH = 144
 BUILDERS = {
@@ -120,7 +119,7 @@ def test_every_weight_is_rounded_exactly(revealing, format):
 def test_a_gather_in_another_format_under_mpirun(revealing, storage, gather):
     model, module, inputs = revealing
     line, outputs = model.under({**rule(storage), "gather": gather}).run_line(inputs)
-    command(*line, launcher=["mpirun", "--oversubscribe", "-n", "3"], env=MPI_AS_ROOT)
+    command(*line, launcher=[*MPIRUN, "-n", "3"])
     expect_revealed(
         read_outputs(outputs),
         module,

@@ -7,7 +7,7 @@ import random
 import pytest
 import torch
 
-from gpu import TARGETS, count_bytes, plant, simulate
+from gpu import TARGETS, count_bytes, plant, simulate, spread
 from products import DTYPES, PLAIN, SCALED, Product, Products
 from reference import same_bits
 
@@ -42,15 +42,16 @@ def test_sweep_gives_exact_bits(target, tmp_path):
     weights = [p for p in products.model.explain()["parameters"] if p["kind"] == "weight"]
     assert [p["uses"][0]["fused"] for p in weights] == [True] * len(products.products)
     model = products.model.compile("--target", target, "--ptx-only")
-    spreads = [(1, "direct"), (2, "staged"), (3, "direct"), (3, "collective"), (4, "staged")]
-    for seed, (ranks, gather) in enumerate([*spreads, (4, "direct"), (2, "auto"), (7, "auto")]):
-        rows = [generator.choice(ROWS[: 5 if ranks > 4 else None]) for _ in products.products]
+    others = [(["--ranks", 3, "--gather", "collective"], None), (["--ranks", 7], None)]
+    for seed, (options, processes) in enumerate([*spread(), *others]):
+        # Many rows cost the most, so each run gives them to a few products.
+        rows = [generator.choice(ROWS[: None if generator.random() < 0.4 else 4]) for _ in weights]
         inputs = products.inputs(rows)
         order = {"DIECAST_SIM_SEED": str(seed), "DIECAST_SIM_RESIDENT": str(1 + seed % 3)}
-        outputs, counters = simulate(model, inputs, "--ranks", ranks, "--gather", gather, env=order)
+        outputs, counters = simulate(model, inputs, *options, env=order, processes=processes)
         wanted = products.expect(inputs)
         for product, m, got, want in zip(products.products, rows, outputs, wanted, strict=True):
-            assert torch.equal(got, want), (product, m, ranks, gather)
+            assert torch.equal(got, want), (product, m, options, processes)
         assert counters["bank_conflicts"] == 0
 
 

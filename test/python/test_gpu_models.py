@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from driver import Model
-from gpu import TARGETS, simulate
+from gpu import TARGETS, simulate, spread
 from models import fp8_rule, randomized, tokens
 from reference import relative_error, through_scaled_e4m3, with_fp8_channel_weights
 
@@ -60,9 +60,8 @@ def test_a_small_model_matches_the_cpu(subject, name, compute, target):
     model = model.under(fp8_rule(compute))
     (on_cpu,) = model.run(inputs)
     compiled = model.compile("--target", target, "--ptx-only")
-    spreads = [(ranks, "direct") for ranks in (1, 2, 3, 4)]
-    for ranks, gather in spreads + [(ranks, "staged") for ranks in (2, 3, 4)]:
-        outputs, counters = simulate(compiled, inputs, "--ranks", ranks, "--gather", gather)
+    for options, processes in spread():
+        outputs, counters = simulate(compiled, inputs, *options, processes=processes)
         check(outputs, counters, compute, on_cpu, exact)
 
 

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from diecast.exporter.command import main as export_command
-from driver import BIN, Model, command, read_outputs
+from driver import BIN, MPIRUN, Model, command, read_outputs
 from gpu import simulate
 from models import fp8_rule, randomized, small_llama, tokens
 from reference import relative_error, same_bits, with_fp8_channel_weights
@@ -24,8 +24,6 @@ MANY = tokens(33, 8)
 NO_PEERS = {"DIECAST_SIM_PEER_ACCESS": "0"}
 ONE_CARD = {"DIECAST_SIM_DEVICES": "1"}
 STAGING_RACE = "of 'staging', which a copy in flight may be writing"
-MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--timeout", "120"]
 
 
 class Llama:
@@ -41,7 +39,6 @@ class Llama:
         file = outputs.with_name("stats.json")
         launcher = [*MPIRUN, "-n", "2"] if "mpirun" in options else []
         options = [option for option in options if option != "mpirun"]
-        env = {**MPI_AS_ROOT, **(env or {})}
         command(*line, "--simulate", "--stats", file, *options, launcher=launcher, env=env)
         stats = json.loads(file.read_text())
         logits = [read_outputs(outputs.with_stem(f"rank{r}"))[0] for r in range(stats["ranks"])]
@@ -55,7 +52,6 @@ class Llama:
 
     def fail(self, *options, inputs=FEW, launcher=(), env=None):
         line, outputs = self.model.run_line(inputs)
-        env = {**MPI_AS_ROOT, **(env or {})}
         message = command(*line, *options, launcher=launcher, env=env, status=1).stderr
         assert not outputs.exists()
         return message
@@ -249,7 +245,7 @@ def test_a_rank_that_never_arrives(llama, fate, complaint):
     first = [*MPIRUN, "-n", "1", "env", "DIECAST_TIMEOUT=4"]
     status = 143 if fate == "dies in a run" else 1
     arguments = [*line, "--repeat", repeats, ":", "-n", "1", *second]
-    done = command(*arguments, launcher=first, env=MPI_AS_ROOT, status=status)
+    done = command(*arguments, launcher=first, status=status)
     assert complaint in done.stderr
     assert set(outputs.parent.iterdir()) == before
 

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from driver import command, read_outputs
+from driver import MPIRUN, command, read_outputs
 from models import fp8_rule, tokens
 from reference import relative_error, same_bits, with_fp8_channel_weights
 
@@ -14,7 +14,6 @@ each_compute = pytest.mark.parametrize("compute", ["fp32", "bf16"])
 
 PROMPTS = [tokens(1, 1), tokens(3, 23)]
 GATHERS = ("direct", "collective")
-MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +40,8 @@ def test_ranks_under_mpirun(small, compiled, name, gather):
     (expected,) = compiled(name, "bf16", 1).run(PROMPTS[1])
     model = small(name)[0].under(fp8_rule("bf16"))
     line, outputs = model.run_line(PROMPTS[1], outputs="rank{rank}")
-    launcher = ["mpirun", "--oversubscribe", "-n", "2"]
-    command(*line, "--gather", gather, launcher=launcher, env=MPI_AS_ROOT)
+    launcher = [*MPIRUN, "-n", "2"]
+    command(*line, "--gather", gather, launcher=launcher)
     for rank in range(2):
         assert same_bits(read_outputs(outputs.with_stem(f"rank{rank}"))[0], expected)
 
