@@ -4,6 +4,7 @@ diecast_add_mlir_library(DiecastPipelines
   DeviceCode.cpp
   ExportSchedule.cpp
   NativeCode.cpp
+  PackConstants.cpp
   Pipelines.cpp
   ReadCheckpoint.cpp
   SizeTable.cpp

@@ -2,42 +2,14 @@
 
 #include "diecast/Pipelines/Compile.h"
 
-#include "Dialect/Transforms/Constants.h"
+#include "Dialect/Transforms/Program.h"
 #include "Pipelines/DeviceCode.h"
 #include "Pipelines/ExportSchedule.h"
 #include "Pipelines/NativeCode.h"
-#include "Support/MemoryFile.h"
-#include "diecast/Checkpoint/Safetensors.h"
-#include "diecast/Support/Error.h"
-
-#include <list>
+#include "Pipelines/PackConstants.h"
 
 using namespace mlir;
 using namespace diecast;
-
-FailureOr<std::string> diecast::packConstants(ModuleOp module) {
-  func::FuncOp entry = findEntry(module);
-  FailureOr<std::vector<Parameter>> parameters = getParameters(entry);
-  if (failed(parameters))
-    return failure();
-  std::list<std::string> bytes;
-  std::vector<TensorView> tensors;
-  for (const Parameter &parameter : *parameters)
-    if (ElementsAttr value = getConstantValue(parameter))
-      tensors.push_back({parameter.names.front(),
-                         {*getDType(value.getType())},
-                         value.getShapedType().getShape(),
-                         bytes.emplace_back(getBytes(value)).data()});
-  if (tensors.empty())
-    return std::string();
-  try {
-    MemoryFile file("the constants", "");
-    writeSafetensors(tensors, file.getPath());
-    return readFile(file.getPath());
-  } catch (const Error &error) {
-    return emitError(entry.getLoc(), error.what());
-  }
-}
 
 FailureOr<Artifact> diecast::compile(ModuleOp module,
                                      const PipelineOptions &options) {

@@ -2,6 +2,7 @@
 
 #include "Commands.h"
 
+#include "Pipelines/PackConstants.h"
 #include "Source.h"
 #include "Support/MemoryFile.h"
 #include "diecast/Pipelines/Compile.h"

@@ -14,10 +14,6 @@ namespace diecast {
 mlir::FailureOr<Artifact> compile(mlir::ModuleOp module,
                                   const PipelineOptions &options);
 
-/// The parameters of an imported model that were constants, as a safetensors
-/// file. Empty if there are none.
-mlir::FailureOr<std::string> packConstants(mlir::ModuleOp module);
-
 } // namespace diecast
 
 #endif // DIECAST_PIPELINES_COMPILE_H
