@@ -86,8 +86,10 @@ def list_stages(command: str, build: Path) -> Stages:
         stages["lit"] = lambda: run_tests(
             "lit-22", "-sv", "--no-progress-bar", build / "test", report_flag="--xunit-xml-output"
         )
+        # A file stays with one worker, so that its exports are made once.
+        workers = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile"]
         stages["pytest"] = lambda: run_tests(
-            "pytest", "-q", "test/python", report_flag="--junit-xml"
+            "pytest", "-q", *workers, "test/python", report_flag="--junit-xml"
         )
     return stages
 
