@@ -154,11 +154,13 @@ def test_planted_faults_are_caught(layer, target, pattern, replacement, finding)
     assert "gemm16" in message
 
 
-def test_a_read_past_a_shard_is_caught(tmp_path):
+# After 4 rows of 64 bytes a rank's memory ends; after 3 comes padding that is never uploaded.
+@pytest.mark.parametrize(("features", "finding"), [(8, "out-of-bounds"), (6, "uninitialised")])
+def test_a_read_past_a_shard_is_caught(tmp_path, features, finding):
     """The planted copies ignore the size that cuts them off at the weight's end."""
-    products = Products(tmp_path, [Product(6, 32, "bf16")])
+    products = Products(tmp_path, [Product(features, 32, "bf16")])
     model = products.model.compile("--target", "sm_80", "--ptx-only")
     pattern = r"(cp\.async\.cg\S*\s+\[[^\]]*\], \[[^\]+]*)[^\]]*\], 16.*"
     message = plant(model, products.inputs([16]), pattern, "$1+16], 16;", "--ranks", 2)
-    assert "out-of-bounds" in message
+    assert finding in message
     assert "'weights'" in message
