@@ -66,6 +66,14 @@ def test_empty_shards_and_no_rows(target, tmp_path):
 
 
 @each_target
+def test_more_tiles_of_rows_than_one_band(target, tmp_path):
+    products = Products(tmp_path, [Product(130, 16)], rows=2400)
+    inputs = products.inputs([2400])
+    outputs, _ = simulate(products.model, inputs, "--target", target, "--ranks", 2)
+    assert torch.equal(outputs[0], products.expect(inputs)[0])
+
+
+@each_target
 def test_every_fp8_code_widens_exactly(target, tmp_path):
     """Each feature has one code among zeros, so an infinity or a NaN stays in its own."""
     codes = torch.zeros(256, 16, dtype=torch.uint8)

@@ -15,6 +15,22 @@ constexpr int64_t wantedStages = 3;
 /// What the driver keeps for each block, and room for mbarriers.
 constexpr int64_t reservedBytes = 1024 + 256;
 
+static constexpr int64_t findMostRows(Engine engine) {
+  int64_t rows = 0;
+  for (const Tile &tile : tiles)
+    rows = tile.engine == engine ? tile.rows : rows;
+  return rows;
+}
+
+// Reports predict the gathers from these.
+static_assert(
+    std::ranges::all_of(gpuabi::targets, [](const gpuabi::Target &target) {
+      return target.fp32RowsPerPass == findMostRows(Engine::Fma) &&
+             target.rowsPerPass == findMostRows(target.capability == 90
+                                                    ? Engine::Wgmma
+                                                    : Engine::Mma);
+    }));
+
 Tiling::Tiling(const Gemm &gemm, const Tile &tile, const Chip &chip)
     : tile(tile), chip(chip), residentBlocks(tile.residentBlocks) {
   int64_t width = getByteWidth(gemm.getWeightType());
