@@ -13,8 +13,7 @@ constexpr double dispatchGrain = 1 << 14;
 class CpuPlanner : Planner {
 public:
   CpuPlanner(const Model &model, const InputShapes &shapes, CpuPlan &plan)
-      : Planner(model.schedule, shapes, plan), model(model), plan(plan),
-        gatherStarts(schedule.groups.size()) {}
+      : Planner(model.schedule, shapes, plan), model(model), plan(plan) {}
 
   void run() {
     plan.steps.resize(schedule.steps.size());
@@ -45,7 +44,6 @@ private:
   }
 
   void planStep(const GatherStart &step) {
-    gatherStarts[step.group] = now;
     if (!model.gathersByCollective())
       return;
     int64_t bytes =
@@ -142,8 +140,6 @@ private:
 
   const Model &model;
   CpuPlan &plan;
-  /// For each group, the step that last began its gather.
-  std::vector<int64_t> gatherStarts;
 };
 
 } // namespace

@@ -25,7 +25,8 @@ void Plan::report(SessionFigures &figures) const {
 
 Planner::Planner(const Schedule &schedule, const InputShapes &shapes,
                  Plan &plan)
-    : schedule(schedule), sizes(schedule, shapes), buffers(plan),
+    : schedule(schedule), sizes(schedule, shapes),
+      gatherStarts(schedule.groups.size()), buffers(plan),
       blocks(schedule.buffers.size() + schedule.steps.size()) {
   for (const Buffer &buffer : schedule.buffers)
     plan.elements.push_back(
@@ -42,6 +43,8 @@ Planner::planSteps(int64_t alignment,
                    const std::function<void(const Step &)> &planStep) {
   for (const Step &step : schedule.steps) {
     keepAlive(getBufferUses(step));
+    if (const auto *start = std::get_if<GatherStart>(&step))
+      gatherStarts[start->group] = now;
     planStep(step);
     ++now;
   }

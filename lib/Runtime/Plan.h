@@ -58,6 +58,8 @@ protected:
   const Sizes sizes;
   /// The position of the step that is being planned.
   int64_t now = 0;
+  /// For each group, the step that last began its gather.
+  std::vector<int64_t> gatherStarts;
 
 private:
   void keepAlive(const schedule::BufferUses &uses);

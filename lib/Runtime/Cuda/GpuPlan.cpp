@@ -17,7 +17,7 @@ class GpuPlanner : Planner {
 public:
   GpuPlanner(const Fabric &fabric, const InputShapes &shapes, GpuPlan &plan)
       : Planner(fabric.schedule, shapes, plan), fabric(fabric), plan(plan),
-        gatherStarts(schedule.groups.size()), staging(schedule.steps.size()) {}
+        staging(schedule.steps.size()) {}
 
   void run() {
     plan.steps.resize(schedule.steps.size());
@@ -40,7 +40,6 @@ private:
   void planStep(const auto &) {}
 
   void planStep(const GatherStart &step) {
-    gatherStarts[step.group] = now;
     plan.steps[now] = GatherPlan();
     staging[now] = {0, now, std::ssize(schedule.steps)};
     if (fabric.getMode() != GatherMode::Collective)
@@ -113,8 +112,6 @@ private:
 
   const Fabric &fabric;
   GpuPlan &plan;
-  /// For each group, the step that last began its gather.
-  std::vector<int64_t> gatherStarts;
   /// For each step.
   std::vector<ArenaBlock> staging;
   std::set<ParameterId> staged;
