@@ -20,6 +20,7 @@ diecast_add_mlir_library(DiecastConversion
   ToGPU/GemmBlock.cpp
   ToGPU/Hopper.cpp
   ToGPU/Kernel.cpp
+  ToGPU/KernelABI.cpp
   ToGPU/PipelinedGemm.cpp
   ToGPU/Routes.cpp
   ToGPU/ShardTable.cpp

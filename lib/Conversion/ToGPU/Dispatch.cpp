@@ -3,8 +3,8 @@
 #include "Conversion/ToGPU/DispatchSteps.h"
 
 #include "Conversion/Kernels.h"
+#include "Conversion/ToGPU/KernelABI.h"
 #include "Dialect/Transforms/Program.h"
-#include "diecast/Artifact/GpuABI.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -13,26 +13,19 @@ using namespace mlir;
 using namespace diecast;
 using namespace diecast::dispatch;
 
-static_assert(offsetof(gpuabi::Status, failure) == 0);
-
 static Value getStatus(Kernel &kernel) {
   return kernel.function.getArguments().take_back(2).front();
 }
 
-/// What Status::failure holds for this step's message at `position`.
-static Value encodeFailure(ImplicitLocOpBuilder &b, Kernel &kernel,
-                           int64_t position) {
-  Value step = arith::ShLIOp::create(b, kernel.function.getArguments().back(),
-                                     arith::ConstantIntOp::create(b, 32, 64));
-  return arith::OrIOp::create(b, step,
-                              arith::ConstantIntOp::create(b, position, 64));
+static Value getStep(Kernel &kernel) {
+  return kernel.function.getArguments().back();
 }
 
 Value dispatch::hasFailedBefore(ImplicitLocOpBuilder &b, Kernel &kernel) {
   Value failure = LLVM::LoadOp::create(b, b.getI64Type(), getStatus(kernel),
                                        /*alignment=*/8, /*isVolatile=*/true);
   return arith::CmpIOp::create(b, arith::CmpIPredicate::ult, failure,
-                               encodeFailure(b, kernel, 0));
+                               encodeFailure(b, getStep(kernel), 0));
 }
 
 bool dispatch::hasAssertion(Operation *op) {
@@ -68,9 +61,7 @@ dispatch::emitGuarded(ImplicitLocOpBuilder &b, Kernel &kernel,
     int64_t position = kernel.failures.size();
     kernel.failures.push_back(check.getMsgAttr());
     branchOnFailure(b, check);
-    LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::umin, getStatus(kernel),
-                              encodeFailure(b, kernel, position),
-                              LLVM::AtomicOrdering::monotonic, "device");
+    recordFailure(b, getStatus(kernel), getStep(kernel), position);
     scf::YieldOp::create(b, fallback);
   }
   return SmallVector<Value>(region.getResults());

@@ -3,8 +3,7 @@
 #include "Conversion/ToGPU/DispatchSteps.h"
 
 #include "Conversion/Kernels.h"
-#include "Dialect/IR/Annotations.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "Conversion/ToGPU/KernelABI.h"
 #include "mlir/Dialect/Tensor/Utils/Utils.h"
 
 #include <numeric>
@@ -100,9 +99,5 @@ void dispatch::createEntryPoint(LLVM::LLVMFuncOp lowered, FunctionType type,
     entry.setArgAttr(buffer, LLVM::LLVMDialect::getNoAliasAttrName(),
                      b.getUnitAttr());
   }
-  entry->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
-  entry->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
-                 b.getDenseI32ArrayAttr(kernel.threads));
-  entry->setAttr(annotation::threads, b.getI64IntegerAttr(kernel.threads));
-  entry->setAttr(annotation::failures, b.getArrayAttr(kernel.failures));
+  markAsKernel(entry, kernel.threads, kernel.failures);
 }

@@ -7,6 +7,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
+using namespace diecast;
 using namespace diecast::dispatch;
 
 using Values = Reduction::Values;

@@ -3,12 +3,11 @@
 #ifndef DIECAST_CONVERSION_TOGPU_DISPATCHREDUCTION_H
 #define DIECAST_CONVERSION_TOGPU_DISPATCHREDUCTION_H
 
+#include "Conversion/ToGPU/KernelABI.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace diecast::dispatch {
-
-constexpr int64_t warpSize = 32;
 
 /// The associative and commutative op that accumulates each of an op's results.
 class Reduction {

@@ -111,12 +111,12 @@ Value Emitter::whenOr(Int condition, Value fallback,
 }
 
 void Emitter::loop(Int begin, Int end, int64_t step,
-                   function_ref<void(Int)> body, int unroll) {
+                   function_ref<void(Int)> body) {
   auto carryNothing = [&](Int index, const Values &) {
     body(index);
     return Values();
   };
-  loop(begin, end, step, {}, carryNothing, unroll);
+  loop(begin, end, step, {}, carryNothing);
 }
 
 Values Emitter::loop(Int begin, Int end, int64_t step, ValueRange carried,
@@ -173,10 +173,10 @@ void Emitter::store(Value value, Value pointer) {
   LLVM::StoreOp::create(*this, value, pointer, getSize(value.getType()));
 }
 
-Values Emitter::load(Type type, int64_t count, Value pointer, bool isVolatile) {
+Values Emitter::load(Type type, int64_t count, Value pointer) {
   if (count == 1)
-    return {load(type, pointer, isVolatile)};
-  return unpack(load(VectorType::get(count, type), pointer, isVolatile));
+    return {load(type, pointer)};
+  return unpack(load(VectorType::get(count, type), pointer));
 }
 
 void Emitter::store(ArrayRef<Value> values, Value pointer) {

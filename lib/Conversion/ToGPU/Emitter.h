@@ -76,9 +76,9 @@ public:
   mlir::Value whenOr(Int condition, mlir::Value fallback,
                      llvm::function_ref<mlir::Value()> body);
 
-  /// Loops are unrolled only as far as `unroll` says.
   void loop(Int begin, Int end, int64_t step,
-            llvm::function_ref<void(Int)> body, int unroll = 1);
+            llvm::function_ref<void(Int)> body);
+  /// Loops are unrolled only as far as `unroll` says.
   Values loop(Int begin, Int end, int64_t step, mlir::ValueRange carried,
               llvm::function_ref<Values(Int, Values)> body, int unroll = 1);
   /// Runs `body` until it gives false.
@@ -93,8 +93,7 @@ public:
                    bool isVolatile = false);
   void store(mlir::Value value, mlir::Value pointer);
   /// `count` consecutive values, in one access.
-  Values load(mlir::Type type, int64_t count, mlir::Value pointer,
-              bool isVolatile = false);
+  Values load(mlir::Type type, int64_t count, mlir::Value pointer);
   void store(llvm::ArrayRef<mlir::Value> values, mlir::Value pointer);
 
   mlir::Value bitcast(mlir::Value value, mlir::Type type);

@@ -3,22 +3,17 @@
 #include "Conversion/ToGPU/Kernel.h"
 
 #include "Dialect/IR/Annotations.h"
-#include "diecast/Artifact/GpuABI.h"
 
 using namespace mlir;
 
 namespace diecast::emit {
 
 Kernel::Kernel(gpu::GPUModuleOp module, Location location, int64_t threads)
-    : Emitter(location, module.getContext()), module(module) {
+    : Emitter(location, module.getContext()), module(module), threads(threads) {
   setInsertionPointToEnd(module.getBody());
   function = LLVM::LLVMFuncOp::create(
       *this, "unnamed",
       LLVM::LLVMFunctionType::get(getType<LLVM::LLVMVoidType>(), {}));
-  function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), getUnitAttr());
-  function->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
-                    getDenseI32ArrayAttr({int32_t(threads), 1, 1}));
-  function->setAttr(annotation::threads, getI64IntegerAttr(threads));
   createBlock(&function.getBody());
   thread = wrap(NVVM::ThreadIdXOp::create(
       *this, getI32Type(), getAttr<LLVM::ConstantRangeAttr>(32, 0, threads)));
@@ -44,7 +39,7 @@ LLVM::LLVMFuncOp Kernel::finish(StringRef name) {
   function.setFunctionType(LLVM::LLVMFunctionType::get(
       getType<LLVM::LLVMVoidType>(),
       llvm::to_vector(function.front().getArgumentTypes())));
-  function->setAttr(annotation::failures, getArrayAttr(failures));
+  markAsKernel(function, threads, failures);
   return function;
 }
 
@@ -78,10 +73,8 @@ void Kernel::fail(StringRef message) {
   Attribute text = getStringAttr(message);
   if (!llvm::is_contained(failures, text))
     failures.push_back(text);
-  Int code = step << 32 | (llvm::find(failures, text) - failures.begin());
-  LLVM::AtomicRMWOp::create(*this, LLVM::AtomicBinOp::umin,
-                            getStatusField(offsetof(gpuabi::Status, failure)),
-                            code, LLVM::AtomicOrdering::monotonic, "device");
+  recordFailure(*this, status, step,
+                llvm::find(failures, text) - failures.begin());
 }
 
 void Team::synchronize(Emitter &e) const {

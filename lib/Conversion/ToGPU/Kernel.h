@@ -4,13 +4,12 @@
 #define DIECAST_CONVERSION_TOGPU_KERNEL_H
 
 #include "Conversion/ToGPU/Emitter.h"
+#include "Conversion/ToGPU/KernelABI.h"
 #include "diecast/Artifact/Schedule.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 namespace diecast::emit {
-
-constexpr int64_t warpSize = 32;
 
 /// The function's arguments are those of GpuABI.h, and must be added in that
 /// order. Code is emitted into its body.
@@ -43,6 +42,7 @@ public:
 
 private:
   mlir::gpu::GPUModuleOp module;
+  int64_t threads;
   mlir::LLVM::LLVMFuncOp function;
   mlir::Value status;
   Int step;

@@ -161,8 +161,7 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
     if (auto cast = dyn_cast<CastOp>(user))
       lowerCast(cast, op, operands);
 
-  // What came as a constant goes as one, so that callers pass no more than
-  // before.
+  // What came as a constant goes as one, so callers pass no data for it.
   ElementsAttr value = getConstantValue(parameter);
   if (!value)
     return success();
