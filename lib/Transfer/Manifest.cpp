@@ -1,0 +1,87 @@
+// Checks a manifest's tensors, and lays them out.
+
+#include "Transfer/Manifest.h"
+
+#include "diecast/Support/Arithmetic.h"
+#include "diecast/Support/Error.h"
+#include "diecast/Support/Text.h"
+
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+namespace diecast {
+
+std::string_view getName(Manifest::Role role) {
+  return role == Manifest::Role::Wire ? "wire" : "storage";
+}
+
+int64_t Manifest::Tensor::getDataBytes() const {
+  return encoding.getNumElements() * getByteWidth(encoding.format.element);
+}
+
+int64_t Manifest::Tensor::getScaleBytes() const {
+  return encoding.getNumScales() * encoding.format.getScaleBytes();
+}
+
+static void checkEncoding(const Manifest::Tensor &tensor) {
+  const auto &[shape, format, group] = tensor.encoding;
+  if (!countElements(shape))
+    throw Error(concat("expected '", tensor.name, "' to have at most ",
+                       maxElements, " elements, found the shape ",
+                       printShape(shape)));
+  bool fits = group.size() == (format.isScaled() ? shape.size() : 0);
+  for (size_t axis = 0; fits && axis < group.size(); ++axis)
+    fits = group[axis] >= 1 && group[axis] <= std::max<int64_t>(shape[axis], 1);
+  if (!fits)
+    throw Error(concat("'", tensor.name, "' is ", format.getName(), " ",
+                       printShape(shape), ", and cannot have a scale for each ",
+                       printShape(group), " values"));
+}
+
+static void checkNames(const std::vector<Manifest::Tensor> &tensors) {
+  std::unordered_set<std::string_view> names;
+  auto add = [&](std::string_view name) {
+    if (!names.insert(name).second)
+      throw Error(concat("expected each name once, found '", name, "' twice"));
+  };
+  for (const Manifest::Tensor &tensor : tensors) {
+    add(tensor.name);
+    std::ranges::for_each(tensor.aliases, add);
+  }
+}
+
+Manifest::Manifest(Role role, std::vector<Tensor> unordered) : role(role) {
+  if (std::ssize(unordered) > maxTensors)
+    throw Error(concat("expected at most ", maxTensors,
+                       " tensors in a manifest, found ", unordered.size()));
+  checkNames(unordered);
+  std::unordered_map<std::string, size_t> positions;
+  std::vector<std::vector<Tensor>> members;
+  for (Tensor &tensor : unordered) {
+    checkEncoding(tensor);
+    auto [position, isNew] = positions.emplace(tensor.group, members.size());
+    if (isNew)
+      members.emplace_back();
+    members[position->second].push_back(std::move(tensor));
+  }
+
+  auto reserve = [&](int64_t size) {
+    if (size > maxElements - bytes)
+      throw Error(concat("expected tensors of at most ", maxElements,
+                         " bytes in all, found more"));
+    return std::exchange(bytes, bytes + roundUp(size, alignment));
+  };
+  for (std::vector<Tensor> &list : members) {
+    Group group{list.front().group, tensors.size(), list.size(), bytes};
+    for (Tensor &tensor : list) {
+      tensor.offset = reserve(tensor.getDataBytes());
+      tensor.scaleOffset = reserve(tensor.getScaleBytes());
+      tensors.push_back(std::move(tensor));
+    }
+    group.bytes = bytes - group.offset;
+    groups.push_back(std::move(group));
+  }
+}
+
+} // namespace diecast
