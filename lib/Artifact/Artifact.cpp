@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 namespace diecast {
 
 constexpr const char *formatName = "diecast-artifact";
-constexpr int64_t newestVersion = 2;
+constexpr int64_t newestVersion = 3;
 
 namespace {
 
@@ -55,8 +55,15 @@ static bool isForGpu(const Artifact &artifact) {
 }
 
 /// The oldest that can hold the artifact, so that older runtimes can read it.
-/// Version 2 added GPU targets, `:block`, mxfp8, experts and constants.
+/// Version 2 added GPU targets, `:block`, mxfp8, experts and constants, and
+/// version 3 what training needs.
 static int64_t getVersion(const Artifact &artifact) {
+  if (!artifact.schedule.reductions.empty() ||
+      std::ranges::any_of(artifact.schedule.parameters,
+                          [](const schedule::Parameter &parameter) {
+                            return parameter.copyOf.has_value();
+                          }))
+    return 3;
   auto isNew = [](Format format) {
     return format.scaling == Scaling::Block || format.isMx();
   };

@@ -30,6 +30,19 @@ BufferUses getBufferUses(const Step &step) {
   return std::visit([](const auto &item) { return getUses(item); }, step);
 }
 
+BufferUses getBufferUses(const Schedule &schedule, const Step &step) {
+  BufferUses uses = getBufferUses(step);
+  auto add = [&](ReductionId id) {
+    for (const Gradient &gradient : schedule.reductions[id].gradients)
+      uses.reads.push_back(gradient.buffer);
+  };
+  if (const auto *start = std::get_if<ReduceStart>(&step))
+    add(start->reduction);
+  if (const auto *wait = std::get_if<ReduceWait>(&step))
+    add(wait->reduction);
+  return uses;
+}
+
 std::optional<int64_t> getScaledAxis(const Encoding &encoding) {
   int64_t scales = encoding.getNumScales();
   if (scales <= 1)

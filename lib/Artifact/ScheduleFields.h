@@ -21,7 +21,7 @@ static_assert(std::size(opNames) == size_t(Size::Op::Select) + 1);
 /// In the order of Step.
 inline constexpr std::string_view stepNames[] = {
     "gather_start", "gather_wait", "release",  "decode", "lookup",
-    "fused_gemm",   "matmul",      "dispatch", "launch"};
+    "fused_gemm",   "matmul",      "dispatch", "launch", "reduce_start", "reduce_wait"};
 static_assert(std::size(stepNames) == std::variant_size_v<Step>);
 
 /// A tuple of (key, member) pairs.
@@ -49,7 +49,10 @@ RECORD(Resident, FIELD(names), FIELD(shape), FIELD(buffer));
 RECORD(Encoding, FIELD(shape), FIELD(format), FIELD(group));
 RECORD(Parameter, FIELD(names), FIELD(storage), FIELD(gather),
        FIELD(failOnOverflow));
+LIST(laterFields, Parameter, FIELD(copyOf));
 RECORD(Group, FIELD(name), FIELD(parameters));
+RECORD(Gradient, FIELD(parameter), FIELD(buffer));
+RECORD(Reduction, FIELD(name), FIELD(gradients));
 RECORD(Box, FIELD(rows), FIELD(bytes), FIELD(pitch));
 RECORD(Kernel, FIELD(symbol), FIELD(failures));
 LIST(gpuFields, Kernel, FIELD(threads), FIELD(sharedBytes), FIELD(inputBox),
@@ -70,10 +73,13 @@ RECORD(Dispatch, FIELD(kernel), FIELD(inputs), FIELD(results), FIELD(sizes),
 RECORD(Variant, FIELD(kernel), FIELD(blocks));
 RECORD(Launch, FIELD(variants), FIELD(inputs), FIELD(results), FIELD(sizes),
        FIELD(parameter), FIELD(reads), FIELD(place));
+RECORD(ReduceStart, FIELD(reduction));
+RECORD(ReduceWait, FIELD(reduction));
 RECORD(Schedule, FIELD(target), FIELD(architecture), FIELD(features),
        FIELD(ranks), FIELD(sizes), FIELD(checks), FIELD(buffers), FIELD(inputs),
        FIELD(outputs), FIELD(residents), FIELD(parameters), FIELD(groups),
        FIELD(kernels), FIELD(steps));
+LIST(laterFields, Schedule, FIELD(reductions));
 
 #undef LIST
 #undef RECORD

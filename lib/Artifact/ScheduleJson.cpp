@@ -61,7 +61,12 @@ struct Writer {
 
   template <typename Record> Json write(const Record &record) const {
     Json json = Json::object();
-    auto isSet = [](const char *, const auto &value) { return bool(value); };
+    auto isSet = [](const char *, const auto &value) {
+      if constexpr (requires { value.empty(); })
+        return !value.empty();
+      else
+        return value.has_value();
+    };
     forEachField(
         record, schedule, isSet,
         [&](const char *key, const auto &value) { json[key] = write(value); });

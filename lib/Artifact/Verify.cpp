@@ -23,7 +23,9 @@ class Verifier {
 public:
   explicit Verifier(const Schedule &schedule)
       : schedule(schedule), buffers(schedule.buffers.size()),
-        groups(schedule.groups.size()), groupOf(schedule.parameters.size()) {}
+        groups(schedule.groups.size()), groupOf(schedule.parameters.size()),
+        reductions(schedule.reductions.size()),
+        isTrainable(schedule.parameters.size()) {}
 
   void run() {
     require(schedule.ranks >= 1 && schedule.ranks <= maxRanks, "expected 1 to ",
@@ -37,19 +39,27 @@ public:
     checkAll("resident", schedule.residents);
     checkAll("parameter", schedule.parameters);
     checkAll("group", schedule.groups);
+    section = "parameter";
+    for (position = 0; position < groupOf.size(); ++position)
+      checkCopy(schedule.parameters[position]);
+    checkAll("reduction", schedule.reductions);
     if (isGpu())
       checkAll("kernel", schedule.kernels);
     checkAll("step", schedule.steps);
     checkAll("output", schedule.outputs);
     section = "group";
     for (position = 0; position < groups.size(); ++position)
-      require(groups[position] != GroupState::Started,
+      require(groups[position] != Phase::Started,
               "its gather is started and never waited for");
+    section = "reduction";
+    for (position = 0; position < reductions.size(); ++position)
+      require(reductions[position] == Phase::Done, "it is never waited for");
   }
 
 private:
   enum class BufferState : uint8_t { Unwritten, Written, ReadOnly };
-  enum class GroupState : uint8_t { Idle, Started, Held };
+  /// Of a gather or a reduction.
+  enum class Phase : uint8_t { Idle, Started, Done };
 
   template <typename... Pieces>
   void require(bool holds, const Pieces &...pieces) const {
@@ -104,16 +114,28 @@ private:
   const Encoding &readParameter(ParameterId id) const {
     std::optional<GroupId> group = get(groupOf, id, "parameter");
     const Parameter &parameter = schedule.parameters[id];
-    require(!group || groups[*group] == GroupState::Held, "'",
+    require(!group || groups[*group] == Phase::Done, "'",
             parameter.names.front(), "' is read while it is not gathered");
     return parameter.gather;
   }
 
-  void advance(GroupId id, GroupState from, GroupState to) {
-    GroupState &state = get(groups, id, "group");
+  void advance(GroupId id, Phase from, Phase to) {
+    Phase &state = get(groups, id, "group");
     require(state == from, "expected group ", id,
             " to be started, waited for and released in that order");
     state = to;
+  }
+
+  /// Nothing writes a gradient once it has begun to be sent.
+  void advanceReduction(ReductionId id, Phase from, Phase to) {
+    Phase &state = get(reductions, id, "reduction");
+    require(state == from, "expected reduction ", id,
+            " to be started and waited for once, in that order");
+    state = to;
+    for (const Gradient &gradient : schedule.reductions[id].gradients) {
+      read(gradient.buffer);
+      buffers[gradient.buffer] = BufferState::ReadOnly;
+    }
   }
 
   void check(const Size &size) {
@@ -167,6 +189,41 @@ private:
     }
   }
 
+  void checkCopy(const Parameter &copy) const {
+    if (!copy.copyOf)
+      return;
+    const Parameter &original =
+        get(schedule.parameters, *copy.copyOf, "parameter");
+    require(*copy.copyOf < position && !original.copyOf,
+            "expected a copy of an earlier parameter that is no copy itself");
+    require(copy.names == original.names && copy.storage == original.storage &&
+                groupOf[position].has_value() ==
+                    groupOf[*copy.copyOf].has_value(),
+            "expected the names, storage and sharding of parameter ",
+            *copy.copyOf);
+  }
+
+  void check(const Reduction &reduction) {
+    require(!reduction.gradients.empty(), "it has no gradient");
+    for (auto [id, buffer] : reduction.gradients) {
+      const Parameter &parameter = get(schedule.parameters, id, "parameter");
+      const std::string &name = parameter.names.front();
+      checkPlain(get(schedule.buffers, buffer, "buffer").type);
+      require(getType(buffer) == getType(reduction.gradients.front().buffer),
+              "its gradients' dtypes differ");
+      require(!parameter.copyOf && !isTrainable[id], "'", name,
+              "' is a copy, or has two gradients");
+      require(isPlainFloat(parameter.storage.format.element), "'", name,
+              "' cannot be trained in ", parameter.storage.format.getName());
+      require(!groupOf[id] || !parameter.storage.shape.empty(), "the scalar '",
+              name, "' is in a group");
+      require(
+          !std::ranges::count(schedule.outputs, "grad." + name, &Output::name),
+          "an output has the name of the gradient of '", name, "'");
+      isTrainable[id] = true;
+    }
+  }
+
   /// The limits are those of cuTensorMapEncodeTiled.
   void check(const Box &box) {
     require(box.rows == 0 ||
@@ -190,6 +247,8 @@ private:
     require(std::holds_alternative<GatherStart>(step) ||
                 std::holds_alternative<GatherWait>(step) ||
                 std::holds_alternative<Release>(step) ||
+                std::holds_alternative<ReduceStart>(step) ||
+                std::holds_alternative<ReduceWait>(step) ||
                 std::holds_alternative<Launch>(step) == isGpu(),
             "it is not a step for the target ", schedule.target);
     BufferUses uses = getBufferUses(step);
@@ -207,15 +266,23 @@ private:
   }
 
   void checkStep(const GatherStart &step) {
-    advance(step.group, GroupState::Idle, GroupState::Started);
+    advance(step.group, Phase::Idle, Phase::Started);
   }
 
   void checkStep(const GatherWait &step) {
-    advance(step.group, GroupState::Started, GroupState::Held);
+    advance(step.group, Phase::Started, Phase::Done);
   }
 
   void checkStep(const Release &step) {
-    advance(step.group, GroupState::Held, GroupState::Idle);
+    advance(step.group, Phase::Done, Phase::Idle);
+  }
+
+  void checkStep(const ReduceStart &step) {
+    advanceReduction(step.reduction, Phase::Idle, Phase::Started);
+  }
+
+  void checkStep(const ReduceWait &step) {
+    advanceReduction(step.reduction, Phase::Started, Phase::Done);
   }
 
   void checkStep(const Decode &step) {
@@ -266,7 +333,7 @@ private:
                          rowsAreOutputs ? step.firstColumn : step.firstRow,
                          experts.has_value()),
             "the weight's scale varies along the contraction, other than in "
-            "steps of ",
+            "steps of 1 or ",
             scaleStep);
   }
 
@@ -307,8 +374,10 @@ private:
 
   const Schedule &schedule;
   std::vector<BufferState> buffers;
-  std::vector<GroupState> groups;
+  std::vector<Phase> groups;
   std::vector<std::optional<GroupId>> groupOf;
+  std::vector<Phase> reductions;
+  std::vector<bool> isTrainable;
   /// What is being checked.
   const char *section = nullptr;
   size_t position = 0;

@@ -3,7 +3,9 @@
 #ifndef DIECAST_LIB_RUNTIME_BACKEND_H
 #define DIECAST_LIB_RUNTIME_BACKEND_H
 
+#include "Runtime/Gradients.h"
 #include "Runtime/Inputs.h"
+#include "Runtime/Loader.h"
 #include "Runtime/Team.h"
 #include "Runtime/World.h"
 
@@ -16,7 +18,7 @@ public:
   virtual ~Backend() = default;
 
   /// Collective.
-  virtual LoadReport loadWeights(const std::string &path) = 0;
+  virtual LoadReport loadWeights(const SavedWeights &saved) = 0;
 
   /// Finds memory for everything, so that `run` allocates nothing.
   virtual void prepare(size_t position, BoundInputs inputs) = 0;
@@ -24,10 +26,27 @@ public:
   /// Plays on every local rank. It is called inside World::together.
   virtual void run() = 0;
 
+  /// The schedule's, and then those of Gradients::view.
   virtual std::vector<TensorView> getOutputs(size_t position) const = 0;
 
-  /// All but the ranks and the threads.
+  /// Until the next `prepare`, lets `run` write the schedule's outputs straight
+  /// to the `destinations` that are not null. The session copies any others.
+  virtual void redirectOutputs(size_t /*position*/,
+                               std::span<void *const> /*destinations*/) {}
+
+  /// All but the ranks, the threads and what encodeMasters reports.
   virtual SessionFigures getFigures(bool hasRun) const = 0;
+
+  /// These three are called only if the schedule has reductions. When `run`
+  /// returns, the gradients are in their destinations.
+  virtual const Masters &getMasters() const = 0;
+  virtual Gradients &getGradients() = 0;
+  /// Collective. When it returns, every rank can read the new forms.
+  virtual UpdateReport encodeMasters() = 0;
+
+  /// Copies the WeightLayout::getScaleBytes of a local rank, which is rank 0
+  /// for a parameter that is whole.
+  virtual void readScales(schedule::ParameterId id, int64_t rank, std::byte *scales) const = 0;
 };
 
 /// Both are collective.

@@ -8,8 +8,10 @@ diecast_add_library(DiecastRuntime
   Job.cpp KernelLibrary.cpp Loader.cpp LocalWorld.cpp Machine.cpp Memory.cpp
   Mpi.cpp MpiWorld.cpp ParameterEncoder.cpp Plan.cpp Player.cpp Session.cpp
   Sizes.cpp Watchdog.cpp Weights.cpp
+  Agreement.cpp GatheredScales.cpp Gradients.cpp Masters.cpp Mean.cpp
+  Membership.cpp MpiScatter.cpp ParameterSource.cpp Stats.cpp World.cpp
   Cuda/Communicator.cpp Cuda/CudaBackend.cpp Cuda/Device.cpp Cuda/Driver.cpp
-  Cuda/Fabric.cpp Cuda/GpuPlan.cpp Cuda/GpuPlayer.cpp Cuda/Program.cpp
+  Cuda/Fabric.cpp Cuda/GpuPlan.cpp Cuda/GpuPlayer.cpp Cuda/Program.cpp Cuda/Reducer.cpp
   LINK DiecastArtifact DiecastCheckpoint DiecastCPUKernels ${CMAKE_DL_LIBS})
 target_link_libraries(DiecastRuntime PRIVATE DiecastCUDAHeaders)
 target_include_directories(DiecastRuntime SYSTEM PRIVATE

@@ -26,16 +26,35 @@ public:
     WeightLayout layout(artifact.schedule, world.getSize());
     GatherMode gather =
         world.allocateShards(layout.getShardBytes(), options.gather);
-    world.together([&] { weights.emplace(layout, world.getShards()); });
-    model.emplace(
-        Model{artifact.schedule, *kernels, *weights, world, team, isa, gather});
+    world.together([&] {
+      weights.emplace(layout, world.getShards());
+      masters.emplace(artifact.schedule, *weights, world, &*weights);
+      gradients.emplace(artifact.schedule, *weights, world, team);
+    });
+    model.emplace(Model{artifact.schedule, *kernels, *weights, *gradients, world,
+                        team, isa, gather});
     for (size_t i = 0; i < world.getLocalRanks().size(); ++i)
-      players.emplace_back(*model);
+      players.emplace_back(*model, i);
   }
 
-  LoadReport loadWeights(const std::string &path) override {
-    return diecast::loadWeights(model->schedule, path, *weights, model->world,
-                                model->team);
+  LoadReport loadWeights(const SavedWeights &saved) override {
+    return diecast::loadWeights(model->schedule, saved, *weights, model->world,
+                                model->team, &*masters);
+  }
+
+  UpdateReport encodeMasters() override {
+    return diecast::encodeMasters(model->schedule, *masters, *weights,
+                                  model->world, model->team);
+  }
+
+  const Masters &getMasters() const override { return *masters; }
+  Gradients &getGradients() override { return *gradients; }
+
+  void readScales(schedule::ParameterId id, int64_t rank,
+                  std::byte *scales) const override {
+    std::copy_n(weights->getBuffer(id, rank) +
+                    weights->getPlacement(id).slot.scaleOffset,
+                weights->getScaleBytes(id, rank), scales);
   }
 
   void prepare(size_t position, BoundInputs inputs) override {
@@ -44,8 +63,28 @@ public:
     players[position].prepare(std::move(plan), std::move(inputs));
   }
 
+  void redirectOutputs(size_t position,
+                       std::span<void *const> destinations) override {
+    players[position].redirectOutputs(destinations);
+  }
+
+  /// Ranks change turns at each wait for a reduction, so that it can read all
+  /// their gradients where they lie.
   void run() override {
-    forEachRank(players.size(), [&](size_t i) { players[i].run(); });
+    const std::vector<schedule::Step> &steps = model->schedule.steps;
+    for (size_t begin = 0, end = 0; end <= steps.size(); ++end) {
+      const auto *wait = end < steps.size()
+                             ? std::get_if<schedule::ReduceWait>(&steps[end])
+                             : nullptr;
+      if (!wait && end < steps.size())
+        continue;
+      for (Player &player : players)
+        player.play(begin, end);
+      if (wait)
+        gradients->finish(wait->reduction);
+      begin = end + 1;
+    }
+    forEachRank(players.size(), [&](size_t i) { players[i].throwFault(); });
   }
 
   std::vector<TensorView> getOutputs(size_t position) const override {
@@ -64,6 +103,8 @@ public:
 private:
   std::optional<KernelLibrary> kernels;
   std::optional<Weights> weights;
+  std::optional<Masters> masters;
+  std::optional<Gradients> gradients;
   std::optional<Model> model;
   /// For each local rank.
   std::vector<Player> players;

@@ -137,6 +137,13 @@ private:
   }
 
   void planStep(const Launch &) {}
+  void planStep(const ReduceStart &) {}
+
+  void planStep(const ReduceWait &step) {
+    int64_t start = reduceStarts[step.reduction];
+    getStepBlock(start) = {model.gradients.getScratchBytes(step.reduction),
+                           start, now};
+  }
 
   const Model &model;
   CpuPlan &plan;

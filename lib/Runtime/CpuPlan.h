@@ -10,7 +10,7 @@
 namespace diecast {
 
 struct StepPlan {
-  /// In the arena: a contraction's scratch, or a gather's receive buffer.
+  /// In the arena: a contraction's scratch, or a collective's receive buffer.
   int64_t offset = 0;
   std::optional<Contraction> contraction;
   /// In its place, for a FusedGemm on a stack.

@@ -4,10 +4,10 @@
 
 #include "Runtime/Inputs.h"
 #include "Runtime/Loader.h"
+#include "Runtime/Stats.h"
 #include "diecast/Support/Text.h"
 
 #include <chrono>
-#include <iomanip>
 #include <iostream>
 #include <list>
 
@@ -61,6 +61,7 @@ public:
     session.together([&] { checkDestinations(report.files); });
     for (const std::string &warning : report.warnings)
       warn(warning);
+    warnOfLostRows();
     session.together([&] { checkStrict(job.strict, numWarnings); });
 
     for (int64_t i = 0; i < job.repeat; ++i)
@@ -74,7 +75,7 @@ public:
           writeSafetensors(session.getOutputs(rank),
                            files.emplace_back(expandRank(job.outputs, rank)));
       if (isFirst && !job.stats.empty())
-        files.emplace_back(job.stats).append(printStats());
+        files.emplace_back(job.stats).append(printStats(schedule, session.getFigures(), {{"run_ms", getMedian(runMs)}, {"compile_ms", job.compileMs}, {"load_ms", loadMs}}));
     });
     session.together(
         [&] { std::ranges::for_each(files, &OutputFile::commit); });
@@ -89,6 +90,17 @@ private:
     ++numWarnings;
     if (isFirst)
       std::cerr << concat("warning: ", message, "\n");
+  }
+
+  void warnOfLostRows() {
+    int64_t ranks = session.getFigures().ranks;
+    if (std::error_code code; schedule.reductions.empty() || ranks == 1 ||
+                              writesOutputs(1) ||
+                              fs::is_character_file(job.outputs, code))
+      return;
+    warn(concat("'", job.outputs, "' will hold only rank 0's rows of each ",
+                "gradient; put {rank} in --outputs to keep those of all ", ranks,
+                " ranks [partial-gradients]"));
   }
 
   void readInputs(const std::string &path) {
@@ -153,38 +165,6 @@ private:
     for (int64_t rank : session.getLocalRanks())
       if (writesOutputs(rank))
         check(expandRank(job.outputs, rank), "outputs");
-  }
-
-  std::string printStats() const {
-    SessionFigures figures = session.getFigures();
-    std::string text;
-    auto add = [&](const char *key, const auto &...value) {
-      text += concat(text.empty() ? "{" : ",", "\n  \"", key, "\": ", value...);
-    };
-    add("run_ms", getMedian(runMs));
-    add("compile_ms", job.compileMs);
-    add("load_ms", loadMs);
-    add("all_gathers", figures.allGathers);
-    add("reduce_scatters", 0);
-    add("all_reduces", 0);
-    add("gathered_bytes", figures.gatheredBytes);
-    add("ranks", figures.ranks);
-    add("threads", figures.threads);
-    add("target", std::quoted(schedule.target));
-    constexpr const char *modes[] = {"auto", "direct", "collective", "staged"};
-    add("gather", std::quoted(modes[size_t(figures.gather)]));
-    add("weight_bytes", figures.weightBytes);
-    add("arena_bytes", figures.arenaBytes);
-    if (!figures.isa.empty()) {
-      add("isa", std::quoted(figures.isa));
-    } else {
-      add("device", std::quoted(figures.device));
-      add("link_bytes", figures.linkBytes);
-      add("staged_parameters", figures.stagedParameters);
-    }
-    if (!figures.simulatorCounters.empty())
-      add("simulator", figures.simulatorCounters);
-    return text + "\n}\n";
   }
 
   const schedule::Schedule &schedule;

@@ -1,9 +1,9 @@
-// Loads a checkpoint into a model's weights.
+// Fills a model's weights from a checkpoint, or again from their masters.
 
 #include "Runtime/Loader.h"
 
+#include "Artifact/Fingerprint.h"
 #include "Runtime/ParameterEncoder.h"
-#include "diecast/Checkpoint/Checkpoint.h"
 #include "diecast/Numerics/Losses.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Text.h"
@@ -14,55 +14,28 @@ using namespace schedule;
 
 constexpr size_t maxStages = ParameterEncoder::maxStages;
 
-WeightSources findWeights(const Schedule &schedule, const std::string &path) {
-  std::vector<TensorRequest> requests;
-  requests.reserve(schedule.parameters.size() + schedule.residents.size());
+SavedWeights findWeights(const Artifact &artifact, const std::string &path) {
+  const Schedule &schedule = artifact.schedule;
+  std::vector<WeightRequest> requests;
   for (const Parameter &parameter : schedule.parameters)
-    requests.push_back({parameter.names, parameter.storage.shape});
+    if (!parameter.copyOf)
+      requests.push_back({parameter.names, parameter.storage.shape});
   for (const Resident &resident : schedule.residents)
-    requests.push_back({resident.names, resident.shape});
-  if (path.empty() && requests.empty())
-    return {};
-  if (path.empty())
-    throw Error(concat("the model needs weights, such as '",
-                       requests.front().names.front(), "'; pass --weights"));
-
-  Checkpoint checkpoint = openCheckpoint(path);
-  WeightSources sources{findTensors(checkpoint, requests),
-                        checkpoint.listedFiles};
-  for (size_t i = 0; i < requests.size(); ++i) {
-    const FileTensor &tensor = sources.tensors[i];
-    ElementType found = tensor.getElementType();
-    std::optional<DType> exact;
-    if (size_t parameters = schedule.parameters.size(); i >= parameters)
-      exact = schedule.buffers[schedule.residents[i - parameters].buffer].type;
-    if (exact ? !found.widensTo(*exact) : !found.isFloat())
-      throw Error(concat(tensor.describe(), " is ", found.getName(),
-                         ", but the model expects ",
-                         exact ? getName(*exact) : "floating-point values",
-                         "; pass the weights that it was exported with"));
-    if (!std::ranges::count(sources.files, tensor.file->getPath()))
-      sources.files.push_back(tensor.file->getPath());
-  }
-  return sources;
-}
-
-static void loadResident(const FileTensor &tensor, DType type,
-                         std::byte *destination) {
-  constexpr int64_t chunkElements = 1 << 12;
-  std::vector<int64_t> chunk(chunkElements);
-  int64_t count = *countElements(tensor.shape);
-  for (int64_t at = 0; at < count; at += chunkElements) {
-    int64_t length = std::min(count - at, chunkElements);
-    tensor.read(at, length, chunk.data());
-    widen(tensor.getElementType(), chunk.data(), type,
-          destination + at * getByteWidth(type), length);
-  }
+    requests.push_back({resident.names, resident.shape,
+                        schedule.buffers[resident.buffer].type});
+  SavedWeights saved = findSavedWeights(path, requests, artifact.constants);
+  for (ParameterId id = 0; id < schedule.parameters.size(); ++id)
+    if (std::optional<ParameterId> original = schedule.parameters[id].copyOf)
+      saved.tensors.insert(saved.tensors.begin() + id,
+                           std::optional(saved.tensors[*original]));
+  return saved;
 }
 
 /// Finds the scales that span processes, with one all-reduce for all of them.
 static void shareScales(std::vector<ParameterEncoder> &encoders, size_t stage,
                         World &world) {
+  if (std::ranges::none_of(encoders, &ParameterEncoder::needsOtherProcesses))
+    return;
   std::vector<float> amax;
   std::vector<size_t> ends;
   world.together([&] {
@@ -78,6 +51,14 @@ static void shareScales(std::vector<ParameterEncoder> &encoders, size_t stage,
                           std::span(amax).subspan(begin, ends[i] - begin));
 }
 
+static std::array<Losses, maxStages> finish(ParameterEncoder &encoder) {
+  // Measuring here, and not before, reads from disk only once.
+  if (!encoder.needsOtherProcesses())
+    for (size_t stage = 0; stage < maxStages; ++stage)
+      encoder.setScales(stage, encoder.measure(stage));
+  return encoder.encode();
+}
+
 static void reportLosses(const Parameter &parameter, size_t stage,
                          Losses losses, std::vector<std::string> &warnings) {
   for (const auto &[code, fact, remedy] :
@@ -86,24 +67,33 @@ static void reportLosses(const Parameter &parameter, size_t stage,
     if (code == "clipped" && parameter.failOnOverflow)
       throw Error(
           concat(fact, ", and the policy says `overflow: error`; ", remedy));
-    warnings.push_back(concat(fact, "; ", remedy, " [", code, "]"));
+    // A copy is stored as its original is, and may lose the same.
+    std::string warning = concat(fact, "; ", remedy, " [", code, "]");
+    if (!parameter.copyOf || !std::ranges::count(warnings, warning))
+      warnings.push_back(std::move(warning));
   }
 }
 
-LoadReport loadWeights(const Schedule &schedule, const std::string &path,
-                       const Weights &weights, World &world, const Team &team) {
-  WeightSources sources;
+LoadReport loadWeights(const Schedule &schedule, const SavedWeights &saved,
+                       const Weights &weights, World &world, const Team &team, const Masters *masters) {
   std::vector<ParameterEncoder> encoders;
+  std::string isQuantised;
   world.together([&] {
-    sources = findWeights(schedule, path);
-    for (ParameterId id = 0; id < schedule.parameters.size(); ++id)
-      encoders.emplace_back(schedule, id, sources.tensors[id], weights, world,
-                            team);
-    for (size_t i = 0; i < schedule.residents.size(); ++i)
-      loadResident(sources.tensors[encoders.size() + i],
-                   schedule.buffers[schedule.residents[i].buffer].type,
-                   weights.getResident(i));
+    for (ParameterId id = 0; id < schedule.parameters.size(); ++id) {
+      const ParameterEncoder &encoder =
+          encoders.emplace_back(schedule, id, createFileSource(*saved.tensors[id]),
+                                weights, masters, world, team);
+      isQuantised += char(encoder.needsScales(0));
+    }
+    for (size_t i = 0; i < schedule.residents.size(); ++i) {
+      const Resident &resident = schedule.residents[i];
+      saved.tensors[encoders.size() + i]->readWidened(
+          0, *countElements(resident.shape),
+          schedule.buffers[resident.buffer].type, weights.getResident(i));
+    }
   });
+  // The all-reduce would otherwise have another length in each process.
+  world.requireSame(hashBytes(isQuantised), "formats of saved weights");
   for (size_t stage = 0; stage < maxStages; ++stage)
     shareScales(encoders, stage, world);
 
@@ -111,12 +101,8 @@ LoadReport loadWeights(const Schedule &schedule, const std::string &path,
   std::vector<int64_t> counts;
   world.together([&] {
     for (ParameterEncoder &encoder : encoders) {
-      // Measuring here, and not before, reads from disk only once.
-      if (!encoder.needsOtherProcesses())
-        for (size_t stage = 0; stage < maxStages; ++stage)
-          encoder.setScales(stage, encoder.measure(stage));
       bool counted = encoder.isSharded() || world.getLocalRanks().front() == 0;
-      for (Losses losses : encoder.encode())
+      for (Losses losses : finish(encoder))
         counts.insert(counts.end(),
                       {counted * losses.clipped, counted * losses.zeroed});
     }
@@ -124,7 +110,7 @@ LoadReport loadWeights(const Schedule &schedule, const std::string &path,
   world.reduceSum(counts);
   world.publishShards();
 
-  LoadReport report{.files = std::move(sources.files)};
+  LoadReport report{.files = saved.files};
   world.together([&] {
     for (ParameterId id = 0; id < encoders.size(); ++id)
       for (size_t stage = 0; stage < encoders[id].getNumStages(); ++stage) {
@@ -133,6 +119,33 @@ LoadReport loadWeights(const Schedule &schedule, const std::string &path,
                      report.warnings);
       }
   });
+  return report;
+}
+
+UpdateReport encodeMasters(const Schedule &schedule, const Masters &masters,
+                           const Weights &weights, World &world,
+                           const Team &team) {
+  const std::vector<ParameterId> &forms = masters.getForms();
+  std::vector<ParameterEncoder> encoders;
+  encoders.reserve(forms.size());
+  for (ParameterId id : forms)
+    encoders.emplace_back(schedule, id,
+                          createMasterSource(schedule, id, weights, masters),
+                          weights, /*masters=*/nullptr, world, team);
+  // Masters are in the storage format, so only the gather stage has scales.
+  constexpr size_t stage = 1;
+  shareScales(encoders, stage, world);
+  UpdateReport report;
+  report.allReduces =
+      std::ranges::any_of(encoders, &ParameterEncoder::spansRanks);
+  world.together([&] {
+    // Whether too many became zero is a matter of all ranks' rows.
+    for (size_t i = 0; i < forms.size(); ++i)
+      reportLosses(schedule.parameters[forms[i]], stage,
+                   {.clipped = finish(encoders[i])[stage].clipped},
+                   report.warnings);
+  });
+  world.publishShards();
   return report;
 }
 

@@ -19,6 +19,7 @@ public:
 
   void together(const std::function<void()> &work) override { work(); }
   void abandonOnError(const std::function<void()> &work) override { work(); }
+  bool beginRun(bool changed) override { return changed; }
   bool meet() override { return true; }
   int64_t shareCores() override { return countThreads(getAllowedCores(), 1); }
   void reduceMax(std::span<float>) override {}
@@ -40,6 +41,8 @@ public:
   }
 
   void waitGather(schedule::GroupId) override {}
+  void startScatter(schedule::ReductionId, const Scatter &) override {}
+  void waitScatter(schedule::ReductionId) override {}
   void progress() override {}
 
 private:

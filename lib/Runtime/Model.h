@@ -3,6 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_MODEL_H
 #define DIECAST_LIB_RUNTIME_MODEL_H
 
+#include "Runtime/Gradients.h"
 #include "Runtime/KernelLibrary.h"
 #include "Runtime/Team.h"
 #include "Runtime/Weights.h"
@@ -15,6 +16,7 @@ struct Model {
   const schedule::Schedule &schedule;
   const KernelLibrary &kernels;
   const Weights &weights;
+  Gradients &gradients;
   World &world;
   const Team &team;
   cpu::Isa isa;

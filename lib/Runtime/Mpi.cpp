@@ -8,7 +8,9 @@
 
 #include <dlfcn.h>
 
+#include <chrono>
 #include <cstdlib>
+#include <thread>
 
 namespace diecast {
 
@@ -25,13 +27,19 @@ static void find(void *library, const char *symbol, Pointer &pointer) {
     throw cannotLoad();
 }
 
+static std::string describeFailedExit(double seconds, const char *what) {
+  return concat("this rank has failed, and ends the job after waiting ", seconds,
+                " s for the others to ", what);
+}
+
 /// Finalising waits for every process. Doing it at exit lets the first one
 /// print its message before another's exit status makes mpirun kill it.
-static void finalizeAtExit() {
+static void finalizeAtExit(int status, void *) {
+  constexpr double graceSeconds = 10;
   Mpi &mpi = Mpi::get();
   Watchdog watchdog(mpi.timeout, "leave the job");
-  int finalized = 0;
-  if (!mpi.abandoned && mpi.finalized(&finalized) == MPI_SUCCESS && !finalized)
+  Watchdog afterFailure(status ? graceSeconds : 0, "leave", describeFailedExit);
+  if (mpi.isUsable())
     mpi.finalize();
 }
 
@@ -41,8 +49,8 @@ static Mpi load() {
   if (!library)
     throw cannotLoad();
   Mpi mpi;
-#define FIND_FUNCTION(name, symbol) find(library, #symbol, mpi.name);
-#define FIND_HANDLE(Type, name, symbol) FIND_FUNCTION(name, symbol)
+#define FIND_FUNCTION(name, symbol) find(library, #symbol, mpi.name.function);
+#define FIND_HANDLE(Type, name, symbol) find(library, #symbol, mpi.name);
   DIECAST_MPI_FUNCTIONS(FIND_FUNCTION)
   DIECAST_MPI_HANDLES(FIND_HANDLE)
 #undef FIND_HANDLE
@@ -53,7 +61,7 @@ static Mpi load() {
   mpi.check(mpi.initialized(&initialized));
   if (!initialized) {
     mpi.check(mpi.initThread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level));
-    std::atexit(finalizeAtExit);
+    on_exit(finalizeAtExit, nullptr);
   }
   return mpi;
 }
@@ -61,6 +69,28 @@ static Mpi load() {
 Mpi &Mpi::get() {
   static Mpi mpi = load();
   return mpi;
+}
+
+bool Mpi::await(MPI_Request &request, double seconds) {
+  auto start = std::chrono::steady_clock::now();
+  for (int done = 0;;) {
+    check(testAll(1, &request, &done, MPI_STATUSES_IGNORE));
+    if (done)
+      return true;
+    std::chrono::duration<double> waited =
+        std::chrono::steady_clock::now() - start;
+    if (seconds > 0 && waited.count() > seconds)
+      return false;
+    // The rank that is awaited may need this core.
+    if (waited > std::chrono::microseconds(100))
+      std::this_thread::yield();
+  }
+}
+
+bool Mpi::isUsable() const {
+  int isFinalized = 0;
+  return !abandoned && process == getpid() &&
+         finalized(&isFinalized) == MPI_SUCCESS && !isFinalized;
 }
 
 void Mpi::check(int code) {

@@ -1,15 +1,19 @@
 // Ranks that mpirun started, one to a process.
 
 #include "Runtime/Machine.h"
+#include "Runtime/Membership.h"
 #include "Runtime/Memory.h"
-#include "Runtime/Mpi.h"
+#include "Runtime/MpiScatter.h"
 #include "Runtime/Watchdog.h"
 #include "Runtime/World.h"
 #include "diecast/Numerics/ShardLayout.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Text.h"
 
-#include <chrono>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <deque>
 
 namespace diecast {
 namespace {
@@ -19,13 +23,12 @@ constexpr const char *catchUp = "catch up";
 
 class MpiWorld final : public World {
 public:
-  explicit MpiWorld(double seconds) : mpi(Mpi::get()) {
-    timeout = mpi.timeout = seconds;
-    mpi.check(mpi.commDup(mpi.world, &all));
-    mpi.check(mpi.commSetErrhandler(all, mpi.errorsReturn));
+  explicit MpiWorld(double seconds)
+      : mpi(Mpi::get()), membership(Membership::join()), all(membership.all),
+        window(membership.window), rank(membership.rank) {
+    timeout = seconds;
     int processes = 0;
     mpi.check(mpi.commSize(all, &processes));
-    mpi.check(mpi.commRank(all, &rank));
     mpi.check(
         mpi.commSplitType(all, MPI_COMM_TYPE_SHARED, rank, mpi.noInfo, &host));
     int onHost = 0, placeOnHost = 0;
@@ -42,32 +45,30 @@ public:
   }
 
   ~MpiWorld() override {
-    if (!isInStep())
-      return;
-    Watchdog watchdog(timeout, catchUp);
-    if (window)
-      mpi.winFree(&window);
-    mpi.typeFree(&line);
-    mpi.commFree(&host);
-    mpi.commFree(&all);
+    if (isInStep()) {
+      mpi.typeFree(&line);
+      mpi.commFree(&host);
+      // The window stays until all have left, but no run can read it again.
+      if (!ownPages.empty())
+        madvise(ownPages.data(), ownPages.size(), MADV_REMOVE);
+    }
+    membership.leave();
   }
 
   void together(const std::function<void()> &work) override {
-    if (mpi.abandoned)
-      throw Error("this process has left its MPI job, after an earlier error");
+    checkMembership();
     std::string message;
-    int64_t firstToFail = size;
+    Ballot own{.works = rank};
     try {
       work();
     } catch (const std::exception &error) {
       if (mpi.abandoned)
         throw;
       message = blameRank(rank, error.what());
-      firstToFail = rank;
+      own.failed = rank;
     }
-    firstToFail = agreeOnLeast(firstToFail);
-    failedTogether = firstToFail < size;
-    if (!failedTogether)
+    int64_t firstToFail = vote(own).failed;
+    if (firstToFail == Ballot::nobody)
       return;
     Watchdog watchdog(timeout, catchUp);
     int64_t length = std::ssize(message);
@@ -75,9 +76,17 @@ public:
     message.resize(length);
     mpi.check(
         mpi.broadcast(message.data(), length, mpi.byte, firstToFail, all));
-    if (rank == 0)
-      throw Error(message);
-    throw PeerError(message);
+    failTogether(message);
+  }
+
+  bool beginRun(bool changed) override {
+    checkMembership();
+    // The vote orders one rank's writes to the window before another's reads.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    Ballot ballot = vote(
+        {.runs = rank, .changedMasters = changed ? rank : Ballot::nobody});
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    return ballot.changedMasters != Ballot::nobody;
   }
 
   void abandonOnError(const std::function<void()> &work) override {
@@ -90,14 +99,16 @@ public:
   }
 
   bool meet() override {
-    if (!isInStep())
+    if (!isInStep() || membership.isBrokenUp())
       return false;
     // A destructor cannot report a time-out, so here the watchdog does.
     Watchdog watchdog(timeout, catchUp);
-    int64_t nothing = 0;
-    mpi.abandoned = mpi.allreduce(MPI_IN_PLACE, &nothing, 1, mpi.int64, mpi.sum,
-                                  all) != MPI_SUCCESS;
-    return !mpi.abandoned;
+    try {
+      membership.vote({.leaves = rank}, /*timeout=*/0);
+    } catch (const Error &) {
+      return false;
+    }
+    return !membership.isBrokenUp();
   }
 
   int64_t shareCores() override {
@@ -141,17 +152,27 @@ public:
 
   void startGather(schedule::GroupId group, int64_t offset, int64_t bytes,
                    std::byte *destination) override {
-    if (group >= requests.size())
-      requests.resize(group + 1, mpi.noRequest);
     int lines = bytes / alignment;
     mpi.check(mpi.iallgather(shards[rank] + offset, lines, line, destination,
-                             lines, line, all, &requests[group]));
+                             lines, line, all, &getGather(group)));
     inFlight = true;
   }
 
   void waitGather(schedule::GroupId group) override {
     Watchdog watchdog(timeout, "finish its all-gathers");
-    mpi.check(mpi.wait(&requests[group], MPI_STATUS_IGNORE));
+    mpi.await(getGather(group));
+  }
+
+  void startScatter(schedule::ReductionId id, const Scatter &scatter) override {
+    while (id >= scatters.size())
+      scatters.emplace_back();
+    scatters[id].start(scatter, all, getScatter(id));
+    inFlight = true;
+  }
+
+  void waitScatter(schedule::ReductionId id) override {
+    Watchdog watchdog(timeout, "finish its reduce-scatters");
+    mpi.await(getScatter(id));
   }
 
   // Open MPI moves data only while it is being called.
@@ -170,30 +191,48 @@ private:
   bool isInStep() {
     if (std::uncaught_exceptions() && !failedTogether)
       mpi.abandoned = true;
-    int finalized = 0;
-    return !mpi.abandoned && mpi.finalized(&finalized) == MPI_SUCCESS &&
-           !finalized;
+    return mpi.isUsable();
   }
 
-  /// This is where a rank waits for another's work. It gives up by throwing,
-  /// and not by the watchdog, so that files half written are removed.
-  int64_t agreeOnLeast(int64_t value) {
-    least = value;
-    MPI_Request request = mpi.noRequest;
-    mpi.check(mpi.iallreduce(MPI_IN_PLACE, &least, 1, mpi.int64, mpi.min, all,
-                             &request));
-    auto start = std::chrono::steady_clock::now();
-    std::chrono::duration<double> limit(timeout);
-    for (int done = 0;;) {
-      mpi.check(mpi.testAll(1, &request, &done, MPI_STATUSES_IGNORE));
-      if (done)
-        return least;
-      if (timeout > 0 && std::chrono::steady_clock::now() - start > limit) {
-        mpi.abandoned = true;
-        throw Error(describeTimeout(timeout, catchUp));
-      }
-    }
+  void checkMembership() const {
+    if (!mpi.isUsable() || membership.isBrokenUp())
+      throw Error(mpi.abandoned || membership.isBrokenUp()
+                      ? "this session's MPI job has ended, after an earlier error"
+                      : "MPI has been finalised, or this process was forked; a "
+                        "session works only in the rank that made it");
   }
+
+  [[noreturn]] void failTogether(const std::string &message,
+                                 int64_t reporter = 0) {
+    failedTogether = true;
+    if (rank == reporter)
+      throw Error(message);
+    throw PeerError(message);
+  }
+
+  Ballot vote(Ballot own) {
+    failedTogether = false;
+    Ballot ballot = membership.vote(own, timeout);
+    if (ballot.leaves != Ballot::nobody)
+      failTogether(concat("rank ", ballot.leaves,
+                          " has left the job while others go on; it has failed, "
+                          "or has made fewer calls than they"),
+                   std::min(ballot.runs, ballot.works));
+    if (std::max(ballot.runs, ballot.works) != Ballot::nobody)
+      failTogether(concat("rank ", ballot.runs, " runs the model while rank ",
+                          ballot.works,
+                          " makes another call; every rank must make the same "
+                          "calls in the same order"));
+    return ballot;
+  }
+
+  MPI_Request &getRequest(size_t position) {
+    if (position >= requests.size())
+      requests.resize(position + 1, mpi.noRequest);
+    return requests[position];
+  }
+  MPI_Request &getGather(size_t group) { return getRequest(2 * group); }
+  MPI_Request &getScatter(size_t id) { return getRequest(2 * id + 1); }
 
   template <typename Value>
   void reduce(std::span<Value> values, MPI_Datatype type, MPI_Op op,
@@ -235,20 +274,28 @@ private:
       auto address = reinterpret_cast<intptr_t>(base);
       shards[owner] = base + (roundUp(address, alignment) - address);
     }
+    int64_t page = sysconf(_SC_PAGESIZE);
+    auto address = reinterpret_cast<intptr_t>(shards[rank]);
+    int64_t skipped = roundUp(address, page) - address;
+    if (bytes > skipped)
+      ownPages = {shards[rank] + skipped,
+                  size_t((bytes - skipped) / page * page)};
   }
 
   Mpi &mpi;
-  MPI_Comm all = nullptr;
+  Membership &membership;
+  MPI_Comm all;
+  MPI_Win &window;
+  int rank;
   MPI_Comm host = nullptr;
   MPI_Datatype line = nullptr;
-  MPI_Win window = nullptr;
-  int rank = 0;
+  /// The whole pages of this rank's part of the window.
+  std::span<std::byte> ownPages;
   /// Holds the shards when there is no window.
   Memory memory;
-  /// By group.
+  /// Those of gathers and of scatters, in turn.
   std::vector<MPI_Request> requests;
-  /// A reduction that is given up must not be left with a local variable.
-  int64_t least = 0;
+  std::deque<MpiScatter> scatters;
   bool inFlight = false;
   bool failedTogether = false;
 };
@@ -257,18 +304,10 @@ private:
 
 std::unique_ptr<World> joinMpiWorld(double timeout) {
   Watchdog watchdog(timeout, "join the job");
+  // By default, a rank that is done waits for as long as another takes to save
+  // its results.
+  Mpi::get().timeout = readTimeout(/*fallback=*/0);
   return std::make_unique<MpiWorld>(timeout);
-}
-
-std::optional<int64_t> getLauncherRank() {
-  const char *rank = std::getenv("OMPI_COMM_WORLD_RANK");
-  if (!rank)
-    return std::nullopt;
-  return std::strtoll(rank, nullptr, 10);
-}
-
-std::string blameRank(int64_t rank, std::string_view message) {
-  return concat(rank ? concat("rank ", rank, ": ") : "", message);
 }
 
 } // namespace diecast

@@ -1,4 +1,4 @@
-// Streams one parameter from its file into this process's shards.
+// Streams one parameter from its source into this process's shards.
 
 #include "Runtime/ParameterEncoder.h"
 
@@ -15,18 +15,21 @@ struct ParameterEncoder::Chunk {
   /// Counted from the start of the tensor.
   int64_t first = 0;
   std::span<float> values;
-  /// Has room for the elements in any dtype.
-  double *codes = nullptr;
+  /// Has room for the elements in any format.
+  float *codes = nullptr;
   /// Where they go in the shard.
   std::byte *destination = nullptr;
+  /// And in the master, if that is another place.
+  std::byte *master = nullptr;
 };
 
 ParameterEncoder::ParameterEncoder(const schedule::Schedule &schedule,
-                                   schedule::ParameterId id, FileTensor source,
-                                   const Weights &weights, const World &world,
-                                   const Team &team)
+                                   schedule::ParameterId id,
+    std::unique_ptr<ParameterSource> source, const Weights &weights,
+    const Masters *masters, const World &world, const Team &team)
     : id(id), source(std::move(source)),
-      sourceType(this->source.getElementType().type), weights(weights),
+      isStored(this->source->isEncodedAs(schedule.parameters[id].storage)),
+      weights(weights), masters(masters),
       placement(weights.getPlacement(id)), world(world), team(team),
       ranks(placement.group ? world.getLocalRanks() : std::vector<int64_t>{0}) {
   const schedule::Parameter &parameter = schedule.parameters[id];
@@ -35,34 +38,48 @@ ParameterEncoder::ParameterEncoder(const schedule::Schedule &schedule,
     stages.push_back({parameter.gather, {}});
 }
 
-bool ParameterEncoder::needsOtherProcesses() const {
-  if (!isSharded() || std::ssize(ranks) == world.getSize())
+bool ParameterEncoder::needsScales(size_t stage) const {
+  return stage < stages.size() && getFormat(stage).isScaled() &&
+         !(stage == 0 && isStored);
+}
+
+bool ParameterEncoder::spansRanks() const {
+  if (!isSharded() || world.getSize() == 1)
     return false;
-  return std::ranges::any_of(stages, [&](const Stage &stage) {
-    const Encoding &encoding = stage.encoding;
-    return ShardLayout::scalesSpanRows(encoding) ||
-           (encoding.format.isScaled() &&
-            placement.slot.rowsPerRank % encoding.group[0] != 0);
-  });
+  for (size_t stage = 0; stage < stages.size(); ++stage)
+    if (const Encoding &encoding = stages[stage].encoding;
+        needsScales(stage) &&
+        (ShardLayout::scalesSpanRows(encoding) ||
+         placement.slot.rowsPerRank % encoding.group[0] != 0))
+      return true;
+  return false;
+}
+
+bool ParameterEncoder::needsOtherProcesses() const {
+  return spansRanks() && std::ssize(ranks) != world.getSize();
 }
 
 template <typename Function>
 void ParameterEncoder::forEachChunk(Function function) const {
   const Encoding &target = stages.back().encoding;
   int64_t width = getByteWidth(target.format.element);
+  int64_t masterWidth = getByteWidth(getFormat(0).element);
   for (int64_t rank : ranks) {
-    int64_t first = placement.slot.getFirstRow(rank) * target.getNumColumns();
-    int64_t count = placement.slot.getNumRows(rank) * target.getNumColumns();
+    Weights::Rows rows = weights.getRows(id, rank);
+    int64_t first = rows.first, count = rows.count;
     std::byte *data = weights.getBuffer(id, rank) + placement.slot.dataOffset;
+    std::byte *master = masters ? masters->get(id, rank) : nullptr;
     int64_t parts = team.countParts(count, chunkElements);
     team.run(parts, [&](int64_t part) {
       std::vector<float> values(std::min(count, chunkElements));
-      std::vector<double> codes(values.size());
+      std::vector<float> codes(isStored ? 0 : values.size());
       Share share(count, part, parts);
       for (int64_t at = share.begin; at < share.end; at += chunkElements) {
         size_t length = std::min(share.end - at, chunkElements);
         Chunk chunk{part, first + at, std::span(values).first(length),
                     codes.data(), data + at * width};
+        if (master && master != data)
+          chunk.master = master + at * masterWidth;
         function(chunk);
       }
     });
@@ -70,28 +87,25 @@ void ParameterEncoder::forEachChunk(Function function) const {
 }
 
 Losses ParameterEncoder::read(Chunk &chunk) const {
-  if (sourceType == DType::F32) {
-    source.read(chunk.first, chunk.values.size(), chunk.values.data());
-    return {};
-  }
-  source.read(chunk.first, chunk.values.size(), chunk.codes);
-  return loadForEncoding(sourceType, chunk.codes, getFormat(0), chunk.values);
+  return source->read(chunk.first, chunk.values, getFormat(0));
 }
 
-Losses ParameterEncoder::passThrough(const Stage &stage, Chunk &chunk) const {
-  return roundTrip(stage.encoding, chunk.first, chunk.values,
-                   stage.scales.data(), chunk.codes);
+Losses ParameterEncoder::passThrough(Chunk &chunk) const {
+  if (isStored)
+    return {};
+  return roundTrip(stages[0].encoding, chunk.first, chunk.values,
+                   stages[0].scales.data(), chunk.codes);
 }
 
 std::vector<float> ParameterEncoder::measure(size_t stage) const {
-  if (stage >= stages.size() || !getFormat(stage).isScaled())
+  if (!needsScales(stage))
     return {};
   const Encoding &encoding = stages[stage].encoding;
   std::vector<std::vector<float>> amaxOfPart(team.getNumThreads());
   forEachChunk([&](Chunk &chunk) {
     read(chunk);
     if (stage > 0)
-      passThrough(stages[0], chunk);
+      passThrough(chunk);
     std::vector<float> &amax = amaxOfPart[chunk.part];
     amax.resize(encoding.getNumScales());
     updateAmax(encoding, chunk.first, chunk.values, amax.data());
@@ -114,25 +128,35 @@ void ParameterEncoder::copyScales(int64_t rank) const {
   int64_t first = slot.sharesScales ? 0 : rank * slot.scalesPerRank;
   Format format = stages.back().encoding.format;
   int64_t count = weights.getScaleBytes(id, rank) / format.getScaleBytes();
-  if (count > 0)
-    storeScales(format, std::span(scales).subspan(first, count),
-                weights.getBuffer(id, rank) + slot.scaleOffset);
+  if (count == 0)
+    return;
+  std::byte *stored = weights.getBuffer(id, rank) + slot.scaleOffset;
+  if (isCopy())
+    source->copyScales(stages.back().encoding, first, count, stored);
+  else
+    storeScales(format, std::span(scales).subspan(first, count), stored);
 }
 
 std::array<Losses, ParameterEncoder::maxStages> ParameterEncoder::encode() {
-  bool isCopy = stages.size() == 1 && getFormat(0) == Format{sourceType};
   const Stage &last = stages.back();
   std::vector<std::array<Losses, maxStages>> lossesOfPart(team.getNumThreads());
   forEachChunk([&](Chunk &chunk) {
-    if (isCopy)
-      return source.read(chunk.first, chunk.values.size(), chunk.destination);
     std::array<Losses, maxStages> &losses = lossesOfPart[chunk.part];
-    losses[0] += read(chunk);
-    if (stages.size() > 1)
-      losses[0] += passThrough(stages[0], chunk);
-    losses[stages.size() - 1] +=
-        diecast::encode(last.encoding, chunk.first, chunk.values,
-                        last.scales.data(), chunk.destination);
+    if (isCopy()) {
+      source->copyCodes(chunk.first, chunk.values.size(), chunk.destination);
+    } else {
+      losses[0] += read(chunk);
+      if (stages.size() > 1)
+        losses[0] += passThrough(chunk);
+      losses[stages.size() - 1] +=
+          diecast::encode(last.encoding, chunk.first, chunk.values,
+                          last.scales.data(), chunk.destination);
+    }
+    if (chunk.master && stages.size() > 1)
+      storeFloats(chunk.values, getFormat(0).element, chunk.master);
+    else if (chunk.master)
+      std::memcpy(chunk.master, chunk.destination,
+                  chunk.values.size() * getByteWidth(getFormat(0).element));
   });
   for (int64_t rank : ranks)
     copyScales(rank);

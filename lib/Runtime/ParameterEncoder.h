@@ -1,36 +1,41 @@
-// Streams one parameter from its file into this process's shards.
+// Streams one parameter from its source into this process's shards.
 
 #ifndef DIECAST_LIB_RUNTIME_PARAMETERENCODER_H
 #define DIECAST_LIB_RUNTIME_PARAMETERENCODER_H
 
+#include "Runtime/ParameterSource.h"
 #include "Runtime/Team.h"
-#include "Runtime/Weights.h"
-#include "Runtime/World.h"
-#include "diecast/Checkpoint/Safetensors.h"
-#include "diecast/Numerics/Codec.h"
+
+#include <array>
 
 namespace diecast {
 
 /// Values pass through the storage format and then, if it differs, the gather
-/// format. Each is a stage. Only a small chunk is ever in fp32, so the rows are
-/// read once for each scaled stage's maxima and once more to encode them.
+/// format. Each is a stage; a source in the storage format has passed the first.
+/// Only a small chunk is ever in fp32, so the rows are read once for each scaled
+/// stage's maxima and once more to encode them.
 class ParameterEncoder {
 public:
   static constexpr size_t maxStages = 2;
 
+  /// The stored values also go to the parameter's `masters`, if it has any.
   ParameterEncoder(const schedule::Schedule &schedule, schedule::ParameterId id,
-                   FileTensor source, const Weights &weights,
+                   std::unique_ptr<ParameterSource> source,
+                   const Weights &weights, const Masters *masters,
                    const World &world, const Team &team);
 
   size_t getNumStages() const { return stages.size(); }
   Format getFormat(size_t stage) const { return stages[stage].encoding.format; }
   bool isSharded() const { return placement.group.has_value(); }
 
-  /// True if a scale of either stage depends on another process's rows.
+  /// False for a stage that is unscaled, passed or absent.
+  bool needsScales(size_t stage) const;
+  /// True if a scale of either stage depends on the rows of several ranks.
+  bool spansRanks() const;
   bool needsOtherProcesses() const;
 
   /// The amax of each of the tensor's scale groups, over this process's rows.
-  /// Empty for a stage that is unscaled or absent. Earlier stages must have
+  /// Empty unless it needs scales. Earlier stages must have
   /// their scales.
   std::vector<float> measure(size_t stage) const;
   void setScales(size_t stage, std::span<const float> amax);
@@ -49,13 +54,17 @@ private:
 
   template <typename Function> void forEachChunk(Function function) const;
   Losses read(Chunk &chunk) const;
-  Losses passThrough(const Stage &stage, Chunk &chunk) const;
+  bool isCopy() const { return stages.size() == 1 && isStored; }
+  /// Through the first of two stages.
+  Losses passThrough(Chunk &chunk) const;
   void copyScales(int64_t rank) const;
 
   schedule::ParameterId id;
-  FileTensor source;
-  DType sourceType;
+  std::unique_ptr<ParameterSource> source;
+  /// True if the source is in the storage format.
+  bool isStored;
   const Weights &weights;
+  const Masters *masters;
   const Weights::Placement &placement;
   const World &world;
   const Team &team;

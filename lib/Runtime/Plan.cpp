@@ -21,12 +21,14 @@ void Plan::report(SessionFigures &figures) const {
   figures.arenaBytes = arenaBytes;
   figures.allGathers = allGathers;
   figures.gatheredBytes = gatheredBytes;
+  figures.reduceScatters = reduceScatters;
 }
 
 Planner::Planner(const Schedule &schedule, const InputShapes &shapes,
                  Plan &plan)
     : schedule(schedule), sizes(schedule, shapes),
-      gatherStarts(schedule.groups.size()), buffers(plan),
+      gatherStarts(schedule.groups.size()),
+ reduceStarts(schedule.reductions.size()), buffers(plan),
       blocks(schedule.buffers.size() + schedule.steps.size()) {
   for (const Buffer &buffer : schedule.buffers)
     plan.elements.push_back(
@@ -36,15 +38,21 @@ Planner::Planner(const Schedule &schedule, const InputShapes &shapes,
     requireShape(schedule.inputs[i].buffer, shapes[i]);
   for (const Resident &resident : schedule.residents)
     requireShape(resident.buffer, resident.shape);
+  for (const Reduction &reduction : schedule.reductions)
+    for (auto [parameter, buffer] : reduction.gradients)
+      requireShape(buffer, schedule.parameters[parameter].storage.shape);
+  plan.reduceScatters = std::ssize(schedule.reductions);
 }
 
 std::vector<int64_t>
 Planner::planSteps(int64_t alignment,
                    const std::function<void(const Step &)> &planStep) {
   for (const Step &step : schedule.steps) {
-    keepAlive(getBufferUses(step));
+    keepAlive(getBufferUses(schedule, step));
     if (const auto *start = std::get_if<GatherStart>(&step))
       gatherStarts[start->group] = now;
+    if (const auto *start = std::get_if<ReduceStart>(&step))
+      reduceStarts[start->reduction] = now;
     planStep(step);
     ++now;
   }

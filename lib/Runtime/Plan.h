@@ -19,6 +19,7 @@ struct Plan {
   int64_t arenaBytes = 0;
   int64_t allGathers = 0;
   int64_t gatheredBytes = 0;
+  int64_t reduceScatters = 0;
 
   int64_t getBytes(const schedule::Schedule &schedule,
                    schedule::BufferId id) const {
@@ -60,6 +61,8 @@ protected:
   int64_t now = 0;
   /// For each group, the step that last began its gather.
   std::vector<int64_t> gatherStarts;
+  /// For each reduction, the step that began it.
+  std::vector<int64_t> reduceStarts;
 
 private:
   void keepAlive(const schedule::BufferUses &uses);

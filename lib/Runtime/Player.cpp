@@ -10,8 +10,8 @@ namespace diecast {
 
 using namespace schedule;
 
-Player::Player(const Model &model)
-    : model(model), addresses(model.schedule.buffers.size()),
+Player::Player(const Model &model, size_t position)
+    : model(model), position(position), addresses(model.schedule.buffers.size()),
       received(model.schedule.groups.size()), shards(model.world.getSize()) {
   const Schedule &schedule = model.schedule;
   for (size_t i = 0; i < schedule.residents.size(); ++i)
@@ -36,13 +36,28 @@ void Player::prepare(std::shared_ptr<const CpuPlan> newPlan,
         const_cast<void *>(inputs.data[i]);
 }
 
-void Player::run() {
-  std::exception_ptr fault;
-  for (size_t i = 0; i < plan->steps.size(); ++i) {
+void Player::redirectOutputs(std::span<void *const> destinations) {
+  for (size_t i = 0; i < model.schedule.outputs.size(); ++i) {
+    BufferId id = model.schedule.outputs[i].buffer;
+    if (!plan->offsets[id])
+      continue;
+    void *destination = destinations.empty() ? nullptr : destinations[i];
+    bool isAligned =
+        reinterpret_cast<uintptr_t>(destination) % ArenaLayout::alignment == 0;
+    addresses[id] = destination && isAligned ? destination
+                                             : arena.get() + *plan->offsets[id];
+  }
+}
+
+void Player::play(size_t begin, size_t end) {
+  if (begin == 0)
+    fault = nullptr;
+  for (size_t i = begin; i < end; ++i) {
     const Step &step = model.schedule.steps[i];
     auto playStep = [&](const auto &item) { play(item, plan->steps[i]); };
     if (std::holds_alternative<GatherStart>(step) ||
-        std::holds_alternative<GatherWait>(step)) {
+        std::holds_alternative<GatherWait>(step) ||
+        std::holds_alternative<ReduceStart>(step)) {
       std::visit(playStep, step);
     } else if (!fault) {
       try {
@@ -53,6 +68,9 @@ void Player::run() {
       model.world.progress();
     }
   }
+}
+
+void Player::throwFault() const {
   if (fault)
     std::rethrow_exception(fault);
 }
@@ -63,6 +81,7 @@ std::vector<TensorView> Player::getOutputs() const {
   for (const Output &output : model.schedule.outputs)
     outputs.push_back(plan->viewOutput(model.schedule, outputs.size(),
                                        addresses[output.buffer]));
+  model.gradients.view(position, outputs);
   return outputs;
 }
 
@@ -78,6 +97,13 @@ void Player::play(const GatherStart &step, const StepPlan &planned) {
 void Player::play(const GatherWait &step, const StepPlan &) {
   if (model.gathersByCollective())
     model.world.waitGather(step.group);
+}
+
+void Player::play(const ReduceStart &step, const StepPlan &planned) {
+  for (auto [id, buffer] : model.schedule.reductions[step.reduction].gradients)
+    model.gradients.setSource(position, id, addresses[buffer]);
+  if (position + 1 == model.world.getLocalRanks().size())
+    model.gradients.start(step.reduction, arena.get() + planned.offset);
 }
 
 void Player::findShards(ParameterId id) {

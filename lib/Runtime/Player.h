@@ -9,14 +9,20 @@ namespace diecast {
 
 class Player {
 public:
-  explicit Player(const Model &model);
+  /// `position` is one in World::getLocalRanks.
+  Player(const Model &model, size_t position);
 
   /// Finds memory for everything, so that `run` allocates nothing.
   void prepare(std::shared_ptr<const CpuPlan> plan, BoundInputs inputs);
 
-  /// Throws Error, but only after taking part in every gather, so that no
-  /// other rank is left waiting.
-  void run();
+  /// As Backend::redirectOutputs.
+  void redirectOutputs(std::span<void *const> destinations);
+
+  /// Plays the steps from `begin` to `end`. After a fault it only takes part in
+  /// collectives, so that no other rank is left waiting.
+  void play(size_t begin, size_t end);
+  /// Throws the first fault since step 0, if there was one.
+  void throwFault() const;
 
   const Plan &getPlan() const { return *plan; }
   std::vector<TensorView> getOutputs() const;
@@ -26,6 +32,8 @@ private:
   void play(const schedule::GatherWait &step, const StepPlan &planned);
   void play(const schedule::Release &, const StepPlan &) {}
   void play(const schedule::Launch &, const StepPlan &) {}
+  void play(const schedule::ReduceStart &step, const StepPlan &planned);
+  void play(const schedule::ReduceWait &, const StepPlan &) {}
   void play(const schedule::Decode &step, const StepPlan &planned);
   void play(const schedule::Lookup &step, const StepPlan &planned);
   void play(const schedule::FusedGemm &step, const StepPlan &planned);
@@ -41,6 +49,8 @@ private:
                    schedule::BufferId result, int64_t at) const;
 
   const Model &model;
+  size_t position;
+  std::exception_ptr fault;
   std::shared_ptr<const CpuPlan> plan;
   BoundInputs inputs;
   Memory arena;

@@ -2,9 +2,11 @@
 
 #include "diecast/Runtime/Session.h"
 
+#include "Runtime/Agreement.h"
 #include "Runtime/Backend.h"
+#include "Runtime/GatheredScales.h"
+#include "Runtime/Sizes.h"
 #include "Runtime/Watchdog.h"
-#include "Support/MemoryFile.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Artifact/Verify.h"
 #include "diecast/Support/Text.h"
@@ -23,8 +25,7 @@ static std::unique_ptr<World> createWorld(const schedule::Schedule &schedule,
                                           const SessionOptions &options) {
   std::unique_ptr<World> world;
   if (getLauncherRank())
-    world = joinMpiWorld(readTimeout(
-        gpuabi::findTarget(schedule.target) ? defaultGpuTimeout : 0));
+    world = joinMpiWorld(readTimeout(defaultTimeout));
   auto check = [&] {
     schedule::verify(schedule);
     checkCount("ranks", options.ranks, schedule::maxRanks);
@@ -41,7 +42,17 @@ static std::unique_ptr<World> createWorld(const schedule::Schedule &schedule,
   return createLocalWorld(options.ranks ? options.ranks : schedule.ranks);
 }
 
+static bool holdsAllWeights(const Artifact &artifact) {
+  try {
+    findWeights(artifact, /*path=*/"");
+    return true;
+  } catch (const Error &) {
+    return false;
+  }
+}
+
 struct Session::State {
+  const Artifact &artifact;
   const schedule::Schedule &schedule;
   std::unique_ptr<World> world;
   Team team;
@@ -51,22 +62,62 @@ struct Session::State {
   bool hasOutputs = false;
   /// Of a model whose weights are constants, which are loaded at once.
   std::optional<LoadReport> constants = std::nullopt;
+  bool mastersChanged = false;
+  UpdateReport update = {};
+  /// For each local rank.
+  std::vector<InputShapes> inputShapes = {};
+  std::vector<std::vector<void *>> destinations = {};
+
+  bool trains() const { return !schedule.reductions.empty(); }
+
+  size_t getPosition(int64_t rank) const {
+    size_t position = rank - world->getLocalRanks().front();
+    if (position >= world->getLocalRanks().size())
+      throw Error(concat("rank ", rank, " is not in this process"));
+    return position;
+  }
+
+  static void require(bool holds, const char *what, const char *call) {
+    if (!holds)
+      throw Error(concat("cannot ", what, " before a call of ", call,
+                         " has succeeded"));
+  }
+
+  /// Brings the gathered forms up to date. Collective.
+  void beginRun() {
+    update = {};
+    mastersChanged = world->beginRun(mastersChanged);
+    if (mastersChanged)
+      update = backend->encodeMasters();
+    mastersChanged = false;
+  }
+
+  /// Those that the backend has not written there itself.
+  void copyOutputs(size_t position) const {
+    if (destinations[position].empty())
+      return;
+    std::vector<TensorView> outputs = backend->getOutputs(position);
+    for (size_t i = 0; i < schedule.outputs.size(); ++i)
+      if (void *destination = destinations[position][i];
+          destination && destination != outputs[i].data)
+        std::copy_n(static_cast<const std::byte *>(outputs[i].data),
+                    outputs[i].getByteSize(),
+                    static_cast<std::byte *>(destination));
+  }
 };
 
 Session::Session(const Artifact &artifact, const SessionOptions &options) {
   std::unique_ptr<World> world = createWorld(artifact.schedule, options);
+  checkAgreement(artifact, options, *world);
   int64_t cores = world->shareCores();
   state =
-      std::make_unique<State>(artifact.schedule, std::move(world),
+      std::make_unique<State>(artifact, artifact.schedule, std::move(world),
                               Team(options.threads ? options.threads : cores));
   auto create = gpuabi::findTarget(artifact.schedule.target) ? createCudaBackend
                                                              : createCpuBackend;
   state->backend = create(artifact, options, *state->world, state->team);
-  if (artifact.constants.empty())
-    return;
-  std::optional<MemoryFile> file;
-  together([&] { file.emplace("the constants", artifact.constants); });
-  state->constants = {loadWeights(file->getPath()).warnings, {}};
+  if (!artifact.constants.empty() && holdsAllWeights(artifact))
+    state->constants = {loadWeights("").warnings, {}};
 }
 
 Session::~Session() = default;
@@ -78,8 +129,10 @@ const std::vector<int64_t> &Session::getLocalRanks() const {
 LoadReport Session::loadWeights(const std::string &path) {
   if (state->constants)
     return *state->constants;
-  state->hasWeights = state->hasOutputs = false;
-  LoadReport report = state->backend->loadWeights(path);
+  state->hasWeights = state->hasOutputs = state->mastersChanged = false;
+  SavedWeights saved;
+  together([&] { saved = findWeights(state->artifact, path); });
+  LoadReport report = state->backend->loadWeights(saved);
   state->hasWeights = true;
   return report;
 }
@@ -90,21 +143,62 @@ void Session::setInputs(std::span<const std::vector<TensorView>> inputs) {
     if (inputs.size() != getLocalRanks().size())
       throw Error(concat("expected inputs for ", getLocalRanks().size(),
                          " ranks, found ", inputs.size()));
+    state->inputShapes.resize(inputs.size());
+    state->destinations.assign(inputs.size(), {});
     forEachRank(inputs.size(), [&](size_t i) {
-      state->backend->prepare(i, bindInputs(state->schedule, inputs[i]));
+      BoundInputs bound = bindInputs(state->schedule, inputs[i]);
+      state->inputShapes[i] = bound.shapes;
+      state->backend->prepare(i, std::move(bound));
     });
   });
   state->hasInputs = true;
 }
 
+std::vector<TensorView> Session::describeOutputs(int64_t rank) const {
+  size_t position = state->getPosition(rank);
+  State::require(state->hasInputs, "describe the outputs", "setInputs");
+  const schedule::Schedule &schedule = state->schedule;
+  Sizes sizes(schedule, state->inputShapes[position]);
+  std::vector<TensorView> outputs;
+  for (const schedule::Output &output : schedule.outputs) {
+    outputs.push_back({output.name, {schedule.buffers[output.buffer].type}, {}});
+    for (schedule::SizeId id : output.shape)
+      outputs.back().shape.push_back(sizes.getExtent(id));
+  }
+  if (state->trains())
+    state->backend->getGradients().view(position, outputs);
+  for (TensorView &output : outputs)
+    output.data = nullptr;
+  return outputs;
+}
+
+void Session::setOutputs(int64_t rank, std::span<void *const> destinations) {
+  size_t position = state->getPosition(rank);
+  State::require(state->hasInputs, "set the outputs", "setInputs");
+  if (size_t count = state->schedule.outputs.size();
+      !destinations.empty() && destinations.size() != count)
+    throw Error(concat("expected destinations for ", count, " outputs, found ",
+                       destinations.size()));
+  state->hasOutputs = false;
+  state->destinations[position].assign(destinations.begin(),
+                                       destinations.end());
+  state->backend->redirectOutputs(position, destinations);
+}
+
 void Session::run() {
   state->hasOutputs = false;
+  // All processes know alike whether these calls have succeeded.
+  if (!state->hasWeights || !state->hasInputs)
+    together([&] {
+      State::require(false, "run",
+                     state->hasWeights ? "setInputs" : "loadWeights");
+    });
+  state->beginRun();
+  // No process returns, and changes its masters, while another reads them.
   together([&] {
-    if (!state->hasWeights || !state->hasInputs)
-      throw Error(concat("cannot run before a call of ",
-                         state->hasWeights ? "setInputs" : "loadWeights",
-                         " has succeeded"));
     state->backend->run();
+    for (size_t i = 0; i < getLocalRanks().size(); ++i)
+      state->copyOutputs(i);
   });
   state->hasOutputs = true;
 }
@@ -116,8 +210,54 @@ std::vector<TensorView> Session::getOutputs(int64_t rank) const {
   return state->backend->getOutputs(position);
 }
 
+std::vector<MasterShard> Session::getMasters(int64_t rank) const {
+  state->getPosition(rank);
+  if (!state->trains())
+    return {};
+  return state->backend->getMasters().view(rank);
+}
+
+void Session::markMastersChanged() { state->mastersChanged = state->trains(); }
+
+void Session::setGradientDestinations(int64_t rank,
+                                      std::span<void *const> destinations) {
+  size_t position = state->getPosition(rank);
+  state->hasOutputs = false;
+  if (state->trains())
+    state->backend->getGradients().setDestinations(position, destinations);
+  else if (!destinations.empty())
+    throw Error("the model has no gradients; export it for training");
+}
+
+void Session::gatherMaster(size_t position, void *whole) {
+  std::vector<schedule::ParameterId> trainable = findTrainable(state->schedule);
+  together([&] {
+    State::require(state->hasWeights, "gather a master", "loadWeights");
+    if (position >= trainable.size())
+      throw Error(concat("expected one of ", trainable.size(),
+                         " masters, found the position ", position));
+  });
+  state->world->requireSame(position, "choice of master");
+  state->backend->getMasters().gather(
+      trainable[position], static_cast<std::byte *>(whole), *state->world);
+}
+
+ArrangedScales Session::gatherScales(const std::string &name,
+                                     const std::string &layout, bool backward) {
+  together([&] {
+    State::require(state->hasWeights, "gather scales", "loadWeights");
+  });
+  state->beginRun();
+  return diecast::gatherScales(state->schedule, name, layout, backward,
+                               *state->backend, *state->world);
+}
+
 SessionFigures Session::getFigures() const {
   SessionFigures figures = state->backend->getFigures(state->hasOutputs);
+  figures.allReduces = state->update.allReduces;
+  figures.warnings = state->update.warnings;
+  if (state->trains())
+    figures.masterBytes = state->backend->getMasters().getBytes();
   figures.ranks = state->world->getSize();
   figures.threads = state->team.getNumThreads();
   return figures;

@@ -8,37 +8,31 @@
 #include <iostream>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 namespace diecast {
-namespace {
 
-struct Watch {
-  double seconds = 0;
-  /// Null while nothing is watched.
-  const char *what = nullptr;
-  double waited = 0;
-};
-
-std::mutex mutex;
-Watch watch;
+// The watching thread outlives static destructors, so these have none.
+static std::mutex mutex;
+static Watchdog *watched = nullptr;
 
 /// Counting ticks keeps a watch as cheap as a lock, and leaves out any time for
 /// which the whole job is suspended.
-void keepWatch() {
+void Watchdog::keepWatch() {
   constexpr std::chrono::duration<double> tick(0.1);
   while (true) {
     std::this_thread::sleep_for(tick);
     std::scoped_lock lock(mutex);
-    if (watch.what && watch.waited >= watch.seconds) {
-      std::cerr << concat(
-          "diecast: error: ", describeTimeout(watch.seconds, watch.what), "\n");
-      std::_Exit(1);
+    for (Watchdog *watch = watched; watch; watch = watch->next) {
+      if (watch->waited >= watch->seconds) {
+        std::cerr << concat("diecast: error: ",
+                            watch->describe(watch->seconds, watch->what), "\n");
+        std::_Exit(1);
+      }
+      watch->waited += tick.count();
     }
-    watch.waited += tick.count();
   }
 }
-
-} // namespace
 
 double readTimeout(double fallback) {
   const char *text = std::getenv("DIECAST_TIMEOUT");
@@ -59,20 +53,24 @@ std::string describeTimeout(double seconds, const char *what) {
                 "; it has stalled or died, or needs a longer DIECAST_TIMEOUT");
 }
 
-Watchdog::Watchdog(double seconds, const char *what) : isWatching(seconds > 0) {
-  if (!isWatching)
+Watchdog::Watchdog(double seconds, const char *what, Describe describe)
+    : seconds(seconds), what(what), describe(describe) {
+  if (seconds <= 0)
     return;
   static std::once_flag started;
   std::call_once(started, [] { std::thread(keepWatch).detach(); });
   std::scoped_lock lock(mutex);
-  watch = {seconds, what};
+  next = std::exchange(watched, this);
 }
 
 Watchdog::~Watchdog() {
-  if (!isWatching)
+  if (seconds <= 0)
     return;
   std::scoped_lock lock(mutex);
-  watch = {};
+  Watchdog **link = &watched;
+  while (*link != this)
+    link = &(*link)->next;
+  *link = next;
 }
 
 } // namespace diecast

@@ -5,19 +5,32 @@
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Arithmetic.h"
 
+#include <numeric>
+
 namespace diecast {
 
 using namespace schedule;
 
 WeightLayout::WeightLayout(const Schedule &schedule, int64_t ranks)
     : schedule(schedule), placements(schedule.parameters.size()) {
+  auto getOriginal = [&](ParameterId id) {
+    return schedule.parameters[id].copyOf.value_or(id);
+  };
+  std::vector<int64_t> rowSteps(placements.size(), 1);
+  for (ParameterId id = 0; id < placements.size(); ++id)
+    rowSteps[getOriginal(id)] =
+        std::lcm(rowSteps[getOriginal(id)],
+                 ShardLayout::getRowStep(schedule.parameters[id].gather));
+
   auto place = [&](const std::vector<ParameterId> &members,
                    std::optional<GroupId> group) {
     std::vector<Encoding> encodings;
-    encodings.reserve(members.size());
-    for (ParameterId id : members)
+    std::vector<int64_t> steps;
+    for (ParameterId id : members) {
       encodings.push_back(schedule.parameters[id].gather);
-    ShardLayout layout(encodings, group ? ranks : 1,
+      steps.push_back(rowSteps[getOriginal(id)]);
+    }
+    ShardLayout layout(encodings, steps, group ? ranks : 1,
                        gpuabi::findTarget(schedule.target)
                            ? gpuabi::shardAlignment
                            : ShardLayout::alignment);
@@ -41,6 +54,21 @@ WeightLayout::WeightLayout(const Schedule &schedule, int64_t ranks)
     residents.push_back({wholeBytes, *countElements(resident.shape) * width});
     wholeBytes += roundUp(residents.back().bytes, ShardLayout::alignment);
   }
+}
+
+WeightLayout::Rows WeightLayout::getRows(ParameterId id, int64_t rank) const {
+  const auto &[group, slot] = placements[id];
+  int64_t columns = schedule.parameters[id].gather.getNumColumns();
+  return {slot.getFirstRow(group ? rank : 0) * columns,
+          slot.getNumRows(group ? rank : 0) * columns};
+}
+
+std::vector<int64_t> WeightLayout::getShardShape(ParameterId id,
+                                                 int64_t rank) const {
+  std::vector<int64_t> shape = schedule.parameters[id].gather.shape;
+  if (placements[id].group && !shape.empty())
+    shape.front() = placements[id].slot.getNumRows(rank);
+  return shape;
 }
 
 int64_t WeightLayout::getDataBytes(ParameterId id, int64_t rank) const {

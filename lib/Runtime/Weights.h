@@ -25,6 +25,13 @@ public:
     int64_t bytes = 0;
   };
 
+  /// Consecutive elements of a parameter.
+  struct Rows {
+    int64_t first = 0;
+    int64_t count = 0;
+  };
+
+  /// A parameter and its copies are split alike.
   WeightLayout(const schedule::Schedule &schedule, int64_t ranks);
 
   int64_t getShardBytes() const { return shardBytes; }
@@ -36,6 +43,11 @@ public:
   const Placement &getPlacement(schedule::ParameterId id) const {
     return placements[id];
   }
+
+  /// What `rank` holds of a parameter, which is all of one that is whole.
+  Rows getRows(schedule::ParameterId id, int64_t rank) const;
+  std::vector<int64_t> getShardShape(schedule::ParameterId id,
+                                     int64_t rank) const;
 
   /// The bytes of `rank`'s slot that loading writes, which padding follows.
   int64_t getDataBytes(schedule::ParameterId id, int64_t rank) const;

@@ -9,8 +9,25 @@
 
 namespace diecast {
 
+/// What one process sends to each rank, and where it receives from each. A
+/// sender's pieces and their receiver's have the same bytes in all.
+struct Scatter {
+  struct Piece {
+    const std::byte *data = nullptr;
+    int64_t bytes = 0;
+
+    bool operator==(const Piece &) const = default;
+  };
+
+  /// By rank. The process's own have no bytes.
+  std::vector<std::vector<Piece>> sends;
+  std::vector<std::vector<Piece>> receives;
+
+  bool operator==(const Scatter &) const = default;
+};
+
 /// Every member that is not const is collective: all processes call it, in the
-/// same order. Only the gathers may be called inside `together`.
+/// same order. Only gathers and scatters may be called inside `together`.
 class World {
 public:
   virtual ~World() = default;
@@ -26,6 +43,11 @@ public:
 
   /// Runs `work`, and throws in every process if it threw in any.
   virtual void together(const std::function<void()> &work) = 0;
+
+  /// Waits until all processes are about to run, and returns true if any has
+  /// `changed` its masters. What each wrote before is then there to be read.
+  /// Throws Error in all if one has left, or is making another call.
+  virtual bool beginRun(bool changed) = 0;
 
   /// For `work` inside `together` that other processes wait for. If it throws,
   /// this process leaves the job alone, and mpirun ends the others. Not
@@ -58,6 +80,9 @@ public:
     return all;
   }
 
+  /// Throws Error in all processes unless all have the same `what`.
+  void requireSame(int64_t value, const char *what);
+
   /// Gives each rank `bytes` of aligned memory for its shards, once.
   /// Returns the mode that this allows, which is not Auto.
   virtual GatherMode allocateShards(int64_t bytes, GatherMode wanted) = 0;
@@ -74,7 +99,17 @@ public:
                            int64_t bytes, std::byte *destination) = 0;
   virtual void waitGather(schedule::GroupId group) = 0;
 
-  /// Lets gathers in flight move on. Not collective.
+  /// Begins an all-to-all between processes. The pieces must last until the
+  /// wait, and those received into are written.
+  virtual void startScatter(schedule::ReductionId id,
+                            const Scatter &scatter) = 0;
+  virtual void waitScatter(schedule::ReductionId id) = 0;
+
+  /// Completes `whole`, of which rank r has the `stride` bytes from r * stride,
+  /// or as many as are left. Not for use during a run.
+  void gatherInPlace(std::span<std::byte> whole, int64_t stride);
+
+  /// Lets gathers and scatters in flight move on. Not collective.
   virtual void progress() = 0;
 
 protected:

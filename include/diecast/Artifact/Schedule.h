@@ -15,6 +15,7 @@ using BufferId = uint32_t;
 using ParameterId = uint32_t;
 using GroupId = uint32_t;
 using KernelId = uint32_t;
+using ReductionId = uint32_t;
 
 /// One integer computed from the dimensions of the inputs. Its operands come
 /// earlier in the list. Comparisons are signed and give 0 or 1.
@@ -90,12 +91,29 @@ struct Parameter {
   Encoding gather;
   /// Fail when encoding clips a value, in place of a warning.
   bool failOnOverflow = false;
+  /// Set if this is another gathered form of that earlier parameter (MXFP8's
+  /// column-wise data), with the same names and storage.
+  std::optional<ParameterId> copyOf = std::nullopt;
 };
 
 /// Parameters that are sharded by rows and share one all-gather.
 struct Group {
   std::string name;
   std::vector<ParameterId> parameters;
+};
+
+/// `buffer` is dense, has the parameter's shape, and its dtype is the reduce
+/// dtype. `parameter` is never a copy.
+struct Gradient {
+  ParameterId parameter = 0;
+  BufferId buffer = 0;
+};
+
+/// Gradients of one dtype that share one reduce-scatter. A parameter that is
+/// named here is trainable: each rank keeps its rows in `storage` format.
+struct Reduction {
+  std::string name;
+  std::vector<Gradient> gradients;
 };
 
 /// The ABI of generated CPU code. It computes part `part` of `parts`, which are
@@ -125,7 +143,8 @@ struct Kernel {
   Box shardBox = {};
 };
 
-/// Begins a group's all-gather. Several groups can be in flight or held.
+/// Begins a group's all-gather. Several groups can be in flight or held, and
+/// one that has been released can be gathered again.
 struct GatherStart {
   GroupId group = 0;
 };
@@ -159,8 +178,8 @@ struct Lookup {
 ///
 /// The weight is a window on the parameter, seen as [rows, columns], starting
 /// at (firstRow, firstColumn): [n, k] if `contractionAxis` is 1, else [k, n].
-/// Its scale is constant along the contraction, or over each 32 positions of it
-/// from the window's start, which is then a multiple of 32.
+/// Along the contraction its scale is constant, or differs at each position, or
+/// at each 32 from the window's start, which is then a multiple of 32.
 struct FusedGemm {
   ParameterId parameter = 0;
   int64_t contractionAxis = 1;
@@ -226,8 +245,19 @@ struct Launch {
   std::string place;
 };
 
-using Step = std::variant<GatherStart, GatherWait, Release, Decode, Lookup,
-                          FusedGemm, Matmul, Dispatch, Launch>;
+/// Begins a reduction, once in a run. Its buffers are read until the wait.
+struct ReduceStart {
+  ReductionId reduction = 0;
+};
+
+/// After this step, each rank has its rows of the gradients' mean over ranks.
+struct ReduceWait {
+  ReductionId reduction = 0;
+};
+
+using Step =
+    std::variant<GatherStart, GatherWait, Release, Decode, Lookup, FusedGemm,
+                 Matmul, Dispatch, Launch, ReduceStart, ReduceWait>;
 
 struct Schedule {
   /// `cpu`, or one of gpuabi::targets.
@@ -250,6 +280,7 @@ struct Schedule {
   std::vector<Group> groups;
   std::vector<Kernel> kernels;
   std::vector<Step> steps;
+  std::vector<Reduction> reductions = {};
 };
 
 struct BufferUses {
@@ -257,7 +288,9 @@ struct BufferUses {
   std::vector<BufferId> writes;
 };
 
+/// Those that the step names itself, which leaves out a reduction's.
 BufferUses getBufferUses(const Step &step);
+BufferUses getBufferUses(const Schedule &schedule, const Step &step);
 
 /// The axis of [rows, columns] along which a parameter has a scale for each
 /// position. Empty if there is no such axis, or at most one scale in all.

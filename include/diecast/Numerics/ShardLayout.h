@@ -38,12 +38,20 @@ public:
 
   ShardLayout(std::span<const Encoding> parameters, int64_t ranks,
               int64_t slotAlignment = alignment);
+  /// Also rounds each parameter's rows per rank up to its one of `rowSteps`, so
+  /// that the forms of one tensor can be split alike.
+  ShardLayout(std::span<const Encoding> parameters,
+              std::span<const int64_t> rowSteps, int64_t ranks,
+              int64_t slotAlignment = alignment);
 
   const Slot &getSlot(size_t parameter) const { return slots[parameter]; }
   int64_t getStride() const { return stride; }
 
   /// True if `encoding` has scales, and each belongs to every row.
   static bool scalesSpanRows(const Encoding &encoding);
+
+  /// What the rows per rank must be a multiple of, for `encoding`'s scales.
+  static int64_t getRowStep(const Encoding &encoding);
 
 private:
   std::vector<Slot> slots;

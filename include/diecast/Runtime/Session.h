@@ -56,6 +56,38 @@ struct SessionFigures {
   int64_t stagedParameters = 0;
   /// A JSON object about all of this process's ranks. Empty on hardware.
   std::string simulatorCounters;
+
+  /// These are for training, and of the latest run.
+  int64_t reduceScatters = 0;
+  /// Those that shared scales, if the run encoded the masters again.
+  int64_t allReduces = 0;
+  /// What that clipped in this process's rows.
+  std::vector<std::string> warnings = {};
+  /// What this process's first rank holds beside `weightBytes`.
+  int64_t masterBytes = 0;
+};
+
+/// One rank's rows of a trainable parameter, dense, in the host's memory.
+struct MasterShard {
+  /// The parameter's name, then its aliases.
+  std::vector<std::string> names;
+  std::vector<int64_t> wholeShape;
+  /// The whole shape, but for its rows, of which there may be none.
+  std::vector<int64_t> shape;
+  int64_t firstRow = 0;
+  /// False for a scalar. Every rank then has all of it and of its gradient, and
+  /// the ranks of one process have the same `data`.
+  bool isSharded = true;
+  DType type = DType::F32;
+  /// Not null, and the same for the session's life.
+  void *data = nullptr;
+};
+
+struct ArrangedScales {
+  /// With the layout's padding.
+  std::vector<int64_t> shape;
+  /// One E8M0 byte for each position, in the layout's order.
+  std::vector<std::byte> bytes;
 };
 
 struct LoadReport {
@@ -86,12 +118,45 @@ public:
   /// does not take are not read.
   void setInputs(std::span<const std::vector<TensorView>> inputs);
 
-  /// Plays the schedule on each local rank.
+  /// After setInputs: what getOutputs will give, with null for the data.
+  std::vector<TensorView> describeOutputs(int64_t rank) const;
+
+  /// Until the next setInputs, makes runs write each of the model's own outputs
+  /// to the caller's memory, or for null to the session's. On the CPU, memory
+  /// aligned to 64 bytes takes no copy. Processes need not call it alike.
+  void setOutputs(int64_t rank, std::span<void *const> destinations);
+
+  /// Plays the schedule on each local rank. If it throws, destinations hold
+  /// nothing of use.
   void run();
 
   /// Valid after `run`, until the next call that is not const. They are in the
   /// host's memory: the first call after a run fetches them from a GPU.
+  /// A `grad.NAME` for each master follows the model's own: this rank's rows of
+  /// the mean over ranks, with the master's shape and dtype.
   std::vector<TensorView> getOutputs(int64_t rank) const;
+
+  /// Empty unless the model has gradients. `loadWeights` fills them. They may
+  /// be written between calls, and markMastersChanged must then follow.
+  std::vector<MasterShard> getMasters(int64_t rank) const;
+
+  /// Makes the next run encode the gathered forms from the masters, in every
+  /// process if any one has called this. Processes need not call it alike.
+  void markMastersChanged();
+
+  /// Makes later runs write each of `rank`'s gradients to the caller's memory,
+  /// in the order of getMasters. Null, or an empty list, takes the session's
+  /// own. Processes need not call it alike.
+  void setGradientDestinations(int64_t rank,
+                               std::span<void *const> destinations);
+
+  /// Copies all ranks' rows of the master at `position` in getMasters.
+  void gatherMaster(size_t position, void *whole);
+
+  /// All the mxfp8 scales that the parameter `name` is gathered with (or its copy for
+  /// the backward pass), in a vendor's layout such as `cuda` or `hip`.
+  ArrangedScales gatherScales(const std::string &name,
+                              const std::string &layout, bool backward = false);
 
   SessionFigures getFigures() const;
 

@@ -59,7 +59,7 @@ TEST_F(Loading, EveryRankHoldsAScaleThatSpansRanks) {
   WeightLayout layout(model.schedule, 4);
   world->allocateShards(layout.getShardBytes(), GatherMode::Direct);
   Weights weights(layout, world->getShards());
-  loadWeights(model.schedule, at("w"), weights, *world, Team(1));
+  loadWeights(model.schedule, findWeights(model, at("w")), weights, *world, Team(1));
   for (int64_t rank = 0; rank < 4; ++rank)
     EXPECT_EQ(
         *reinterpret_cast<float *>(weights.getBuffer(0, rank) +
@@ -78,7 +78,7 @@ TEST_F(Loading, MxScalesAreShardedWithTheirRowsAndUnpadded) {
   WeightLayout layout(model.schedule, 2);
   world->allocateShards(layout.getShardBytes(), GatherMode::Direct);
   Weights weights(layout, world->getShards());
-  loadWeights(model.schedule, at("w"), weights, *world, Team(1));
+  loadWeights(model.schedule, findWeights(model, at("w")), weights, *world, Team(1));
   std::vector<int> gathered;
   for (int64_t rank = 0; rank < 2; ++rank)
     for (std::byte scale :

@@ -1,0 +1,72 @@
+// Compares what each process is about to run, and names what differs.
+
+#include "Runtime/Agreement.h"
+
+#include "Artifact/Fingerprint.h"
+#include "Runtime/Weights.h"
+#include "diecast/Support/Text.h"
+
+namespace diecast {
+namespace {
+
+struct Setup {
+  Fingerprint artifact;
+  uint64_t layout = 0;
+  uint64_t options = 0;
+};
+
+} // namespace
+
+/// It follows from the schedule, but may differ between versions of Diecast.
+static uint64_t hashLayout(const schedule::Schedule &schedule, int64_t ranks) {
+  WeightLayout layout(schedule, ranks);
+  std::vector<int64_t> numbers = {layout.getShardBytes()};
+  for (schedule::ParameterId id = 0; id < schedule.parameters.size(); ++id) {
+    const ShardLayout::Slot &slot = layout.getPlacement(id).slot;
+    numbers.insert(numbers.end(),
+                   {slot.rowsPerRank, slot.dataOffset, slot.scaleOffset});
+  }
+  return hashBytes({reinterpret_cast<const char *>(numbers.data()),
+                    std::span(numbers).size_bytes()});
+}
+
+static void compare(const Setup &first, const Setup &other, size_t rank) {
+  auto require = [&](uint64_t expected, uint64_t found, const char *what,
+                     const char *remedy) {
+    if (expected != found)
+      throw Error(concat("ranks 0 and ", rank, " differ in their ", what,
+                         " (hashes ", std::hex, expected, " and ", found, "); ",
+                         remedy));
+  };
+  const Fingerprint &a = first.artifact, &b = other.artifact;
+  constexpr const char *sameFiles =
+      "give every rank the same model and policy, and the same Diecast";
+  require(a.target, b.target, "target", "give every rank the same --target");
+  require(a.model, b.model, "model", sameFiles);
+  require(a.policy, b.policy, "policy", sameFiles);
+  require(first.layout, other.layout, "layout of weights", sameFiles);
+  require(a.steps, b.steps, "compiled model or policy", sameFiles);
+  if (a.processor == b.processor)
+    require(a.kernels, b.kernels, "compiled model or policy", sameFiles);
+  require(first.options, other.options, "gather mode or use of the simulator",
+          "give every rank the same --gather and --simulate");
+}
+
+void checkAgreement(const Artifact &artifact, const SessionOptions &options,
+                    World &world) {
+  if (world.getSize() == std::ssize(world.getLocalRanks()))
+    return;
+  Setup setup;
+  world.together([&] {
+    setup = {Fingerprint(artifact),
+             hashLayout(artifact.schedule, world.getSize()),
+             uint64_t(options.gather) << 1 | options.simulate};
+  });
+  std::vector<Setup> setups = world.exchange(std::vector{setup});
+  world.together([&] {
+    for (size_t rank = 1; rank < setups.size(); ++rank)
+      compare(setups.front(), setups[rank], rank);
+  });
+}
+
+} // namespace diecast

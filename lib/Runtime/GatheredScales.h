@@ -1,0 +1,18 @@
+// Gathers one parameter's scales, and lays them out as a vendor wants them.
+
+#ifndef DIECAST_LIB_RUNTIME_GATHEREDSCALES_H
+#define DIECAST_LIB_RUNTIME_GATHEREDSCALES_H
+
+#include "Runtime/Backend.h"
+
+namespace diecast {
+
+/// As Session::gatherScales, once the weights are up to date. Collective.
+ArrangedScales gatherScales(const schedule::Schedule &schedule,
+                            const std::string &name, const std::string &layout,
+                            bool backward, const Backend &backend,
+                            World &world);
+
+} // namespace diecast
+
+#endif // DIECAST_LIB_RUNTIME_GATHEREDSCALES_H
