@@ -46,9 +46,21 @@ struct Sums {
   }
 };
 
-/// Scales that vary along the contraction, one for each `scaleStep` values of
-/// it: [run][step] for runs along it, and [step][channel] for runs across it.
-using StepScales = Sums;
+/// Which of a weight's values along the contraction share a scale.
+enum class ScaleSharing : uint8_t { All, Step, None };
+
+/// Scales that vary along the contraction. With one for each `scaleStep` values
+/// of it they are [run][step] for runs along it, and [step][channel] for runs
+/// across it. With one for each position they are a single row.
+struct StepScales : Sums {
+  /// Whether they are times the decoder's factor, and so small that no finite
+  /// value overflows. A panel is then decoded with one product for each value.
+  bool hasFactor = false;
+
+  StepScales from(int64_t row, int64_t column) const {
+    return {Sums::from(row, column), hasFactor};
+  }
+};
 static_assert(scaleStep == spanWords,
               "a span has a step for each word's value");
 
@@ -70,10 +82,11 @@ using TileKernel = void (*)(const Word *broadcast, const Word *strip,
                             int64_t spans, Sums sums, bool accumulate,
                             Prefetches &prefetches);
 
-/// What reads one element type and rounds it to one compute dtype. Only one
-/// that was asked for `withSteps` reads its StepScales.
+/// What reads one element type and rounds it to one compute dtype. It reads
+/// its StepScales unless all values share a scale.
 struct Decoder {
-  /// Decoded values are too small by this power of two.
+  /// Values are too small by this power of two, unless they are scaled into a
+  /// panel.
   float factor = 1;
   /// For runs along the contraction. Writes [span][run][word].
   void (*decodeAlong)(const Runs &runs, Word *out, StepScales scales) = nullptr;
@@ -81,6 +94,7 @@ struct Decoder {
   void (*decodeAcross)(const Runs &runs, Word *out, int64_t stripStride,
                        StepScales scales) = nullptr;
   /// For runs along and across it, indexed by the rows of input less one.
+  /// There are none for a scale per position.
   std::array<DotKernel, maxStreamRows> dot{};
   std::array<AxpyKernel, maxStreamRows> axpy{};
 };
@@ -99,7 +113,7 @@ struct Epilogue {
 struct Engine {
   Tiles tiles;
   const Decoder &(*getDecoder)(DType element, DType compute,
-                               bool withSteps) = nullptr;
+                               ScaleSharing sharing) = nullptr;
   /// Indexed by vectors less one, then by rows less one.
   std::array<std::array<TileKernel, maxTileRows>, tileVectors> multiplyTile{};
   void (*finishRow)(const Epilogue &epilogue, const float *sums,

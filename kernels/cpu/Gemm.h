@@ -41,8 +41,9 @@ struct ShardedMatrix {
 /// `contractionAxis` is 1, else [k, n], and canFuseAlong must hold for it.
 /// Plain weights are rounded to `compute`. fp8 values are exact in every
 /// compute dtype, and their scale is applied in fp32; where it varies along the
-/// contraction, panels of bf16 round the scaled weight. The bits of the result
-/// depend on neither the shards nor the number of parts.
+/// contraction, panels of bf16 round the scaled weight, and with a scale per
+/// position it is always rounded to `compute`. The bits of the result depend on
+/// neither the shards nor the number of parts.
 struct Gemm {
   int64_t m = 0;
   int64_t n = 0;

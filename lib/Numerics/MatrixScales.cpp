@@ -45,7 +45,7 @@ bool canFuseAlong(const Encoding &weight, int64_t axis, int64_t first,
                   bool isStack) {
   std::optional<MatrixScales> scales = MatrixScales::get(weight, isStack);
   return scales &&
-         (!scales->variesAlong(axis) ||
+         (!scales->variesAlong(axis) || scales->isPerPosition(axis) ||
           (scales->getExtent(axis) % scaleStep == 0 && first % scaleStep == 0));
 }
 

@@ -32,11 +32,16 @@ struct MatrixScales {
 
   int64_t getExtent(int64_t axis) const { return axis == 0 ? rows : columns; }
   bool variesAlong(int64_t axis) const { return getExtent(axis) != whole; }
+  /// Whether each position along `axis` has one scale, for all of the other
+  /// axis. That is `:channel` as the backward product sees it.
+  bool isPerPosition(int64_t axis) const {
+    return getExtent(axis) == 1 && !variesAlong(1 - axis);
+  }
 };
 
 /// Whether a fused GEMM can sum along `axis` of the weight's matrix from
 /// position `first` of that axis: the scale must be constant along it, or over
-/// each `scaleStep` positions from there.
+/// each `scaleStep` positions from there, or one per position.
 bool canFuseAlong(const Encoding &weight, int64_t axis, int64_t first,
                   bool isStack);
 

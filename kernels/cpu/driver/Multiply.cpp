@@ -3,10 +3,30 @@
 #include "cpu/driver/Part.h"
 #include "cpu/driver/Transpose.h"
 
+#include <cmath>
+
 namespace diecast::cpu {
 namespace {
 
-Epilogue prepareEpilogue(const Part &part, Range channels) {
+/// Gives the decoder's factor to each channel's scale, or if that would
+/// overflow, to its sums.
+void applyFactor(const Part &part, const Block &block) {
+  const Plan &plan = part.plan;
+  float factor = plan.weightDecoder.factor;
+  Sums sums = part.getSums();
+  for (int64_t channel = 0; channel < block.channels.size(); ++channel) {
+    float &scale = part.workspace.scales[channel];
+    if (!std::isinf(scale * factor))
+      scale *= factor;
+    else
+      for (int64_t row = 0; row < block.rows.size(); ++row)
+        *(plan.transposed ? sums.at(channel, row) : sums.at(row, channel)) *=
+            factor;
+  }
+}
+
+Epilogue prepareEpilogue(const Part &part, const Block &block) {
+  Range channels = block.channels;
   const Plan &plan = part.plan;
   const Gemm &gemm = plan.gemm;
   float *scales = part.workspace.scales;
@@ -15,18 +35,17 @@ Epilogue prepareEpilogue(const Part &part, Range channels) {
 
   // A weight with no values need have no shard to take scales from.
   std::fill_n(scales, padded, 1.0F);
-  if (gemm.k > 0 && gemm.weight.scales.bytes > 0 && !plan.withSteps)
+  if (gemm.k > 0 && gemm.weight.scales.bytes > 0 && !plan.scalesVary())
     part.readScales(channels, 0, scales);
-  float factor = plan.weightDecoder.factor;
-  for (int64_t channel = 0; channel < padded; ++channel)
-    scales[channel] *= factor;
+  if (plan.streams || !plan.scalesVary())
+    applyFactor(part, block);
 
   if (gemm.bias) {
     const Engine &fp32 = *plan.backend.fp32;
     Shard shard{gemm.bias};
     Window(shard, gemm.biasType, 1, gemm.n, fp32.tiles)
         .visit({0, 1}, channels, [&](const Runs &runs, int64_t, int64_t span) {
-          fp32.getDecoder(gemm.biasType, DType::F32, /*withSteps=*/false)
+          fp32.getDecoder(gemm.biasType, DType::F32, ScaleSharing::All)
               .decodeAlong(runs, biases + span * spanWords, {});
         });
   } else {
@@ -39,7 +58,7 @@ Epilogue prepareEpilogue(const Part &part, Range channels) {
 void finish(const Part &part, const Block &block) {
   const Plan &plan = part.plan;
   const Gemm &gemm = plan.gemm;
-  Epilogue epilogue = prepareEpilogue(part, block.channels);
+  Epilogue epilogue = prepareEpilogue(part, block);
   int64_t width = getByteWidth(gemm.resultType);
   block.rows.forEach(finishedRows, [&](Range rows) {
     int64_t first = rows.begin - block.rows.begin;

@@ -14,7 +14,7 @@ void packInput(const Plan &plan, void *scratch, int64_t part) {
   Window input(shard, gemm.inputType, gemm.m, gemm.k, plan.tiles,
                gemm.rowIndices);
   auto decode =
-      plan.engine.getDecoder(gemm.inputType, gemm.compute, /*withSteps=*/false)
+      plan.engine.getDecoder(gemm.inputType, gemm.compute, ScaleSharing::All)
           .decodeAlong;
 
   auto pack = [&](Range rows, Range spans) {

@@ -63,14 +63,16 @@ private:
                   k / plan.tiles.valuesPerWord * plan.tileChannels,
               plan.tileChannels * panel.getDepth(),
               getScales(panel.channels.begin + span * spanValues,
-                        k / scaleStep));
+                        plan.sharing == ScaleSharing::Step ? k / scaleStep : k));
         });
   }
 
   /// `step` counts from the first in `scales`.
   StepScales getScales(int64_t channel, int64_t step) const {
-    if (!plan.withSteps)
+    if (!plan.scalesVary())
       return {};
+    if (plan.sharing == ScaleSharing::None)
+      return scales.from(0, step);
     channel -= block.channels.begin;
     return plan.alongRows ? scales.from(channel, step)
                           : scales.from(step, channel);

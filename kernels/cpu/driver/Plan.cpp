@@ -6,16 +6,24 @@
 
 namespace diecast::cpu {
 
+static ScaleSharing findSharing(const Gemm &gemm) {
+  const MatrixScales &scales = gemm.weight.scales;
+  if (scales.isPerPosition(gemm.contractionAxis))
+    return ScaleSharing::None;
+  return scales.variesAlong(gemm.contractionAxis) ? ScaleSharing::Step
+                                                  : ScaleSharing::All;
+}
+
 Plan::Plan(const Backend &backend, const Gemm &gemm, int64_t parts)
     : backend(backend), gemm(gemm), parts(parts),
       engine(gemm.compute == DType::BF16 && backend.bf16 ? *backend.bf16
                                                          : *backend.fp32),
       tiles(engine.tiles),
-      withSteps(gemm.weight.scales.variesAlong(gemm.contractionAxis)),
+      sharing(findSharing(gemm)),
       weightDecoder(
-          engine.getDecoder(gemm.weight.element, gemm.compute, withSteps)),
+          engine.getDecoder(gemm.weight.element, gemm.compute, sharing)),
       alongRows(gemm.contractionAxis == 1),
-      streams(gemm.usualRows.value_or(gemm.m) <=
+      streams(sharing != ScaleSharing::None && gemm.usualRows.value_or(gemm.m) <=
               (alongRows ? tiles.dotRows : tiles.axpyRows)),
       transposed(alongRows && !streams),
       depthSpans(divideUp(gemm.k, tiles.getSpanValues())) {
@@ -101,13 +109,14 @@ std::array<int64_t, 7> Plan::getWorkspaceWords() const {
   int64_t steps = alongRows ? getSteps(depthSpans)
                   : streams ? 1
                             : getSteps(panelSpans);
+  int64_t scales = sharing == ScaleSharing::None ? steps : steps * channels;
   return {panelChannels * std::min(panelSpans, depthSpans) * spanWords,
           sums,
           transposed ? finishedRows * channels : 0,
           channels,
           channels,
-          withSteps ? steps * channels : 0,
-          withSteps && streams && !alongRows ? sums : 0};
+          scalesVary() ? scales : 0,
+          scalesVary() && streams && !alongRows ? sums : 0};
 }
 
 int64_t Plan::getScratchBytes() const {

@@ -54,16 +54,20 @@ struct Plan {
     int64_t values = tiles.getSpanValues();
     return Range{0, gemm.k}.slice(spans.begin * values, spans.size() * values);
   }
-  /// The steps of scales in `spans` spans, with padding.
-  int64_t getSteps(int64_t spans) const { return spans * tiles.valuesPerWord; }
+  /// Whether the weight's scale varies along the contraction.
+  bool scalesVary() const { return sharing != ScaleSharing::All; }
+  /// The scales that a channel has in `spans` spans, with padding.
+  int64_t getSteps(int64_t spans) const {
+    return spans * (sharing == ScaleSharing::None ? tiles.getSpanValues()
+                                                  : tiles.valuesPerWord);
+  }
 
   const Backend &backend;
   const Gemm &gemm;
   int64_t parts;
   const Engine &engine;
   const Tiles &tiles;
-  /// Whether the weight's scale varies along the contraction.
-  bool withSteps;
+  ScaleSharing sharing;
   const Decoder &weightDecoder;
 
   /// Whether the weight is [n, k].

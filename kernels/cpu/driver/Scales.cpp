@@ -2,6 +2,8 @@
 
 #include "cpu/driver/Part.h"
 
+#include <cmath>
+
 namespace diecast::cpu {
 namespace {
 
@@ -78,13 +80,41 @@ private:
 };
 
 /// Lays the scales out as StepScales, with a step from each 32nd of `depth`.
-void read(const Plan &plan, Range channels, Range depth, StepScales out) {
+void read(const Plan &plan, Range channels, Range depth, Sums out) {
   if (plan.alongRows)
     RowReader(plan, depth.begin, scaleStep, divideUp(depth.size(), scaleStep))
         .read(channels, 1, out);
   else
     RowReader(plan, channels.begin, 1, channels.size())
         .read(depth, scaleStep, out);
+}
+
+/// Writes the scale of each position of `depth`, and then zeros up to `count`.
+void readPositions(const Plan &plan, Range depth, int64_t count, float *out) {
+  if (plan.alongRows)
+    RowReader(plan, depth.begin, 1, depth.size()).read({0, 1}, 1, {out, 1});
+  else
+    RowReader(plan, 0, 1, 1).read(depth, 1, {out, 1});
+  std::fill(out + depth.size(), out + count, 0.0F);
+}
+
+/// Multiplies `rows` rows of `count` scales by `factor`, unless a value could
+/// then overflow. Either way a panel gets the same bits.
+bool takeInFactor(Sums scales, int64_t rows, int64_t count, float factor) {
+  // No finite fp8 value reaches 2^16.
+  constexpr float safe = 0x1p111F;
+  if (count == scales.stride)
+    count *= std::exchange(rows, 1);
+  int unsafe = 0;
+  for (int64_t row = 0; row < rows; ++row)
+    for (int64_t i = 0; i < count; ++i)
+      unsafe |= std::abs(*scales.at(row, i)) > safe;
+  if (unsafe || factor == 1)
+    return !unsafe;
+  for (int64_t row = 0; row < rows; ++row)
+    for (int64_t i = 0; i < count; ++i)
+      *scales.at(row, i) *= factor;
+  return true;
 }
 
 } // namespace
@@ -95,10 +125,14 @@ void Part::readScales(Range channels, int64_t position, float *scales) const {
 
 StepScales Part::readStepScales(Range channels, Range spans) const {
   Range depth = plan.getValues(spans);
-  if (!plan.withSteps || depth.empty())
+  if (!plan.scalesVary() || depth.empty())
     return {};
   int64_t steps = plan.getSteps(spans.size());
-  StepScales scales{workspace.stepScales,
+  if (plan.sharing == ScaleSharing::None) {
+    readPositions(plan, depth, steps, workspace.stepScales);
+    return {{workspace.stepScales, 0}};
+  }
+  Sums scales{workspace.stepScales,
                     plan.alongRows
                         ? steps
                         : roundUp(channels.size(), plan.tiles.getSpanValues())};
@@ -108,7 +142,10 @@ StepScales Part::readStepScales(Range channels, Range spans) const {
     for (int64_t channel = 0; channel < channels.size(); ++channel)
       *(plan.alongRows ? scales.at(channel, steps - 1)
                        : scales.at(steps - 1, channel)) = 0;
-  return scales;
+  int64_t rows = plan.alongRows ? channels.size() : steps;
+  int64_t count = plan.alongRows ? steps : channels.size();
+  return {scales, !plan.streams && takeInFactor(scales, rows, count,
+                                                plan.weightDecoder.factor)};
 }
 
 } // namespace diecast::cpu

@@ -14,7 +14,7 @@ static void sumAlongRows(const Part &part, const Block &block) {
                         plan.weightDecoder.dot[rows.size() - 1](
                             runs, plan.getPackedInput(part.scratch, rows, span),
                             sums.from(0, channel),
-                            plan.withSteps
+                            plan.scalesVary()
                                 ? scales.from(channel, plan.getSteps(span))
                                 : scales);
                       });
@@ -49,7 +49,7 @@ static void sumAcrossRows(const Part &part, const Block &block) {
   Range depth{0,
               roundUp(gemm.k, plan.tiles.axpyDepth * plan.tiles.valuesPerWord)};
   Sums sums = part.getSums();
-  if (!plan.withSteps)
+  if (!plan.scalesVary())
     return addRuns(part, block, depth, sums);
 
   Sums partial{part.workspace.partial, sums.stride};

@@ -87,10 +87,10 @@ struct Avx512Bf16 : Avx512Fp32 {
   }
 
   /// Rounds to nearest even. It flushes subnormals, as vdpbf16ps would anyway.
-  [[gnu::always_inline]] static Values scalePairs(Values words, Values scales) {
+  [[gnu::always_inline]] static Values scalePairs(Values words, Values evenScales, Values oddScales) {
     auto bits = bitCast<Bits<Fp32>>(words);
-    Values even = bitCast<Values>(bits << 16) * scales;
-    Values odd = bitCast<Values>(bits & 0xffff0000U) * scales;
+    Values even = bitCast<Values>(bits << 16) * evenScales;
+    Values odd = bitCast<Values>(bits & 0xffff0000U) * oddScales;
     auto halves = bitCast<Values>(_mm512_cvtne2ps_pbh(odd, even));
     return pickHalves<[](int i) { return i % 2 * 16 + i / 2; }>(halves, halves);
   }

@@ -96,7 +96,64 @@ template <typename TargetType, DType Element, DType Compute> struct Codec {
   }
 };
 
-template <typename Codec, bool WithSteps>
+// A Scaler finishes vector `i` of a span of a run, on its way to a panel.
+
+struct Unscaled {
+  template <typename Values>
+  static Values along(Values words, StepScales, int64_t, int64_t, int) {
+    return words;
+  }
+  template <typename Values>
+  static Values across(Values words, StepScales, int64_t, int64_t, int) {
+    return words;
+  }
+};
+
+template <typename Codec, bool HasFactor> struct ByStep {
+  using Values = Floats<typename Codec::Target>;
+
+  [[gnu::always_inline]] static Values along(Values words, StepScales scales,
+                                             int64_t run, int64_t span, int i) {
+    Values scale =
+        *scales.at(run, span * Codec::spanSteps + i / Codec::stepVectors);
+    return scaleWords<Codec, HasFactor>(words, scale, scale);
+  }
+  [[gnu::always_inline]] static Values
+  across(Values words, StepScales scales, int64_t run, int64_t span, int i) {
+    auto scale = load<Values>(scales.at(
+        run / scaleStep, (span * Codec::acrossVectors + i) * Codec::lanes));
+    return scaleWords<Codec, HasFactor>(words, scale, scale);
+  }
+};
+
+/// No partial sum shares a scale, so the scaled weight is rounded to `Compute`.
+template <typename Codec, DType Compute> struct ByPosition {
+  using Values = Floats<typename Codec::Target>;
+  static constexpr int perWord = Codec::tiles.valuesPerWord;
+
+  [[gnu::always_inline]] static Values scale(Values words, Values even,
+                                             Values odd) {
+    return roundTo<typename Codec::Target, Compute>(
+        scaleWords<Codec, false>(words, even, odd));
+  }
+  [[gnu::always_inline]] static Values along(Values words, StepScales scales,
+                                             int64_t, int64_t span, int i) {
+    Vector<float, Codec::lanes * perWord> all;
+    std::memcpy(&all,
+                scales.at(0, (span * spanWords + i * Codec::lanes) * perWord),
+                sizeof(all));
+    if constexpr (perWord == 2)
+      return scale(words, all.even, all.odd);
+    else
+      return scale(words, all, all);
+  }
+  [[gnu::always_inline]] static Values across(Values words, StepScales scales,
+                                              int64_t run, int64_t, int) {
+    return scale(words, *scales.at(0, run), *scales.at(0, run + perWord - 1));
+  }
+};
+
+template <typename Codec, typename Scaler>
 void decodeAlong(const Runs &runs, Word *out, StepScales scales) {
   auto [starts, count, spans, pitch] = runs;
   for (int64_t run = 0; run < count; ++run) {
@@ -105,22 +162,16 @@ void decodeAlong(const Runs &runs, Word *out, StepScales scales) {
       typename Codec::Along words;
       Codec::readAlong(bytes + span * Codec::spanBytes, words);
 #pragma unroll
-      for (int i = 0; i < Codec::alongVectors; ++i) {
-        if constexpr (WithSteps)
-          words[i] = scaleWords<typename Codec::Target>(
-              words[i], *scales.at(run, span * Codec::spanSteps +
-                                            i / Codec::stepVectors));
+      for (int i = 0; i < Codec::alongVectors; ++i)
         store(out + (span * count + run) * spanWords + i * Codec::lanes,
-              words[i]);
-      }
+              Scaler::along(words[i], scales, run, span, i));
     }
   }
 }
 
-template <typename Codec, bool WithSteps>
+template <typename Codec, typename Scaler>
 void decodeAcross(const Runs &runs, Word *out, int64_t stripStride,
                   StepScales scales) {
-  using Target = Codec::Target;
   constexpr int strips = Codec::acrossVectors / tileVectors;
   auto [starts, count, spans, pitch] = runs;
   for (int64_t run = 0; run < count; run += Codec::tiles.valuesPerWord) {
@@ -128,16 +179,10 @@ void decodeAcross(const Runs &runs, Word *out, int64_t stripStride,
       typename Codec::Across words;
       Codec::readAcross(starts + run, span * Codec::spanBytes, words);
 #pragma unroll
-      for (int i = 0; i < Codec::acrossVectors; ++i) {
-        if constexpr (WithSteps)
-          words[i] = scaleWords<Target>(
-              words[i], load<Floats<Target>>(scales.at(
-                            run / scaleStep,
-                            (span * Codec::acrossVectors + i) * Codec::lanes)));
+      for (int i = 0; i < Codec::acrossVectors; ++i)
         store(out + (span * strips + i / tileVectors) * stripStride +
                   i % tileVectors * Codec::lanes,
-              words[i]);
-      }
+              Scaler::across(words[i], scales, run, span, i));
     }
     out += Codec::tiles.getTileLanes();
   }

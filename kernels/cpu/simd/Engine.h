@@ -18,9 +18,32 @@ template <int Most, typename Visit> consteval void forEachCount(Visit visit) {
   }
 }
 
+template <typename Codec>
+void decodeStepsAlong(const Runs &runs, Word *out, StepScales scales) {
+  if (scales.hasFactor)
+    decodeAlong<Codec, ByStep<Codec, true>>(runs, out, scales);
+  else
+    decodeAlong<Codec, ByStep<Codec, false>>(runs, out, scales);
+}
+
+template <typename Codec>
+void decodeStepsAcross(const Runs &runs, Word *out, int64_t stripStride,
+                       StepScales scales) {
+  if (scales.hasFactor)
+    decodeAcross<Codec, ByStep<Codec, true>>(runs, out, stripStride, scales);
+  else
+    decodeAcross<Codec, ByStep<Codec, false>>(runs, out, stripStride, scales);
+}
+
 template <typename Codec, bool WithSteps> consteval Decoder makeDecoder() {
-  Decoder decoder{Codec::factor, decodeAlong<Codec, WithSteps>,
-                  decodeAcross<Codec, WithSteps>};
+  Decoder decoder{Codec::factor};
+  if constexpr (WithSteps) {
+    decoder.decodeAlong = decodeStepsAlong<Codec>;
+    decoder.decodeAcross = decodeStepsAcross<Codec>;
+  } else {
+    decoder.decodeAlong = decodeAlong<Codec, Unscaled>;
+    decoder.decodeAcross = decodeAcross<Codec, Unscaled>;
+  }
   forEachCount<maxStreamRows>([&]<int Rows>() {
     decoder.dot[Rows - 1] = dot<Codec, Rows, WithSteps>;
     if constexpr (Rows <= Codec::tiles.axpyRows)
@@ -34,20 +57,33 @@ template <typename Target, DType Element, DType Compute = DType::F32,
 constexpr Decoder decoderFor =
     makeDecoder<Codec<Target, Element, Compute>, WithSteps>();
 
+template <typename Codec, DType Compute>
+constexpr Decoder positionDecoderFor{
+    Codec::factor, decodeAlong<Codec, ByPosition<Codec, Compute>>,
+    decodeAcross<Codec, ByPosition<Codec, Compute>>};
+
 template <typename Target, DType Element>
-const Decoder &getFp8Decoder(bool withSteps) {
-  return withSteps ? decoderFor<Target, Element, DType::F32, true>
-                   : decoderFor<Target, Element>;
+const Decoder &getFp8Decoder(DType compute, ScaleSharing sharing) {
+  if (sharing == ScaleSharing::All)
+    return decoderFor<Target, Element>;
+  if (sharing == ScaleSharing::Step)
+    return decoderFor<Target, Element, DType::F32, true>;
+  return *withPlainType(compute, [&]<DType Asked>() {
+    // Scaling a pair rounds it.
+    constexpr DType type =
+        Target::tiles.valuesPerWord == 2 ? DType::F32 : Asked;
+    return &positionDecoderFor<Codec<Target, Element, DType::F32>, type>;
+  });
 }
 
 template <typename Target>
-const Decoder &getDecoder(DType element, DType compute, bool withSteps) {
+const Decoder &getDecoder(DType element, DType compute, ScaleSharing sharing) {
   if (element == DType::E4M3)
-    return getFp8Decoder<Target, DType::E4M3>(withSteps);
+    return getFp8Decoder<Target, DType::E4M3>(compute, sharing);
   if (element == DType::E5M2)
-    return getFp8Decoder<Target, DType::E5M2>(withSteps);
+    return getFp8Decoder<Target, DType::E5M2>(compute, sharing);
   if (element == DType::E4M3FNUZ)
-    return getFp8Decoder<Target, DType::E4M3FNUZ>(withSteps);
+    return getFp8Decoder<Target, DType::E4M3FNUZ>(compute, sharing);
   return *withPlainType(element, [&]<DType Element>() {
     return withPlainType(compute, [&]<DType Asked>() {
       // Words that hold pairs are bf16 whatever is asked.

@@ -8,14 +8,24 @@
 namespace diecast::cpu {
 namespace {
 
-/// Multiplies the values of each word by the scale in its lane.
-template <typename Target>
-[[gnu::always_inline]] inline Floats<Target> scaleWords(Floats<Target> words,
-                                                        Floats<Target> scales) {
-  if constexpr (Target::tiles.valuesPerWord == 2)
-    return Target::scalePairs(words, scales);
-  else
+/// Gives each word's values their true size: times the scale in its lane, and
+/// unless that `HasFactor`, times the codec's factor. Of a pair, the second
+/// value takes `oddScales`. As in decoding, a finite value stays finite in fp32.
+template <typename Codec, bool HasFactor, typename Values>
+[[gnu::always_inline]] inline Values scaleWords(Values words, Values scales,
+                                                Values oddScales) {
+  if constexpr (Codec::tiles.valuesPerWord == 2) {
+    return Codec::Target::scalePairs(words, scales, oddScales);
+  } else if constexpr (HasFactor) {
     return words * scales;
+  } else {
+    constexpr float most = std::numeric_limits<float>::max();
+    Values limit = __builtin_elementwise_abs(words);
+    limit = limit > most ? limit : Values(most);
+    Values product = words * Codec::factor * scales;
+    product = product > limit ? limit : product;
+    return product < -limit ? -limit : product;
+  }
 }
 
 /// partial * scales + sums, all in fp32 whatever the target's words are.

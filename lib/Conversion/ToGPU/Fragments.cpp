@@ -66,21 +66,44 @@ Values Fragments::loadScales(Int step) const {
   Values scales;
   if (!gemm.scalesVary() || gemm.k == 0)
     return scales;
-  for (int64_t depth = 0; depth < tiling.depth; depth += tiling.scaleDepth)
+  for (int64_t depth = 0; depth < tiling.depth; depth += tiling.scaleDepth) {
+    Int position = step * tiling.depth + depth;
+    // A lane holds one of each 32, and not the 8 that it multiplies by.
+    if (gemm.hasScalePerPosition()) {
+      scales.push_back(
+          block.loadScale(block.firstFeature, (position + lane).min(block.k - 1)));
+      continue;
+    }
     for (int64_t i : llvm::seq(2 * tiling.countFragments()))
       scales.push_back(block.loadScale(
           (block.firstFeature + getFeature(i / 2, i % 2)).min(block.n - 1),
-          (step * tiling.depth + depth).min(block.k - 1)));
+          position.min(block.k - 1)));
+  }
   return scales;
 }
 
 Value Fragments::getScale(const Stage &stage, int64_t fragment, int half,
                           int64_t depth) const {
-  if (stage.scales.empty())
+  if (stage.scales.empty() || gemm.hasScalePerPosition())
     return {};
   int64_t first = depth / tiling.scaleDepth * tiling.countFragments();
   return widenScale(e, stage.scales[2 * (first + fragment) + half],
                     gemm.parameter->encoding.format);
+}
+
+Values Fragments::getPositionScales(const Stage &stage, int64_t depth,
+                                    Int first,
+                                    ArrayRef<int64_t> offsets) const {
+  Values scales;
+  if (stage.scales.empty() || !gemm.hasScalePerPosition())
+    return scales;
+  Value own = widenScale(e, stage.scales[depth / warpSize],
+                         gemm.parameter->encoding.format);
+  for (int64_t offset : offsets)
+    scales.push_back(NVVM::ShflOp::create(
+        e, e.getF32Type(), e.i32(-1), own, (first + offset) % warpSize,
+        e.i32(warpSize - 1), NVVM::ShflKind::idx, UnitAttr()));
+  return scales;
 }
 
 Values Fragments::accumulate(
@@ -100,18 +123,23 @@ Values Fragments::accumulate(
   return carried;
 }
 
-Values Fragments::loadFp8(const Stage &stage, int64_t fragment,
-                          int64_t depth) const {
+Values Fragments::loadFp8(const Stage &stage, int64_t fragment, int64_t depth,
+                          ArrayRef<Value> positionScales) const {
   Value tile = stage.weight;
-  auto widen = [&](int half, Value word, int first, int second) -> Value {
-    Value scale = getScale(stage, fragment, half, depth);
-    Int pair =
-        widenFp8Pair(e, e.wrap(word), first, second, element,
-                     scale ? DType::F16 : gemm.compute, tiling.chip.capability);
-    if (!scale)
+  // A's registers alternate between the halves, and the last two have the
+  // later pair of positions.
+  auto widen = [&](size_t index, Value word, int first, int second) -> Value {
+    bool isScaled = !stage.scales.empty();
+    Int pair = widenFp8Pair(e, e.wrap(word), first, second, element,
+                            isScaled ? DType::F16 : gemm.compute,
+                            tiling.chip.capability);
+    if (!isScaled)
       return pair;
+    Values scales = positionScales.empty()
+                        ? Values(2, getScale(stage, fragment, index % 2, depth))
+                        : Values(positionScales.slice(index / 2 * 2, 2));
     Values values = widenPair(e, pair, DType::F16);
-    for (Value &value : values)
+    for (auto [value, scale] : llvm::zip(values, scales))
       value = arith::MulFOp::create(e, value, scale);
     return roundPair(e, values, gemm.compute);
   };
@@ -122,7 +150,7 @@ Values Fragments::loadFp8(const Stage &stage, int64_t fragment,
                                           getFirstFeature(fragment), depth),
                      2, /*transpose=*/true);
     return {widen(0, words[0], 0, 2), widen(1, words[0], 1, 3),
-            widen(0, words[1], 0, 2), widen(1, words[1], 1, 3)};
+            widen(2, words[1], 0, 2), widen(3, words[1], 1, 3)};
   }
   // A lane needs bytes 2t, 2t + 1, 2t + 8 and 2t + 9 of a row. ldmatrix would
   // give it four in a run, and wgmma cannot permute the input to match.
@@ -139,7 +167,7 @@ Values Fragments::loadFp8(const Stage &stage, int64_t fragment,
     words.push_back(permute(e, low, load(8), selector));
   }
   return {widen(0, words[0], 0, 1), widen(1, words[1], 0, 1),
-          widen(0, words[0], 2, 3), widen(1, words[1], 2, 3)};
+          widen(2, words[0], 2, 3), widen(3, words[1], 2, 3)};
 }
 
 Values Fragments::loadHalves(Value tile, int64_t fragment,
@@ -174,12 +202,16 @@ Values Fragments::loadFloats(Value tile, int64_t fragment,
   return words;
 }
 
-Values Fragments::loadWeight(const Stage &stage, int64_t fragment,
-                             int64_t depth) const {
-  if (width == 1)
-    return loadFp8(stage, fragment, depth);
-  return width == 2 ? loadHalves(stage.weight, fragment, depth)
-                    : loadFloats(stage.weight, fragment, depth);
+SmallVector<Values> Fragments::loadWeights(const Stage &stage,
+                                           int64_t depth) const {
+  Values scales =
+      getPositionScales(stage, depth, inGroup * 2 + depth, {0, 1, 8, 9});
+  SmallVector<Values> weights;
+  for (int64_t fragment : llvm::seq(tiling.countFragments()))
+    weights.push_back(width == 1   ? loadFp8(stage, fragment, depth, scales)
+                      : width == 2 ? loadHalves(stage.weight, fragment, depth)
+                                   : loadFloats(stage.weight, fragment, depth));
+  return weights;
 }
 
 Values Fragments::loadInput(Value tile, int64_t row, int64_t depth) const {

@@ -39,15 +39,21 @@ public:
   /// Whether the second half's feature comes right after the first's.
   bool areHalvesAdjacent() const;
 
-  /// The four registers of A, in the compute dtype, for the 16 positions of the
-  /// contraction from `depth`.
-  Values loadWeight(const Stage &stage, int64_t fragment, int64_t depth) const;
+  /// Each fragment's four registers of A, in the compute dtype, for the 16
+  /// positions of the contraction from `depth`.
+  llvm::SmallVector<Values> loadWeights(const Stage &stage,
+                                        int64_t depth) const;
   /// The two registers of B for 8 rows from `row`, and those for the next 8.
   Values loadInput(mlir::Value tile, int64_t row, int64_t depth) const;
 
-  /// Null unless scales vary.
+  /// Null unless scales vary in steps.
   mlir::Value getScale(const Stage &stage, int64_t fragment, int half,
                        int64_t depth) const;
+  /// None unless each position has a scale. Else those of `first` plus each of
+  /// `offsets`, which must lie in the same 32 positions as `depth`. The whole
+  /// warp must ask.
+  Values getPositionScales(const Stage &stage, int64_t depth, Int first,
+                           llvm::ArrayRef<int64_t> offsets) const;
 
   /// As fp32, 4 positions of the contraction for one feature, unscaled, or for
   /// one row.
@@ -62,7 +68,8 @@ private:
   Int getFirstFeature(int64_t fragment) const;
   Values loadMatrices(mlir::Value address, int count, bool transpose) const;
   Values loadScales(Int step) const;
-  Values loadFp8(const Stage &stage, int64_t fragment, int64_t depth) const;
+  Values loadFp8(const Stage &stage, int64_t fragment, int64_t depth,
+                 llvm::ArrayRef<mlir::Value> positionScales) const;
   Values loadHalves(mlir::Value tile, int64_t fragment, int64_t depth) const;
   Values loadFloats(mlir::Value tile, int64_t fragment, int64_t depth) const;
 

@@ -45,6 +45,7 @@ struct Gemm {
   bool hasExperts() const { return parameter && parameter->isStack; }
   /// Whether scales multiply the weights as they are widened, and not the sums.
   bool scalesVary() const { return getScales().variesAlong(axis); }
+  bool hasScalePerPosition() const { return getScales().isPerPosition(axis); }
   MatrixScales getScales() const {
     return parameter
                ? *MatrixScales::get(parameter->encoding, parameter->isStack)
@@ -71,7 +72,7 @@ struct Tiling {
   Tile tile;
   Chip chip;
   int64_t depth;
-  /// How many positions of a stage share their scales, if those vary.
+  /// How many positions of a stage one load of scales serves, if those vary.
   int64_t scaleDepth;
   SharedTile input;
   SharedTile weight;

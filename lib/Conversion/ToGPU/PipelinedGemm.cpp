@@ -37,9 +37,7 @@ static Values multiplyOnTensorCores(const GemmBlock &block,
                                     Values sums) {
   const Tiling &tiling = block.tiling;
   for (int64_t depth = 0; depth < tiling.depth; depth += 16) {
-    SmallVector<Values> a;
-    for (int64_t fragment : llvm::seq(tiling.countFragments()))
-      a.push_back(fragments.loadWeight(stage, fragment, depth));
+    SmallVector<Values> a = fragments.loadWeights(stage, depth);
     for (int64_t row = 0; row < tiling.tile.rows; row += 16) {
       Values b = fragments.loadInput(stage.input, row, depth);
       for (int64_t fragment : llvm::seq(tiling.countFragments()))
@@ -61,12 +59,15 @@ static Values multiplyInFp32(const GemmBlock &block, const Fragments &fragments,
   int64_t first = 0;
   auto addFourTerms = [&](Int depth, Values sums) {
     SmallVector<Values> weights;
+    Values scales =
+        fragments.getPositionScales(stage, first, depth, {0, 1, 2, 3});
     for (int64_t i : llvm::seq(2 * tiling.countFragments())) {
       weights.push_back(
           fragments.loadWeightFloats(stage.weight, i / 2, i % 2, depth));
       if (Value scale = fragments.getScale(stage, i / 2, i % 2, first))
-        for (Value &weight : weights.back())
-          weight = applyScale(e, weight, scale);
+        scales.assign(4, scale);
+      for (auto [weight, scale] : llvm::zip(weights.back(), scales))
+        weight = applyScale(e, weight, scale);
     }
     for (int64_t row = 0; row < tiling.tile.rows; row += 8)
       for (int odd : {0, 1}) {

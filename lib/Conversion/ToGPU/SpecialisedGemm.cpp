@@ -184,7 +184,7 @@ static Values consume(const GemmBlock &block, const Ring &ring,
     Fragments::Stage stage{ring.getInput(turn), ring.getWeight(turn), scales};
     for (int64_t depth = 0; depth < tiling.depth; depth += 16) {
       sums = startWgmma(e, block.gemm.compute,
-                        fragments.loadWeight(stage, 0, depth), tiling.input,
+                        fragments.loadWeights(stage, depth)[0], tiling.input,
                         stage.input, depth, sums);
       sums = waitForWgmma(e, /*pending=*/1, sums);
       if (depth == 0)

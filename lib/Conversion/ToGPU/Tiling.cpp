@@ -36,7 +36,9 @@ Tiling::Tiling(const Gemm &gemm, const Tile &tile, const Chip &chip)
   int64_t width = getByteWidth(gemm.getWeightType());
   depth = std::max(tile.depth / width, tile.leastDepth);
   scaleDepth = depth;
-  if (gemm.scalesVary()) {
+  if (gemm.hasScalePerPosition()) {
+    scaleDepth = warpSize;
+  } else if (gemm.scalesVary()) {
     int64_t first =
         gemm.axis == 1 ? gemm.parameter->firstColumn : gemm.parameter->firstRow;
     scaleDepth =

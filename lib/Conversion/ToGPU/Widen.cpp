@@ -36,10 +36,12 @@ static Type getPairType(Emitter &e, DType type) {
 }
 
 Value widenScale(Emitter &e, Value bits, Format format) {
-  // The least E8M0 byte means 2^-127, which is a subnormal.
-  return e.bitcast(format.isMx() ? Value((e.wrap(bits) << 23).max(1 << 22))
-                                 : bits,
-                   e.getF32Type());
+  if (!format.isMx())
+    return e.bitcast(bits, e.getF32Type());
+  // The least E8M0 byte means 2^-127, which is a subnormal, and the greatest
+  // NaN. As an exponent that one is infinity, which alone is NaN times zero.
+  Value power = e.bitcast((e.wrap(bits) << 23).max(1 << 22), e.getF32Type());
+  return LLVM::FMAOp::create(e, power, e.f32(0), power);
 }
 
 Value applyScale(Emitter &e, Value value, Value scale) {

@@ -25,10 +25,20 @@ public:
 
   Layout makeLayout() { return {pick(2, 7), pick(2, 7), pick(0, 3), true}; }
 
+  /// With a scale for each position of the contraction, and any window.
+  Problem makeProblemByPosition(int64_t m, int64_t n, int64_t k, int64_t axis) {
+    Problem problem = makeProblem(m, n, k, axis, false, /*needsFp8=*/true);
+    MatrixScales &scales = problem.gemm.weight.scales;
+    scales = {pick(0, 3) ? 4 : 1};
+    (axis ? scales.columns : scales.rows) = 1;
+    addScales(problem);
+    return problem;
+  }
+
   /// Draws the dtypes, the window, the scales and the values.
   Problem makeProblem(int64_t m, int64_t n, int64_t k, int64_t axis,
-                      bool inSteps = false) {
-    DType element = pick(inSteps || pick(0, 1) ? fp8Types : plainTypes);
+                      bool inSteps = false, bool needsFp8 = false) {
+    DType element = pick(inSteps || needsFp8 || pick(0, 1) ? fp8Types : plainTypes);
     Problem problem = Problem::get({.m = m,
                                     .n = n,
                                     .k = k,
@@ -97,11 +107,12 @@ void expectRightInAnyLayout(const Runner &runner, const Problem &problem,
                             Generator &generator) {
   Codes result = runner.run(problem);
   const Gemm &gemm = problem.gemm;
-  // Only these panels hold the scaled weight in fewer bits than fp32.
+  // Of scales in steps, only these panels round the scaled weight.
   bool roundsScaled = runner.flushesBf16Subnormals() &&
                       gemm.compute == DType::BF16 &&
                       gemm.weight.scales.variesAlong(gemm.contractionAxis) &&
                       gemm.m > (gemm.contractionAxis == 1 ? 8 : 4);
+  roundsScaled |= gemm.weight.scales.isPerPosition(gemm.contractionAxis);
   EXPECT_TRUE(matchesReference(problem, result, roundsScaled));
   Layout layout = generator.makeLayout();
   EXPECT_TRUE(runner.run(problem, layout) == result)
@@ -115,6 +126,10 @@ void expectShapeRight(const Runner &runner, int64_t m, int64_t n, int64_t k) {
     for (bool inSteps : {false, true})
       expectRightInAnyLayout(
           runner, generator.makeProblem(m, n, k, axis, inSteps), generator);
+  // These take one path for any number of rows, so fewer shapes cover them.
+  if (m > 8 || n % 4 == 0)
+    expectRightInAnyLayout(
+        runner, generator.makeProblemByPosition(m, n, k, generator.pick(0, 1)), generator);
 }
 
 TEST_P(Sweep, FewRows) {
@@ -195,6 +210,83 @@ TEST_P(Sweep, TheEndsOfE8M0AreTheSmallestScaleAndNan) {
       EXPECT_EQ(decode(DType::F32, result[0]), 64 * 256 * 0x1p-127);
       EXPECT_TRUE(std::isnan(decode(DType::F32, result[1])));
     }
+}
+
+/// The scales are `code`, and the input makes up for their size. Powers of two
+/// keep every way of applying them exact.
+void expectScaleRight(const Runner &runner, Gemm gemm, uint32_t code,
+                      double input) {
+  Problem problem = Problem::get(gemm);
+  const MatrixScales &scales = gemm.weight.scales;
+  problem.scales.assign(((problem.rows - 1) / scales.rows + 1) *
+                            problem.getScaleColumns(),
+                        code);
+  // A NaN must stay in the channels that have it.
+  if (std::isnan(input))
+    for (size_t i = 1; i < problem.scales.size(); ++i)
+      problem.scales[i] = scales.bytes == 1 ? 127 : encode(DType::F32, 1);
+  for (size_t i = 0; i < problem.weight.size(); ++i)
+    problem.weight[i] = encode(gemm.weight.element, i % 7 * 0.25);
+  std::ranges::fill(problem.input,
+                    encode(DType::F32, std::isnan(input) ? 1 : input));
+  EXPECT_TRUE(matchesReference(problem, runner.run(problem, {.ranks = 2})))
+      << "with the scale's bits " << code;
+}
+
+TEST_P(Sweep, AnyStoredScale) {
+  constexpr int64_t whole = MatrixScales::whole;
+  struct Stored {
+    int64_t bytes;
+    uint32_t code;
+    double input;
+  };
+  auto fp32 = [](double scale, double input) {
+    return Stored{4, encode(DType::F32, scale), input};
+  };
+  for (auto [bytes, code, input] :
+       {fp32(0, 1), fp32(-0.0, 1), fp32(-2, 1), fp32(NAN, NAN),
+        fp32(0x1p-146, 0x1p100), fp32(-0x1p126, 0x1p-100),
+        Stored{1, 0, 0x1p100}, Stored{1, 254, 0x1p-100}, Stored{1, 255, NAN}})
+    for (auto [along, across] : {std::array<int64_t, 2>{whole, 1},
+                                 {whole, whole},
+                                 {32, 1},
+                                 {32, 3},
+                                 {1, whole}})
+      for (int i = 0; i < 24; ++i) {
+        int64_t axis = i % 2;
+        Gemm gemm{.m = i / 2 % 2 ? 9 : 1,
+                  .n = 5,
+                  .k = 40,
+                  .weight = {.element = fp8Types[i / 4 % 3],
+                             .scales = {bytes, axis ? across : along,
+                                        axis ? along : across}},
+                  .contractionAxis = axis,
+                  .compute = i < 12 ? DType::F32 : DType::BF16};
+        // In bf16, weights so small are rounded away or flushed.
+        if (gemm.compute == DType::F32 || !(input > 1))
+          expectScaleRight(GetParam(), gemm, code, input);
+      }
+}
+
+TEST_P(Sweep, AScaledWeightSaturatesInFp32) {
+  constexpr float most = std::numeric_limits<float>::max();
+  for (DType element : fp8Types)
+    for (int64_t axis : {0, 1})
+      for (int64_t along : {1, 32}) {
+        MatrixScales scales{4};
+        (axis ? scales.columns : scales.rows) = along;
+        Problem problem =
+            Problem::get({.m = 20,
+                          .n = 1,
+                          .k = 64,
+                          .weight = {.element = element, .scales = scales},
+                          .contractionAxis = axis});
+        problem.weight[40] = encode(element, -4);
+        problem.scales.assign(64 / along, encode(DType::F32, most));
+        std::ranges::fill(problem.input, encode(DType::F32, 0.5));
+        EXPECT_EQ(decode(DType::F32, GetParam().run(problem)[0]), -most / 2)
+            << problem.describe();
+      }
 }
 
 TEST(Scratch, HoldsNoWidenedWeight) {

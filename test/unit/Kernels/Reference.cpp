@@ -88,8 +88,9 @@ static double getScale(const Problem &problem, int64_t index) {
                      index % weight.columns / weight.scales.columns];
   if (weight.scales.bytes == 4)
     return decode(DType::F32, code);
-  return APFloat(APFloat::Float8E8M0FNU(), llvm::APInt(8, code))
-      .convertToDouble();
+  // convertToDouble would make an infinity of this type's NaN.
+  APFloat scale(APFloat::Float8E8M0FNU(), llvm::APInt(8, code));
+  return scale.isNaN() ? NAN : scale.convertToDouble();
 }
 
 testing::AssertionResult matchesReference(const Problem &problem,

@@ -72,14 +72,14 @@ TEST(Encoding, BlocksAndMxFollowTheContraction) {
   EXPECT_EQ(Encoding::get({300, 40}, mx, {0}).getByteSize(), 12000 + 600);
 }
 
-TEST(Fusion, NeedsOneScaleForEachStepOfTheContraction) {
+TEST(Fusion, NeedsScalesByStepOrByPositionOfTheContraction) {
   auto fuses = [](const Extents &shape, Format format, const Extents &channels,
                   int64_t axis, int64_t first = 0, bool isStack = false) {
     return canFuseAlong(Encoding::get(shape, format, channels), axis, first,
                         isStack);
   };
   EXPECT_TRUE(fuses({300, 200}, perChannel, {0}, 1, 7));
-  EXPECT_FALSE(fuses({300, 200}, perChannel, {0}, 0));
+  EXPECT_TRUE(fuses({300, 200}, perChannel, {0}, 0, 7));
   EXPECT_TRUE(fuses({300, 200}, perBlock, {0}, 0, 96));
   EXPECT_FALSE(fuses({300, 200}, perBlock, {0}, 1, 48));
   EXPECT_TRUE(fuses({300, 100}, perBlock, {0}, 1, 48));
@@ -90,7 +90,7 @@ TEST(Fusion, NeedsOneScaleForEachStepOfTheContraction) {
   EXPECT_FALSE(fuses({8, 2, 48}, mx, {0}, 1));
   EXPECT_TRUE(fuses({}, mx, {}, 1));
   EXPECT_TRUE(fuses({4, 64, 48}, perChannel, {0, 2}, 0, 7, true));
-  EXPECT_FALSE(fuses({4, 64, 48}, perChannel, {0, 2}, 1, 0, true));
+  EXPECT_TRUE(fuses({4, 64, 48}, perChannel, {0, 2}, 1, 0, true));
   EXPECT_TRUE(fuses({4, 64, 48}, perTensor, {0, 2}, 1, 0, true));
   EXPECT_FALSE(fuses({200, 64, 48}, perBlock, {0}, 1, 0, true));
   EXPECT_FALSE(fuses({64, 48}, {}, {}, 1, 0, true));
