@@ -1,4 +1,4 @@
 diecast_add_library(DiecastNumerics
-  Codec.cpp DType.cpp Format.cpp Losses.cpp MatrixScales.cpp ShardLayout.cpp
+  Avx2.cpp Codec.cpp DType.cpp Format.cpp Losses.cpp MatrixScales.cpp ScaleLayout.cpp ShardLayout.cpp
   Tensor.cpp
   LINK DiecastSupport)

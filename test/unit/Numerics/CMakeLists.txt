@@ -1,2 +1,2 @@
-diecast_add_unit_test(NumericsTests CodecTest.cpp LayoutTest.cpp RoundingTest.cpp
+diecast_add_unit_test(NumericsTests Avx2Test.cpp CodecTest.cpp LayoutTest.cpp RoundingTest.cpp ScaleLayoutTest.cpp
   LINK DiecastNumerics DiecastTesting DiecastUpstreamLLVM)
