@@ -3,6 +3,7 @@
 add_subdirectory(Ptx)
 
 add_library(DiecastSimulator MODULE
+  Driver/Collective.cpp
   Driver/Communicator.cpp Driver/CopyCalls.cpp Driver/Counters.cpp
   Driver/DeviceCalls.cpp Driver/KernelCalls.cpp Driver/Machine.cpp
   Driver/Memory.cpp Driver/MemoryCalls.cpp Driver/NcclCalls.cpp

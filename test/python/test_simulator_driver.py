@@ -167,7 +167,7 @@ def test_peer_access_is_enabled_one_way_and_counted(monkeypatch):
     sim.use(1)
     local = sim.empty(32, np.uint32, "local")
     copy(sim, local, remote)
-    with refused("", "peer access"):
+    with refused("CUDA_ERROR_.*", "peer access"):
         sim.synchronize()
 
     sim.clear_counters()
@@ -340,6 +340,48 @@ def test_all_gather_and_a_rank_that_stays_away():
             sim.call("cuStreamSynchronize", stream)
         else:
             sim.call("ncclCommDestroy", ranks)
+
+    assert in_processes(lambda pipe: play(0, pipe), lambda pipe: play(1, pipe)) == [0, 0]
+
+
+@forks
+def test_reductions_in_a_group():
+    fp16, fp32, total, average = 6, 7, 0, 4
+
+    def play(rank, pipe):
+        sim, name = Simulator(devices=2), np.zeros(128, np.uint8)
+        sim.use(rank)
+        if rank == 0:
+            sim.call("ncclGetUniqueId", name)
+            pipe.send(name)
+        name = by_value(pipe.recv() if rank else name)
+        ranks, stream = sim.create("ncclCommInitRank", 2, name, rank), make_stream(sim)
+        terms = sim.upload(np.float32([1, 2, 3, 4]) * 10**rank)
+        large = sim.upload(np.float16([40000, 2048 if rank else 1]))
+        part, at_root = sim.empty(2, np.float32), sim.upload(np.zeros(4, np.float32))
+        sums, means = sim.empty(2, np.float16), sim.empty(2, np.float16)
+        sim.call("ncclGroupStart")
+        sim.call("ncclReduceScatter", terms, part, 2, fp32, total, ranks, stream)
+        sim.call("ncclReduce", terms, at_root, 4, fp32, total, 1, ranks, stream)
+        sim.call("ncclAllReduce", large, sums, 2, fp16, total, ranks, stream)
+        sim.call("ncclAllReduce", large, means, 2, fp16, average, ranks, stream)
+        # Nothing has reached the stream yet.
+        sim.call("cuStreamQuery", stream)
+        sim.call("ncclGroupEnd")
+        sim.synchronize()
+        assert sim.download(part).tolist() == [[11, 22], [33, 44]][rank]
+        assert sim.download(at_root).tolist() == [[0] * 4, [11, 22, 33, 44]][rank]
+        assert sim.download(sums).tolist() == [np.inf, 2048]
+        assert sim.download(means).tolist() == [40000, 1024]
+
+        unwritten = terms if rank else sim.empty(4, np.float32)
+        sim.call("ncclReduceScatter", unwritten, part, 2, fp32, total, ranks, stream)
+        sim.synchronize()
+        with refused("CUDA_ERROR_.*", "uninitialised"):
+            sim.download(part)
+        sim.call("ncclAllReduce", terms, at_root, 3 + rank, fp32, total, ranks, stream)
+        with refused("CUDA_ERROR_.*", "expected every rank to make an all-reduce"):
+            sim.synchronize()
 
     assert in_processes(lambda pipe: play(0, pipe), lambda pipe: play(1, pipe)) == [0, 0]
 

@@ -18,29 +18,31 @@ struct Communicator::Seat {
   std::atomic<int> ranks, device;
   /// The last round that is in its outbox, and that it has read from all.
   std::atomic<uint64_t> posted, collected;
-  std::atomic<uint64_t> size;
+  /// What it has posted for.
+  Collective collective;
 };
 
 static uint64_t getOutbox(int rank) { return uint64_t(rank + 1) << 38; }
 
-class Communicator::AllGather : public Transfer {
+class Communicator::Round : public Transfer {
 public:
-  AllGather(std::shared_ptr<Communicator> owner, Range to, Range from,
-            Counters::Links &links)
-      : owner(std::move(owner)), links(links) {
+  Round(std::shared_ptr<Communicator> owner, const Collective &collective,
+        Range to, Range from, Counters::Links &links)
+      : owner(std::move(owner)), collective(collective), links(links) {
     destination = std::move(to);
     source = std::move(from);
+    int rank = this->owner->rank;
     requireValue(!source.overlaps(destination) ||
-                     source.offset == getPart(this->owner->rank).offset,
+                     source.offset + getSentOffset(rank) == getPart(rank).offset,
                  "expected buffers that are apart, or the rank's own part");
     round = ++this->owner->rounds;
   }
 
-  std::string describe() const override { return "an all-gather"; }
+  std::string describe() const override { return collective.describe(); }
 
   bool release() override {
     checkSource();
-    for (int rank = 0; rank < owner->ranks; ++rank)
+    for (int rank = 0; rank < (gathers() ? owner->ranks : 1); ++rank)
       if (Range part = getPart(rank); !part.overlaps(source)) {
         checkSettled(part, "writes");
         part.setStates(ByteState::InFlight);
@@ -64,26 +66,59 @@ public:
 
   void land() override {
     checkSource();
-    for (int rank = 0; rank < owner->ranks; ++rank) {
-      const Seat &seat = owner->seats[rank];
-      uint64_t size = source.size, outbox = getOutbox(rank);
-      if (seat.size != size)
-        throw Fault(join("expected every rank to gather ", size,
-                         " bytes, found ", seat.size.load(), " on rank ",
-                         rank));
-      owner->file.read(outbox, getPart(rank).getData().data(), size);
-      owner->file.read(outbox + size, getPart(rank).getStates().data(), size);
-      links[{seat.device, owner->device}] += size;
-    }
+    for (int rank = 0; rank < owner->ranks; ++rank)
+      if (const Collective &other = owner->seats[rank].collective;
+          other != collective)
+        throw Fault(join("expected every rank to make ",
+                         collective.describe(/*inFull=*/true), ", found ",
+                         other.describe(/*inFull=*/true), " on rank ", rank));
+    for (int rank = 0; rank < owner->ranks && destination.size; ++rank)
+      if (collective.getSentBytes(rank, owner->ranks))
+        collect(rank);
     getSeat().collected = round;
   }
 
 private:
   Seat &getSeat() const { return owner->seats[owner->rank]; }
+  bool gathers() const {
+    return collective.kind == Collective::Kind::AllGather;
+  }
 
+  /// Where what `rank` sends arrives.
   Range getPart(int rank) const {
+    if (!gathers())
+      return destination;
     return {destination.allocation, destination.offset + rank * source.size,
             source.size};
+  }
+
+  /// Of the bytes for `rank`, among those that a rank sends.
+  uint64_t getSentOffset(int rank) const {
+    return collective.kind == Collective::Kind::ReduceScatter
+               ? rank * collective.getBytes()
+               : 0;
+  }
+
+  void collect(int rank) const {
+    Range part = getPart(rank);
+    uint64_t data = getOutbox(rank) + getSentOffset(owner->rank);
+    uint64_t states = data + collective.getSentBytes(rank, owner->ranks);
+    links[{owner->seats[rank].device, owner->device}] += part.size;
+    if (!collective.sums()) {
+      owner->file.read(data, part.getData().data(), part.size);
+      owner->file.read(states, part.getStates().data(), part.size);
+      return;
+    }
+    std::vector<std::byte> terms(part.size);
+    std::vector<ByteState> given(part.size);
+    owner->file.read(data, terms.data(), part.size);
+    owner->file.read(states, given.data(), part.size);
+    collective.add(terms, rank == 0, owner->ranks, part.getData());
+    // One term that was never written spoils the sum.
+    std::span<ByteState> held = part.getStates();
+    for (size_t i = 0; i < part.size; ++i)
+      if (rank == 0 || given[i] == ByteState::Uninitialised)
+        held[i] = given[i];
   }
 
   bool haveAllReached(std::atomic<uint64_t> Seat::*stage, uint64_t goal) const {
@@ -96,11 +131,12 @@ private:
     uint64_t size = source.size, outbox = getOutbox(owner->rank);
     owner->file.write(outbox, source.getData().data(), size);
     owner->file.write(outbox + size, source.getStates().data(), size);
-    getSeat().size = size;
+    getSeat().collective = collective;
     getSeat().posted = round;
   }
 
   std::shared_ptr<Communicator> owner;
+  Collective collective;
   uint64_t round;
   Counters::Links &links;
 };
@@ -136,9 +172,9 @@ Communicator::Communicator(const SharedFile::Name &meetingPlace, int ranks,
 
 Communicator::~Communicator() { munmap(seats, ranks * sizeof(Seat)); }
 
-std::unique_ptr<Operation> Communicator::makeAllGather(Range to, Range from,
+std::unique_ptr<Operation> Communicator::makeRound(const Collective &collective, Range to, Range from,
                                                        Counters::Links &links) {
-  return std::make_unique<AllGather>(shared_from_this(), std::move(to),
+  return std::make_unique<Round>(shared_from_this(), collective, std::move(to),
                                      std::move(from), links);
 }
 

@@ -1,8 +1,9 @@
-// An all-gather between processes on one host.
+// Collectives between processes on one host.
 
 #ifndef DIECAST_LIB_SIMULATOR_DRIVER_COMMUNICATOR_H
 #define DIECAST_LIB_SIMULATOR_DRIVER_COMMUNICATOR_H
 
+#include "Simulator/Driver/Collective.h"
 #include "Simulator/Driver/Counters.h"
 #include "Simulator/Driver/Stream.h"
 
@@ -23,8 +24,9 @@ public:
   Communicator &operator=(const Communicator &) = delete;
   ~Communicator();
 
-  std::unique_ptr<Operation> makeAllGather(Range to, Range from,
-                                           Counters::Links &links);
+  /// A range that this rank has no use for is empty.
+  std::unique_ptr<Operation> makeRound(const Collective &collective, Range to,
+                                       Range from, Counters::Links &links);
 
   const int ranks, rank, device;
   /// Queued work then ends without its data.
@@ -32,7 +34,7 @@ public:
 
 private:
   struct Seat;
-  class AllGather;
+  class Round;
 
   SharedFile file;
   Seat *seats;

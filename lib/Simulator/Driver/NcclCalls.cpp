@@ -1,10 +1,11 @@
-// The calls of NCCL that an all-gather needs. The types match nccl.h's, which
-// the build does without.
+// The calls of NCCL that the runtime makes. The types match nccl.h's, which the
+// build does without.
 
 #include "Simulator/Driver/Communicator.h"
 #include "Simulator/Driver/Machine.h"
 
 #include <cstring>
+#include <utility>
 
 using namespace diecast::simulator;
 
@@ -17,6 +18,8 @@ enum class Result : int {
   SystemError = 2,
   InvalidArgument = 4,
 };
+
+using Kind = Collective::Kind;
 
 struct UniqueId {
   char bytes[128];
@@ -38,11 +41,45 @@ static Result translate(CUresult code) {
   }
 }
 
-/// By ncclDataType_t, from ncclInt8 to ncclBfloat16.
-static size_t getElementBytes(int type) {
-  constexpr size_t sizes[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
-  requireValue(0 <= type && type < std::ssize(sizes), "unknown type ", type);
-  return sizes[type];
+/// Calls between ncclGroupStart and ncclGroupEnd reach their streams at the end.
+static thread_local int groupDepth = 0;
+static thread_local std::vector<std::pair<CUstream, std::unique_ptr<Operation>>>
+    grouped;
+
+static Result start(const char *name, const Collective &collective,
+                    const void *from, void *to, void *handle, CUstream stream) {
+  return translate(call(name, [&](Machine &machine) {
+    Communicator &communicator = *machine.communicators.get(handle);
+    int device = communicator.device;
+    requireValue(machine.getStream(stream)->device == device,
+                 "expected a stream of the communicator's device, ", device);
+    collective.check(communicator.ranks);
+    if (!collective.count)
+      return;
+    auto getRange = [&](const void *pointer, size_t size) {
+      if (!size)
+        return Range();
+      Range range =
+          machine.memory.getRange(reinterpret_cast<uint64_t>(pointer), size);
+      requireValue(range.allocation->device == device, "expected memory of ",
+                   "device ", device, ", found ", range.allocation->name);
+      return range;
+    };
+    int rank = communicator.rank, ranks = communicator.ranks;
+    Range source = getRange(from, collective.getSentBytes(rank, ranks));
+    Range destination = getRange(to, collective.getReceivedBytes(rank, ranks));
+    // An empty range still needs an allocation.
+    if (!source.allocation)
+      source.allocation = destination.allocation;
+    if (!destination.allocation)
+      destination.allocation = source.allocation;
+    std::unique_ptr<Operation> round = communicator.makeRound(
+        collective, destination, source, machine.counters.transferred);
+    if (groupDepth > 0)
+      grouped.emplace_back(stream, std::move(round));
+    else
+      machine.enqueue(stream, std::move(round));
+  }));
 }
 
 extern "C" {
@@ -92,25 +129,40 @@ Result ncclCommInitRank(void **handle, int ranks, UniqueId id, int rank) {
 
 Result ncclAllGather(const void *from, void *to, size_t count, int type,
                      void *handle, CUstream stream) {
+  return start(__func__, {Kind::AllGather, count, type}, from, to, handle, stream);
+}
+
+Result ncclBroadcast(const void *from, void *to, size_t count, int type, int root,
+                     void *handle, CUstream stream) {
+  return start(__func__, {Kind::Broadcast, count, type, 0, root}, from, to, handle, stream);
+}
+
+Result ncclReduce(const void *from, void *to, size_t count, int type, int op, int root,
+                     void *handle, CUstream stream) {
+  return start(__func__, {Kind::Reduce, count, type, op, root}, from, to, handle, stream);
+}
+
+Result ncclReduceScatter(const void *from, void *to, size_t count, int type, int op,
+                     void *handle, CUstream stream) {
+  return start(__func__, {Kind::ReduceScatter, count, type, op}, from, to, handle, stream);
+}
+
+Result ncclAllReduce(const void *from, void *to, size_t count, int type, int op,
+                     void *handle, CUstream stream) {
+  return start(__func__, {Kind::AllReduce, count, type, op}, from, to, handle, stream);
+}
+
+Result ncclGroupStart() {
+  ++groupDepth;
+  return Result::Success;
+}
+
+Result ncclGroupEnd() {
   return translate(call(__func__, [&](Machine &machine) {
-    Communicator &communicator = *machine.communicators.get(handle);
-    int device = communicator.device;
-    requireValue(machine.getStream(stream)->device == device,
-                 "expected a stream of the communicator's device, ", device);
-    auto getRange = [&](const void *pointer, size_t size) {
-      Range range =
-          machine.memory.getRange(reinterpret_cast<uint64_t>(pointer), size);
-      requireValue(range.allocation->device == device, "expected memory of ",
-                   "device ", device, ", found ", range.allocation->name);
-      return range;
-    };
-    size_t size = count * getElementBytes(type);
-    if (!size)
-      return;
-    machine.enqueue(stream,
-                    communicator.makeAllGather(
-                        getRange(to, size * communicator.ranks),
-                        getRange(from, size), machine.counters.transferred));
+    requireValue(groupDepth > 0, "expected ncclGroupStart first");
+    if (--groupDepth == 0)
+      for (auto &[stream, round] : std::exchange(grouped, {}))
+        machine.enqueue(stream, std::move(round));
   }));
 }
 

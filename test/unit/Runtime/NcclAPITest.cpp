@@ -17,6 +17,7 @@ template <> struct Theirs<nccl::Comm> : std::type_identity<ncclComm_t> {};
 template <> struct Theirs<nccl::Result> : std::type_identity<ncclResult_t> {};
 template <>
 struct Theirs<nccl::DataType> : std::type_identity<ncclDataType_t> {};
+template <> struct Theirs<nccl::Op> : std::type_identity<ncclRedOp_t> {};
 template <typename Ours>
 struct Theirs<Ours *> : std::type_identity<typename Theirs<Ours>::type *> {};
 template <typename Result, typename... Arguments>
@@ -36,10 +37,15 @@ TEST(NcclAPI, AgreesWithTheRealHeader) {
   DIECAST_NCCL_FUNCTIONS(CHECK_FUNCTION)
   static_assert(hasTheirLayout<nccl::UniqueId>() &&
                 hasTheirLayout<nccl::Result>() &&
-                hasTheirLayout<nccl::DataType>());
+                hasTheirLayout<nccl::DataType>() && hasTheirLayout<nccl::Op>());
   EXPECT_EQ(NCCL_MAJOR, 2);
   EXPECT_EQ(int(nccl::Result::Success), ncclSuccess);
   EXPECT_EQ(int(nccl::DataType::Uint8), ncclUint8);
+  EXPECT_EQ(int(nccl::DataType::Float16), ncclFloat16);
+  EXPECT_EQ(int(nccl::DataType::Float32), ncclFloat32);
+  EXPECT_EQ(int(nccl::DataType::Bfloat16), ncclBfloat16);
+  EXPECT_EQ(int(nccl::Op::Sum), ncclSum);
+  EXPECT_EQ(int(nccl::Op::Average), ncclAvg);
 }
 
 } // namespace

@@ -1,0 +1,77 @@
+// The sizes and the arithmetic of NCCL's collectives.
+
+#include "Simulator/Driver/Collective.h"
+
+#include "Simulator/Driver/Error.h"
+#include "Simulator/Ptx/Floats.h"
+
+#include <cstring>
+
+namespace diecast::simulator {
+
+/// By ncclDataType_t, from ncclInt8 to ncclBfloat16.
+constexpr uint64_t elementBytes[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
+constexpr int float16 = 6, float32 = 7, bfloat16 = 9;
+constexpr int sum = 0, average = 4;
+
+std::string Collective::describe(bool inFull) const {
+  constexpr const char *names[] = {"an all-gather", "a broadcast", "a reduce",
+                                   "a reduce-scatter", "an all-reduce"};
+  if (!inFull)
+    return names[int(kind)];
+  return join(names[int(kind)], " of ", count, " elements (type ", type,
+              ", operation ", op, ", root ", root, ")");
+}
+
+void Collective::check(int ranks) const {
+  requireValue(0 <= type && type < std::ssize(elementBytes), "unknown type ",
+               type);
+  requireValue(0 <= root && root < ranks, "expected a root among ", ranks,
+               " ranks, found ", root);
+  requireValue(!sums() ||
+                   ((type == float16 || type == float32 || type == bfloat16) &&
+                    (op == sum || op == average)),
+               "expected a sum or an average of fp32, bf16 or fp16, found ",
+               describe(/*inFull=*/true));
+}
+
+uint64_t Collective::getBytes() const { return count * elementBytes[type]; }
+
+uint64_t Collective::getSentBytes(int rank, int ranks) const {
+  if (kind == Kind::Broadcast && rank != root)
+    return 0;
+  return getBytes() * (kind == Kind::ReduceScatter ? ranks : 1);
+}
+
+uint64_t Collective::getReceivedBytes(int rank, int ranks) const {
+  if (kind == Kind::Reduce && rank != root)
+    return 0;
+  return getBytes() * (kind == Kind::AllGather ? ranks : 1);
+}
+
+void Collective::add(std::span<const std::byte> terms, bool isFirst, int ranks,
+                     std::span<std::byte> total) const {
+  auto widen = [&](uint32_t code) {
+    return type == float32   ? std::bit_cast<float>(code)
+           : type == float16 ? ptx::F16::widen(code)
+                             : ptx::BF16::widen(code);
+  };
+  auto narrow = [&](double value) {
+    return type == float32   ? std::bit_cast<uint32_t>(float(value))
+           : type == float16 ? ptx::F16::narrow(value, {})
+                             : ptx::BF16::narrow(value, {});
+  };
+  double factor = op == average ? widen(narrow(1.0 / ranks)) : 1;
+  uint64_t width = elementBytes[type];
+  for (size_t at = 0; at < terms.size(); at += width) {
+    uint32_t term = 0, before = 0;
+    std::memcpy(&term, &terms[at], width);
+    std::memcpy(&before, &total[at], width);
+    term = narrow(widen(term) * factor);
+    if (!isFirst)
+      term = narrow(double(widen(before)) + widen(term));
+    std::memcpy(&total[at], &term, width);
+  }
+}
+
+} // namespace diecast::simulator
