@@ -20,8 +20,9 @@ static_assert(std::size(opNames) == size_t(Size::Op::Select) + 1);
 
 /// In the order of Step.
 inline constexpr std::string_view stepNames[] = {
-    "gather_start", "gather_wait", "release",  "decode", "lookup",
-    "fused_gemm",   "matmul",      "dispatch", "launch", "reduce_start", "reduce_wait"};
+    "gather_start", "gather_wait",  "release",    "decode",
+    "lookup",       "fused_gemm",   "matmul",     "dispatch",
+    "launch",       "reduce_start", "reduce_wait"};
 static_assert(std::size(stepNames) == std::variant_size_v<Step>);
 
 /// A tuple of (key, member) pairs.
@@ -68,6 +69,7 @@ RECORD(FusedGemm, FIELD(parameter), FIELD(contractionAxis), FIELD(firstRow),
 LIST(laterFields, FusedGemm, FIELD(experts));
 RECORD(Matmul, FIELD(contractionAxis), FIELD(batch), FIELD(m), FIELD(n),
        FIELD(k), FIELD(lhs), FIELD(rhs), FIELD(result));
+LIST(laterFields, Matmul, FIELD(lhsAxis), FIELD(compute));
 RECORD(Dispatch, FIELD(kernel), FIELD(inputs), FIELD(results), FIELD(sizes),
        FIELD(place));
 RECORD(Variant, FIELD(kernel), FIELD(blocks));

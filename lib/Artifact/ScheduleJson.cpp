@@ -42,7 +42,7 @@ struct Writer {
   static Json write(Format format) { return format.getName(); }
   static Json write(Size::Op op) { return opNames[size_t(op)]; }
 
-  static Json write(std::optional<uint32_t> value) {
+  template <typename Value> static Json write(std::optional<Value> value) {
     return value ? write(*value) : Json();
   }
 
@@ -141,7 +141,8 @@ struct Reader {
     op = Size::Op(findName(json, opNames));
   }
 
-  static void read(const Json &json, std::optional<uint32_t> &value) {
+  template <typename Value>
+  static void read(const Json &json, std::optional<Value> &value) {
     if (!json.is_null())
       read(json, value.emplace());
   }

@@ -196,11 +196,10 @@ private:
         get(schedule.parameters, *copy.copyOf, "parameter");
     require(*copy.copyOf < position && !original.copyOf,
             "expected a copy of an earlier parameter that is no copy itself");
-    require(copy.names == original.names && copy.storage == original.storage &&
-                groupOf[position].has_value() ==
-                    groupOf[*copy.copyOf].has_value(),
-            "expected the names, storage and sharding of parameter ",
-            *copy.copyOf);
+    require(
+        copy.names == original.names && copy.storage == original.storage &&
+            groupOf[position].has_value() == groupOf[*copy.copyOf].has_value(),
+        "expected the names, storage and sharding of parameter ", *copy.copyOf);
   }
 
   void check(const Reduction &reduction) {
@@ -340,8 +339,14 @@ private:
   void checkStep(const Matmul &step) {
     checkContraction(step, step.contractionAxis);
     checkSizes({step.batch, step.m, step.n, step.k});
-    require(getType(step.lhs) == getType(step.rhs),
-            "the operands' dtypes differ");
+    require(!schedule.reductions.empty() || (!step.lhsAxis && !step.compute),
+            "only training takes a product with lhsAxis or compute");
+    checkContraction(step, step.lhsAxis.value_or(1));
+    if (step.compute)
+      checkPlain(*step.compute);
+    else
+      require(getType(step.lhs) == getType(step.rhs),
+              "the operands' dtypes differ");
   }
 
   void checkStep(const Dispatch &step) {

@@ -43,7 +43,8 @@ ShardLayout::ShardLayout(std::span<const Encoding> parameters,
     int64_t step = std::lcm(rowSteps[slots.size()], getRowStep(encoding));
     Slot &slot = slots.emplace_back();
     slot.rows = encoding.getNumRows();
-    slot.rowsPerRank = roundUp(std::max<int64_t>(divideUp(slot.rows, ranks), 1), step);
+    slot.rowsPerRank =
+        roundUp(std::max<int64_t>(divideUp(slot.rows, ranks), 1), step);
     slot.sharesScales = scalesSpanRows(encoding);
     slot.scalesPerRank = encoding.getNumScales();
     if (encoding.format.isScaled() && !slot.sharesScales) {

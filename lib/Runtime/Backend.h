@@ -46,7 +46,8 @@ public:
 
   /// Copies the WeightLayout::getScaleBytes of a local rank, which is rank 0
   /// for a parameter that is whole.
-  virtual void readScales(schedule::ParameterId id, int64_t rank, std::byte *scales) const = 0;
+  virtual void readScales(schedule::ParameterId id, int64_t rank,
+                          std::byte *scales) const = 0;
 };
 
 /// Both are collective.

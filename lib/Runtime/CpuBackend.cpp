@@ -31,8 +31,8 @@ public:
       masters.emplace(artifact.schedule, *weights, world, &*weights);
       gradients.emplace(artifact.schedule, *weights, world, team);
     });
-    model.emplace(Model{artifact.schedule, *kernels, *weights, *gradients, world,
-                        team, isa, gather});
+    model.emplace(Model{artifact.schedule, *kernels, *weights, *gradients,
+                        world, team, isa, gather});
     for (size_t i = 0; i < world.getLocalRanks().size(); ++i)
       players.emplace_back(*model, i);
   }

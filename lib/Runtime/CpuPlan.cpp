@@ -115,18 +115,19 @@ private:
     requireShape(step.result, {batch, m, n});
     auto [rows, columns] =
         step.contractionAxis == 1 ? std::pair(n, k) : std::pair(k, n);
-    DType operands = getType(step.lhs), result = getType(step.result);
+    DType lhs = getType(step.lhs), result = getType(step.result);
     planContraction({.m = m,
                      .n = n,
                      .k = k,
                      .weight = {.rowsPerShard = std::max<int64_t>(rows, 1),
                                 .columns = columns,
-                                .element = operands},
+                                .element = getType(step.rhs)},
                      .contractionAxis = step.contractionAxis,
-                     .compute = operands,
+                     .compute = step.compute.value_or(lhs),
                      .output = result,
-                     .inputType = operands,
-                     .resultType = result},
+                     .inputType = lhs,
+                     .resultType = result,
+                     .inputAxis = step.lhsAxis.value_or(1)},
                     batch);
   }
 

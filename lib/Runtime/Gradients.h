@@ -60,8 +60,7 @@ private:
 
   bool isAlone() const { return world.getSize() == localRanks; }
   void average(const Entry &entry, std::span<const std::byte *const> terms,
-               int64_t count, MeanDivisors divisors,
-               std::byte *result) const;
+               int64_t count, MeanDivisors divisors, std::byte *result) const;
 
   const schedule::Schedule &schedule;
   const WeightLayout &layout;

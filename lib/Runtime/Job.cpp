@@ -75,7 +75,11 @@ public:
           writeSafetensors(session.getOutputs(rank),
                            files.emplace_back(expandRank(job.outputs, rank)));
       if (isFirst && !job.stats.empty())
-        files.emplace_back(job.stats).append(printStats(schedule, session.getFigures(), {{"run_ms", getMedian(runMs)}, {"compile_ms", job.compileMs}, {"load_ms", loadMs}}));
+        files.emplace_back(job.stats).append(
+            printStats(schedule, session.getFigures(),
+                       {{"run_ms", getMedian(runMs)},
+                        {"compile_ms", job.compileMs},
+                        {"load_ms", loadMs}}));
     });
     session.together(
         [&] { std::ranges::for_each(files, &OutputFile::commit); });
@@ -99,8 +103,8 @@ private:
                               fs::is_character_file(job.outputs, code))
       return;
     warn(concat("'", job.outputs, "' will hold only rank 0's rows of each ",
-                "gradient; put {rank} in --outputs to keep those of all ", ranks,
-                " ranks [partial-gradients]"));
+                "gradient; put {rank} in --outputs to keep those of all ",
+                ranks, " ranks [partial-gradients]"));
   }
 
   void readInputs(const std::string &path) {

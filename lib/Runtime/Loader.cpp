@@ -75,14 +75,15 @@ static void reportLosses(const Parameter &parameter, size_t stage,
 }
 
 LoadReport loadWeights(const Schedule &schedule, const SavedWeights &saved,
-                       const Weights &weights, World &world, const Team &team, const Masters *masters) {
+                       const Weights &weights, World &world, const Team &team,
+                       const Masters *masters) {
   std::vector<ParameterEncoder> encoders;
   std::string isQuantised;
   world.together([&] {
     for (ParameterId id = 0; id < schedule.parameters.size(); ++id) {
-      const ParameterEncoder &encoder =
-          encoders.emplace_back(schedule, id, createFileSource(*saved.tensors[id]),
-                                weights, masters, world, team);
+      const ParameterEncoder &encoder = encoders.emplace_back(
+          schedule, id, createFileSource(*saved.tensors[id]), weights, masters,
+          world, team);
       isQuantised += char(encoder.needsScales(0));
     }
     for (size_t i = 0; i < schedule.residents.size(); ++i) {

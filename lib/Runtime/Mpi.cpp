@@ -28,8 +28,8 @@ static void find(void *library, const char *symbol, Pointer &pointer) {
 }
 
 static std::string describeFailedExit(double seconds, const char *what) {
-  return concat("this rank has failed, and ends the job after waiting ", seconds,
-                " s for the others to ", what);
+  return concat("this rank has failed, and ends the job after waiting ",
+                seconds, " s for the others to ", what);
 }
 
 /// Finalising waits for every process. Doing it at exit lets the first one

@@ -14,31 +14,31 @@ namespace diecast {
 #define DIECAST_MPI_FUNCTIONS(X)                                               \
   X(allreduce, MPI_Allreduce)                                                  \
   X(broadcast, MPI_Bcast)                                                      \
-  X(commCreateKeyval, MPI_Comm_create_keyval) \
+  X(commCreateKeyval, MPI_Comm_create_keyval)                                  \
   X(commDup, MPI_Comm_dup)                                                     \
   X(commFree, MPI_Comm_free)                                                   \
-  X(commIdup, MPI_Comm_idup) \
+  X(commIdup, MPI_Comm_idup)                                                   \
   X(commRank, MPI_Comm_rank)                                                   \
-  X(commSetAttr, MPI_Comm_set_attr) \
+  X(commSetAttr, MPI_Comm_set_attr)                                            \
   X(commSetErrhandler, MPI_Comm_set_errhandler)                                \
   X(commSize, MPI_Comm_size)                                                   \
   X(commSplitType, MPI_Comm_split_type)                                        \
   X(errorString, MPI_Error_string)                                             \
   X(finalize, MPI_Finalize)                                                    \
   X(finalized, MPI_Finalized)                                                  \
-  X(getCount, MPI_Get_count) \
+  X(getCount, MPI_Get_count)                                                   \
   X(iallreduce, MPI_Iallreduce)                                                \
   X(iallgather, MPI_Iallgather)                                                \
-  X(ialltoallw, MPI_Ialltoallw) \
+  X(ialltoallw, MPI_Ialltoallw)                                                \
   X(initialized, MPI_Initialized)                                              \
   X(initThread, MPI_Init_thread)                                               \
-  X(iprobe, MPI_Iprobe) \
-  X(irecv, MPI_Irecv) \
-  X(isend, MPI_Isend) \
+  X(iprobe, MPI_Iprobe)                                                        \
+  X(irecv, MPI_Irecv)                                                          \
+  X(isend, MPI_Isend)                                                          \
   X(testAll, MPI_Testall)                                                      \
   X(typeCommit, MPI_Type_commit)                                               \
   X(typeContiguous, MPI_Type_contiguous)                                       \
-  X(typeCreateHindexed, MPI_Type_create_hindexed) \
+  X(typeCreateHindexed, MPI_Type_create_hindexed)                              \
   X(typeFree, MPI_Type_free)                                                   \
   X(wait, MPI_Wait)                                                            \
   X(winAllocateShared, MPI_Win_allocate_shared)                                \
@@ -48,7 +48,7 @@ namespace diecast {
 
 /// Open MPI's constants are the addresses of these symbols.
 #define DIECAST_MPI_HANDLES(X)                                                 \
-  X(MPI_Comm, self, ompi_mpi_comm_self) \
+  X(MPI_Comm, self, ompi_mpi_comm_self)                                        \
   X(MPI_Comm, world, ompi_mpi_comm_world)                                      \
   X(MPI_Datatype, byte, ompi_mpi_byte)                                         \
   X(MPI_Datatype, float32, ompi_mpi_float)                                     \

@@ -83,8 +83,8 @@ public:
     checkMembership();
     // The vote orders one rank's writes to the window before another's reads.
     std::atomic_thread_fence(std::memory_order_seq_cst);
-    Ballot ballot = vote(
-        {.runs = rank, .changedMasters = changed ? rank : Ballot::nobody});
+    Ballot ballot =
+        vote({.runs = rank, .changedMasters = changed ? rank : Ballot::nobody});
     std::atomic_thread_fence(std::memory_order_seq_cst);
     return ballot.changedMasters != Ballot::nobody;
   }
@@ -196,10 +196,11 @@ private:
 
   void checkMembership() const {
     if (!mpi.isUsable() || membership.isBrokenUp())
-      throw Error(mpi.abandoned || membership.isBrokenUp()
-                      ? "this session's MPI job has ended, after an earlier error"
-                      : "MPI has been finalised, or this process was forked; a "
-                        "session works only in the rank that made it");
+      throw Error(
+          mpi.abandoned || membership.isBrokenUp()
+              ? "this session's MPI job has ended, after an earlier error"
+              : "MPI has been finalised, or this process was forked; a "
+                "session works only in the rank that made it");
   }
 
   [[noreturn]] void failTogether(const std::string &message,
@@ -214,10 +215,11 @@ private:
     failedTogether = false;
     Ballot ballot = membership.vote(own, timeout);
     if (ballot.leaves != Ballot::nobody)
-      failTogether(concat("rank ", ballot.leaves,
-                          " has left the job while others go on; it has failed, "
-                          "or has made fewer calls than they"),
-                   std::min(ballot.runs, ballot.works));
+      failTogether(
+          concat("rank ", ballot.leaves,
+                 " has left the job while others go on; it has failed, "
+                 "or has made fewer calls than they"),
+          std::min(ballot.runs, ballot.works));
     if (std::max(ballot.runs, ballot.works) != Ballot::nobody)
       failTogether(concat("rank ", ballot.runs, " runs the model while rank ",
                           ballot.works,

@@ -25,12 +25,14 @@ struct ParameterEncoder::Chunk {
 
 ParameterEncoder::ParameterEncoder(const schedule::Schedule &schedule,
                                    schedule::ParameterId id,
-    std::unique_ptr<ParameterSource> source, const Weights &weights,
-    const Masters *masters, const World &world, const Team &team)
+                                   std::unique_ptr<ParameterSource> source,
+                                   const Weights &weights,
+                                   const Masters *masters, const World &world,
+                                   const Team &team)
     : id(id), source(std::move(source)),
       isStored(this->source->isEncodedAs(schedule.parameters[id].storage)),
-      weights(weights), masters(masters),
-      placement(weights.getPlacement(id)), world(world), team(team),
+      weights(weights), masters(masters), placement(weights.getPlacement(id)),
+      world(world), team(team),
       ranks(placement.group ? world.getLocalRanks() : std::vector<int64_t>{0}) {
   const schedule::Parameter &parameter = schedule.parameters[id];
   stages.push_back({parameter.storage, {}});

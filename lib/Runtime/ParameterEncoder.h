@@ -11,9 +11,9 @@
 namespace diecast {
 
 /// Values pass through the storage format and then, if it differs, the gather
-/// format. Each is a stage; a source in the storage format has passed the first.
-/// Only a small chunk is ever in fp32, so the rows are read once for each scaled
-/// stage's maxima and once more to encode them.
+/// format. Each is a stage; a source in the storage format has passed the
+/// first. Only a small chunk is ever in fp32, so the rows are read once for
+/// each scaled stage's maxima and once more to encode them.
 class ParameterEncoder {
 public:
   static constexpr size_t maxStages = 2;

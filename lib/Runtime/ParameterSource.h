@@ -18,8 +18,8 @@ public:
   virtual bool isEncodedAs(const Encoding &encoding) const = 0;
   virtual void copyCodes(int64_t first, int64_t count, void *codes) const = 0;
   /// Here `first` and `count` are whole rows of the grid of scales.
-  virtual void copyScales(const Encoding &encoding, int64_t first, int64_t count,
-                          void *scales) const = 0;
+  virtual void copyScales(const Encoding &encoding, int64_t first,
+                          int64_t count, void *scales) const = 0;
 
   /// Gives the fp32 that is to be encoded in `format`.
   virtual Losses read(int64_t first, std::span<float> values,

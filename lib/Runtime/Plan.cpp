@@ -28,7 +28,7 @@ Planner::Planner(const Schedule &schedule, const InputShapes &shapes,
                  Plan &plan)
     : schedule(schedule), sizes(schedule, shapes),
       gatherStarts(schedule.groups.size()),
- reduceStarts(schedule.reductions.size()), buffers(plan),
+      reduceStarts(schedule.reductions.size()), buffers(plan),
       blocks(schedule.buffers.size() + schedule.steps.size()) {
   for (const Buffer &buffer : schedule.buffers)
     plan.elements.push_back(

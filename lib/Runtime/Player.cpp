@@ -11,7 +11,8 @@ namespace diecast {
 using namespace schedule;
 
 Player::Player(const Model &model, size_t position)
-    : model(model), position(position), addresses(model.schedule.buffers.size()),
+    : model(model), position(position),
+      addresses(model.schedule.buffers.size()),
       received(model.schedule.groups.size()), shards(model.world.getSize()) {
   const Schedule &schedule = model.schedule;
   for (size_t i = 0; i < schedule.residents.size(); ++i)

@@ -161,7 +161,8 @@ std::vector<TensorView> Session::describeOutputs(int64_t rank) const {
   Sizes sizes(schedule, state->inputShapes[position]);
   std::vector<TensorView> outputs;
   for (const schedule::Output &output : schedule.outputs) {
-    outputs.push_back({output.name, {schedule.buffers[output.buffer].type}, {}});
+    outputs.push_back(
+        {output.name, {schedule.buffers[output.buffer].type}, {}});
     for (schedule::SizeId id : output.shape)
       outputs.back().shape.push_back(sizes.getExtent(id));
   }

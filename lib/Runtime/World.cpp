@@ -12,7 +12,9 @@ void World::requireSame(int64_t value, const char *what) {
   together([&] {
     for (int64_t rank = 1; rank < size; ++rank)
       if (values[rank] != values.front())
-        throw Error(concat("ranks 0 and ", rank, " differ in their ", what, "; every rank must make the same calls, with the same files"));
+        throw Error(concat(
+            "ranks 0 and ", rank, " differ in their ", what,
+            "; every rank must make the same calls, with the same files"));
   });
 }
 

@@ -211,6 +211,10 @@ struct Matmul {
   BufferId lhs = 0;
   BufferId rhs = 0;
   BufferId result = 0;
+  /// The rest is for schedules with reductions. If 0, `lhs` is [batch, k, m].
+  std::optional<int64_t> lhsAxis = std::nullopt;
+  /// If set, the operands may differ in dtype, and are rounded to this.
+  std::optional<DType> compute = std::nullopt;
 };
 
 /// Calls generated code with `inputs`, then `results`, as its buffers. Results

@@ -153,8 +153,8 @@ public:
   /// Copies all ranks' rows of the master at `position` in getMasters.
   void gatherMaster(size_t position, void *whole);
 
-  /// All the mxfp8 scales that the parameter `name` is gathered with (or its copy for
-  /// the backward pass), in a vendor's layout such as `cuda` or `hip`.
+  /// All the mxfp8 scales that the parameter `name` is gathered with (or its
+  /// copy for the backward pass), in a vendor's layout such as `cuda` or `hip`.
   ArrangedScales gatherScales(const std::string &name,
                               const std::string &layout, bool backward = false);
 
