@@ -1,188 +1,323 @@
-// Matches the tensors that a model needs to those that a checkpoint has.
+// Finds all of a model's tensors in a checkpoint, with their scales.
 
-#include "diecast/Checkpoint/Checkpoint.h"
+#include "Checkpoint/SavedWeights.h"
 
+#include "Checkpoint/Experts.h"
+#include "Checkpoint/Names.h"
+#include "Checkpoint/Scales.h"
+#include "Support/MemoryFile.h"
+#include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Spelling.h"
 #include "diecast/Support/Text.h"
 
-#include <algorithm>
-#include <set>
+#include <cstring>
 
 namespace diecast {
 namespace {
 
-/// Turns a model's name into a checkpoint's. At most one part is not empty.
-struct Renaming {
-  std::string dropped;
-  std::string added;
+constexpr const char *passOriginals =
+    "; pass the weights that the model was exported with";
 
-  std::string apply(const std::string &name) const {
-    return added + name.substr(name.starts_with(dropped) ? dropped.size() : 0);
-  }
-  bool operator<(const Renaming &other) const {
-    return std::tie(dropped, added) < std::tie(other.dropped, other.added);
-  }
-};
-
-/// Calls `function` with `a.` and `b.c`, then with `a.b.` and `c`.
-template <typename Function>
-void forEachSplit(const std::string &name, Function function) {
-  // A prefix is a few modules deep, and a file's names can be of any length.
-  constexpr size_t longestPrefix = 256;
-  for (size_t dot = name.find('.'); dot < longestPrefix;
-       dot = name.find('.', dot + 1))
-    function(name.substr(0, dot + 1), name.substr(dot + 1));
+std::vector<SavedName> listAllSavedNames(const WeightRequest &request) {
+  std::vector<SavedName> all;
+  for (const std::string &name : request.names)
+    std::ranges::move(listSavedNames(name, request.shape),
+                      std::back_inserter(all));
+  return all;
 }
 
-class Matcher {
-public:
-  Matcher(const Checkpoint &checkpoint, std::span<const TensorRequest> requests)
-      : checkpoint(checkpoint), requests(requests), matches(requests.size()) {}
-
-  std::vector<FileTensor> run() {
-    match({});
-    Renaming renaming;
-    if (std::ranges::count(matches, nullptr)) {
-      renaming = chooseRenaming();
-      match(renaming);
-    }
-    std::vector<FileTensor> tensors;
-    for (size_t i = 0; i < requests.size(); ++i) {
-      if (!matches[i])
-        throw describeMissing(requests[i], renaming);
-      check(requests[i], *matches[i]);
-      tensors.push_back(*matches[i]);
-    }
-    return tensors;
+std::vector<NameMatcher::Wanted>
+listWanted(std::span<const WeightRequest> requests) {
+  std::vector<NameMatcher::Wanted> wanted;
+  for (const WeightRequest &request : requests) {
+    wanted.push_back({{}, request.isOptional});
+    for (const SavedName &name : listAllSavedNames(request))
+      wanted.back().names.push_back(name.getPart(0));
   }
+  return wanted;
+}
+
+/// Compares `count` values of type T, which `read` gives for each side.
+template <typename T, typename Side, typename Read>
+bool areEqual(const Side &a, const Side &b, int64_t count, Read read) {
+  constexpr int64_t chunk = 1 << 16;
+  std::vector<T> left, right;
+  for (int64_t at = 0; at < count; at += chunk) {
+    left.resize(std::min(count - at, chunk));
+    right.resize(left.size());
+    read(a, at, std::span(left));
+    read(b, at, std::span(right));
+    if (std::memcmp(left.data(), right.data(), left.size() * sizeof(T)) != 0)
+      return false;
+  }
+  return true;
+}
+
+bool haveEqualValues(const SavedTensor &a, const SavedTensor &b) {
+  if (a.getElementType().isFloat() != b.getElementType().isFloat())
+    return false;
+  int64_t count = *countElements(a.getShape());
+  if (a.getElementType().isFloat())
+    return areEqual<float>(a, b, count, [](auto &side, int64_t at, auto out) {
+      side.readFloats(at, out, {});
+    });
+  return areEqual<int64_t>(a, b, count, [](auto &side, int64_t at, auto out) {
+    side.readWidened(at, std::ssize(out), DType::I64, out.data());
+  });
+}
+
+class Finder {
+public:
+  Finder(const Checkpoint &checkpoint, std::span<const WeightRequest> requests)
+      : checkpoint(checkpoint), requests(requests),
+        matcher(checkpoint, listWanted(requests)) {}
+
+  std::optional<SavedTensor> find(size_t index) {
+    const WeightRequest &request = requests[index];
+    std::optional<size_t> match = matcher.getMatch(index);
+    if (!match && request.isOptional)
+      return std::nullopt;
+    if (!match)
+      throw describeMissing(request.names);
+    std::vector<SavedName> names = listAllSavedNames(request);
+    SavedTensor tensor = assemble(request, names[*match]);
+    for (const SavedName &name : names) {
+      if (!matcher.isFree(matcher.rename(name.getPart(0))))
+        continue;
+      if (SavedTensor copy = assemble(request, name);
+          !haveEqualValues(tensor, copy))
+        throw Error(concat(
+            "the model's one tensor '", request.names.front(), "' could be ",
+            tensor.describe(), " or ", copy.describe(),
+            ", whose values differ; remove the stale one, or export the model "
+            "with these untied"));
+    }
+    return tensor;
+  }
+
+  std::vector<std::string> listUnused() const { return matcher.listFree(); }
 
 private:
-  bool isFree(const std::string &name) const {
-    return checkpoint.tensors.contains(name) && !taken.contains(name);
+  /// It is read only when needed, since a stranger may lie beside the weights.
+  const Quantization &getQuantization() {
+    if (!quantization)
+      quantization = readQuantization(checkpoint.folder);
+    return *quantization;
   }
 
-  void match(const Renaming &renaming) {
-    for (size_t i = 0; i < requests.size(); ++i) {
-      for (const std::string &name : requests[i].names) {
-        std::string renamed = renaming.apply(name);
-        if (matches[i] || !isFree(renamed))
-          continue;
-        matches[i] = &checkpoint.tensors.lower_bound(renamed)->second;
-        taken.insert(renamed);
-      }
-    }
-  }
-
-  /// A renaming is wrong if it would change a name that was found as it is.
-  /// Otherwise one missing tensor could be filled from another module's.
-  bool isConsistent(const Renaming &renaming) const {
-    auto next = taken.lower_bound(renaming.dropped);
-    return next == taken.end() || !next->starts_with(renaming.dropped);
-  }
-
-  /// The one that finds the most of what is missing.
-  Renaming chooseRenaming() const {
-    std::map<std::string, size_t> missing;
-    for (size_t i = 0; i < requests.size(); ++i)
-      if (!matches[i])
-        for (const std::string &name : requests[i].names)
-          missing[name] = i;
-
-    std::map<Renaming, std::set<size_t>> finds;
-    for (const auto &[name, request] : missing)
-      forEachSplit(name, [&](std::string prefix, const std::string &rest) {
-        if (isFree(rest))
-          finds[{.dropped = std::move(prefix)}].insert(request);
-      });
-    for (const auto &[name, tensor] : checkpoint.tensors)
-      forEachSplit(name, [&](std::string prefix, const std::string &rest) {
-        if (auto entry = missing.find(rest); entry != missing.end())
-          finds[{.added = std::move(prefix)}].insert(entry->second);
-      });
-
-    Renaming best;
-    size_t most = 0, needed = std::ranges::count(matches, nullptr);
-    for (const auto &[renaming, found] : finds) {
-      if (!isConsistent(renaming))
-        continue;
-      if (found.size() == needed && most == needed) {
-        const std::string &name = requests[*found.begin()].names.front();
-        throw Error(concat("tensor '", name, "' could be '", best.apply(name),
-                           "' or '", renaming.apply(name), "' in '",
-                           checkpoint.path.string(),
-                           "'; save the tensors under the model's own names"));
-      }
-      if (found.size() > most) {
-        best = renaming;
-        most = found.size();
-      }
-    }
-    return best;
-  }
-
-  Error describeMissing(const TensorRequest &request,
-                        const Renaming &renaming) const {
+  Error describeMissing(std::span<const std::string> names) {
     // A name that nothing takes is the likelier misspelling.
-    std::vector<std::string> candidates;
-    for (const auto &[name, tensor] : checkpoint.tensors)
-      if (isFree(name) || taken.size() == checkpoint.tensors.size())
+    std::vector<std::string> candidates = matcher.listFree();
+    if (candidates.empty())
+      for (const auto &[name, tensor] : checkpoint.tensors)
         candidates.push_back(name);
     std::optional<std::string> nearest =
-        findNearest(renaming.apply(request.names.front()), candidates);
-    std::span aliases = std::span(request.names).subspan(1);
+        findNearest(matcher.rename(names.front()), candidates);
+    std::span aliases = names.subspan(1);
     return Error(concat(
-        "tensor '", request.names.front(), "'",
+        "tensor '", names.front(), "'",
         aliases.empty() ? ""
                         : concat(" (also named ", printNames(aliases), ")"),
         " is missing from '", checkpoint.path.string(), "'",
         nearest ? concat(", where the nearest name is '", *nearest, "'") : "",
-        "; pass the weights that the model was exported with"));
+        suggestForMissing(names.front())));
   }
 
-  void check(const TensorRequest &request, const FileTensor &tensor) const {
-    if (checkpoint.tensors.count(tensor.name) > 1) {
-      auto other = std::next(checkpoint.tensors.lower_bound(tensor.name));
-      throw Error(concat(tensor.describe(), " is also in '",
-                         other->second.file->getPath().string(),
-                         "'; pass the one file to use, or an index"));
+  std::string suggestForMissing(const std::string &name) {
+    std::string saved = matcher.rename(name);
+    for (const std::string &packed :
+         {saved + "_packed", saved.substr(0, saved.rfind('.') + 1) + "qweight"})
+      if (matcher.isFree(packed))
+        return concat("; '", packed,
+                      "' is packed into integers, which Diecast does not read: "
+                      "pass the unquantised or fp8 weights");
+    return passOriginals;
+  }
+
+  SavedTensor assemble(const WeightRequest &request, const SavedName &name) {
+    std::vector<int64_t> shape = request.shape;
+    int64_t count = 1;
+    if (name.isStack()) {
+      count = shape[0] * std::ssize(name.matrices);
+      shape = {shape[1] / std::ssize(name.matrices), shape[2]};
+      if (std::string extra = matcher.rename(name.getPart(count));
+          matcher.isFree(extra))
+        throw Error(concat("the model has ", request.shape[0], " experts in '",
+                           request.names.front(), "', but there is also ",
+                           matcher.take(extra).describe(), passOriginals));
     }
-    checkUnscaled(tensor);
-    if (tensor.shape != request.shape)
-      throw Error(
-          concat(tensor.describe(), " has shape ", printShape(tensor.shape),
-                 ", but the model expects ", printShape(request.shape),
-                 "; pass the weights that the model was exported with"));
+    std::vector<SavedPart> parts;
+    for (int64_t i = 0; i < count; ++i) {
+      SavedPart &part = parts.emplace_back(takePart(name.getPart(i), shape));
+      std::vector<std::string> owners{part.name};
+      // Saving drops one name of a tied pair, but not the scale beside it.
+      for (const std::string &alias : request.names)
+        if (!name.isStack() &&
+            !checkpoint.tensors.contains(matcher.rename(alias)))
+          owners.push_back(alias);
+      attachScales(part, owners);
+      checkAlike(parts.front(), part);
+    }
+    return {request.shape, std::move(parts)};
   }
 
-  void checkUnscaled(const FileTensor &tensor) const {
-    size_t leaf = tensor.name.rfind('.') + 1;
-    // A wide tensor `logit` has nothing to do with a `logit_scale`.
-    if (!tensor.name.ends_with("weight") &&
-        getByteWidth(tensor.getElementType().type) > 1)
+  SavedPart takePart(const std::string &name,
+                     const std::vector<int64_t> &shape) {
+    std::string saved = matcher.rename(name);
+    if (!checkpoint.tensors.contains(saved))
+      throw describeMissing({&name, 1});
+    const FileTensor &codes = matcher.take(saved);
+    if (codes.shape != shape)
+      throw Error(concat(codes.describe(), " has shape ",
+                         printShape(codes.shape), ", but the model expects ",
+                         printShape(shape), passOriginals));
+    return {.name = name, .codes = codes};
+  }
+
+  void attachScales(SavedPart &part, const std::vector<std::string> &owners) {
+    for (const std::string &owner : owners) {
+      std::string saved = matcher.rename(owner);
+      for (const std::string &name : listScaleNames(saved, part.codes))
+        if (matcher.isFree(name))
+          addScales(part, matcher.take(name));
+      for (const std::string &name : listForeignNames(saved))
+        if (matcher.isFree(name))
+          throw Error(concat(part.codes.describe(), " has '", name,
+                             "' beside it, which no format of Diecast's has; "
+                             "pass the unquantised weights, or fp8 ones with a "
+                             "scale alone"));
+    }
+    if (part.scales)
+      return interpretScales(part, getQuantization());
+    if (isFp8(part.codes.getElementType().type) &&
+        getQuantization().needsScales() && !hasAnyScale(part))
+      throw Error(concat(
+          part.codes.describe(), " has no scale beside it, though '",
+          quantization->file.string(), "' says quant_method ",
+          quantization->method,
+          "; pass the whole checkpoint, or remove that quantization_config if "
+          "the values need no scale"));
+  }
+
+  /// Even one that the model takes as a tensor of its own.
+  bool hasAnyScale(const SavedPart &part) const {
+    return std::ranges::any_of(
+        listScaleNames(part.codes.name, part.codes),
+        [&](auto &name) { return checkpoint.tensors.contains(name); });
+  }
+
+  static void addScales(SavedPart &part, const FileTensor &scales) {
+    if (!part.scales) {
+      part.scales = scales;
       return;
-    for (const std::string &scale :
-         {tensor.name + "_scale", tensor.name + "_scale_inv",
-          std::string(tensor.name).insert(leaf, "scale_")})
-      if (isFree(scale))
-        throw Error(concat(
-            tensor.describe(), " has the scale '", scale,
-            "' beside it, and Diecast does not read scaled checkpoints; pass "
-            "the unquantised weights and let the policy encode them"));
+    }
+    if (scales.dtype != part.scales->dtype ||
+        scales.shape != part.scales->shape ||
+        !areEqual<float>(scales, *part.scales, *countElements(scales.shape),
+                         readScaleValues))
+      throw Error(concat("the scale of ", part.codes.describe(), " could be '",
+                         part.scales->name, "' or '", scales.name,
+                         "', which differ; remove one"));
+  }
+
+  static void checkAlike(const SavedPart &first, const SavedPart &part) {
+    if (part.codes.dtype != first.codes.dtype || part.group != first.group ||
+        part.scaling != first.scaling)
+      throw Error(concat(part.codes.describe(), " and '", first.codes.name,
+                         "' differ in dtype or scales, but belong to one stack "
+                         "of experts; save all its experts in one format"));
   }
 
   const Checkpoint &checkpoint;
-  std::span<const TensorRequest> requests;
-  std::vector<const FileTensor *> matches;
-  /// The names of `matches`.
-  std::set<std::string> taken;
+  std::span<const WeightRequest> requests;
+  NameMatcher matcher;
+  std::optional<Quantization> quantization;
 };
+
+void checkType(const SavedTensor &tensor, DType type) {
+  ElementType found = tensor.getElementType();
+  bool isExact = !isPlainFloat(type) && !isFp8(type);
+  if (isExact ? !found.widensTo(type) || tensor.isScaled() : !found.isFloat())
+    throw Error(concat(tensor.describe(), " is ",
+                       tensor.isScaled() ? "scaled " : "", found.getName(),
+                       ", but the model expects ",
+                       isExact ? getName(type) : "floating-point values",
+                       "; pass the weights that it was exported with"));
+}
+
+std::vector<std::filesystem::path> listFiles(const Checkpoint &checkpoint,
+                                             const SavedWeights &weights) {
+  std::set<std::filesystem::path> files(checkpoint.listedFiles.begin(),
+                                        checkpoint.listedFiles.end());
+  for (const std::optional<SavedTensor> &tensor : weights.tensors)
+    for (size_t i = 0; tensor && i < tensor->getParts().size(); ++i) {
+      const SavedPart &part = tensor->getParts()[i];
+      files.insert(part.codes.file->getPath());
+      files.insert(part.scales.value_or(part.codes).file->getPath());
+    }
+  return {files.begin(), files.end()};
+}
 
 } // namespace
 
+SavedWeights findSavedWeights(const std::filesystem::path &path,
+                              std::span<const WeightRequest> requests,
+                              std::string_view defaults) {
+  std::map<std::string, FileTensor> fallbacks;
+  if (!defaults.empty())
+    for (const FileTensor &tensor :
+         openSafetensors(MemoryFile("the constants", defaults).getPath()))
+      fallbacks.emplace(tensor.name, tensor);
+  std::vector<WeightRequest> wanted(requests.begin(), requests.end());
+  for (WeightRequest &request : wanted) {
+    auto fallback = fallbacks.find(request.names.front());
+    if (fallback != fallbacks.end() && fallback->second.shape != request.shape)
+      fallbacks.erase(fallback);
+    request.isOptional |= fallbacks.contains(request.names.front());
+    if (path.empty() && !request.isOptional)
+      throw Error(concat("the model needs weights, such as '",
+                         request.names.front(), "'; pass --weights"));
+  }
+
+  Checkpoint checkpoint = path.empty() ? Checkpoint() : openCheckpoint(path);
+  Finder finder(checkpoint, wanted);
+  SavedWeights weights{.folder = checkpoint.folder};
+  for (size_t i = 0; i < wanted.size(); ++i)
+    weights.tensors.push_back(finder.find(i));
+  weights.files = listFiles(checkpoint, weights);
+  weights.unused = finder.listUnused();
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    std::optional<SavedTensor> &tensor = weights.tensors[i];
+    if (auto fallback = fallbacks.find(wanted[i].names.front());
+        !tensor && fallback != fallbacks.end())
+      tensor = {wanted[i].shape,
+                {{.name = fallback->first, .codes = fallback->second}}};
+    if (tensor)
+      checkType(*tensor, wanted[i].type);
+  }
+  return weights;
+}
+
 std::vector<FileTensor> findTensors(const Checkpoint &checkpoint,
                                     std::span<const TensorRequest> requests) {
-  return Matcher(checkpoint, requests).run();
+  std::vector<WeightRequest> wanted;
+  for (const TensorRequest &request : requests)
+    wanted.push_back({request.names, request.shape});
+  Finder finder(checkpoint, wanted);
+  std::vector<FileTensor> tensors;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    SavedPart part = finder.find(i)->getParts().front();
+    if (part.scales || part.codes.shape != wanted[i].shape)
+      throw Error(concat(part.codes.describe(),
+                         part.scales ? concat(" has the scale '",
+                                              part.scales->name, "' beside it")
+                                     : " is one of several experts",
+                         ", so no one tensor holds '", wanted[i].names.front(),
+                         "'; request each tensor by its own name"));
+    tensors.push_back(std::move(part.codes));
+  }
+  return tensors;
 }
 
 } // namespace diecast

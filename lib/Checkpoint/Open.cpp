@@ -2,6 +2,7 @@
 
 #include "diecast/Checkpoint/Checkpoint.h"
 
+#include "Checkpoint/Header.h"
 #include "Support/Json.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
@@ -15,10 +16,11 @@ namespace diecast {
 using ShardOfTensor = std::map<std::string, std::string>;
 
 static ShardOfTensor readIndex(const fs::path &index) {
-  std::string text = readFile(index);
+  // A file that cannot be read needs no word on what an index is.
+  InputFile readable(index);
   ShardOfTensor shards;
   try {
-    Json json = parseJson(text);
+    Json json = parseJson(readJsonText(index, maxHeaderBytes), maxTensors);
     auto map = json.find("weight_map");
     if (map == json.end() || !map->is_object())
       throw Error("expected an object 'weight_map'");
@@ -87,7 +89,55 @@ static std::vector<std::string> listFiles(const fs::path &folder,
   return files;
 }
 
-static void addFolder(Checkpoint &checkpoint, const fs::path &folder) {
+/// The revision that `main` is in a Hugging Face cache, or the only one.
+static fs::path chooseSnapshot(const fs::path &snapshots) {
+  std::error_code code;
+  if (fs::path ref = snapshots.parent_path() / "refs/main";
+      fs::is_regular_file(ref, code)) {
+    constexpr int64_t longest = 200;
+    InputFile file(ref);
+    std::string name = file.read(0, std::min(file.getSize(), longest));
+    name = name.substr(0, name.find_first_of(" \r\n/"));
+    if (name.empty() || !fs::is_directory(snapshots / name, code))
+      throw Error(concat("'", ref.string(), "' names the snapshot '", name,
+                         "', which is missing; download the model again, or "
+                         "pass a folder under '",
+                         snapshots.string(), "'"));
+    return snapshots / name;
+  }
+  std::vector<std::string> revisions = listFiles(snapshots, "");
+  if (revisions.size() != 1)
+    throw Error(concat("expected one snapshot in '", snapshots.string(),
+                       "', or a refs/main that chooses, found ",
+                       printNames(revisions), "; pass the one to use"));
+  return revisions.front();
+}
+
+/// Where a cache or a diffusers pipeline, which has no weights at its top,
+/// keeps them. Empty for any other folder.
+static fs::path findInnerFolder(const fs::path &folder) {
+  std::error_code code;
+  if (fs::is_directory(folder / "snapshots", code))
+    return chooseSnapshot(folder / "snapshots");
+  if (fs::path whole = fs::canonical(folder, code);
+      whole.filename() == "snapshots")
+    return chooseSnapshot(whole);
+  std::vector<std::string> choices;
+  bool isPipeline = fs::exists(folder / "model_index.json", code);
+  for (const fs::path path : listFiles(folder, ""))
+    if (std::string name = path.filename();
+        isPipeline ? name.starts_with("transformer") || name == "unet"
+                   : name.starts_with("models--"))
+      choices.push_back(path);
+  if (choices.size() > 1)
+    throw Error(concat("'", folder.string(), "' holds several models: ",
+                       printNames(choices), "; pass the one to use"));
+  return choices.empty() ? "" : choices.front();
+}
+
+static void addFolder(Checkpoint &checkpoint, const fs::path &folder,
+                      int depth = 0) {
+  checkpoint.folder = folder;
   std::vector<std::string> indexes =
       listFiles(folder, ".safetensors.index.json");
   if (indexes.size() > 1)
@@ -101,6 +151,11 @@ static void addFolder(Checkpoint &checkpoint, const fs::path &folder) {
     addFile(checkpoint, file);
   if (!files.empty())
     return;
+  // From a cache to a model, a snapshot and a denoiser; links could lead round.
+  constexpr int deepest = 3;
+  if (fs::path inner = depth < deepest ? findInnerFolder(folder) : "";
+      !inner.empty())
+    return addFolder(checkpoint, inner, depth + 1);
   // Opening one of these says what it is, and how to convert it.
   for (std::string_view suffix : {"model.bin", ".pt", ".pth", ".bin"})
     for (const std::string &file : listFiles(folder, suffix))
@@ -110,10 +165,12 @@ static void addFolder(Checkpoint &checkpoint, const fs::path &folder) {
 }
 
 Checkpoint openCheckpoint(const fs::path &path) {
-  Checkpoint checkpoint{.path = path};
+  Checkpoint checkpoint{.path = path,
+                        .folder =
+                            path.has_parent_path() ? path.parent_path() : "."};
   if (std::error_code code; fs::is_directory(path, code)) {
     addFolder(checkpoint, path);
-  } else if (path.extension() == ".json") {
+  } else if (toLower(path.extension().string()) == ".json") {
     addIndex(checkpoint, path);
   } else {
     addFile(checkpoint, path);

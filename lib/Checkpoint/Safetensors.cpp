@@ -2,6 +2,7 @@
 
 #include "diecast/Checkpoint/Safetensors.h"
 
+#include "Checkpoint/Header.h"
 #include "Support/Json.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
@@ -13,8 +14,6 @@ namespace diecast {
 namespace {
 
 constexpr int64_t lengthBytes = sizeof(uint64_t);
-/// The limit of the format's own implementation.
-constexpr uint64_t maxHeaderBytes = 100'000'000;
 constexpr const char *metadataKey = "__metadata__";
 
 struct Spelling {
@@ -84,7 +83,7 @@ std::string readHeader(const InputFile &file) {
   size_t opening = start.find_first_not_of(" \t\r\n", lengthBytes);
   if (opening != std::string::npos && start[opening] != '{')
     throw identify(file, start);
-  if (length > maxHeaderBytes)
+  if (length > uint64_t(maxHeaderBytes))
     throw refuse(file, concat("is damaged: expected a header of at most ",
                               maxHeaderBytes, " bytes, found a length of ",
                               length, "; download or write it again"));
@@ -151,7 +150,7 @@ void checkDisjoint(const std::vector<Entry> &entries) {
 }
 
 std::vector<Entry> readEntries(const std::string &header) {
-  Json json = parseJson(header);
+  Json json = parseJson(header, maxTensors);
   if (!json.is_object())
     throw Error("expected a JSON object");
   std::vector<Entry> entries;
@@ -208,16 +207,12 @@ std::vector<FileTensor> openSafetensors(const std::filesystem::path &path) {
   return tensors;
 }
 
-void writeSafetensors(std::span<const TensorView> tensors, OutputFile &file) {
-  // Wide dtypes go first, so that readers which map the file find every tensor
-  // aligned.
-  std::vector<TensorView> order(tensors.begin(), tensors.end());
-  std::ranges::sort(order, {}, [](const TensorView &tensor) {
-    return std::pair(-getByteWidth(tensor.element.type), tensor.name);
-  });
+std::string printHeader(std::span<const TensorView> tensors, bool forPyTorch) {
   Json json = Json::object();
+  if (forPyTorch)
+    json[metadataKey] = {{"format", "pt"}};
   int64_t end = 0;
-  for (const TensorView &tensor : order) {
+  for (const TensorView &tensor : tensors) {
     if (tensor.name == metadataKey || json.contains(tensor.name))
       throw Error(concat("cannot write a tensor named '", tensor.name,
                          "': the name is taken; give each its own"));
@@ -229,8 +224,18 @@ void writeSafetensors(std::span<const TensorView> tensors, OutputFile &file) {
   std::string header = printJson(json);
   uint64_t length = roundUp(header.size(), lengthBytes);
   header.resize(length, ' ');
-  file.append({reinterpret_cast<const char *>(&length), lengthBytes});
-  file.append(header);
+  return std::string(reinterpret_cast<const char *>(&length), lengthBytes) +
+         header;
+}
+
+void writeSafetensors(std::span<const TensorView> tensors, OutputFile &file) {
+  // Wide dtypes go first, so that readers which map the file find every tensor
+  // aligned.
+  std::vector<TensorView> order(tensors.begin(), tensors.end());
+  std::ranges::sort(order, {}, [](const TensorView &tensor) {
+    return std::pair(-getByteWidth(tensor.element.type), tensor.name);
+  });
+  file.append(printHeader(order, /*forPyTorch=*/false));
   for (const TensorView &tensor : order)
     file.append(
         {static_cast<const char *>(tensor.data), size_t(tensor.getByteSize())});

@@ -2,6 +2,7 @@
 
 #include "diecast/Numerics/Codec.h"
 
+#include "Numerics/Avx2.h"
 #include "Numerics/FloatBits.h"
 #include "diecast/Numerics/Tensor.h"
 #include "diecast/Support/Arithmetic.h"
@@ -13,12 +14,12 @@
 namespace diecast {
 namespace {
 
-/// Elements whose scales are all the same one, or consecutive.
+/// Elements whose scales are consecutive: element i has `scale + i / span`.
 struct Run {
   int64_t offset = 0;
   int64_t length = 0;
   int64_t scale = 0;
-  bool scaleVaries = false;
+  int64_t span = INT64_MAX;
 };
 
 /// Keeps a run's counts within 32 bits, where they vectorise well.
@@ -37,12 +38,11 @@ void forEachRun(const Encoding &encoding, int64_t first, int64_t count,
     Run run{done, std::min(count - done, longestRun)};
     if (axis >= 0) {
       int64_t outer = (first + done) / inner, index = outer % shape[axis];
-      run.scaleVaries = inner == 1 && group[axis] == 1;
-      int64_t end = shape[axis];
-      if (!run.scaleVaries)
+      int64_t end = shape[axis], within = (first + done) % inner;
+      run.span = group[axis] * inner;
+      if (within != 0 || index % group[axis] != 0)
         end = std::min(end, roundUp(index + 1, group[axis]));
-      run.length =
-          std::min(run.length, (end - index) * inner - (first + done) % inner);
+      run.length = std::min(run.length, (end - index) * inner - within);
       for (int64_t a = axis, stride = 1; a >= 0; --a) {
         run.scale += outer % shape[a] / group[a] * stride;
         stride *= divideUp(shape[a], group[a]);
@@ -57,14 +57,35 @@ void forEachRun(const Encoding &encoding, int64_t first, int64_t count,
 float widenScale(float scale) { return scale; }
 float widenScale(uint8_t scale) { return decodeE8M0(scale); }
 
-/// Calls `function` with something that maps a position in `run` to its scale.
+/// Calls `function` with the start and length of each stretch of `run` that has
+/// one scale, and with that scale's position.
+template <typename Function>
+[[gnu::always_inline]] inline void forEachGroup(const Run &run,
+                                                Function function) {
+  int64_t scale = run.scale, span = std::min(run.span, run.length);
+  for (int64_t at = 0; at < run.length; at += span) [[clang::always_inline]]
+    function(run.offset + at, std::min(span, run.length - at), scale++);
+}
+
+/// Calls `function` with a start, a length, and something that maps a position
+/// counted from that start to its scale.
 template <typename Scale, typename Function>
 void withScales(const Run &run, const Scale *scales, Function function) {
-  const Scale *row = scales + run.scale;
-  if (run.scaleVaries)
-    function([row](int64_t i) { return widenScale(row[i]); });
-  else
-    function([scale = widenScale(*row)](int64_t) { return scale; });
+  runVectorised([&] {
+    if (run.span == 1) {
+      auto scale = [row = scales + run.scale](int64_t i) {
+        return widenScale(row[i]);
+      };
+      [[clang::always_inline]] function(run.offset, run.length, scale);
+      return;
+    }
+    forEachGroup(run, [&](int64_t start, int64_t length, int64_t position) {
+      auto scale = [one = widenScale(scales[position])](int64_t) {
+        return one;
+      };
+      [[clang::always_inline]] function(start, length, scale);
+    });
+  });
 }
 
 /// Magnitudes order as their bits do, and integer maxima vectorise.
@@ -80,8 +101,9 @@ int32_t getFiniteMagnitudeBits(float value) {
 /// Quotients whose magnitude has bits in (clipsAbove, clipsUpTo] count as
 /// clipped.
 template <typename Bits, typename Scale>
-Losses encodeRun(const float *__restrict values, int64_t length, Scale scale,
-                 int32_t clipsAbove, typename Bits::Code *__restrict codes) {
+[[gnu::always_inline]] inline Losses
+encodeValues(const float *__restrict values, int64_t length, Scale scale,
+             int32_t clipsAbove, typename Bits::Code *__restrict codes) {
   constexpr int32_t clipsUpTo = infinityBits - Bits::hasInfinity;
   int32_t clipped = 0, zeroed = 0;
   for (int64_t i = 0; i < length; ++i) {
@@ -96,6 +118,41 @@ Losses encodeRun(const float *__restrict values, int64_t length, Scale scale,
   return {clipped, zeroed};
 }
 
+template <typename Bits>
+Losses encodeFp8([[maybe_unused]] DType type, Run run, const float *values,
+                 const float *scales, int32_t clipsAbove, uint8_t *codes) {
+  Losses losses;
+  auto encodeAny = [&](const Run &part) {
+    withScales(part, scales, [&](int64_t start, int64_t length, auto scale) {
+      losses += encodeValues<Bits>(values + start, length, scale, clipsAbove,
+                                   codes + start);
+    });
+  };
+#ifdef __x86_64__
+  bool fitsBlocks =
+      run.span == 1 || run.span % fp8BlockValues == 0 || run.span >= run.length;
+  if (usesAvx2() && fitsBlocks) {
+    for (int64_t at = 0; at < run.length;) {
+      // After a stop in the middle of a group, finish that group first.
+      int64_t left = run.length - at, phase = at % run.span;
+      int64_t length = phase ? std::min(left, run.span - phase) : left;
+      int64_t done =
+          encodeFp8Blocks(type, {values + run.offset + at, size_t(length)},
+                          scales + run.scale + at / run.span, run.span,
+                          clipsAbove, codes + run.offset + at, losses);
+      at += done;
+      int64_t rest = std::min(length - done, fp8BlockValues);
+      if (rest > 0)
+        encodeAny({run.offset + at, rest, run.scale + at / run.span, run.span});
+      at += rest;
+    }
+    return losses;
+  }
+#endif
+  encodeAny(run);
+  return losses;
+}
+
 template <typename Scale>
 void decodeWith(const Encoding &encoding, int64_t first, const void *codes,
                 const Scale *scales, std::span<float> values) {
@@ -103,9 +160,9 @@ void decodeWith(const Encoding &encoding, int64_t first, const void *codes,
   if (!encoding.format.isScaled())
     return;
   forEachRun(encoding, first, std::ssize(values), [&](Run run) {
-    withScales(run, scales, [&](auto scale) {
-      float *out = values.data() + run.offset;
-      for (int64_t i = 0; i < run.length; ++i) {
+    withScales(run, scales, [&](int64_t start, int64_t length, auto scale) {
+      float *out = values.data() + start;
+      for (int64_t i = 0; i < length; ++i) {
         float product = out[i] * scale(i);
         bool overflowed = std::isinf(product) && !std::isinf(out[i]);
         out[i] = overflowed ? std::copysign(FLT_MAX, product) : product;
@@ -128,18 +185,22 @@ uint8_t findMxScale(Scaling scaling, float amax) {
 void updateAmax(const Encoding &encoding, int64_t first,
                 std::span<const float> values, float *amax) {
   forEachRun(encoding, first, std::ssize(values), [&](Run run) {
-    const float *in = values.data() + run.offset;
-    float *out = amax + run.scale;
-    if (run.scaleVaries) {
-      for (int64_t i = 0; i < run.length; ++i)
-        out[i] = std::bit_cast<float>(std::max(std::bit_cast<int32_t>(out[i]),
-                                               getFiniteMagnitudeBits(in[i])));
-      return;
-    }
-    int32_t largest = std::bit_cast<int32_t>(*out);
-    for (int64_t i = 0; i < run.length; ++i)
-      largest = std::max(largest, getFiniteMagnitudeBits(in[i]));
-    *out = std::bit_cast<float>(largest);
+    runVectorised([run, in = values.data(), amax] {
+      if (run.span == 1) {
+        float *out = amax + run.scale;
+        for (int64_t i = 0; i < run.length; ++i)
+          out[i] = std::bit_cast<float>(
+              std::max(std::bit_cast<int32_t>(out[i]),
+                       getFiniteMagnitudeBits(in[run.offset + i])));
+        return;
+      }
+      forEachGroup(run, [=](int64_t start, int64_t length, int64_t scale) {
+        int32_t largest = std::bit_cast<int32_t>(amax[scale]);
+        for (int64_t i = start; i < start + length; ++i)
+          largest = std::max(largest, getFiniteMagnitudeBits(in[i]));
+        amax[scale] = std::bit_cast<float>(largest);
+      });
+    });
   });
 }
 
@@ -161,21 +222,24 @@ void storeScales(Format format, std::span<const float> scales, void *stored) {
 Losses encode(const Encoding &encoding, int64_t first,
               std::span<const float> values, const float *scales, void *codes) {
   Losses losses;
-  withFloatBits(encoding.format.element, [&]<typename Bits>(Bits) {
+  Format format = encoding.format;
+  withFloatBits(format.element, [&]<typename Bits>(Bits) {
+    auto *out = static_cast<typename Bits::Code *>(codes);
     forEachRun(encoding, first, std::ssize(values), [&](Run run) {
-      const float *in = values.data() + run.offset;
-      auto *out = static_cast<typename Bits::Code *>(codes) + run.offset;
-      if (!encoding.format.isScaled()) {
-        losses += encodeRun<Bits>(
-            in, run.length, [](int64_t) { return 1.0f; }, Bits::maxBits, out);
-      } else if constexpr (sizeof(*out) == 1) {
+      if constexpr (sizeof(*out) == 1) {
         // amax / scale can round to just above the maximum, which is no loss.
         // A scale that was rounded down really cuts values off.
-        int32_t clipsAbove = encoding.format.scaling == Scaling::MxFloor
-                                 ? Bits::maxBits
-                                 : infinityBits - 1;
-        withScales(run, scales, [&](auto scale) {
-          losses += encodeRun<Bits>(in, run.length, scale, clipsAbove, out);
+        bool clips = !format.isScaled() || format.scaling == Scaling::MxFloor;
+        const float one = 1;
+        losses +=
+            encodeFp8<Bits>(format.element, run, values.data(),
+                            format.isScaled() ? scales : &one,
+                            clips ? Bits::maxBits : infinityBits - 1, out);
+      } else {
+        losses += runVectorised([&] {
+          return encodeValues<Bits>(
+              values.data() + run.offset, run.length,
+              [](int64_t) { return 1.0f; }, Bits::maxBits, out + run.offset);
         });
       }
     });

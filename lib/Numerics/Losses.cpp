@@ -3,6 +3,7 @@
 #include "diecast/Numerics/Losses.h"
 
 #include "diecast/Numerics/Tensor.h"
+#include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 
 #include <cmath>
@@ -63,6 +64,18 @@ std::vector<LossWarning> findLossWarnings(const std::string &name,
                 "% of its values to zero (", losses.zeroed, " of ", count, ")"),
          suggestRange(encoding.format)});
   return warnings;
+}
+
+void reportLosses(const std::string &name, const Encoding &encoding,
+                  Losses losses, bool failOnOverflow,
+                  std::vector<std::string> &warnings) {
+  for (const auto &[code, fact, remedy] :
+       findLossWarnings(name, encoding, losses)) {
+    if (code == "clipped" && failOnOverflow)
+      throw Error(
+          concat(fact, ", and the policy says `overflow: error`; ", remedy));
+    warnings.push_back(concat(fact, "; ", remedy, " [", code, "]"));
+  }
 }
 
 } // namespace diecast

@@ -2,6 +2,7 @@
 
 #include "diecast/Numerics/Tensor.h"
 
+#include "Numerics/Avx2.h"
 #include "Numerics/FloatBits.h"
 #include "diecast/Support/Arithmetic.h"
 
@@ -74,16 +75,19 @@ void widen(ElementType from, const void *source, DType to, void *destination,
 void loadFloats(DType type, const void *source, std::span<float> values) {
   withFloatBits(type, [=]<typename Bits>(Bits) {
     const auto *codes = static_cast<const typename Bits::Code *>(source);
-    for (size_t i = 0; i < values.size(); ++i)
-      values[i] = Bits::decode(codes[i]);
+    runVectorised([=] {
+      for (size_t i = 0; i < values.size(); ++i)
+        values[i] = Bits::decode(codes[i]);
+    });
   });
 }
 
 void storeFloats(std::span<const float> values, DType type, void *destination) {
   withFloatBits(type, [=]<typename Bits>(Bits) {
     auto *codes = static_cast<typename Bits::Code *>(destination);
-    std::transform(values.begin(), values.end(), codes, [](float value) {
-      return Bits::encode(value, /*saturate=*/false);
+    runVectorised([=] {
+      for (size_t i = 0; i < values.size(); ++i)
+        codes[i] = Bits::encode(values[i], /*saturate=*/false);
     });
   });
 }

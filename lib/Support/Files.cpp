@@ -38,8 +38,14 @@ static bool namesDescriptor(const fs::path &path) {
 InputFile::InputFile(fs::path name)
     : path(std::move(name)),
       descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  if (descriptor < 0)
-    throw cannotRead(path, printSystemError(errno));
+  if (descriptor < 0) {
+    int cause = errno;
+    std::error_code code;
+    throw cannotRead(path, cause == ENOENT && fs::is_symlink(path, code)
+                               ? "it is a link to a missing file; download "
+                                 "it again, or copy it with `cp -L`"
+                               : printSystemError(cause));
+  }
   struct stat status{};
   if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
     close(descriptor);

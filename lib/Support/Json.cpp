@@ -3,6 +3,7 @@
 #include "Support/Json.h"
 
 #include "diecast/Support/Error.h"
+#include "diecast/Support/Files.h"
 #include "diecast/Support/Text.h"
 
 #include <set>
@@ -13,6 +14,8 @@ namespace {
 /// Rejects what the library's own parser lets through.
 class Screen final : public nlohmann::json_sax<Json> {
 public:
+  explicit Screen(std::string_view text) : text(text) {}
+
   bool null() override { return true; }
   bool boolean(bool) override { return true; }
   bool number_integer(number_integer_t) override { return true; }
@@ -33,14 +36,15 @@ public:
 
   bool parse_error(size_t position, const std::string &,
                    const Json::exception &) override {
-    throw Error(concat("invalid JSON at byte ", position));
+    std::string_view before = text.substr(0, position);
+    throw Error(
+        concat("invalid JSON at byte ", position, ", on line ",
+               1 + std::ranges::count(before, '\n'),
+               position > text.size() ? ", where it ends too soon" : ""));
   }
 
 private:
   bool enter() {
-    constexpr size_t deepest = 64;
-    if (keys.size() == deepest)
-      throw Error(concat("JSON is nested more than ", deepest, " deep"));
     keys.emplace_back();
     return true;
   }
@@ -50,13 +54,101 @@ private:
     return true;
   }
 
+  std::string_view text;
   std::vector<std::set<std::string>> keys;
 };
 
+/// Calls `function` with the position of each byte that is in no string.
+template <typename Function>
+void forEachBareByte(std::string_view text, Function function) {
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] != '"') {
+      function(at);
+      continue;
+    }
+    for (++at; at < text.size() && text[at] != '"'; ++at)
+      at += text[at] == '\\';
+  }
+}
+
+/// A parser would take seconds to reach a fault at the end of a large file.
+void checkLimits(std::string_view text, int64_t widest) {
+  constexpr size_t deepest = 64;
+  std::array<int64_t, deepest + 1> commas{};
+  size_t depth = 0;
+  int64_t total = 0;
+  forEachBareByte(text, [&](size_t at) {
+    char byte = text[at];
+    if (byte == '[' || byte == '{') {
+      if (depth == deepest)
+        throw Error(concat("JSON is nested more than ", deepest, " deep"));
+      commas[++depth] = 0;
+    } else if (byte == ']' || byte == '}') {
+      depth -= depth > 0;
+      return;
+    } else if (byte != ',') {
+      return;
+    } else if (++commas[depth] >= widest) {
+      throw Error(concat("a JSON list or object has more than ", widest,
+                         " entries, which is the limit"));
+    }
+    if (++total > 16 * widest)
+      throw Error(concat("JSON has more than ", 16 * widest,
+                         " values, which is the limit"));
+  });
+}
+
+constexpr std::string_view nonFiniteWords[] = {"NaN", "Infinity", "-Infinity"};
+
+std::string quoteWord(std::string_view word) {
+  return std::string(R"("\u0000)").append(word).append(1, '"');
+}
+
 } // namespace
 
-Json parseJson(std::string_view text) {
-  Screen screen;
+std::string readJsonText(const std::filesystem::path &path, int64_t maxBytes) {
+  InputFile file(path);
+  if (file.getSize() > maxBytes)
+    throw Error(concat("expected at most ", maxBytes, " bytes, found ",
+                       file.getSize()));
+  std::string text = file.read(0, file.getSize());
+  if (text.starts_with("version https://git-lfs"))
+    throw Error("it is a Git LFS pointer, which `git lfs pull` replaces");
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
+      text.substr(0, 2).find('\0') != std::string::npos)
+    throw Error("expected UTF-8, found UTF-16 or binary data");
+  return text;
+}
+
+std::string quoteNonFinite(std::string_view text) {
+  std::string quoted;
+  size_t copied = 0;
+  forEachBareByte(text, [&](size_t at) {
+    for (std::string_view word : nonFiniteWords)
+      if (at >= copied && text[at] == word[0] &&
+          text.substr(at).starts_with(word)) {
+        quoted.append(text, copied, at - copied).append(quoteWord(word));
+        copied = at + word.size();
+      }
+  });
+  return quoted.append(text, copied);
+}
+
+std::string unquoteNonFinite(std::string text) {
+  for (std::string_view word : nonFiniteWords) {
+    std::string quoted = quoteWord(word), plain;
+    size_t copied = 0;
+    for (size_t at = 0; (at = text.find(quoted, copied)) != std::string::npos;
+         copied = at + quoted.size())
+      plain.append(text, copied, at - copied).append(word);
+    text = plain.append(text, copied);
+  }
+  return text;
+}
+
+Json parseJson(std::string_view text, int64_t widest) {
+  checkLimits(text, widest);
+  Screen screen(text);
   Json::sax_parse(text, &screen);
   return Json::parse(text);
 }

@@ -17,13 +17,17 @@ struct Checkpoint {
   std::vector<std::filesystem::path> listedFiles;
   /// A name appears twice only if two files hold it and no index chooses.
   std::multimap<std::string, FileTensor> tensors;
+  /// Where the files and their config.json are. In a Hugging Face cache, that
+  /// is a snapshot.
+  std::filesystem::path folder = {};
 };
 
-/// Opens a safetensors file, an index file or a folder. Throws Error.
+/// Opens a safetensors file, an index file or a folder, which may be a model's
+/// in a Hugging Face cache. Throws Error.
 Checkpoint openCheckpoint(const std::filesystem::path &path);
 
 struct TensorRequest {
-  /// The first of these that the checkpoint has is taken.
+  /// Any of these will do. If the checkpoint has several, they must be equal.
   std::vector<std::string> names;
   std::vector<int64_t> shape;
 };

@@ -27,6 +27,12 @@ std::vector<LossWarning> findLossWarnings(const std::string &name,
                                           const Encoding &encoding,
                                           Losses losses);
 
+/// Adds those warnings, as lines that end with their codes. Throws Error for a
+/// clipped value if `failOnOverflow`.
+void reportLosses(const std::string &name, const Encoding &encoding,
+                  Losses losses, bool failOnOverflow,
+                  std::vector<std::string> &warnings);
+
 } // namespace diecast
 
 #endif // DIECAST_NUMERICS_LOSSES_H

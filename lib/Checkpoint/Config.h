@@ -1,0 +1,41 @@
+// Reads and writes the config.json of a Hugging Face folder.
+
+#ifndef DIECAST_LIB_CHECKPOINT_CONFIG_H
+#define DIECAST_LIB_CHECKPOINT_CONFIG_H
+
+#include <cstdint>
+#include <filesystem>
+#include <set>
+#include <string>
+
+namespace diecast {
+
+constexpr const char *configFileName = "config.json";
+constexpr int64_t maxConfigBytes = 16'000'000;
+
+/// What a config's `quantization_config` says of the scales.
+struct Quantization {
+  std::filesystem::path file;
+  /// Its `quant_method`, or empty.
+  std::string method;
+  /// The rows and columns of each size of block that it names.
+  std::set<std::pair<int64_t, int64_t>> blocks;
+  /// True if some tensors have a scale for each row.
+  bool hasChannels = false;
+
+  /// True if its method gives every fp8 weight a scale.
+  bool needsScales() const;
+};
+
+/// Empty if `folder` has no config, or that has no such key. Throws Error.
+Quantization readQuantization(const std::filesystem::path &folder);
+
+/// The text of `folder`'s config, or of an empty one, with the JSON text
+/// `quantization` in place of its own, or with none if that is empty. Throws
+/// Error.
+std::string replaceQuantization(const std::filesystem::path &folder,
+                                std::string_view quantization);
+
+} // namespace diecast
+
+#endif // DIECAST_LIB_CHECKPOINT_CONFIG_H

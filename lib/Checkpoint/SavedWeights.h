@@ -1,0 +1,44 @@
+// Finds all of a model's tensors in a checkpoint, with their scales.
+
+#ifndef DIECAST_LIB_CHECKPOINT_SAVEDWEIGHTS_H
+#define DIECAST_LIB_CHECKPOINT_SAVEDWEIGHTS_H
+
+#include "Checkpoint/SavedTensor.h"
+#include "diecast/Checkpoint/Checkpoint.h"
+
+namespace diecast {
+
+struct WeightRequest {
+  /// Its name, then its aliases.
+  std::vector<std::string> names;
+  std::vector<int64_t> shape;
+  /// Any floats serve for a plain or fp8 type. Another takes what widens to it.
+  DType type = DType::F32;
+  /// True if the checkpoint may lack it.
+  bool isOptional = false;
+};
+
+struct SavedWeights {
+  /// One for each request, and empty only for an optional one.
+  std::vector<std::optional<SavedTensor>> tensors;
+  /// The files that they come from, and the index.
+  std::vector<std::filesystem::path> files;
+  /// As Checkpoint::folder.
+  std::filesystem::path folder;
+  /// The checkpoint's tensors that the model does not take.
+  std::vector<std::string> unused;
+};
+
+/// Checks names, shapes, dtypes and scales. It reads headers alone, unless the
+/// checkpoint has a tied tensor twice, whose copies must then be equal.
+///
+/// `path` is what openCheckpoint takes, or empty. `defaults` is empty or the
+/// bytes of a safetensors file, which serves for what the checkpoint lacks.
+/// Throws Error.
+SavedWeights findSavedWeights(const std::filesystem::path &path,
+                              std::span<const WeightRequest> requests,
+                              std::string_view defaults = {});
+
+} // namespace diecast
+
+#endif // DIECAST_LIB_CHECKPOINT_SAVEDWEIGHTS_H

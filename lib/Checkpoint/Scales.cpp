@@ -1,0 +1,166 @@
+// Finds the scales beside a tensor, and which values each one covers.
+
+#include "Checkpoint/Scales.h"
+
+#include "Numerics/FloatBits.h"
+#include "diecast/Support/Arithmetic.h"
+#include "diecast/Support/Error.h"
+#include "diecast/Support/Text.h"
+
+#include <map>
+
+namespace diecast {
+
+using Shape = std::vector<int64_t>;
+
+/// Each group that gives the scales' shape, and what a format calls it.
+using Readings = std::map<Shape, Scaling>;
+
+static bool holdsExponents(const FileTensor &scales) {
+  return scales.dtype == "U8" || scales.dtype == "F8_E8M0";
+}
+
+static bool holdsFp8(const FileTensor &codes) {
+  return isFp8(codes.getElementType().type);
+}
+
+std::vector<std::string> listScaleNames(const std::string &name,
+                                        const FileTensor &codes) {
+  size_t leaf = name.rfind('.') + 1;
+  // A wide tensor `logit` has nothing to do with a `logit_scale`.
+  if (!name.ends_with("weight") &&
+      getByteWidth(codes.getElementType().type) > 1)
+    return {};
+  std::vector<std::string> names{name + "_scale", name + "_scale_inv",
+                                 std::string(name).insert(leaf, "scale_")};
+  if (name.substr(leaf) == "weight" && holdsFp8(codes))
+    names.push_back(name.substr(0, leaf) + "scale");
+  return names;
+}
+
+std::vector<std::string> listForeignNames(const std::string &name) {
+  return {name + "_zero_point", name + "_scale_2", name + "_global_scale",
+          name + "_g_idx"};
+}
+
+/// Every choice of channel axes, since a checkpoint does not say which it is.
+static std::vector<Shape> listChannelAxes(size_t rank) {
+  constexpr size_t mostAxes = 8;
+  std::vector<Shape> choices(1);
+  for (size_t axis = 0; axis < std::min(rank, mostAxes); ++axis)
+    for (size_t i = 0, count = choices.size(); i < count; ++i)
+      choices.emplace_back(Shape(choices[i])).push_back(axis);
+  return choices;
+}
+
+/// Writers differ in the axes of length 1 that they keep: a channel's scales
+/// are [N, 1] or [N], and a tensor's [], [1] or [1, 1].
+static bool fits(Shape grid, Shape found) {
+  if (grid.size() != found.size()) {
+    std::erase(grid, 1);
+    std::erase(found, 1);
+  }
+  return grid == found;
+}
+
+static Readings findReadings(const SavedPart &part,
+                             const Quantization &quantization) {
+  const Shape &shape = part.codes.shape;
+  DType element = part.codes.getElementType().type;
+  Readings readings;
+  auto consider = [&](const Encoding &encoding) {
+    if (fits(encoding.getScaleShape(), part.scales->shape))
+      readings.try_emplace(encoding.group, encoding.format.scaling);
+  };
+  auto considerAllAxes = [&](Scaling scaling) {
+    for (const Shape &axes : listChannelAxes(shape.size()))
+      consider(Encoding::get(shape, {element, scaling}, axes));
+  };
+
+  if (holdsExponents(*part.scales) && element == DType::E4M3)
+    considerAllAxes(Scaling::Mx);
+  if (!readings.empty())
+    return readings;
+  for (const auto &[rows, columns] : quantization.blocks) {
+    if (shape.size() < 2 || part.scales->shape.size() != shape.size())
+      break;
+    Shape group(shape.size() - 2, 1);
+    group.push_back(std::clamp<int64_t>(shape.end()[-2], 1, rows));
+    group.push_back(std::clamp<int64_t>(shape.back(), 1, columns));
+    consider({shape, {element, Scaling::Block}, group});
+  }
+  // Bytes are exponents only by MXFP8's convention, or where a config has them.
+  if (!readings.empty() || part.scales->dtype == "U8")
+    return readings;
+  considerAllAxes(Scaling::Tensor);
+  if (quantization.hasChannels && shape.size() == 2)
+    consider(Encoding::get(shape, {element, Scaling::Channel}, {0}));
+  if (!readings.empty())
+    return readings;
+  considerAllAxes(Scaling::Channel);
+  if (quantization.blocks.empty() || quantization.blocks.contains({128, 128}))
+    considerAllAxes(Scaling::Block);
+  return readings;
+}
+
+static Error describeMisfit(const SavedPart &part,
+                            const Quantization &quantization) {
+  std::string blocks;
+  for (const auto &[rows, columns] : quantization.blocks)
+    blocks += concat(blocks.empty() ? "" : " or ", rows, "x", columns);
+  return Error(concat(
+      "the scale ", part.scales->describe(), " is ", part.scales->dtype, " ",
+      printShape(part.scales->shape), ", which does not fit '", part.codes.name,
+      "' of shape ", printShape(part.codes.shape),
+      ": expected one float for the tensor, for each channel or for each ",
+      blocks.empty() ? "128x128" : blocks,
+      " block, or one byte for each 32 values; ",
+      blocks.empty() ? "for other blocks, give weight_block_size in the "
+                       "quantization_config of a config.json beside the weights"
+                     : concat("check that '", quantization.file.string(),
+                              "' belongs to these weights")));
+}
+
+void interpretScales(SavedPart &part, const Quantization &quantization) {
+  const FileTensor &scales = *part.scales;
+  if (!holdsFp8(part.codes))
+    throw Error(concat(
+        part.codes.describe(), " is ", part.codes.getElementType().getName(),
+        " and has the scale '", scales.name,
+        "' beside it, so its values could be final or could still need that "
+        "scale; Diecast reads scales of fp8 tensors only: remove the scale, or "
+        "apply it and save the result"));
+  if (!holdsExponents(scales) && !isPlainFloat(scales.getElementType().type))
+    throw Error(concat("the scale ", scales.describe(), " is ", scales.dtype,
+                       "; expected F32, BF16, F16, or exponents as U8 or "
+                       "F8_E8M0"));
+  Readings readings = findReadings(part, quantization);
+  if (readings.empty())
+    throw describeMisfit(part, quantization);
+  if (readings.size() > 1)
+    throw Error(concat(
+        "the scale ", scales.describe(), ", of shape ",
+        printShape(scales.shape), ", could cover groups of ",
+        printShape(readings.begin()->first), " or of ",
+        printShape(readings.rbegin()->first), " values of '", part.codes.name,
+        "'; save it with as many axes as that tensor, and give one block size "
+        "in config.json"));
+  std::tie(part.group, part.scaling) = *readings.begin();
+}
+
+void readScaleValues(const FileTensor &scales, int64_t first,
+                     std::span<float> values) {
+  int64_t count = std::ssize(values);
+  if (holdsExponents(scales)) {
+    std::ranges::transform(scales.file->read(scales.offset + first, count),
+                           values.begin(), decodeE8M0);
+  } else if (DType type = scales.getElementType().type; type == DType::F32) {
+    scales.read(first, count, values.data());
+  } else {
+    std::vector<uint16_t> codes(count);
+    scales.read(first, count, codes.data());
+    loadFloats(type, codes.data(), values);
+  }
+}
+
+} // namespace diecast
