@@ -1,4 +1,4 @@
-// All-gathers between processes, by NCCL.
+// All-gathers and reductions between processes, by NCCL.
 
 #ifndef DIECAST_LIB_RUNTIME_CUDA_COMMUNICATOR_H
 #define DIECAST_LIB_RUNTIME_CUDA_COMMUNICATOR_H
@@ -8,6 +8,13 @@
 #include "Runtime/World.h"
 
 namespace diecast::cuda {
+
+/// NCCL's calls, or the simulator's if `driver` is. Throws Error.
+nccl::Functions loadNccl(const Driver &driver);
+
+/// Unless `result` is success, throws an Error that says "cannot `action`".
+void checkNccl(const nccl::Functions &nccl, const Driver &driver,
+               nccl::Result result, const char *action);
 
 class Communicator : private nccl::Functions {
 public:
@@ -22,12 +29,31 @@ public:
   void allGather(CUdeviceptr source, CUdeviceptr destination, int64_t bytes,
                  CUstream stream) const;
 
-  /// Ends the gathers in flight, for which freeing memory would wait forever
-  /// if another rank never takes part. Nothing is gathered after it.
+  /// Of each rank's elements at `source`, of which a rank receives `count`.
+  struct Sum {
+    CUdeviceptr source = 0;
+    CUdeviceptr destination = 0;
+    int64_t count = 0;
+    DType type = DType::F32;
+    /// Whether each term is first divided by the number of ranks.
+    bool isAverage = false;
+  };
+
+  /// Each queues a sum: for `root` alone, a part for each rank, or for all.
+  void reduce(const Sum &sum, int64_t root, CUstream stream) const;
+  void reduceScatter(const Sum &sum, CUstream stream) const;
+  void allReduce(const Sum &sum, CUstream stream) const;
+  /// Has NCCL launch what `calls` queues as one.
+  void group(const std::function<void()> &calls) const;
+
+  /// Ends the collectives in flight, for which freeing memory would wait
+  /// forever if another rank never takes part. None can follow it.
   void abort();
 
 private:
-  void check(nccl::Result result, const char *action) const;
+  void check(nccl::Result result, const char *action) const {
+    checkNccl(*this, device.driver, result, action);
+  }
 
   const Device &device;
   World &world;

@@ -1,7 +1,7 @@
 // Plays a schedule on GPUs, all of this process's ranks at once.
 
 #include "Runtime/Backend.h"
-#include "Runtime/Cuda/GpuPlayer.h"
+#include "Runtime/Cuda/Reducer.h"
 #include "Runtime/Loader.h"
 #include "Runtime/Watchdog.h"
 
@@ -9,6 +9,23 @@ namespace diecast {
 namespace {
 
 using namespace cuda;
+
+/// Room for this process's weights, whose pages cost nothing until written.
+struct HostWeights {
+  /// Collective.
+  HostWeights(const WeightLayout &layout, World &world) {
+    world.together([&] {
+      std::vector<std::byte *> shards(world.getSize());
+      for (int64_t rank : world.getLocalRanks())
+        shards[rank] =
+            memory.emplace_back(layout.getShardBytes(), "weights").get();
+      weights.emplace(layout, std::move(shards));
+    });
+  }
+
+  std::vector<Memory> memory;
+  std::optional<Weights> weights;
+};
 
 class CudaBackend final : public Backend {
 public:
@@ -18,28 +35,42 @@ public:
     world.together([&] {
       for (int64_t rank : world.getLocalRanks())
         players.emplace_back(fabric, rank);
+      masters.emplace(fabric.schedule, fabric.layout, world);
+      gradients.emplace(fabric.schedule, fabric.layout, world, team);
+      reducer = createReducer(fabric, players, *gradients);
     });
   }
 
   /// Encodes them as for the CPU, in host memory that is then freed.
-  LoadReport loadWeights(const std::string &path) override {
-    std::vector<Memory> memory;
-    std::optional<Weights> weights;
-    world.together([&] {
-      std::vector<std::byte *> shards(world.getSize());
-      for (int64_t rank : world.getLocalRanks())
-        shards[rank] =
-            memory.emplace_back(fabric.layout.getShardBytes(), "weights").get();
-      weights.emplace(fabric.layout, std::move(shards));
-    });
-    LoadReport report =
-        diecast::loadWeights(fabric.schedule, path, *weights, world, team);
-    // No rank goes on, and reads another's rows, until all have arrived.
-    world.together([&] {
-      forEachRank(players.size(),
-                  [&](size_t i) { players[i].uploadWeights(*weights); });
+  LoadReport loadWeights(const SavedWeights &saved) override {
+    HostWeights host(fabric.layout, world);
+    LoadReport report = diecast::loadWeights(
+        fabric.schedule, saved, *host.weights, world, team, &*masters);
+    upload([&](GpuPlayer &player) { player.uploadWeights(*host.weights); });
+    return report;
+  }
+
+  UpdateReport encodeMasters() override {
+    HostWeights host(fabric.layout, world);
+    UpdateReport report = diecast::encodeMasters(fabric.schedule, *masters,
+                                                 *host.weights, world, team);
+    upload([&](GpuPlayer &player) {
+      player.uploadParameters(*host.weights, masters->getForms());
     });
     return report;
+  }
+
+  const Masters &getMasters() const override { return *masters; }
+  Gradients &getGradients() override { return *gradients; }
+
+  void readScales(schedule::ParameterId id, int64_t rank,
+                  std::byte *scales) const override {
+    const auto &[group, slot] = fabric.layout.getPlacement(id);
+    const GpuPlayer &player =
+        players[group ? rank - players.front().getRank() : 0];
+    player.download(scales,
+                    fabric.getBuffer(id, player.getRank()) + slot.scaleOffset,
+                    fabric.layout.getScaleBytes(id, rank));
   }
 
   void prepare(size_t position, BoundInputs inputs) override {
@@ -50,18 +81,25 @@ public:
   }
 
   void run() override {
-    if (!fabric.getCommunicator()) {
-      play();
-    } else {
+    if (fabric.getCommunicator()) {
       // A rank that stops short leaves the others waiting in NCCL.
-      Watchdog watchdog(world.getTimeout(), "finish its all-gathers");
+      Watchdog watchdog(world.getTimeout(), fabric.schedule.reductions.empty()
+                                                ? "finish its all-gathers"
+                                                : "finish its collectives");
       world.abandonOnError([&] { play(); });
+    } else if (!fabric.schedule.reductions.empty()) {
+      // Or in a reduction through the host.
+      world.abandonOnError([&] { play(); });
+    } else {
+      play();
     }
     throwFailure();
   }
 
   std::vector<TensorView> getOutputs(size_t position) const override {
-    return players[position].getOutputs();
+    std::vector<TensorView> outputs = players[position].getOutputs();
+    gradients->view(position, outputs);
+    return outputs;
   }
 
   SessionFigures getFigures(bool hasRun) const override {
@@ -74,7 +112,8 @@ public:
       const GpuPlan &plan = players.front().getPlan();
       plan.report(figures);
       figures.arenaBytes += plan.stagingBytes;
-      figures.linkBytes = players.front().getLinkBytes();
+      figures.linkBytes =
+          players.front().getLinkBytes() + reducer->getLinkBytes();
       figures.stagedParameters = plan.stagedParameters;
       figures.simulatorCounters = counters;
     }
@@ -85,6 +124,24 @@ public:
   }
 
 private:
+  /// No rank goes on, and reads another's rows, until all have arrived.
+  void upload(const std::function<void(GpuPlayer &)> &copy) {
+    world.together([&] {
+      forEachRank(players.size(), [&](size_t i) { copy(players[i]); });
+    });
+  }
+
+  void queue(size_t position) {
+    const schedule::Step &step = fabric.schedule.steps[position];
+    if (const auto *start = std::get_if<schedule::ReduceStart>(&step))
+      reducer->start(start->reduction);
+    else if (const auto *wait = std::get_if<schedule::ReduceWait>(&step))
+      reducer->wait(wait->reduction);
+    else
+      forEachRank(players.size(),
+                  [&](size_t i) { players[i].queue(position); });
+  }
+
   /// Throws only if the driver gives an error.
   void play() {
     const Driver &driver = fabric.getDriver();
@@ -94,8 +151,9 @@ private:
       forEachRank(players.size(), [&](size_t i) { players[i].start(); });
       // A full stream blocks the host, so no rank's whole run is queued first.
       for (size_t step = 0; step < fabric.schedule.steps.size(); ++step)
-        forEachRank(players.size(), [&](size_t i) { players[i].queue(step); });
+        queue(step);
       forEachRank(players.size(), [&](size_t i) { players[i].finish(); });
+      reducer->finish();
     } catch (const Error &) {
       if (Communicator *communicator = fabric.getCommunicator())
         communicator->abort();
@@ -121,6 +179,9 @@ private:
   Fabric fabric;
   /// For each local rank.
   std::deque<GpuPlayer> players;
+  std::optional<Masters> masters;
+  std::optional<Gradients> gradients;
+  std::unique_ptr<Reducer> reducer;
   PlanCache<GpuPlan> plans;
   std::string counters;
 };

@@ -8,15 +8,13 @@
 
 namespace diecast::cuda {
 
-Device::Device(const Driver &driver, int ordinal, const Artifact &artifact)
-    : driver(driver) {
+Device::Device(const Driver &driver, int ordinal) : driver(driver) {
   char text[256] = "";
   driver.check(driver.cuDeviceGet(&device, ordinal), "find a GPU");
   driver.check(driver.cuDeviceGetName(text, sizeof(text) - 1, device),
                "identify a GPU");
   driver.check(driver.cuDeviceGetUuid_v2(&uuid, device), "identify a GPU");
   name = text;
-  checkCapability(artifact.schedule.target);
 
   // The primary context is the one that NCCL and a host program use too.
   CUcontext primary = nullptr;
@@ -24,6 +22,11 @@ Device::Device(const Driver &driver, int ordinal, const Artifact &artifact)
   context = {primary, [this](CUcontext) {
                this->driver.cuDevicePrimaryCtxRelease(device);
              }};
+}
+
+Device::Device(const Driver &driver, int ordinal, const Artifact &artifact)
+    : Device(driver, ordinal) {
+  checkCapability(artifact.schedule.target);
   if (!artifact.schedule.kernels.empty())
     loadKernels(artifact);
 }

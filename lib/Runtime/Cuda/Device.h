@@ -19,6 +19,8 @@ using Owned =
 /// The ranks that share a card share this. Members throw Error.
 class Device {
 public:
+  /// With no kernels, for memory and copies alone.
+  Device(const Driver &driver, int ordinal);
   /// Checks that the card runs the artifact's target, and loads every kernel.
   Device(const Driver &driver, int ordinal, const Artifact &artifact);
   Device(const Device &) = delete;

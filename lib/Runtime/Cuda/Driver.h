@@ -45,6 +45,7 @@ namespace diecast::cuda {
   X(cuModuleUnload)                                                            \
   X(cuStreamCreate)                                                            \
   X(cuStreamDestroy)                                                           \
+  X(cuStreamQuery)                                                             \
   X(cuStreamSynchronize)                                                       \
   X(cuStreamWaitEvent)                                                         \
   X(cuStreamWriteValue32)                                                      \

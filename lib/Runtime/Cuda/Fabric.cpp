@@ -62,7 +62,7 @@ void Fabric::connect(GatherMode wanted) {
       throw Error(concat(wanted == GatherMode::Direct ? "direct" : "staged",
                          " gathers need ", need, "; use --gather collective"));
   });
-  if (!needsNccl)
+  if (!needsNccl && (isAlone || !canReduceByNccl()))
     return;
   int64_t rank = world.getLocalRanks().front();
   world.together([&] {
@@ -72,6 +72,20 @@ void Fabric::connect(GatherMode wanted) {
                   "the ranks in one process with --ranks");
   });
   communicator = std::make_unique<Communicator>(*ranks[rank].device, world);
+}
+
+/// If not, gradients go through the host, and so NCCL need not be installed.
+bool Fabric::canReduceByNccl() {
+  if (schedule.reductions.empty())
+    return false;
+  int64_t obstacles = !hasCardToItself(world.getLocalRanks().front());
+  try {
+    loadNccl(getDriver());
+  } catch (const Error &) {
+    obstacles = 1;
+  }
+  world.reduceSum({&obstacles, 1});
+  return obstacles == 0;
 }
 
 std::string Fabric::enablePeerAccess() {

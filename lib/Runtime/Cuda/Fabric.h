@@ -37,8 +37,11 @@ public:
   /// between Direct and Staged for each parameter.
   GatherMode getMode() const { return mode; }
 
-  /// Null unless gathers are collective and between processes.
+  /// Null unless gathers or reductions go by NCCL, between processes.
   Communicator *getCommunicator() const { return communicator.get(); }
+  bool gathersByNccl() const {
+    return communicator && mode == GatherMode::Collective;
+  }
 
   /// Where `rank` keeps these. A parameter's is its packed buffer.
   CUdeviceptr getBuffer(schedule::ParameterId id, int64_t rank) const;
@@ -60,6 +63,7 @@ private:
   /// Each returns what it needed and did not find, or nothing.
   std::string enablePeerAccess();
   std::string mapOtherProcesses();
+  bool canReduceByNccl();
   void disconnect();
 
   World &world;

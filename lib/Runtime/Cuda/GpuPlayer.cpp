@@ -7,6 +7,7 @@
 #include "diecast/Support/Arithmetic.h"
 
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 namespace diecast::cuda {
@@ -30,7 +31,7 @@ GpuPlayer::GpuPlayer(const Fabric &fabric, int64_t rank)
       compute(device.createStream()), transfer(device.createStream()),
       vacated(device.createEvent()), outputs(schedule.outputs.size()) {
   freshStatus.timeoutNanoseconds =
-      1e9 * std::min(readTimeout(defaultGpuTimeout), longestFlagWaitSeconds);
+      1e9 * std::min(readTimeout(defaultTimeout), longestFlagWaitSeconds);
   for (size_t i = 0; i < schedule.groups.size(); ++i)
     gathers.push_back({device.createEvent()});
   addresses.buffers.resize(schedule.buffers.size());
@@ -50,9 +51,22 @@ void GpuPlayer::upload(CUdeviceptr destination, const void *source,
         "copy to the GPU");
 }
 
-void GpuPlayer::uploadWeights(const Weights &weights) {
+void GpuPlayer::download(void *destination, CUdeviceptr source,
+                         int64_t bytes) const {
+  if (bytes == 0)
+    return;
   device.select();
-  for (ParameterId id = 0; id < schedule.parameters.size(); ++id) {
+  const char *action = "copy from the GPU";
+  driver.check(
+      driver.cuMemcpyDtoHAsync(destination, source, bytes, compute.get()),
+      action);
+  driver.check(driver.cuStreamSynchronize(compute.get()), action);
+}
+
+void GpuPlayer::uploadParameters(const Weights &weights,
+                                 std::span<const ParameterId> ids) {
+  device.select();
+  for (ParameterId id : ids) {
     const auto &[group, slot] = weights.getPlacement(id);
     const std::byte *source = weights.getBuffer(id, rank);
     CUdeviceptr destination = fabric.getBuffer(id, rank);
@@ -61,6 +75,13 @@ void GpuPlayer::uploadWeights(const Weights &weights) {
     upload(destination + slot.scaleOffset, source + slot.scaleOffset,
            weights.getScaleBytes(id, group ? rank : 0));
   }
+  finish();
+}
+
+void GpuPlayer::uploadWeights(const Weights &weights) {
+  std::vector<ParameterId> all(schedule.parameters.size());
+  std::iota(all.begin(), all.end(), 0);
+  uploadParameters(weights, all);
   for (size_t i = 0; i < schedule.residents.size(); ++i)
     upload(fabric.getResident(i, rank), weights.getResident(i),
            weights.getResidentExtent(i).bytes);
@@ -153,9 +174,9 @@ void GpuPlayer::startGather(GroupId group, const std::vector<Copy> &copies) {
 }
 
 void GpuPlayer::queueCopy(const Copy &copy) {
-  if (const Communicator *communicator = fabric.getCommunicator())
-    return communicator->allGather(copy.source, copy.destination, copy.bytes,
-                                   transfer.get());
+  if (fabric.gathersByNccl())
+    return fabric.getCommunicator()->allGather(copy.source, copy.destination,
+                                               copy.bytes, transfer.get());
   // The first works without peer access, and the second on an IPC mapping.
   driver.check(fabric.getMode() == GatherMode::Collective
                    ? driver.cuMemcpyPeerAsync(
@@ -222,16 +243,9 @@ std::vector<TensorView> GpuPlayer::getOutputs() const {
     views.push_back(plan->viewOutput(schedule, views.size(), memory.get()));
   if (hasFetchedOutputs)
     return views;
-  device.select();
-  const char *action = "copy an output from the GPU";
   for (size_t i = 0; i < outputs.size(); ++i)
-    if (int64_t bytes = views[i].getByteSize())
-      driver.check(driver.cuMemcpyDtoHAsync(
-                       outputs[i].get(),
-                       addresses.buffers[schedule.outputs[i].buffer], bytes,
-                       compute.get()),
-                   action);
-  driver.check(driver.cuStreamSynchronize(compute.get()), action);
+    download(outputs[i].get(), getAddress(schedule.outputs[i].buffer),
+             views[i].getByteSize());
   hasFetchedOutputs = true;
   return views;
 }

@@ -17,6 +17,12 @@ public:
 
   /// Copies this rank's rows and all that is whole, but no padding.
   void uploadWeights(const Weights &weights);
+  /// The same for some parameters alone.
+  void uploadParameters(const Weights &weights,
+                        std::span<const schedule::ParameterId> ids);
+  /// Returns once the bytes have arrived, as the kernels queued so far leave
+  /// them.
+  void download(void *destination, CUdeviceptr source, int64_t bytes) const;
 
   /// Uploads the inputs and the tables, so that a run allocates nothing.
   void prepare(std::shared_ptr<const GpuPlan> plan, const BoundInputs &inputs);
@@ -30,6 +36,12 @@ public:
   /// the device can still be read. It does not throw.
   std::optional<std::string> findFailure();
 
+  int64_t getRank() const { return rank; }
+  CUstream getComputeStream() const { return compute.get(); }
+  CUstream getTransferStream() const { return transfer.get(); }
+  CUdeviceptr getAddress(schedule::BufferId id) const {
+    return addresses.buffers[id];
+  }
   const GpuPlan &getPlan() const { return *plan; }
   int64_t getLinkBytes() const { return program.linkBytes; }
 

@@ -13,13 +13,27 @@ struct UniqueId {
 };
 using Comm = struct Opaque *;
 enum class Result : int { Success = 0 }; // NOLINT(performance-enum-size)
-enum class DataType : int { Uint8 = 1 }; // NOLINT(performance-enum-size)
+// NOLINTNEXTLINE(performance-enum-size)
+enum class DataType : int { Uint8 = 1, Float16 = 6, Float32 = 7, Bfloat16 = 9 };
+enum class Op : int { Sum = 0, Average = 4 }; // NOLINT(performance-enum-size)
 
 struct Functions {
   Result (*ncclGetUniqueId)(UniqueId *id);
   Result (*ncclCommInitRank)(Comm *comm, int ranks, UniqueId id, int rank);
   Result (*ncclAllGather)(const void *send, void *receive, size_t sendCount,
                           DataType type, Comm comm, CUstream stream);
+  Result (*ncclBroadcast)(const void *send, void *receive, size_t count,
+                          DataType type, int root, Comm comm, CUstream stream);
+  Result (*ncclReduce)(const void *send, void *receive, size_t count,
+                       DataType type, Op op, int root, Comm comm,
+                       CUstream stream);
+  Result (*ncclReduceScatter)(const void *send, void *receive,
+                              size_t receiveCount, DataType type, Op op,
+                              Comm comm, CUstream stream);
+  Result (*ncclAllReduce)(const void *send, void *receive, size_t count,
+                          DataType type, Op op, Comm comm, CUstream stream);
+  Result (*ncclGroupStart)();
+  Result (*ncclGroupEnd)();
   Result (*ncclCommAbort)(Comm comm);
   Result (*ncclCommDestroy)(Comm comm);
   const char *(*ncclGetErrorString)(Result result);
@@ -29,6 +43,12 @@ struct Functions {
   X(ncclGetUniqueId)                                                           \
   X(ncclCommInitRank)                                                          \
   X(ncclAllGather)                                                             \
+  X(ncclBroadcast)                                                             \
+  X(ncclReduce)                                                                \
+  X(ncclReduceScatter)                                                         \
+  X(ncclAllReduce)                                                             \
+  X(ncclGroupStart)                                                            \
+  X(ncclGroupEnd)                                                              \
   X(ncclCommAbort)                                                             \
   X(ncclCommDestroy)                                                           \
   X(ncclGetErrorString)

@@ -1,0 +1,196 @@
+// The two ways to reduce gradients: by NCCL, and through the host.
+
+#include "Runtime/Cuda/Reducer.h"
+
+#include "diecast/Support/Arithmetic.h"
+
+namespace diecast::cuda {
+namespace {
+
+using namespace schedule;
+
+int64_t getWidth(const Schedule &schedule, const Gradient &gradient) {
+  return getByteWidth(schedule.buffers[gradient.buffer].type);
+}
+
+/// Needs no link between the cards, and sums as a CPU job does. The GPU is idle
+/// meanwhile.
+class HostReducer final : public Reducer {
+public:
+  HostReducer(const Schedule &schedule, const std::deque<GpuPlayer> &players,
+              Gradients &gradients)
+      : schedule(schedule), players(players), gradients(gradients) {
+    int64_t most = 0;
+    for (ReductionId id = 0; id < schedule.reductions.size(); ++id) {
+      int64_t bytes = gradients.getScratchBytes(id);
+      for (const Gradient &gradient : schedule.reductions[id].gradients)
+        bytes += std::ssize(players) * getRoom(gradient);
+      most = std::max(most, bytes);
+    }
+    memory = Memory(most, "gradients");
+  }
+
+  /// Left to the wait, one reduction at a time needs the host's memory.
+  void start(ReductionId) override {}
+
+  void wait(ReductionId id) override {
+    std::byte *next = memory.get();
+    for (size_t i = 0; i < players.size(); ++i)
+      for (const Gradient &gradient : schedule.reductions[id].gradients) {
+        players[i].download(next, players[i].getAddress(gradient.buffer),
+                            getBytes(gradient));
+        gradients.setSource(i, gradient.parameter, next);
+        next += getRoom(gradient);
+      }
+    gradients.start(id, next);
+    gradients.finish(id);
+  }
+
+  void finish() override {}
+  int64_t getLinkBytes() const override { return 0; }
+
+private:
+  int64_t getBytes(const Gradient &gradient) const {
+    return schedule.parameters[gradient.parameter].storage.getNumElements() *
+           getWidth(schedule, gradient);
+  }
+  int64_t getRoom(const Gradient &gradient) const {
+    return roundUp(getBytes(gradient), ShardLayout::alignment);
+  }
+
+  const Schedule &schedule;
+  const std::deque<GpuPlayer> &players;
+  Gradients &gradients;
+  Memory memory;
+};
+
+/// Each reduction is one group of calls, which send from the gradients' own
+/// buffers while later kernels run.
+class NcclReducer final : public Reducer {
+public:
+  NcclReducer(const Fabric &fabric, const GpuPlayer &player,
+              Gradients &gradients)
+      : fabric(fabric), schedule(fabric.schedule), layout(fabric.layout),
+        player(player), rank(player.getRank()),
+        device(*fabric.getRank(rank).device), driver(device.driver),
+        gradients(gradients), offsets(schedule.parameters.size()),
+        results(device, "gradients"), ownStream(device.createStream()),
+        // Kernels wait for staged copies, which must not wait for other ranks.
+        stream(fabric.gathersByNccl() ? player.getTransferStream()
+                                      : ownStream.get()),
+        computed(device.createEvent()) {
+    int64_t total = 0, most = 0;
+    for (const Reduction &reduction : schedule.reductions) {
+      done.push_back(device.createEvent());
+      for (const Gradient &gradient : reduction.gradients) {
+        int64_t bytes = getOwnBytes(gradient);
+        offsets[gradient.parameter] = total;
+        total += roundUp(bytes, DeviceMemory::alignment);
+        most = std::max(most, bytes);
+        linkBytes += bytes * (fabric.getSize() - 1);
+      }
+    }
+    results.reserve(total);
+    rows = Memory(most, "gradients");
+  }
+
+  void start(ReductionId id) override {
+    const char *action = "start a reduce-scatter";
+    device.select();
+    driver.check(
+        driver.cuEventRecord(computed.get(), player.getComputeStream()),
+        action);
+    driver.check(driver.cuStreamWaitEvent(stream, computed.get(), 0), action);
+    fabric.getCommunicator()->group([&] {
+      for (const Gradient &gradient : schedule.reductions[id].gradients)
+        queue(gradient);
+    });
+    driver.check(driver.cuEventRecord(done[id].get(), stream), action);
+  }
+
+  void wait(ReductionId id) override {
+    driver.check(
+        driver.cuStreamWaitEvent(player.getComputeStream(), done[id].get(), 0),
+        "wait for a reduce-scatter");
+  }
+
+  void finish() override {
+    for (const Reduction &reduction : schedule.reductions)
+      for (const Gradient &gradient : reduction.gradients) {
+        player.download(rows.get(), results.get() + offsets[gradient.parameter],
+                        getOwnBytes(gradient));
+        gradients.store(0, gradient.parameter, rows.get(),
+                        dividesFirst(gradient) ? 1 : fabric.getSize());
+      }
+  }
+
+  int64_t getLinkBytes() const override { return linkBytes; }
+
+private:
+  int64_t getOwnBytes(const Gradient &gradient) const {
+    return layout.getRows(gradient.parameter, rank).count *
+           getWidth(schedule, gradient);
+  }
+
+  /// A sum of fp16 could overflow. NCCL's average rounds 1 / ranks to the
+  /// dtype, so the others are divided afterwards.
+  bool dividesFirst(const Gradient &gradient) const {
+    return schedule.buffers[gradient.buffer].type == DType::F16;
+  }
+
+  void queue(const Gradient &gradient) const {
+    const Communicator &nccl = *fabric.getCommunicator();
+    ParameterId id = gradient.parameter;
+    Communicator::Sum sum{
+        player.getAddress(gradient.buffer), results.get() + offsets[id],
+        layout.getRows(id, 0).count, schedule.buffers[gradient.buffer].type,
+        dividesFirst(gradient)};
+    if (sum.count == 0)
+      return;
+    if (!layout.getPlacement(id).group)
+      return nccl.allReduce(sum, stream);
+    if (layout.getRows(id, fabric.getSize() - 1).count == sum.count)
+      return nccl.reduceScatter(sum, stream);
+    // A reduce-scatter would read rows of padding, which the buffer lacks.
+    for (int64_t owner = 0; owner < fabric.getSize(); ++owner) {
+      auto [first, count] = layout.getRows(id, owner);
+      Communicator::Sum part = sum;
+      part.source += first * getByteWidth(sum.type);
+      part.count = count;
+      if (count > 0)
+        nccl.reduce(part, owner, stream);
+    }
+  }
+
+  const Fabric &fabric;
+  const Schedule &schedule;
+  const WeightLayout &layout;
+  const GpuPlayer &player;
+  int64_t rank;
+  const Device &device;
+  const Driver &driver;
+  Gradients &gradients;
+  /// By parameter, where in `results` this rank's rows arrive.
+  std::vector<int64_t> offsets;
+  DeviceMemory results;
+  /// Holds one gradient's, on their way to `gradients`.
+  Memory rows;
+  Owned<CUstream> ownStream;
+  CUstream stream;
+  Owned<CUevent> computed;
+  /// By reduction.
+  std::vector<Owned<CUevent>> done;
+  int64_t linkBytes = 0;
+};
+
+} // namespace
+
+std::unique_ptr<Reducer> createReducer(const Fabric &fabric,
+                                       const std::deque<GpuPlayer> &players,
+                                       Gradients &gradients) {
+  if (fabric.getCommunicator() && !fabric.schedule.reductions.empty())
+    return std::make_unique<NcclReducer>(fabric, players.front(), gradients);
+  return std::make_unique<HostReducer>(fabric.schedule, players, gradients);
+}
+
+} // namespace diecast::cuda

@@ -1,0 +1,34 @@
+// Takes gradients from the GPUs' buffers to each rank's rows of their mean.
+
+#ifndef DIECAST_LIB_RUNTIME_CUDA_REDUCER_H
+#define DIECAST_LIB_RUNTIME_CUDA_REDUCER_H
+
+#include "Runtime/Cuda/GpuPlayer.h"
+#include "Runtime/Gradients.h"
+
+namespace diecast::cuda {
+
+/// Serves all of a process's ranks. Its calls are collective, and throw Error.
+class Reducer {
+public:
+  virtual ~Reducer() = default;
+
+  /// For the two steps, once the players have queued all before them.
+  virtual void start(schedule::ReductionId id) = 0;
+  virtual void wait(schedule::ReductionId id) = 0;
+  /// After the last step. The means are then in `gradients`.
+  virtual void finish() = 0;
+
+  /// What a rank fetches from other cards in a run.
+  virtual int64_t getLinkBytes() const = 0;
+};
+
+/// By NCCL if the fabric has a communicator, and else through the host's
+/// memory. The arguments outlive it. Throws Error.
+std::unique_ptr<Reducer> createReducer(const Fabric &fabric,
+                                       const std::deque<GpuPlayer> &players,
+                                       Gradients &gradients);
+
+} // namespace diecast::cuda
+
+#endif // DIECAST_LIB_RUNTIME_CUDA_REDUCER_H
