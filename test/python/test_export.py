@@ -211,7 +211,6 @@ def test_what_is_refused_is_named_with_its_place(function, cause, tmp_path):
         (lambda _, x: x[x > 0], "depends on tensor data"),
         (lambda _, x: x * x.sum().item(), "depends on tensor data"),
         (lambda _, x: x if x.sum() > 0 else -x, r"test_export.py:\d+\): .*on tensor data"),
-        (lambda _, x: x.add_(1), "changes 'x' in place"),
         (lambda _, x: nn.functional.dropout(x), "dropout is random"),
         (lambda _, x: x.to(torch.uint8), "found torch.uint8"),
         (lambda _, x: x @ x, "can't trace the model"),
@@ -241,5 +240,3 @@ def test_bad_dynamic_axes(dynamic, cause, tmp_path):
 def test_bad_arguments(tmp_path):
     assert "don't fit forward" in refusal(nn.Linear(4, 3), (X, X), tmp_path)
     assert "expected a torch.nn.Module" in refusal(torch.relu, X, tmp_path)
-    with pytest.raises(NotImplementedError, match="inference only"):
-        diecast.export(nn.Linear(4, 3), X, path=tmp_path, train=True)

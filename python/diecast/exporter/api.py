@@ -8,10 +8,12 @@ from typing import Any
 import torch
 
 from diecast.errors import ExportError
-from diecast.exporter.arguments import collect_arguments
+from diecast.exporter.arguments import add_defaults, collect_arguments
+from diecast.exporter.cache import make_caching, wants_cache
 from diecast.exporter.libraries import without_cache
 from diecast.exporter.meta import standing_in_for_meta
 from diecast.exporter.output import check_destination, write_export
+from diecast.exporter.result import Result
 from diecast.exporter.starter import starter_policy
 from diecast.exporter.trace import Dynamic, trace
 from diecast.exporter.translate import translate
@@ -26,7 +28,7 @@ def export(
     *,
     dynamic: Dynamic | None = None,
 ) -> None:
-    """Writes `model`, as it runs in eval mode, to `path`/model.mlir and `path`/weights.safetensors.
+    """Writes `model` to `path`/model.mlir and `path`/weights.safetensors.
 
     A model on the meta device gives no weights. Beside them goes policy.yaml, with what the model
     asks to keep wide, unless an edited one is there.
@@ -35,9 +37,12 @@ def export(
         model: The module to export. It is left as it was.
         args: Example positional arguments of `forward`. Tensors become inputs, named after the
             arguments; any other value is fixed in the graph.
-        kwargs: Example keyword arguments.
+        kwargs: Example keyword arguments. With `use_cache=True`, a transformers decoder gets a KV
+            cache, and takes any number of new and cached positions.
         path: The folder to write to. Only the files of an earlier export are replaced.
-        train: Must be False.
+        train: Whether to add the backward pass: the first output must be a scalar loss, and the
+            gradient of each parameter that requires one follows the outputs. Each module then
+            runs in the mode that it is in, and otherwise in eval mode.
         dynamic: For an input's name, a label for each axis whose size may differ from the
             example's, as in `{"input_ids": {0: "batch", 1: "length"}}`. Axes with one label have
             one size.
@@ -45,13 +50,30 @@ def export(
     Raises:
         ExportError: If the model can't be exported. Nothing is written.
     """
-    if train:
-        raise NotImplementedError("train=True is not supported: Diecast exports inference only")
+    export_model(model, args, kwargs, dynamic, Path(path), train)
+
+
+def export_model(
+    model: torch.nn.Module,
+    args: Sequence[Any] | torch.Tensor,
+    kwargs: Mapping[str, Any] | None,
+    dynamic: Dynamic | None,
+    folder: Path,
+    train: bool,
+) -> Result:
+    """`export`, which also tells how the outputs make up what `forward` returns."""
     if not isinstance(model, torch.nn.Module):
         raise ExportError(f"expected a torch.nn.Module, found {type(model).__name__}")
     args = (args,) if isinstance(args, torch.Tensor) else args
     kwargs = without_cache(model, args, kwargs or {})
-    export_submodule(model, "", args, kwargs, dynamic or {}, Path(path))
+    if wants_cache(model, kwargs):
+        if train:
+            raise ExportError(
+                "a training step has no KV cache; call the model with use_cache=False"
+            )
+        call = make_caching(model, args, kwargs, dynamic or {})
+        return export_submodule(call.model, "model", (), call.keywords, call.dynamic, folder)
+    return export_submodule(model, "", args, kwargs, dynamic or {}, folder, train)
 
 
 def export_submodule(
@@ -61,13 +83,17 @@ def export_submodule(
     kwargs: Mapping[str, Any],
     dynamic: Dynamic,
     folder: Path,
-) -> None:
+    train: bool = False,
+) -> Result:
     """Exports `model` with names relative to `root`, so that a wrapper leaves no trace."""
     check_destination(folder)
     with standing_in_for_meta(model) as is_meta:
-        program = trace(model, args, kwargs, dynamic, root)
+        program = trace(model, args, kwargs, dynamic, root, train)
         arguments, literals = collect_arguments(model, program, root)
-        ir = translate(model, program, arguments, literals, root)
+        if not is_meta:
+            add_defaults(model.get_submodule(root), arguments)
+        ir = translate(model, program, arguments, literals, root, train)
     weights = {a.names[0]: a.data for a in arguments if a.data is not None}
     policy = starter_policy(model.get_submodule(root))
     write_export(folder, ir, None if is_meta else weights, policy)
+    return Result.of(program, arguments)

@@ -8,26 +8,51 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from diecast.exporter.origin import strip_root
-from diecast.exporter.spelling import array, string
+from diecast.exporter.spelling import array, string, tensor_type
 from diecast.exporter.tensor import Spec
 from diecast.exporter.trace import name_leaves
+
+_LARGEST_DEFAULT_BYTES = 1 << 20
 
 
 @dataclass
 class Argument:
     role: str
-    """"input", "param" or "buffer"."""
+    """"input", "state", "param" or "buffer"."""
     names: list[str]
     """A tied tensor has several; the first is its name in the weights file."""
     spec: Spec
     data: torch.Tensor | None = None
     placeholders: list[str] = field(default_factory=list)
+    trainable: bool = False
+    default: torch.Tensor | None = None
+    """The values of a buffer that the model's own checkpoints leave out."""
 
     def attributes(self) -> str:
         text = f"diecast.{self.role} = {string(self.names[0])}"
         if len(self.names) > 1:
             text += f", diecast.aliases = {array(map(string, self.names[1:]))}"
+        if self.default is not None:
+            text += f", diecast.value = {_spell_values(self.default)}"
         return f"{{{text}}}"
+
+
+def _spell_values(data: torch.Tensor) -> str:
+    spelled_type = tensor_type(data.shape, data.dtype)
+    if data.dtype == torch.bool:
+        return f"dense<{str(data.tolist()).lower()}> : {spelled_type}"
+    raw = data.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes()
+    return f'dense<"0x{raw.hex().upper()}"> : {spelled_type}'
+
+
+def add_defaults(model: torch.nn.Module, arguments: list[Argument]) -> None:
+    """Puts small unsaved buffers, such as RoPE's frequencies, into the IR."""
+    saved = model.state_dict().keys()
+    for argument in arguments:
+        if argument.role == "buffer" and argument.data is not None:
+            is_small = 0 < argument.data.nbytes <= _LARGEST_DEFAULT_BYTES
+            if is_small and saved.isdisjoint(argument.names):
+                argument.default = argument.data
 
 
 def _inputs(model: torch.nn.Module, program: ExportedProgram) -> list[Argument]:
@@ -38,8 +63,11 @@ def _inputs(model: torch.nn.Module, program: ExportedProgram) -> list[Argument]:
         if spec.kind == InputKind.USER_INPUT
     ]
     args, kwargs = pytree.tree_unflatten(given, program.call_spec.in_spec)
+    roles = dict.fromkeys(program.graph_signature.user_inputs_to_mutate.values(), "state")
     return [
-        Argument("input", [name], Spec.of(node.meta["val"]), placeholders=[node.name])
+        Argument(
+            roles.get(node.name, "input"), [name], Spec.of(node.meta["val"]), None, [node.name]
+        )
         for name, node in name_leaves(model, args, kwargs).items()
         if isinstance(node.meta.get("val"), torch.Tensor)
     ]
@@ -66,6 +94,7 @@ def collect_arguments(
 
     for name, parameter in model.named_parameters(remove_duplicate=False):
         add("param", name, parameter)
+        by_name[name].trainable |= parameter.requires_grad
     for name, buffer in model.named_buffers(remove_duplicate=False):
         add("buffer", name, buffer)
 

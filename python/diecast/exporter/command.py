@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import torch
 
+from diecast import __version__
 from diecast.errors import ExportError
 from diecast.exporter.huggingface import export_pretrained
 
@@ -24,7 +25,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(
         prog="diecast-export",
         description="Exports a model of transformers or diffusers, with dynamic input sizes.",
+        epilog="example: diecast-export openai-community/gpt2 -o gpt2",
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     parser.add_argument("model", metavar="MODEL", help="a Hugging Face name, or a folder")
     parser.add_argument(
         "-o",
@@ -44,6 +47,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         action="store_true",
         help="read only the model's config, and write no weights: enough for `diecast explain`",
     )
+    parser.add_argument(
+        "--train",
+        action="store_true",
+        help="export a causal language model's loss on `labels`, and its backward pass",
+    )
+    parser.add_argument(
+        "--cache",
+        action="store_true",
+        help="give a causal language model a KV cache, as states named cache.LAYER.keys and .values",
+    )
     options = parser.parse_args(argv)
     try:
         export_pretrained(
@@ -51,6 +64,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             options.output,
             _DTYPES.get(options.dtype),
             weights=not options.no_weights,
+            train=options.train,
+            cache=options.cache,
         )
     except ExportError as error:
         print(f"{parser.prog}: error: {error}", file=sys.stderr)

@@ -38,6 +38,12 @@ class Block:
             self._ops.append((self._names[text], text))
         return self._names[text]
 
+    def again(self, name: str) -> str:
+        """Writes the op of the value `name` a second time, and returns the new result's name."""
+        text = next(text for known, text in self._ops if known == name)
+        self._ops.append((f"{name}_{len(self._ops)}", text))
+        return f"{name}_{len(self._ops) - 1}"
+
     def effect(self, text: str) -> None:
         """Adds an op without a result, which is always kept."""
         self._ops.append((None, text))

@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
 from diecast.errors import ExportError
+from diecast.exporter.autograd import check_mutations, training
 from diecast.exporter.libraries import batched_experts
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.origin import Origin, model_frames, recording_functions, strip_root
@@ -57,9 +58,13 @@ def name_leaves(
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
         raise ExportError(f"the example arguments don't fit forward: {error}") from None
+    return name_arguments(bound)
+
+
+def name_arguments(bound: inspect.BoundArguments) -> dict[str, Any]:
     arguments: dict[str, Any] = {}
     for name, value in bound.arguments.items():
-        gathers = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+        gathers = bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
         arguments.update(value if gathers else {name: value})
     return {
         ".".join(str(key).strip("[]'.") for key in path): leaf
@@ -105,17 +110,24 @@ def _equate_sizes(dynamic: Dynamic, model: torch.nn.Module, args: Any, kwargs: A
 
 
 @contextlib.contextmanager
-def _inference(model: torch.nn.Module) -> Iterator[None]:
-    """Puts the model in eval mode, without the fast path that hides attention in a single op."""
-    modes = [(module, module.training) for module in model.modules()]
+def _without_fast_path() -> Iterator[None]:
+    """The fast path of nn.MultiheadAttention hides attention in a single op."""
     fast_path = torch.backends.mha.get_fastpath_enabled()
     try:
-        model.eval()
         torch.backends.mha.set_fastpath_enabled(False)
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fast_path)
+
+
+@contextlib.contextmanager
+def _inference(model: torch.nn.Module) -> Iterator[None]:
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
         with torch.no_grad():
             yield
     finally:
-        torch.backends.mha.set_fastpath_enabled(fast_path)
         for module, training in modes:
             module.training = training
 
@@ -149,6 +161,8 @@ def _explain_failure(error: Exception, module: str) -> str:
     line = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else None
     place = f" in {Origin(module, (), line).describe()}" if line else ""
     cause = str(error).strip().split("\n\n")[0]
+    if isinstance(error, ExportError):
+        return f"can't train the model{place}: {error}"
     if isinstance(error, GuardOnDataDependentSymNode):
         cause = "a branch or a size depends on tensor data"
     elif "transformers.cache_utils" in cause:
@@ -167,13 +181,15 @@ def trace(
     kwargs: Mapping[str, Any],
     dynamic: Dynamic,
     root: str,
+    train: bool,
 ) -> ExportedProgram:
     args, kwargs = pytree.tree_map_only(torch.Tensor, _own_copy, (tuple(args), dict(kwargs)))
     shapes = _dynamic_shapes(name_leaves(model, args, kwargs), dynamic)
     equate = functools.partial(_equate_sizes, dynamic)
     try:
         with (
-            _inference(model),
+            training(model) if train else _inference(model),
+            _without_fast_path(),
             batched_experts(model),
             recording_functions(),
             model.register_forward_pre_hook(equate, prepend=True, with_kwargs=True),
@@ -181,6 +197,12 @@ def trace(
             program = torch.export.export(
                 model, tuple(args), kwargs, dynamic_shapes=shapes if dynamic else None, strict=False
             )
-            return _decompose(program)
+            if train:
+                check_mutations(program, root)
+            with torch.no_grad():
+                return _decompose(program)
     except Exception as error:
-        raise ExportError(_explain_failure(error, _failing_module(error, model, root))) from error
+        message = _explain_failure(error, _failing_module(error, model, root))
+        if train and model.training and isinstance(error, GuardOnDataDependentSymNode):
+            message += "; if only in training mode, as in LayerDrop, call model.eval()"
+        raise ExportError(message) from error

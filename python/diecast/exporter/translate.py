@@ -11,27 +11,22 @@ from torch.utils._pytree import tree_leaves
 
 from diecast.errors import ExportError
 from diecast.exporter.arguments import Argument
+from diecast.exporter.backward import differentiate
 from diecast.exporter.builder import Builder
 from diecast.exporter.guards import bind_sizes
+from diecast.exporter.nodes import looked_up, schema_arguments, writing
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.ops.creation import constant
-from diecast.exporter.origin import Origin
 from diecast.exporter.sizes import plain
 from diecast.exporter.spelling import array, string
 from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.trace import computes_tensors
-from diecast.exporter.views import dense
-
-
-def _schema_arguments(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    rest = op._schema.arguments[len(args) :]
-    return [*args, *(kwargs.get(argument.name, argument.default_value) for argument in rest)]
+from diecast.exporter.views import dense, reshape
 
 
 def _lower(b: Builder, node: torch.fx.Node, values: dict[str, Any]) -> Any:
-    args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lambda n: values.get(n.name))
     if node.target is operator.getitem:
-        return operator.getitem(*args)
+        return operator.getitem(*looked_up(node.args, values))
     example = node.meta.get("val")
     examples = example if isinstance(example, list | tuple) else [example]
     specs = [Spec.of(x) for x in examples if isinstance(x, torch.Tensor)]
@@ -40,26 +35,22 @@ def _lower(b: Builder, node: torch.fx.Node, values: dict[str, Any]) -> Any:
     if node.target not in LOWERINGS:
         raise ExportError("the op is not supported")
     out = specs[0] if isinstance(example, torch.Tensor) else specs
-    return LOWERINGS[node.target](b, out, *_schema_arguments(node.target, args, kwargs))
+    return LOWERINGS[node.target](b, out, *looked_up(schema_arguments(node), values))
 
 
 def _lower_graph(
-    b: Builder, program: ExportedProgram, values: dict[str, Any], root: str
+    b: Builder, program: ExportedProgram, values: dict[str, Any], root: str, train: bool
 ) -> list[Tensor]:
+    """Returns the new value of each input that changes in place, and then the outputs."""
     for spec in program.graph_signature.output_specs:
-        if spec.kind != OutputKind.USER_OUTPUT:
+        is_state = spec.kind == OutputKind.USER_INPUT_MUTATION and not train
+        if spec.kind != OutputKind.USER_OUTPUT and not is_state:
             raise ExportError(f"the model changes '{spec.target}' in place; return the new value")
     program.graph.eliminate_dead_code()
     for node in program.graph.nodes:
         if computes_tensors(node):
-            origin = Origin.of(node, root)
-            b.set_origin(origin.module, origin.functions)
-            try:
+            with writing(b, node, root, "export"):
                 values[node.name] = _lower(b, node, values)
-            except ExportError as error:
-                raise ExportError(
-                    f"can't export {node.target} in {origin.describe()}: {error}"
-                ) from None
         elif node.name not in values:
             values[node.name] = plain(node.meta.get("val"))
 
@@ -86,6 +77,7 @@ def translate(
     arguments: Sequence[Argument],
     literals: dict[str, torch.Tensor],
     root: str,
+    train: bool,
 ) -> str:
     """The MLIR text of `program`. Module paths are relative to the submodule `root`."""
     b = Builder()
@@ -98,20 +90,31 @@ def translate(
         except ExportError as error:
             raise ExportError(f"can't export '{argument.names[0]}': {error}") from None
         values.update(dict.fromkeys(argument.placeholders, tensor))
-        if argument.role == "input":
+        if argument.role in ("input", "state"):
             inputs.append((argument.names[0], tensor))
     bind_sizes(b, program, inputs)
 
-    results = _lower_graph(b, program, values, root)
+    results = _lower_graph(b, program, values, root, train)
+    changed = program.graph_signature.user_inputs_to_mutate.values()
+    states = dict(zip(changed, results, strict=False))
+    del results[: len(states)]
+    outputs = [f'{x.type} {{diecast.output = "output{i}"}}' for i, x in enumerate(results)]
+    for argument in (a for a in arguments if a.role == "state"):
+        results.append(reshape(b, states[argument.placeholders[0]], argument.spec.shape))
+        outputs.append(f"{results[-1].type} {argument.attributes()}")
+    if train:
+        for name, x in differentiate(b, program, arguments, values, root).items():
+            results.append(x)
+            outputs.append(f"{x.type} {{diecast.grad = {string(name)}}}")
     aliases, body = b.finish(results)
-    outputs = (f'{x.type} {{diecast.output = "output{i}"}}' for i, x in enumerate(results))
+    returned = ",\n          ".join(outputs)
     modules = ",\n    ".join(_module_classes(model.get_submodule(root)))
     signature = ",\n      ".join(declarations)
     lines = [
         *aliases,
         f"module attributes {{diecast.modules = {{\n    {modules}}}}} {{",
         f"  func.func @forward(\n      {signature})",
-        f"      -> ({', '.join(outputs)}) {{",
+        f"      -> ({returned}) {{",
         *(f"    {line}" for line in body),
         "  }",
         "}",

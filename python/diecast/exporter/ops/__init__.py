@@ -6,6 +6,7 @@ from diecast.exporter.ops import (  # noqa: F401
     creation,
     elementwise,
     indexing,
+    loss,
     normalization,
     reduction,
     scatter,

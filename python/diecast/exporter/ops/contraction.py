@@ -11,11 +11,12 @@ import torch
 from diecast.errors import ExportError
 from diecast.exporter.builder import Builder
 from diecast.exporter.loops import convert, pointwise
+from diecast.exporter.ops.elementwise import RANDOM_DROPOUT
 from diecast.exporter.ops.normalization import softmax
 from diecast.exporter.ops.registry import lowers
 from diecast.exporter.scalar import Block, Scalar, widened
 from diecast.exporter.sizes import product
-from diecast.exporter.spelling import Shape
+from diecast.exporter.spelling import Shape, Size
 from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.views import broadcast, dense, reshape
 
@@ -28,7 +29,7 @@ def finish(b: Builder, sums: Tensor, bias: Tensor | None, dtype: torch.dtype) ->
     return convert(b, sums, dtype)
 
 
-def _accumulate(b: Builder, x: Tensor, y: Tensor, batch: Shape) -> Tensor:
+def accumulate(b: Builder, x: Tensor, y: Tensor, batch: Shape) -> Tensor:
     """[..., M, K] times [..., K, N], each broadcast to `batch`."""
     m, n, k = range(len(batch), len(batch) + 3)
     x, y = (broadcast(b, t, (*batch, *t.shape[-2:])) for t in (x, y))
@@ -47,14 +48,14 @@ def _accumulate(b: Builder, x: Tensor, y: Tensor, batch: Shape) -> Tensor:
     return b.named(op, [x, y], init, f"{maps}{b.origin}")
 
 
-def _as_rows(b: Builder, x: Tensor) -> Tensor:
+def as_rows(b: Builder, x: Tensor) -> Tensor:
     return reshape(b, x, (product(x.shape[:-1]), x.shape[-1]))
 
 
 @lowers("linear")
 def _linear(b: Builder, out: Spec, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     matrix = weight.swap(0, 1) if weight.rank == 2 else weight.unsqueeze(1)
-    sums = _accumulate(b, _as_rows(b, x), matrix, ())
+    sums = accumulate(b, as_rows(b, x), matrix, ())
     if bias is not None and bias.rank > 1:
         sums = reshape(b, sums, out.shape)
     return reshape(b, finish(b, sums, bias, out.dtype), out.shape)
@@ -65,7 +66,7 @@ def _matmul(b: Builder, out: Spec, x: Tensor, y: Tensor) -> Tensor:
     batch = out.shape[: out.rank - (x.rank > 1) - (y.rank > 1)]
     x = x.unsqueeze(0) if x.rank == 1 else x
     y = y.unsqueeze(1) if y.rank == 1 else y
-    sums = _accumulate(b, _as_rows(b, x), y, ()) if y.rank == 2 else _accumulate(b, x, y, batch)
+    sums = accumulate(b, as_rows(b, x), y, ()) if y.rank == 2 else accumulate(b, x, y, batch)
     return reshape(b, finish(b, sums, None, out.dtype), out.shape)
 
 
@@ -73,7 +74,7 @@ def _matmul(b: Builder, out: Spec, x: Tensor, y: Tensor) -> Tensor:
 def _addmm(
     b: Builder, out: Spec, bias: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float
 ) -> Tensor:
-    sums = _accumulate(b, x, y, out.shape[:-2])
+    sums = accumulate(b, x, y, out.shape[:-2])
     wide = sums.dtype
     if alpha != 1:
         sums = pointwise(b, sums.shape, wide, [sums], lambda s: s * alpha)
@@ -82,39 +83,28 @@ def _addmm(
     return finish(b, sums, bias if beta else None, out.dtype)
 
 
-def _repeat_heads(b: Builder, x: Tensor, heads: int) -> Tensor:
+def repeat_heads(b: Builder, x: Tensor, heads: int) -> Tensor:
     """Gives each head of the queries a copy of the head that its group shares."""
     *batch, groups, length, width = x.shape
     shape = (*batch, groups, heads // groups, length, width)
     return reshape(b, broadcast(b, x.unsqueeze(-3), shape), (*batch, heads, length, width))
 
 
-@lowers("scaled_dot_product_attention")
-def _attention(
-    b: Builder,
-    out: Spec,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    dropout: float,
-    causal: bool,
-    scale: Any,
-    grouped: bool,
+def scale_score(b: Builder, score: Scalar, scale: Any, width: Size) -> Scalar:
+    if scale is None and not isinstance(width, int):
+        return score * b.number(score.block, width, score.dtype).apply("math.rsqrt")
+    return score * b.number(score.block, width**-0.5 if scale is None else scale, score.dtype)
+
+
+def probabilities(
+    b: Builder, out: Spec, query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: Any
 ) -> Tensor:
-    if dropout > 0:
-        raise ExportError("dropout is random; pass dropout_p=0 when the module is not training")
-    if grouped:
-        key, value = (_repeat_heads(b, x, query.shape[-3]) for x in (key, value))
+    """How much each query of an attention whose result is `out` takes from each key."""
     batch, wide = out.shape[:-2], widened(out.dtype)
-    scores = finish(b, _accumulate(b, query, key.swap(-1, -2), batch), None, out.dtype)
+    scores = finish(b, accumulate(b, query, key.swap(-1, -2), batch), None, out.dtype)
 
     def scale_and_mask(body: Block, score: Scalar, *masks: Scalar) -> Scalar:
-        width = query.shape[-1]
-        if scale is None and not isinstance(width, int):
-            score = score.to(wide) * b.number(body, width, wide).apply("math.rsqrt")
-        else:
-            score = score.to(wide) * b.number(body, width**-0.5 if scale is None else scale, wide)
+        score = scale_score(b, score.to(wide), scale, query.shape[-1])
         if causal:
             visible = body.loop_index(out.rank - 1) <= body.loop_index(out.rank - 2)
             score = visible.select(score, -math.inf)
@@ -124,5 +114,17 @@ def _attention(
 
     inputs = [scores] if mask is None else [scores, broadcast(b, mask, scores.shape)]
     masked = b.generate(scores.shape, wide, inputs, scale_and_mask)
-    weights = softmax(b, masked, -1, out.dtype, safe=mask is not None)
-    return finish(b, _accumulate(b, weights, value, batch), None, out.dtype)
+    return softmax(b, masked, -1, out.dtype, safe=mask is not None)
+
+
+@lowers("scaled_dot_product_attention")
+def _attention(
+    b: Builder, out: Spec, query: Tensor, key: Tensor, value: Tensor, *options: Any
+) -> Tensor:
+    mask, dropout, causal, scale, grouped = options
+    if dropout > 0:
+        raise ExportError(RANDOM_DROPOUT)
+    if grouped:
+        key, value = (repeat_heads(b, x, query.shape[-3]) for x in (key, value))
+    weights = probabilities(b, out, query, key, mask, causal, scale)
+    return finish(b, accumulate(b, weights, value, out.shape[:-2]), None, out.dtype)

@@ -18,8 +18,13 @@ from diecast.exporter.views import broadcast
 
 Formula = Callable[..., Scalar]
 
+RANDOM_DROPOUT = (
+    "dropout is random; set its probability to 0, or call model.eval() and have the dropout "
+    "follow self.training"
+)
 
-def _apply(
+
+def evaluate(
     b: Builder, out: Spec, operands: Sequence[Any], dtype: torch.dtype, formula: Formula
 ) -> Tensor:
     """Evaluates `formula` on tensors and numbers, each converted to `dtype`."""
@@ -40,7 +45,7 @@ def _apply(
 def _apply_once(b: Builder, out: Spec, operands: Sequence[Any], formula: Formula) -> Tensor:
     """For a formula that rounds once, and so needs no wider dtype unless an operand does."""
     uniform = all(isinstance(x, Tensor) and x.dtype == out.dtype for x in operands)
-    return _apply(b, out, operands, out.dtype if uniform else widened(out.dtype), formula)
+    return evaluate(b, out, operands, out.dtype if uniform else widened(out.dtype), formula)
 
 
 def _math(name: str) -> Formula:
@@ -51,8 +56,12 @@ def _rounding(name: str) -> Formula:
     return lambda x: x.apply(f"math.{name}") if is_float(x.dtype) else x
 
 
-def _sigmoid(x: Scalar) -> Scalar:
+def sigmoid(x: Scalar) -> Scalar:
     return 1 / ((-x).apply("math.exp") + 1)
+
+
+def sign(x: Scalar) -> Scalar:
+    return (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
 
 
 def _abs(x: Scalar) -> Scalar:
@@ -73,7 +82,7 @@ _ROUND_ONCE: dict[str, Formula] = {
     "ceil": _rounding("ceil"),
     "trunc": _rounding("trunc"),
     "round": _rounding("roundeven"),
-    "sign": lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype),
+    "sign": sign,
     "__and__.Tensor bitwise_and.Tensor bitwise_and.Scalar logical_and": operator.and_,
     "__or__.Tensor bitwise_or.Tensor bitwise_or.Scalar logical_or": operator.or_,
     "bitwise_xor.Tensor bitwise_xor.Scalar logical_xor": operator.xor,
@@ -82,7 +91,7 @@ _ROUND_ONCE: dict[str, Formula] = {
 _COMPUTED_WIDE: dict[str, Formula] = {
     **{name: _math(name) for name in ("exp", "expm1", "log", "log1p", "log2", "log10", "erf")},
     **{name: _math(name) for name in ("sqrt", "rsqrt", "sin", "cos", "tan", "tanh", "atan")},
-    "sigmoid": _sigmoid,
+    "sigmoid": sigmoid,
     "silu": lambda x: x / ((-x).apply("math.exp") + 1),
     "hardtanh": lambda x, low, high: x.maximum(low).minimum(high),
     "leaky_relu": lambda x, slope: (x > 0).select(x, x * slope),
@@ -120,9 +129,9 @@ def _register_tables() -> None:
     for names, f in _ROUND_ONCE.items():
         lowers(names)(lambda b, out, *xs, f=f: _apply_once(b, out, xs, f))
     for names, f in _COMPUTED_WIDE.items():
-        lowers(names)(lambda b, out, *xs, f=f: _apply(b, out, xs, widened(out.dtype), f))
+        lowers(names)(lambda b, out, *xs, f=f: evaluate(b, out, xs, widened(out.dtype), f))
     for names, f in _PREDICATES.items():
-        lowers(names)(lambda b, out, *xs, f=f: _apply(b, out, xs, _promoted(xs), f))
+        lowers(names)(lambda b, out, *xs, f=f: evaluate(b, out, xs, _promoted(xs), f))
 
 
 _register_tables()
@@ -131,7 +140,7 @@ _register_tables()
 def _scaled(b: Builder, out: Spec, x: Any, y: Any, alpha: Any, formula: Formula) -> Tensor:
     if alpha == 1:
         return _apply_once(b, out, [x, y], formula)
-    return _apply(b, out, [x, y, alpha], widened(out.dtype), lambda p, q, a: formula(p, q * a))
+    return evaluate(b, out, [x, y, alpha], widened(out.dtype), lambda p, q, a: formula(p, q * a))
 
 
 @lowers("add.Tensor add.Scalar")
@@ -156,7 +165,7 @@ def _divide(b: Builder, out: Spec, x: Any, y: Any, mode: str | None) -> Tensor:
         "floor": operator.floordiv,
         "trunc": lambda p, q: _rounding("trunc")(p / q),
     }
-    return _apply(b, out, [x, y], widened(out.dtype), formulas[mode])
+    return evaluate(b, out, [x, y], widened(out.dtype), formulas[mode])
 
 
 def power(x: Scalar, exponent: Operand) -> Scalar:
@@ -177,8 +186,8 @@ def power(x: Scalar, exponent: Operand) -> Scalar:
 @lowers("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
 def _pow(b: Builder, out: Spec, x: Any, exponent: Any) -> Tensor:
     if isinstance(exponent, int | float):
-        return _apply(b, out, [x], widened(out.dtype), lambda base: power(base, exponent))
-    return _apply(b, out, [x, exponent], widened(out.dtype), power)
+        return evaluate(b, out, [x], widened(out.dtype), lambda base: power(base, exponent))
+    return evaluate(b, out, [x, exponent], widened(out.dtype), power)
 
 
 @lowers("gelu")
@@ -190,7 +199,7 @@ def _gelu(b: Builder, out: Spec, x: Tensor, approximate: str) -> Tensor:
             step = (p * math.sqrt(0.5)).apply("math.erf")
         return p * 0.5 * (step + 1)
 
-    return _apply(b, out, [x], widened(out.dtype), gelu)
+    return evaluate(b, out, [x], widened(out.dtype), gelu)
 
 
 @lowers("clamp clamp.Tensor")
@@ -235,5 +244,5 @@ def _copy(b: Builder, out: Spec, _destination: Tensor, source: Tensor, *_: Any) 
 @lowers("dropout")
 def _dropout(b: Builder, out: Spec, x: Tensor, probability: float, training: bool) -> Tensor:
     if training and probability > 0:
-        raise ExportError("dropout is random; pass training=self.training to turn it off")
+        raise ExportError(RANDOM_DROPOUT)
     return x

@@ -1,6 +1,6 @@
 """Lowers ops that read elements at computed positions."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -14,24 +14,28 @@ from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.views import broadcast
 
 
+class Picked(Tensor):
+    """Whole matrices of a stack. The compiler fuses them if one contraction alone reads them."""
+
+
 @lowers("embedding")
 def _embedding(b: Builder, out: Spec, table: Tensor, ids: Tensor, *_: Any) -> Tensor:
     ids = ids.placed(out.shape, range(ids.rank))
     return lookup(b, table, out.shape, [ids], lambda here, rows: [rows[0], here[-1]])
 
 
-def _count_to(b: Builder, size: Size) -> Tensor:
+def count_to(b: Builder, size: Size) -> Tensor:
     return b.generate((size,), torch.int64, [], lambda body: body.loop_index(0))
 
 
 def checked(b: Builder, ids: Tensor, size: Size) -> Tensor:
     """Reading the ids from a table of themselves makes one that is out of range an error."""
-    return lookup(b, _count_to(b, size), ids.shape, [ids], lambda _, at: at)
+    return lookup(b, count_to(b, size), ids.shape, [ids], lambda _, at: at)
 
 
 @lowers("one_hot")
 def _one_hot(b: Builder, out: Spec, ids: Tensor, _: Any) -> Tensor:
-    inputs = [checked(b, ids, out.shape[-1]).unsqueeze(-1), _count_to(b, out.shape[-1])]
+    inputs = [checked(b, ids, out.shape[-1]).unsqueeze(-1), count_to(b, out.shape[-1])]
     return pointwise(b, out.shape, out.dtype, inputs, Scalar.eq)
 
 
@@ -56,16 +60,20 @@ def from_start(b: Builder, ids: Tensor, size: Size) -> Tensor:
     return map_elements(b, ids.shape, torch.int64, [ids], resolve)
 
 
+def first_indexed(axes: Collection[int]) -> int:
+    """The indices' dimensions replace adjacent indexed axes, and otherwise come first."""
+    return min(axes) if max(axes) - min(axes) < len(axes) else 0
+
+
 @lowers("index.Tensor _unsafe_index.Tensor")
-def _index(b: Builder, out: Spec, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+def index(b: Builder, out: Spec, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     indexed = {
         axis: from_start(b, ids, x.shape[axis])
         for axis, ids in enumerate(indices)
         if ids is not None
     }
     count = out.rank - x.rank + len(indexed)
-    # The indices' dimensions replace adjacent indexed axes, and otherwise come first.
-    first = min(indexed) if max(indexed) - min(indexed) < len(indexed) else 0
+    first = first_indexed(indexed)
     span = range(first, first + count)
     shape = out.shape[first : first + count]
     operands = [broadcast(b, ids, shape).placed(out.shape, span) for ids in indexed.values()]
@@ -76,7 +84,9 @@ def _index(b: Builder, out: Spec, x: Tensor, indices: Sequence[Tensor | None]) -
             position.insert(axis, at)
         return position
 
-    return lookup(b, x, out.shape, operands, locate)
+    result = lookup(b, x, out.shape, operands, locate)
+    picks = x.rank == 3 and list(indexed) == [0] and count == 1
+    return Picked(**vars(result)) if picks else result
 
 
 @lowers("flip")

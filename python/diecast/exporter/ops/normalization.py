@@ -15,6 +15,11 @@ from diecast.exporter.sizes import product
 from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.views import reshape
 
+RUNNING_STATISTICS = (
+    "it updates its running statistics; set track_running_stats=False, or call eval() on it and "
+    "have it follow self.training"
+)
+
 
 def softmax(b: Builder, x: Tensor, axis: int, dtype: torch.dtype, *, safe: bool) -> Tensor:
     """With `safe`, a row that is all -inf gives zeros instead of NaN."""
@@ -45,6 +50,12 @@ def _log_softmax(b: Builder, out: Spec, x: Tensor, axis: int, _: Any) -> Tensor:
     return pointwise(b, x.shape, out.dtype, [shifted, total], lambda e, t: e - t.apply("math.log"))
 
 
+def inverse_deviation(b: Builder, spread: Tensor, epsilon: float, wide: torch.dtype) -> Tensor:
+    return pointwise(
+        b, spread.shape, wide, [spread], lambda v: (v.to(wide) + epsilon).apply("math.rsqrt")
+    )
+
+
 def _normalize(
     b: Builder,
     x: Tensor,
@@ -56,9 +67,7 @@ def _normalize(
     """(x - centre) / sqrt(spread + epsilon) * weight + bias, without the terms that are None."""
     centre, spread = moments
     wide = widened(x.dtype)
-    scale = pointwise(
-        b, spread.shape, wide, [spread], lambda v: (v.to(wide) + epsilon).apply("math.rsqrt")
-    )
+    scale = inverse_deviation(b, spread, epsilon, wide)
     steps = [
         (centre, Scalar.__sub__),
         (scale, Scalar.__mul__),
@@ -76,7 +85,7 @@ def _normalize(
     return pointwise(b, x.shape, x.dtype, [x, *(tensor for tensor, _ in present)], compute)
 
 
-def _moments(b: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+def moments_of(b: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
     centre = mean(b, x, axes, widened(x.dtype))
     return centre, variance(b, x, centre, axes)
 
@@ -85,7 +94,7 @@ def _moments(b: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor
 def _layer_norm(
     b: Builder, out: Spec, x: Tensor, shape: Any, weight: Any, bias: Any, epsilon: float, _: bool
 ) -> Tensor:
-    moments = _moments(b, x, range(x.rank - len(shape), x.rank))
+    moments = moments_of(b, x, range(x.rank - len(shape), x.rank))
     return _normalize(b, x, moments, epsilon, weight, bias)
 
 
@@ -98,7 +107,7 @@ def _rms_norm(
     return _normalize(b, x, (None, spread), epsilon, weight, None)
 
 
-def _per_channel(x: Tensor, vector: Any) -> Any:
+def per_channel(x: Tensor, vector: Any) -> Any:
     shape = (x.shape[1], *[1] * (x.rank - 2))
     return None if vector is None else vector.placed(shape, [0])
 
@@ -110,28 +119,28 @@ def _group_norm(
     shape = (x.shape[0], groups, x.shape[1] // groups, product(x.shape[2:]))
     x = reshape(b, x, shape)
     weight, bias = (v and reshape(b, v, shape[1:3]).unsqueeze(2) for v in (weight, bias))
-    return reshape(b, _normalize(b, x, _moments(b, x, [2, 3]), epsilon, weight, bias), out.shape)
+    return reshape(b, _normalize(b, x, moments_of(b, x, [2, 3]), epsilon, weight, bias), out.shape)
 
 
 def _channel_norm(
     b: Builder, x: Tensor, vectors: Sequence[Any], epsilon: float, measured: Sequence[int] | None
 ) -> Tensor:
     """`vectors` are the weight, the bias and, unless axes are `measured`, the mean and variance."""
-    weight, bias, *stored = (_per_channel(x, vector) for vector in vectors)
+    weight, bias, *stored = (per_channel(x, vector) for vector in vectors)
     if measured is not None and any(stored):
-        raise ExportError("it updates its running statistics; pass training=self.training")
-    moments = (stored[0], stored[1]) if measured is None else _moments(b, x, measured)
+        raise ExportError(RUNNING_STATISTICS)
+    moments = (stored[0], stored[1]) if measured is None else moments_of(b, x, measured)
     return _normalize(b, x, moments, epsilon, weight, bias)
 
 
-def _all_but_channels(x: Tensor) -> list[int]:
+def all_but_channels(x: Tensor) -> list[int]:
     return [0, *range(2, x.rank)]
 
 
 @lowers("batch_norm")
 def _batch_norm(b: Builder, out: Spec, x: Tensor, *arguments: Any) -> Tensor:
     *vectors, measures, _, epsilon, _ = arguments
-    return _channel_norm(b, x, vectors, epsilon, _all_but_channels(x) if measures else None)
+    return _channel_norm(b, x, vectors, epsilon, all_but_channels(x) if measures else None)
 
 
 @lowers("instance_norm")
@@ -141,7 +150,7 @@ def _instance_norm(b: Builder, out: Spec, x: Tensor, *arguments: Any) -> Tensor:
 
 
 # Removing a graph's in-place ops turns both norms into these two. Their further results serve
-# only the backward pass.
+# only PyTorch's backward pass.
 @lowers("_native_batch_norm_legit_no_training")
 def _stored_batch_norm(b: Builder, outs: Any, x: Tensor, *arguments: Any) -> list[Tensor]:
     *vectors, _, epsilon = arguments
@@ -151,4 +160,4 @@ def _stored_batch_norm(b: Builder, outs: Any, x: Tensor, *arguments: Any) -> lis
 @lowers("_native_batch_norm_legit.no_stats")
 def _measured_batch_norm(b: Builder, outs: Any, x: Tensor, *arguments: Any) -> list[Tensor]:
     *vectors, _, _, epsilon = arguments
-    return [_channel_norm(b, x, vectors, epsilon, _all_but_channels(x))]
+    return [_channel_norm(b, x, vectors, epsilon, all_but_channels(x))]

@@ -24,11 +24,11 @@ def resolve_axes(x: Tensor, axes: Axes) -> list[int]:
     return sorted(a % x.rank for a in axes) if axes and x.rank else list(range(x.rank))
 
 
-def _count(x: Tensor, axes: Sequence[int]) -> Size:
+def count_along(x: Spec, axes: Sequence[int]) -> Size:
     return product(tuple(x.shape[axis] for axis in axes))
 
 
-def _sum(b: Builder, x: Tensor, axes: Sequence[int], dtype: torch.dtype) -> Tensor:
+def total_along(b: Builder, x: Tensor, axes: Sequence[int], dtype: torch.dtype) -> Tensor:
     return reduce(b, [x], axes, dtype, 0, lambda element, total: total + element.to(dtype))
 
 
@@ -39,7 +39,7 @@ def _divided(b: Builder, x: Tensor, count: Size, dtype: torch.dtype) -> Tensor:
 
 
 def mean(b: Builder, x: Tensor, axes: Sequence[int], dtype: torch.dtype) -> Tensor:
-    return _divided(b, _sum(b, x, axes, widened(dtype)), _count(x, axes), dtype)
+    return _divided(b, total_along(b, x, axes, widened(dtype)), count_along(x, axes), dtype)
 
 
 def variance(
@@ -53,7 +53,7 @@ def variance(
         return rest[-1] + distance * distance
 
     squares = reduce(b, [x, centre] if centre else [x], axes, dtype, 0, add_square)
-    return _divided(b, squares, _count(x, axes) - correction, dtype)
+    return _divided(b, squares, count_along(x, axes) - correction, dtype)
 
 
 def extremum(b: Builder, x: Tensor, axes: Sequence[int], *, largest: bool) -> Tensor:
@@ -63,7 +63,7 @@ def extremum(b: Builder, x: Tensor, axes: Sequence[int], *, largest: bool) -> Te
 
 @lowers("sum.dim_IntList")
 def _sum_over(b: Builder, out: Spec, x: Tensor, axes: Axes, *_: Any) -> Tensor:
-    total = _sum(b, x, resolve_axes(x, axes), widened(out.dtype))
+    total = total_along(b, x, resolve_axes(x, axes), widened(out.dtype))
     return reshape(b, convert(b, total, out.dtype), out.shape)
 
 
@@ -113,7 +113,7 @@ def _norm(b: Builder, out: Spec, x: Tensor, order: float, axes: Axes, *_: Any) -
     if order in (torch.inf, -torch.inf):
         norm = extremum(b, sizes, axes, largest=order > 0)
     elif order in (0, 1):
-        norm = _sum(b, convert(b, sizes, wide if order else torch.bool), axes, wide)
+        norm = total_along(b, convert(b, sizes, wide if order else torch.bool), axes, wide)
     else:
         total = reduce(b, [sizes], axes, wide, 0, lambda e, t: t + power(e, order))
         norm = pointwise(b, total.shape, wide, [total], lambda t: power(t, 1 / order))
@@ -144,7 +144,7 @@ lowers("argmin")(lambda b, out, x, axis, _: _locate_extremum(b, out, x, axis, la
 
 
 @lowers("cumsum")
-def _cumsum(b: Builder, out: Spec, x: Tensor, axis: int, _: Any) -> Tensor:
+def cumsum(b: Builder, out: Spec, x: Tensor, axis: int, _: Any) -> Tensor:
     """Linalg has no scan, so each element sums the masked axis: quadratic in its length."""
     if x.rank == 0:
         return convert(b, x, out.dtype)

@@ -16,13 +16,19 @@ LOWERINGS: dict[object, Lowering] = {}
 _Function = TypeVar("_Function", bound=Lowering)
 
 
+def aten_ops(names: str) -> list[object]:
+    """The ops in a list such as "add.Tensor relu". A bare name means `.default`."""
+    parts = (name.partition(".") for name in names.split())
+    return [
+        getattr(getattr(torch.ops.aten, op), overload or "default") for op, _, overload in parts
+    ]
+
+
 def lowers(names: str) -> Callable[[_Function], _Function]:
-    """Registers a lowering for ops such as "add.Tensor relu". A bare name means `.default`."""
+    """Registers a lowering for the `aten_ops` of `names`."""
 
     def register(function: _Function) -> _Function:
-        for name in names.split():
-            packet, _, overload = name.partition(".")
-            LOWERINGS[getattr(getattr(torch.ops.aten, packet), overload or "default")] = function
+        LOWERINGS.update(dict.fromkeys(aten_ops(names), function))
         return function
 
     return register

@@ -11,7 +11,7 @@ from diecast.exporter.builder import Builder
 from diecast.exporter.loops import convert, pointwise
 from diecast.exporter.ops.creation import splat
 from diecast.exporter.ops.elementwise import where
-from diecast.exporter.ops.indexing import checked, from_start, gather
+from diecast.exporter.ops.indexing import checked, first_indexed, from_start, gather
 from diecast.exporter.ops.registry import lowers
 from diecast.exporter.scalar import Scalar, widened
 from diecast.exporter.sizes import product, same_size
@@ -56,7 +56,7 @@ def _updated(b: Builder, x: Tensor, axis: int, ids: Tensor, updates: Tensor, add
 
 
 @lowers("scatter.src scatter.value")
-def _scatter(
+def scatter(
     b: Builder, out: Spec, x: Tensor, axis: int, ids: Tensor, source: Any, adds: bool = False
 ) -> Tensor:
     x, ids = (t if t.rank else t.unsqueeze(0) for t in (x, ids))
@@ -71,10 +71,10 @@ def _scatter(
     return reshape(b, part, out.shape)
 
 
-lowers("scatter_add")(functools.partial(_scatter, adds=True))
+lowers("scatter_add")(functools.partial(scatter, adds=True))
 
 
-def _flat_positions(b: Builder, indices: Sequence[Tensor], sizes: Shape) -> Tensor:
+def flat_positions(b: Builder, indices: Sequence[Tensor], sizes: Shape) -> Tensor:
     """Where the indices, broadcast together, point in a row-major array of `sizes`."""
     rank = max(ids.rank for ids in indices)
     shapes = [(1,) * (rank - ids.rank) + ids.shape for ids in indices]
@@ -99,20 +99,20 @@ def _put_masked(
 
 
 @lowers("index_put")
-def _index_put(
+def index_put(
     b: Builder, out: Spec, x: Tensor, indices: Sequence[Tensor | None], value: Tensor, adds: bool
 ) -> Tensor:
     indexed = {axis: ids for axis, ids in enumerate(indices) if ids is not None}
     if any(ids.dtype == torch.bool for ids in indexed.values()):
         return _put_masked(b, x, indexed, value, adds)
     # The indexed axes become one: in their place if they are adjacent, and otherwise first.
-    first = min(indexed) if max(indexed) - min(indexed) < len(indexed) else 0
+    first = first_indexed(indexed)
     rest = [axis for axis in range(x.rank) if axis not in indexed]
     order = [*rest[:first], *indexed, *rest[first:]]
     x, last = x.permute(order), first + len(indexed)
     before, sizes, after = x.shape[:first], x.shape[first:last], x.shape[last:]
 
-    ids = _flat_positions(b, list(indexed.values()), sizes)
+    ids = flat_positions(b, list(indexed.values()), sizes)
     shape = (*before, product(ids.shape), *after)
     assigned = (*before, *ids.shape, *after)
     # The value may have more dimensions than it fills, if the first ones are of size 1.

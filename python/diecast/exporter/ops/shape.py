@@ -57,7 +57,7 @@ def _repeat(b: Builder, out: Spec, x: Tensor, counts: Sequence[Size]) -> Tensor:
     return views.reshape(b, x.placed(pairs, range(1, len(pairs), 2)), out.shape)
 
 
-def _from_start(position: Size, size: Size) -> Size:
+def position_in(position: Size, size: Size) -> Size:
     """Resolves a position that may count from the end."""
     if sympy.sympify(position).is_nonnegative:
         return position
@@ -67,27 +67,29 @@ def _from_start(position: Size, size: Size) -> Size:
     return position - size * sympy.Max(sympy.Min(position, 0), -1)
 
 
-def _slice_start(start: Size | None, size: Size) -> Size:
+def slice_start(start: Size | None, size: Size) -> Size:
     if start is None or start == 0:
         return 0
-    return sympy.Min(sympy.Max(_from_start(start, size), 0), size)
+    return sympy.Min(sympy.Max(position_in(start, size), 0), size)
 
 
 @lowers("slice.Tensor")
-def _slice(b: Builder, out: Spec, x: Tensor, axis: int, start: Any, _: Any, step: Size) -> Tensor:
+def slice_axis(
+    b: Builder, out: Spec, x: Tensor, axis: int, start: Any, _: Any, step: Size
+) -> Tensor:
     axis %= x.rank
-    return views.narrow(b, x, axis, _slice_start(start, x.shape[axis]), out.shape[axis], step)
+    return views.narrow(b, x, axis, slice_start(start, x.shape[axis]), out.shape[axis], step)
 
 
 @lowers("select.int")
-def _select(b: Builder, out: Spec, x: Tensor, axis: int, position: Size) -> Tensor:
+def select(b: Builder, out: Spec, x: Tensor, axis: int, position: Size) -> Tensor:
     axis %= x.rank
-    part = views.narrow(b, x, axis, _from_start(position, x.shape[axis]), 1)
+    part = views.narrow(b, x, axis, position_in(position, x.shape[axis]), 1)
     return views.reshape(b, part, out.shape)
 
 
 @lowers("split.Tensor split_with_sizes chunk")
-def _split(b: Builder, outs: Sequence[Spec], x: Tensor, _: Any, axis: int) -> list[Tensor]:
+def split(b: Builder, outs: Sequence[Spec], x: Tensor, _: Any, axis: int) -> list[Tensor]:
     axis %= x.rank
     parts: list[Tensor] = []
     start: Size = 0
@@ -97,26 +99,26 @@ def _split(b: Builder, outs: Sequence[Spec], x: Tensor, _: Any, axis: int) -> li
     return parts
 
 
-def _place(b: Builder, part: Tensor, whole: Tensor, axis: int, start: Size, step: Size) -> Tensor:
+def place(b: Builder, part: Tensor, whole: Tensor, axis: int, start: Size, step: Size) -> Tensor:
     offsets = [start if a == axis else 0 for a in range(whole.rank)]
     strides = [step if a == axis else 1 for a in range(whole.rank)]
     return views.insert(b, convert(b, part, whole.dtype), whole, offsets, strides)
 
 
 @lowers("slice_scatter")
-def _slice_scatter(
+def slice_scatter(
     b: Builder, out: Spec, x: Tensor, part: Tensor, axis: int, start: Any, _: Any, step: Size
 ) -> Tensor:
-    return _place(b, part, x, axis % x.rank, _slice_start(start, x.shape[axis]), step)
+    return place(b, part, x, axis % x.rank, slice_start(start, x.shape[axis]), step)
 
 
 @lowers("select_scatter")
-def _select_scatter(b: Builder, out: Spec, x: Tensor, part: Tensor, axis: int, at: Size) -> Tensor:
-    return _place(b, part.unsqueeze(axis), x, axis % x.rank, _from_start(at, x.shape[axis]), 1)
+def select_scatter(b: Builder, out: Spec, x: Tensor, part: Tensor, axis: int, at: Size) -> Tensor:
+    return place(b, part.unsqueeze(axis), x, axis % x.rank, position_in(at, x.shape[axis]), 1)
 
 
 @lowers("cat")
-def _cat(b: Builder, out: Spec, tensors: Sequence[Tensor], axis: int) -> Tensor:
+def cat(b: Builder, out: Spec, tensors: Sequence[Tensor], axis: int) -> Tensor:
     parts = [convert(b, x, out.dtype) for x in tensors if 0 not in x.shape]
     if len(parts) < 2:
         return parts[0] if parts else b.empty(out.shape, out.dtype)

@@ -1,0 +1,155 @@
+"""Walks a lowered graph backwards, and writes the gradients of its first output."""
+
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves
+
+from diecast.errors import ExportError
+from diecast.exporter.arguments import Argument
+from diecast.exporter.builder import Builder
+from diecast.exporter.gradients import CONSTANTS, RULES, VIEWS
+from diecast.exporter.gradients.sums import Gradient, Part
+from diecast.exporter.nodes import looked_up, schema_arguments, writing
+from diecast.exporter.scalar import widened
+from diecast.exporter.sizes import product
+from diecast.exporter.spelling import tensor_type
+from diecast.exporter.tensor import Spec, Tensor
+from diecast.exporter.views import dense
+
+
+def _has_floats(value: Any) -> bool:
+    return any(isinstance(x, Tensor) and x.dtype.is_floating_point for x in tree_leaves(value))
+
+
+def _find_loss(program: ExportedProgram, values: Mapping[str, Any]) -> Node:
+    returned = tree_leaves(program.graph.output_node().args[0])
+    loss = next(n for n in returned if isinstance(n, Node) and isinstance(values[n.name], Tensor))
+    value = values[loss.name]
+    if product(value.shape) != 1 or not _has_floats(value):
+        raise ExportError(
+            f"expected the first output to be a scalar loss, found "
+            f"{tensor_type(value.shape, value.dtype)}; give a transformers model `labels`, or wrap "
+            "the model in a module that returns the loss first"
+        )
+    return loss
+
+
+def _find_active(program: ExportedProgram, values: Mapping[str, Any], names: set[str]) -> set[str]:
+    """The nodes that require a gradient, if the placeholders `names` do."""
+    active = set(names)
+    for node in program.graph.nodes:
+        reached = any(source.name in active for source in node.all_input_nodes)
+        if reached and node.target not in CONSTANTS and _has_floats(values.get(node.name)):
+            active.add(node.name)
+    return active
+
+
+def _find_views(program: ExportedProgram, names: set[str]) -> set[str]:
+    """The placeholders `names`, and the nodes that only rearrange or cast one."""
+    views = set(names)
+    for node in program.graph.nodes:
+        moves = node.target in VIEWS or node.target is operator.getitem
+        if moves and node.args[0].name in views:
+            views.add(node.name)
+    return views
+
+
+def _wide_sum(spec: Spec) -> Gradient:
+    """A parameter's gradient is not rounded to the graph's dtype: the policy's `reduce` decides."""
+    return Gradient(Spec(spec.shape, widened(spec.dtype)))
+
+
+def _pairs(operands: Sequence[Any], gradients: Sequence[Any]) -> Iterator[tuple[Node, Any]]:
+    for operand, gradient in zip(operands, gradients, strict=False):
+        if isinstance(gradient, list):
+            yield from _pairs(operand, gradient)
+        elif isinstance(operand, Node) and gradient is not None:
+            yield operand, gradient
+
+
+class _Walk:
+    def __init__(
+        self, b: Builder, values: Mapping[str, Any], active: set[str], views: set[str]
+    ) -> None:
+        self._b, self._values, self._active, self._views = b, values, active, views
+        self.sums: dict[str, Gradient] = {}
+        self._results: dict[str, list[Tensor | None]] = {}
+
+    def _fresh(self, node: Node) -> Gradient:
+        return (_wide_sum if node.name in self._views else Gradient)(self._values[node.name])
+
+    def add(self, node: Node, gradient: Tensor | Part) -> None:
+        if node.name in self._active:
+            self.sums.setdefault(node.name, self._fresh(node)).add(self._b, gradient)
+
+    def visit(self, node: Node) -> None:
+        """Hands the node's gradient, which is now whole, on to its operands."""
+        gradient: Any = self._results.get(node.name)
+        if node.name in self.sums:
+            gradient = self.sums[node.name].total(self._b)
+        if gradient is None:
+            return
+        if node.target is operator.getitem:
+            source: Any = node.args[0]
+            position: Any = node.args[1]
+            results = self._results.setdefault(source.name, [None] * len(self._values[source.name]))
+            total = self._fresh(node)
+            for term in filter(None, (results[position], gradient)):
+                total.add(self._b, term)
+            results[position] = total.total(self._b)
+            return
+        if node.target not in RULES:
+            raise ExportError(
+                "the op has no gradient; detach its operands, or freeze what feeds it"
+            )
+        operands = schema_arguments(node)
+        given = looked_up(operands, self._values)
+        gradients = RULES[node.target](self._b, gradient, self._values[node.name], *given)
+        for operand, term in _pairs(operands, gradients):
+            self.add(operand, term)
+
+
+def differentiate(
+    b: Builder,
+    program: ExportedProgram,
+    arguments: Sequence[Argument],
+    values: Mapping[str, Any],
+    root: str,
+) -> dict[str, Tensor]:
+    """The gradient of each trainable parameter by name: zeros, if the loss does not reach it."""
+    loss = _find_loss(program, values)
+    trainable = [argument for argument in arguments if argument.trainable]
+    owners = {name: argument for argument in trainable for name in argument.placeholders}
+    active = _find_active(program, values, set(owners))
+    if loss.name not in active:
+        raise ExportError(
+            "expected the loss to depend on a parameter with requires_grad=True, found none"
+        )
+    walk = _Walk(b, values, active, _find_views(program, set(owners)))
+    sums = {a.names[0]: _wide_sum(a.spec) for a in trainable}
+    walk.sums.update({name: sums[owner.names[0]] for name, owner in owners.items()})
+    walk.add(loss, b.fill(values[loss.name].shape, values[loss.name].dtype, 1))
+
+    # A parameter's gradient is finished at its first use, so that it can be reduced from there on.
+    nodes = [node for node in program.graph.nodes if node.op == "call_function"]
+    first_uses: dict[str, Node] = {}
+    for node in (node for node in nodes if node.name in active):
+        for source in node.all_input_nodes:
+            if source.name in owners:
+                first_uses.setdefault(owners[source.name].names[0], node)
+    finished: dict[Node, list[str]] = {}
+    for name, node in first_uses.items():
+        finished.setdefault(node, []).append(name)
+
+    gradients: dict[str, Tensor] = {}
+    for node in (node for node in reversed(nodes) if node.name in active):
+        with writing(b, node, root, "differentiate"):
+            walk.visit(node)
+            gradients.update({n: dense(b, sums[n].total(b)) for n in finished.get(node, ())})
+    b.set_origin(".", ["forward"])
+    return {name: gradients.get(name) or dense(b, sums[name].total(b)) for name in sums}

@@ -1,0 +1,151 @@
+"""Turns a transformers decoder's KV cache into tensors that the graph updates in place.
+
+Each is [length, batch, heads, depth], and its last positions are those of the new tokens.
+"""
+
+import contextlib
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from diecast.errors import ExportError
+from diecast.exporter.libraries import batched_experts
+from diecast.exporter.signatures import is_causal
+from diecast.exporter.trace import Dynamic
+
+_TOKENS = ("input_ids", "inputs_embeds")
+_PARTS = ("keys", "values")
+
+
+def wants_cache(model: torch.nn.Module, kwargs: Mapping[str, Any]) -> bool:
+    return kwargs.get("use_cache") is True and is_causal(model)
+
+
+def find_tokens(keywords: Mapping[str, Any]) -> str | None:
+    """The argument whose first two axes are the batch and the new positions."""
+    return next((name for name in _TOKENS if keywords.get(name) is not None), None)
+
+
+def _window(states: Sequence[Mapping[str, torch.Tensor]], past: Any) -> Any:
+    """A transformers cache over `states`, of which `past` positions are filled."""
+    from transformers.cache_utils import Cache, DynamicLayer
+
+    class Layer(DynamicLayer):
+        def __init__(self, state: Mapping[str, torch.Tensor]) -> None:
+            super().__init__()
+            self.state, self.length, self.is_initialized = state, past, True
+
+        def get_seq_length(self) -> Any:
+            return self.length
+
+        def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
+            self.length = past + keys.shape[2]
+            for part, new in zip(_PARTS, (keys, values), strict=True):
+                self.state[part].narrow(0, past, new.shape[2]).copy_(new.permute(2, 0, 1, 3))
+            self.keys, self.values = (self.state[part].permute(1, 2, 0, 3) for part in _PARTS)
+            return self.keys, self.values
+
+    return Cache(layers=[Layer(state) for state in states])
+
+
+def _call(model: Any, cache: Sequence[Mapping[str, torch.Tensor]], **keywords: Any) -> Any:
+    batch, new = keywords[find_tokens(keywords) or ""].shape[:2]
+    length = cache[0]["keys"].shape[0]
+    torch._check(length >= new)  # type: ignore[no-untyped-call]
+    # Without a mask, transformers looks for packed sequences at every call.
+    if keywords.get("attention_mask") is None:
+        keywords["attention_mask"] = torch.ones(batch, length, dtype=torch.bool)
+    result = model(**keywords, past_key_values=_window(cache, length - new))
+    return type(result)(**{k: v for k, v in result.items() if k != "past_key_values"})
+
+
+def _wrap(model: torch.nn.Module, names: Sequence[str]) -> torch.nn.Module:
+    class Caching(torch.nn.Module):
+        def forward(self, **keywords: Any) -> Any:
+            return _call(self.model, **keywords)
+
+    # torch.export finds no dynamic axes among a function's **keywords.
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter(name, kind) for name in ("self", *names)]
+    vars(Caching.forward)["__signature__"] = inspect.Signature(parameters)
+    wrapper = Caching()
+    wrapper.model = model
+    return wrapper
+
+
+@dataclass(frozen=True)
+class CachingCall:
+    """What to trace in place of a call with `use_cache=True`."""
+
+    model: torch.nn.Module
+    """Holds the original under the name `model`."""
+    keywords: dict[str, Any]
+    dynamic: Dynamic
+
+
+def _find_layers(model: Any, keywords: Mapping[str, Any]) -> list[Any]:
+    """Runs the example once, since only the model's code knows its cache's shapes."""
+    from torch._subclasses import FakeTensorMode
+    from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+
+    # On the meta device, only fake tensors keep transformers from looking at a mask's values.
+    is_meta = model.device.type == "meta"
+    faking = FakeTensorMode(allow_non_fake_inputs=True) if is_meta else contextlib.nullcontext()
+    try:
+        with torch.no_grad(), torch.random.fork_rng([]), batched_experts(model), faking:
+            moved = pytree.tree_map_only(torch.Tensor, lambda x: x.to(model.device), keywords)
+            result = model(**moved)
+    except Exception as error:
+        raise ExportError(f"the example call fails with use_cache=True: {error}") from error
+    cache = getattr(result, "past_key_values", None)
+    if type(cache) is not DynamicCache or not cache.layers:
+        raise ExportError(
+            "expected a decoder that returns a DynamicCache as past_key_values, found "
+            f"{type(cache).__name__}; call it with use_cache=False"
+        )
+    for layer in cache.layers:
+        if type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) or layer.keys is None:
+            raise ExportError(
+                f"expected keys and values in each layer's cache, found a {type(layer).__name__} "
+                "with other contents; call the model with use_cache=False"
+            )
+    return list(cache.layers)
+
+
+def make_caching(
+    model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic: Dynamic
+) -> CachingCall:
+    names = inspect.signature(model.forward).parameters
+    keywords = {**dict(zip(names, args, strict=False)), **kwargs}
+    tokens = find_tokens(keywords)
+    if tokens is None or keywords.pop("past_key_values", None) is not None:
+        raise ExportError(
+            "expected an example with input_ids or inputs_embeds, and without past_key_values"
+        )
+    batch, new = keywords[tokens].shape[:2]
+    # Sizes that happen to be equal would be traced as one.
+    length = 2 * new + batch
+    cache = [
+        {
+            part: torch.zeros(length, batch, x.shape[1], x.shape[3], dtype=x.dtype)
+            for part, x in zip(_PARTS, (layer.keys, layer.values), strict=True)
+        }
+        for layer in _find_layers(model, keywords)
+    ]
+    states = [f"cache.{layer}.{part}" for layer in range(len(cache)) for part in _PARTS]
+
+    axes = {name: dict(labels) for name, labels in dynamic.items()}
+    label = axes.get(tokens, {}).get(0)
+    for name, x in keywords.items():
+        if name == "attention_mask" and x is not None:
+            keywords[name] = x.new_ones(batch, length)
+            axes[name] = {1: "cached", **({0: label} if label else {})}
+        elif name in (tokens, "position_ids", "token_type_ids") and x is not None:
+            axes.setdefault(name, {})[1] = "new"
+    axes |= {name: {0: "cached", **({1: label} if label else {})} for name in states}
+    keywords["cache"] = cache
+    return CachingCall(_wrap(model, list(keywords)), keywords, axes)

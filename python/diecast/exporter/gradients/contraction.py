@@ -1,0 +1,92 @@
+"""The gradients of matrix products and attention."""
+
+from dataclasses import replace
+from typing import Any
+
+from diecast.exporter.builder import Builder
+from diecast.exporter.gradients.elementwise import derive, scaled
+from diecast.exporter.gradients.normalization import through_softmax
+from diecast.exporter.gradients.registry import differentiates
+from diecast.exporter.gradients.sums import fitted
+from diecast.exporter.loops import convert
+from diecast.exporter.ops.contraction import (
+    accumulate,
+    as_rows,
+    probabilities,
+    repeat_heads,
+    scale_score,
+)
+from diecast.exporter.ops.indexing import Picked
+from diecast.exporter.scalar import widened
+from diecast.exporter.tensor import Spec, Tensor
+from diecast.exporter.views import reshape
+
+
+def _product_for(b: Builder, operand: Tensor, x: Tensor, y: Tensor, batch: Any) -> Tensor:
+    """`x` times `y`, laid out as the value of `operand` is, so that nothing transposes it later."""
+    x, y = (replace(t, name=b.block.again(t.name)) if isinstance(t, Picked) else t for t in (x, y))
+    if operand.axes[-1:] == (operand.rank - 2,):
+        return accumulate(b, y.swap(-1, -2), x.swap(-1, -2), batch).swap(-1, -2)
+    return accumulate(b, x, y, batch)
+
+
+def _factors(b: Builder, g: Tensor, x: Tensor, y: Tensor) -> list[Tensor]:
+    """The gradients of [..., M, K] and [..., K, N], each for the whole batch of `g`."""
+    batch = g.shape[:-2]
+    return [
+        _product_for(b, x, g, y.swap(-1, -2), batch),
+        _product_for(b, y, x.swap(-1, -2), g, batch),
+    ]
+
+
+@differentiates("matmul mm bmm mv dot")
+def _matmul(b: Builder, g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> list[Tensor]:
+    batch = out.shape[: out.rank - (x.rank > 1) - (y.rank > 1)]
+    left = x.unsqueeze(0) if x.rank == 1 else x
+    right = y.unsqueeze(1) if y.rank == 1 else y
+    if right.rank == 2:
+        left, batch = as_rows(b, left), ()
+    g = reshape(b, g, (*batch, left.shape[-2], right.shape[-1]))
+    dx, dy = _factors(b, g, left, right)
+    dx = fitted(b, dx, Spec(left.shape, dx.dtype))
+    dy = fitted(b, dy, Spec(right.shape, dy.dtype))
+    return [reshape(b, dx, x.shape), reshape(b, dy, y.shape)]
+
+
+@differentiates("linear")
+def _linear(b: Builder, g: Tensor, out: Tensor, x: Tensor, weight: Tensor, _: Any) -> list[Tensor]:
+    if weight.rank == 1:
+        return [*_matmul(b, g, out, x, weight), g]
+    g = reshape(b, as_rows(b, g), g.shape)
+    dx, dw = _matmul(b, g, out, x, weight.swap(0, 1))
+    return [dx, dw.swap(0, 1), g]
+
+
+@differentiates("addmm baddbmm")
+def _addmm(b: Builder, g: Tensor, out: Tensor, _: Tensor, x: Tensor, y: Tensor, *by: float) -> Any:
+    beta, alpha = by
+    return [scaled(b, g, beta), *(scaled(b, each, alpha) for each in _factors(b, g, x, y))]
+
+
+def _over_groups(b: Builder, g: Tensor, x: Tensor) -> Tensor:
+    """Sums the gradients of the copies that `repeat_heads` made of `x`."""
+    *batch, heads, length, width = g.shape
+    g = reshape(b, g, (*batch, x.shape[-3], heads // x.shape[-3], length, width))
+    return reshape(b, fitted(b, g, Spec(x.unsqueeze(-3).shape, widened(g.dtype))), x.shape)
+
+
+@differentiates("scaled_dot_product_attention")
+def _attention(
+    b: Builder, g: Tensor, out: Tensor, query: Tensor, key: Tensor, value: Tensor, *options: Any
+) -> list[Tensor]:
+    mask, _, causal, scale, grouped = options
+    keys, values = (repeat_heads(b, x, query.shape[-3]) if grouped else x for x in (key, value))
+    weights = probabilities(b, out, query, keys, mask, causal, scale)
+    dweights, dvalue = _factors(b, g, weights, values)
+    dmasked = through_softmax(b, dweights, weights, -1)
+    dscores = derive(b, lambda g: scale_score(b, g, scale, query.shape[-1]), dmasked)
+    dquery, dkey = _factors(b, convert(b, dscores, out.dtype), query, keys.swap(-1, -2))
+    dkey = dkey.swap(-1, -2)
+    if grouped:
+        dkey, dvalue = _over_groups(b, dkey, key), _over_groups(b, dvalue, value)
+    return [dquery, dkey, dvalue, dmasked]
