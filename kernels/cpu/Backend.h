@@ -109,6 +109,17 @@ struct Epilogue {
   DType resultType = DType::F32;
 };
 
+/// What turns a row of scores into probabilities of dtype `type`.
+struct Softmax {
+  /// Added to the scaled scores; -inf hides a key, and pads a last vector.
+  const float *biases = nullptr;
+  int64_t keys = 0;
+  float scale = 1;
+  DType type = DType::F32;
+  /// Whether a row that sees no key gives zeros, and not NaN.
+  bool safe = false;
+};
+
 /// The microkernels that share one kind of word.
 struct Engine {
   Tiles tiles;
@@ -124,6 +135,13 @@ struct Engine {
   /// vectors.
   void (*addScaled)(float *partial, const float *scales, int64_t channels,
                     float *sums) = nullptr;
+  /// Works in squares of a vector's width, to which both matrices are padded.
+  void (*transpose)(const Word *from, int64_t fromStride, int64_t rows,
+                    int64_t columns, Word *to, int64_t toStride) = nullptr;
+  /// Works on whole vectors, and overwrites `scores`. Only fp32 engines have
+  /// it.
+  void (*softmaxRow)(const Softmax &softmax, float *scores,
+                     std::byte *result) = nullptr;
 };
 
 struct Backend {

@@ -1,5 +1,6 @@
 diecast_add_library(DiecastCPUKernels
   Gemm.cpp
+  driver/Attention.cpp
   driver/Multiply.cpp
   driver/PackInput.cpp
   driver/Panels.cpp

@@ -63,6 +63,9 @@ struct Gemm {
   void *result = nullptr;
   DType resultType = DType::F32;
 
+  /// The input is [m, k] if this is 1, else [k, m] and without `rowIndices`.
+  int64_t inputAxis = 1;
+
   // The rest makes this a piece of a larger product.
 
   /// Row i is then row rowIndices[i] of both the input and the result.

@@ -24,6 +24,10 @@ constexpr int tileVectors = 2;
 /// The most channels whose sums are live at once.
 constexpr int maxBlockChannels = 4096;
 
+/// The rows of attention's scores that are live at once: whole register tiles
+/// in either orientation, and in L2 for a thousand keys.
+constexpr int attentionRows = 96;
+
 constexpr int cacheLineBytes = 64;
 
 struct Tiles {

@@ -2,15 +2,14 @@
 
 #include "diecast/Artifact/Artifact.h"
 
+#include "Artifact/Fingerprint.h"
 #include "Artifact/ScheduleJson.h"
+#include "Numerics/MatrixScales.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Artifact/Verify.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"
 #include "diecast/Support/Text.h"
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #include <unistd.h>
 
@@ -54,27 +53,44 @@ static bool isForGpu(const Artifact &artifact) {
   return bool(gpuabi::findTarget(artifact.schedule.target));
 }
 
-/// The oldest that can hold the artifact, so that older runtimes can read it.
-/// Version 2 added GPU targets, `:block`, mxfp8, experts and constants, and
-/// version 3 what training needs.
-static int64_t getVersion(const Artifact &artifact) {
-  if (!artifact.schedule.reductions.empty() ||
-      std::ranges::any_of(artifact.schedule.parameters,
-                          [](const schedule::Parameter &parameter) {
-                            return parameter.copyOf.has_value();
-                          }))
+static int64_t getVersion(const schedule::Parameter &parameter) {
+  if (parameter.copyOf)
     return 3;
   auto isNew = [](Format format) {
     return format.scaling == Scaling::Block || format.isMx();
   };
-  for (const schedule::Parameter &parameter : artifact.schedule.parameters)
-    if (isNew(parameter.storage.format) || isNew(parameter.gather.format))
-      return 2;
-  for (const schedule::Step &step : artifact.schedule.steps)
-    if (auto *gemm = std::get_if<schedule::FusedGemm>(&step);
-        gemm && gemm->experts)
-      return 2;
-  return isForGpu(artifact) || !artifact.constants.empty() ? 2 : 1;
+  return isNew(parameter.storage.format) || isNew(parameter.gather.format) ? 2
+                                                                           : 1;
+}
+
+static int64_t getVersion(const schedule::Schedule &schedule,
+                          const schedule::Step &step) {
+  const auto *gemm = std::get_if<schedule::FusedGemm>(&step);
+  if (!gemm)
+    return std::holds_alternative<schedule::Attention>(step) ||
+                   std::holds_alternative<schedule::Update>(step)
+               ? 3
+               : 1;
+  std::optional<MatrixScales> scales = MatrixScales::get(
+      schedule.parameters[gemm->parameter].gather, gemm->experts.has_value());
+  if (scales && scales->isPerPosition(gemm->contractionAxis))
+    return 3;
+  return gemm->experts ? 2 : 1;
+}
+
+/// The oldest that can hold the artifact, so that older runtimes can read it.
+/// Version 2 added GPU targets, `:block`, mxfp8, experts and constants, and
+/// version 3 training, attention and updates. The schedule has been verified.
+static int64_t getVersion(const Artifact &artifact) {
+  const schedule::Schedule &schedule = artifact.schedule;
+  if (!schedule.reductions.empty())
+    return 3;
+  int64_t version = isForGpu(artifact) || !artifact.constants.empty() ? 2 : 1;
+  for (const schedule::Parameter &parameter : schedule.parameters)
+    version = std::max(version, getVersion(parameter));
+  for (const schedule::Step &step : schedule.steps)
+    version = std::max(version, getVersion(schedule, step));
+  return version;
 }
 
 bool SideFile::suits(const Artifact &artifact) const {
@@ -86,8 +102,7 @@ bool SideFile::isPartOf(const Artifact &artifact) const {
 }
 
 static std::string getChecksum(std::string_view bytes) {
-  return concat(std::hex, std::setfill('0'), std::setw(16),
-                XXH64(bytes.data(), bytes.size(), /*seed=*/0));
+  return concat(std::hex, std::setfill('0'), std::setw(16), hashBytes(bytes));
 }
 
 /// Every list's items go on lines of their own, so that it can be read and
@@ -167,6 +182,11 @@ void writeArtifact(const Artifact &artifact, const fs::path &folder) {
   }
 }
 
+static Error describeDamage(const fs::path &folder, std::string_view cause) {
+  return Error(concat("the artifact '", folder.string(),
+                      "' is damaged: ", cause, "; compile the model again"));
+}
+
 Artifact readArtifact(const fs::path &folder) {
   fs::path path = folder / scheduleFileName;
   if (std::error_code code; !fs::exists(path, code))
@@ -196,13 +216,9 @@ Artifact readArtifact(const fs::path &folder) {
         if (checksums[file.key] != getChecksum(artifact.*file.bytes))
           throw Error(concat(file.name, " does not match its checksum"));
       }
-      if (version != getVersion(artifact))
-        throw Error(concat("expected version ", getVersion(artifact),
-                           " for this schedule, found ", version));
     }
   } catch (const Error &error) {
-    throw Error(concat("the artifact '", folder.string(), "' is damaged: ",
-                       error.what(), "; compile the model again"));
+    throw describeDamage(folder, error.what());
   }
   if (version > newestVersion)
     throw Error(concat("the artifact '", folder.string(),
@@ -210,6 +226,9 @@ Artifact readArtifact(const fs::path &folder) {
                        ", and this Diecast reads up to version ", newestVersion,
                        "; upgrade Diecast or compile the model again"));
   schedule::verify(artifact.schedule);
+  if (int64_t expected = getVersion(artifact); version != expected)
+    throw describeDamage(folder, concat("expected version ", expected,
+                                        " for this schedule, found ", version));
   return artifact;
 }
 

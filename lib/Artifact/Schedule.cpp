@@ -21,6 +21,16 @@ BufferUses getUses(const FusedGemm &step) {
 BufferUses getUses(const Matmul &step) {
   return {{step.lhs, step.rhs}, {step.result}};
 }
+BufferUses getUses(const Attention &step) {
+  BufferUses uses{{step.query.buffer, step.key.buffer, step.value.buffer},
+                  {step.result.buffer}};
+  if (step.mask)
+    uses.reads.push_back(step.mask->buffer);
+  return uses;
+}
+BufferUses getUses(const Update &step) {
+  return {{step.state, step.part}, {step.result}};
+}
 BufferUses getUses(const Dispatch &step) { return {step.inputs, step.results}; }
 BufferUses getUses(const Launch &step) { return {step.inputs, step.results}; }
 

@@ -20,9 +20,9 @@ static_assert(std::size(opNames) == size_t(Size::Op::Select) + 1);
 
 /// In the order of Step.
 inline constexpr std::string_view stepNames[] = {
-    "gather_start", "gather_wait",  "release",    "decode",
-    "lookup",       "fused_gemm",   "matmul",     "dispatch",
-    "launch",       "reduce_start", "reduce_wait"};
+    "gather_start", "gather_wait", "release",  "decode", "lookup",
+    "fused_gemm",   "matmul",      "dispatch", "launch", "reduce_start",
+    "reduce_wait",  "attention",   "update"};
 static_assert(std::size(stepNames) == std::variant_size_v<Step>);
 
 /// A tuple of (key, member) pairs.
@@ -77,6 +77,13 @@ RECORD(Launch, FIELD(variants), FIELD(inputs), FIELD(results), FIELD(sizes),
        FIELD(parameter), FIELD(reads), FIELD(place));
 RECORD(ReduceStart, FIELD(reduction));
 RECORD(ReduceWait, FIELD(reduction));
+RECORD(Operand, FIELD(buffer), FIELD(layout));
+RECORD(Attention, FIELD(batch), FIELD(heads), FIELD(keyHeads), FIELD(queries),
+       FIELD(keys), FIELD(depth), FIELD(valueDepth), FIELD(query), FIELD(key),
+       FIELD(value), FIELD(mask), FIELD(result), FIELD(scale), FIELD(compute),
+       FIELD(scores), FIELD(causal), FIELD(safe));
+RECORD(Update, FIELD(rows), FIELD(columns), FIELD(first), FIELD(count),
+       FIELD(state), FIELD(part), FIELD(result));
 RECORD(Schedule, FIELD(target), FIELD(architecture), FIELD(features),
        FIELD(ranks), FIELD(sizes), FIELD(checks), FIELD(buffers), FIELD(inputs),
        FIELD(outputs), FIELD(residents), FIELD(parameters), FIELD(groups),

@@ -42,7 +42,8 @@ struct Writer {
   static Json write(Format format) { return format.getName(); }
   static Json write(Size::Op op) { return opNames[size_t(op)]; }
 
-  template <typename Value> static Json write(std::optional<Value> value) {
+  template <typename Value>
+  Json write(const std::optional<Value> &value) const {
     return value ? write(*value) : Json();
   }
 
@@ -142,7 +143,7 @@ struct Reader {
   }
 
   template <typename Value>
-  static void read(const Json &json, std::optional<Value> &value) {
+  void read(const Json &json, std::optional<Value> &value) const {
     if (!json.is_null())
       read(json, value.emplace());
   }

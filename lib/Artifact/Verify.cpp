@@ -2,6 +2,7 @@
 
 #include "diecast/Artifact/Verify.h"
 
+#include "Numerics/AttentionLayout.h"
 #include "Numerics/MatrixScales.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Arithmetic.h"
@@ -347,6 +348,32 @@ private:
     else
       require(getType(step.lhs) == getType(step.rhs),
               "the operands' dtypes differ");
+  }
+
+  void checkStep(const Attention &step) {
+    checkSizes({step.batch, step.heads, step.keyHeads, step.queries, step.keys,
+                step.depth, step.valueDepth});
+    checkPlain(step.compute);
+    checkPlain(step.scores);
+    const AttentionAxes *axes = attentionAxes;
+    for (const Operand *operand :
+         {&step.query, &step.key, &step.value, &step.result,
+          step.mask ? &*step.mask : nullptr}) {
+      if (!operand)
+        break;
+      require((axes++)->allows(operand->layout), "'", operand->layout,
+              "' is no layout for buffer ", operand->buffer);
+      if (!operand->layout.ends_with('k') ||
+          getType(operand->buffer) != DType::Bool)
+        checkPlain(getType(operand->buffer));
+    }
+  }
+
+  void checkStep(const Update &step) {
+    checkSizes({step.rows, step.columns, step.first, step.count});
+    require(getType(step.part) == getType(step.state) &&
+                getType(step.result) == getType(step.state),
+            "the operands' dtypes differ");
   }
 
   void checkStep(const Dispatch &step) {

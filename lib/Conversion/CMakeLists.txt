@@ -31,6 +31,7 @@ diecast_add_mlir_library(DiecastConversion
   ToGPU/ToGPU.cpp
   ToGPU/Widen.cpp
   ToLinalg/EncodeConstant.cpp
+  ToLinalg/LayOutScales.cpp
   ToLinalg/ToLinalg.cpp
   LINK DiecastTransforms)
 

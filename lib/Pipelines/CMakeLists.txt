@@ -1,14 +1,17 @@
 diecast_add_mlir_library(DiecastPipelines
+  ArtifactCache.cpp
   Backend.cpp
   Compile.cpp
   DeviceCode.cpp
   ExportSchedule.cpp
+  Manifest.cpp
   NativeCode.cpp
   PackConstants.cpp
+  ParameterTable.cpp
   Pipelines.cpp
   ReadCheckpoint.cpp
   SizeTable.cpp
-  LINK DiecastConversion DiecastArtifact DiecastCheckpoint)
+  LINK DiecastConversion DiecastArtifact DiecastCheckpoint DiecastManifest)
 
 set_source_files_properties(NativeCode.cpp PROPERTIES
   COMPILE_DEFINITIONS DIECAST_LLVM_TOOLS="${LLVM_TOOLS_BINARY_DIR}")

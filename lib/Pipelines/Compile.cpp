@@ -3,6 +3,7 @@
 #include "diecast/Pipelines/Compile.h"
 
 #include "Dialect/Transforms/Program.h"
+#include "Pipelines/ArtifactCache.h"
 #include "Pipelines/DeviceCode.h"
 #include "Pipelines/ExportSchedule.h"
 #include "Pipelines/NativeCode.h"
@@ -15,8 +16,15 @@ FailureOr<Artifact> diecast::compile(ModuleOp module,
                                      const PipelineOptions &options) {
   if (std::string problem = checkTarget(options.target); !problem.empty())
     return emitError(UnknownLoc::get(module.getContext()), problem);
-  PassManager passes(module.getContext());
-  buildPipeline(passes, options);
+  PassManager decisions(module.getContext()), passes(module.getContext());
+  buildDecisionPipeline(decisions, options);
+  buildKernelPipeline(passes, options);
+  // All warnings come from the decisions, so a cached artifact loses none.
+  if (failed(decisions.run(module)))
+    return failure();
+  CacheEntry cached(module, options);
+  if (std::optional<Artifact> artifact = cached.find())
+    return std::move(*artifact);
   if (failed(passes.run(module)))
     return failure();
 
@@ -33,5 +41,6 @@ FailureOr<Artifact> diecast::compile(ModuleOp module,
   if (failed(onDevice ? buildDeviceCode(onDevice, options.assemble, artifact)
                       : buildNativeCode(cast<ModuleOp>(kernels), artifact)))
     return failure();
+  cached.keep(artifact);
   return artifact;
 }

@@ -3,7 +3,8 @@
 #include "Pipelines/ExportSchedule.h"
 
 #include "Dialect/IR/Annotations.h"
-#include "Dialect/Transforms/Program.h"
+#include "Dialect/Transforms/Gradients.h"
+#include "Pipelines/ParameterTable.h"
 #include "Pipelines/SizeTable.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -47,11 +48,13 @@ struct Tensor {
 class Exporter {
 public:
   Exporter(func::FuncOp entry, Operation *kernels)
-      : entry(entry), kernels(kernels), sizes(result.sizes) {}
+      : entry(entry), kernels(kernels), sizes(result.sizes), stored(result) {}
 
   schedule::Schedule run(ArrayRef<Parameter> parameters) {
+    Gradients gradients = getGradients(entry);
     for (const Parameter &parameter : parameters)
-      if (!parameter.argument.use_empty())
+      if (!parameter.argument.use_empty() ||
+          gradients.contains(ParamOp(parameter.op).getNameAttr()))
         addParameter(parameter);
     result.ranks =
         entry->getAttrOfType<IntegerAttr>(annotation::ranks).getInt();
@@ -60,10 +63,12 @@ public:
       TypeSwitch<Operation *>(&op)
           .Case<tensor::DimOp, tensor::EmptyOp, tensor::CastOp,
                 tensor::CollapseShapeOp, tensor::ExpandShapeOp, cf::AssertOp,
-                EncodeOp, GatherStartOp, GatherWaitOp, ReleaseOp, CastOp,
-                LookupOp, FusedGemmOp, ExpertGemmOp, MatmulOp, DispatchOp,
+                EncodeOp, GatherStartOp, GatherWaitOp, ReleaseOp, ReduceStartOp,
+                ReduceWaitOp, CastOp, LookupOp, FusedGemmOp, ExpertGemmOp,
+                MatmulOp, TransposedMatmulOp, AttentionOp, UpdateOp, DispatchOp,
                 LaunchOp, func::ReturnOp>([&](auto typed) { add(typed); })
           .Default([&](Operation *other) { sizes.translate(other); });
+    stored.groupUnread();
     return std::move(result);
   }
 
@@ -120,16 +125,12 @@ private:
 
   void addParameter(const Parameter &parameter) {
     ParamOp op = parameter.op;
-    if (!op.getStorage()) {
+    if (op.getStorage())
+      stored.add(parameter);
+    else
       result.residents.push_back({parameter.names,
                                   op.getType().getShape().vec(),
                                   defineStatic(parameter.argument)});
-      return;
-    }
-    ids[parameter.argument] = result.parameters.size();
-    result.parameters.push_back(
-        {parameter.names, op.getEncoding(op.getStorageAttr()),
-         op.getEncoding(op.getGatherAttr()), op.getFailOnOverflow()});
   }
 
   void add(tensor::DimOp op) {
@@ -163,37 +164,38 @@ private:
          op.getMsg().str() + " (" + describePlace(op.getLoc()) + ")"});
   }
 
-  void add(EncodeOp op) { ids.try_emplace(op, ids.lookup(op.getSource())); }
+  void add(EncodeOp op) { stored.add(op); }
 
   void add(GatherStartOp op) {
-    schedule::GroupId group = result.groups.size();
-    ids[op] = group;
-    result.groups.push_back({op.getGroup().str(), {}});
-    for (Value shard : op.getShards())
-      result.groups.back().parameters.push_back(ids.at(shard));
-    result.steps.emplace_back(schedule::GatherStart{group});
+    result.steps.emplace_back(schedule::GatherStart{stored.add(op)});
   }
 
   void add(GatherWaitOp op) {
-    schedule::GroupId group = ids.at(op.getToken());
-    for (auto [whole, id] :
-         llvm::zip(op.getResults(), result.groups[group].parameters))
-      ids[whole] = id;
-    result.steps.emplace_back(schedule::GatherWait{group});
+    result.steps.emplace_back(schedule::GatherWait{stored.add(op)});
   }
 
   void add(ReleaseOp op) {
-    result.steps.emplace_back(schedule::Release{ids.at(op.getToken())});
+    result.steps.emplace_back(schedule::Release{stored.get(op.getToken())});
+  }
+
+  void add(ReduceStartOp op) {
+    auto buffers = llvm::map_to_vector(
+        op.getGradients(), [&](Value gradient) { return getBuffer(gradient); });
+    result.steps.emplace_back(schedule::ReduceStart{stored.add(op, buffers)});
+  }
+
+  void add(ReduceWaitOp op) {
+    result.steps.emplace_back(schedule::ReduceWait{stored.get(op.getToken())});
   }
 
   void add(CastOp op) {
     result.steps.emplace_back(
-        schedule::Decode{ids.at(op.getSource()), defineStatic(op)});
+        schedule::Decode{stored.get(op.getSource()), defineStatic(op)});
   }
 
   void add(LookupOp op) {
     result.steps.emplace_back(schedule::Lookup{
-        ids.at(op.getTable()), getBuffer(op.getIndices()),
+        stored.get(op.getTable()), getBuffer(op.getIndices()),
         define(op, getShape(op.getInit())), describePlace(op.getLoc())});
   }
 
@@ -203,7 +205,7 @@ private:
     };
     std::vector<SizeId> input = getShape(op.getInput());
     result.steps.emplace_back(schedule::FusedGemm{
-        .parameter = ids.at(op.getWeight()),
+        .parameter = stored.get(op.getWeight()),
         .contractionAxis = static_cast<int64_t>(op.getAxis()),
         .firstRow = op.getOffsets()[0],
         .firstColumn = op.getOffsets()[1],
@@ -233,6 +235,72 @@ private:
         .k = lhs.back(),
         .lhs = getBuffer(op.getLhs()),
         .rhs = getBuffer(op.getRhs()),
+        .result = define(op, shape)});
+  }
+
+  void add(TransposedMatmulOp op) {
+    std::vector<SizeId> shape = getShape(op.getInit());
+    result.steps.emplace_back(schedule::Matmul{
+        .batch = sizes.getProduct(ArrayRef(shape).drop_back(2)),
+        .m = shape.end()[-2],
+        .n = shape.back(),
+        .k = getShape(op.getLhs()).end()[-2],
+        .lhs = getBuffer(op.getLhs()),
+        .rhs = getBuffer(op.getRhs()),
+        .result = define(op, shape),
+        .lhsAxis = 0,
+        .compute = getDType(op.getCompute())});
+  }
+
+  void add(AttentionOp op) {
+    define(op, getShape(op.getInit()));
+    auto layouts =
+        llvm::to_vector(op.getLayouts().getAsValueRange<StringAttr>());
+    Value values[] = {op.getQuery(), op.getKey(), op.getValue(), op,
+                      op.getMask()};
+    auto getExtent = [&](size_t tensor, char axis) {
+      size_t at = layouts[tensor].find(axis);
+      return at == StringRef::npos ? sizes.getConstant(1)
+                                   : getShape(values[tensor])[at];
+    };
+    auto getOperand = [&](size_t tensor) {
+      return schedule::Operand{getBuffer(values[tensor]),
+                               layouts[tensor].str()};
+    };
+    result.steps.emplace_back(schedule::Attention{
+        .batch = getExtent(3, 'b'),
+        .heads = getExtent(3, 'h'),
+        .keyHeads = getExtent(layouts[1].contains('h') ? 1 : 2, 'h'),
+        .queries = getExtent(3, 'q'),
+        .keys = getExtent(1, 'k'),
+        .depth = getExtent(1, 'd'),
+        .valueDepth = getExtent(3, 'e'),
+        .query = getOperand(0),
+        .key = getOperand(1),
+        .value = getOperand(2),
+        .mask = op.getMask() ? std::optional(getOperand(4)) : std::nullopt,
+        .result = getOperand(3),
+        .scale = llvm::bit_cast<uint32_t>(op.getScale().convertToFloat()),
+        .compute = *getDType(op.getCompute()),
+        .scores = *getDType(op.getScores()),
+        .causal = op.getCausal(),
+        .safe = op.getSafe()});
+  }
+
+  void add(UpdateOp op) {
+    std::vector<SizeId> shape = getShape(op.getState());
+    size_t axis = op.getAxis();
+    SizeId inner = sizes.getProduct(ArrayRef(shape).drop_front(axis + 1));
+    auto getColumns = [&](SizeId extent) {
+      return sizes.getProduct({extent, inner});
+    };
+    result.steps.emplace_back(schedule::Update{
+        .rows = sizes.getProduct(ArrayRef(shape).take_front(axis)),
+        .columns = getColumns(shape[axis]),
+        .first = getColumns(sizes.get(op.getOffset())),
+        .count = getColumns(getShape(op.getPart())[axis]),
+        .state = getBuffer(op.getState()),
+        .part = getBuffer(op.getPart()),
         .result = define(op, shape)});
   }
 
@@ -279,25 +347,26 @@ private:
     for (Value size : op.getSizes())
       launch.sizes.push_back(sizes.get(size));
     if (op.getParameter()) {
-      launch.parameter = ids.at(op.getParameter());
+      launch.parameter = stored.get(op.getParameter());
       launch.reads = sizes.get(op.getReads());
     }
     result.steps.emplace_back(std::move(launch));
   }
 
+  /// The runtime adds the gradients to the outputs.
   void add(func::ReturnOp op) {
     for (auto [name, value] :
          llvm::zip(getOutputNames(entry), op.getOperands()))
-      result.outputs.push_back({name, getShape(value), getBuffer(value)});
+      if (!isa<StoredType>(value.getType()))
+        result.outputs.push_back({name, getShape(value), getBuffer(value)});
   }
 
   func::FuncOp entry;
   SymbolTable kernels;
   schedule::Schedule result;
   SizeTable sizes;
+  ParameterTable stored;
   DenseMap<Value, Tensor> tensors;
-  /// The parameter of each stored value, and the group of each token.
-  DenseMap<Value, uint32_t> ids;
   DenseMap<StringRef, schedule::KernelId> kernelIds;
 };
 

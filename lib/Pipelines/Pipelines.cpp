@@ -2,6 +2,7 @@
 
 #include "diecast/Pipelines/Pipelines.h"
 
+#include "Numerics/ScaleLayout.h"
 #include "Pipelines/ReadCheckpoint.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Conversion/Passes.h"
@@ -13,9 +14,17 @@
 using namespace mlir;
 using namespace diecast;
 
+bool diecast::isReportOnly(StringRef target) {
+  return target.starts_with("gfx") && ScaleLayout::find(target);
+}
+
 std::string diecast::checkTarget(StringRef target) {
   if (target == "cpu" || gpuabi::findTarget(target))
     return "";
+  if (isReportOnly(target))
+    return "Diecast generates no AMD kernels, so it cannot compile for '" +
+           target.str() +
+           "'; 'diecast explain' shows that target's scale layouts";
   std::string problem = "unknown target '" + target.str() + "'; use one of cpu";
   for (const gpuabi::Target &known : gpuabi::targets)
     problem += ", " + std::string(known.name);
@@ -27,7 +36,7 @@ void diecast::buildDecisionPipeline(OpPassManager &passes,
   passes.addPass(createImportPass({options.entry}));
   if (!options.weights.empty())
     passes.addPass(createReadCheckpointPass(options.weights));
-  passes.addPass(createApplyPolicyPass({options.policy}));
+  passes.addPass(createApplyPolicyPass({options.policy, options.policyText}));
 }
 
 void diecast::buildFusionPipeline(OpPassManager &passes,
@@ -38,14 +47,20 @@ void diecast::buildFusionPipeline(OpPassManager &passes,
     passes.addPass(createFusePass());
 }
 
+void diecast::buildKernelPipeline(OpPassManager &passes,
+                                  const PipelineOptions &options) {
+  buildFusionPipeline(passes, options);
+  bool isGPU = gpuabi::findTarget(options.target);
+  passes.addPass(
+      createSchedulePass({.roundInputs = isGPU, .cpuSteps = !isGPU}));
+  passes.addPass(isGPU ? createLowerToGPUPass({options.target})
+                       : createLowerToCPUPass());
+}
+
 void diecast::buildPipeline(OpPassManager &passes,
                             const PipelineOptions &options) {
   buildDecisionPipeline(passes, options);
-  buildFusionPipeline(passes, options);
-  bool isGPU = gpuabi::findTarget(options.target);
-  passes.addPass(createSchedulePass({.roundInputs = isGPU}));
-  passes.addPass(isGPU ? createLowerToGPUPass({options.target})
-                       : createLowerToCPUPass());
+  buildKernelPipeline(passes, options);
 }
 
 void diecast::buildUpstreamPipeline(OpPassManager &passes,

@@ -2,31 +2,47 @@
 
 #include "Pipelines/ReadCheckpoint.h"
 
+#include "Checkpoint/SavedWeights.h"
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Constants.h"
-#include "diecast/Checkpoint/Checkpoint.h"
 #include "diecast/Support/Error.h"
+#include "diecast/Support/Text.h"
 
 using namespace mlir;
 using namespace diecast;
 
 /// Throws Error.
-static void markFormats(func::FuncOp entry, ArrayRef<Parameter> parameters,
+static void markFormats(func::FuncOp entry,
+                        MutableArrayRef<Parameter> parameters,
                         const std::string &weights) {
   // A checkpoint need not have what the model never reads.
-  SmallVector<Parameter> used =
-      llvm::filter_to_vector(parameters, [](const Parameter &p) {
-        return !p.argument.use_empty() && !getConstantValue(p);
-      });
-  std::vector<TensorRequest> requests;
+  auto used = llvm::make_filter_range(
+      parameters, [](const Parameter &p) { return !p.argument.use_empty(); });
+  std::vector<WeightRequest> requests;
   for (Parameter &parameter : used)
-    requests.push_back({parameter.names, parameter.op.getType().getShape()});
-  std::vector<FileTensor> tensors =
-      findTensors(openCheckpoint(weights), requests);
-  for (auto [parameter, tensor] : llvm::zip(used, tensors))
-    if (DType type = tensor.getElementType().type; isFp8(type))
+    requests.push_back({parameter.names, parameter.op.getType().getShape(),
+                        *getDType(parameter.op.getType()),
+                        /*isOptional=*/bool(getConstantValue(parameter))});
+  SavedWeights saved = findSavedWeights(weights, requests);
+
+  std::vector<std::string> unmatched;
+  for (auto [parameter, tensor] : llvm::zip(used, saved.tensors)) {
+    if (!tensor || !isFp8(tensor->getElementType().type))
+      continue;
+    if (std::optional<Format> format =
+            tensor->findFormat(parameter.op.getChannels()))
       entry.setArgAttr(parameter.argument.getArgNumber(), annotation::format,
-                       StringAttr::get(entry.getContext(), getName(type)));
+                       StringAttr::get(entry.getContext(), format->getName()));
+    else
+      unmatched.push_back(parameter.names.front());
+  }
+  if (!unmatched.empty())
+    addWarning(entry->getParentOfType<ModuleOp>(), "foreign-scales",
+               concat("no format groups values as the checkpoint's scales do "
+                      "for ",
+                      printNames(unmatched),
+                      "; they are decoded, and stored in the graph's dtype "
+                      "unless a rule says otherwise"));
 }
 
 namespace {

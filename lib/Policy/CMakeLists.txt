@@ -14,6 +14,7 @@ file(CONFIGURE OUTPUT Presets.inc CONTENT "@presets@" @ONLY)
 diecast_add_library(DiecastPolicy
   Faults.cpp Hazards.cpp Load.cpp Matcher.cpp ModuleTree.cpp Overrides.cpp
   Parse.cpp Pattern.cpp Resolve.cpp Ties.cpp Units.cpp Yaml.cpp
+  YamlLimits.cpp
   LINK DiecastNumerics DiecastSupport DiecastUpstreamLLVM
        ${DIECAST_RE2} ${DIECAST_YAML})
 set_source_files_properties(Load.cpp PROPERTIES

@@ -9,7 +9,7 @@ namespace diecast::policy {
 
 template <typename T> struct Field {
   /// Does nothing if the rule does not have the field.
-  void set(const Rule &by, std::optional<T> chosen) {
+  void set(const Rule &by, const std::optional<T> &chosen) {
     if (chosen)
       *this = {chosen, &by};
   }
@@ -29,7 +29,8 @@ struct TensorFields {
 
   Field<Format> storage, gather, wire;
   Field<DType> reduce;
-  Field<bool> frozen, failOnOverflow;
+  Field<std::string> group;
+  Field<bool> frozen, reshard, failOnOverflow;
   StorageHistory history;
 };
 

@@ -1,12 +1,14 @@
 // Loads a policy, with the files and presets that it extends.
 
 #include "Policy/Parse.h"
+#include "Policy/YamlLimits.h"
 #include "diecast/Support/Spelling.h"
 #include "diecast/Support/Text.h"
 
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/FileSystem.h"
 
 #include <filesystem>
 #include <map>
@@ -56,6 +58,26 @@ static std::string advise(const std::string &name, const fs::path &folder) {
   return advice;
 }
 
+/// Stops once it has too much: a pipe may never end, and the file may be a
+/// checkpoint that was passed by mistake.
+static llvm::ErrorOr<std::string> readPolicyFile(const fs::path &path) {
+  llvm::sys::fs::file_t file = llvm::sys::fs::kInvalidFile;
+  if (std::error_code error =
+          llvm::sys::fs::openFileForRead(path.c_str(), file))
+    return error;
+  llvm::scope_exit close([&] { std::ignore = llvm::sys::fs::closeFile(file); });
+  std::string text;
+  for (char chunk[1 << 14]; text.size() <= maxPolicyBytes;) {
+    llvm::Expected<size_t> count = llvm::sys::fs::readNativeFile(file, chunk);
+    if (!count)
+      return llvm::errorToErrorCode(count.takeError());
+    if (*count == 0)
+      break;
+    text.append(chunk, *count);
+  }
+  return text;
+}
+
 namespace {
 
 struct Source {
@@ -88,6 +110,7 @@ private:
   /// The files that are being loaded, the outermost first.
   std::vector<Open> open;
   llvm::StringSet<> seen;
+  size_t numBases = 0;
   Policy policy;
   Faults faults;
 };
@@ -101,20 +124,26 @@ void Loader::load(const std::string &name,
     return add({concat("presets/", name, ".yaml"), presets.at(name), true},
                place);
 
-  auto buffer = llvm::MemoryBuffer::getFile(path.string());
-  if (buffer) {
+  llvm::ErrorOr<std::string> text = readPolicyFile(path);
+  if (text) {
     policy.files.push_back(path);
-    return add({path, (*buffer)->getBuffer().str()}, place);
+    return add({path, *text}, place);
   }
-  bool isMissing = buffer.getError() == std::errc::no_such_file_or_directory;
+  bool isMissing = text.getError() == std::errc::no_such_file_or_directory;
   faults.add(place, concat("cannot read the policy",
                            open.empty() ? "" : " '" + path.string() + "'", ": ",
-                           printSystemError(buffer.getError().value()),
+                           printSystemError(text.getError().value()),
                            isMissing ? advise(name, folder.value_or("")) : ""));
 }
 
 void Loader::add(const Source &source, const Place &place) {
-  constexpr size_t maxDepth = 64;
+  constexpr size_t maxDepth = 64, maxBases = 1024;
+  if (source.text.size() > maxPolicyBytes)
+    return faults.add({source.file},
+                      concat("expected a policy of at most ",
+                             maxPolicyBytes >> 20,
+                             " MiB, found more; check that this is the right "
+                             "file, and use patterns for many names"));
   std::error_code error;
   std::string identity = fs::canonical(source.file, error);
   if (source.isPreset || error)
@@ -136,6 +165,12 @@ void Loader::add(const Source &source, const Place &place) {
     return;
 
   PolicyFile parsed = parseFile(source.text, source.file, faults);
+  if (parsed.bases.size() > maxBases - numBases)
+    return faults.add(parsed.bases[maxBases - numBases].place,
+                      concat("expected at most ", maxBases,
+                             " entries of 'extends' in all files, found more; "
+                             "merge some of the files"));
+  numBases += parsed.bases.size();
   std::optional<fs::path> folder;
   if (!source.isPreset)
     folder = fs::path(source.file).parent_path();

@@ -47,6 +47,8 @@ static void follow(const Rule &rule, Kind kind, const TensorFields &tensor,
   fate.note(rule.reduce, tensor.reduce);
   fate.note(rule.wire, tensor.wire);
   fate.note(rule.frozen, tensor.frozen);
+  fate.note(rule.group, tensor.group);
+  fate.note(rule.reshard, tensor.reshard);
   fate.note(rule.failOnOverflow, tensor.failOnOverflow);
   fate.note(rule.compute, use.compute);
   if (kind == Kind::Weight)

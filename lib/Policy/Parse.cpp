@@ -19,9 +19,9 @@ using Type = YamlNode::Type;
 static const Words kindNames = {"weight", "embedding", "bias", "other",
                                 "buffer"};
 static const Words plainNames = {"fp32", "bf16", "fp16"};
-static const Words fieldKeys = {"storage", "compute", "output",  "math",
-                                "gather",  "reduce",  "wire",    "frozen",
-                                "skip",    "unit",    "overflow"};
+static const Words fieldKeys = {
+    "storage", "compute", "output", "math",     "gather", "reduce", "wire",
+    "frozen",  "skip",    "unit",   "overflow", "group",  "reshard"};
 
 StringRef getName(Kind kind) { return kindNames[static_cast<size_t>(kind)]; }
 
@@ -67,6 +67,7 @@ private:
   std::optional<DType> readDType(StringRef key, const YamlNode &value,
                                  const Words &choices);
   std::optional<Format> readFormat(StringRef key, const YamlNode &value);
+  std::optional<std::string> readGroup(StringRef key, const YamlNode &value);
 
   void expect(const llvm::Twine &what, StringRef key, const YamlNode &found,
               const llvm::Twine &advice = "") {
@@ -108,14 +109,35 @@ std::optional<size_t> Parser::readChoice(StringRef key, const YamlNode &value,
   return std::nullopt;
 }
 
-std::optional<bool> Parser::readBool(StringRef key, const YamlNode &value) {
+static std::optional<bool> parseBool(StringRef text) {
   // YAML 1.1, which PyYAML reads, has these further spellings.
-  std::string word = toLower(value.text);
+  std::string word = toLower(text);
   if (llvm::is_contained({"true", "yes", "on"}, word))
     return true;
   if (llvm::is_contained({"false", "no", "off"}, word))
     return false;
-  expect("true or false", key, value);
+  return std::nullopt;
+}
+
+std::optional<bool> Parser::readBool(StringRef key, const YamlNode &value) {
+  std::optional<bool> flag = parseBool(value.text);
+  if (!flag)
+    expect("true or false", key, value);
+  return flag;
+}
+
+std::optional<std::string> Parser::readGroup(StringRef key,
+                                             const YamlNode &value) {
+  auto [before, after] = StringRef(value.text).split("{block}");
+  auto isPlain = [](StringRef text) {
+    return text.find_first_of("{}*:") == StringRef::npos;
+  };
+  if (value.type == Type::Scalar && !value.text.empty() &&
+      !parseBool(value.text) && isPlain(before) && isPlain(after))
+    return value.text;
+  expect("a name", key, value,
+         "; write one such as 'head', or \"{block}.mlp\" for a group in each "
+         "repeated block");
   return std::nullopt;
 }
 
@@ -176,6 +198,10 @@ void Parser::parseEntry(const YamlNode &keyNode, const YamlNode &value,
     rule.fp32Math = readDType(key, value, {"fp32"}).has_value();
   } else if (key == "frozen") {
     rule.frozen = readBool(key, value);
+  } else if (key == "group") {
+    rule.group = readGroup(key, value);
+  } else if (key == "reshard") {
+    rule.reshard = readBool(key, value);
   } else if (key == "skip") {
     rule.skip = readBool(key, value);
   } else if (key == "unit") {

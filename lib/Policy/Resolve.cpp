@@ -148,6 +148,8 @@ void Resolver::apply(const Rule &rule, BitVector selected) {
     tensor.reduce.set(rule, rule.reduce);
     tensor.wire.set(rule, rule.wire);
     tensor.frozen.set(rule, rule.frozen);
+    tensor.group.set(rule, rule.group);
+    tensor.reshard.set(rule, rule.reshard);
     tensor.failOnOverflow.set(rule, rule.failOnOverflow);
     uses[use].compute.set(rule, rule.compute);
     if (model.uses[use].kind == Kind::Weight)
@@ -193,7 +195,8 @@ void Resolver::decideTensors() {
          listChoices({{"storage", fields.storage.rule},
                       {"gather", fields.gather.rule},
                       {"reduce", fields.reduce.rule},
-                      {"wire", fields.wire.rule}})});
+                      {"wire", fields.wire.rule}}),
+         fields.group.value.value_or(""), fields.reshard.value != false});
     checkNameRules(fields.history, faults);
     if (auto warning = checkOtherModules(fields.history, tree))
       decisions.warnings.push_back(std::move(*warning));

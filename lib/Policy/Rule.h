@@ -23,7 +23,7 @@ struct Rule {
   /// kind. `output` is for weights alone, `math` for ops, `unit` for modules.
   bool setsEveryKind() const {
     return storage || compute || gather || reduce || wire || frozen || skip ||
-           failOnOverflow;
+           failOnOverflow || group || reshard;
   }
 
   Place place;
@@ -34,7 +34,8 @@ struct Rule {
 
   std::optional<Format> storage, gather, wire;
   std::optional<DType> compute, output, reduce;
-  std::optional<bool> frozen, skip, unit, failOnOverflow, optional;
+  std::optional<std::string> group;
+  std::optional<bool> frozen, reshard, skip, unit, failOnOverflow, optional;
   bool fp32Math = false;
 };
 

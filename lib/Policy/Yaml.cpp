@@ -2,12 +2,14 @@
 
 #include "Policy/Yaml.h"
 
+#include "Policy/YamlLimits.h"
 #include "diecast/Support/Text.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/ConvertUTF.h"
 
 #include <yaml.h>
@@ -190,6 +192,9 @@ void Reader::merge(YamlNode &mapping, unsigned depth) {
   if (depth > maxDepth)
     return faults.add(merged->place, concat("expected at most ", maxDepth,
                                             " nested '<<'; flatten them"));
+  llvm::StringSet<> keys;
+  for (const YamlNode::Entry &entry : mapping.entries)
+    keys.insert(entry.key->text);
   bool isList = merged->type == YamlNode::Type::List;
   for (const YamlNode *source : isList ? merged->items : std::vector{merged}) {
     if (source->type != YamlNode::Type::Mapping) {
@@ -199,14 +204,14 @@ void Reader::merge(YamlNode &mapping, unsigned depth) {
     }
     merge(nodes[source - nodes.data()], depth + 1);
     for (YamlNode::Entry entry : source->entries)
-      if (!mapping.find(entry.key->text))
+      if (keys.insert(entry.key->text).second)
         mapping.entries.push_back(entry);
   }
 }
 
 std::vector<YamlNode> Reader::read() {
   yaml_document_t first, second;
-  if (!load(first))
+  if (!checkYamlLimits(text, file, faults) || !load(first))
     return {};
   llvm::scope_exit deleteFirst([&] { yaml_document_delete(&first); });
   if (!load(second))

@@ -4,6 +4,7 @@ file(CONFIGURE OUTPUT Page.inc CONTENT "R\"css(@css@)css\"" @ONLY)
 
 diecast_add_mlir_library(DiecastReport
   Charts.cpp
+  Collectives.cpp
   Fold.cpp
   Gathers.cpp
   HTML.cpp

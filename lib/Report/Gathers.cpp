@@ -2,7 +2,8 @@
 
 #include "diecast/Report/Report.h"
 
-#include "Dialect/Transforms/Program.h"
+#include "Numerics/ScaleLayout.h"
+#include "Report/Collectives.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Numerics/ShardLayout.h"
 
@@ -92,34 +93,45 @@ static Report::Gather predict(ArrayRef<Reader> readers, double remoteBytes) {
   return gather;
 }
 
+static void readScales(const ScaleLayout &layout, Report &report) {
+  report.scaleLayout = layout.name;
+  for (const Report::Parameter &parameter : report.parameters) {
+    auto add = [&](const Encoding &encoding) {
+      if (std::optional<PaddedScales> scales = layout.arrange(encoding))
+        report.scales.push_back({parameter.name, scales->isColumnWise,
+                                 encoding.getScaleShape(), scales->getShape()});
+    };
+    if (parameter.encodings)
+      add(parameter.encodings->gather);
+    if (parameter.columnWise)
+      add(*parameter.columnWise);
+  }
+}
+
 void diecast::readGathers(ModuleOp module, StringRef target, Report &report) {
+  if (const ScaleLayout *layout = ScaleLayout::find(target))
+    readScales(*layout, report);
   const gpuabi::Target *gpu = gpuabi::findTarget(target);
   if (!gpu)
     return;
   report.gpuTarget = target;
-  // readFusion lists the groups in this order.
-  for (auto [group, start] :
-       llvm::zip(report.groups, findEntry(module).getOps<GatherStartOp>())) {
-    auto wait = cast<GatherWaitOp>(
-        *llvm::find_if(start->getUsers(), llvm::IsaPred<GatherWaitOp>));
-    std::vector<Encoding> encodings;
-    for (Type whole : wait.getResultTypes())
-      encodings.push_back(cast<StoredType>(whole).getEncoding());
-    group.bytesPerRank =
-        ShardLayout(encodings, report.ranks, gpuabi::shardAlignment)
-            .getStride();
-    if (report.ranks == 1)
-      continue;
-    for (auto [name, whole, encoding] :
-         llvm::zip(group.parameters, wait.getResults(), encodings)) {
+  func::FuncOp entry = findEntry(module);
+  report.groups = readGroups(entry, report, gpuabi::shardAlignment);
+  if (report.ranks == 1)
+    return;
+  for (GatherWaitOp wait : entry.getOps<GatherWaitOp>()) {
+    auto start = wait.getToken().getDefiningOp<GatherStartOp>();
+    for (auto [shard, whole] :
+         llvm::zip(start.getShards(), wait.getResults())) {
+      Encoding encoding = cast<StoredType>(whole.getType()).getEncoding();
       SmallVector<Reader> readers;
       if (encoding.getNumElements() > 0)
         for (Operation *user : whole.getUsers())
           readers.push_back(describeReader(user, encoding, *gpu));
       Report::Gather &gather = report.gathers.emplace_back(
           predict(readers, countRemoteBytes(encoding, report.ranks)));
-      gather.parameter = name;
-      gather.group = group.name;
+      gather.parameter = getShardName(shard);
+      gather.group = start.getGroup();
     }
   }
 }

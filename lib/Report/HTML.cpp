@@ -114,6 +114,11 @@ void diecast::printHTML(const Report &report, raw_ostream &out) {
              listShares(report));
   printTable(page, "Gathers", "As the cost model predicts them.",
              listGathers(report));
+  printTable(page, "MXFP8 scales",
+             "They are padded once, after the gather, for a vendor's GEMM.",
+             listScales(report));
+  printTable(page, "Reduce-scatters", "One for each group and reduce dtype.",
+             listReductions(report));
   printTable(page, "Casting units", "Each shares one dtype decision.",
              listUnits(report));
   page.write("</main></body></html>\n");

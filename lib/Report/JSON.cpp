@@ -26,6 +26,8 @@ static void print(OStream &json, const Report::Parameter &parameter);
 static void print(OStream &json, const Report::Unit &unit);
 static void print(OStream &json, const Report::Group &group);
 static void print(OStream &json, const Report::Gather &gather);
+static void print(OStream &json, const Report::Reduction &reduction);
+static void print(OStream &json, const Report::Scales &scales);
 static void print(OStream &json, const Report::Share &share);
 static void print(OStream &json, const Report::Warning &warning);
 
@@ -53,6 +55,8 @@ static void print(OStream &json, const Report::Use &use) {
     json.attribute("compute", use.compute);
     json.attribute("output", use.output);
     json.attribute("fused", use.fused);
+    if (use.backward)
+      json.attribute("backward", true);
     if (!use.obstacle.empty())
       json.attribute("unfused_because", use.obstacle);
     printRules(json, use.rules);
@@ -71,6 +75,8 @@ static void print(OStream &json, const Report::Parameter &parameter) {
     json.attribute("reduce", parameter.reduce);
     json.attribute("wire", parameter.wire);
     json.attribute("frozen", parameter.frozen);
+    if (parameter.columnWise)
+      json.attribute("column_wise", true);
     json.attribute("graph_bytes", parameter.graphBytes);
     json.attribute("bytes", parameter.bytes);
     printList(json, "uses", parameter.uses);
@@ -101,6 +107,25 @@ static void print(OStream &json, const Report::Group &group) {
     json.attribute("name", toText(group.name));
     printList(json, "parameters", group.parameters);
     json.attribute("bytes_per_rank", group.bytesPerRank);
+    json.attribute("all_gathers", group.gathers);
+  });
+}
+
+static void print(OStream &json, const Report::Reduction &reduction) {
+  json.object([&] {
+    json.attribute("group", toText(reduction.group));
+    json.attribute("dtype", reduction.dtype);
+    printList(json, "parameters", reduction.parameters);
+    json.attribute("bytes", reduction.bytes);
+  });
+}
+
+static void print(OStream &json, const Report::Scales &scales) {
+  json.object([&] {
+    json.attribute("parameter", toText(scales.parameter));
+    json.attribute("column_wise", scales.columnWise);
+    printList(json, "shape", scales.shape);
+    printList(json, "padded", scales.padded);
   });
 }
 
@@ -143,10 +168,15 @@ void diecast::printJSON(const Report &report, raw_ostream &out) {
     printList(json, "parameters", report.parameters);
     printList(json, "units", report.units);
     printList(json, "groups", report.groups);
+    printList(json, "reduce_scatters", report.reductions);
     printList(json, "per_rank", report.shares);
     if (!report.gpuTarget.empty()) {
       json.attribute("target", report.gpuTarget);
       printList(json, "gathers", report.gathers);
+    }
+    if (!report.scaleLayout.empty()) {
+      json.attribute("scale_layout", report.scaleLayout);
+      printList(json, "scales", report.scales);
     }
     printList(json, "warnings", report.warnings);
   });

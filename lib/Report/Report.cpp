@@ -4,7 +4,9 @@
 
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Choices.h"
-#include "Dialect/Transforms/Program.h"
+#include "Dialect/Transforms/Gradients.h"
+#include "Dialect/Transforms/Uses.h"
+#include "Report/Collectives.h"
 #include "Report/Shares.h"
 #include "diecast/Numerics/ShardLayout.h"
 
@@ -55,7 +57,8 @@ static Report::Parameter readParameter(const Parameter &parameter) {
           .encodings = readEncodings(op)};
 }
 
-static void readUses(const Parameter &parameter, Report::Parameter &entry) {
+static void readUses(const Parameter &parameter, const Phases &phases,
+                     Report::Parameter &entry) {
   Kind kind = parameter.isBuffer ? Kind::Buffer : Kind::Other;
   for (Operation *user : parameter.argument.getUsers())
     if (auto use = dyn_cast<UseOp>(user)) {
@@ -66,7 +69,12 @@ static void readUses(const Parameter &parameter, Report::Parameter &entry) {
                             .compute = getTypeName(use.getCompute()),
                             .output = getTypeName(use.getOutput()),
                             .id = static_cast<int64_t>(use.getId()),
-                            .rules = readRules(parameter.op, use)});
+                            .rules = readRules(parameter.op, use),
+                            .backward = phases.isBackward(use)});
+      if (entry.encodings)
+        if (Encoding seen = getGatheredEncoding(parameter.op, use);
+            seen != entry.encodings->gather)
+          entry.columnWise = seen;
     }
   llvm::sort(entry.uses, [](auto &a, auto &b) { return a.id < b.id; });
   entry.kind = stringifyKind(kind);
@@ -110,10 +118,11 @@ FailureOr<Report> diecast::readDecisions(ModuleOp module) {
   if (failed(parameters))
     return failure();
   Report report;
+  Phases phases(entry);
   for (const Parameter &parameter : *parameters) {
     Report::Parameter &described =
         report.parameters.emplace_back(readParameter(parameter));
-    readUses(parameter, described);
+    readUses(parameter, phases, described);
     report.graphBytes += described.graphBytes;
     report.bytes += described.bytes;
   }
@@ -124,27 +133,11 @@ FailureOr<Report> diecast::readDecisions(ModuleOp module) {
   return report;
 }
 
-static Report::Group readGroup(GatherStartOp start, int64_t ranks) {
-  Report::Group group{start.getGroup().str(), {}, 0};
-  std::vector<Encoding> encodings;
-  for (Value shard : start.getShards()) {
-    encodings.push_back(cast<StoredType>(shard.getType()).getEncoding());
-    if (auto encode = shard.getDefiningOp<EncodeOp>())
-      shard = encode.getSource();
-    group.parameters.push_back(
-        getParameterName(start->getParentOfType<func::FuncOp>(),
-                         cast<BlockArgument>(shard).getArgNumber())
-            .str());
-  }
-  group.bytesPerRank = ShardLayout(encodings, ranks).getStride();
-  return group;
-}
-
 void diecast::readFusion(ModuleOp module, Report &report) {
   func::FuncOp entry = findEntry(module);
   report.ranks = entry->getAttrOfType<IntegerAttr>(annotation::ranks).getInt();
-  for (GatherStartOp start : entry.getOps<GatherStartOp>())
-    report.groups.push_back(readGroup(start, report.ranks));
+  report.groups = readGroups(entry, report, ShardLayout::alignment);
+  report.reductions = readReductions(entry);
   report.shares = countShares(report);
 
   // A weight or an embedding is fused if no cast of it is left.

@@ -2,6 +2,7 @@
 
 #include "Report/Shares.h"
 
+#include "Report/Collectives.h"
 #include "diecast/Numerics/ShardLayout.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -9,8 +10,11 @@ using namespace diecast;
 
 Report::Share diecast::countBytes(const Report::Parameter &parameter) {
   if (const auto &encodings = parameter.encodings)
-    return {parameter.bytes, encodings->gather.getByteSize(),
-            encodings->wire.getByteSize()};
+    return {
+        parameter.bytes,
+        encodings->gather.getByteSize() +
+            (parameter.columnWise ? parameter.columnWise->getByteSize() : 0),
+        encodings->wire.getByteSize()};
   return {parameter.bytes, parameter.bytes, parameter.bytes};
 }
 
@@ -22,17 +26,22 @@ static int64_t countRowBytes(Encoding encoding, int64_t rows) {
   return encoding.getByteSize();
 }
 
-static void addShards(const Report::Encodings &encodings,
+static void addShards(const Report::Parameter &parameter,
                       std::vector<Report::Share> &shares) {
+  const Report::Encodings &encodings = *parameter.encodings;
+  int64_t step = getRowStep(parameter);
   ShardLayout::Slot slot =
-      ShardLayout({&encodings.gather, 1}, shares.size()).getSlot(0);
+      ShardLayout({&encodings.gather, 1}, {&step, 1}, shares.size()).getSlot(0);
   // Nearly all ranks have as many rows as the one before.
   int64_t rows = 0;
   Report::Share shard;
   for (auto [rank, share] : llvm::enumerate(shares)) {
     if (int64_t own = slot.getNumRows(rank); std::exchange(rows, own) != own)
       shard = {countRowBytes(encodings.storage, rows),
-               countRowBytes(encodings.gather, rows),
+               countRowBytes(encodings.gather, rows) +
+                   (parameter.columnWise
+                        ? countRowBytes(*parameter.columnWise, rows)
+                        : 0),
                countRowBytes(encodings.wire, rows)};
     share.stored += shard.stored;
     share.gathered += shard.gathered;
@@ -48,7 +57,7 @@ std::vector<Report::Share> diecast::countShares(const Report &report) {
   std::vector<Report::Share> shares(report.ranks);
   for (const Report::Parameter &parameter : report.parameters) {
     if (parameter.encodings && sharded.contains(parameter.name)) {
-      addShards(*parameter.encodings, shares);
+      addShards(parameter, shares);
       continue;
     }
     // Every rank holds it whole, and one copy is sent.

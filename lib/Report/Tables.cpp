@@ -192,6 +192,30 @@ Table diecast::listShares(const Report &report) {
   return fold({"rank", "stored", "gathered", "sent"}, items);
 }
 
+Table diecast::listReductions(const Report &report) {
+  std::vector<Foldable> items;
+  items.reserve(report.reductions.size());
+  for (const Report::Reduction &reduction : llvm::reverse(report.reductions))
+    items.push_back(
+        {reduction.group,
+         {reduction.dtype, std::to_string(reduction.parameters.size()),
+          describeBytes(reduction.bytes)}});
+  return fold({"reduce-scatter", "dtype", "gradients", "size"}, items);
+}
+
+Table diecast::listScales(const Report &report) {
+  std::vector<Foldable> items;
+  items.reserve(report.scales.size());
+  for (const Report::Scales &scales : report.scales)
+    items.push_back({scales.parameter,
+                     {scales.columnWise ? "column-wise" : "row-wise",
+                      llvm::interleaved_array(scales.shape).str(),
+                      llvm::interleaved_array(scales.padded).str()}});
+  return fold({"parameter", "scales", "gathered",
+               "in the " + report.scaleLayout + " layout"},
+              items);
+}
+
 static std::string describeTraffic(int64_t bytes, int64_t bytesPerRow) {
   if (bytesPerRow == 0)
     return describeBytes(bytes);
@@ -267,11 +291,13 @@ std::vector<std::string> diecast::listNotes(const Report &report) {
           return std::tie(use.compute, use.rules);
         }));
     for (const Report::Use &use : parameter.uses) {
-      if (usesDiffer)
+      if (usesDiffer && !use.backward)
         add(parameter.name, " in ", use.module, ": " + describeUse(use, rules));
       if (!use.obstacle.empty())
-        add(parameter.name, " is not fused in ", use.module,
-            ": " + use.obstacle);
+        add(parameter.name,
+            use.backward ? " is not fused in the backward pass of "
+                         : " is not fused in ",
+            use.module, ": " + use.obstacle);
     }
   }
   for (const Report::Unit &unit : report.units)
@@ -312,8 +338,11 @@ std::vector<Total> diecast::listTotals(const Report &report) {
       fusible += canFuse(use);
     }
   }
-  for (const Report::Group &group : report.groups)
+  int64_t gathers = 0;
+  for (const Report::Group &group : report.groups) {
     held += group.bytesPerRank;
+    gathers += group.gathers;
+  }
   std::vector<Total> totals{
       {"stored", describeBytes(report.bytes),
        ", against " + describeBytes(report.graphBytes) +
@@ -325,6 +354,11 @@ std::vector<Total> diecast::listTotals(const Report &report) {
                      report.groups.size(),
                      report.groups.size() == 1 ? "group" : "groups")},
       {"sent", describeBytes(sent), " to an inference engine"}};
+  if (!report.reductions.empty())
+    totals.push_back(
+        {"step", std::to_string(gathers + report.reductions.size()),
+         llvm::formatv(" collectives: {0} to gather, {1} to reduce", gathers,
+                       report.reductions.size())});
   if (!report.gpuTarget.empty())
     totals.push_back(sumLinks(report));
   return totals;

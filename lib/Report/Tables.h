@@ -16,6 +16,8 @@ Table listParameters(const Report &report);
 Table listUnits(const Report &report);
 Table listShares(const Report &report);
 Table listGathers(const Report &report);
+Table listReductions(const Report &report);
+Table listScales(const Report &report);
 
 /// Ties, uses that differ, what did not fuse, and what spread over units.
 std::vector<std::string> listNotes(const Report &report);

@@ -27,6 +27,8 @@ void diecast::printText(const Report &report, raw_ostream &out) {
   printTable(out, listParameters(report));
   printTable(out, listUnits(report));
   printTable(out, listGathers(report));
+  printTable(out, listScales(report));
+  printTable(out, listReductions(report));
   printTable(out, listShares(report));
 
   std::vector<std::string> notes = listNotes(report);

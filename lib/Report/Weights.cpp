@@ -2,9 +2,8 @@
 
 #include "diecast/Report/Report.h"
 
-#include "diecast/Checkpoint/Checkpoint.h"
+#include "Checkpoint/SavedWeights.h"
 #include "diecast/Numerics/Losses.h"
-#include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 
 #include <cmath>
@@ -31,18 +30,20 @@ struct Stage {
 /// holds one chunk of values and one band's scales, whatever the tensor's size.
 class Gauge {
 public:
-  Gauge(const FileTensor &source, const Report::Encodings &encodings)
-      : source(source), type(source.getElementType().type),
-        stages{{encodings.storage, {}, {}}} {
+  Gauge(const SavedTensor &source, const Report::Encodings &encodings)
+      : source(source) {
+    // What the checkpoint already holds is copied, and loses nothing.
+    if (!source.holds(encodings.storage))
+      stages.push_back({encodings.storage, {}, {}});
     if (encodings.gather != encodings.storage)
       stages.push_back({encodings.gather, {}, {}});
   }
 
   Report::Damage measure() {
+    if (stages.empty() || stages.front().encoding.getNumElements() == 0)
+      return {};
     const Encoding &encoding = stages.front().encoding;
     double count = encoding.getNumElements();
-    if (count == 0)
-      return {};
     int64_t columns = encoding.getNumColumns(), rows = encoding.getNumRows();
     int64_t bandRows = 1;
     for (const Stage &stage : stages)
@@ -69,9 +70,8 @@ private:
       size_t length = std::min(count - at, chunkElements);
       codes.resize(length);
       original.resize(length);
-      source.read(begin + at, length, codes.data());
-      Losses losses = loadForEncoding(type, codes.data(),
-                                      stages.front().encoding.format, original);
+      Losses losses = source.readFloats(begin + at, original,
+                                        stages.front().encoding.format);
       values = original;
       for (Stage &stage : std::span(stages).first(numStages)) {
         losses += roundTrip(stage.encoding, at, values, stage.scales.data(),
@@ -114,11 +114,10 @@ private:
     squaredValues += sum;
   }
 
-  const FileTensor &source;
-  DType type;
+  const SavedTensor &source;
   std::vector<Stage> stages;
-  /// Has room for a chunk in any dtype.
-  std::vector<double> codes;
+  /// Has room for a chunk in any format.
+  std::vector<float> codes;
   std::vector<float> original;
   std::vector<float> values;
   double squaredChanges = 0;
@@ -129,27 +128,31 @@ private:
 
 std::vector<Report::Warning>
 diecast::readWeights(const std::string &path,
-                     std::vector<Report::Parameter> &parameters) {
+                     std::vector<Report::Parameter> &parameters,
+                     std::string_view constants) {
   // A checkpoint need not have what the model never reads.
-  auto used = llvm::make_filter_range(parameters, [](const auto &parameter) {
-    return !parameter.uses.empty();
+  auto used = llvm::make_filter_range(parameters, [&](const auto &parameter) {
+    return !parameter.uses.empty() &&
+           !(path.empty() && parameter.kind == "buffer");
   });
-  std::vector<TensorRequest> requests;
+  std::vector<WeightRequest> requests;
   for (const Report::Parameter &parameter : used) {
-    requests.push_back({{parameter.name}, parameter.shape});
+    DType type = parameter.encodings
+                     ? DType::F32
+                     : parseDType(parameter.graphDType).value_or(DType::I64);
+    requests.push_back({{parameter.name},
+                        parameter.shape,
+                        type,
+                        /*isOptional=*/path.empty()});
     llvm::append_range(requests.back().names, parameter.aliases);
   }
-  std::vector<FileTensor> tensors = findTensors(openCheckpoint(path), requests);
+  SavedWeights saved = findSavedWeights(path, requests, constants);
 
   std::vector<Report::Warning> warnings;
-  for (auto [parameter, tensor] : llvm::zip(used, tensors)) {
-    if (!parameter.encodings)
+  for (auto [parameter, tensor] : llvm::zip(used, saved.tensors)) {
+    if (!parameter.encodings || !tensor)
       continue;
-    if (ElementType found = tensor.getElementType(); !found.isFloat())
-      throw Error(concat(tensor.describe(), " is ", found.getName(),
-                         ", but the model expects floating-point values; pass "
-                         "the weights that it was exported with"));
-    Gauge gauge(tensor, *parameter.encodings);
+    Gauge gauge(*tensor, *parameter.encodings);
     parameter.damage = gauge.measure();
     for (const Stage &stage : gauge.getStages())
       for (const auto &[code, fact, remedy] :

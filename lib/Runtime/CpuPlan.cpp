@@ -2,6 +2,10 @@
 
 #include "Runtime/CpuPlan.h"
 
+#include "diecast/Support/Text.h"
+
+#include <bit>
+
 namespace diecast {
 namespace {
 
@@ -129,6 +133,74 @@ private:
                      .resultType = result,
                      .inputAxis = step.lhsAxis.value_or(1)},
                     batch);
+  }
+
+  /// `row` is the letter of its rows.
+  cpu::HeadRows planOperand(const Operand &operand, const cpu::Attention &all,
+                            int64_t heads, char row) const {
+    constexpr std::string_view letters = "1bhqkde";
+    std::array<int64_t, letters.size()> extents{
+        1, all.batch, heads, all.queries, all.keys, all.depth, all.valueDepth};
+    std::vector<int64_t> shape;
+    for (char axis : operand.layout)
+      shape.push_back(extents[letters.find(axis)]);
+    requireShape(operand.buffer, shape);
+    auto getStride = [&](char axis) {
+      size_t at = operand.layout.find(axis);
+      return at == std::string::npos
+                 ? 0
+                 : sizes.countElements({shape.begin() + at + 1, shape.end()});
+    };
+    return {nullptr, getType(operand.buffer), getStride('b'), getStride('h'),
+            getStride(row)};
+  }
+
+  void planStep(const Attention &step) {
+    cpu::Attention all{.batch = sizes.getExtent(step.batch),
+                       .heads = sizes.getExtent(step.heads),
+                       .keyHeads = sizes.getExtent(step.keyHeads),
+                       .queries = sizes.getExtent(step.queries),
+                       .keys = sizes.getExtent(step.keys),
+                       .depth = sizes.getExtent(step.depth),
+                       .valueDepth = sizes.getExtent(step.valueDepth),
+                       .scale = std::bit_cast<float>(step.scale),
+                       .compute = step.compute,
+                       .scores = step.scores,
+                       .causal = step.causal,
+                       .safe = step.safe};
+    all.query = planOperand(step.query, all, all.heads, 'q');
+    all.key = planOperand(step.key, all, all.keyHeads, 'k');
+    all.value = planOperand(step.value, all, all.keyHeads, 'k');
+    all.result = planOperand(step.result, all, all.heads, 'q');
+    if (step.mask)
+      all.mask = planOperand(*step.mask, all, all.heads, 'q');
+    requireShape(step.result.buffer,
+                 {all.batch, all.heads, all.queries, all.valueDepth});
+    if (all.keyHeads ? all.heads % all.keyHeads != 0 : all.heads != 0)
+      sizes.refuse(concat(all.heads, " heads of queries cannot share ",
+                          all.keyHeads, " heads of keys"));
+
+    StepPlan &planned = plan.steps[now];
+    int64_t scores =
+        sizes.countElements({all.batch, all.heads, all.queries, all.keys});
+    planned.parts = model.team.countParts(
+        double(scores) * double(all.depth + all.valueDepth), dispatchGrain);
+    planned.scratchBytes = cpu::getScratchBytes(model.isa, all);
+    planned.attention = std::make_unique<cpu::Attention>(all);
+    getStepBlock(now) = {planned.scratchBytes * planned.parts, now, now};
+  }
+
+  void planStep(const Update &step) {
+    int64_t rows = sizes.getExtent(step.rows),
+            columns = sizes.getExtent(step.columns),
+            first = sizes.getExtent(step.first),
+            count = sizes.getExtent(step.count);
+    requireShape(step.state, {rows, columns});
+    requireShape(step.result, {rows, columns});
+    requireShape(step.part, {rows, count});
+    if (count > 0 && count > columns - first)
+      sizes.refuse("an update lies outside its state");
+    plan.steps[now].sizes = {rows, columns, first, count};
   }
 
   void planStep(const Dispatch &step) {

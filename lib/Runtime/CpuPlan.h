@@ -6,6 +6,7 @@
 #include "Runtime/ExpertContraction.h"
 #include "Runtime/Model.h"
 #include "Runtime/Plan.h"
+#include "cpu/Attention.h"
 
 namespace diecast {
 
@@ -15,7 +16,11 @@ struct StepPlan {
   std::optional<Contraction> contraction;
   /// In its place, for a FusedGemm on a stack.
   std::optional<ExpertContraction> experts;
-  /// Of a Dispatch.
+  /// Without its pointers.
+  std::unique_ptr<cpu::Attention> attention;
+  /// Of each part of an Attention.
+  int64_t scratchBytes = 0;
+  /// Of a Dispatch, or the four of an Update.
   std::vector<int64_t> sizes;
   int64_t parts = 1;
 };

@@ -10,9 +10,28 @@ namespace diecast {
 
 using namespace schedule;
 
+/// An update can work in place if nothing reads the old state afterwards.
+static std::vector<std::optional<BufferId>>
+findReplacements(const Schedule &schedule) {
+  std::vector<std::optional<BufferId>> replaces(schedule.buffers.size());
+  std::vector<bool> isReadLater(schedule.buffers.size());
+  for (const Output &output : schedule.outputs)
+    isReadLater[output.buffer] = true;
+  for (auto step = schedule.steps.rbegin(); step != schedule.steps.rend();
+       ++step) {
+    if (const auto *update = std::get_if<Update>(&*step);
+        update && !isReadLater[update->state] && update->part != update->state)
+      replaces[update->result] = update->state;
+    for (BufferId id : getBufferUses(schedule, *step).reads)
+      isReadLater[id] = true;
+  }
+  return replaces;
+}
+
 Player::Player(const Model &model, size_t position)
     : model(model), position(position),
       addresses(model.schedule.buffers.size()),
+      replaces(findReplacements(model.schedule)),
       received(model.schedule.groups.size()), shards(model.world.getSize()) {
   const Schedule &schedule = model.schedule;
   for (size_t i = 0; i < schedule.residents.size(); ++i)
@@ -27,7 +46,10 @@ void Player::prepare(std::shared_ptr<const CpuPlan> newPlan,
   plan = std::move(newPlan);
   inputs = std::move(newInputs);
   if (plan->arenaBytes > arena.getSize())
-    arena = Memory(plan->arenaBytes, "activations");
+    // A cache grows with each token. Pages that are never touched cost nothing.
+    arena = Memory(
+        std::max(plan->arenaBytes, arena.getSize() + arena.getSize() / 4),
+        "activations");
   for (size_t id = 0; id < addresses.size(); ++id)
     if (plan->offsets[id])
       addresses[id] = arena.get() + *plan->offsets[id];
@@ -43,10 +65,14 @@ void Player::redirectOutputs(std::span<void *const> destinations) {
     if (!plan->offsets[id])
       continue;
     void *destination = destinations.empty() ? nullptr : destinations[i];
-    bool isAligned =
-        reinterpret_cast<uintptr_t>(destination) % ArenaLayout::alignment == 0;
-    addresses[id] = destination && isAligned ? destination
-                                             : arena.get() + *plan->offsets[id];
+    auto readers = std::ranges::count(inputs.data, destination);
+    bool isUsable = readers == 0 ? reinterpret_cast<uintptr_t>(destination) %
+                                           ArenaLayout::alignment ==
+                                       0
+                                 : readers == 1 && replaces[id] &&
+                                       addresses[*replaces[id]] == destination;
+    addresses[id] = destination && isUsable ? destination
+                                            : arena.get() + *plan->offsets[id];
   }
 }
 
@@ -196,6 +222,34 @@ void Player::play(const Matmul &step, const StepPlan &planned) {
   planned.contraction->run(
       {addresses[step.lhs], &rhs, nullptr, addresses[step.result]},
       arena.get() + planned.offset, model.team);
+}
+
+void Player::play(const Attention &step, const StepPlan &planned) {
+  cpu::Attention attention = *planned.attention;
+  attention.query.data = addresses[step.query.buffer];
+  attention.key.data = addresses[step.key.buffer];
+  attention.value.data = addresses[step.value.buffer];
+  attention.result.data = addresses[step.result.buffer];
+  if (step.mask)
+    attention.mask->data = addresses[step.mask->buffer];
+  model.team.run(planned.parts, [&](int64_t part) {
+    cpu::attend(model.isa, attention,
+                arena.get() + planned.offset + part * planned.scratchBytes,
+                part, planned.parts);
+  });
+}
+
+void Player::play(const Update &step, const StepPlan &planned) {
+  int64_t width = getByteWidth(model.schedule.buffers[step.result].type);
+  int64_t rows = planned.sizes[0], columns = planned.sizes[1] * width,
+          first = planned.sizes[2] * width, count = planned.sizes[3] * width;
+  const auto *state = static_cast<const std::byte *>(addresses[step.state]);
+  const auto *part = static_cast<const std::byte *>(addresses[step.part]);
+  auto *result = static_cast<std::byte *>(addresses[step.result]);
+  if (result != state)
+    std::copy_n(state, rows * columns, result);
+  for (int64_t row = 0; row < rows && count > 0; ++row)
+    std::copy_n(part + row * count, count, result + row * columns + first);
 }
 
 void Player::play(const Dispatch &step, const StepPlan &planned) {

@@ -38,6 +38,8 @@ private:
   void play(const schedule::Lookup &step, const StepPlan &planned);
   void play(const schedule::FusedGemm &step, const StepPlan &planned);
   void play(const schedule::Matmul &step, const StepPlan &planned);
+  void play(const schedule::Attention &step, const StepPlan &planned);
+  void play(const schedule::Update &step, const StepPlan &planned);
   void play(const schedule::Dispatch &step, const StepPlan &planned);
 
   /// Points `shards` at a parameter's gathered rows.
@@ -56,6 +58,8 @@ private:
   Memory arena;
   /// For each buffer.
   std::vector<void *> addresses;
+  /// For each buffer, the state that it may be written over, if there is one.
+  std::vector<std::optional<schedule::BufferId>> replaces;
   /// For each group, its receive buffer.
   std::vector<std::byte *> received;
   /// Filled for one step at a time.

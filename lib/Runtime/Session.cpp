@@ -97,6 +97,15 @@ struct Session::State {
     if (destinations[position].empty())
       return;
     std::vector<TensorView> outputs = backend->getOutputs(position);
+    // An output can be a state's old value, where the new one is about to go.
+    std::vector<std::vector<std::byte>> saved;
+    for (size_t i = 0; i < schedule.outputs.size(); ++i)
+      if (outputs[i].data != destinations[position][i] &&
+          std::ranges::count(destinations[position], outputs[i].data)) {
+        const auto *data = static_cast<const std::byte *>(outputs[i].data);
+        outputs[i].data =
+            saved.emplace_back(data, data + outputs[i].getByteSize()).data();
+      }
     for (size_t i = 0; i < schedule.outputs.size(); ++i)
       if (void *destination = destinations[position][i];
           destination && destination != outputs[i].data)

@@ -259,9 +259,50 @@ struct ReduceWait {
   ReductionId reduction = 0;
 };
 
-using Step =
-    std::variant<GatherStart, GatherWait, Release, Decode, Lookup, FusedGemm,
-                 Matmul, Dispatch, Launch, ReduceStart, ReduceWait>;
+/// A dense buffer, with a letter for each of its axes.
+struct Operand {
+  BufferId buffer = 0;
+  std::string layout;
+};
+
+/// What `diecast.attention` computes. `heads` is a multiple of `keyHeads`, and
+/// any other extent can be zero.
+struct Attention {
+  SizeId batch = 0;
+  SizeId heads = 0;
+  SizeId keyHeads = 0;
+  SizeId queries = 0;
+  SizeId keys = 0;
+  SizeId depth = 0;
+  SizeId valueDepth = 0;
+  Operand query;
+  Operand key;
+  Operand value;
+  std::optional<Operand> mask;
+  Operand result;
+  /// The bits of an fp32 number.
+  uint32_t scale = 0;
+  DType compute = DType::F32;
+  DType scores = DType::F32;
+  bool causal = false;
+  bool safe = false;
+};
+
+/// result[rows, columns] = state, but with part[rows, count] in the columns
+/// from `first`. The result may lie where the state does.
+struct Update {
+  SizeId rows = 0;
+  SizeId columns = 0;
+  SizeId first = 0;
+  SizeId count = 0;
+  BufferId state = 0;
+  BufferId part = 0;
+  BufferId result = 0;
+};
+
+using Step = std::variant<GatherStart, GatherWait, Release, Decode, Lookup,
+                          FusedGemm, Matmul, Dispatch, Launch, ReduceStart,
+                          ReduceWait, Attention, Update>;
 
 struct Schedule {
   /// `cpu`, or one of gpuabi::targets.

@@ -9,7 +9,8 @@
 
 namespace diecast {
 
-/// Runs the whole pipeline on `module`, in place, and builds its kernels. Fails
+/// Runs the whole pipeline on `module`, in place, and builds its kernels. With
+/// a cache that has the artifact, it stops once the dtypes are decided. Fails
 /// with a diagnostic.
 mlir::FailureOr<Artifact> compile(mlir::ModuleOp module,
                                   const PipelineOptions &options);

@@ -21,10 +21,20 @@ struct PipelineOptions {
   std::string weights;
   /// For a GPU, also makes a cubin if `ptxas` can be found.
   bool assemble = false;
+  /// The policy itself, if not empty. `policy` then only names it in messages,
+  /// and tells where `extends` looks.
+  std::string policyText = {};
+  /// A folder in which `compile` keeps artifacts and looks for them, if not
+  /// empty. Several processes may share it.
+  std::string cache = {};
 };
 
 /// Why this version cannot compile for `target`, or else an empty string.
 std::string checkTarget(llvm::StringRef target);
+
+/// Whether `target` is one whose scale layouts a report can show, but for which
+/// there are no kernels.
+bool isReportOnly(llvm::StringRef target);
 
 /// Imports a model and applies the policy.
 void buildDecisionPipeline(mlir::OpPassManager &passes,
@@ -32,6 +42,10 @@ void buildDecisionPipeline(mlir::OpPassManager &passes,
 
 /// Casts, shards and fuses a model whose dtypes are decided.
 void buildFusionPipeline(mlir::OpPassManager &passes,
+                         const PipelineOptions &options);
+
+/// From a model whose dtypes are decided to kernels for a checked target.
+void buildKernelPipeline(mlir::OpPassManager &passes,
                          const PipelineOptions &options);
 
 /// Every pass, from a front end's IR to kernels for a checked target.

@@ -75,6 +75,9 @@ struct Decisions {
     bool frozen = false;
     bool failOnOverflow = false;
     Choices choices;
+    /// Empty for the default, which `{block}` in it also stands for.
+    std::string group = {};
+    bool reshard = true;
   };
 
   struct Use {

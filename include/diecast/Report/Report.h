@@ -51,6 +51,8 @@ struct Report {
     /// The id of its `diecast.use`.
     int64_t id = 0;
     Rules rules;
+    /// Whether only gradients need it.
+    bool backward = false;
   };
 
   struct Parameter {
@@ -73,6 +75,8 @@ struct Report {
     std::optional<Encodings> encodings;
     /// Set by `readWeights`, if it has encodings and uses.
     std::optional<Damage> damage;
+    /// The second gathered form of an MXFP8 weight, if a backward use needs it.
+    std::optional<Encoding> columnWise = std::nullopt;
   };
 
   struct Unit {
@@ -88,6 +92,25 @@ struct Report {
     std::vector<std::string> parameters;
     /// What each rank holds and sends, padding included.
     int64_t bytesPerRank = 0;
+    /// In one run: 2 if it is resharded after the forward pass.
+    int64_t gathers = 1;
+  };
+
+  /// One reduce-scatter.
+  struct Reduction {
+    std::string group;
+    std::string dtype;
+    std::vector<std::string> parameters;
+    /// Of the whole gradients, which each rank computes.
+    int64_t bytes = 0;
+  };
+
+  /// The gathered scales of an MXFP8 parameter, in the target's layout.
+  struct Scales {
+    std::string parameter;
+    bool columnWise = false;
+    std::vector<int64_t> shape;
+    std::vector<int64_t> padded;
   };
 
   /// How one parameter of a group reaches a GPU. Bytes are those that cross the
@@ -125,6 +148,10 @@ struct Report {
   /// Both empty for a CPU. One rank gathers nothing.
   std::string gpuTarget;
   std::vector<Gather> gathers;
+  std::vector<Reduction> reductions = {};
+  /// Both empty for a CPU.
+  std::string scaleLayout = {};
+  std::vector<Scales> scales = {};
 };
 
 /// Starts a report from the IR of `diecast-apply-policy`.
@@ -133,14 +160,16 @@ mlir::FailureOr<Report> readDecisions(mlir::ModuleOp module);
 /// Completes it from the IR that `diecast-fuse` then makes of that.
 void readFusion(mlir::ModuleOp module, Report &report);
 
-/// Then adds what the cost model predicts, if `target` is a GPU.
+/// Then, if `target` is a GPU, adds its scale layouts and what the cost model
+/// predicts.
 void readGathers(mlir::ModuleOp module, llvm::StringRef target, Report &report);
 
 /// Measures each parameter's damage in a checkpoint, a stretch at a time.
-/// Returns the warnings about it. Throws Error.
+/// Returns the warnings about it. `constants` are as an Artifact's, and are all
+/// that is measured if `path` is empty. Throws Error.
 std::vector<Report::Warning>
-readWeights(const std::string &path,
-            std::vector<Report::Parameter> &parameters);
+readWeights(const std::string &path, std::vector<Report::Parameter> &parameters,
+            std::string_view constants = {});
 
 void printText(const Report &report, llvm::raw_ostream &out);
 void printJSON(const Report &report, llvm::raw_ostream &out);

@@ -123,7 +123,9 @@ public:
 
   /// Until the next setInputs, makes runs write each of the model's own outputs
   /// to the caller's memory, or for null to the session's. On the CPU, memory
-  /// aligned to 64 bytes takes no copy. Processes need not call it alike.
+  /// aligned to 64 bytes takes no copy. An output may go where an input starts,
+  /// which is how a state is updated in place; it must overlap inputs in no
+  /// other way. Processes need not call it alike.
   void setOutputs(int64_t rank, std::span<void *const> destinations);
 
   /// Plays the schedule on each local rank. If it throws, destinations hold

@@ -1,7 +1,6 @@
 // Computes a part block by block: sums first, then scale, bias and rounding.
 
 #include "cpu/driver/Part.h"
-#include "cpu/driver/Transpose.h"
 
 #include <cmath>
 
@@ -65,8 +64,8 @@ void finish(const Part &part, const Block &block) {
     Sums sums = part.getSums();
     if (plan.transposed) {
       Sums turned{part.workspace.rows, roundUp(epilogue.channels, spanWords)};
-      transpose(sums.at(0, first), sums.stride, epilogue.channels, rows.size(),
-                turned.data, turned.stride);
+      plan.engine.transpose(sums.at(0, first), sums.stride, epilogue.channels,
+                            rows.size(), turned.data, turned.stride);
       sums = turned;
     } else {
       sums = sums.from(first, 0);

@@ -4,8 +4,10 @@
 #define DIECAST_KERNELS_CPU_SIMD_ENGINE_H
 
 #include "cpu/simd/Epilogue.h"
+#include "cpu/simd/Softmax.h"
 #include "cpu/simd/Stream.h"
 #include "cpu/simd/Tile.h"
+#include "cpu/simd/Transpose.h"
 
 namespace diecast::cpu {
 namespace {
@@ -100,7 +102,10 @@ template <typename Target> consteval Engine makeEngine() {
                 .getDecoder = getDecoder<Target>,
                 .finishRow = finishRow<Target>,
                 .widenE8M0 = widenE8M0<Target>,
-                .addScaled = addScaled<Target>};
+                .addScaled = addScaled<Target>,
+                .transpose = transpose<Target>};
+  if constexpr (Target::tiles.valuesPerWord == 1)
+    engine.softmaxRow = softmaxRow<Target>;
   forEachCount<tileVectors>([&]<int Vectors>() {
     forEachCount<Target::tiles.tileRows>([&]<int Rows>() {
       engine.multiplyTile[Vectors - 1][Rows - 1] =

@@ -21,14 +21,7 @@ finishVector(const Epilogue &epilogue, const float *sums, int64_t channel) {
   values = __builtin_elementwise_abs(values) >= 0.0F ? values : Values(nan);
   if constexpr (Output != Result)
     values = roundTo<Target, Output>(values);
-
-  if constexpr (Result == DType::F16)
-    return Target::narrowToFp16(values);
-  else if constexpr (Result == DType::BF16)
-    return convert<Halves<Target>>(
-        bitCast<Bits<Target>>(roundTo<Target, Result>(values)) >> 16);
-  else
-    return values;
+  return narrowTo<Target, Result>(values);
 }
 
 template <typename Target, DType Output, DType Result>

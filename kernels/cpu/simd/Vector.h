@@ -67,6 +67,18 @@ template <typename Target, DType Type>
   }
 }
 
+/// The values as `Type` stores them.
+template <typename Target, DType Type>
+[[gnu::always_inline]] inline auto narrowTo(Floats<Target> values) {
+  if constexpr (Type == DType::F16)
+    return Target::narrowToFp16(values);
+  else if constexpr (Type == DType::BF16)
+    return convert<Halves<Target>>(
+        bitCast<Bits<Target>>(roundTo<Target, Type>(values)) >> 16);
+  else
+    return values;
+}
+
 /// Calls `visit.operator()<Type>()` for a plain dtype known only at run time.
 template <typename Visit>
 [[gnu::always_inline]] inline decltype(auto) withPlainType(DType type,

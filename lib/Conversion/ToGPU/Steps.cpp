@@ -282,9 +282,13 @@ LogicalResult diecast::lowerSteps(func::FuncOp entry, gpu::GPUModuleOp kernels,
                                   const gpuabi::Target &target) {
   StepLowering lowering(entry, kernels, target.capability);
   SmallVector<Operation *> steps;
-  for (Operation &op : entry.front())
+  for (Operation &op : entry.front()) {
+    if (isa<TransposedMatmulOp, AttentionOp, UpdateOp>(op))
+      return op.emitOpError("is for a CPU; for a GPU, run diecast-schedule "
+                            "without cpu-steps");
     if (isa<FusedGemmOp, ExpertGemmOp, MatmulOp, CastOp, LookupOp>(op))
       steps.push_back(&op);
+  }
   for (Operation *step : steps)
     if (failed(lowering.lower(step)))
       return failure();

@@ -4,12 +4,14 @@
 
 #include "Conversion/FloatBits.h"
 #include "Conversion/ToLinalg/EncodeConstant.h"
+#include "Conversion/ToLinalg/LayOutScales.h"
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Builders.h"
 #include "Dialect/Transforms/Constants.h"
 #include "Dialect/Transforms/Picks.h"
 #include "Dialect/Transforms/Program.h"
 #include "Dialect/Transforms/Units.h"
+#include "Dialect/Transforms/Uses.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -134,6 +136,12 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
     return emitError(op.getLoc())
            << "the upstream lowering cannot encode '" << op.getName() << "' as "
            << gather.getName() << " for a gather; store it in that format";
+  for (Operation *user : data.getUsers())
+    if (gather.isMx() && getGatheredEncoding(op, user) != encoding)
+      return emitError(user->getLoc())
+             << "the upstream lowering cannot make the column-wise "
+             << gather.getName() << " data of '" << op.getName()
+             << "' for the backward pass; store it in another format";
 
   Builder builder(entry);
   unsigned index = data.getArgNumber();
@@ -160,9 +168,12 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
   for (Operation *user : llvm::to_vector(data.getUsers()))
     if (auto cast = dyn_cast<CastOp>(user))
       lowerCast(cast, op, operands);
+    else if (auto scales = dyn_cast<ScalesOp>(user))
+      lowerScales(scales, encoding, operands[1]);
 
   // What came as a constant goes as one, so callers pass no data for it.
-  ElementsAttr value = getConstantValue(parameter);
+  ElementsAttr value =
+      parameter.isBuffer ? nullptr : getConstantValue(parameter);
   if (!value)
     return success();
   OpBuilder atStart(entry.getBody());
@@ -201,8 +212,9 @@ struct LowerToLinalgPass
     expandRoundOps(*entry);
     simplifyDimsAndEraseDead(*entry);
     module.walk([](Operation *op) {
-      for (StringRef name : {annotation::stage, annotation::units,
-                             annotation::warnings, annotation::compute})
+      for (StringRef name :
+           {annotation::stage, annotation::units, annotation::warnings,
+            annotation::compute, annotation::weightGradient})
         op->removeAttr(name);
     });
   }

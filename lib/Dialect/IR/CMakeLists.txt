@@ -1,4 +1,5 @@
 diecast_add_mlir_library(DiecastDialect
+  Bytecode.cpp
   Dialect.cpp
   Ops.cpp
   Types.cpp

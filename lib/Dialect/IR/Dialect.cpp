@@ -18,6 +18,7 @@ void DiecastDialect::initialize() {
 #include "diecast/Dialect/IR/Ops.cpp.inc"
       >();
   registerAttributesAndTypes();
+  registerBytecode();
 }
 
 namespace {
@@ -76,6 +77,7 @@ constexpr Shape string{"a string", isString};
 constexpr Shape strings{"a list of strings", isStrings};
 constexpr Shape integer{"an integer",
                         [](Attribute a) { return isa<IntegerAttr>(a); }};
+constexpr Shape flag{"no value", [](Attribute a) { return isa<UnitAttr>(a); }};
 constexpr Shape box{"an array of three i64", [](Attribute a) {
                       auto array = dyn_cast<DenseI64ArrayAttr>(a);
                       return array && array.size() == 3;
@@ -94,8 +96,13 @@ constexpr Annotation opAnnotations[] = {
       [](Attribute a) { return isListOf(a, isWarning); }}},
     {annotation::unit, string},
     {annotation::compute, {"f32, bf16 or f16", isFloatType}},
-    {annotation::fp32Math,
-     {"no value", [](Attribute a) { return isa<UnitAttr>(a); }}},
+    {annotation::weightGradient, flag},
+    {annotation::channels,
+     {"an array of i64",
+      [](Attribute a) { return isa<DenseI64ArrayAttr>(a); }}},
+    {annotation::group, string},
+    {annotation::staysGathered, flag},
+    {annotation::fp32Math, flag},
     {annotation::failures, strings},
     {annotation::threads, integer},
     {annotation::sharedBytes, integer},
@@ -170,7 +177,7 @@ LogicalResult DiecastDialect::verifyStoredUses(Value value) {
     return success();
   for (Operation *user : value.getUsers())
     if (!isa<CastOp, EncodeOp, GatherStartOp, FusedGemmOp, ExpertGemmOp,
-             LookupOp, LaunchOp>(user))
+             LookupOp, LaunchOp, ScalesOp>(user))
       return user->emitOpError()
              << "reads a stored parameter, " << value.getType()
              << ", directly; decode it with diecast.cast in a diecast.unit";

@@ -3,7 +3,9 @@
 #include "diecast/Dialect/IR/Dialect.h"
 
 #include "Dialect/IR/Annotations.h"
+#include "Numerics/AttentionLayout.h"
 #include "Numerics/MatrixScales.h"
+#include "Numerics/ScaleLayout.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -134,6 +136,49 @@ LogicalResult GatherWaitOp::verify() {
   return success();
 }
 
+LogicalResult ScalesOp::verify() {
+  const ScaleLayout *layout = ScaleLayout::find(getLayout());
+  if (!layout) {
+    InFlightDiagnostic error = emitOpError("needs one of the layouts");
+    for (const ScaleLayout &known : ScaleLayout::getAll())
+      error << " '" << StringRef(known.name) << "'";
+    return error << ", found '" << getLayout() << "'";
+  }
+  std::optional<PaddedScales> scales =
+      layout->arrange(getSource().getType().getEncoding());
+  if (!scales)
+    return emitOpError("needs a matrix or a stack of matrices in mxfp8");
+  std::vector<int64_t> shape = scales->getShape();
+  if (getType().getShape() != ArrayRef(shape))
+    return emitOpError() << "must give " << getType().clone(shape);
+  return success();
+}
+
+LogicalResult ReduceStartOp::verify() {
+  if (getGradients().empty() || getParameters().size() != getGradients().size())
+    return emitOpError("needs one gradient for each of its parameters");
+  if (!llvm::all_equal(llvm::map_range(getOperandTypes(), getDType)))
+    return emitOpError("needs gradients of one dtype");
+  if (!getToken().hasOneUse() || !isa<ReduceWaitOp>(*getToken().user_begin()))
+    return emitOpError("needs one wait");
+  return success();
+}
+
+LogicalResult ReduceWaitOp::verify() {
+  auto start = getToken().getDefiningOp<ReduceStartOp>();
+  auto isShardOf = [](Type type, Type gradient) {
+    auto shard = cast<StoredType>(type);
+    return shard.getShape() == cast<ShapedType>(gradient).getShape() &&
+           shard.getShard() != shard.getShape().empty() &&
+           isPlainFloat(shard.getEncoding().format.element);
+  };
+  if (!start ||
+      !llvm::equal(getResultTypes(), start->getOperandTypes(), isShardOf))
+    return emitOpError("must give a shard of each gradient of a reduce_start, "
+                       "in fp32, bf16 or fp16");
+  return success();
+}
+
 template <typename Op> static LogicalResult verifyGemm(Op op, bool isStack) {
   ArrayRef<int64_t> input = op.getInput().getType().getShape();
   ArrayRef<int64_t> result = op.getType().getShape();
@@ -152,8 +197,9 @@ template <typename Op> static LogicalResult verifyGemm(Op op, bool isStack) {
       op.getOffsets()[1] > columns - (axis ? k : n))
     return op.emitOpError("reads past the end of its weight");
   if (!canFuseAlong(weight, axis, op.getOffsets()[axis], isStack))
-    return op.emitOpError("has a scale that varies along the contraction, in "
-                          "steps other than 32 positions");
+    return op.emitOpError(
+        "has a scale that varies along the contraction, in "
+        "steps other than 32 positions, or 1 for all features");
   return success();
 }
 
@@ -219,6 +265,47 @@ LogicalResult MatmulOp::verify() {
   if (failed(verifyCompatibleShape(expected, rhs)) ||
       failed(verifyCompatibleShape(result, getType().getShape())))
     return emitOpError("has shapes that do not multiply");
+  return success();
+}
+
+LogicalResult TransposedMatmulOp::verify() {
+  ArrayRef<int64_t> result = getType().getShape();
+  ArrayRef<int64_t> lhs = getLhs().getType().getShape();
+  if (result.size() < 2 || lhs.size() != result.size())
+    return emitOpError("needs matrices, or batches of them, of one rank");
+  SmallVector<int64_t> expected(result);
+  expected.end()[-2] = lhs.end()[-2];
+  bool fits =
+      succeeded(verifyCompatibleShape(expected, getRhs().getType().getShape()));
+  expected.back() = result.end()[-2];
+  if (!fits || failed(verifyCompatibleShape(expected, lhs)))
+    return emitOpError("has shapes that do not multiply");
+  return success();
+}
+
+LogicalResult AttentionOp::verify() {
+  SmallVector<Value> tensors{getQuery(), getKey(), getValue(), getResult()};
+  if (getMask())
+    tensors.push_back(getMask());
+  if (getLayouts().size() != tensors.size())
+    return emitOpError("needs a layout for each of its ")
+           << tensors.size() << " tensors";
+  for (auto [tensor, layout, axes] : llvm::zip(
+           tensors, getLayouts().getAsValueRange<StringAttr>(), attentionAxes))
+    if (!axes.allows(layout) ||
+        std::ssize(layout) != cast<ShapedType>(tensor.getType()).getRank())
+      return emitOpError("cannot lay out ")
+             << tensor.getType() << " as '" << layout << "'";
+  return success();
+}
+
+LogicalResult UpdateOp::verify() {
+  SmallVector<int64_t> shape(getPart().getType().getShape());
+  if (getAxis() >= shape.size())
+    return emitOpError("has no axis ") << getAxis();
+  shape[getAxis()] = ShapedType::kDynamic;
+  if (failed(verifyCompatibleShape(shape, getType().getShape())))
+    return emitOpError("needs a part that spans the state's other axes");
   return success();
 }
 

@@ -3,7 +3,7 @@
 #include "diecast/Dialect/Transforms/Passes.h"
 
 #include "Dialect/IR/Annotations.h"
-#include "Dialect/Transforms/Attention.h"
+#include "Dialect/Transforms/Backward.h"
 #include "Dialect/Transforms/Choices.h"
 #include "Dialect/Transforms/IndirectWeights.h"
 #include "Dialect/Transforms/Program.h"
@@ -24,14 +24,6 @@ static std::vector<std::string> toStrings(Attribute list) {
     for (StringRef text : cast<ArrayAttr>(list).getAsValueRange<StringAttr>())
       strings.push_back(text.str());
   return strings;
-}
-
-/// An op inherits an annotation from the ops that hold it.
-static Attribute getInherited(Operation *op, StringRef name) {
-  for (; !isa<func::FuncOp>(op); op = op->getParentOp())
-    if (Attribute value = op->getAttr(name))
-      return value;
-  return {};
 }
 
 static policy::Model::Site getSite(Operation *op) {
@@ -75,14 +67,16 @@ namespace {
 class Binding {
 public:
   Binding(func::FuncOp entry, std::vector<Parameter> parameters)
-      : module(entry->getParentOfType<ModuleOp>()), builder(entry),
-        parameters(std::move(parameters)), attentions(findAttentions(entry)) {
+      : entry(entry), module(entry->getParentOfType<ModuleOp>()),
+        builder(entry), parameters(std::move(parameters)), phases(entry),
+        attentions(findAttentions(entry, phases)),
+        backward(pairBackward(entry, phases, attentions)) {
     if (auto table = module->getAttrOfType<DictionaryAttr>(annotation::modules))
       for (NamedAttribute classes : table)
         model.classes[classes.getName().str()] = toStrings(classes.getValue());
-    describeTensors(entry);
+    describeTensors();
     describeAttentions();
-    describeSites(entry);
+    describeSites();
   }
 
   LogicalResult apply(const policy::Policy &rules) {
@@ -94,14 +88,16 @@ public:
     recordTensors(*decisions);
     recordUses(*decisions);
     recordOps(*decisions);
+    recordBackward(*decisions);
     recordUnits(*decisions);
+    dropFrozenGradients(entry, parameters);
     for (const auto &warning : decisions->warnings)
       addWarning(module, warning.code, warning.message);
     return success();
   }
 
 private:
-  void describeTensors(func::FuncOp entry) {
+  void describeTensors() {
     DenseMap<Value, size_t> tensors;
     for (Parameter &parameter : parameters) {
       tensors[parameter.argument] = model.tensors.size();
@@ -114,7 +110,7 @@ private:
     }
     DenseSet<Operation *> indirect = findIndirectWeights(entry);
     for (UseOp use : entry.getOps<UseOp>()) {
-      if (!tensors.contains(use.getSource()))
+      if (!tensors.contains(use.getSource()) || backward.uses.contains(use))
         continue;
       positions[use.getId()] = uses.size();
       uses.push_back(use);
@@ -146,7 +142,7 @@ private:
     }
   }
 
-  void describeSites(func::FuncOp entry) {
+  void describeSites() {
     DenseMap<std::pair<Attribute, Attribute>, size_t> known;
     entry.front().walk<WalkOrder::PreOrder>([&](Operation *op) {
       auto [site, isNew] =
@@ -190,6 +186,10 @@ private:
       op.setWireAttr(getFormat(tensor.wire));
       op.setFrozen(tensor.frozen);
       op.setFailOnOverflow(tensor.failOnOverflow);
+      if (!tensor.group.empty())
+        op->setAttr(annotation::group, builder.getStringAttr(tensor.group));
+      if (!tensor.reshard)
+        op->setAttr(annotation::staysGathered, builder.getUnitAttr());
       recordChoices(op, {}, tensor.choices);
     }
   }
@@ -208,8 +208,10 @@ private:
   }
 
   void recordOps(const policy::Decisions &decisions) {
-    for (auto [found, decided] : llvm::zip(attentions, decisions.attentions))
-      for (Operation *op : found.contractions) {
+    for (auto [found, later, decided] :
+         llvm::zip(attentions, backward.attentions, decisions.attentions))
+      for (Operation *op :
+           llvm::concat<Operation *>(found.contractions, later)) {
         if (decided.unit)
           op->setAttr(
               annotation::unit,
@@ -220,6 +222,30 @@ private:
     for (auto [op, site] : sites)
       if (decisions.fp32Math[site])
         op->setAttr(annotation::fp32Math, builder.getUnitAttr());
+  }
+
+  /// What no rule chose for a forward use stays as in the backward graph.
+  void recordBackward(const policy::Decisions &decisions) {
+    auto isChosen = [&](UseOp use, const char *key) {
+      return decisions.uses[positions.at(use.getId())].choices.contains(key);
+    };
+    for (auto [use, twin] : backward.uses) {
+      use.setModuleAttr(twin.getModuleAttr());
+      use.setUnitAttr(twin.getUnitAttr());
+      if (isChosen(twin, "compute"))
+        use.setComputeAttr(twin.getComputeAttr());
+      if (isChosen(twin, "compute") || isChosen(twin, "output"))
+        use.setOutputAttr(twin.getOutputAttr());
+      size_t position = positions.at(twin.getId());
+      recordChoices(parameters[model.uses[position].tensor].op, use,
+                    decisions.uses[position].choices);
+    }
+    for (auto [op, weight] : backward.weightGradients) {
+      op->setAttr(annotation::weightGradient, builder.getUnitAttr());
+      op->setAttr(annotation::unit, weight.getUnitAttr());
+      if (isChosen(weight, "compute"))
+        op->setAttr(annotation::compute, weight.getComputeAttr());
+    }
   }
 
   void recordUnits(const policy::Decisions &decisions) {
@@ -238,11 +264,15 @@ private:
     module->setAttr(annotation::units, builder.getArrayAttr(units));
   }
 
+  func::FuncOp entry;
   ModuleOp module;
   Builder builder;
   policy::Model model;
   std::vector<Parameter> parameters;
+  Phases phases;
   SmallVector<Attention> attentions;
+  Backward backward;
+  /// Those that rules select: all but the backward ones that follow another.
   SmallVector<UseOp> uses;
   /// The position in `uses` of each id.
   DenseMap<int64_t, size_t> positions;
@@ -252,6 +282,13 @@ private:
 struct ApplyPolicyPass : diecast::impl::ApplyPolicyPassBase<ApplyPolicyPass> {
   using Base::Base;
 
+  llvm::Expected<policy::Policy> readPolicy() const {
+    if (!text.empty())
+      return policy::parsePolicy(text, policy.empty() ? "<policy>"
+                                                      : StringRef(policy));
+    return policy.empty() ? policy::Policy() : policy::loadPolicy(policy);
+  }
+
   void runOnOperation() override {
     auto entry = enterStage(getOperation(), getArgument(), {"diecast-import"});
     if (failed(entry))
@@ -259,8 +296,7 @@ struct ApplyPolicyPass : diecast::impl::ApplyPolicyPassBase<ApplyPolicyPass> {
     auto parameters = getParameters(*entry);
     if (failed(parameters) || failed(checkUses(*entry)))
       return signalPassFailure();
-    llvm::Expected<policy::Policy> rules =
-        policy.empty() ? policy::Policy() : policy::loadPolicy(policy);
+    llvm::Expected<policy::Policy> rules = readPolicy();
     if (!rules) {
       emitPolicyErrors(&getContext(), rules.takeError());
       return signalPassFailure();

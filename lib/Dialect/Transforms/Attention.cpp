@@ -19,22 +19,6 @@ static bool exponentiates(Operation *op) {
            }).wasInterrupted();
 }
 
-/// The ops that the tensors in `values` come from, back to the nearest
-/// contractions.
-static SetVector<Operation *> findSources(ValueRange values) {
-  SetVector<Operation *> sources;
-  auto visit = [&](ValueRange operands) {
-    for (Value value : operands)
-      if (isa<TensorType>(value.getType()) && value.getDefiningOp())
-        sources.insert(value.getDefiningOp());
-  };
-  visit(values);
-  for (size_t next = 0; next < sources.size(); ++next)
-    if (!isContraction(sources[next]))
-      sources[next]->walk([&](Operation *op) { visit(op->getOperands()); });
-  return sources;
-}
-
 /// The contractions of activations that reach `probabilities` through an
 /// exponential.
 static SmallVector<Operation *> findScores(Value probabilities) {
@@ -80,10 +64,11 @@ static void findOutputProjections(Value value, SetVector<UseOp> &projections) {
   }
 }
 
-SmallVector<Attention> diecast::findAttentions(func::FuncOp entry) {
+SmallVector<Attention> diecast::findAttentions(func::FuncOp entry,
+                                               const Phases &phases) {
   SmallVector<Attention> attentions;
   entry.walk([&](Operation *op) {
-    if (!isContraction(op) || getWeightUse(op))
+    if (!isContraction(op) || getWeightUse(op) || phases.isBackward(op))
       return;
     for (unsigned operand : {0, 1}) {
       Attention attention{findScores(op->getOperand(operand)), {}};
@@ -97,6 +82,7 @@ SmallVector<Attention> diecast::findAttentions(func::FuncOp entry) {
         if (UseOp weight = getWeightUse(source))
           projections.insert(weight);
       findOutputProjections(op->getResult(0), projections);
+      projections.remove_if([&](UseOp use) { return phases.isBackward(use); });
       attention.contractions.push_back(op);
       attention.projections.assign(projections.begin(), projections.end());
 

@@ -3,8 +3,7 @@
 #ifndef DIECAST_DIALECT_TRANSFORMS_ATTENTION_H
 #define DIECAST_DIALECT_TRANSFORMS_ATTENTION_H
 
-#include "diecast/Dialect/IR/Dialect.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "Dialect/Transforms/Gradients.h"
 
 namespace diecast {
 
@@ -16,8 +15,9 @@ struct Attention {
   llvm::SmallVector<UseOp> projections;
 };
 
-/// Needs the IR of `diecast-import`.
-llvm::SmallVector<Attention> findAttentions(mlir::func::FuncOp entry);
+/// Those of the forward pass. Needs the IR of `diecast-import`.
+llvm::SmallVector<Attention> findAttentions(mlir::func::FuncOp entry,
+                                            const Phases &phases);
 
 } // namespace diecast
 

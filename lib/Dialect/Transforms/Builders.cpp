@@ -32,8 +32,8 @@ bool diecast::isOverwritten(OpOperand &operand) {
   if (auto op = dyn_cast<linalg::LinalgOp>(*writer))
     return !op.payloadUsesValueFromOperand(&operand) &&
            op.getMatchingIndexingMap(&operand).isPermutation();
-  return isa<linalg::SoftmaxOp, FusedGemmOp, ExpertGemmOp, LookupOp, MatmulOp>(
-      writer);
+  return isa<linalg::SoftmaxOp, FusedGemmOp, ExpertGemmOp, LookupOp, MatmulOp,
+             TransposedMatmulOp, AttentionOp>(writer);
 }
 
 Value diecast::createEmptyLike(OpBuilder &builder, Value value, Type element) {

@@ -1,14 +1,19 @@
 diecast_add_mlir_library(DiecastTransforms
   ApplyPolicy.cpp
   Attention.cpp
+  Backward.cpp
   Builders.cpp
   Constants.cpp
   Contraction.cpp
+  FormAttention.cpp
   Fuse.cpp
   FuseGemm.cpp
   FuseLookup.cpp
+  Gathers.cpp
   GemmForm.cpp
   Generics.cpp
+  Gradients.cpp
+  Groups.cpp
   Guards.cpp
   Import.cpp
   IndirectWeights.cpp
@@ -19,9 +24,12 @@ diecast_add_mlir_library(DiecastTransforms
   Outline.cpp
   Picks.cpp
   Program.cpp
+  Reductions.cpp
   Schedule.cpp
   Shard.cpp
   Sizes.cpp
+  Softmax.cpp
+  States.cpp
   Units.cpp
   Uses.cpp
   Views.cpp

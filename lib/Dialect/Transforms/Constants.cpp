@@ -17,7 +17,7 @@ static bool hasAllValues(Attribute value) {
     return isa<DenseElementsAttr>(value);
   ShapedType type = resource.getType();
   return std::ssize(resource.getData()) ==
-         type.getNumElements() * (type.getElementTypeBitWidth() / 8);
+         type.getNumElements() * ((type.getElementTypeBitWidth() + 7) / 8);
 }
 
 void diecast::liftConstants(func::FuncOp entry) {
@@ -55,13 +55,17 @@ ElementsAttr diecast::getConstantValue(const Parameter &parameter) {
       parameter.argument.getArgNumber(), annotation::value);
   ParamOp op = parameter.op;
   return value && value.getType() == op.getType() &&
-                 hasPlainFloats(op.getType()) && hasAllValues(value)
+                 (parameter.isBuffer || hasPlainFloats(op.getType())) &&
+                 hasAllValues(value)
              ? value
              : nullptr;
 }
 
 std::string diecast::getBytes(ElementsAttr value) {
   auto dense = dyn_cast<DenseElementsAttr>(value);
+  // MLIR packs these into bits.
+  if (dense && dense.getElementType().isInteger(1))
+    return {dense.value_begin<bool>(), dense.value_end<bool>()};
   ArrayRef<char> data = dense
                             ? dense.getRawData()
                             : cast<DenseResourceElementsAttr>(value).getData();

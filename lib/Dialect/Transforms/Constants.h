@@ -11,7 +11,8 @@ namespace diecast {
 /// weight of a contraction a parameter, whose argument keeps the values.
 void liftConstants(mlir::func::FuncOp entry);
 
-/// Null unless the parameter was a constant.
+/// Null unless the parameter was a constant, or is a buffer with the values
+/// that serve if a checkpoint lacks it.
 mlir::ElementsAttr getConstantValue(const Parameter &parameter);
 
 /// The row-major elements of such a value.

@@ -48,6 +48,20 @@ bool diecast::isContraction(Operation *op) {
                                body.getArgument(0), body.getArgument(1));
 }
 
+SetVector<Operation *> diecast::findSources(ValueRange values) {
+  SetVector<Operation *> sources;
+  auto visit = [&](ValueRange operands) {
+    for (Value value : operands)
+      if (isa<TensorType>(value.getType()) && value.getDefiningOp())
+        sources.insert(value.getDefiningOp());
+  };
+  visit(values);
+  for (size_t next = 0; next < sources.size(); ++next)
+    if (!isContraction(sources[next]))
+      sources[next]->walk([&](Operation *op) { visit(op->getOperands()); });
+  return sources;
+}
+
 bool diecast::isZeroOrUndefined(Value value) {
   if (auto fill = value.getDefiningOp<linalg::FillOp>())
     value = fill.value();

@@ -11,6 +11,10 @@ namespace diecast {
 /// kind, or a convolution, named or generic.
 bool isContraction(mlir::Operation *op);
 
+/// The ops that the tensors in `values` come from, back to the nearest
+/// contractions.
+llvm::SetVector<mlir::Operation *> findSources(mlir::ValueRange values);
+
 /// Whether `value` is all zeros, or has no defined values.
 bool isZeroOrUndefined(mlir::Value value);
 

@@ -310,7 +310,8 @@ Fusion diecast::fuseGemm(CastOp cast, OpOperand &weight) {
               : create.operator()<FusedGemmOp>(bias);
   Value result = restoreAxes(
       builder, splitColumns(builder, fused->getResult(0), *loops, view->axes),
-      llvm::to_vector(llvm::concat<const unsigned>(loops->m, loops->n)), op);
+      llvm::to_vector(llvm::concat<const unsigned>(loops->m, loops->n)),
+      resultMap, op->getResult(0).getType());
   for (Operation *reshape : epilogue.reshapes)
     result = retypeView(builder.clone(*reshape), result);
   for (OpOperand *user : users)

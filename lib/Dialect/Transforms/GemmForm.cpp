@@ -34,10 +34,8 @@ Value diecast::orderAxes(OpBuilder &builder, Value value, AffineMap map,
 }
 
 Value diecast::restoreAxes(OpBuilder &builder, Value value,
-                           ArrayRef<unsigned> loops,
-                           linalg::LinalgOp contraction) {
-  AffineMap map = contraction.getIndexingMapsArray().back();
-  auto type = cast<ShapedType>(contraction->getResult(0).getType());
+                           ArrayRef<unsigned> loops, AffineMap map, Type like) {
+  auto type = cast<ShapedType>(like);
   value = transpose(builder, value,
                     invertPermutationVector(getPermutation(map, loops)));
   return castTensor(builder, value, type.clone(getElementTypeOrSelf(value)));

@@ -11,11 +11,11 @@ namespace diecast {
 mlir::Value orderAxes(mlir::OpBuilder &builder, mlir::Value value,
                       mlir::AffineMap map, llvm::ArrayRef<unsigned> loops);
 
-/// The inverse: `value`, whose axes follow `loops`, as the result of
-/// `contraction` is laid out.
+/// The inverse: `value`, whose axes follow `loops`, transposed so that they
+/// follow `map`, and with the shape of `like`.
 mlir::Value restoreAxes(mlir::OpBuilder &builder, mlir::Value value,
-                        llvm::ArrayRef<unsigned> loops,
-                        mlir::linalg::LinalgOp contraction);
+                        llvm::ArrayRef<unsigned> loops, mlir::AffineMap map,
+                        mlir::Type like);
 
 /// A destination with the shape of `input`, but `columns` for its last axis.
 mlir::Value createGemmDestination(mlir::OpBuilder &builder, mlir::Value input,

@@ -5,6 +5,7 @@
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Builders.h"
 #include "Dialect/Transforms/Contraction.h"
+#include "Dialect/Transforms/Gradients.h"
 #include "Dialect/Transforms/InputCheck.h"
 #include "Dialect/Transforms/Normalize.h"
 #include "Dialect/Transforms/Program.h"
@@ -84,7 +85,7 @@ struct Use {
 
 class Importer {
 public:
-  explicit Importer(func::FuncOp entry) : entry(entry) {}
+  explicit Importer(func::FuncOp entry) : entry(entry), phases(entry) {}
 
   void run() {
     entry.walk([&](Operation *op) { order.try_emplace(op, order.size()); });
@@ -139,7 +140,6 @@ private:
   }
 
   void describeParameters() {
-    DenseMap<Value, SmallVector<int64_t>> channels;
     for (Use &use : llvm::make_second_range(uses))
       if (use.kind == Kind::Weight && !channels.contains(use.argument))
         if (auto axes = findChannels(*use.consumer))
@@ -157,10 +157,11 @@ private:
       // Without a use to tell, channels are rows; a vector is one.
       int64_t rank = cast<ShapedType>(argument.getType()).getRank();
       SmallVector<int64_t> rows(rank >= 2, 0);
+      channels.try_emplace(argument, rows);
       ParamOp::create(builder, argument.getLoc(), name.getValue(),
                       cast<RankedTensorType>(argument.getType()),
-                      channels.lookup_or(argument, rows), FormatAttr(),
-                      FormatAttr(), FormatAttr(), FormatAttr());
+                      channels.at(argument), FormatAttr(), FormatAttr(),
+                      FormatAttr(), FormatAttr());
     }
   }
 
@@ -184,6 +185,11 @@ private:
           ids[use.consumer], use.kind, use.compute, use.output,
           use.weight ? builder.getI64IntegerAttr(ids[use.weight]) : nullptr,
           /*module=*/nullptr, /*unit=*/nullptr);
+      if (use.kind == Kind::Weight && phases.isBackward(consumer))
+        if (auto axes = findChannels(*use.consumer);
+            axes && *axes != channels.at(use.argument))
+          marker->setAttr(annotation::channels,
+                          builder.getDenseI64ArrayAttr(*axes));
       Value value = marker;
       for (Operation *view : getViewChain(use.consumer->get())) {
         // A view in a region may need sizes that exist only there.
@@ -198,7 +204,9 @@ private:
   }
 
   func::FuncOp entry;
+  Phases phases;
   DenseMap<Operation *, size_t> order;
+  DenseMap<Value, SmallVector<int64_t>> channels;
   llvm::MapVector<OpOperand *, Use> uses;
 };
 

@@ -3,7 +3,8 @@
 #include "Dialect/Transforms/InputCheck.h"
 
 #include "Dialect/IR/Annotations.h"
-#include "Dialect/Transforms/Program.h"
+#include "Dialect/Transforms/Gradients.h"
+#include "Dialect/Transforms/States.h"
 #include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -119,15 +120,12 @@ static LogicalResult checkArgument(func::FuncOp entry, BlockArgument argument,
   if (failed(
           checkFileType(argument.getType(), loc, "argument " + Twine(index))))
     return failure();
-  if (has(annotation::state))
-    return emitError(loc) << "this version does not support diecast.state; "
-                             "make the tensor an input and an output";
   if (has(annotation::param) + has(annotation::buffer) +
-          has(annotation::input) >
+          has(annotation::input) + has(annotation::state) >
       1)
     return emitError(loc) << "argument " << index
                           << " can be only one of diecast.param, "
-                             "diecast.buffer and diecast.input";
+                             "diecast.buffer, diecast.input and diecast.state";
   StringAttr name = getParameterName(entry, index);
   if (!name)
     return success();
@@ -135,13 +133,10 @@ static LogicalResult checkArgument(func::FuncOp entry, BlockArgument argument,
     return emitError(loc) << "expected a static shape for parameter '"
                           << name.getValue() << "', found "
                           << argument.getType();
-  SmallVector<StringRef> names{name};
-  if (auto aliases =
-          entry.getArgAttrOfType<ArrayAttr>(index, annotation::aliases))
-    llvm::append_range(names, aliases.getAsValueRange<StringAttr>());
-  return success(llvm::all_of(names, [&](StringRef each) {
-    return succeeded(checkName(taken, each, loc, "parameter"));
-  }));
+  return success(
+      llvm::all_of(getParameterNames(entry, index), [&](StringRef each) {
+        return succeeded(checkName(taken, each, loc, "parameter"));
+      }));
 }
 
 static LogicalResult checkSignature(func::FuncOp entry) {
@@ -153,17 +148,15 @@ static LogicalResult checkSignature(func::FuncOp entry) {
   for (const std::string &name : getInputNames(entry))
     if (failed(checkName(inputs, name, entry.getLoc(), "input")))
       return failure();
-  llvm::StringSet<> outputs;
-  for (auto [index, name] : llvm::enumerate(getOutputNames(entry))) {
-    for (StringRef role : {annotation::grad, annotation::state})
-      if (entry.getResultAttr(index, role))
-        return emitError(entry.getLoc()) << "this version does not support "
-                                         << role << ", on result " << index;
-    if (failed(checkName(outputs, name, entry.getLoc(), "output")) ||
-        failed(checkFileType(entry.getResultTypes()[index], entry.getLoc(),
-                             "result " + Twine(index))))
+  for (auto [index, type] : llvm::enumerate(entry.getResultTypes()))
+    if (failed(checkFileType(type, entry.getLoc(), "result " + Twine(index))))
       return failure();
-  }
+  if (failed(checkStates(entry)) || failed(checkGradients(entry)))
+    return failure();
+  llvm::StringSet<> outputs;
+  for (const std::string &name : getOutputNames(entry))
+    if (failed(checkName(outputs, name, entry.getLoc(), "output")))
+      return failure();
   return success();
 }
 

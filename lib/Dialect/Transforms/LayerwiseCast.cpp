@@ -5,7 +5,7 @@
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Builders.h"
 #include "Dialect/Transforms/Contraction.h"
-#include "Dialect/Transforms/Program.h"
+#include "Dialect/Transforms/Gradients.h"
 #include "Dialect/Transforms/Units.h"
 #include "Dialect/Transforms/Uses.h"
 #include "Dialect/Transforms/Views.h"
@@ -47,6 +47,7 @@ public:
     for (UseOp use : llvm::make_early_inc_range(entry.getOps<UseOp>()))
       castUse(use);
     visit(entry.front());
+    roundGradients(parameters);
     entry.walk([](Operation *op) { op->removeAttr(annotation::fp32Math); });
     updateSignature(entry);
     simplifyDimsAndEraseDead(entry);
@@ -61,7 +62,10 @@ private:
       found = {use.getCompute(), use.getOutput(), use.getUnitAttr(),
                findTail(op, [](Value v) { return !!getUse(v, Kind::Bias); })};
     else if (compute && isContraction(op))
-      found = {compute.getValue(), compute.getValue(),
+      found = {compute.getValue(),
+               op->hasAttr(annotation::weightGradient)
+                   ? Float32Type::get(op.getContext())
+                   : compute.getValue(),
                op->getAttr(annotation::unit),
                findTail(op, [](Value) { return false; })};
     else
@@ -84,6 +88,7 @@ private:
                                  use.getType().clone(use.getCompute()), source,
                                  use.getKindAttr(), use.getIdAttr(),
                                  /*unit=*/nullptr, /*unfused=*/nullptr);
+    copyAnnotations(use, value.getDefiningOp());
     markUnit(value.getDefiningOp(), use.getUnitAttr());
     markUnit(consumer.getOwner(), use.getUnitAttr());
 
@@ -174,6 +179,18 @@ private:
           for (Block &nested : region)
             visit(nested);
     }
+  }
+
+  void roundGradients(MutableArrayRef<Parameter> parameters) {
+    Gradients gradients = getGradients(entry);
+    OpBuilder builder(entry.getContext());
+    for (Parameter &parameter : parameters)
+      if (OpOperand *gradient = gradients.lookup(parameter.op.getNameAttr())) {
+        DType reduce = parameter.op.getReduceAttr().getValue().element;
+        builder.setInsertionPointAfterValue(gradient->get());
+        gradient->set(convert(builder, gradient->get(),
+                              getFloatType(entry.getContext(), reduce)));
+      }
   }
 
   func::FuncOp entry;

@@ -3,6 +3,7 @@
 #include "Dialect/Transforms/Program.h"
 
 #include "Dialect/IR/Annotations.h"
+#include "Dialect/Transforms/States.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -37,6 +38,23 @@ StringAttr diecast::getParameterName(func::FuncOp entry, unsigned argument) {
   return entry.getArgAttrOfType<StringAttr>(argument, annotation::buffer);
 }
 
+std::vector<std::string> diecast::getParameterNames(func::FuncOp entry,
+                                                    unsigned argument) {
+  StringAttr name = getParameterName(entry, argument);
+  if (!name)
+    return {};
+  std::vector<std::string> names{name.str()};
+  if (auto aliases =
+          entry.getArgAttrOfType<ArrayAttr>(argument, annotation::aliases))
+    for (StringRef alias : aliases.getAsValueRange<StringAttr>())
+      names.push_back(alias.str());
+  return names;
+}
+
+StringAttr diecast::getGradientName(func::FuncOp entry, unsigned result) {
+  return entry.getResultAttrOfType<StringAttr>(result, annotation::grad);
+}
+
 static bool describes(ParamOp op, Type type) {
   if (auto stored = dyn_cast<StoredType>(type))
     return op.getStorage() &&
@@ -61,12 +79,8 @@ FailureOr<std::vector<Parameter>> diecast::getParameters(func::FuncOp entry) {
              << "expected a diecast.param " << name << " that matches "
              << argument.getType();
     bool isBuffer = !entry.getArgAttr(index, annotation::param);
-    Parameter parameter{argument, op, isBuffer, {name.str()}};
-    if (auto aliases =
-            entry.getArgAttrOfType<ArrayAttr>(index, annotation::aliases))
-      for (StringRef alias : aliases.getAsValueRange<StringAttr>())
-        parameter.names.push_back(alias.str());
-    parameters.push_back(std::move(parameter));
+    parameters.push_back(
+        {argument, op, isBuffer, getParameterNames(entry, index)});
   }
   return parameters;
 }
@@ -77,6 +91,8 @@ std::vector<std::string> diecast::getInputNames(func::FuncOp entry) {
     if (getParameterName(entry, index))
       continue;
     auto name = entry.getArgAttrOfType<StringAttr>(index, annotation::input);
+    if (!name)
+      name = entry.getArgAttrOfType<StringAttr>(index, annotation::state);
     names.push_back(name ? name.str() : "input" + std::to_string(names.size()));
   }
   return names;
@@ -84,10 +100,20 @@ std::vector<std::string> diecast::getInputNames(func::FuncOp entry) {
 
 std::vector<std::string> diecast::getOutputNames(func::FuncOp entry) {
   std::vector<std::string> names;
+  size_t numOutputs = 0;
   for (unsigned index : llvm::seq(entry.getNumResults())) {
+    if (StringAttr parameter = getGradientName(entry, index)) {
+      names.push_back("grad." + parameter.str());
+      continue;
+    }
+    if (StringAttr state = getStateName(entry, index)) {
+      names.push_back(state.str());
+      continue;
+    }
     auto name =
         entry.getResultAttrOfType<StringAttr>(index, annotation::output);
-    names.push_back(name ? name.str() : "output" + std::to_string(index));
+    names.push_back(name ? name.str() : "output" + std::to_string(numOutputs));
+    ++numOutputs;
   }
   return names;
 }
@@ -115,6 +141,13 @@ Operation *diecast::getTopLevelOp(Operation *op) {
   while (!isa<func::FuncOp>(op->getParentOp()))
     op = op->getParentOp();
   return op;
+}
+
+Attribute diecast::getInherited(Operation *op, StringRef name) {
+  for (; !isa<func::FuncOp>(op); op = op->getParentOp())
+    if (Attribute value = op->getAttr(name))
+      return value;
+  return {};
 }
 
 Location diecast::getScopedLocation(Operation *op) {

@@ -29,11 +29,18 @@ struct Parameter {
 /// The name of the parameter or buffer that an argument is, or null.
 mlir::StringAttr getParameterName(mlir::func::FuncOp entry, unsigned argument);
 
+/// That name, and then its aliases. Empty for an input.
+std::vector<std::string> getParameterNames(mlir::func::FuncOp entry,
+                                           unsigned argument);
+
+/// The name of the parameter whose gradient a result is, or null.
+mlir::StringAttr getGradientName(mlir::func::FuncOp entry, unsigned result);
+
 /// In the order of the arguments. Fails with an error if one has no matching
 /// `diecast.param`.
 mlir::FailureOr<std::vector<Parameter>> getParameters(mlir::func::FuncOp entry);
 
-/// The names that an argument and a result have in tensor files.
+/// The names that inputs and results have in tensor files.
 std::vector<std::string> getInputNames(mlir::func::FuncOp entry);
 std::vector<std::string> getOutputNames(mlir::func::FuncOp entry);
 
@@ -46,6 +53,9 @@ void addWarning(mlir::ModuleOp module, llvm::StringRef code,
 
 /// The op of the entry function's block that is, or holds, `op`.
 mlir::Operation *getTopLevelOp(mlir::Operation *op);
+
+/// An annotation of `op`, or else of the nearest op that holds it and has one.
+mlir::Attribute getInherited(mlir::Operation *op, llvm::StringRef name);
 
 /// The location of `op`, with its scope as a name.
 mlir::Location getScopedLocation(mlir::Operation *op);

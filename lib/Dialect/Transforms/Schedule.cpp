@@ -32,6 +32,7 @@ static void moveScopesIntoLocations(func::FuncOp entry) {
     op.removeAttr(annotation::scope);
     op.removeAttr(annotation::functions);
     op.removeAttr(annotation::compute);
+    op.removeAttr(annotation::weightGradient);
   }
 }
 
@@ -193,7 +194,11 @@ struct SchedulePass : diecast::impl::SchedulePassBase<SchedulePass> {
     }
     hoistNarrowings(*entry);
     simplifyDimsAndEraseDead(*entry);
-    formMatmuls(*entry);
+    if (cpuSteps) {
+      formAttentions(*entry);
+      formUpdates(*entry);
+    }
+    formMatmuls(*entry, cpuSteps);
     convertToGenerics(*entry);
     pinRoundings(*entry);
     simplify(*entry, /*fuse=*/false);

@@ -11,9 +11,17 @@ namespace diecast {
 /// make generated code read out of bounds or divide by zero.
 void insertGuards(mlir::func::FuncOp entry);
 
+/// Makes one `diecast.attention` of each softmax between two products whose
+/// scores nothing else reads.
+void formAttentions(mlir::func::FuncOp entry);
+
+/// Makes a `diecast.update` of each insertion that gives a state's new value.
+void formUpdates(mlir::func::FuncOp entry);
+
 /// Turns each matrix product that the tuned kernels can run into a
-/// `diecast.matmul`.
-void formMatmuls(mlir::func::FuncOp entry);
+/// `diecast.matmul`, or for a CPU that trains, a `diecast.transposed_matmul`
+/// where that saves a copy.
+void formMatmuls(mlir::func::FuncOp entry, bool isForCpu);
 
 /// Turns slices, concatenations, pads, softmaxes and named ops into generics,
 /// so that they fuse with each other and every kernel is one loop nest.

@@ -1,11 +1,12 @@
-// Shards parameters by rows, and places one gather for each group.
+// Shards parameters by rows, and gives each the forms in which it is gathered.
 
 #include "diecast/Dialect/Transforms/Passes.h"
 
 #include "Dialect/IR/Annotations.h"
+#include "Dialect/Transforms/Collectives.h"
 #include "Dialect/Transforms/InputCheck.h"
-#include "Dialect/Transforms/Program.h"
 #include "Dialect/Transforms/Units.h"
+#include "Dialect/Transforms/Uses.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -15,26 +16,32 @@ namespace diecast {
 #include "diecast/Dialect/Transforms/Passes.h.inc"
 } // namespace diecast
 
-/// The repeated block that a parameter is in: its path up to the first number.
-static StringRef getGroupName(StringRef parameter) {
-  StringRef rest = parameter;
-  while (rest.contains('.')) {
-    StringRef part;
-    std::tie(part, rest) = rest.split('.');
-    if (!part.empty() && llvm::all_of(part, llvm::isDigit))
-      return parameter.drop_back(rest.size() + 1);
+static void shardParameter(OpBuilder &builder, const Parameter &parameter,
+                           Shards &shards) {
+  Value argument = parameter.argument;
+  auto stored = dyn_cast<StoredType>(argument.getType());
+  if (!stored)
+    return;
+  bool isShard = !parameter.isBuffer && !stored.getShape().empty();
+  auto getType = [&](const Encoding &encoding) -> Type {
+    return StoredType::get(builder.getContext(), encoding, isShard);
+  };
+  argument.setType(getType(stored.getEncoding()));
+
+  llvm::SmallDenseMap<Type, Value> forms{{argument.getType(), argument}};
+  for (Operation *reader : llvm::to_vector(argument.getUsers())) {
+    Type type = getType(getGatheredEncoding(parameter.op, reader));
+    Value &form = forms[type];
+    if (!form)
+      form = EncodeOp::create(builder, parameter.op->getLoc(), type, argument);
+    reader->setOperand(0, form);
+    reader->removeAttr(annotation::channels);
+    if (isShard)
+      shards[form] = &parameter;
   }
-  return ".";
 }
 
 namespace {
-
-struct Group {
-  SmallVector<Value> shards;
-  /// The first and last steps that read a member.
-  Operation *first = nullptr;
-  Operation *last = nullptr;
-};
 
 struct ShardPass : diecast::impl::ShardPassBase<ShardPass> {
   using Base::Base;
@@ -56,74 +63,12 @@ struct ShardPass : diecast::impl::ShardPassBase<ShardPass> {
 
     OpBuilder builder(entry->getBody());
     (*entry)->setAttr(annotation::ranks, builder.getI64IntegerAttr(ranks));
-    DenseMap<Value, StringRef> groupNames;
-    for (Parameter &parameter : *parameters)
-      if (Value shard = shardParameter(builder, parameter))
-        groupNames[shard] = getGroupName(parameter.op.getName());
+    Shards shards;
+    for (const Parameter &parameter : *parameters)
+      shardParameter(builder, parameter, shards);
+    placeGathers(*entry, shards);
+    placeReductions(*entry, *parameters);
     updateSignature(*entry);
-    placeGathers(findGroups(*entry, groupNames));
-  }
-
-  /// Returns the shard that is sent, or null if the parameter stays whole.
-  Value shardParameter(OpBuilder &builder, Parameter &parameter) {
-    Value value = parameter.argument;
-    auto stored = dyn_cast<StoredType>(value.getType());
-    if (!stored)
-      return {};
-    bool isShard = !parameter.isBuffer && !stored.getShape().empty();
-    value.setType(
-        StoredType::get(&getContext(), stored.getEncoding(), isShard));
-    ParamOp op = parameter.op;
-    if (op.getGatherAttr() != op.getStorageAttr() && !value.use_empty()) {
-      auto type = StoredType::get(&getContext(),
-                                  op.getEncoding(op.getGatherAttr()), isShard);
-      auto encode = EncodeOp::create(builder, op.getLoc(), type, value);
-      value.replaceAllUsesExcept(encode, encode);
-      value = encode;
-    }
-    return isShard ? value : nullptr;
-  }
-
-  /// In the order of their first use.
-  static llvm::MapVector<StringRef, Group>
-  findGroups(func::FuncOp entry, const DenseMap<Value, StringRef> &names) {
-    llvm::MapVector<StringRef, Group> groups;
-    DenseSet<Value> seen;
-    entry.walk([&](CastOp cast) {
-      Value shard = cast->getOperand(0);
-      auto name = names.find(shard);
-      if (name == names.end())
-        return;
-      Group &group = groups[name->second];
-      if (seen.insert(shard).second)
-        group.shards.push_back(shard);
-      group.last = getTopLevelOp(cast);
-      group.first = group.first ? group.first : group.last;
-    });
-    return groups;
-  }
-
-  void placeGathers(const llvm::MapVector<StringRef, Group> &groups) {
-    Operation *previous = nullptr;
-    for (const auto &[name, group] : groups) {
-      Location loc = group.first->getLoc();
-      // Starting under the previous group's work hides the transfer.
-      OpBuilder builder(previous ? previous : group.first);
-      auto start = GatherStartOp::create(
-          builder, loc, builder.getType<TokenType>(), name, group.shards);
-      SmallVector<Type> types;
-      for (Value shard : group.shards)
-        types.push_back(StoredType::get(
-            &getContext(), cast<StoredType>(shard.getType()).getEncoding(),
-            false));
-      builder.setInsertionPoint(group.first);
-      auto wait = GatherWaitOp::create(builder, loc, types, start);
-      for (auto [shard, whole] : llvm::zip(group.shards, wait.getResults()))
-        Value(shard).replaceAllUsesExcept(whole, start);
-      builder.setInsertionPointAfter(group.last);
-      ReleaseOp::create(builder, loc, start);
-      previous = group.first;
-    }
   }
 };
 

@@ -2,6 +2,7 @@
 
 #include "Dialect/Transforms/Uses.h"
 
+#include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Contraction.h"
 #include "Dialect/Transforms/Views.h"
 
@@ -21,6 +22,18 @@ OpOperand &diecast::getConsumer(UseOp use) { return *findOnlyConsumer(use); }
 UseOp diecast::getUse(Value value, Kind kind) {
   auto use = getViewRoot(value).getDefiningOp<UseOp>();
   return use && use.getKind() == kind ? use : nullptr;
+}
+
+Encoding diecast::getGatheredEncoding(ParamOp parameter, Operation *reader) {
+  Encoding rowwise = parameter.getEncoding(parameter.getGatherAttr());
+  auto axes = reader->getAttrOfType<DenseI64ArrayAttr>(annotation::channels);
+  if (!axes || !rowwise.format.isMx())
+    return rowwise;
+  std::vector<int64_t> channels;
+  for (int64_t axis : llvm::seq(std::ssize(rowwise.shape)))
+    if (llvm::is_contained(axes.asArrayRef(), axis))
+      channels.push_back(axis);
+  return Encoding::get(rowwise.shape, rowwise.format, channels);
 }
 
 UseOp diecast::getWeightUse(Operation *op) {

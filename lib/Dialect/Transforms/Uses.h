@@ -22,6 +22,10 @@ UseOp getUse(mlir::Value value, Kind kind);
 /// weights, it is the second.
 UseOp getWeightUse(mlir::Operation *op);
 
+/// The form of a parameter that `reader`, a use or its cast, sees. MXFP8's
+/// blocks lie along the contraction, so a backward one needs column-wise data.
+Encoding getGatheredEncoding(ParamOp parameter, mlir::Operation *reader);
+
 } // namespace diecast
 
 #endif // DIECAST_DIALECT_TRANSFORMS_USES_H

@@ -5,6 +5,7 @@
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Builders.h"
 #include "Dialect/Transforms/Contraction.h"
+#include "Dialect/Transforms/States.h"
 #include "Dialect/Transforms/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -178,7 +179,17 @@ void WideValues::widenGeneric(linalg::GenericOp op, bool inMath,
   }
 }
 
+/// A state keeps its dtype, so what goes into it is rounded.
+static bool givesState(Operation *op) {
+  return llvm::any_of(op->getUses(), [](OpOperand &use) {
+    auto end = dyn_cast<func::ReturnOp>(use.getOwner());
+    return end && getStateName(end.getParentOp(), use.getOperandNumber());
+  });
+}
+
 void WideValues::visit(Operation *op) {
+  if (rearranges(op) && givesState(op))
+    return;
   bool inMath = op->hasAttr(annotation::fp32Math);
   bool onlyMoves = rearranges(op) || (getViewSource(op) && !isConversion(op));
   std::optional<Reach> widest;
@@ -201,7 +212,9 @@ void WideValues::visit(Operation *op) {
   if (isa<func::ReturnOp>(op)) {
     for (OpOperand &operand : op->getOpOperands())
       if (const Wide *found = find(operand.get(), /*inMath=*/false);
-          found && found->reach == Reach::Onward)
+          found && found->reach == Reach::Onward &&
+          !getStateName(op->getParentOfType<func::FuncOp>(),
+                        operand.getOperandNumber()))
         operand.set(found->value);
   } else if (rearranges(op) || isa<linalg::SoftmaxOp>(op)) {
     Value result = op->getResult(0);

@@ -207,10 +207,75 @@ func.func @f(%x: tensor<2x4xf32>, %w: !diecast.stored<8x4, bf16>, %e: tensor<2x8
 
 // -----
 
-func.func @f(%x: tensor<2x8xf32>, %w: !diecast.stored<8x4, fp8_e4m3:channel>, %e: tensor<2x4xf32>) {
+func.func @f(%x: tensor<2x8xf32>, %w: !diecast.stored<8x64, mxfp8>, %e: tensor<2x64xf32>) {
   // expected-error @+1 {{has a scale that varies along the contraction}}
   %y = diecast.fused_gemm %x, %w axis 0 offsets [0, 0] compute bf16 output bf16 into %e
-      : tensor<2x8xf32>, !diecast.stored<8x4, fp8_e4m3:channel> -> tensor<2x4xf32>
+      : tensor<2x8xf32>, !diecast.stored<8x64, mxfp8> -> tensor<2x64xf32>
+  return
+}
+
+// -----
+
+func.func @f(%w: !diecast.stored<6x64, mxfp8, shard>) {
+  // expected-error @+1 {{must be stored parameter that is not a shard}}
+  %s = diecast.scales %w layout "cuda" : !diecast.stored<6x64, mxfp8, shard> -> tensor<128x4xi8>
+  return
+}
+
+// -----
+
+func.func @f(%w: !diecast.stored<6x64, mxfp8>) {
+  // expected-error @+1 {{must give 'tensor<6x2xi8>'}}
+  %s = diecast.scales %w layout "hip" : !diecast.stored<6x64, mxfp8> -> tensor<128x4xi8>
+  return
+}
+
+// -----
+
+func.func @f(%w: !diecast.stored<6x64, mxfp8>) {
+  // expected-error @+1 {{needs one of the layouts 'cuda' 'hip'}}
+  %s = diecast.scales %w layout "metal" : !diecast.stored<6x64, mxfp8> -> tensor<6x2xi8>
+  return
+}
+
+// -----
+
+func.func @f(%w: !diecast.stored<6x64, bf16>) {
+  // expected-error @+1 {{needs a matrix or a stack of matrices in mxfp8}}
+  %s = diecast.scales %w layout "hip" : !diecast.stored<6x64, bf16> -> tensor<6x2xi8>
+  return
+}
+
+// -----
+
+func.func @f(%g: tensor<2xf32>) {
+  // expected-error @+1 {{needs one gradient for each of its parameters}}
+  %t = diecast.reduce_start "." ["a", "b"] %g : tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%g: tensor<2xf32>, %h: tensor<2xbf16>) {
+  // expected-error @+1 {{needs gradients of one dtype}}
+  %t = diecast.reduce_start "." ["a", "b"] %g, %h : tensor<2xf32>, tensor<2xbf16>
+  return
+}
+
+// -----
+
+func.func @f(%g: tensor<2xf32>) {
+  // expected-error @+1 {{needs one wait}}
+  %t = diecast.reduce_start "." ["a"] %g : tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%g: tensor<2xf32>) {
+  %t = diecast.reduce_start "." ["a"] %g : tensor<2xf32>
+  // expected-error @+1 {{must give a shard of each gradient}}
+  %d = diecast.reduce_wait %t : !diecast.stored<2, fp32>
   return
 }
 
@@ -256,6 +321,22 @@ func.func @f(%a: tensor<2x3xf32>, %b: tensor<2x3xf32>, %e: tensor<2x3xf32>) {
 
 // -----
 
+func.func @f(%a: tensor<2xf32>, %e: tensor<2x2xf32>) {
+  // expected-error @+1 {{needs matrices, or batches of them, of one rank}}
+  %y = diecast.transposed_matmul %a, %e compute bf16 into %e : tensor<2xf32>, tensor<2x2xf32> -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<2x3xf32>, %b: tensor<3x2xf32>, %e: tensor<2x2xf32>) {
+  // expected-error @+1 {{has shapes that do not multiply}}
+  %y = diecast.transposed_matmul %a, %b compute bf16 into %e : tensor<2x3xf32>, tensor<3x2xf32> -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
 func.func @f(%x: tensor<2x4xf32>, %w: !diecast.stored<8x4, bf16>, %i: tensor<2xi64>, %e: tensor<2x8xf32>) {
   // expected-error @+1 {{needs a stack of rank 3}}
   %y = diecast.expert_gemm %x, %w[%i] axis 1 offsets [0, 0] compute bf16 output bf16 into %e
@@ -276,5 +357,39 @@ func.func @f(%w: tensor<3x8x4xf32>, %i: tensor<2xi64>) {
 func.func @f(%n: index) {
   // expected-error @+1 {{needs one count of blocks for each kernel}}
   diecast.launch [@a, @b] blocks(%n) () into()
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<2x4xf32>) {
+  // expected-error @+1 {{needs a layout for each of its 4 tensors}}
+  %y = diecast.attention %a, %a, %a layouts ["qd"] scale 1.0 compute f32 scores f32 into %a
+      : tensor<2x4xf32>, tensor<2x4xf32>, tensor<2x4xf32> -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<2x4xf32>) {
+  // expected-error @+1 {{cannot lay out 'tensor<2x4xf32>' as 'dk'}}
+  %y = diecast.attention %a, %a, %a layouts ["qd", "dk", "ke", "qe"] scale 1.0 compute f32 scores f32 into %a
+      : tensor<2x4xf32>, tensor<2x4xf32>, tensor<2x4xf32> -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<2x4xf32>, %i: index) {
+  // expected-error @+1 {{has no axis 2}}
+  %y = diecast.update %a into %a axis 2 at %i : tensor<2x4xf32> into tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<1x3xf32>, %b: tensor<2x4xf32>, %i: index) {
+  // expected-error @+1 {{needs a part that spans the state's other axes}}
+  %y = diecast.update %a into %b axis 0 at %i : tensor<1x3xf32> into tensor<2x4xf32>
   return
 }

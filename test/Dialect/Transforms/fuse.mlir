@@ -42,8 +42,7 @@ func.func @sliced_and_broadcast(%x: tensor<?x3x4xf32>, %w: tensor<6x4xf32> {diec
 
 // CHECK-LABEL: @both_orientations
 // CHECK: diecast.fused_gemm {{.*}} axis 0 {{.*}} per 4x1
-// CHECK: diecast.cast weight {{.*}}unfused = "its scale varies along the contraction"
-// REMARK: remark: {{.*}}its scale varies along the contraction
+// CHECK: diecast.fused_gemm {{.*}} axis 1 {{.*}} per 4x1
 !t = tensor<4x4xf32>
 func.func @both_orientations(%x: !t, %w: !t {diecast.param = "w"}) -> !t {
   %z = arith.constant dense<0.0> : !t
@@ -56,6 +55,7 @@ func.func @both_orientations(%x: !t, %w: !t {diecast.param = "w"}) -> !t {
 
 // CHECK-LABEL: @convolution
 // CHECK: unfused = "its contraction is not one plain matrix product"
+// REMARK: remark: {{.*}}its contraction is not one plain matrix product
 func.func @convolution(%x: tensor<1x2x8xf32>, %w: tensor<3x2x3xf32> {diecast.param = "w"}) -> tensor<1x3x6xf32> {
   %z = arith.constant dense<0.0> : tensor<1x3x6xf32>
   %y = linalg.conv_1d_ncw_fcw ins(%x, %w : tensor<1x2x8xf32>, tensor<3x2x3xf32>) outs(%z : tensor<1x3x6xf32>) -> tensor<1x3x6xf32>

@@ -34,8 +34,20 @@ func.func @f(%a: memref<2xf32>) { return }
 
 // -----
 
-// expected-error @+1 {{does not support diecast.state}}
+// expected-error @+1 {{expected a result with diecast.state = "cache"}}
 func.func @f(%a: tensor<2xf32> {diecast.state = "cache"}) { return }
+
+// -----
+
+// expected-error @+1 {{expected an argument of 'tensor<3xf32>' with diecast.state = "cache"}}
+func.func @f(%a: tensor<2xf32> {diecast.state = "cache"}, %b: tensor<3xf32>)
+    -> (tensor<3xf32> {diecast.state = "cache"}) { return %b : tensor<3xf32> }
+
+// -----
+
+// expected-error @+1 {{result 0 can be only one of}}
+func.func @f(%a: tensor<2xf32> {diecast.state = "cache"})
+    -> (tensor<2xf32> {diecast.state = "cache", diecast.output = "y"}) { return %a : tensor<2xf32> }
 
 // -----
 

@@ -32,6 +32,13 @@ TEST_F(Field, NoRulesLeaveTheGraph) {
   EXPECT_THAT(decisions.warnings, IsEmpty());
 }
 
+TEST_F(Field, GroupAndReshard) {
+  EXPECT_EQ(set("frozen: true").group, "");
+  EXPECT_TRUE(tensor("fc.w").reshard);
+  EXPECT_EQ(set("group: '{block}.mlp', reshard: no").group, "{block}.mlp");
+  EXPECT_FALSE(tensor("fc.w").reshard);
+}
+
 TEST_F(Field, TheLastRuleWinsForEachField) {
   apply({"name: fc.w, storage: bf16, compute: fp16, frozen: true, "
          "overflow: error",

@@ -143,6 +143,10 @@ TEST(ParseFault, WrongValues) {
   for (auto [rule, message] : {
            std::pair("kind: weights, skip: true", "did you mean 'weight'?"),
            {"kind: weight, skip: 1", "expected true or false for 'skip'"},
+           {"kind: weight, group: true", "expected a name for 'group'"},
+           {"kind: weight, group: 'layers.*'", "expected a name for 'group'"},
+           {"kind: weight, group: '{layer}'", "expected a name for 'group'"},
+           {"kind: weight, group: [a, b]", "expected a name for 'group'"},
            {"kind: weight, overflow: eror", "did you mean 'error'?"},
            {"class: A, math: bf16", "expected fp32 for 'math', found 'bf16'"},
            {"name: [], skip: true", "found an empty list"},

@@ -27,6 +27,7 @@ def Diecast_Dialect : Dialect {
 
   private:
     void registerAttributesAndTypes();
+    void registerBytecode();
   }];
 }
 
@@ -73,9 +74,10 @@ def Diecast_StoredType : TypeDef<Diecast_Dialect, "Stored"> {
 
 def Diecast_TokenType : TypeDef<Diecast_Dialect, "Token"> {
   let mnemonic = "token";
-  let summary = "gather token";
+  let summary = "collective token";
   let description = [{
-    Stands for one group's all-gather, from its start to its release.
+    Stands for one group's all-gather, from its start to its release, or for a
+    reduce-scatter.
   }];
 }
 

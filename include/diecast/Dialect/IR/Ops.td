@@ -230,6 +230,61 @@ def Diecast_ReleaseOp : Diecast_Op<"release", [MemoryEffects<[MemWrite]>]> {
   let assemblyFormat = "$token attr-dict";
 }
 
+def Diecast_ScalesOp : Diecast_Op<"scales", [Pure]> {
+  let summary = "Gives a whole parameter's MXFP8 scales in a vendor's layout";
+  let description = [{
+    For a consumer that calls a vendor's GEMM; Diecast's own kernels need no
+    layout. The result holds the E8M0 bytes, padded and ordered as
+    `layout` says. The source has row-wise or column-wise scales, and is
+    never a shard, since padding belongs to the gathered whole.
+
+    ```mlir
+    %s = diecast.scales %g layout "cuda" : !diecast.stored<6x64, mxfp8> -> tensor<128x4xi8>
+    ```
+  }];
+  let arguments = (ins Diecast_Whole:$source, StrAttr:$layout);
+  let results = (outs StaticShapeTensorOf<[I8]>:$result);
+  let assemblyFormat = [{
+    $source `layout` $layout attr-dict `:` qualified(type($source)) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Diecast_ReduceStartOp : Diecast_Op<"reduce_start", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Starts the one reduce-scatter of a group's gradients of one dtype";
+  let description = [{
+    Each operand is this rank's whole gradient of one of `parameters`, and is
+    sent from where it lies. The token must be waited for once.
+
+    ```mlir
+    %t = diecast.reduce_start "layers.0" ["layers.0.fc.weight"] %dw : tensor<64x32xf32>
+    ```
+  }];
+  let arguments = (ins
+    StrAttr:$group,
+    StrArrayAttr:$parameters,
+    Variadic<StaticShapeTensorOf<[Diecast_Float]>>:$gradients);
+  let results = (outs Diecast_TokenType:$token);
+  let assemblyFormat = "$group $parameters $gradients attr-dict `:` type($gradients)";
+  let hasVerifier = 1;
+}
+
+def Diecast_ReduceWaitOp : Diecast_Op<"reduce_wait", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Waits for a reduce-scatter";
+  let description = [{
+    Gives this rank's rows of each gradient's mean over the ranks, in the
+    parameter's storage format. A scalar's is whole.
+
+    ```mlir
+    %d = diecast.reduce_wait %t : !diecast.stored<64x32, fp32, shard>
+    ```
+  }];
+  let arguments = (ins Diecast_TokenType:$token);
+  let results = (outs Variadic<Diecast_StoredType>:$results);
+  let assemblyFormat = "$token attr-dict `:` type($results)";
+  let hasVerifier = 1;
+}
+
 // An op whose result has the shape of `init`, whose values it ignores.
 class Diecast_DestinationOp<string mnemonic> : Diecast_Op<mnemonic,
     [Pure, DestinationStyleOpInterface,
@@ -258,7 +313,8 @@ def Diecast_FusedGemmOp : Diecast_DestinationOp<"fused_gemm"> {
     The weight is seen as a matrix of its rows. The op reads the window that
     starts at `offsets`, which is `[n, k]` if the contraction `axis` is 1 and
     `[k, n]` if it is 0. The window must lie within the matrix, and its scale
-    must be constant along the contraction, or over each 32 positions of it.
+    must be constant along the contraction or over each 32 positions of it, or
+    be one for each position that all output features share.
 
     ```mlir
     %y = diecast.fused_gemm %x, %g axis 1 offsets [0, 0] compute bf16 output bf16 into %e
@@ -343,6 +399,99 @@ def Diecast_MatmulOp : Diecast_DestinationOp<"matmul"> {
   let assemblyFormat = [{
     $lhs `,` $rhs `axis` $axis `into` $init attr-dict
     `:` type($lhs) `,` type($rhs) `->` type($result)
+  }];
+}
+
+def Diecast_TransposedMatmulOp : Diecast_DestinationOp<"transposed_matmul"> {
+  let summary = "Multiplies one tensor's transpose by another, as dW = dY' X does";
+  let description = [{
+    `lhs` is `[batch..., k, m]`, `rhs` is `[batch..., k, n]` and the result
+    `[batch..., m, n]`. Both operands are rounded to `compute` as they are read,
+    and sums are in fp32. Only the CPU has this op.
+
+    ```mlir
+    %dw = diecast.transposed_matmul %dy, %x compute bf16 into %e
+        : tensor<?x64xf32>, tensor<?x32xf32> -> tensor<64x32xf32>
+    ```
+  }];
+  let arguments = (ins
+    Diecast_FloatTensor:$lhs,
+    Diecast_FloatTensor:$rhs,
+    Diecast_FloatTensor:$init,
+    Diecast_FloatAttr:$compute);
+  let assemblyFormat = [{
+    $lhs `,` $rhs `compute` $compute `into` $init attr-dict
+    `:` type($lhs) `,` type($rhs) `->` type($result)
+  }];
+}
+
+def Diecast_AttentionOp : Diecast_DestinationOp<"attention"> {
+  let summary = "Computes softmax(scale Q K' + mask) V a few rows at a time";
+  let description = [{
+    `layouts` names the axes of the query, key, value, result and mask, if there
+    is one: `b` for the batch, `h` heads, `q` queries, `k` keys, `d` and `e` the
+    depths of keys and values, and `1` for an axis of that size. Each ends in
+    its depth, and the mask in `k`. An operand that lacks `b` or `h`, or a mask
+    that lacks `q`, is repeated. If keys and values have fewer heads than
+    queries, neighbouring heads share one.
+
+    Both products round their operands to `compute`, and sum in fp32. Their
+    scores and probabilities are rounded to `scores`; the softmax is in fp32.
+    A boolean mask hides the keys where it is false, and any other is added.
+    With `causal`, query i sees keys 0 to i. With `safe`, a query that sees no
+    key gives zeros and not NaN. Only the CPU has this op.
+
+    ```mlir
+    %y = diecast.attention %q, %k, %v layouts ["hqd", "khd", "khe", "qhe"]
+        scale 0.25 compute bf16 scores bf16 causal into %e
+        : tensor<4x?x16xbf16>, tensor<?x2x16xbf16>, tensor<?x2x16xbf16> -> tensor<?x4x16xbf16>
+    ```
+  }];
+  let arguments = (ins
+    Diecast_FloatTensor:$query,
+    Diecast_FloatTensor:$key,
+    Diecast_FloatTensor:$value,
+    Optional<RankedTensorOf<[Diecast_Float, I1]>>:$mask,
+    Diecast_FloatTensor:$init,
+    StrArrayAttr:$layouts,
+    F32Attr:$scale,
+    Diecast_FloatAttr:$compute,
+    Diecast_FloatAttr:$scores,
+    UnitAttr:$causal,
+    UnitAttr:$safe);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value (`mask` `(` $mask^ `:` type($mask) `)`)?
+    `layouts` $layouts `scale` $scale `compute` $compute `scores` $scores
+    (`causal` $causal^)? (`safe` $safe^)? `into` $init attr-dict
+    `:` type($query) `,` type($key) `,` type($value) `->` type($result)
+  }];
+}
+
+def Diecast_UpdateOp : Diecast_Op<"update", [Pure, DestinationStyleOpInterface,
+    AllTypesMatch<["state", "result"]>, AllRanksMatch<["part", "state"]>,
+    AllElementTypesMatch<["part", "state"]>]> {
+  let summary = "Replaces a stretch of a state along one axis";
+  let description = [{
+    Gives `state` with `part` in it from `offset` along `axis`; on the other axes
+    the two agree. If the caller has the result written over the state, the
+    runtime moves only the part. Only the CPU has this op.
+
+    ```mlir
+    %n = diecast.update %k into %cache axis 0 at %past : tensor<?x32xbf16> into tensor<?x32xbf16>
+    ```
+  }];
+  let arguments = (ins
+    AnyRankedTensor:$part,
+    AnyRankedTensor:$state,
+    Index:$offset,
+    ConfinedAttr<I64Attr, [IntNonNegative]>:$axis);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $part `into` $state `axis` $axis `at` $offset attr-dict `:` type($part) `into` type($result)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    ::mlir::MutableOperandRange getDpsInitsMutable() { return getStateMutable(); }
   }];
 }
 

@@ -49,7 +49,8 @@ def ApplyPolicyPass : Diecast_Pass<"diecast-apply-policy"> {
     Needs `diecast-import`. Sets the formats of each `diecast.param`, and the
     dtypes and unit of each `diecast.use`. Marks attention's own contractions
     and the ops that run in fp32, and lists units and warnings on the module.
-    No other pass reads the policy.
+    Backward ops follow their forward ones, and the gradients of frozen
+    parameters are dropped. No other pass reads the policy.
 
     ```mlir
     %u = diecast.use 0 weight %w compute bf16 output bf16 {module = "fc", unit = "fc"} : ...
@@ -58,6 +59,8 @@ def ApplyPolicyPass : Diecast_Pass<"diecast-apply-policy"> {
   let options = [
     Option<"policy", "policy", "std::string", "",
            "The policy file; without one, every dtype stays as in the graph">,
+    Option<"text", "text", "std::string", "",
+           "The policy itself; `policy` then only names it in messages">,
   ];
 }
 
@@ -84,10 +87,14 @@ def LayerwiseCastPass : Diecast_Pass<"diecast-layerwise-cast"> {
 def ShardPass : Diecast_Pass<"diecast-shard"> {
   let summary = "Shard parameters by rows, with one gather for each group";
   let description = [{
-    Needs `diecast-layerwise-cast`. Dissolves the units. Each repeated block
-    (`layers.0`, `layers.1`) is a group, and the other parameters form one more.
-    A gather starts one group ahead of its first use and is released after its
-    last. Buffers and scalars stay whole.
+    Needs `diecast-layerwise-cast`. Dissolves the units. Unless the policy says
+    otherwise, each repeated block (`layers.0`, `layers.1`) is a group, and the
+    other parameters form one more. A gather starts one group ahead of its first
+    use and is released after its last. Buffers and scalars stay whole.
+
+    With gradients, a group may be released after the forward pass and gathered
+    again, MXFP8 weights get column-wise data, and each group has one
+    reduce-scatter for each reduce dtype.
 
     ```mlir
     %t = diecast.gather_start "layers.0" %s : !diecast.stored<32x64, fp8_e4m3, shard>
@@ -132,6 +139,8 @@ def SchedulePass : Diecast_Pass<"diecast-schedule"> {
   let options = [
     Option<"roundInputs", "round-inputs", "bool", "false",
            "Round a fused GEMM's input where it is produced, as GPUs need">,
+    Option<"cpuSteps", "cpu-steps", "bool", "false",
+           "Form the steps that only a CPU has: attention, updates and transposed products">,
   ];
 }
 

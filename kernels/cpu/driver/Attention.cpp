@@ -1,0 +1,231 @@
+// Runs attention in blocks: a GEMM, a softmax of each row, and another GEMM.
+
+#include "cpu/Attention.h"
+
+#include "cpu/driver/Plan.h"
+#include "diecast/Numerics/Tensor.h"
+
+#include <numeric>
+
+namespace diecast::cpu {
+namespace {
+
+constexpr float hidden = -std::numeric_limits<float>::infinity();
+
+/// Some queries of all the heads that share one head of keys. Its rows are laid
+/// out [query][head].
+struct QueryBlock {
+  int64_t item = 0;
+  int64_t keyHead = 0;
+  Range queries;
+};
+
+class BlockLoop {
+public:
+  BlockLoop(Isa isa, const Attention &attention)
+      : backend(getBackend(isa)), attention(attention),
+        group(std::max<int64_t>(attention.heads / attention.keyHeads, 1)),
+        blockQueries(std::clamp<int64_t>(
+            attention.queries, 1, std::max<int64_t>(attentionRows / group, 1))),
+        blockRows(blockQueries * group) {}
+
+  int64_t getScratchBytes() const {
+    // The last block has fewer rows, so it can take another path, and need
+    // more.
+    int64_t most = 0;
+    for (int64_t queries :
+         {blockQueries, (attention.queries - 1) % blockQueries + 1})
+      for (auto describe :
+           {&BlockLoop::describeScores, &BlockLoop::describeSums}) {
+        Gemm gemm = (this->*describe)(queries * group, attention.keys);
+        most = std::max(most, Plan(backend, gemm, 1).getScratchBytes());
+      }
+    std::array words = getRegionWords();
+    return std::reduce(words.begin(), words.end()) * sizeof(Word) +
+           roundUp(most, cacheLineBytes);
+  }
+
+  void run(void *scratch, int64_t part, int64_t parts) {
+    auto *next = static_cast<Word *>(scratch);
+    std::array words = getRegionWords();
+    rows = reinterpret_cast<std::byte *>(std::exchange(next, next + words[0]));
+    scores = std::exchange(next, next + words[1]);
+    weights =
+        reinterpret_cast<std::byte *>(std::exchange(next, next + words[2]));
+    biases = std::exchange(next, next + words[3]);
+    gemmScratch = next;
+    // Parts take turns, since under a causal mask later blocks cost more.
+    int64_t turn = 0;
+    for (int64_t item = 0; item < attention.batch; ++item)
+      for (int64_t keyHead = 0; keyHead < attention.keyHeads; ++keyHead)
+        Range{0, attention.queries}.forEach(blockQueries, [&](Range queries) {
+          if (turn++ % parts == part)
+            compute({item, keyHead, queries});
+        });
+  }
+
+private:
+  static int64_t pad(int64_t words) { return roundUp(words, lineWords); }
+
+  std::array<int64_t, 4> getRegionWords() const {
+    int64_t keys = pad(attention.keys);
+    return {pad(blockRows * std::max(attention.depth, attention.valueDepth)),
+            blockRows * keys, blockRows * keys, keys};
+  }
+
+  ShardedMatrix describe(const HeadRows &matrix) const {
+    return {nullptr, std::max<int64_t>(attention.keys, 1), matrix.rowStride,
+            matrix.type};
+  }
+
+  Gemm describeScores(int64_t count, int64_t keys) const {
+    return {.m = count,
+            .n = keys,
+            .k = attention.depth,
+            .weight = describe(attention.key),
+            .contractionAxis = 1,
+            .compute = attention.compute,
+            .output = attention.scores,
+            .input = rows,
+            .inputType = attention.query.type,
+            .result = scores,
+            .resultColumns = pad(keys)};
+  }
+
+  Gemm describeSums(int64_t count, int64_t keys) const {
+    return {.m = count,
+            .n = attention.valueDepth,
+            .k = keys,
+            .weight = describe(attention.value),
+            .contractionAxis = 0,
+            .compute = attention.compute,
+            .output = attention.result.type,
+            .input = weights,
+            .inputType = attention.scores,
+            .result = rows,
+            .resultType = attention.result.type};
+  }
+
+  /// Calls `visit(row, head, query)`.
+  template <typename Visit>
+  void forEachRow(const QueryBlock &block, Visit visit) const {
+    int64_t row = 0;
+    for (int64_t query = block.queries.begin; query < block.queries.end;
+         ++query)
+      for (int64_t head = 0; head < group; ++head)
+        visit(row++, block.keyHead * group + head, query);
+  }
+
+  /// Up to the last that any row sees. One always remains if there are any, so
+  /// that a row that sees none comes out as it would have.
+  int64_t countKeys(const QueryBlock &block) const {
+    int64_t most = attention.causal
+                       ? std::min(attention.keys, block.queries.end)
+                       : attention.keys;
+    if (!attention.mask || attention.mask->type != DType::Bool)
+      return most;
+    int64_t count = std::min<int64_t>(most, 1);
+    // From the last query, which usually sees the most.
+    for (int64_t query = block.queries.end; query-- > block.queries.begin;)
+      for (int64_t head = 0; head < (attention.mask->headStride ? group : 1);
+           ++head) {
+        const std::byte *mask =
+            attention.mask->at(block.item, block.keyHead * group + head, query);
+        int64_t end = most;
+        uint64_t eight = 0;
+        for (; end >= count + 8; end -= 8)
+          if (std::memcpy(&eight, mask + end - 8, 8); eight != 0)
+            break;
+        while (end > count && mask[end - 1] == std::byte())
+          --end;
+        count = end;
+      }
+    return count;
+  }
+
+  void readBiases(int64_t item, int64_t head, int64_t query,
+                  int64_t keys) const {
+    int64_t seen = attention.causal ? std::min(keys, query + 1) : keys;
+    std::fill(biases + seen, biases + pad(keys), hidden);
+    if (!attention.mask) {
+      std::fill_n(biases, seen, 0.0F);
+      return;
+    }
+    const std::byte *mask = attention.mask->at(item, head, query);
+    if (attention.mask->type != DType::Bool)
+      return loadFloats(attention.mask->type, mask, std::span(biases, seen));
+    std::transform(mask, mask + seen, biases, [](std::byte isSeen) {
+      return isSeen == std::byte() ? hidden : 0.0F;
+    });
+  }
+
+  void multiplyBy(Gemm gemm, const HeadRows &matrix,
+                  const QueryBlock &block) const {
+    Shard shard{matrix.at(block.item, block.keyHead, 0)};
+    gemm.weight.shards = &shard;
+    Plan plan(backend, gemm, 1);
+    packInput(plan, gemmScratch, 0);
+    multiply(plan, gemmScratch, 0);
+  }
+
+  void compute(const QueryBlock &block) const {
+    int64_t count = block.queries.size() * group, keys = countKeys(block);
+    int64_t bytes = attention.depth * getByteWidth(attention.query.type);
+    forEachRow(block, [&](int64_t row, int64_t head, int64_t query) {
+      std::copy_n(attention.query.at(block.item, head, query), bytes,
+                  rows + row * bytes);
+    });
+    multiplyBy(describeScores(count, keys), attention.key, block);
+
+    Softmax softmax{biases, keys, attention.scale, attention.scores,
+                    attention.safe};
+    bool headsDiffer = attention.mask && attention.mask->headStride != 0;
+    forEachRow(block, [&](int64_t row, int64_t head, int64_t query) {
+      if (headsDiffer || head % group == 0)
+        readBiases(block.item, head, query, keys);
+      backend.fp32->softmaxRow(softmax, scores + row * pad(keys),
+                               weights +
+                                   row * keys * getByteWidth(attention.scores));
+    });
+
+    multiplyBy(describeSums(count, keys), attention.value, block);
+    bytes = attention.valueDepth * getByteWidth(attention.result.type);
+    forEachRow(block, [&](int64_t row, int64_t head, int64_t query) {
+      std::copy_n(rows + row * bytes, bytes,
+                  attention.result.at(block.item, head, query));
+    });
+  }
+
+  const Backend &backend;
+  const Attention &attention;
+  /// The heads of queries for each head of keys.
+  int64_t group;
+  int64_t blockQueries;
+  int64_t blockRows;
+
+  /// The block's queries, and later its results.
+  std::byte *rows = nullptr;
+  float *scores = nullptr;
+  std::byte *weights = nullptr;
+  float *biases = nullptr;
+  void *gemmScratch = nullptr;
+};
+
+bool isEmpty(const Attention &attention) {
+  return !attention.batch || !attention.heads || !attention.queries ||
+         !attention.valueDepth;
+}
+
+} // namespace
+
+int64_t getScratchBytes(Isa isa, const Attention &attention) {
+  return isEmpty(attention) ? 0 : BlockLoop(isa, attention).getScratchBytes();
+}
+
+void attend(Isa isa, const Attention &attention, void *scratch, int64_t part,
+            int64_t parts) {
+  if (!isEmpty(attention))
+    BlockLoop(isa, attention).run(scratch, part, parts);
+}
+
+} // namespace diecast::cpu

@@ -1,0 +1,75 @@
+// Checks states, and finds the updates that can work in place.
+
+#include "Dialect/Transforms/States.h"
+
+#include "Dialect/IR/Annotations.h"
+#include "Dialect/Transforms/Builders.h"
+#include "Dialect/Transforms/ScheduleSteps.h"
+#include "diecast/Dialect/IR/Dialect.h"
+
+using namespace mlir;
+using namespace diecast;
+
+StringAttr diecast::getStateName(func::FuncOp entry, unsigned result) {
+  return entry.getResultAttrOfType<StringAttr>(result, annotation::state);
+}
+
+LogicalResult diecast::checkStates(func::FuncOp entry) {
+  llvm::MapVector<StringAttr, Value> unmatched;
+  for (BlockArgument argument : entry.getArguments())
+    if (auto name = entry.getArgAttrOfType<StringAttr>(argument.getArgNumber(),
+                                                       annotation::state))
+      unmatched[name] = argument;
+  for (auto [index, type] : llvm::enumerate(entry.getResultTypes())) {
+    StringAttr name = getStateName(entry, index);
+    if (!name)
+      continue;
+    if (entry.getResultAttr(index, annotation::output) ||
+        entry.getResultAttr(index, annotation::grad))
+      return emitError(entry.getLoc()) << "result " << index
+                                       << " can be only one of diecast.output, "
+                                          "diecast.grad and diecast.state";
+    Value argument = std::exchange(unmatched[name], nullptr);
+    if (!argument || argument.getType() != type)
+      return emitError(entry.getLoc()) << "expected an argument of " << type
+                                       << " with diecast.state = " << name
+                                       << ", for result " << index << " alone";
+  }
+  for (auto [name, argument] : unmatched)
+    if (argument)
+      return emitError(argument.getLoc())
+             << "expected a result with diecast.state = " << name
+             << ", which is this argument's new value";
+  return success();
+}
+
+static bool spans(tensor::InsertSliceOp op, int64_t axis) {
+  OpBuilder builder(op);
+  return isZeroInteger(op.getMixedOffsets()[axis]) &&
+         isEqualConstantIntOrValue(
+             op.getMixedSizes()[axis],
+             tensor::getMixedSize(builder, op.getLoc(), op.getDest(), axis));
+}
+
+static void formUpdate(tensor::InsertSliceOp op) {
+  auto partial =
+      llvm::filter_to_vector(llvm::seq(op.getType().getRank()),
+                             [&](int64_t axis) { return !spans(op, axis); });
+  if (partial.size() != 1 || !op.hasUnitStride() || op.getDroppedDims().any())
+    return;
+  OpBuilder builder(op);
+  Value offset = getValueOrCreateConstantIndexOp(
+      builder, op.getLoc(), op.getMixedOffsets()[partial[0]]);
+  op.replaceAllUsesWith(UpdateOp::create(builder, op.getLoc(), op.getSource(),
+                                         op.getDest(), offset, partial[0])
+                            .getResult());
+  op.erase();
+}
+
+void diecast::formUpdates(func::FuncOp entry) {
+  for (OpOperand &result : entry.front().getTerminator()->getOpOperands())
+    if (auto op = result.get().getDefiningOp<tensor::InsertSliceOp>();
+        op && getStateName(entry, result.getOperandNumber()) &&
+        isa<BlockArgument>(op.getDest()))
+      formUpdate(op);
+}

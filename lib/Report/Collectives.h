@@ -1,0 +1,25 @@
+// Reads the groups and reduce-scatters of a sharded function.
+
+#ifndef DIECAST_REPORT_COLLECTIVES_H
+#define DIECAST_REPORT_COLLECTIVES_H
+
+#include "Dialect/Transforms/Program.h"
+#include "diecast/Report/Report.h"
+
+namespace diecast {
+
+/// The name of the parameter that a gather's operand is a shard of.
+std::string getShardName(mlir::Value shard);
+
+/// What the rows per rank of every form of a parameter are a multiple of.
+int64_t getRowStep(const Report::Parameter &parameter);
+
+/// Needs the report's parameters and ranks. Slots have this `alignment`.
+std::vector<Report::Group> readGroups(mlir::func::FuncOp entry,
+                                      const Report &report, int64_t alignment);
+
+std::vector<Report::Reduction> readReductions(mlir::func::FuncOp entry);
+
+} // namespace diecast
+
+#endif // DIECAST_REPORT_COLLECTIVES_H
