@@ -38,7 +38,8 @@ public:
   /// Draws the dtypes, the window, the scales and the values.
   Problem makeProblem(int64_t m, int64_t n, int64_t k, int64_t axis,
                       bool inSteps = false, bool needsFp8 = false) {
-    DType element = pick(inSteps || needsFp8 || pick(0, 1) ? fp8Types : plainTypes);
+    DType element =
+        pick(inSteps || needsFp8 || pick(0, 1) ? fp8Types : plainTypes);
     Problem problem = Problem::get({.m = m,
                                     .n = n,
                                     .k = k,
@@ -129,7 +130,8 @@ void expectShapeRight(const Runner &runner, int64_t m, int64_t n, int64_t k) {
   // These take one path for any number of rows, so fewer shapes cover them.
   if (m > 8 || n % 4 == 0)
     expectRightInAnyLayout(
-        runner, generator.makeProblemByPosition(m, n, k, generator.pick(0, 1)), generator);
+        runner, generator.makeProblemByPosition(m, n, k, generator.pick(0, 1)),
+        generator);
 }
 
 TEST_P(Sweep, FewRows) {
@@ -179,6 +181,23 @@ TEST_P(Sweep, MoreRanksAndPartsThanThereIsWork) {
     }
 }
 
+TEST_P(Sweep, ATransposedInputGivesTheSameBits) {
+  Generator generator(5);
+  for (int64_t m : {0, 1, 3, 7, 13, 33, 64, 150})
+    for (int64_t k : {0, 1, 64, 135})
+      for (int64_t axis : {0, 1}) {
+        Problem problem = generator.makeProblem(m, 19, k, axis);
+        Problem turned = problem;
+        turned.gemm.inputAxis = 0;
+        for (int64_t i = 0; i < m * k; ++i)
+          turned.input[i % k * m + i / k] = problem.input[i];
+        Codes result = GetParam().run(problem);
+        for (const Layout &layout : {Layout(), generator.makeLayout()})
+          EXPECT_TRUE(GetParam().run(turned, layout) == result)
+              << problem.describe();
+      }
+}
+
 TEST_P(Sweep, NanAndInfinityStayInTheirRowAndChannel) {
   Generator generator(4);
   for (int i = 0; i < 60; ++i) {
@@ -218,9 +237,8 @@ void expectScaleRight(const Runner &runner, Gemm gemm, uint32_t code,
                       double input) {
   Problem problem = Problem::get(gemm);
   const MatrixScales &scales = gemm.weight.scales;
-  problem.scales.assign(((problem.rows - 1) / scales.rows + 1) *
-                            problem.getScaleColumns(),
-                        code);
+  problem.scales.assign(
+      ((problem.rows - 1) / scales.rows + 1) * problem.getScaleColumns(), code);
   // A NaN must stay in the channels that have it.
   if (std::isnan(input))
     for (size_t i = 1; i < problem.scales.size(); ++i)
