@@ -14,7 +14,7 @@ using namespace diecast;
 /// Throws Error.
 static void markFormats(func::FuncOp entry,
                         MutableArrayRef<Parameter> parameters,
-                        const std::string &weights) {
+                        const std::string &weights, bool needsBuffers) {
   // A checkpoint need not have what the model never reads.
   auto used = llvm::make_filter_range(
       parameters, [](const Parameter &p) { return !p.argument.use_empty(); });
@@ -22,7 +22,8 @@ static void markFormats(func::FuncOp entry,
   for (Parameter &parameter : used)
     requests.push_back({parameter.names, parameter.op.getType().getShape(),
                         *getDType(parameter.op.getType()),
-                        /*isOptional=*/bool(getConstantValue(parameter))});
+                        /*isOptional=*/getConstantValue(parameter) ||
+                            (parameter.isBuffer && !needsBuffers)});
   SavedWeights saved = findSavedWeights(weights, requests);
 
   std::vector<std::string> unmatched;
@@ -51,8 +52,8 @@ struct ReadCheckpointPass
     : PassWrapper<ReadCheckpointPass, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ReadCheckpointPass)
 
-  explicit ReadCheckpointPass(std::string weights)
-      : weights(std::move(weights)) {}
+  ReadCheckpointPass(std::string weights, bool needsBuffers)
+      : weights(std::move(weights)), needsBuffers(needsBuffers) {}
 
   void runOnOperation() override {
     func::FuncOp entry = findEntry(getOperation());
@@ -60,7 +61,7 @@ struct ReadCheckpointPass
     if (failed(parameters))
       return signalPassFailure();
     try {
-      markFormats(entry, *parameters, weights);
+      markFormats(entry, *parameters, weights, needsBuffers);
     } catch (const Error &error) {
       emitError(UnknownLoc::get(&getContext()), error.what());
       signalPassFailure();
@@ -68,10 +69,12 @@ struct ReadCheckpointPass
   }
 
   std::string weights;
+  bool needsBuffers;
 };
 
 } // namespace
 
-std::unique_ptr<Pass> diecast::createReadCheckpointPass(std::string weights) {
-  return std::make_unique<ReadCheckpointPass>(std::move(weights));
+std::unique_ptr<Pass> diecast::createReadCheckpointPass(std::string weights,
+                                                        bool needsBuffers) {
+  return std::make_unique<ReadCheckpointPass>(std::move(weights), needsBuffers);
 }

@@ -9,7 +9,8 @@ namespace diecast {
 
 /// A pass for the IR of `diecast-import`. It fails at a missing or misshapen
 /// tensor, and marks each that `weights` holds in fp8 with that format.
-std::unique_ptr<mlir::Pass> createReadCheckpointPass(std::string weights);
+std::unique_ptr<mlir::Pass> createReadCheckpointPass(std::string weights,
+                                                     bool needsBuffers);
 
 } // namespace diecast
 

@@ -1,7 +1,10 @@
 diecast_add_executable(diecast
   Commands.cpp
+  ConvertCommand.cpp
   Main.cpp
+  ManifestCommand.cpp
+  ProgressBar.cpp
   Source.cpp
-  LINK DiecastPipelines DiecastReport DiecastRuntime)
+  LINK DiecastConvert DiecastPipelines DiecastReport DiecastRuntime)
 target_compile_definitions(diecast PRIVATE DIECAST_VERSION="${PROJECT_VERSION}")
 diecast_use_simulator(diecast)

@@ -4,7 +4,6 @@
 
 #include "Pipelines/PackConstants.h"
 #include "Source.h"
-#include "Support/MemoryFile.h"
 #include "diecast/Pipelines/Compile.h"
 #include "diecast/Policy/Policy.h"
 #include "diecast/Report/Report.h"
@@ -25,9 +24,8 @@ static std::vector<std::string> listPolicyFiles(const std::string &file) {
   return {file};
 }
 
-/// Nothing that a command writes may replace what it compiles from.
-static void checkDestination(const Arguments &arguments,
-                             const std::string &destination) {
+std::vector<std::filesystem::path>
+diecast::listSources(const Arguments &arguments) {
   std::filesystem::path model = arguments.model;
   std::vector<std::filesystem::path> sources{model,
                                              model / modelFileName,
@@ -38,9 +36,14 @@ static void checkDestination(const Arguments &arguments,
                                              model / constantsFileName,
                                              arguments.job.weights};
   llvm::append_range(sources, listPolicyFiles(arguments.pipeline.policy));
-  for (const std::filesystem::path &source : sources)
-    if (!source.empty() && !destination.empty() &&
-        isSameFile(source, destination))
+  std::erase(sources, "");
+  return sources;
+}
+
+void diecast::checkDestination(const Arguments &arguments,
+                               const std::string &destination) {
+  for (const std::filesystem::path &source : listSources(arguments))
+    if (!destination.empty() && isSameFile(source, destination))
       throw Error(
           "writing " + destination +
           " would replace an input of this command; choose another name");
@@ -57,26 +60,24 @@ static FailureOr<Artifact> compileModel(const Arguments &arguments) {
   return artifact;
 }
 
-/// Prints and adds the warnings about the values in the IR's `constants`, or
-/// else in the checkpoint.
+/// Prints and adds the warnings about the values in the checkpoint and the
+/// IR's `constants`.
 static void checkWeights(const Arguments &arguments,
                          const std::string &constants, Report &report) {
-  std::string path = arguments.job.weights;
-  std::optional<MemoryFile> file;
-  if (!constants.empty())
-    path = file.emplace("the constants", constants).getPath();
-  if (path.empty())
+  const std::string &path = arguments.job.weights;
+  if (path.empty() && constants.empty())
     return;
-  for (Report::Warning &warning : readWeights(path, report.parameters)) {
+  for (Report::Warning &warning :
+       readWeights(path, report.parameters, constants)) {
     llvm::errs() << "diecast: warning: " << warning.message << " ["
                  << warning.code << "]\n";
     report.warnings.push_back(std::move(warning));
   }
 }
 
-static LogicalResult runPasses(ModuleOp module, const PipelineOptions &options,
-                               void (*build)(OpPassManager &,
-                                             const PipelineOptions &)) {
+LogicalResult
+diecast::runPasses(ModuleOp module, const PipelineOptions &options,
+                   void (*build)(OpPassManager &, const PipelineOptions &)) {
   PassManager passes(module.getContext());
   // The parser has verified the input, and no code is made from the result.
   passes.enableVerifier(false);
@@ -122,13 +123,14 @@ LogicalResult diecast::compileCommand(const Arguments &arguments) {
   if (arguments.job.strict) {
     Report report;
     for (const auto &parameter : artifact->schedule.parameters)
-      report.parameters.push_back(
-          {.name = parameter.names.front(),
-           .aliases = {parameter.names.begin() + 1, parameter.names.end()},
-           .shape = parameter.storage.shape,
-           .uses = {Report::Use{}},
-           .encodings =
-               Report::Encodings{parameter.storage, parameter.gather, {}}});
+      if (!parameter.copyOf)
+        report.parameters.push_back(
+            {.name = parameter.names.front(),
+             .aliases = {parameter.names.begin() + 1, parameter.names.end()},
+             .shape = parameter.storage.shape,
+             .uses = {Report::Use{}},
+             .encodings =
+                 Report::Encodings{parameter.storage, parameter.gather, {}}});
     checkWeights(arguments, artifact->constants, report);
     checkStrict(true, report.warnings.size());
   }

@@ -3,8 +3,12 @@
 #ifndef DIECAST_TOOLS_DIECAST_COMMANDS_H
 #define DIECAST_TOOLS_DIECAST_COMMANDS_H
 
+#include "Transfer/Manifest.h"
 #include "diecast/Pipelines/Pipelines.h"
 #include "diecast/Runtime/Job.h"
+#include "mlir/IR/BuiltinOps.h"
+
+#include <filesystem>
 
 namespace diecast {
 
@@ -16,17 +20,33 @@ struct Arguments {
   PipelineOptions pipeline;
 
   Job job;
-  /// The report's file or the artifact's folder.
+  /// What -o names.
   std::string output;
   ReportFormat format = ReportFormat::Text;
   /// True if --target was given.
   bool namesTarget = false;
+  Manifest::Role role = Manifest::Role::Storage;
+  /// As Conversion::shardBytes.
+  int64_t shardBytes = 0;
 };
 
 /// Each throws Error, or fails after printing a diagnostic.
 mlir::LogicalResult explainCommand(const Arguments &arguments);
 mlir::LogicalResult compileCommand(const Arguments &arguments);
 mlir::LogicalResult runCommand(const Arguments &arguments);
+mlir::LogicalResult convertCommand(const Arguments &arguments);
+mlir::LogicalResult manifestCommand(const Arguments &arguments);
+
+/// The files that a command may compile from.
+std::vector<std::filesystem::path> listSources(const Arguments &arguments);
+
+/// Throws Error if `destination` is one of those.
+void checkDestination(const Arguments &arguments,
+                      const std::string &destination);
+
+mlir::LogicalResult
+runPasses(mlir::ModuleOp module, const PipelineOptions &options,
+          void (*build)(mlir::OpPassManager &, const PipelineOptions &));
 
 } // namespace diecast
 

@@ -2,6 +2,7 @@
 
 #include "Commands.h"
 #include "diecast/Runtime/Session.h"
+#include "diecast/Support/Arithmetic.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
 
@@ -16,14 +17,67 @@ namespace {
 /// memory.
 constexpr int64_t largestCount = 1 << 16;
 
+struct Command {
+  const char *name;
+  mlir::LogicalResult (*function)(const Arguments &);
+  /// What its --help opens with.
+  const char *overview;
+};
+
+constexpr const char *overview = R"(a precision compiler
+
+  diecast explain model.mlir --policy fp8.yaml
+  diecast compile model.mlir --policy fp8.yaml -o compiled
+  diecast run compiled --weights w --inputs in.safetensors --outputs out.safetensors
+  diecast convert model.mlir --policy fp8.yaml --weights w -o w-fp8
+  diecast manifest model.mlir --policy fp8.yaml -o manifest.json
+)";
+
+constexpr Command commands[] = {
+    {"explain", explainCommand, R"(shows each tensor's formats, and why
+
+  diecast explain model.mlir --policy fp8.yaml
+  diecast explain model.mlir --policy fp8.yaml --weights w --format html -o report.html
+)"},
+    {"compile", compileCommand,
+     R"(writes kernels and a schedule, which `diecast run` takes
+
+  diecast compile model.mlir --policy fp8.yaml -o compiled
+  diecast compile model.mlir --policy fp8.yaml --target sm_90a --ranks 8 -o compiled
+)"},
+    {"run", runCommand,
+     R"(reads weights and inputs, and writes the model's results
+
+  diecast run compiled --weights w --inputs in.safetensors --outputs out.safetensors
+  diecast run model.mlir --policy fp8.yaml --target sm_80 --simulate \
+      --weights w --inputs in.safetensors --outputs out.safetensors
+)"},
+    {"convert", convertCommand,
+     R"(writes sharded safetensors, an index and a quantization_config
+
+  diecast convert model.mlir --policy fp8.yaml --weights llama -o llama-fp8
+  diecast convert model.mlir --policy rl.yaml --weights step-100 --role wire -o rollout
+)"},
+    {"manifest", manifestCommand,
+     R"(gives senders and receivers each tensor's format and offset
+
+  diecast manifest model.mlir --policy rl.yaml -o manifest.json
+)"}};
+
 struct Flags {
   cl::OptionCategory category{"Options"};
   cl::SubCommand explain{"explain", "Show what a policy does to a model"};
   cl::SubCommand compile{"compile", "Compile a model to an artifact"};
   cl::SubCommand run{"run", "Run a model or an artifact on tensors in files"};
-  cl::SubCommandGroup all{&explain, &compile, &run};
+  cl::SubCommand convert{"convert", "Write a checkpoint in a policy's formats"};
+  cl::SubCommand manifest{"manifest",
+                          "List the formats in which weights are sent"};
+  cl::SubCommandGroup all{&explain, &compile, &run, &convert, &manifest};
+  cl::SubCommandGroup targeting{&explain, &compile, &run};
   cl::SubCommandGroup building{&compile, &run};
-  cl::SubCommandGroup writing{&explain, &compile};
+  cl::SubCommandGroup writing{&explain, &compile, &convert, &manifest};
+  cl::SubCommandGroup saving{&convert, &manifest};
+  cl::SubCommandGroup working{&run, &convert};
 
   template <typename T> struct Flag : cl::opt<T> {
     template <typename Commands, typename... More>
@@ -44,22 +98,34 @@ struct Flags {
                           "The function to compile, if several are public"};
   Flag<std::string> target{
       this,
-      all,
+      targeting,
       "target",
       "name",
-      "What to generate code for: cpu, sm_80, sm_89 or sm_90a",
+      "cpu, sm_80, sm_89 or sm_90a; for explain, also gfx942 or gfx950",
       cl::init("cpu")};
-  Flag<int64_t> ranks{
-      this,       all, "ranks", "count", "How many ranks share the parameters",
-      cl::init(1)};
-  Flag<std::string> weights{this, all, "weights", "path",
-                            "A safetensors file, an index file or a folder"};
+  Flag<int64_t> ranks{this,
+                      targeting,
+                      "ranks",
+                      "count",
+                      "How many ranks share the parameters",
+                      cl::init(1)};
+  Flag<std::string> weights{
+      this, all, "weights", "path",
+      "A safetensors file, an index, a folder or a model's cache"};
   Flag<bool> unfused{this, building, "unfused", "",
                      "Cast each whole weight before its contraction"};
+  Flag<std::string> cache{this, building, "cache", "folder",
+                          "Keep artifacts there, and take one that matches"};
   Flag<bool> ptxOnly{this, compile, "ptx-only", "",
                      "For a GPU, leave assembling the PTX to the driver"};
-  Flag<std::string> output{this, writing, "o", "path",
-                           "The report's file, or the artifact's folder"};
+  Flag<std::string> output{
+      this, writing, "o", "path",
+      "The file to write; for compile and convert, the folder"};
+  Flag<std::string> role{this, saving, "role", "name",
+                         "storage (convert's default) or wire (manifest's)"};
+  Flag<std::string> shardSize{
+      this, convert, "shard-size", "bytes",
+      "The most that a file holds, such as 500MB or 4GiB"};
   Flag<std::string> format{
       this, explain, "format", "name", "text, json or html", cl::init("text")};
   Flag<std::string> inputs{
@@ -77,7 +143,7 @@ struct Flags {
       this, run, "simulate", "",
       "Run GPU code on the simulator, with a device for each rank"};
   Flag<int64_t> threads{this,
-                        run,
+                        working,
                         "threads",
                         "count",
                         "Threads in each process; all its cores by default",
@@ -108,6 +174,31 @@ static size_t choose(const cl::opt<std::string> &flag,
   return found - choices.begin();
 }
 
+/// The flag's value, or 0 if it is not given.
+static int64_t getBytes(const cl::opt<std::string> &flag) {
+  if (!flag.getNumOccurrences())
+    return 0;
+  constexpr std::pair<const char *, double> units[] = {
+      {"", 1},     {"b", 1},         {"kb", 1e3},      {"mb", 1e6},
+      {"gb", 1e9}, {"kib", 1 << 10}, {"mib", 1 << 20}, {"gib", 1 << 30}};
+  llvm::StringRef text = flag;
+  llvm::StringRef number = text.take_until(llvm::isAlpha);
+  double count = 0;
+  for (auto [unit, bytes] : units)
+    if (text.substr(number.size()).equals_insensitive(unit) &&
+        llvm::to_float(number.trim(), count) && count * bytes >= 1)
+      return int64_t(std::min(count * bytes, double(maxElements)));
+  throw Error("expected a size such as 500MB or 4GiB for --" +
+              flag.ArgStr.str() + ", found '" + flag + "'");
+}
+
+static Manifest::Role getRole(const Flags &flags) {
+  bool isWire = flags.role.getNumOccurrences()
+                    ? choose(flags.role, {"storage", "wire"}) == 1
+                    : bool(flags.manifest);
+  return isWire ? Manifest::Role::Wire : Manifest::Role::Storage;
+}
+
 static Arguments readArguments(const Flags &flags) {
   if (flags.model.empty())
     throw Error("expected a model: an MLIR file, or a folder; see --help");
@@ -115,9 +206,12 @@ static Arguments readArguments(const Flags &flags) {
     throw Error("expected a file for --policy, found an empty name");
   if (flags.compile && flags.output.empty())
     throw Error("expected a folder for the artifact; add -o FOLDER");
+  if (flags.convert && flags.output.empty())
+    throw Error("expected a folder for the checkpoint; add -o FOLDER");
   if (flags.run && flags.outputs.empty())
     throw Error("expected a file for the results; add --outputs FILE");
-  if (std::string problem = checkTarget(flags.target); !problem.empty())
+  if (std::string problem = checkTarget(flags.target);
+      !problem.empty() && !(flags.explain && isReportOnly(flags.target)))
     throw Error(problem);
   constexpr GatherMode modes[] = {GatherMode::Auto, GatherMode::Direct,
                                   GatherMode::Collective, GatherMode::Staged};
@@ -125,7 +219,9 @@ static Arguments readArguments(const Flags &flags) {
       .model = flags.model,
       .pipeline = {flags.policy, flags.entry, flags.target, flags.ranks,
                    !flags.unfused, flags.weights,
-                   /*assemble=*/flags.compile && !flags.ptxOnly},
+                   /*assemble=*/flags.compile && !flags.ptxOnly,
+                   /*policyText=*/"", flags.cache,
+                   /*needsBuffers=*/!flags.convert && !flags.manifest},
       .job = {.weights = flags.weights,
               .inputs = flags.inputs,
               .outputs = flags.outputs,
@@ -140,37 +236,32 @@ static Arguments readArguments(const Flags &flags) {
       .output = flags.output,
       .format = static_cast<ReportFormat>(
           choose(flags.format, {"text", "json", "html"})),
-      .namesTarget = flags.target.getNumOccurrences() > 0};
+      .namesTarget = flags.target.getNumOccurrences() > 0,
+      .role = getRole(flags),
+      .shardBytes = getBytes(flags.shardSize)};
 }
 
 static mlir::LogicalResult execute(int argc, char **argv) {
-  std::vector<std::string> commands{"explain", "compile", "run"};
-  std::string command = argc > 1 ? argv[1] : "";
-  if (!command.starts_with('-') && !llvm::is_contained(commands, command))
-    throw Error("expected a command (explain, compile or run)" +
-                (command.empty() ? "" : ", found '" + command + "'") +
-                "; see diecast --help");
+  std::string name = argc > 1 ? argv[1] : "";
+  const Command *command = llvm::find_if(
+      commands, [&](const Command &each) { return name == each.name; });
+  bool isKnown = command != std::end(commands);
+  if (!isKnown && !name.starts_with('-'))
+    throw Error(
+        "expected a command (explain, compile, run, convert or manifest)" +
+        (name.empty() ? "" : ", found '" + name + "'") +
+        "; see diecast --help");
 
   Flags flags;
   cl::HideUnrelatedOptions(flags.category);
   cl::SetVersionPrinter(
       [](llvm::raw_ostream &out) { out << "diecast " DIECAST_VERSION "\n"; });
   if (!cl::ParseCommandLineOptions(
-          argc, argv,
-          "a precision compiler\n\n"
-          "  diecast explain model.mlir --policy fp8.yaml\n"
-          "  diecast compile model.mlir --policy fp8.yaml -o compiled\n"
-          "  diecast run compiled --weights weights.safetensors \\\n"
-          "      --inputs in.safetensors --outputs out.safetensors\n"
-          "  diecast run model.mlir --target sm_80 --simulate ...\n",
-          &llvm::errs()))
+          argc, argv, isKnown ? command->overview : overview, &llvm::errs()))
     return mlir::failure();
-  if (!flags.explain && !flags.compile && !flags.run)
+  if (!isKnown)
     throw Error("expected a command before the options; see diecast --help");
-  Arguments arguments = readArguments(flags);
-  if (flags.explain)
-    return explainCommand(arguments);
-  return flags.compile ? compileCommand(arguments) : runCommand(arguments);
+  return command->function(readArguments(flags));
 }
 
 int main(int argc, char **argv) {

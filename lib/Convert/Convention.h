@@ -1,0 +1,24 @@
+// Chooses how to save scales and describe them, so that other tools load them.
+
+#ifndef DIECAST_LIB_CONVERT_CONVENTION_H
+#define DIECAST_LIB_CONVERT_CONVENTION_H
+
+#include "Convert/Convert.h"
+#include "Convert/Layout.h"
+
+namespace diecast {
+
+struct Convention {
+  ScaleStyle scales = {"_scale", {}};
+  /// The `quantization_config` as JSON, or empty.
+  std::string quantization;
+  /// What other tools will not load, and why.
+  std::vector<std::string> warnings;
+};
+
+Convention chooseConvention(std::span<const ConvertedTensor> tensors,
+                            const ModuleClasses &classes);
+
+} // namespace diecast
+
+#endif // DIECAST_LIB_CONVERT_CONVENTION_H

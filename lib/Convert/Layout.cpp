@@ -1,0 +1,152 @@
+// Where each converted tensor goes: its names, its shard and its offsets.
+
+#include "Convert/Layout.h"
+
+#include "Checkpoint/Header.h"
+#include "diecast/Support/Error.h"
+#include "diecast/Support/Text.h"
+
+#include <algorithm>
+#include <iomanip>
+#include <set>
+
+namespace diecast {
+
+/// True if no group of a stack's scales covers some of one matrix of `rows` and
+/// some of the next, unless one scale covers all.
+static bool canSplit(const Encoding &stack, int64_t rows) {
+  return stack.getNumScales() <= 1 ||
+         (stack.group[0] == 1 &&
+          (rows == stack.shape[1] || rows % stack.group[1] == 0));
+}
+
+ConvertedTensor::ConvertedTensor(const Manifest::Tensor &target,
+                                 const SavedTensor &source)
+    : target(&target), source(&source), part(target.encoding) {
+  const std::vector<int64_t> &shape = source.getParts().front().codes.shape;
+  if (shape != part.shape && !canSplit(part, shape[0])) {
+    names = {target.name};
+    return;
+  }
+  if (shape != part.shape && part.format.isScaled())
+    part.group = {std::clamp<int64_t>(shape[0], 1, part.group[1]),
+                  part.group[2]};
+  part.shape = shape;
+  for (const SavedPart &saved : source.getParts())
+    names.push_back(saved.name);
+}
+
+static std::vector<TensorView> listCodes(const ConvertedTensor &tensor) {
+  DType type = tensor.part.format.element;
+  // The graph's integers have no sign, so the checkpoint's is kept.
+  bool isUnsigned = tensor.source->getElementType().isUnsigned;
+  std::vector<TensorView> views;
+  views.reserve(tensor.names.size());
+  for (const std::string &name : tensor.names)
+    views.push_back({name, {type, isUnsigned}, tensor.part.shape});
+  return views;
+}
+
+static std::vector<TensorView> listScales(const ConvertedTensor &tensor,
+                                          const ScaleStyle &style) {
+  Format format = tensor.part.format;
+  if (!format.isScaled())
+    return {};
+  std::vector<std::string> names = tensor.names;
+  if (style.repeatsForAliases && names.size() == 1 &&
+      !tensor.target->aliases.empty()) {
+    std::set<std::string> all(tensor.target->aliases.begin(),
+                              tensor.target->aliases.end());
+    all.insert({tensor.target->name, names.front()});
+    names.assign(all.begin(), all.end());
+  }
+  bool isLone =
+      format.scaling == Scaling::Tensor && tensor.part.getNumScales() == 1;
+  std::vector<TensorView> views;
+  views.reserve(names.size());
+  for (const std::string &name : names)
+    views.push_back(
+        {name + style.suffix,
+         format.isMx() ? ElementType{DType::I8, true} : ElementType{DType::F32},
+         isLone ? style.loneShape : tensor.part.getScaleShape()});
+  return views;
+}
+
+static void layOutShard(Shard &shard, const ScaleStyle &style) {
+  struct Stretch {
+    std::vector<TensorView> views;
+    int64_t *offset;
+  };
+  std::vector<Stretch> stretches;
+  for (ConvertedTensor &tensor : shard.tensors) {
+    stretches.push_back({listCodes(tensor), &tensor.dataOffset});
+    std::vector<TensorView> scales = listScales(tensor, style);
+    if (scales.empty())
+      continue;
+    tensor.scaleCopies =
+        std::ssize(scales) * tensor.part.getNumScales() /
+        std::max<int64_t>(tensor.getEncoding().getNumScales(), 1);
+    stretches.push_back({std::move(scales), &tensor.scaleOffset});
+  }
+  // Wide dtypes go first, so that every tensor is aligned.
+  std::ranges::sort(stretches, {}, [](const Stretch &stretch) {
+    const TensorView &first = stretch.views.front();
+    return std::pair(-getByteWidth(first.element.type),
+                     std::string_view(first.name));
+  });
+  std::vector<TensorView> views;
+  for (const Stretch &stretch : stretches)
+    views.insert(views.end(), stretch.views.begin(), stretch.views.end());
+  shard.header = printHeader(views, /*forPyTorch=*/true);
+  shard.bytes = std::ssize(shard.header);
+  for (const Stretch &stretch : stretches) {
+    *stretch.offset = shard.bytes;
+    for (const TensorView &view : stretch.views) {
+      shard.bytes += view.getByteSize();
+      shard.names.push_back(view.name);
+    }
+  }
+}
+
+static void checkScaleNames(std::span<const ConvertedTensor> tensors,
+                            const ScaleStyle &style) {
+  std::set<std::string> names;
+  for (const ConvertedTensor &tensor : tensors) {
+    names.insert(tensor.names.begin(), tensor.names.end());
+    names.insert(tensor.target->aliases.begin(), tensor.target->aliases.end());
+  }
+  for (const ConvertedTensor &tensor : tensors)
+    for (const TensorView &scale : listScales(tensor, style))
+      if (names.contains(scale.name))
+        throw Error(concat("the scales of '", tensor.target->name,
+                           "' would be saved as '", scale.name,
+                           "', which is a tensor of the model; give it an "
+                           "unscaled format, or rename that tensor"));
+}
+
+std::vector<Shard> layOutShards(std::span<ConvertedTensor> tensors,
+                                const ScaleStyle &style, std::string_view stem,
+                                int64_t shardBytes) {
+  checkScaleNames(tensors, style);
+  std::vector<Shard> shards;
+  do {
+    size_t count = 0;
+    for (int64_t bytes = 0; count < tensors.size(); ++count) {
+      bytes += tensors[count].getEncoding().getByteSize();
+      if (count > 0 && bytes > shardBytes)
+        break;
+    }
+    shards.push_back({.tensors = tensors.first(count)});
+    tensors = tensors.subspan(count);
+  } while (!tensors.empty());
+
+  for (size_t i = 0; i < shards.size(); ++i) {
+    shards[i].fileName =
+        concat(stem, "-", std::setfill('0'), std::setw(5), i + 1, "-of-",
+               std::setw(5), shards.size(), ".safetensors");
+    layOutShard(shards[i], style);
+  }
+  return shards;
+}
+
+} // namespace diecast

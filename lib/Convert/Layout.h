@@ -1,0 +1,57 @@
+// Where each converted tensor goes: its names, its shard and its offsets.
+
+#ifndef DIECAST_LIB_CONVERT_LAYOUT_H
+#define DIECAST_LIB_CONVERT_LAYOUT_H
+
+#include "Checkpoint/SavedTensor.h"
+#include "Transfer/Manifest.h"
+
+namespace diecast {
+
+/// Experts that came one by one go so too. They lie in order, so a stack's
+/// codes are always one stretch of a file, and its scales another.
+struct ConvertedTensor {
+  ConvertedTensor(const Manifest::Tensor &target, const SavedTensor &source);
+
+  const Encoding &getEncoding() const { return target->encoding; }
+
+  const Manifest::Tensor *target;
+  const SavedTensor *source;
+  /// One name for each part, and the shape and groups that each has.
+  std::vector<std::string> names;
+  Encoding part;
+
+  int64_t dataOffset = 0;
+  int64_t scaleOffset = 0;
+  /// How many times its scales follow one another.
+  int64_t scaleCopies = 1;
+};
+
+/// How a convention saves scales.
+struct ScaleStyle {
+  std::string suffix;
+  /// That of a tensor's one scale.
+  std::vector<int64_t> loneShape;
+  /// True if each name of a tied tensor has the scales beside it.
+  bool repeatsForAliases = false;
+};
+
+struct Shard {
+  std::string fileName;
+  std::string header;
+  /// Of the whole file.
+  int64_t bytes = 0;
+  std::span<ConvertedTensor> tensors;
+  /// Of the tensors and scales in its header.
+  std::vector<std::string> names;
+};
+
+/// Gives each tensor its offsets. Files are named `stem-00001-of-...`. Throws
+/// Error if a scale's name is a tensor's.
+std::vector<Shard> layOutShards(std::span<ConvertedTensor> tensors,
+                                const ScaleStyle &style, std::string_view stem,
+                                int64_t shardBytes);
+
+} // namespace diecast
+
+#endif // DIECAST_LIB_CONVERT_LAYOUT_H

@@ -1,0 +1,27 @@
+// `diecast manifest`: the formats and offsets in which weights are sent.
+
+#include "Commands.h"
+
+#include "Pipelines/Manifest.h"
+#include "Source.h"
+#include "diecast/Support/Files.h"
+
+using namespace mlir;
+
+LogicalResult diecast::manifestCommand(const Arguments &arguments) {
+  checkDestination(arguments, arguments.output);
+  Source source(arguments.model);
+  ModuleOp module = source.getModule();
+  if (!module ||
+      failed(runPasses(module, arguments.pipeline, buildDecisionPipeline)))
+    return failure();
+  FailureOr<Manifest> manifest = buildManifest(module, arguments.role);
+  if (failed(manifest))
+    return failure();
+  checkStrict(arguments.job.strict, source.getNumWarnings());
+  if (arguments.output.empty() || arguments.output == "-")
+    llvm::outs() << manifest->print();
+  else
+    writeFile(arguments.output, manifest->print());
+  return success();
+}
