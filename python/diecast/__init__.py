@@ -1,6 +1,40 @@
-"""Exports PyTorch models for the Diecast precision compiler."""
+"""Compiles PyTorch models under a precision policy, or exports them for the `diecast` command."""
 
-from diecast.errors import ExportError
-from diecast.exporter.api import export
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["ExportError", "export"]
+from diecast.errors import CompileError, DiecastWarning, Error, ExportError, RunError
+
+if TYPE_CHECKING:
+    from diecast import transfer
+    from diecast._compile import compile
+    from diecast._module import CompiledModule
+    from diecast.exporter.api import export
+
+__version__ = "0.1.0"
+__all__ = [
+    "CompileError",
+    "CompiledModule",
+    "DiecastWarning",
+    "Error",
+    "ExportError",
+    "RunError",
+    "compile",
+    "export",
+    "transfer",
+]
+
+# These import PyTorch, which the launchers of the native commands must not wait for.
+_LAZY = {"compile": "_compile", "CompiledModule": "_module", "export": "exporter.api"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "transfer":
+            return importlib.import_module("diecast.transfer")
+        if name not in _LAZY:
+            raise AttributeError(f"module 'diecast' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"diecast.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

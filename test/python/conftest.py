@@ -33,6 +33,13 @@ def _repeatable_inference():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_artifact_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DIECAST_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def small(tmp_path_factory):
     """Gives a small model's export and its PyTorch module, by name."""

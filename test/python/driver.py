@@ -12,7 +12,8 @@ from safetensors.torch import load, save_file
 import diecast
 
 ROOT = Path(__file__).resolve().parents[2]
-BIN = Path(os.environ.get("DIECAST_BIN", ROOT / "build" / "bin")).resolve()
+BUILD = Path(os.environ.get("DIECAST_BUILD_DIR") or ROOT / "build").resolve()
+BIN = BUILD / "bin"
 
 
 def _retarget(arguments):
@@ -25,7 +26,7 @@ def _retarget(arguments):
 
 
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--timeout", "300"]
-_MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 
 def command(*arguments, launcher=(), env=None, status=0):
@@ -35,7 +36,7 @@ def command(*arguments, launcher=(), env=None, status=0):
         line,
         capture_output=True,
         text=True,
-        env={**os.environ, **_MPI_AS_ROOT, **(env or {})},
+        env={**os.environ, **MPI_AS_ROOT, **(env or {})},
         timeout=600,
     )
     assert done.returncode == status, f"{' '.join(line)}\n{done.stderr}"

@@ -1,0 +1,94 @@
+// Runs a compiled artifact from C. Link DiecastRuntimeC, which loads no LLVM.
+
+#ifndef DIECAST_C_RUNTIME_H
+#define DIECAST_C_RUNTIME_H
+
+#include "diecast-c/Types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// One rank of a model, for one thread at a time. Under mpirun each process is
+/// a rank, and all must create, load, run and destroy their sessions alike.
+typedef struct DiecastSession DiecastSession;
+
+/// All zeros gives the defaults.
+typedef struct DiecastSessionOptions {
+  /// "auto", "direct", "collective" or, on GPUs, "staged".
+  const char *gather;
+  /// 0 takes the cores that this process may use.
+  int64_t threads;
+  /// Run a GPU artifact on the simulator.
+  bool simulate;
+} DiecastSessionOptions;
+
+/// `artifact` is a folder that the compiler wrote. `options` may be null.
+DiecastError *diecastSessionCreate(const char *artifact,
+                                   const DiecastSessionOptions *options,
+                                   DiecastSession **result);
+void diecastSessionDestroy(DiecastSession *session);
+
+/// `path` is a safetensors file, an index file or a folder.
+DiecastError *diecastSessionLoadWeights(DiecastSession *session,
+                                        const char *path);
+
+/// Inputs are matched by name. They are read in place, so their data must last
+/// until the run has ended. `*outputs` then has each output's name, dtype and
+/// shape, and lasts until the next inputs are set.
+DiecastError *diecastSessionSetInputs(DiecastSession *session,
+                                      const DiecastTensor *inputs,
+                                      int64_t numInputs,
+                                      const DiecastTensor **outputs,
+                                      int64_t *numOutputs);
+
+/// Writes each output to its destination, which overlaps nothing else and is
+/// aligned to its dtype. In a model that trains, the last outputs are a
+/// `grad.NAME` for each master: this rank's rows of the mean over ranks.
+DiecastError *diecastSessionRun(DiecastSession *session,
+                                void *const *destinations,
+                                int64_t numDestinations);
+
+/// This rank's rows of a trainable parameter, in the session's own memory.
+typedef struct DiecastMaster {
+  DiecastTensor rows;
+  int64_t firstRow;
+  /// Of the whole parameter. A scalar has 1, which every rank holds.
+  int64_t numRows;
+  /// The other names of a tied parameter, then null.
+  const char *const *aliases;
+} DiecastMaster;
+
+/// `*masters` lasts as long as the session.
+DiecastError *diecastSessionGetMasters(DiecastSession *session,
+                                       const DiecastMaster **masters,
+                                       int64_t *numMasters);
+
+/// Call this before a run if the masters may have been written. It compares a
+/// hash of them, and the run encodes them again if they differ on any rank.
+DiecastError *diecastSessionCheckMasters(DiecastSession *session,
+                                         bool *haveChanged);
+
+/// Writes all ranks' rows of the master at `index`. Every rank must call it.
+DiecastError *diecastSessionGatherMaster(DiecastSession *session, int64_t index,
+                                         void *destination);
+
+/// All the mxfp8 scales that the parameter `name` is gathered with, or with
+/// `backward` those of its column-wise data, in a vendor's `layout` such as
+/// "cuda" or "hip". The bytes last until the next call of this function. Every
+/// rank must call it.
+DiecastError *diecastSessionGatherScales(DiecastSession *session,
+                                         const char *name, const char *layout,
+                                         bool backward, DiecastTensor *scales);
+
+/// `*json` is an object that lasts until the next call. It has the `warnings`
+/// of the latest load or run, this process's `rank`, and figures as in
+/// `diecast run --stats`.
+DiecastError *diecastSessionGetStats(DiecastSession *session,
+                                     const char **json);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif // DIECAST_C_RUNTIME_H

@@ -1,0 +1,60 @@
+// The errors and tensors that all of Diecast's C API shares.
+
+#ifndef DIECAST_C_TYPES_H
+#define DIECAST_C_TYPES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// A function that can fail returns one of these, which the caller destroys, or
+/// null on success. It writes its results only on success.
+typedef struct DiecastError DiecastError;
+
+/// Valid until the error is destroyed.
+const char *diecastErrorGetMessage(const DiecastError *error);
+
+/// Like every function that destroys something, it accepts null.
+void diecastErrorDestroy(DiecastError *error);
+
+typedef enum DiecastDType {
+  DiecastF32,
+  DiecastBF16,
+  DiecastF16,
+  DiecastE4M3,
+  DiecastE5M2,
+  DiecastE4M3FNUZ,
+  DiecastF64,
+  DiecastI64,
+  DiecastI32,
+  DiecastI16,
+  DiecastI8,
+  DiecastBool,
+  DiecastU64,
+  DiecastU32,
+  DiecastU16,
+  DiecastU8,
+} DiecastDType;
+
+/// Dense row-major elements in the host's memory, naturally aligned. It owns
+/// nothing.
+typedef struct DiecastTensor {
+  const char *name;
+  /// A DiecastDType.
+  int32_t dtype;
+  int32_t numAxes;
+  const int64_t *shape;
+  void *data;
+} DiecastTensor;
+
+/// The library's release, such as "0.1.0".
+const char *diecastGetVersion(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif // DIECAST_C_TYPES_H

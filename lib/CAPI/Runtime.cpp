@@ -1,0 +1,204 @@
+// The runtime's C API.
+
+#include "diecast-c/Runtime.h"
+
+#include "CAPI/Boundary.h"
+#include "Runtime/Stats.h"
+#include "Runtime/World.h"
+#include "Support/Json.h"
+#include "diecast/Runtime/Session.h"
+#include "diecast/Support/Text.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+using namespace diecast;
+using namespace diecast::capi;
+
+static GatherMode parseGather(std::string_view name) {
+  for (auto [known, mode] : {std::pair{"auto", GatherMode::Auto},
+                             {"direct", GatherMode::Direct},
+                             {"collective", GatherMode::Collective},
+                             {"staged", GatherMode::Staged}})
+    if (name == known)
+      return mode;
+  throw Error(concat("expected auto, direct, collective or staged for gather, "
+                     "found '",
+                     name, "'"));
+}
+
+struct DiecastSession {
+  DiecastSession(const char *folder, const DiecastSessionOptions &options)
+      : artifact(readArtifact(folder)),
+        session(artifact, {.ranks = getLauncherRank() ? 0 : 1,
+                           .gather = parseGather(options.gather ? options.gather
+                                                                : "auto"),
+                           .threads = options.threads,
+                           .simulate = options.simulate}),
+        rank(session.getLocalRanks().front()),
+        shards(session.getMasters(rank)) {
+    for (const MasterShard &shard : shards) {
+      rows.push_back({shard.names[0], {shard.type}, shard.shape, shard.data});
+      std::vector<const char *> &names = aliases.emplace_back();
+      for (const std::string &alias : std::span(shard.names).subspan(1))
+        names.push_back(alias.c_str());
+      names.push_back(nullptr);
+    }
+    for (size_t i = 0; i < shards.size(); ++i)
+      masters.push_back({wrap(rows[i]), shards[i].firstRow,
+                         shards[i].isSharded ? shards[i].wholeShape[0] : 1,
+                         aliases[i].data()});
+  }
+
+  Artifact artifact;
+  Session session;
+  int64_t rank;
+  std::vector<std::string> warnings;
+  std::optional<uint64_t> mastersHash;
+
+  /// The rest is what callers are given pointers to.
+  std::vector<MasterShard> shards;
+  std::vector<TensorView> rows;
+  std::vector<std::vector<const char *>> aliases;
+  std::vector<DiecastMaster> masters;
+  std::optional<std::vector<TensorView>> outputViews;
+  std::vector<DiecastTensor> outputs;
+  ArrangedScales scales;
+  std::string stats;
+};
+
+template <typename Work>
+static DiecastError *withSession(DiecastSession *session, const Work &work) {
+  return guard([&] { work(require(session, "a session")); });
+}
+
+DiecastError *diecastSessionCreate(const char *artifact,
+                                   const DiecastSessionOptions *options,
+                                   DiecastSession **result) {
+  return guard([&] {
+    checkGiven(artifact, "an artifact's folder");
+    DiecastSession *&session = require(result, "a place for the session");
+    session = new DiecastSession(artifact,
+                                 options ? *options : DiecastSessionOptions{});
+  });
+}
+
+void diecastSessionDestroy(DiecastSession *session) { delete session; }
+
+DiecastError *diecastSessionLoadWeights(DiecastSession *session,
+                                        const char *path) {
+  return withSession(session, [&](DiecastSession &self) {
+    self.mastersHash.reset();
+    self.warnings = self.session.loadWeights(toString(path)).warnings;
+  });
+}
+
+DiecastError *diecastSessionSetInputs(DiecastSession *session,
+                                      const DiecastTensor *inputs,
+                                      int64_t numInputs,
+                                      const DiecastTensor **outputs,
+                                      int64_t *numOutputs) {
+  return withSession(session, [&](DiecastSession &self) {
+    self.outputViews.reset();
+    self.outputs.clear();
+    checkGiven(numOutputs, "a place for the number of outputs");
+    const DiecastTensor *&result = require(outputs, "a place for the outputs");
+    std::vector<TensorView> views = unwrap(inputs, numInputs);
+    self.session.setInputs({&views, 1});
+    self.outputViews = self.session.describeOutputs(self.rank);
+    for (const TensorView &view : *self.outputViews)
+      self.outputs.push_back(wrap(view));
+    result = self.outputs.data();
+    *numOutputs = std::ssize(self.outputs);
+  });
+}
+
+DiecastError *diecastSessionRun(DiecastSession *session,
+                                void *const *destinations,
+                                int64_t numDestinations) {
+  return withSession(session, [&](DiecastSession &self) {
+    if (!self.outputViews)
+      throw Error("cannot run before diecastSessionSetInputs has succeeded");
+    if (numDestinations != std::ssize(self.outputs) || !destinations)
+      throw Error(concat("expected a destination for each of ",
+                         self.outputs.size(), " outputs, found ",
+                         destinations ? numDestinations : 0));
+    std::span all(destinations, numDestinations);
+    for (size_t i = 0; i < all.size(); ++i) {
+      DiecastTensor output = self.outputs[i];
+      output.data = all[i];
+      unwrap(output);
+    }
+    self.session.setOutputs(self.rank,
+                            all.first(all.size() - self.shards.size()));
+    self.session.setGradientDestinations(self.rank,
+                                         all.last(self.shards.size()));
+    self.session.run();
+    self.warnings = self.session.getFigures().warnings;
+  });
+}
+
+DiecastError *diecastSessionGetMasters(DiecastSession *session,
+                                       const DiecastMaster **masters,
+                                       int64_t *numMasters) {
+  return withSession(session, [&](DiecastSession &self) {
+    checkGiven(numMasters, "a place for the number of masters");
+    require(masters, "a place for the masters") = self.masters.data();
+    *numMasters = std::ssize(self.masters);
+  });
+}
+
+DiecastError *diecastSessionCheckMasters(DiecastSession *session,
+                                         bool *haveChanged) {
+  return withSession(session, [&](DiecastSession &self) {
+    checkGiven(haveChanged, "a place for the answer");
+    uint64_t hash = 0;
+    for (const TensorView &view : self.rows)
+      hash = XXH3_64bits_withSeed(view.data, view.getByteSize(), hash);
+    *haveChanged = std::exchange(self.mastersHash, hash) != hash;
+    if (*haveChanged)
+      self.session.markMastersChanged();
+  });
+}
+
+DiecastError *diecastSessionGatherMaster(DiecastSession *session, int64_t index,
+                                         void *destination) {
+  return withSession(session, [&](DiecastSession &self) {
+    if (index < 0 || index >= std::ssize(self.shards))
+      throw Error(concat("expected the index of one of ", self.shards.size(),
+                         " masters, found ", index));
+    DiecastTensor whole = self.masters[index].rows;
+    whole.shape = self.shards[index].wholeShape.data();
+    whole.data = destination;
+    unwrap(whole);
+    self.session.gatherMaster(index, destination);
+  });
+}
+
+DiecastError *diecastSessionGatherScales(DiecastSession *session,
+                                         const char *name, const char *layout,
+                                         bool backward, DiecastTensor *scales) {
+  return withSession(session, [&](DiecastSession &self) {
+    checkGiven(name, "a parameter's name");
+    checkGiven(layout, "a layout's name");
+    checkGiven(scales, "a place for the scales");
+    self.scales = self.session.gatherScales(name, layout, backward);
+    *scales = {.name = "scales",
+               .dtype = DiecastU8,
+               .numAxes = int32_t(self.scales.shape.size()),
+               .shape = self.scales.shape.data(),
+               .data = self.scales.bytes.data()};
+  });
+}
+
+DiecastError *diecastSessionGetStats(DiecastSession *session,
+                                     const char **json) {
+  return withSession(session, [&](DiecastSession &self) {
+    Json stats = parseJson(
+        printStats(self.artifact.schedule, self.session.getFigures()));
+    stats["rank"] = self.rank;
+    stats["warnings"] = self.warnings;
+    self.stats = printJson(stats);
+    require(json, "a place for the stats") = self.stats.c_str();
+  });
+}

@@ -1,0 +1,37 @@
+"""Starts the native commands that come with the package."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from diecast import _paths
+from diecast.errors import Error
+
+
+def environment() -> dict[str, str]:
+    """This process's, with NVIDIA's wheels as the CUDA toolkit if they are there and none is set."""
+    result = dict(os.environ)
+    if not (result.get("CUDA_HOME") or result.get("CUDA_PATH")):
+        toolkits = (Path(folder) / "nvidia" / "cu13" for folder in sys.path)
+        if toolkit := next((t for t in toolkits if (t / "nvvm" / "libdevice").is_dir()), None):
+            result["CUDA_HOME"] = str(toolkit.absolute())
+    return result
+
+
+def _become(name: str) -> None:
+    # Python ignores these, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execve(_paths.find(f"bin/{name}"), [name, *sys.argv[1:]], environment())
+    except (Error, OSError) as error:
+        sys.exit(f"{name}: error: {error}")
+
+
+def diecast() -> None:
+    _become("diecast")
+
+
+def diecast_opt() -> None:
+    _become("diecast-opt")

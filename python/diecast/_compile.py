@@ -1,0 +1,85 @@
+"""`diecast.compile`: export, run the compiler, and load the result."""
+
+import gc
+import inspect
+import tempfile
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from diecast._compiler import Policy, cache_options, policy_options, run_compiler
+from diecast._decoder import CompiledDecoder
+from diecast._interface import Interface
+from diecast._module import CompiledModule
+from diecast._session import Session
+from diecast.errors import DiecastWarning, ExportError
+from diecast.exporter.api import export_model
+from diecast.exporter.cache import wants_cache
+from diecast.exporter.libraries import without_cache
+from diecast.exporter.trace import Dynamic
+
+
+def compile(
+    model: torch.nn.Module,
+    args: Sequence[Any] | torch.Tensor,
+    kwargs: Mapping[str, Any] | None = None,
+    policy: Policy | None = None,
+    target: str = "cpu",
+    train: bool = False,
+    *,
+    dynamic: Dynamic | None = None,
+    simulate: bool = False,
+    gather: Literal["auto", "direct", "collective", "staged"] = "auto",
+    threads: int | None = None,
+) -> CompiledModule:
+    """Compiles `model` under a policy, and returns a module that is called like it.
+
+    Under mpirun each process is one rank, and all must make the same calls.
+
+    Args:
+        model: The module to compile. It is left as it was, and its weights are copied.
+        args: Example positional arguments of `forward`. Tensors become inputs; any other value is
+            fixed.
+        kwargs: Example keyword arguments. With `use_cache=True`, a transformers decoder takes and
+            returns `past_key_values`.
+        policy: A policy's file, a preset's name, or a policy as a dict. Without one, every dtype
+            stays as in the model.
+        target: `cpu`, `sm_80`, `sm_89` or `sm_90a`.
+        train: Also compile the backward pass of the first output, which is the scalar loss.
+        dynamic: The axes whose sizes may differ from the example's, as for `diecast.export`.
+        simulate: Run a GPU target's code on the simulator.
+        gather: How ranks get at each other's rows.
+        threads: How many threads this process uses; by default, its share of the cores.
+
+    Raises:
+        ExportError: If the model can't be exported.
+        CompileError: With the compiler's message, if it refuses the model, policy or target.
+        RunError: If the weights can't be encoded, or the target can't run here.
+    """
+    args = (args,) if isinstance(args, torch.Tensor) else args
+    kwargs = kwargs or {}
+    with tempfile.TemporaryDirectory(prefix="diecast-") as scratch:
+        folder = Path(scratch)
+        options = [*policy_options(policy, folder), f"--target={target}", *cache_options()]
+        result = export_model(model, args, kwargs, dynamic or {}, folder, train)
+        weights = folder / "weights.safetensors"
+        if not weights.exists():
+            raise ExportError("expected a model with weights, found one on the meta device")
+        options += [f"--weights={weights.name}", *(["--ptx-only"] if simulate else [])]
+        # Names are relative, so that every rank builds the same artifact, and the cache finds it.
+        messages = run_compiler(folder, ["compile", "model.mlir", "-o", "artifact", *options])
+        if simulate:
+            # The simulator serves one session, and a module that nobody uses may still hold it.
+            gc.collect()
+        session = Session(folder / "artifact", gather, threads or 0, simulate)
+        session.load_weights(weights)
+    for message in (*messages, *session.stats()["warnings"]):
+        warnings.warn(message, DiecastWarning, stacklevel=2)
+    implied = {k: v for k, v in without_cache(model, args, kwargs).items() if k not in kwargs}
+    interface = Interface(inspect.signature(model.forward), args, kwargs, implied, result)
+    if wants_cache(model, kwargs):
+        return CompiledDecoder(session, interface, result.states)
+    return CompiledModule(session, interface)

@@ -1,0 +1,171 @@
+"""The module that `diecast.compile` returns."""
+
+import threading
+import warnings
+import weakref
+from typing import Any
+
+import torch
+
+from diecast import _native
+from diecast._gradients import Account, Receipt
+from diecast._interface import Interface
+from diecast._session import Master, Session
+from diecast.errors import DiecastWarning, RunError
+
+
+def _dense(name: str, tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor itself, unless the runtime cannot read it where it lies."""
+    if tensor.is_meta or tensor.is_nested or tensor.layout != torch.strided:
+        raise RunError(f"expected a dense tensor with data for '{name}'; convert it")
+    if tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg():
+        return tensor
+    return tensor.detach().cpu().resolve_neg().contiguous()
+
+
+class CompiledModule(torch.nn.Module):
+    """A compiled model, which is called like the original.
+
+    If it trains, its parameters are this rank's rows of the trainable ones, under their own names.
+    """
+
+    def __init__(self, session: Session, interface: Interface) -> None:
+        super().__init__()
+        # One attribute, so that no name of a parameter is likely to be taken.
+        self._diecast = _State(session, interface)
+        for master, account in zip(self._diecast.masters, self._diecast.accounts, strict=True):
+            for name in master.names:
+                path, _, leaf = name.rpartition(".")
+                self._container(path)._parameters[leaf] = account.parameter
+
+    def _container(self, path: str) -> torch.nn.Module:
+        module: Any = self
+        for name in filter(None, path.split(".")):
+            module = module._modules.setdefault(name, _Part())
+        return module  # type: ignore[no-any-return]
+
+    def _adopt_parameters(self) -> None:
+        """Takes in values that were assigned, as by `p.data = x`, and not written in place."""
+        state = self._diecast
+        for index, master in enumerate(state.masters):
+            parameter, *tied = (self._find(name) for name in master.names)
+            data = master.data
+            if parameter is None or (parameter.shape, parameter.dtype) != (data.shape, data.dtype):
+                found = "none" if parameter is None else f"{parameter.dtype} {[*parameter.shape]}"
+                raise RunError(
+                    f"expected '{master.names[0]}' to stay {data.dtype} {[*data.shape]}, found "
+                    f"{found}; set dtypes in the policy"
+                )
+            if any(other is not parameter for other in tied):
+                raise RunError(
+                    f"expected {' and '.join(master.names)} to stay one parameter; load them "
+                    "without assign=True"
+                )
+            if not parameter.is_set_to(data) and data.numel():
+                data.copy_(parameter.detach().clone())
+                parameter.data = data
+            if parameter is not state.accounts[index].parameter:
+                state.accounts[index] = Account(parameter)
+
+    def _notice_changes(self) -> None:
+        state = self._diecast
+        self._adopt_parameters()
+        if state.masters and state.session.check_masters():
+            for receipt in state.receipts:
+                receipt.void("the parameters have changed since this loss was computed")
+            state.receipts.clear()
+
+    def _find(self, name: str) -> torch.nn.Parameter | None:
+        path, _, leaf = name.rpartition(".")
+        return self._container(path)._parameters.get(leaf)
+
+    def _run(self, inputs: dict[str, torch.Tensor], states: Any) -> list[torch.Tensor]:
+        dense = {name: _dense(name, x) for name, x in inputs.items()}
+        return self._diecast.session.run(dense, states)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs the model. If it trains, and grad mode is on, this also adds to each `.grad`."""
+        state = self._diecast
+        inputs = state.interface.inputs(args, kwargs)
+        trains = torch.is_grad_enabled() and bool(state.masters)
+        if trains and (name := next((n for n, x in inputs.items() if x.requires_grad), None)):
+            raise RunError(
+                f"'{name}' requires a gradient, but only parameters get one; detach it, or compile "
+                "the module that computes it together with this one"
+            )
+        with state.lock:
+            self._notice_changes()
+            changed = {name: inputs.pop(name) for name in state.interface.states}
+            for name, dtype in state.interface.states.items():
+                if changed[name].dtype != dtype or changed[name].requires_grad:
+                    raise RunError(
+                        f"the model changes '{name}' in place, so expected {dtype} without a "
+                        f"gradient, found {changed[name].dtype}"
+                    )
+            dense = {name: _dense(name, x) for name, x in changed.items()}
+            results = self._run(inputs, _native.describe(dense))
+            for name, x in changed.items():
+                # For the same tensor, this only tells autograd that it has changed.
+                x.copy_(dense[name])
+            split = len(results) - len(state.masters)
+            outputs = results[:split]
+            if trains:
+                receipt = Receipt(state.accounts, results[split:])
+                state.receipts.add(receipt)
+                outputs = receipt.attach(outputs)
+            messages = state.session.stats()["warnings"] if state.masters else []
+        for message in messages:
+            warnings.warn(message, DiecastWarning, stacklevel=4)
+        return state.interface.result(outputs)
+
+    def stats(self) -> dict[str, Any]:
+        """This process's `rank`, and the latest call's figures as in `diecast run --stats`."""
+        with self._diecast.lock:
+            return self._diecast.session.stats()
+
+    def full_state_dict(self) -> dict[str, torch.Tensor]:
+        """A copy of each whole trainable parameter, by all its names. Every rank must call it."""
+        state, result = self._diecast, {}
+        with state.lock:
+            self._adopt_parameters()
+            for index, master in enumerate(state.masters):
+                result |= dict.fromkeys(master.names, state.session.gather_master(index, master))
+        return result
+
+    def gather_scales(self, name: str, layout: str, backward: bool = False) -> torch.Tensor:
+        """A parameter's mxfp8 scales as bytes in a vendor's layout. Every rank must call it.
+
+        Args:
+            name: A parameter that is gathered in mxfp8.
+            layout: Such as `cuda` or `hip`.
+            backward: Whether to take the scales of its column-wise data.
+        """
+        with self._diecast.lock:
+            self._notice_changes()
+            return self._diecast.session.gather_scales(name, layout, backward)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *more: Any) -> None:
+        """Takes this rank's rows of a whole parameter, so that any number of ranks can resume."""
+        for master in self._diecast.masters:
+            for key in (prefix + name for name in master.names):
+                value = state_dict.get(key)
+                if torch.is_tensor(value) and value.dim() and value.shape == master.whole_shape:
+                    state_dict[key] = value[master.rows]
+        super()._load_from_state_dict(state_dict, prefix, *more)
+
+
+class _Part(torch.nn.Module):
+    """Holds the parameters of one of the model's submodules. It cannot be called."""
+
+    def __getitem__(self, key: int | str) -> Any:
+        """As in the original's lists and dictionaries of modules."""
+        return {**self._modules, **self._parameters}[str(key)]
+
+
+class _State:
+    def __init__(self, session: Session, interface: Interface) -> None:
+        self.session, self.interface = session, interface
+        self.lock = threading.Lock()
+        self.masters: list[Master] = session.masters()
+        self.accounts = [Account(torch.nn.Parameter(master.data)) for master in self.masters]
+        self.receipts: weakref.WeakSet[Receipt] = weakref.WeakSet()

@@ -1,0 +1,88 @@
+"""Loads the runtime's C library, and carries errors and tensors across to it."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from diecast import _paths
+from diecast.errors import Error
+
+# In the order of DiecastDType.
+DTYPES = (
+    *(torch.float32, torch.bfloat16, torch.float16),
+    *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float64),
+    *(torch.int64, torch.int32, torch.int16, torch.int8, torch.bool),
+    *(torch.uint64, torch.uint32, torch.uint16, torch.uint8),
+)
+
+
+class Tensor(ctypes.Structure):
+    """DiecastTensor."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("dtype", ctypes.c_int32),
+        ("num_axes", ctypes.c_int32),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("data", ctypes.c_void_p),
+    )
+
+    def view(self, owner: object = None) -> torch.Tensor:
+        """The same memory as a PyTorch tensor, which keeps `owner` alive as long as it lives."""
+        dtype, shape = DTYPES[self.dtype], torch.Size(self.shape[: self.num_axes])
+        if shape.numel() == 0:
+            return torch.empty(shape, dtype=dtype, device="cpu")
+        memory: Any = (ctypes.c_byte * (shape.numel() * dtype.itemsize)).from_address(self.data)
+        memory.owner = owner
+        # Detached, since autograd restricts what may be done to a view.
+        return torch.frombuffer(memory, dtype=dtype).view(shape).detach()
+
+
+def describe(tensors: Mapping[str, torch.Tensor]) -> "ctypes.Array[Tensor]":
+    """Points at dense CPU tensors by name, with no copy. The result keeps them alive."""
+    array: Any = (Tensor * len(tensors))()
+    array.tensors = list(tensors.values())
+    for index, (name, tensor) in enumerate(tensors.items()):
+        if tensor.dtype not in DTYPES:
+            raise Error(f"'{name}' is {tensor.dtype}, which diecast does not support; convert it")
+        if not tensor.is_cpu or tensor.layout != torch.strided or not tensor.is_contiguous():
+            raise Error(f"expected '{name}' to be contiguous and on the CPU")
+        shape = (ctypes.c_int64 * tensor.dim())(*tensor.shape)
+        dtype = DTYPES.index(tensor.dtype)
+        array[index] = Tensor(name.encode(), dtype, tensor.dim(), shape, tensor.data_ptr())
+    return array  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    # Privately: LLVM's OpenMP also defines the symbols of GCC's, which PyTorch uses.
+    try:
+        return ctypes.CDLL(_paths.find("lib/libDiecastRuntimeC.so"), ctypes.RTLD_LOCAL)
+    except OSError as error:
+        raise Error(f"cannot load diecast's runtime: {error}; install that library") from None
+
+
+def function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+    """Declares a C function. The library is loaded at its first call, which releases the GIL."""
+    find = functools.cache(lambda: ctypes.CFUNCTYPE(result, *parameters)((name, _library())))
+    return lambda *arguments: find()(*arguments)
+
+
+_get_message = function("diecastErrorGetMessage", ctypes.c_char_p, ctypes.c_void_p)
+_destroy_error = function("diecastErrorDestroy", None, ctypes.c_void_p)
+
+
+def fallible(name: str, *parameters: Any, raises: type[Exception] = Error) -> Callable[..., None]:
+    """Declares a C function that returns a DiecastError, which is raised with its message."""
+    call = function(name, ctypes.c_void_p, *parameters)
+
+    def checked(*arguments: Any) -> None:
+        if error := call(*arguments):
+            message = _get_message(error).decode(errors="replace")
+            _destroy_error(error)
+            raise raises(message)
+
+    return checked

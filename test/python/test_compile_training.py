@@ -1,0 +1,276 @@
+"""With train=True, the loops that people write give the gradients that PyTorch gives."""
+
+import copy
+import gc
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import diecast
+from driver import MPI_AS_ROOT, MPIRUN
+
+
+class Tied(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.ModuleList(torch.nn.Linear(5, 5) for _ in range(2))
+        self.layers[1].weight = self.layers[0].weight
+        self.gain = torch.nn.Parameter(torch.tensor(1.5))
+        self.row = torch.nn.Parameter(torch.randn(1, 5))
+        self.fixed = torch.nn.Parameter(torch.randn(5), requires_grad=False)
+
+    def forward(self, x):
+        y = self.layers[1](self.layers[0](x).tanh()) * self.gain + self.row + self.fixed
+        return y.square().mean(), y
+
+
+X = torch.randn(3, 4, 5, generator=torch.Generator().manual_seed(0))
+# Compute stays in fp32, so a stale gathered copy shows, and rounding is easy to reproduce.
+GATHER_BF16 = {"version": 1, "rules": [{"kind": "weight", "gather": "bf16", "compute": "fp32"}]}
+
+
+def build(policy=None, dtype=torch.float32):
+    torch.manual_seed(0)
+    model = Tied().to(dtype)
+    return model, diecast.compile(model, X[0].to(dtype), policy=policy, train=True)
+
+
+@pytest.fixture(autouse=True)
+def _grad_mode(_repeatable_inference):
+    with torch.enable_grad():
+        yield
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    return build()
+
+
+@pytest.fixture
+def pair(compiled):
+    model, fast = compiled
+    fast.load_state_dict(model.state_dict(), strict=False)
+    fast.zero_grad()
+    return copy.deepcopy(model), fast
+
+
+def grads(module):
+    return {name: p.grad for name, p in module.named_parameters() if name != "fixed"}
+
+
+def penalty(module):
+    return module.layers[0].weight.square().sum()
+
+
+def zero_data(module):
+    for grad in grads(module).values():
+        if grad is not None:
+            grad.data.zero_()
+
+
+CLEARINGS = {
+    "none": lambda module: module.zero_grad(),
+    "zeros": lambda module: module.zero_grad(set_to_none=False),
+    "data": zero_data,
+}
+
+
+def plain(module):
+    module(X[0])[0].backward()
+
+
+def microbatches(module):
+    for x in X:
+        (module(x)[0] / len(X)).backward()
+
+
+def summed(module):
+    sum(weight * module(x)[0] for weight, x in zip((1, -2, 0.5), X, strict=True)).backward()
+
+
+def penalised(module):
+    (module(X[0])[0] / 2 + penalty(module)).backward()
+
+
+def twice(module):
+    loss = module(X[0])[0]
+    (-loss).backward(retain_graph=True)
+    (3 * loss).backward()
+
+
+def cancelling(module):
+    (-module(X[0])[0]).backward()
+    (module(X[0])[0] / 4).backward()
+
+
+@pytest.mark.parametrize("loop", [plain, microbatches, summed, penalised, twice, cancelling])
+def test_backward_gives_pytorchs_gradients(pair, loop):
+    model, fast = pair
+    # The second time, there are gradients to add to.
+    for _ in range(2):
+        loop(model), loop(fast)
+        torch.testing.assert_close(grads(fast), grads(model))
+
+
+@pytest.mark.parametrize("clearing", CLEARINGS)
+@pytest.mark.parametrize("meanwhile", [None, plain, lambda module: penalty(module).backward()])
+def test_gradients_may_be_cleared_before_backward(pair, clearing, meanwhile):
+    for _ in range(2):
+        for module in pair:
+            loss = module(X[1])[0]
+            CLEARINGS[clearing](module)
+            if meanwhile:
+                meanwhile(module)
+            (loss / 2).backward()
+        torch.testing.assert_close(grads(pair[1]), grads(pair[0]))
+
+
+def test_calls_alone_accumulate_but_not_under_no_grad(pair):
+    model, fast = pair
+    for x in X:
+        model(x)[0].backward()
+        fast(x)
+        with torch.no_grad():
+            torch.testing.assert_close(fast(2 * x), model(2 * x))
+        torch.testing.assert_close(grads(fast), grads(model))
+
+
+def test_autograd_grad_leaves_no_deposit(pair):
+    expected, actual = (torch.autograd.grad(m(X[0])[0], m.gain) for m in pair)
+    torch.testing.assert_close(actual, expected)
+    assert all(grad is None for grad in grads(pair[1]).values())
+
+
+def test_a_step_keeps_one_copy_of_the_gradients(pair):
+    _, fast = pair
+    loss = fast(X[0])[0]
+    addresses = [torch._C._data_address(grad) for grad in grads(fast).values()]
+    (loss / 2).backward()
+    assert [grad.data_ptr() for grad in grads(fast).values()] == addresses
+
+
+def test_scaling_loses_nothing_in_bf16():
+    _, fast = build(dtype=torch.bfloat16)
+    x = X[0].bfloat16()
+    fast(x)
+    whole = {name: grad.clone() for name, grad in grads(fast).items()}
+    fast.zero_grad()
+    for _ in range(2):
+        (fast(x)[0] / 256).backward()
+    assert all(torch.equal(grad, whole[name] / 128) for name, grad in grads(fast).items())
+
+
+def test_what_cannot_be_differentiated_is_refused(pair):
+    _, fast = pair
+    loss, y = fast(X[0])
+    with pytest.raises(diecast.RunError, match="only the loss"):
+        (loss + y.sum()).backward()
+    loss.backward()
+    with pytest.raises(diecast.RunError, match="already run"):
+        loss.backward()
+    with pytest.raises(diecast.RunError, match="'x' requires a gradient"):
+        fast(X[0].clone().requires_grad_())
+    loss = fast(X[0])[0]
+    fast.gain.data += 1
+    fast(X[0])
+    with pytest.raises(diecast.RunError, match="parameters have changed"):
+        loss.backward()
+
+
+def test_parameters_have_the_models_names_and_ties(pair):
+    model, fast = pair
+    expected = {name: value for name, value in model.state_dict().items() if name != "fixed"}
+    torch.testing.assert_close(fast.state_dict(), expected, rtol=0, atol=0)
+    torch.testing.assert_close(fast.full_state_dict(), expected, rtol=0, atol=0)
+    assert fast.layers[0].weight is fast.layers[1].weight
+
+
+@pytest.mark.parametrize("options", [{"foreach": False}, {"foreach": True}, {"fused": True}])
+@pytest.mark.parametrize("calls_backward", [False, True])
+def test_a_stock_optimiser_trains_it(pair, options, calls_backward):
+    for module in pair:
+        optimiser = torch.optim.AdamW(module.parameters(), lr=0.05, **options)
+        for x in X:
+            loss = module(x)[0]
+            if calls_backward or module is pair[0]:
+                loss.backward()
+            torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0)
+            optimiser.step()
+            optimiser.zero_grad()
+    torch.testing.assert_close(pair[1](X[0]), pair[0](X[0]))
+
+
+def test_every_kind_of_change_is_noticed():
+    with pytest.warns(diecast.DiecastWarning, match="narrow-gather"):
+        model, fast = build(GATHER_BF16)
+
+    def replace(module):
+        module.layers[0].weight = module.layers[1].weight = torch.nn.Parameter(torch.eye(5))
+
+    for change in (
+        lambda module: module.layers[0].weight.data.mul_(2),
+        lambda module: module.layers[0].weight.detach().numpy().__setitem__((4, 4), 3),
+        lambda module: setattr(module.layers[0].weight, "data", module.layers[0].weight.data.T),
+        replace,
+        lambda module: module.layers[0].weight.data.add_(1),
+    ):
+        change(model), change(fast)
+        rounded = copy.deepcopy(model)
+        rounded.layers[0].weight.data = rounded.layers[0].weight.data.bfloat16().float()
+        fast.zero_grad(), rounded.zero_grad()
+        plain(fast), plain(rounded)
+        torch.testing.assert_close(grads(fast), grads(rounded))
+    with pytest.raises(diecast.RunError, match=r"to stay torch.float32 .* found torch.float16"):
+        fast.half()(X[0])
+
+
+def test_parameters_outlive_the_module():
+    model, fast = build()
+    state = fast.state_dict()
+    del fast
+    gc.collect()
+    assert torch.equal(state["row"], model.row)
+
+
+def train_as_a_rank():
+    """Rank 1 holds 2 of a weight's 5 rows, and none of `row`."""
+    model, fast = build()
+    rank = fast.stats()["rank"]
+    assert [len(fast.layers[0].weight), len(fast.row)] == [[3, 1], [2, 0]][rank]
+    start = copy.deepcopy(model.state_dict())
+    del start["fixed"]
+    for module in model, fast:
+        optimiser = torch.optim.AdamW(module.parameters(), lr=0.05)
+        for step in range(3):
+            batches = [X[(step + r) % 3] for r in (range(2) if module is model else [rank])]
+            optimiser.zero_grad()
+            for x in batches:
+                (module(x)[0] / len(batches)).backward()
+            optimiser.step()
+    trained = fast.full_state_dict()
+    torch.testing.assert_close(trained, {name: model.state_dict()[name] for name in start})
+
+    shards = copy.deepcopy(fast.state_dict())
+    for saved, expected in (start, start), (shards, trained):
+        fast.load_state_dict(saved)
+        torch.testing.assert_close(fast.full_state_dict(), expected, rtol=0, atol=0)
+    torch.testing.assert_close(fast(X[rank]), model(X[rank]))
+
+    with torch.no_grad():
+        forward = diecast.compile(model, X[0])
+        torch.testing.assert_close(forward(X[rank]), model(X[rank]))
+        with pytest.raises(diecast.RunError, match="rank 1: input 'x' has shape"):
+            forward(X[0, : 4 - rank])
+    print(f"rank {rank} passed")
+
+
+def test_under_mpirun():
+    line = ["env", *(f"{k}={v}" for k, v in MPI_AS_ROOT.items()), *MPIRUN, "-n", "2"]
+    done = subprocess.run([*line, sys.executable, __file__], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("passed")) == (0, 2), done.stderr
+
+
+if __name__ == "__main__":
+    train_as_a_rank()
