@@ -3,6 +3,7 @@ project(Diecast VERSION 0.1.0 LANGUAGES C CXX)
 
 option(DIECAST_BUILD_TESTS "Build the tests and benchmarks" ON)
 option(DIECAST_WERROR "Treat warnings as errors" OFF)
+option(DIECAST_SANITIZE "Build with ASan and UBSan, and link the fuzzers" OFF)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(DiecastToolchain)
@@ -16,3 +17,5 @@ add_subdirectory(tools)
 if(DIECAST_BUILD_TESTS)
   add_subdirectory(test)
 endif()
+
+include(DiecastInstall)

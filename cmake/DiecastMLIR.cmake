@@ -21,7 +21,6 @@ endfunction()
 
 # Upstream's headers take most of the time that a pass takes to compile.
 function(diecast_use_precompiled_header name)
-  target_compile_options(${name} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
   target_link_libraries(${name} PUBLIC DiecastUpstreamMLIR)
   set(headers
     <mlir/Dialect/Affine/IR/AffineOps.h>
@@ -37,21 +36,21 @@ function(diecast_use_precompiled_header name)
     <mlir/Transforms/GreedyPatternRewriteDriver.h>
     <llvm/ADT/TypeSwitch.h>)
   if(name STREQUAL "DiecastDialect")
-    target_precompile_headers(${name} PRIVATE ${headers})
+    diecast_precompile(${name} ${headers})
   elseif(name STREQUAL "DiecastConversion")
-    target_precompile_headers(${name} PRIVATE ${headers}
+    diecast_precompile(${name} ${headers}
       <mlir/Dialect/GPU/IR/GPUDialect.h>
       <mlir/Dialect/LLVMIR/NVVMDialect.h>)
   elseif(name STREQUAL "DiecastPipelines")
-    target_precompile_headers(${name} REUSE_FROM DiecastConversion)
+    diecast_precompile(${name} REUSE_FROM DiecastConversion)
   else()
-    target_precompile_headers(${name} REUSE_FROM DiecastDialect)
+    diecast_precompile(${name} REUSE_FROM DiecastDialect)
   endif()
 endfunction()
 
 # diecast_add_mlir_library(NAME sources... [LINK libraries...])
 function(diecast_add_mlir_library name)
-  diecast_add_library(${name} ${ARGN})
+  diecast_add_library(${name} OWN_PCH ${ARGN})
   diecast_use_precompiled_header(${name})
   # These libraries spend their time inside MLIR's, so they gain nothing from
   # slow optimisation.

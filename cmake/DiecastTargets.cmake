@@ -1,5 +1,9 @@
 # The settings that every Diecast target has.
 
+if(DIECAST_SANITIZE)
+  include(DiecastSanitizers)
+endif()
+
 function(diecast_configure_target name)
   target_compile_features(${name} PUBLIC cxx_std_20)
   set_target_properties(${name} PROPERTIES
@@ -11,14 +15,42 @@ function(diecast_configure_target name)
     -Wall -Wextra -Wno-missing-designated-field-initializers -ffp-contract=off
     $<$<BOOL:${DIECAST_WERROR}>:-Werror>)
   target_link_options(${name} PRIVATE -fuse-ld=lld)
+  if(DIECAST_SANITIZE)
+    diecast_sanitize(${name})
+  endif()
 endfunction()
 
-# diecast_add_library(NAME sources... [LINK libraries...])
+# diecast_precompile(NAME headers...) or diecast_precompile(NAME REUSE_FROM OTHER)
+function(diecast_precompile name)
+  # Without this, ccache would never find what uses the header.
+  target_compile_options(${name} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
+  if(NOT ARGV1 STREQUAL "REUSE_FROM")
+    list(PREPEND ARGN PRIVATE)
+  endif()
+  target_precompile_headers(${name} ${ARGN})
+endfunction()
+
+# The standard library takes half of the time that a small file takes to
+# compile. Precompiling it pays from a few sources on.
+function(diecast_precompile_standard_library name)
+  get_target_property(sources ${name} SOURCES)
+  list(LENGTH sources count)
+  if(count GREATER 4)
+    diecast_precompile(${name} <algorithm> <filesystem> <functional> <iomanip>
+      <map> <memory> <span> <sstream> <variant> <vector> ${ARGN})
+  endif()
+endfunction()
+
+# diecast_add_library(NAME sources... [OWN_PCH] [LINK libraries...]). With
+# OWN_PCH, the caller chooses what is precompiled.
 function(diecast_add_library name)
-  cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
+  cmake_parse_arguments(ARG "OWN_PCH" "" "LINK" ${ARGN})
   add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
   diecast_configure_target(${name})
   target_link_libraries(${name} PUBLIC ${ARG_LINK})
+  if(NOT ARG_OWN_PCH)
+    diecast_precompile_standard_library(${name})
+  endif()
 endfunction()
 
 # diecast_add_executable(NAME sources... [LINK libraries...])
@@ -34,8 +66,10 @@ endfunction()
 function(diecast_add_unit_test name)
   diecast_add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main)
+  diecast_precompile_standard_library(${name} <gmock/gmock.h>)
   set_target_properties(${name} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/unit)
+  add_dependencies(unit-tests ${name})
 endfunction()
 
 # The shared libraries alone: linking a component as well would embed a second

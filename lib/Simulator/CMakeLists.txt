@@ -10,6 +10,7 @@ add_library(DiecastSimulator MODULE
   Driver/Scheduler.cpp Driver/SharedFile.cpp Driver/Simulator.cpp
   Driver/StreamCalls.cpp Driver/TensorMapCalls.cpp Driver/Transfer.cpp)
 diecast_configure_target(DiecastSimulator)
+diecast_precompile_standard_library(DiecastSimulator)
 target_link_libraries(DiecastSimulator PRIVATE DiecastPtx DiecastCUDAHeaders)
 # Bound to itself, since the process may hold the real driver as well.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/Driver/exports.map)

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 from tidy import Tidy
 
 ROOT = Path(__file__).resolve().parents[2]
-CPP_FOLDERS = ["include", "lib", "kernels", "tools", "test"]
+CPP_FOLDERS = ["include", "lib", "kernels", "tools", "test", "docs"]
 SCRIPTS = ["tools/dev", "tools/diecast-gpu-kit/run", ".ci/run"]
 TYPED_FOLDERS = ["python", "benchmarks", "tools", "docs"]
 
@@ -65,7 +65,7 @@ def run_tests(*command: str | Path, report_flag: str) -> Results:
 def list_stages(command: str, build: Path) -> Stages:
     cpp = find_files(CPP_FOLDERS, ".h", ".c", ".cpp", ".cu")
     typed = [folder for folder in TYPED_FOLDERS if find_files([folder], ".py")]
-    python = [*typed, "test"]
+    python = [*typed, "test", "setup.py"]
     if command == "format":
         return {
             "clang-format": lambda: run("clang-format-22", "-i", *cpp),
@@ -106,6 +106,10 @@ def main() -> int:
     arguments = parser.parse_args()
     folders = [arguments.build / "bin", Path(sys.executable).parent, os.environ["PATH"]]
     os.environ["PATH"] = os.pathsep.join(map(str, folders))
+
+    # Tests run side by side, so a thread or rank that spins takes another test's core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
 
     total: Results = Counter()
     summary = []

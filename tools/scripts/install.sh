@@ -13,6 +13,7 @@ build_packages=(
 )
 python_packages=(python3-venv:python3 ca-certificates)
 demo_packages=(python3-numpy:python3)
+sanitizer_packages=(libclang-rt-22-dev)
 lint_packages=(clang-format-22:clang-format-22 clang-tidy-22:clang-tidy-22 shellcheck:shellcheck)
 
 pip_options=(--disable-pip-version-check --progress-bar off)
@@ -103,17 +104,20 @@ install_cuda() {
   rm -r "$scratch"
 }
 
-install_venv() {
-  local stamp=${venv:?}/diecast-inputs.sha256 inputs
-  inputs=$(sha256sum "$PWD/requirements.txt" "$PWD/pyproject.toml")
-  if ! "$venv/bin/python" -c 'import pip' 2>/dev/null; then
-    "$python" -m venv --clear "$venv"
-  fi
-  [[ -f $stamp && $(<"$stamp") == "$inputs" ]] && return
+hash_venv_inputs() {
+  sha256sum "$PWD/requirements.txt" "$PWD/pyproject.toml"
+}
 
-  say "installing Python packages into $venv (PyTorch is several GB)"
+has_venv() {
+  local stamp=${venv:?}/diecast-inputs.sha256
+  [[ -f $stamp && $(<"$stamp") == "$(hash_venv_inputs)" ]] && "$venv/bin/python" -c '' 2>/dev/null
+}
+
+install_venv() {
+  has_venv && return
   local pip=("$venv/bin/python" -m pip install "${pip_options[@]}")
-  "${pip[@]}" --requirement requirements.txt
-  "${pip[@]}" --no-deps --no-build-isolation --editable .
-  echo "$inputs" >"$stamp"
+  { "$venv/bin/python" -c 'import pip' 2>/dev/null || "$python" -m venv --clear "$venv"; } &&
+    "${pip[@]}" --requirement requirements.txt &&
+    "${pip[@]}" --no-deps --no-build-isolation --editable . &&
+    hash_venv_inputs >"$venv/diecast-inputs.sha256"
 }

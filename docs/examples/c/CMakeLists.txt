@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.25)
+project(Programs C)
+find_package(Diecast 0.1 REQUIRED COMPONENTS C)
+add_executable(compile compile.c)
+target_link_libraries(compile PRIVATE Diecast::CompilerC)
+add_executable(run run.c)
+target_link_libraries(run PRIVATE Diecast::RuntimeC)

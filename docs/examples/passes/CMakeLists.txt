@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.25)
+project(Passes CXX)
+find_package(Diecast 0.1 REQUIRED)
+add_executable(passes Main.cpp)
+target_link_libraries(passes PRIVATE Diecast::Pipelines)
