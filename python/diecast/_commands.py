@@ -10,7 +10,7 @@ from diecast.errors import Error
 
 
 def environment() -> dict[str, str]:
-    """This process's, with NVIDIA's wheels as the CUDA toolkit if they are there and none is set."""
+    """This process's, with NVIDIA's wheels, if there, as the CUDA toolkit unless one is set."""
     result = dict(os.environ)
     if not (result.get("CUDA_HOME") or result.get("CUDA_PATH")):
         toolkits = (Path(folder) / "nvidia" / "cu13" for folder in sys.path)

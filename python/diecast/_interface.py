@@ -54,10 +54,10 @@ class Interface:
             bound.arguments.setdefault(name, value)
         parameters = self.signature.parameters
         for name, value in list(bound.arguments.items()):
-            default = parameters[name].default
-            if not isinstance(value, torch.Tensor) and not pytree.tree_any(torch.is_tensor, value):
-                if _is_same(value, default):
-                    del bound.arguments[name]
+            if not pytree.tree_any(torch.is_tensor, value) and _is_same(
+                value, parameters[name].default
+            ):
+                del bound.arguments[name]
         return name_arguments(bound)
 
     def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
