@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--cache",
         action="store_true",
-        help="give a causal language model a KV cache, as states named cache.LAYER.keys and .values",
+        help="give a causal language model a KV cache: the states cache.LAYER.keys and .values",
     )
     options = parser.parse_args(argv)
     try:

@@ -41,8 +41,9 @@ class Block:
     def again(self, name: str) -> str:
         """Writes the op of the value `name` a second time, and returns the new result's name."""
         text = next(text for known, text in self._ops if known == name)
-        self._ops.append((f"{name}_{len(self._ops)}", text))
-        return f"{name}_{len(self._ops) - 1}"
+        copy = f"%again{len(self._ops)}"
+        self._ops.append((copy, text))
+        return copy
 
     def effect(self, text: str) -> None:
         """Adds an op without a result, which is always kept."""

@@ -128,8 +128,8 @@ def _inference(model: torch.nn.Module) -> Iterator[None]:
         with torch.no_grad():
             yield
     finally:
-        for module, training in modes:
-            module.training = training
+        for module, mode in modes:
+            module.training = mode
 
 
 def _decompose(program: ExportedProgram) -> ExportedProgram:

@@ -1,7 +1,7 @@
 """The gradients of softmax and the norm layers.
 
-A sum of products is written as two ops, which fuse. As one it would be a contraction, whose operands
-a policy rounds.
+A sum of products is written as two ops, which fuse. As one it would be a contraction, whose
+operands a policy rounds.
 """
 
 import functools
