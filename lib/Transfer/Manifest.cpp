@@ -4,10 +4,9 @@
 
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
+#include "diecast/Support/Spelling.h"
 #include "diecast/Support/Text.h"
 
-#include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 namespace diecast {
@@ -39,31 +38,18 @@ static void checkEncoding(const Manifest::Tensor &tensor) {
                        printShape(group), " values"));
 }
 
-static void checkNames(const std::vector<Manifest::Tensor> &tensors) {
-  std::unordered_set<std::string_view> names;
-  auto add = [&](std::string_view name) {
-    if (!names.insert(name).second)
-      throw Error(concat("expected each name once, found '", name, "' twice"));
-  };
-  for (const Manifest::Tensor &tensor : tensors) {
-    add(tensor.name);
-    std::ranges::for_each(tensor.aliases, add);
-  }
-}
-
 Manifest::Manifest(Role role, std::vector<Tensor> unordered) : role(role) {
   if (std::ssize(unordered) > maxTensors)
     throw Error(concat("expected at most ", maxTensors,
                        " tensors in a manifest, found ", unordered.size()));
-  checkNames(unordered);
-  std::unordered_map<std::string, size_t> positions;
+  std::unordered_map<std::string, size_t> numbers;
   std::vector<std::vector<Tensor>> members;
   for (Tensor &tensor : unordered) {
     checkEncoding(tensor);
-    auto [position, isNew] = positions.emplace(tensor.group, members.size());
+    auto [number, isNew] = numbers.emplace(tensor.group, members.size());
     if (isNew)
       members.emplace_back();
-    members[position->second].push_back(std::move(tensor));
+    members[number->second].push_back(std::move(tensor));
   }
 
   auto reserve = [&](int64_t size) {
@@ -72,9 +58,15 @@ Manifest::Manifest(Role role, std::vector<Tensor> unordered) : role(role) {
                          " bytes in all, found more"));
     return std::exchange(bytes, bytes + roundUp(size, alignment));
   };
+  auto addName = [&](const std::string &name) {
+    if (!positions.emplace(name, tensors.size()).second)
+      throw Error(concat("expected each name once, found '", name, "' twice"));
+  };
   for (std::vector<Tensor> &list : members) {
     Group group{list.front().group, tensors.size(), list.size(), bytes};
     for (Tensor &tensor : list) {
+      addName(tensor.name);
+      std::ranges::for_each(tensor.aliases, addName);
       tensor.offset = reserve(tensor.getDataBytes());
       tensor.scaleOffset = reserve(tensor.getScaleBytes());
       tensors.push_back(std::move(tensor));
@@ -82,6 +74,16 @@ Manifest::Manifest(Role role, std::vector<Tensor> unordered) : role(role) {
     group.bytes = bytes - group.offset;
     groups.push_back(std::move(group));
   }
+}
+
+size_t Manifest::find(const std::string &name) const {
+  if (auto found = positions.find(name); found != positions.end())
+    return found->second;
+  std::vector<std::string> names(tensors.size());
+  std::ranges::transform(tensors, names.begin(), &Tensor::name);
+  std::optional<std::string> nearest = findNearest(name, names);
+  throw Error(concat("the manifest has no tensor '", name, "'",
+                     nearest ? "; the nearest is '" + *nearest + "'" : ""));
 }
 
 } // namespace diecast

@@ -1,4 +1,5 @@
-// The format and place of each of a model's tensors, as the compiler chose them.
+// The format and place of each of a model's tensors, as the compiler chose
+// them.
 
 #ifndef DIECAST_LIB_TRANSFER_MANIFEST_H
 #define DIECAST_LIB_TRANSFER_MANIFEST_H
@@ -6,6 +7,7 @@
 #include "diecast/Numerics/Format.h"
 
 #include <span>
+#include <unordered_map>
 
 namespace diecast {
 
@@ -70,10 +72,14 @@ public:
   const std::vector<Group> &getGroups() const { return groups; }
   int64_t getByteSize() const { return bytes; }
 
+  /// The position of the tensor with this name or alias. Throws Error.
+  size_t find(const std::string &name) const;
+
 private:
   Role role;
   std::vector<Tensor> tensors;
   std::vector<Group> groups;
+  std::unordered_map<std::string, size_t> positions;
   int64_t bytes = 0;
 };
 

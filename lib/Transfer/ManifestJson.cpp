@@ -15,7 +15,8 @@ static std::string printTensor(const Manifest::Tensor &tensor) {
   const Encoding &encoding = tensor.encoding;
   std::string line;
   auto add = [&](const char *key, const Json &value) {
-    line += concat(line.empty() ? "{" : ", ", '"', key, "\": ", printJson(value));
+    line +=
+        concat(line.empty() ? "{" : ", ", '"', key, "\": ", printJson(value));
   };
   add("name", tensor.name);
   if (!tensor.aliases.empty())
@@ -36,8 +37,8 @@ static std::string printTensor(const Manifest::Tensor &tensor) {
 
 std::string Manifest::print() const {
   std::string text =
-      concat("{\"", versionKey, "\": ", version, ", \"role\": \"", getName(role),
-             "\", \"bytes\": ", bytes, ", \"tensors\": [");
+      concat("{\"", versionKey, "\": ", version, ", \"role\": \"",
+             getName(role), "\", \"bytes\": ", bytes, ", \"tensors\": [");
   for (const Tensor &tensor : tensors)
     text += (&tensor == tensors.data() ? "\n" : ",\n") + printTensor(tensor);
   return text + "\n]}\n";
@@ -166,31 +167,6 @@ static Manifest::Tensor readTensor(const Json &object, size_t index) {
   return tensor;
 }
 
-/// Parsing the largest text takes over a second, and this far less.
-static void checkLimits(std::string_view text) {
-  constexpr int64_t deepest = 16;
-  if (std::ssize(text) > Manifest::maxTextBytes)
-    throw Error(concat("expected at most ", Manifest::maxTextBytes >> 20,
-                       " MiB, found ", text.size(), " bytes"));
-  int64_t depth = 0, objects = 0;
-  bool inString = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    char letter = text[i];
-    inString ^= letter == '"';
-    if (inString) {
-      i += letter == '\\';
-      continue;
-    }
-    depth += (letter == '{' || letter == '[') - (letter == '}' || letter == ']');
-    objects += letter == '{';
-    if (depth > deepest)
-      throw Error(concat("JSON is nested more than ", deepest, " deep"));
-    if (objects > Manifest::maxTensors + 1)
-      throw Error(concat("expected at most ", Manifest::maxTensors,
-                         " tensors, found more"));
-  }
-}
-
 static void checkVersion(const Json &root) {
   if (!root.is_object() || !root.contains(versionKey))
     throw Error(concat("expected an object with the key '", versionKey,
@@ -205,8 +181,10 @@ static void checkVersion(const Json &root) {
 }
 
 static Manifest readManifest(std::string_view text) {
-  checkLimits(text);
-  Json root = parseJson(text);
+  if (std::ssize(text) > Manifest::maxTextBytes)
+    throw Error(concat("expected at most ", Manifest::maxTextBytes >> 20,
+                       " MiB, found more"));
+  Json root = parseJson(text, Manifest::maxTensors);
   checkVersion(root);
   Fields fields(root, "the manifest");
   fields.get(versionKey);
@@ -223,7 +201,8 @@ static Manifest readManifest(std::string_view text) {
   auto compare = [](int64_t expected, int64_t found, auto... what) {
     if (expected != found)
       throw Error(concat("expected ", expected, " as ", what..., ", found ",
-                         found, "; make the manifest again, and do not edit it"));
+                         found,
+                         "; make the manifest again, and do not edit it"));
   };
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Manifest::Tensor &placed = manifest.getTensors()[i];
@@ -245,7 +224,8 @@ Manifest Manifest::parse(std::string_view text, std::string_view file) {
   try {
     return readManifest(text);
   } catch (const Error &error) {
-    throw Error(concat("cannot read the manifest '", file, "': ", error.what()));
+    throw Error(
+        concat("cannot read the manifest '", file, "': ", error.what()));
   }
 }
 

@@ -1,0 +1,124 @@
+// The rounds of one transfer, as far as senders and receivers play them alike.
+
+#include "Transfer/Protocol.h"
+
+#include "diecast/Numerics/Losses.h"
+#include "diecast/Support/Text.h"
+
+namespace diecast::transfer {
+
+/// Changes with the meaning of any message.
+constexpr int64_t protocolVersion = 1;
+
+void Protocol::attempt(const std::function<void()> &work) {
+  try {
+    if (fault.empty())
+      work();
+  } catch (const Error &error) {
+    fault = error.what();
+  }
+}
+
+void Protocol::play(Audience audience, Bytes &message,
+                    const Transport::Take &take) {
+  transport.playRound(audience, message, [&](int64_t sender, ByteSpan bytes) {
+    attempt([&] { take(sender, bytes); });
+  });
+}
+
+void Protocol::takeOffer(int64_t sender, ByteSpan message) {
+  std::string name = party.getName(sender), own = party.getName(party.rank);
+  MessageReader reader(message, "the header from " + name);
+  if (int64_t found = reader.readNumber(); found != protocolVersion)
+    throw Error(concat("expected protocol ", protocolVersion, ", found that ",
+                       name, " speaks protocol ", found,
+                       "; run one release of Diecast everywhere"));
+  int64_t groups = reader.readNumber(), offered = reader.readNumber();
+  reader.require(0 <= groups && groups <= Manifest::maxTensors);
+  if (sender == 0) {
+    numGroups = groups;
+    version = offered;
+  }
+  if (offered != version)
+    throw Error(concat("sender 0 has version ", version, ", and ", name,
+                       " version ", offered, "; give all senders the same"));
+  if (reader.readNumber() != party.senders)
+    throw Error(
+        concat(name, " and ", own, " expect different numbers of senders"));
+  if (uint64_t(reader.readNumber()) != identity)
+    throw Error(concat(name, " and ", own,
+                       " have different manifests; make one from the model and "
+                       "its policy, and give it to all"));
+  if (std::string refusal = reader.readText(); !refusal.empty())
+    throw Error(concat(name, ": ", refusal));
+  size_t index = sender;
+  for (const Manifest::Tensor &tensor : manifest.getTensors()) {
+    Rows held{reader.readNumber(), reader.readNumber()};
+    int64_t total = tensor.encoding.getNumRows();
+    reader.require(Rows::following <= held.first && held.first <= total &&
+                   0 <= held.count && held.count <= total);
+    rows[index] = held;
+    index += party.senders;
+  }
+}
+
+void Protocol::playOffers(int64_t offered, std::span<const Rows> held,
+                          const std::string &refusal) {
+  MessageWriter writer;
+  writer.add(protocolVersion).add(numGroups).add(offered).add(party.senders);
+  writer.add(int64_t(identity)).add(refusal);
+  for (auto [first, count] : held)
+    writer.add(first).add(count);
+  Bytes message = writer.finish();
+  const std::vector<Manifest::Tensor> &tensors = manifest.getTensors();
+  rows.resize(tensors.size() * party.senders);
+  play(Audience::Everyone, message,
+       std::bind_front(&Protocol::takeOffer, this));
+  attempt([&] {
+    for (size_t i = 0; i < tensors.size(); ++i)
+      assignRows(tensors[i],
+                 std::span(rows).subspan(i * party.senders, party.senders));
+  });
+}
+
+std::vector<Losses> Protocol::playVerdicts(std::span<const Losses> own) {
+  MessageWriter writer;
+  writer.add(fault);
+  for (const Losses &losses : own)
+    writer.add(losses.clipped).add(losses.zeroed);
+  Bytes message = writer.finish();
+
+  const std::vector<Manifest::Tensor> &tensors = manifest.getTensors();
+  std::vector<Losses> total(tensors.size());
+  play(Audience::Everyone, message, [&](int64_t sender, ByteSpan bytes) {
+    std::string name = party.getName(sender);
+    MessageReader reader(bytes, "the closing message from " + name);
+    if (std::string reason = reader.readText(); !reason.empty())
+      throw Error(concat(name, " gave up: ", reason));
+    for (Losses &losses : total)
+      losses += {reader.readNumber(), reader.readNumber()};
+  });
+  attempt([&] {
+    for (size_t i = 0; i < tensors.size(); ++i)
+      if (tensors[i].failOnOverflow && total[i].clipped) {
+        LossWarning clipped =
+            findLossWarnings(tensors[i].name, tensors[i].encoding, total[i])[0];
+        throw Error(concat(clipped.fact,
+                           ", and the policy says 'overflow: error'; ",
+                           clipped.remedy));
+      }
+  });
+  return total;
+}
+
+Piece Protocol::getPiece(size_t tensor, int64_t sender) const {
+  return {manifest.getTensors()[tensor].encoding,
+          rows[tensor * party.senders + sender]};
+}
+
+uint64_t Protocol::getSeed(size_t tensor, int64_t sender) const {
+  int64_t place[] = {version, int64_t(tensor), sender};
+  return getChecksum(std::as_bytes(std::span(place)), identity);
+}
+
+} // namespace diecast::transfer
