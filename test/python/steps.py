@@ -31,14 +31,14 @@ class Step:
         }
 
 
-def run(model, batches, *options):
-    """One step with a rank for each batch."""
+def run(model, batches, *options, **how):
+    """One step with a rank for each batch. `how` is for `command`."""
     line, outputs = model.run_line({}, outputs="outputs{rank}")
     line[line.index("--inputs") + 1] = outputs.with_stem("inputs{rank}")
     for rank, batch in enumerate(batches):
         save_file({k: x.clone() for k, x in batch.items()}, outputs.with_stem(f"inputs{rank}"))
     stats = outputs.with_name("stats.json")
-    command(*line, "--ranks", len(batches), "--threads", 1, "--stats", stats, *options)
+    command(*line, "--ranks", len(batches), "--threads", 1, "--stats", stats, *options, **how)
     files = [load_file(outputs.with_stem(f"outputs{rank}")) for rank in range(len(batches))]
     shards = [{k[5:]: x for k, x in file.items() if k.startswith("grad.")} for file in files]
     return Step([file["output0"] for file in files], shards, json.loads(stats.read_text()))
