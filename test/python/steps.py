@@ -18,9 +18,13 @@ def export(module, inputs, folder, dynamic=None):
 
 @dataclass(frozen=True)
 class Step:
-    losses: list[torch.Tensor]
+    outputs: list[dict[str, torch.Tensor]]
     shards: list[dict[str, torch.Tensor]]
     stats: dict
+
+    @property
+    def losses(self):
+        return [each["output0"] for each in self.outputs]
 
     @property
     def gradients(self):
@@ -41,7 +45,7 @@ def run(model, batches, *options, **how):
     command(*line, "--ranks", len(batches), "--threads", 1, "--stats", stats, *options, **how)
     files = [load_file(outputs.with_stem(f"outputs{rank}")) for rank in range(len(batches))]
     shards = [{k[5:]: x for k, x in file.items() if k.startswith("grad.")} for file in files]
-    return Step([file["output0"] for file in files], shards, json.loads(stats.read_text()))
+    return Step(files, shards, json.loads(stats.read_text()))
 
 
 @torch.enable_grad()

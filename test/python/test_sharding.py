@@ -1,0 +1,195 @@
+"""Groups that mix formats, and gradients over ranks, from IR to the files of `diecast run`."""
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import handwritten
+import quantized
+import steps
+from driver import MPIRUN, command
+
+each_launcher = pytest.mark.parametrize("mpirun", [False, True], ids=["one process", "mpirun"])
+
+
+def run_ranks(model, batches, mpirun=False):
+    launcher = [*MPIRUN, "-n", str(len(batches))] if mpirun else []
+    return steps.run(model, batches, "--gather", "collective", launcher=launcher)
+
+
+def passing_on(folder, **weights):
+    """A model whose outputs are its parameters, as its ops see them."""
+    types = [f"{list(weight.shape)}f32" for weight in weights.values()]
+    arguments = (
+        f'%{n}: {t} {{diecast.param = "{n}"}}' for n, t in zip(weights, types, strict=True)
+    )
+    text = f"""func.func @forward({", ".join(arguments)}) -> ({", ".join(types)}) {{
+      return {", ".join(f"%{name}" for name in weights)} : {", ".join(types)}
+    }}"""
+    return handwritten.write(folder, text, weights)
+
+
+def stored_as(**formats):
+    return [{"name": name, "storage": format} for name, format in formats.items()]
+
+
+@each_launcher
+def test_fp32_keeps_its_bits_in_one_gather_with_bf16(tmp_path, mpirun):
+    fine = 1 + 2**-10
+    model = passing_on(tmp_path, a=torch.full((4, 4), fine), b=torch.full((2,), fine))
+    step = run_ranks(model.under(*stored_as(a="bf16")), [{}, {}], mpirun)
+    assert step.stats["all_gathers"] == 1
+    for result in step.outputs:
+        assert result["output0"].tolist() == [[1] * 4] * 4
+        assert result["output1"].tolist() == [fine] * 2
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_slots_of_odd_sizes_are_aligned(tmp_path, ranks):
+    values = {"a": [1.0, 2.0, 3.0], "b": [4.0], "c": [5.0, 6.0, 7.0]}
+    model = passing_on(tmp_path, **{name: torch.tensor(each) for name, each in values.items()})
+    step = run_ranks(model.under(*stored_as(a="fp8_e4m3", c="bf16")), [{}] * ranks)
+    assert (step.stats["all_gathers"], step.stats["gathered_bytes"]) == (1, ranks * 3 * 64)
+    for result in step.outputs:
+        assert [result[f"output{i}"].tolist() for i in range(3)] == list(values.values())
+
+
+LINEAR = """
+#linear = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
+           affine_map<(m, n, k) -> (m, n)>]
+func.func @forward(%x: [64, 64]f32, %w: [6, 64]f32 {diecast.param = "w"}) -> [64, 6]f32 {
+  %zero = arith.constant dense<0.0> : [64, 6]f32
+  %y = linalg.matmul indexing_maps = #linear ins(%x, %w : [64, 64]f32, [6, 64]f32)
+      outs(%zero : [64, 6]f32) -> [64, 6]f32
+  return %y : [64, 6]f32
+}"""
+
+
+def test_mx_scales_travel_unpadded_and_are_padded_for_cuda_only(tmp_path):
+    weight = (2.0 ** torch.arange(6))[:, None].repeat(1, 64)
+    model = handwritten.write(tmp_path, LINEAR, {"w": weight}).under(*stored_as(w="mxfp8"))
+    step = run_ranks(model, [handwritten.positional(torch.eye(64))] * 2)
+    assert all(torch.equal(result["output0"], weight.T) for result in step.outputs)
+    # Three rows of codes, and one aligned slot for their six scales.
+    assert step.stats["gathered_bytes"] == 2 * (3 * 64 + 64)
+    for target, padded in (("sm_90a", [128, 4]), ("gfx942", [6, 2]), ("gfx950", [6, 2])):
+        (scales,) = model.explain("--ranks", 2, "--target", target)["scales"]
+        assert (scales["shape"], scales["padded"]) == ([6, 2], padded)
+
+
+class Scaled(torch.nn.Module):
+    """The weight's gradient is x, and the gain's is x's first value."""
+
+    def __init__(self):
+        super().__init__()
+        self.fc = torch.nn.Linear(1, 5, bias=False)
+        self.gain = torch.nn.Parameter(torch.tensor(1.5))
+
+    def forward(self, x):
+        return self.fc(x).sum() + self.gain * x[0, 0], self.gain * x
+
+
+@pytest.fixture(scope="module")
+def scaled(tmp_path_factory):
+    return steps.export(Scaled(), {"x": torch.ones(1, 1)}, tmp_path_factory.mktemp("scaled") / "m")
+
+
+UNEQUAL = [{"x": torch.tensor([[value]])} for value in (256.0, 1.0, 1.0, 1.0)]
+
+
+@each_launcher
+@pytest.mark.parametrize(("reduce", "mean"), [("fp32", 64.75), ("bf16", 64), ("fp16", 64.75)])
+def test_gradients_are_summed_in_the_reduce_dtype(scaled, reduce, mean, mpirun):
+    model = scaled.under({"kind": "weight", "compute": "bf16", "reduce": reduce})
+    step = run_ranks(model, UNEQUAL, mpirun)
+    assert [result["grad.fc.weight"].tolist() for result in step.outputs] == [
+        [[mean]] * rows for rows in (2, 2, 1, 0)
+    ]
+    # The gain's gradient stays in fp32.
+    counts = [step.stats[key] for key in ("all_gathers", "reduce_scatters", "all_reduces")]
+    assert counts == [1, len({reduce, "fp32"}), 0]
+
+
+@each_launcher
+def test_every_rank_has_all_of_a_scalar(scaled, mpirun):
+    step = run_ranks(scaled, UNEQUAL, mpirun)
+    for batch, result in zip(UNEQUAL, step.outputs, strict=True):
+        assert torch.equal(result["output1"], 1.5 * batch["x"])
+        assert (result["grad.gain"].shape, result["grad.gain"].item()) == ((), 64.75)
+
+
+def test_a_scalar_is_saved_with_no_axes(scaled, tmp_path):
+    model = scaled.under({"name": "gain", "storage": "bf16"})
+    files = ["--policy", model.policy, "--weights", model.folder, "-o", tmp_path / "saved"]
+    command("convert", model.ir, "--role", "storage", *files)
+    (file,) = (tmp_path / "saved").glob("*.safetensors")
+    gain = load_file(file)["gain"]
+    assert (gain.shape, gain.dtype, gain.item()) == ((), torch.bfloat16, 1.5)
+
+
+def test_one_file_for_all_ranks_gradients_is_warned_of(scaled):
+    line, _ = scaled.run_line(UNEQUAL[0])
+    assert "only rank 0's rows" in command(*line, "--ranks", 2).stderr
+
+
+class Adapted(torch.nn.Module):
+    """A layer with a low-rank adapter, after one whose gradient passes through it."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = torch.nn.Linear(8, 72, bias=False)
+        self.base = torch.nn.Linear(72, 150, bias=False)
+        self.down = torch.nn.Linear(72, 2, bias=False)
+        self.up = torch.nn.Linear(2, 150, bias=False)
+        # Rows and columns of unlike sizes, so that scales along each axis round differently.
+        self.base.weight.data *= torch.randn(150, 72).mul(4).exp().clamp(max=50) / 10
+
+    def forward(self, x):
+        h = self.first(x)
+        return (self.base(h) + self.up(self.down(h))).square().mean()
+
+
+@pytest.fixture(scope="module")
+def adapted(tmp_path_factory):
+    torch.manual_seed(0)
+    module = Adapted()
+    folder = tmp_path_factory.mktemp("adapted") / "m"
+    return steps.export(module, {"x": torch.ones(4, 8)}, folder), module
+
+
+def adapted_gradients(module, x, forward, backward):
+    """By hand, in fp64, where the base weight is `forward` for y and `backward` for dX."""
+    first, down, up = (layer.weight.double() for layer in (module.first, module.down, module.up))
+    h = x.double() @ first.T
+    y = h @ forward.double().T + h @ down.T @ up.T
+    dy = 2 * y / y.numel()
+    dh = dy @ backward.double() + dy @ up @ down
+    return {
+        "first": dh.T @ x.double(),
+        "base": dy.T @ h,
+        "down": (dy @ up).T @ h,
+        "up": dy.T @ h @ down.T,
+    }
+
+
+@pytest.mark.parametrize("field", ["storage", "gather"])
+@pytest.mark.parametrize("format", ["mxfp8", "fp8_e4m3:tensor", "fp8_e4m3:block"])
+def test_gradients_pass_through_a_quantised_weight(adapted, field, format):
+    model, module = adapted
+    weight = module.base.weight
+    forward = backward = quantized.rounded(weight, format)
+    if format == "mxfp8":
+        backward = quantized.rounded(forward if field == "storage" else weight, format, axis=-2)
+        assert not torch.equal(forward, backward)
+    x = torch.randn(3, 4, 8)
+    expected = adapted_gradients(module, x.flatten(0, 1), forward, backward)
+    if field == "storage":
+        del expected["base"]
+
+    model = model.under({"module": "base", field: format, "compute": "fp32"})
+    step = run_ranks(model, [{"x": each} for each in x], mpirun=format == "mxfp8")
+    assert set(step.gradients) == {f"{name}.weight" for name in expected}
+    for name, gradient in expected.items():
+        assert (step.gradients[f"{name}.weight"] - gradient).norm() < 1e-6 * gradient.norm(), name
+    assert step.stats["reduce_scatters"] == 1
+    assert (step.stats["master_bytes"] > 0) == (field == "gather")
