@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_CONVERT_CONVERT_H
 #define DIECAST_LIB_CONVERT_CONVERT_H
 
-#include "Transfer/Manifest.h"
+#include "Artifact/Manifest.h"
 
 #include <filesystem>
 #include <functional>

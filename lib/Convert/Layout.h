@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_CONVERT_LAYOUT_H
 #define DIECAST_LIB_CONVERT_LAYOUT_H
 
+#include "Artifact/Manifest.h"
 #include "Checkpoint/SavedTensor.h"
-#include "Transfer/Manifest.h"
 
 namespace diecast {
 

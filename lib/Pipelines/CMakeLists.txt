@@ -11,7 +11,7 @@ diecast_add_mlir_library(DiecastPipelines
   Pipelines.cpp
   ReadCheckpoint.cpp
   SizeTable.cpp
-  LINK DiecastConversion DiecastArtifact DiecastCheckpoint DiecastManifest)
+  LINK DiecastConversion DiecastArtifact DiecastCheckpoint)
 
 set_source_files_properties(NativeCode.cpp PROPERTIES
   COMPILE_DEFINITIONS DIECAST_LLVM_TOOLS="${LLVM_TOOLS_BINARY_DIR}")

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_PIPELINES_MANIFEST_H
 #define DIECAST_LIB_PIPELINES_MANIFEST_H
 
-#include "Transfer/Manifest.h"
+#include "Artifact/Manifest.h"
 #include "mlir/IR/BuiltinOps.h"
 
 namespace diecast {

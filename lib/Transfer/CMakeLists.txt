@@ -1,13 +1,8 @@
-# The compiler needs the manifest, and none of the transports.
-diecast_add_library(DiecastManifest Manifest.cpp ManifestJson.cpp
-  LINK DiecastNumerics)
-target_link_libraries(DiecastManifest PRIVATE DiecastJson)
-
 diecast_add_library(DiecastTransfer
   Endpoint.cpp FileTransport.cpp Links.cpp Meeting.cpp Message.cpp MpiLinks.cpp
   NcclTransport.cpp Piece.cpp PieceEncoder.cpp Protocol.cpp Receiver.cpp
   Sender.cpp Transport.cpp
-  LINK DiecastManifest DiecastRuntime)
+  LINK DiecastRuntime)
 target_link_libraries(DiecastTransfer PRIVATE DiecastCUDAHeaders)
 target_include_directories(DiecastTransfer SYSTEM PRIVATE
   ${DIECAST_MPI_INCLUDE_DIR} ${DIECAST_XXHASH_INCLUDE_DIR})

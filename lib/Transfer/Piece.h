@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_TRANSFER_PIECE_H
 #define DIECAST_LIB_TRANSFER_PIECE_H
 
-#include "Transfer/Manifest.h"
+#include "Artifact/Manifest.h"
 
 namespace diecast::transfer {
 

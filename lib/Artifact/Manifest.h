@@ -1,8 +1,8 @@
 // The format and place of each of a model's tensors, as the compiler chose
 // them.
 
-#ifndef DIECAST_LIB_TRANSFER_MANIFEST_H
-#define DIECAST_LIB_TRANSFER_MANIFEST_H
+#ifndef DIECAST_LIB_ARTIFACT_MANIFEST_H
+#define DIECAST_LIB_ARTIFACT_MANIFEST_H
 
 #include "diecast/Numerics/Format.h"
 
@@ -88,4 +88,4 @@ std::string_view getName(Manifest::Role role);
 
 } // namespace diecast
 
-#endif // DIECAST_LIB_TRANSFER_MANIFEST_H
+#endif // DIECAST_LIB_ARTIFACT_MANIFEST_H

@@ -1,6 +1,6 @@
 // Reads and writes a manifest as JSON.
 
-#include "Transfer/Manifest.h"
+#include "Artifact/Manifest.h"
 
 #include "Support/Json.h"
 #include "diecast/Support/Error.h"
