@@ -1,4 +1,4 @@
-"""Every transport delivers the bytes that the policy asks for, and a receiver keeps whole versions."""
+"""Every transport delivers the policy's bytes, and a receiver holds only whole versions."""
 
 import os
 import pickle

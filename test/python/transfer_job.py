@@ -152,11 +152,12 @@ def main(folder, job, name):
         return
     if work is shard:
         __import__("torch.distributed.fsdp")
-    # Forking spares each process the import of PyTorch.
+    # Forking spares each process the import of PyTorch. Only rank 0 exits as a program does.
     fork = multiprocessing.get_context("fork")
-    ranks = [fork.Process(target=work, args=(Path(folder), name, r)) for r in range(PROCESSES)]
+    ranks = [fork.Process(target=work, args=(Path(folder), name, r)) for r in range(1, PROCESSES)]
     for process in ranks:
         process.start()
+    work(Path(folder), name, 0)
     for process in ranks:
         process.join()
     sys.exit(any(process.exitcode not in (0, -signal.SIGKILL) for process in ranks))

@@ -159,8 +159,8 @@ class Receiver(_Endpoint):
         """Decodes the current version into a module or a dict of tensors, and returns its number.
 
         Raises:
-            TransferError: If a tensor is not in the manifest, has another shape, or has a dtype that
-                would change the values of an unscaled format. Nothing is written.
+            TransferError: If a tensor is not in the manifest, has another shape, or has a dtype
+                that would change the values of an unscaled format. Nothing is written.
         """
         shards = find_shards([weights], self.manifest.formats)
         dense = {name: _stand_in(shard.tensor) for name, shard in shards.items()}

@@ -18,7 +18,8 @@ _FAULT_BYTES = 512
 # Where a process's slots are. It comes before its agent's metadata.
 _ADDRESS = struct.Struct("<Q")
 _SLOT_IS_FREE = b"free"
-_LOOPBACK = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
+# The wheel's InfiniBand modules load the system's libnl beside their own, which crashes at exit.
+_LOOPBACK = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo", "UCX_MODULES": "^ib,rdmacm"}
 
 _Call = ctypes.CFUNCTYPE(
     ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p
@@ -65,14 +66,10 @@ class _Peer:
 class _Links:
     """Each sender has a slot in each peer's registered memory, and writes one message at a time.
 
-    The slots of a process are one for each sender to write to, then one for each peer to write from.
+    A process has a slot for each sender to write to, then one for each peer to write from.
     """
 
     def __init__(self, rank: int, senders: int, size: int) -> None:
-        try:
-            import nixl_cu13 as nixl
-        except ImportError as error:
-            raise TransferError(f"cannot load NIXL: {error}; pip install nixl-cu13") from None
         self.rank, self.senders = rank, senders
         self.peers: dict[int, _Peer] = {}
         self.by_agent: dict[str, _Peer] = {}
@@ -80,6 +77,10 @@ class _Links:
         self.memory = ctypes.create_string_buffer(count * _SLOT_BYTES)
         self.slots = ctypes.addressof(self.memory)
         with _on_loopback():
+            try:
+                import nixl_cu13 as nixl
+            except ImportError as error:
+                raise TransferError(f"cannot load NIXL: {error}; pip install nixl-cu13") from None
             config = nixl.nixl_agent_config(enable_prog_thread=False, backends=["UCX"])
             self.agent: Any = nixl.nixl_agent(f"diecast-{uuid.uuid4().hex}", config)
         self.agent.register_memory([(self.slots, len(self.memory), 0, "")], "DRAM")
