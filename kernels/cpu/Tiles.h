@@ -17,6 +17,10 @@ constexpr int maxStreamRows = 4;
 /// The most channels that the dot kernel reads side by side.
 constexpr int maxDotChannels = 4;
 
+/// The least that the dot kernel requests ahead of what it reads, which covers
+/// the latency of memory at full speed.
+constexpr int dotPrefetchBytes = 12 << 10;
+
 /// The largest register tile, in broadcast rows and in vectors.
 constexpr int maxTileRows = 12;
 constexpr int tileVectors = 2;

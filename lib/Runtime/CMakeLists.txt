@@ -9,15 +9,15 @@ diecast_add_library(DiecastRuntime
   Mpi.cpp MpiWorld.cpp ParameterEncoder.cpp Plan.cpp Player.cpp Session.cpp
   Sizes.cpp Watchdog.cpp Weights.cpp
   Agreement.cpp GatheredScales.cpp Gradients.cpp Masters.cpp Mean.cpp
-  Membership.cpp MpiScatter.cpp ParameterSource.cpp Stats.cpp World.cpp
+  Membership.cpp MpiScatter.cpp ParameterSource.cpp Stats.cpp Team.cpp World.cpp
   Cuda/Communicator.cpp Cuda/CudaBackend.cpp Cuda/Device.cpp Cuda/Driver.cpp
   Cuda/Fabric.cpp Cuda/GpuPlan.cpp Cuda/GpuPlayer.cpp Cuda/Program.cpp Cuda/Reducer.cpp
   LINK DiecastArtifact DiecastCheckpoint DiecastCPUKernels ${CMAKE_DL_LIBS})
 target_link_libraries(DiecastRuntime PRIVATE DiecastCUDAHeaders)
 target_include_directories(DiecastRuntime SYSTEM PRIVATE
   ${DIECAST_MPI_INCLUDE_DIR})
-target_compile_options(DiecastRuntime PRIVATE -fopenmp)
-target_link_options(DiecastRuntime INTERFACE -fopenmp)
+# Team.cpp says why it is this OpenMP runtime.
+target_link_libraries(DiecastRuntime PRIVATE -l:libgomp.so.1)
 
 # Lets a program find the simulator in ../lib. That is a RUNPATH, which comes
 # after LD_LIBRARY_PATH, so a test can put another library in its place.

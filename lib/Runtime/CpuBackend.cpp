@@ -68,22 +68,8 @@ public:
     players[position].redirectOutputs(destinations);
   }
 
-  /// Ranks change turns at each wait for a reduction, so that it can read all
-  /// their gradients where they lie.
   void run() override {
-    const std::vector<schedule::Step> &steps = model->schedule.steps;
-    for (size_t begin = 0, end = 0; end <= steps.size(); ++end) {
-      const auto *wait = end < steps.size()
-                             ? std::get_if<schedule::ReduceWait>(&steps[end])
-                             : nullptr;
-      if (!wait && end < steps.size())
-        continue;
-      for (Player &player : players)
-        player.play(begin, end);
-      if (wait)
-        gradients->finish(wait->reduction);
-      begin = end + 1;
-    }
+    model->team.hold([&] { playAll(); });
     forEachRank(players.size(), [&](size_t i) { players[i].throwFault(); });
   }
 
@@ -101,6 +87,24 @@ public:
   }
 
 private:
+  /// Ranks change turns at each wait for a reduction, so that it can read all
+  /// their gradients where they lie.
+  void playAll() {
+    const std::vector<schedule::Step> &steps = model->schedule.steps;
+    for (size_t begin = 0, end = 0; end <= steps.size(); ++end) {
+      const auto *wait = end < steps.size()
+                             ? std::get_if<schedule::ReduceWait>(&steps[end])
+                             : nullptr;
+      if (!wait && end < steps.size())
+        continue;
+      for (Player &player : players)
+        player.play(begin, end);
+      if (wait)
+        gradients->finish(wait->reduction);
+      begin = end + 1;
+    }
+  }
+
   std::optional<KernelLibrary> kernels;
   std::optional<Weights> weights;
   std::optional<Masters> masters;

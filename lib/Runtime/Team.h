@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <exception>
+#include <functional>
 
 namespace diecast {
 
@@ -25,45 +25,20 @@ public:
   /// has ended. If parts throw, the lowest one's exception is thrown again.
   template <typename... Phases>
   void run(int64_t parts, const Phases &...phases) const {
-    if (parts == 1) {
+    if (parts == 1)
       (phases(0), ...);
-      return;
-    }
-    Fault fault{parts, nullptr};
-    // The team keeps its size: OpenMP would stop and start threads otherwise.
-#pragma omp parallel num_threads(threads)
-    {
-      bool first = true;
-      (runPhase(parts, phases, first, fault), ...);
-    }
-    if (fault.exception)
-      std::rethrow_exception(fault.exception);
+    else
+      hold([&] { (share(parts, std::cref(phases)), ...); });
+  }
+
+  /// Calls `work` on this thread, and keeps the others ready for its runs.
+  template <typename Work> void hold(const Work &work) const {
+    gather(std::cref(work));
   }
 
 private:
-  struct Fault {
-    int64_t part;
-    std::exception_ptr exception;
-  };
-
-  template <typename Phase>
-  static void runPhase(int64_t parts, const Phase &phase, bool &first,
-                       Fault &fault) {
-    if (!first) {
-#pragma omp barrier
-    }
-    first = false;
-#pragma omp for schedule(static) nowait
-    for (int64_t part = 0; part < parts; ++part) {
-      try {
-        phase(part);
-      } catch (...) {
-#pragma omp critical(diecastFault)
-        if (part < fault.part)
-          fault = {part, std::current_exception()};
-      }
-    }
-  }
+  void gather(const std::function<void()> &work) const;
+  static void share(int64_t parts, const std::function<void(int64_t)> &phase);
 
   int64_t threads;
 };

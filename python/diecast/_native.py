@@ -58,9 +58,8 @@ def describe(tensors: Mapping[str, torch.Tensor]) -> "ctypes.Array[Tensor]":
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    # Privately: LLVM's OpenMP also defines the symbols of GCC's, which PyTorch uses.
     try:
-        return ctypes.CDLL(_paths.find("lib/libDiecastRuntimeC.so"), ctypes.RTLD_LOCAL)
+        return ctypes.CDLL(_paths.find("lib/libDiecastRuntimeC.so"))
     except OSError as error:
         raise Error(f"cannot load diecast's runtime: {error}; install that library") from None
 

@@ -30,7 +30,7 @@ def run(model, inputs, *options):
 
 
 def emulate(weights, inputs, dtypes, reduce):
-    """Each layer's three products round their operands to its dtype. So does all but dW's result."""
+    """A layer's three products round their operands, and all results but dW, to its dtype."""
     a, b, s, c = weights
     ta, tb, tc = dtypes
 

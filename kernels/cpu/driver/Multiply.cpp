@@ -12,6 +12,8 @@ namespace {
 void applyFactor(const Part &part, const Block &block) {
   const Plan &plan = part.plan;
   float factor = plan.weightDecoder.factor;
+  if (factor == 1)
+    return;
   Sums sums = part.getSums();
   for (int64_t channel = 0; channel < block.channels.size(); ++channel) {
     float &scale = part.workspace.scales[channel];

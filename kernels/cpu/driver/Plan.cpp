@@ -18,13 +18,13 @@ Plan::Plan(const Backend &backend, const Gemm &gemm, int64_t parts)
     : backend(backend), gemm(gemm), parts(parts),
       engine(gemm.compute == DType::BF16 && backend.bf16 ? *backend.bf16
                                                          : *backend.fp32),
-      tiles(engine.tiles),
-      sharing(findSharing(gemm)),
+      tiles(engine.tiles), sharing(findSharing(gemm)),
       weightDecoder(
           engine.getDecoder(gemm.weight.element, gemm.compute, sharing)),
       alongRows(gemm.contractionAxis == 1),
-      streams(sharing != ScaleSharing::None && gemm.usualRows.value_or(gemm.m) <=
-              (alongRows ? tiles.dotRows : tiles.axpyRows)),
+      streams(sharing != ScaleSharing::None &&
+              gemm.usualRows.value_or(gemm.m) <=
+                  (alongRows ? tiles.dotRows : tiles.axpyRows)),
       transposed(alongRows && !streams),
       depthSpans(divideUp(gemm.k, tiles.getSpanValues())) {
   if (streams)
@@ -53,6 +53,10 @@ void Plan::planStream() {
   // keep the axpy kernel streaming, as long as their sums stay in L1.
   blockChannels =
       alongRows ? 48 : std::max<int64_t>(maxBlockChannels / blockRows, 1);
+  // Each block ends by waiting for its scales, so with little else to do it
+  // pays to have few.
+  if (alongRows && gemm.m < maxStreamRows && !scalesVary())
+    blockChannels *= 16;
 }
 
 void Plan::planPanels() {

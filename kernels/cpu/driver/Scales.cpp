@@ -27,6 +27,15 @@ public:
     int64_t first = plan.gemm.firstRow + rows.begin;
     const Shard *shard = weight.shards + first / weight.rowsPerShard;
     int64_t row = first % weight.rowsPerShard;
+    // A scale for each channel, all in one shard, is the usual case.
+    if (count == 1 && step == 1 && out.stride == 1 && grid.rows == 1 &&
+        pitch == sizeof(float) && grid.bytes == pitch && !rows.empty() &&
+        row + rows.size() <= weight.rowsPerShard) {
+      std::memcpy(out.data,
+                  static_cast<const std::byte *>(shard->scales) + row * pitch,
+                  rows.size() * pitch);
+      return;
+    }
     const std::byte *previous = nullptr;
     for (int64_t i = 0; i * step < rows.size(); ++i, row += step) {
       for (; row >= weight.rowsPerShard; ++shard)
@@ -133,9 +142,9 @@ StepScales Part::readStepScales(Range channels, Range spans) const {
     return {{workspace.stepScales, 0}};
   }
   Sums scales{workspace.stepScales,
-                    plan.alongRows
-                        ? steps
-                        : roundUp(channels.size(), plan.tiles.getSpanValues())};
+              plan.alongRows
+                  ? steps
+                  : roundUp(channels.size(), plan.tiles.getSpanValues())};
   read(plan, channels, depth, scales);
   // A span of pairs can end in a step of zeros, whose scale must be a number.
   if (divideUp(depth.size(), scaleStep) < steps)

@@ -3,7 +3,6 @@
 #ifndef DIECAST_KERNELS_CPU_SIMD_SOFTMAX_H
 #define DIECAST_KERNELS_CPU_SIMD_SOFTMAX_H
 
-#include "cpu/simd/Stream.h"
 #include "cpu/simd/Vector.h"
 
 namespace diecast::cpu {

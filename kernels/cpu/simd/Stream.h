@@ -19,14 +19,6 @@ template <typename Codec>
         bitCast<const void *>(bitCast<intptr_t>(bytes) + distance + line));
 }
 
-template <int Lanes>
-[[gnu::always_inline]] inline float addLanes(Vector<float, Lanes> values) {
-  if constexpr (Lanes == 2)
-    return values[0] + values[1];
-  else
-    return addLanes<Lanes / 2>(values.lo + values.hi);
-}
-
 /// Adds the products of `Vectors` vectors of a span to the sums of each row.
 template <typename Codec, int Vectors, typename Values, int Rows>
 [[gnu::always_inline]] inline void
@@ -64,6 +56,9 @@ void dot(const Runs &weight, const Word *input, Sums sums, StepScales scales) {
   constexpr int channels =
       std::min(Codec::tiles.dotSums / Rows, maxDotChannels);
   auto [starts, count, spans, pitch] = weight;
+  int64_t ahead = channels * pitch;
+  while (ahead > 0 && ahead < dotPrefetchBytes)
+    ahead *= 2;
   for (int64_t first = 0; first < count; first += channels) {
     // A last, short group repeats a channel and drops the sums.
     const std::byte *group[channels];
@@ -81,7 +76,7 @@ void dot(const Runs &weight, const Word *input, Sums sums, StepScales scales) {
 #pragma unroll
       for (int channel = 0; channel < channels; ++channel) {
         const std::byte *bytes = group[channel] + span * Codec::spanBytes;
-        prefetchSpan<Codec>(bytes, channels * pitch);
+        prefetchSpan<Codec>(bytes, ahead);
         // Hides that channels load the same input: kept live, it would spill.
         if constexpr (Rows * Codec::alongVectors > Codec::tiles.dotInputs)
           asm volatile("" : "+r"(values));

@@ -50,6 +50,14 @@ template <typename Value>
   std::memcpy(address, &value, sizeof(Value));
 }
 
+template <int Lanes>
+[[gnu::always_inline]] inline float addLanes(Vector<float, Lanes> values) {
+  if constexpr (Lanes == 2)
+    return values[0] + values[1];
+  else
+    return addLanes<Lanes / 2>(values.lo + values.hi);
+}
+
 /// Rounds to nearest even and keeps subnormals, which vcvtneps2bf16 flushes.
 template <typename Target, DType Type>
 [[gnu::always_inline]] inline Floats<Target> roundTo(Floats<Target> values) {

@@ -91,12 +91,19 @@ static SmallVector<Laid> findForms(Laid first, const AttentionAxes &axes) {
   return forms;
 }
 
+static Operation *getOnlyView(Value value) {
+  auto users = llvm::filter_to_vector(value.getUsers(), [](Operation *user) {
+    return !isa<tensor::DimOp>(user);
+  });
+  OpOperand *source = users.size() == 1 ? getViewSource(users[0]) : nullptr;
+  return source && source->get() == value ? users[0] : nullptr;
+}
+
 /// Follows the sums through the transposes and the one rounding that the step
 /// can do itself.
 static Laid findResult(Laid laid, const AttentionAxes &axes) {
   bool isRounded = false;
-  while (laid.value.hasOneUse() && feedsView(*laid.value.use_begin())) {
-    Operation *view = *laid.value.user_begin();
+  while (Operation *view = getOnlyView(laid.value)) {
     Laid next{view->getResult(0), laid.layout};
     if (auto copy = dyn_cast<linalg::LinalgOp>(view)) {
       std::string loops(copy.getNumLoops(), unknown);

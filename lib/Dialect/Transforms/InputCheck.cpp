@@ -181,6 +181,21 @@ static LogicalResult checkOp(Operation *op) {
   return success();
 }
 
+/// Upstream's search gives up at any unknown op that has a region.
+static bool isReferenced(func::FuncOp entry, ModuleOp module) {
+  auto check = [&](SymbolRefAttr symbol) {
+    return WalkResult(
+        failure(symbol.getRootReference() == entry.getNameAttr()));
+  };
+  return module
+      .walk<WalkOrder::PreOrder>([&](Operation *op) {
+        return op != module && op->hasTrait<OpTrait::SymbolTable>()
+                   ? WalkResult::skip()
+                   : op->getAttrDictionary().walk(check);
+      })
+      .wasInterrupted();
+}
+
 FailureOr<func::FuncOp> diecast::openEntry(ModuleOp module, StringRef name) {
   if (func::FuncOp compiled = findEntry(module))
     return emitError(compiled.getLoc())
@@ -192,7 +207,7 @@ FailureOr<func::FuncOp> diecast::openEntry(ModuleOp module, StringRef name) {
   if (failed(entry) || failed(inlineCalls(*entry, symbols, callers)) ||
       failed(checkSignature(*entry)))
     return failure();
-  if (!SymbolTable::symbolKnownUseEmpty(*entry, module))
+  if (isReferenced(*entry, module))
     return emitError(entry->getLoc())
            << "the entry function's signature will change, so nothing else "
               "can call it";

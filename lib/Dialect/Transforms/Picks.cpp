@@ -42,15 +42,24 @@ static Value getPickedStack(linalg::GenericOp op) {
   return read.getTensor();
 }
 
+/// There are two in a training step: the forward one, and dX.
+static bool feedsOnlyContractions(Value value) {
+  return !value.use_empty() &&
+         llvm::all_of(value.getUses(), [](OpOperand &use) {
+           return feedsView(use)
+                      ? feedsOnlyContractions(use.getOwner()->getResult(0))
+                      : isContraction(use.getOwner()) &&
+                            use.getOperandNumber() <= 1;
+         });
+}
+
 void diecast::formPicks(func::FuncOp entry) {
   for (auto op :
        llvm::make_early_inc_range(entry.getOps<linalg::GenericOp>())) {
     Value stack = getPickedStack(op);
-    OpOperand *consumer = stack ? findOnlyConsumer(op.getResult(0)) : nullptr;
-    if (!consumer || !viewsParameter(stack) ||
+    if (!stack || !viewsParameter(stack) ||
         stack.getParentBlock() != op->getBlock() ||
-        !isContraction(consumer->getOwner()) ||
-        consumer->getOperandNumber() > 1)
+        !feedsOnlyContractions(op.getResult(0)))
       continue;
     OpBuilder builder(op);
     auto type = cast<RankedTensorType>(op.getResult(0).getType());

@@ -24,7 +24,7 @@ func.func @f(%a: tensor<2xf32> {diecast.input = "input1"}, %b: tensor<2xf32>) { 
 
 // -----
 
-// expected-error @+1 {{can be only one of diecast.param, diecast.buffer and diecast.input}}
+// expected-error @+1 {{can be only one of diecast.param, diecast.buffer, diecast.input and diecast.state}}
 func.func @f(%a: tensor<2xf32> {diecast.param = "w", diecast.input = "x"}) { return }
 
 // -----
