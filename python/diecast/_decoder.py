@@ -1,0 +1,86 @@
+"""The compiled form of a transformers decoder that keeps a KV cache."""
+
+import ctypes
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from diecast import _native
+from diecast._interface import Interface
+from diecast._module import CompiledModule
+from diecast._session import Session
+from diecast.errors import RunError
+from diecast.exporter.cache import find_tokens
+
+_FIRST_CAPACITY = 256
+
+
+class KVCache:
+    """The keys and values of the positions so far. A call that is given it adds its own."""
+
+    def __init__(self, examples: Mapping[str, torch.Tensor], batch: int) -> None:
+        self._length = 0
+        # Positions come first, so that the filled part of a larger buffer is a dense tensor.
+        self._buffers = {name: x.new_empty(0, batch, *x.shape[2:]) for name, x in examples.items()}
+        self._described: ctypes.Array[_native.Tensor] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_described": None}
+
+    def get_seq_length(self) -> int:
+        return self._length
+
+    def crop(self, length: int) -> None:
+        """Keeps the first `length` positions, or if that is negative, drops that many."""
+        self._length = len(range(self._length)[:length])
+
+    def _describe(self, length: int) -> "ctypes.Array[_native.Tensor]":
+        """The first `length` positions, for which it makes room."""
+        if length > len(next(iter(self._buffers.values()))):
+            self._described = None
+            capacity = max(_FIRST_CAPACITY, length + length // 2)
+            for name, old in self._buffers.items():
+                with torch.inference_mode(False):
+                    self._buffers[name] = old.new_empty(capacity, *old.shape[1:])
+                self._buffers[name][: self._length] = old[: self._length]
+        if self._described is None:
+            self._described = _native.describe(self._buffers)
+        for state in self._described:
+            state.shape[0] = length
+        return self._described
+
+
+class CompiledDecoder(CompiledModule):
+    def __init__(
+        self, session: Session, interface: Interface, examples: Mapping[str, torch.Tensor]
+    ) -> None:
+        super().__init__(session, interface)
+        self._examples = examples
+        self._dtypes = {name: x.dtype for name, x in examples.items()}
+
+    def _check_cache(self, cache: object) -> KVCache:
+        if not isinstance(cache, KVCache):
+            raise RunError(
+                "expected past_key_values from an earlier call of a compiled model, found a "
+                f"{type(cache).__name__}; leave it out of the first call"
+            )
+        if {name: x.dtype for name, x in cache._buffers.items()} != self._dtypes:
+            raise RunError("expected past_key_values from this model, found another's")
+        return cache
+
+    def forward(self, *args: Any, past_key_values: object = None, **kwargs: Any) -> Any:
+        state = self._diecast
+        inputs = state.interface.inputs(args, kwargs)
+        tokens = inputs[name := find_tokens(inputs) or ""]
+        if tokens.dim() < 2:
+            raise RunError(f"expected a batch and a length in '{name}', found {[*tokens.shape]}")
+        batch, new = tokens.shape[:2]
+        if past_key_values is None:
+            cache = KVCache(self._examples, batch)
+        else:
+            cache = self._check_cache(past_key_values)
+        with state.lock:
+            result = state.interface.result(self._run(inputs, cache._describe(cache._length + new)))
+            cache._length += new
+        return type(result)(**result, past_key_values=cache)
