@@ -20,7 +20,8 @@ static ShardOfTensor readIndex(const fs::path &index) {
   InputFile readable(index);
   ShardOfTensor shards;
   try {
-    Json json = parseJson(readJsonText(index, maxHeaderBytes), maxTensors);
+    Json json = parseJson(quoteNonFinite(readJsonText(index, maxHeaderBytes)),
+                          maxTensors);
     auto map = json.find("weight_map");
     if (map == json.end() || !map->is_object())
       throw Error("expected an object 'weight_map'");
@@ -35,7 +36,7 @@ static ShardOfTensor readIndex(const fs::path &index) {
   } catch (const Error &error) {
     throw Error(concat("'", index.string(),
                        "' is not a safetensors index: ", error.what(),
-                       "; pass the model's folder or its "
+                       "; correct it, or pass the model's folder or its "
                        "model.safetensors.index.json"));
   }
   return shards;

@@ -35,7 +35,8 @@ void diecast::buildDecisionPipeline(OpPassManager &passes,
                                     const PipelineOptions &options) {
   passes.addPass(createImportPass({options.entry}));
   if (!options.weights.empty())
-    passes.addPass(createReadCheckpointPass(options.weights));
+    passes.addPass(
+        createReadCheckpointPass(options.weights, options.needsBuffers));
   passes.addPass(createApplyPolicyPass({options.policy, options.policyText}));
 }
 

@@ -11,6 +11,29 @@
 namespace diecast {
 namespace {
 
+/// Names the usual causes. `position` counts the bytes that the parser has
+/// read.
+std::string_view describeFault(std::string_view text, size_t position) {
+  if (position == 0 || position > text.size())
+    return text.empty() ? ": it is empty" : ", where it ends too soon";
+  std::string_view before = text.substr(0, position - 1);
+  before = before.substr(0, before.find_last_not_of(" \t\r\n") + 1);
+  switch (text[position - 1]) {
+  case '}':
+  case ']':
+    return before.ends_with(',') ? ": a comma before a closing bracket" : "";
+  case '/':
+  case '#':
+    return ": a comment";
+  case '\'':
+    return ": a single quote";
+  case '`':
+    return ": a Markdown fence";
+  default:
+    return "";
+  }
+}
+
 /// Rejects what the library's own parser lets through.
 class Screen final : public nlohmann::json_sax<Json> {
 public:
@@ -36,11 +59,9 @@ public:
 
   bool parse_error(size_t position, const std::string &,
                    const Json::exception &) override {
-    std::string_view before = text.substr(0, position);
-    throw Error(
-        concat("invalid JSON at byte ", position, ", on line ",
-               1 + std::ranges::count(before, '\n'),
-               position > text.size() ? ", where it ends too soon" : ""));
+    throw Error(concat("invalid JSON at byte ", position, ", on line ",
+                       1 + std::ranges::count(text.substr(0, position), '\n'),
+                       describeFault(text, position)));
   }
 
 private:
@@ -125,7 +146,7 @@ std::string quoteNonFinite(std::string_view text) {
   size_t copied = 0;
   forEachBareByte(text, [&](size_t at) {
     for (std::string_view word : nonFiniteWords)
-      if (at >= copied && text[at] == word[0] &&
+      if (text[at] == word[0] && at >= copied &&
           text.substr(at).starts_with(word)) {
         quoted.append(text, copied, at - copied).append(quoteWord(word));
         copied = at + word.size();

@@ -11,9 +11,10 @@ import pytest
 import torch
 
 from driver import BIN, command
-from quantized import encode
+from handwritten import write
+from quantized import encode, rounded
 from reference import same_bits
-from saved import convert, convert_line, holder, load, read_config, save
+from saved import convert, convert_line, decode, holder, load, read_config, save
 
 
 def snapshot(folder):
@@ -48,6 +49,31 @@ def test_bytes_are_pytorchs_on_any_number_of_threads(tmp_path, format):
                 saved = (saved - 127.0).exp2() if saved.dtype == torch.uint8 else saved
                 assert torch.equal(saved.flatten(), scales.flatten())
         assert not found
+
+
+STACK = """func.func @forward(%x: [2, 1, 130]f32, %y: [2, 1, 256]f32,
+    %w: [2, 256, 130]f32 {diecast.param = "mlp.experts.gate_up_proj"}) -> [2, 1, 256]f32 {
+  %r = linalg.contract indexing_maps = [affine_map<(e, m, n, k) -> (e, m, k)>,
+      affine_map<(e, m, n, k) -> (e, n, k)>, affine_map<(e, m, n, k) -> (e, m, n)>]
+      ins(%x, %w : [2, 1, 130]f32, [2, 256, 130]f32) outs(%y : [2, 1, 256]f32) -> [2, 1, 256]f32
+  return %r : [2, 1, 256]f32
+}"""
+
+
+@pytest.mark.parametrize(
+    "format", ["fp8_e4m3:tensor", "fp8_e4m3:channel", "fp8_e4m3:block", "mxfp8"]
+)
+def test_experts_stay_one_by_one_and_are_then_copied(tmp_path, format):
+    model, stack = write(tmp_path, STACK), torch.randn(2, 256, 130)
+    names = [f"mlp.experts.{i}.{part}_proj.weight" for i in (0, 1) for part in ("gate", "up")]
+    weights = save(tmp_path, dict(zip(names, stack.view(4, 128, 130), strict=True)))
+    output, _ = convert(stored_as(model, format), weights)
+    found, again = load(output), load(convert(model, output)[0])
+    assert len(found) == 8
+    assert all(same_bits(found[name].flatten(), x.flatten()) for name, x in again.items())
+    assert same_bits(torch.cat([found[n] for n in names]), encode(stack, format)[0].view(512, 130))
+    values = decode(model, output)
+    assert torch.equal(torch.cat([values[n] for n in names]), rounded(stack, format).view(512, 130))
 
 
 def test_the_wire_role_narrows_only_what_the_rule_narrows(tmp_path):
@@ -89,7 +115,8 @@ def test_a_folders_other_files_come_along(single):
     assert (output / "tokenizer.json").read_text() == "{}"
 
 
-def test_a_new_output_replaces_only_the_earlier_one(tmp_path):
+@pytest.mark.parametrize("is_current", [False, True])
+def test_a_new_output_replaces_only_the_earlier_one(tmp_path, is_current):
     model, output = holder(tmp_path, {"a": (4,), "b": (4,)}), tmp_path / "new" / "out"
     weights = save(tmp_path, {"a": torch.ones(4), "b": torch.ones(4), "c": torch.ones(1)})
     printed = command(*convert_line(model, weights, output), "--shard-size", 1).stdout
@@ -97,7 +124,8 @@ def test_a_new_output_replaces_only_the_earlier_one(tmp_path):
     assert "does not have: 'c'" in printed
     (output / "notes").mkdir()
     (output / "notes.txt").write_text("mine")
-    command(*convert_line(stored_as(model, "bf16"), weights, output))
+    launcher = ["env", "--chdir", str(output)] if is_current else []
+    command(*convert_line(stored_as(model, "bf16"), weights, output), launcher=launcher)
     assert sorted(file.name for file in output.parent.rglob("*")) == [
         *("model-00001-of-00001.safetensors", "model.safetensors.index.json"),
         *("notes", "notes.txt", "out"),

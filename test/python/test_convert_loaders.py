@@ -62,9 +62,9 @@ def run_on(model, weights):
     return read_outputs(outputs)[0]
 
 
-def load_in_transformers(folder, **options):
+def load_in_transformers(folder):
     module, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True, **options
+        folder, dtype=torch.float32, output_loading_info=True
     )
     assert not report["missing_keys"]
     assert not report["unexpected_keys"]
@@ -122,9 +122,10 @@ def test_diecast_reads_what_compressed_tensors_wrote(original, wide_llama, tmp_p
     module.save_pretrained(tmp_path, max_shard_size="100kB")
     compressor.update_config(tmp_path)
     assert load(tmp_path)["model.layers.0.mlp.up_proj.weight"].dtype == FP8
-    # It decodes MXFP8 to bf16, which is exact.
-    decoding = transformers.CompressedTensorsConfig(dequantize=True)
-    theirs = load_in_transformers(tmp_path, quantization_config=decoding).float()(**INPUTS).logits
+    loaded = load_in_transformers(tmp_path)
+    # It decodes MXFP8 to bf16, which is exact, whatever the model's dtype.
+    loaded.hf_quantizer.compressor.decompress_model(loaded)
+    theirs = loaded.float()(**INPUTS).logits
     assert relative_error(run_on(wide_llama, tmp_path), theirs) < 1e-5
 
 

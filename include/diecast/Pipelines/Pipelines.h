@@ -27,6 +27,9 @@ struct PipelineOptions {
   /// A folder in which `compile` keeps artifacts and looks for them, if not
   /// empty. Several processes may share it.
   std::string cache = {};
+  /// False lets `weights` lack buffers, for a caller that will not run the
+  /// model.
+  bool needsBuffers = true;
 };
 
 /// Why this version cannot compile for `target`, or else an empty string.
