@@ -5,7 +5,7 @@ kernel then gives the reference's very bits.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -34,6 +34,12 @@ class Product:
     output: str = "fp32"
     bias: bool = False
     margin: tuple[int, int] = (0, 0)
+    backward: bool = False
+
+    def with_backward(self):
+        """This product, and then the one that sums along the other axis of the same weight."""
+        turned = {"n": self.k, "k": self.n, "axis": 1 - self.axis}
+        return [self, replace(self, **turned, bias=False, backward=True)]
 
     @property
     def window(self):
@@ -65,11 +71,12 @@ class Product:
         whole, window = list(self.shape), list(self.window)
         x, y = f"[?, {self.k}]f32", f"[?, {self.n}]f32"
         arguments = [f'%x{i}: {x} {{diecast.input = "x{i}"}}']
-        arguments.append(f'%w{i}: {whole}f32 {{diecast.param = "p{i}.weight"}}')
+        if not self.backward:
+            arguments.append(f'%w{i}: {whole}f32 {{diecast.param = "p{i}.weight"}}')
         weight = "(n, k)" if self.axis else "(k, n)"
         maps = ", ".join(f"affine_map<(m, n, k) -> {to}>" for to in ("(m, k)", weight, "(m, n)"))
         ops = f"""
-          %v{i} = tensor.extract_slice %w{i}[ {self.margin[0]} , {self.margin[1]} ]
+          %v{i} = tensor.extract_slice %w{i - self.backward}[ {self.margin[0]} , {self.margin[1]} ]
               [ {window[0]} , {window[1]} ] [ 1 , 1 ] : {whole}f32 to {window}f32
           %m{i} = tensor.dim %x{i}, %c0 : {x}
           %e{i} = tensor.empty(%m{i}) : {y}
@@ -92,7 +99,8 @@ class Products:
         self.products = products
         self.generator = torch.Generator().manual_seed(0)
         self.weights = {}
-        for i, product in enumerate(products):
+        owners = [(i, p) for i, p in enumerate(products) if not p.backward]
+        for i, product in owners:
             self.weights[f"p{i}.weight"] = product.make_weight(self.generator)
             self.weights[f"p{i}.bias"] = _integers(self.generator, 16, product.n) / 4
         self.weights.update(weights or {})
@@ -109,7 +117,7 @@ class Products:
         rules = [
             {"name": f"p{i}.weight", "storage": p.format, "gather": p.format}
             | {"compute": p.compute, "output": p.output}
-            for i, p in enumerate(products)
+            for i, p in owners
         ]
         self.model = write(folder, text, self.weights).under(*rules)
 
@@ -122,7 +130,8 @@ class Products:
         results = []
         for i, p in enumerate(self.products):
             (row, column), (rows, columns) = p.margin, p.window
-            weight = self.weights[f"p{i}.weight"][row : row + rows, column : column + columns]
+            weight = self.weights[f"p{i - p.backward}.weight"]
+            weight = weight[row : row + rows, column : column + columns]
             total = inputs[f"x{i}"].double() @ (weight.T if p.axis else weight).double()
             if p.bias:
                 total += self.weights[f"p{i}.bias"]

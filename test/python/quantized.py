@@ -14,6 +14,13 @@ ELEMENTS = {
 FLOAT_MAX = torch.finfo(torch.float32).max
 
 
+def uneven(*shape, octaves=6):
+    """Values whose size changes along both axes, so that a wrong scale shows."""
+    sizes = (shape[:-1], shape[-1:])
+    rows, columns = (torch.randint(-octaves, octaves, size).exp2() for size in sizes)
+    return torch.randn(shape) * rows[..., None] * columns
+
+
 def _group(shape, format, axis):
     """How many values share a scale, along each dimension."""
     element, _, scaling = format.partition(":")

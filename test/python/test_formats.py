@@ -14,6 +14,7 @@ import quantized
 from driver import MPIRUN, Model, command, read_outputs
 from handwritten import lower_to_upstream
 from models import VOCABULARY, Function, randomized, tokens
+from quantized import uneven
 from reference import relative_error, same_bits
 
 FORMATS = ["fp8_e4m3:block", "mxfp8", "mxfp8:floor"]
@@ -38,12 +39,6 @@ BUILDERS = {
 
 def rule(format, compute="fp32"):
     return {"kind": ["weight", "embedding"], "storage": format, "compute": compute}
-
-
-def uneven(*shape):
-    """Values whose size changes along both axes, so that a wrong scale shows."""
-    rows, columns = (torch.randint(-6, 6, (size,)).exp2() for size in shape)
-    return torch.randn(shape) * rows[:, None] * columns
 
 
 def with_rounded_weights(model, format):

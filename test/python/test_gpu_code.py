@@ -15,7 +15,7 @@ from sass import find_early_writes
 TOOLS = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13" / "bin"
 # Each way of copying and widening a weight, and a contraction of a single step.
 PRODUCTS = [
-    Product(1024, 1024, "fp8_e4m3:channel", "bf16", bias=True, output="bf16"),
+    *Product(1024, 1024, "fp8_e4m3:channel", "bf16", bias=True, output="bf16").with_backward(),
     Product(1024, 1024, "fp8_e4m3fnuz:block", "fp16", axis=0),
     Product(1024, 1024, "mxfp8", "bf16"),
     Product(1024, 64, "fp16", "bf16", axis=0),
@@ -50,7 +50,7 @@ def test_no_tile_spills_and_each_uses_its_units(target, tmp_path):
     hopper = target == "sm_90a"
     tensor_core = {name for name, code in gemms.items() if ("HGMMA" if hopper else "HMMA") in code}
     rows = [int(re.match(r"gemm(\d+)", name)[1]) for name in tensor_core]
-    assert sorted(rows) == sorted([16, 64, 128, 256][: 3 + hopper] * 5)
+    assert sorted(rows) == sorted([16, 64, 128, 256][: 3 + hopper] * 6)
     # The two products in fp32 have two tiles each, with no tf32.
     assert len(gemms) - len(tensor_core) == 4
     assert not any(
@@ -59,7 +59,7 @@ def test_no_tile_spills_and_each_uses_its_units(target, tmp_path):
 
     # Rows of 1001 elements are not aligned, and go through registers.
     asynchronous = [("UTMALDG" if hopper else "LDGSTS") in gemms[name] for name in tensor_core]
-    assert sum(asynchronous) == 4 * (3 + hopper)
+    assert sum(asynchronous) == 5 * (3 + hopper)
 
     # ptxas 13.0 is known to break some loops that keep a wgmma running with A in registers.
     for name in tensor_core if hopper else ():
