@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -67,9 +68,19 @@ def convert_in_pytorch(source: Path, output: Path) -> None:
 
 def convert_in_diecast(binary: Path, model: Path, source: Path, output: Path) -> int:
     """Returns the peak resident bytes. A child's own count would start from this process's."""
-    options = ["--policy", model / "fp8.yaml", "--weights", source, "-o", output]
+    line = [
+        binary,
+        "convert",
+        model,
+        "--policy",
+        model / "fp8.yaml",
+        "--weights",
+        source,
+        "-o",
+        output,
+    ]
     peak = 0
-    with subprocess.Popen([binary, "convert", model, *options], stdout=subprocess.DEVNULL) as child:
+    with subprocess.Popen(list(map(str, line)), stdout=subprocess.DEVNULL) as child:
         while child.poll() is None:
             status = Path(f"/proc/{child.pid}/status").read_text()
             if found := re.search(r"VmHWM:\s*(\d+) kB", status):
@@ -112,7 +123,7 @@ def main() -> None:
             model = Path(scratch, f"model{count}")
             export_model(model, count)
             peaks[count] = convert_in_diecast(args.bin / "diecast", model, source, ours)
-        jobs = {
+        jobs: dict[Path, Callable[[], object]] = {
             ours: lambda: convert_in_diecast(args.bin / "diecast", model, source, ours),
             theirs: lambda: convert_in_pytorch(source, theirs),
         }

@@ -125,7 +125,9 @@ def test_diecast_reads_what_compressed_tensors_wrote(original, wide_llama, tmp_p
     loaded = load_in_transformers(tmp_path)
     # It decodes MXFP8 to bf16, which is exact, whatever the model's dtype.
     loaded.hf_quantizer.compressor.decompress_model(loaded)
-    theirs = loaded.float()(**INPUTS).logits
+    for parameter in loaded.parameters():
+        parameter.data = parameter.float()
+    theirs = loaded(**INPUTS).logits
     assert relative_error(run_on(wide_llama, tmp_path), theirs) < 1e-5
 
 
