@@ -63,7 +63,8 @@ private:
                   k / plan.tiles.valuesPerWord * plan.tileChannels,
               plan.tileChannels * panel.getDepth(),
               getScales(panel.channels.begin + span * spanValues,
-                        plan.sharing == ScaleSharing::Step ? k / scaleStep : k));
+                        plan.sharing == ScaleSharing::Step ? k / scaleStep
+                                                           : k));
         });
   }
 

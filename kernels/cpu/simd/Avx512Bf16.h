@@ -87,7 +87,8 @@ struct Avx512Bf16 : Avx512Fp32 {
   }
 
   /// Rounds to nearest even. It flushes subnormals, as vdpbf16ps would anyway.
-  [[gnu::always_inline]] static Values scalePairs(Values words, Values evenScales, Values oddScales) {
+  [[gnu::always_inline]] static Values
+  scalePairs(Values words, Values evenScales, Values oddScales) {
     auto bits = bitCast<Bits<Fp32>>(words);
     Values even = bitCast<Values>(bits << 16) * evenScales;
     Values odd = bitCast<Values>(bits & 0xffff0000U) * oddScales;

@@ -10,7 +10,8 @@ namespace {
 
 /// Gives each word's values their true size: times the scale in its lane, and
 /// unless that `HasFactor`, times the codec's factor. Of a pair, the second
-/// value takes `oddScales`. As in decoding, a finite value stays finite in fp32.
+/// value takes `oddScales`. As in decoding, a finite value stays finite in
+/// fp32.
 template <typename Codec, bool HasFactor, typename Values>
 [[gnu::always_inline]] inline Values scaleWords(Values words, Values scales,
                                                 Values oddScales) {

@@ -70,8 +70,8 @@ Values Fragments::loadScales(Int step) const {
     Int position = step * tiling.depth + depth;
     // A lane holds one of each 32, and not the 8 that it multiplies by.
     if (gemm.hasScalePerPosition()) {
-      scales.push_back(
-          block.loadScale(block.firstFeature, (position + lane).min(block.k - 1)));
+      scales.push_back(block.loadScale(block.firstFeature,
+                                       (position + lane).min(block.k - 1)));
       continue;
     }
     for (int64_t i : llvm::seq(2 * tiling.countFragments()))

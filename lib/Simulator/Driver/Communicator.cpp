@@ -33,7 +33,8 @@ public:
     source = std::move(from);
     int rank = this->owner->rank;
     requireValue(!source.overlaps(destination) ||
-                     source.offset + getSentOffset(rank) == getPart(rank).offset,
+                     source.offset + getSentOffset(rank) ==
+                         getPart(rank).offset,
                  "expected buffers that are apart, or the rank's own part");
     round = ++this->owner->rounds;
   }
@@ -172,10 +173,11 @@ Communicator::Communicator(const SharedFile::Name &meetingPlace, int ranks,
 
 Communicator::~Communicator() { munmap(seats, ranks * sizeof(Seat)); }
 
-std::unique_ptr<Operation> Communicator::makeRound(const Collective &collective, Range to, Range from,
-                                                       Counters::Links &links) {
+std::unique_ptr<Operation> Communicator::makeRound(const Collective &collective,
+                                                   Range to, Range from,
+                                                   Counters::Links &links) {
   return std::make_unique<Round>(shared_from_this(), collective, std::move(to),
-                                     std::move(from), links);
+                                 std::move(from), links);
 }
 
 } // namespace diecast::simulator

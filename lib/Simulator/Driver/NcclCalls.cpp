@@ -41,7 +41,8 @@ static Result translate(CUresult code) {
   }
 }
 
-/// Calls between ncclGroupStart and ncclGroupEnd reach their streams at the end.
+/// Calls between ncclGroupStart and ncclGroupEnd reach their streams at the
+/// end.
 static thread_local int groupDepth = 0;
 static thread_local std::vector<std::pair<CUstream, std::unique_ptr<Operation>>>
     grouped;
@@ -129,27 +130,32 @@ Result ncclCommInitRank(void **handle, int ranks, UniqueId id, int rank) {
 
 Result ncclAllGather(const void *from, void *to, size_t count, int type,
                      void *handle, CUstream stream) {
-  return start(__func__, {Kind::AllGather, count, type}, from, to, handle, stream);
+  return start(__func__, {Kind::AllGather, count, type}, from, to, handle,
+               stream);
 }
 
-Result ncclBroadcast(const void *from, void *to, size_t count, int type, int root,
-                     void *handle, CUstream stream) {
-  return start(__func__, {Kind::Broadcast, count, type, 0, root}, from, to, handle, stream);
+Result ncclBroadcast(const void *from, void *to, size_t count, int type,
+                     int root, void *handle, CUstream stream) {
+  return start(__func__, {Kind::Broadcast, count, type, 0, root}, from, to,
+               handle, stream);
 }
 
-Result ncclReduce(const void *from, void *to, size_t count, int type, int op, int root,
-                     void *handle, CUstream stream) {
-  return start(__func__, {Kind::Reduce, count, type, op, root}, from, to, handle, stream);
+Result ncclReduce(const void *from, void *to, size_t count, int type, int op,
+                  int root, void *handle, CUstream stream) {
+  return start(__func__, {Kind::Reduce, count, type, op, root}, from, to,
+               handle, stream);
 }
 
-Result ncclReduceScatter(const void *from, void *to, size_t count, int type, int op,
-                     void *handle, CUstream stream) {
-  return start(__func__, {Kind::ReduceScatter, count, type, op}, from, to, handle, stream);
+Result ncclReduceScatter(const void *from, void *to, size_t count, int type,
+                         int op, void *handle, CUstream stream) {
+  return start(__func__, {Kind::ReduceScatter, count, type, op}, from, to,
+               handle, stream);
 }
 
 Result ncclAllReduce(const void *from, void *to, size_t count, int type, int op,
                      void *handle, CUstream stream) {
-  return start(__func__, {Kind::AllReduce, count, type, op}, from, to, handle, stream);
+  return start(__func__, {Kind::AllReduce, count, type, op}, from, to, handle,
+               stream);
 }
 
 Result ncclGroupStart() {

@@ -11,8 +11,8 @@ namespace {
 
 using Extents = std::vector<int64_t>;
 /// The offset of line i's block j, given the padded counts of both.
-using Formula = std::function<int64_t(int64_t i, int64_t j, int64_t lines,
-                                      int64_t blocks)>;
+using Formula =
+    std::function<int64_t(int64_t i, int64_t j, int64_t lines, int64_t blocks)>;
 
 constexpr Format mx{DType::E4M3, Scaling::Mx};
 
@@ -92,8 +92,8 @@ TEST(ScaleLayout, SmallAndEmptyWeights) {
 
 TEST(ScaleLayout, ServesOnlyGridsOfMxScalesAndKnownNames) {
   const ScaleLayout &cuda = *ScaleLayout::find("cuda");
-  EXPECT_FALSE(cuda.arrange(
-      Encoding::get({6, 64}, {DType::E4M3, Scaling::Block}, {0})));
+  EXPECT_FALSE(
+      cuda.arrange(Encoding::get({6, 64}, {DType::E4M3, Scaling::Block}, {0})));
   EXPECT_FALSE(cuda.arrange(Encoding::get({64}, mx, {})));
   EXPECT_FALSE(cuda.arrange(Encoding::get({8, 64, 3, 3}, mx, {0})));
   for (const char *name : {"cpu", "", "gfx", "942", "gfx942, gfx950"})
