@@ -8,6 +8,8 @@ namespace diecast::policy {
 
 char PolicyError::ID;
 
+constexpr size_t mostReported = 100;
+
 void PolicyError::log(llvm::raw_ostream &os) const {
   os << print(place) << ": " << text;
 }
@@ -23,8 +25,14 @@ std::string print(const Place &place) {
 }
 
 void Faults::add(const Place &place, const llvm::Twine &text) {
-  faults.emplace(place.file, place.line, place.column, text.str());
   ++numAdded;
+  if (isFull())
+    return;
+  auto fault = faults.emplace(place.file, place.line, place.column, text.str());
+  if (faults.size() > mostReported) {
+    faults.erase(fault.first);
+    firstOmitted = place;
+  }
 }
 
 llvm::Error Faults::take() {
@@ -32,7 +40,15 @@ llvm::Error Faults::take() {
   for (const auto &[file, line, column, text] : faults)
     all = joinErrors(std::move(all), llvm::make_error<PolicyError>(
                                          Place{file, line, column}, text));
+  if (firstOmitted)
+    all = joinErrors(
+        std::move(all),
+        llvm::make_error<PolicyError>(
+            *firstOmitted, concat("found more than ", mostReported,
+                                  " faults; check that this is the right file, "
+                                  "and mend those first")));
   faults.clear();
+  firstOmitted.reset();
   return all;
 }
 

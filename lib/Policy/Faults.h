@@ -5,6 +5,7 @@
 
 #include "diecast/Policy/Policy.h"
 
+#include <optional>
 #include <set>
 #include <tuple>
 
@@ -19,6 +20,9 @@ public:
   void add(const Place &place, const llvm::Twine &text);
 
   size_t size() const { return numAdded; }
+  /// True once a fault has been left out, as for a large file that is no
+  /// policy.
+  bool isFull() const { return firstOmitted.has_value(); }
 
   /// The faults of each file in its order, or success if there are none.
   llvm::Error take();
@@ -27,6 +31,7 @@ private:
   /// File, line, column and text.
   std::set<std::tuple<std::string, unsigned, unsigned, std::string>> faults;
   size_t numAdded = 0;
+  std::optional<Place> firstOmitted;
 };
 
 } // namespace diecast::policy

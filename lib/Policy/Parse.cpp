@@ -245,9 +245,10 @@ Rule Parser::parseRule(const YamlNode &node) {
                            "bf16}', found " +
                                node.describe());
   for (auto [key, value] : node.entries)
-    parseEntry(*key, *value, rule);
+    if (!faults.isFull())
+      parseEntry(*key, *value, rule);
   // What seems to be missing may be what was misspelt.
-  if (faults.size() == numFaults)
+  if (faults.size() == numFaults && !faults.isFull())
     checkRule(node, rule);
   return rule;
 }
@@ -277,7 +278,7 @@ PolicyFile Parser::parse(const YamlNode &root) {
   size_t numFaults = faults.size();
   const Words keys = {"version", "extends", "rules"};
   for (const YamlNode::Entry &entry : root.entries)
-    if (!llvm::is_contained(keys, entry.key->text))
+    if (!llvm::is_contained(keys, entry.key->text) && !faults.isFull())
       rejectKey(*entry.key, keys);
   if (faults.size() == numFaults && !root.find("version"))
     faults.add(root.place, "expected the key 'version', found none; start the "
@@ -291,7 +292,8 @@ PolicyFile Parser::parse(const YamlNode &root) {
     if (rules->type != Type::List && rules->type != Type::Null)
       expect("a list", "rules", *rules, "; start each rule with '- '");
     for (const YamlNode *node : rules->items)
-      policy.rules.push_back(parseRule(*node));
+      if (!faults.isFull())
+        policy.rules.push_back(parseRule(*node));
   }
   return policy;
 }

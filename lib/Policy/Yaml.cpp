@@ -34,7 +34,8 @@ std::string YamlNode::describe() const {
 }
 
 /// Removes what editors add and libyaml refuses or miscounts: UTF-16, a byte
-/// order mark, no-break spaces, and tabs on lines that hold at most a comment.
+/// order mark, no-break spaces, and tabs before a comment, a line's end, or
+/// the brace that opens JSON.
 static std::string normalize(StringRef bytes) {
   std::string text;
   llvm::ArrayRef<char> raw(bytes.data(), bytes.size());
@@ -44,7 +45,7 @@ static std::string normalize(StringRef bytes) {
   text = llvm::join(llvm::split(text, "\xC2\xA0"), " ");
   for (size_t start = 0; start < text.size();) {
     size_t end = std::min(text.find_first_not_of(" \t", start), text.size());
-    if (end == text.size() || StringRef("#\r\n").contains(text[end]))
+    if (end == text.size() || StringRef("#{\r\n").contains(text[end]))
       std::fill(&text[start], &text[end], ' ');
     start = std::min(text.find_first_of("\r\n", end), text.size()) + 1;
   }

@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t maxDepth = 32;
 constexpr size_t maxAnchors = 4096;
+constexpr size_t maxTagDirectives = 64;
 constexpr size_t maxScalarBytes = 256 << 10;
 /// These two count what an alias stands for each time that it is used.
 constexpr uint64_t maxValues = 500'000;
@@ -117,6 +118,13 @@ private:
 
 bool checkYamlLimits(llvm::StringRef text, llvm::StringRef file,
                      Faults &faults) {
+  // libyaml compares each with all before it, within one event.
+  if (text.count("%TAG") > maxTagDirectives) {
+    faults.add({file.str()},
+               concat("expected at most ", maxTagDirectives,
+                      " %TAG directives, found more; a policy needs none"));
+    return false;
+  }
   yaml_parser_t parser;
   yaml_parser_initialize(&parser);
   llvm::scope_exit deleteParser([&] { yaml_parser_delete(&parser); });

@@ -105,10 +105,22 @@ TEST_F(Saved, EachLimitIsNamed) {
                 HasSubstr("at most 32 nested lists and mappings"));
   EXPECT_THAT(read(repeat("- &a# x\n", 4097)),
               StartsWith("p.yaml:4097:3: expected at most 4096 anchors"));
+  EXPECT_THAT(read(repeat("%TAG !a#! x\n", 65) + "---\n" + yaml),
+              HasSubstr("at most 64 %TAG directives"));
   EXPECT_THAT(read("a: " + std::string(300'000, 'x')),
               HasSubstr("at most 256 KiB in one string"));
   EXPECT_THAT(read("version: 1\nextends: [" + repeat("rl, ", 1025) + "]"),
               HasSubstr("at most 1024 entries of 'extends'"));
+}
+
+TEST_F(Saved, AnotherFileGivesAHundredFaultsAtMost) {
+  for (const std::string &text :
+       {repeat("token#: 1\n", 5000), yaml + repeat("  - word#\n", 5000)}) {
+    std::vector<std::string> messages =
+        getMessages(parsePolicy(text, "p.yaml").takeError());
+    ASSERT_EQ(messages.size(), 101);
+    EXPECT_THAT(messages.back(), HasSubstr("more than 100 faults"));
+  }
 }
 
 TEST_F(Saved, AliasesCountAsWhatTheyStandFor) {
