@@ -93,7 +93,7 @@ private:
     comm = nullptr;
   }
 
-  void await(int64_t root) {
+  void await() {
     CUresult result = CUDA_SUCCESS;
     bool hasEnded = waitUntil(
         party.timeout,
@@ -104,8 +104,8 @@ private:
         /*longestPause=*/1e-3);
     if (!hasEnded) {
       abort();
-      throw party.timeOut(
-          concat("a process in the broadcast of sender ", root));
+      // NCCL does not tell which one is missing.
+      throw party.timeOut("another process in a broadcast");
     }
     driver.check(result, "broadcast weights");
   }
@@ -122,7 +122,7 @@ private:
                              root, comm, stream.get()),
           "start a broadcast");
     // A copy to pageable memory would block, with no time-out, until this ends.
-    await(root);
+    await();
     if (root == party.rank || !host)
       return;
     driver.check(

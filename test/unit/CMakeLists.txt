@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+add_custom_target(unit-tests)
 
 add_subdirectory(Support)
 add_subdirectory(Numerics)
@@ -7,3 +8,5 @@ add_subdirectory(Policy)
 add_subdirectory(Artifact)
 add_subdirectory(Checkpoint)
 add_subdirectory(Runtime)
+add_subdirectory(Embedding)
+add_subdirectory(Transfer)
