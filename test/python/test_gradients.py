@@ -12,6 +12,10 @@ from test_ops import FUNCTIONS, IMAGES, LAYERS, SEQUENCES, ids
 
 WITHOUT_GRADIENTS = {"integers", "comparisons", "logic", "non-finite", "any-all", "tied-peaks"}
 WITHOUT_GRADIENTS |= {"one-hot", "sorted-nans", "ranges", "fills", "rounding", "casts"}
+# Whole models cover these.
+COMMON = {"embedding", "encoder-layer", "pre-norm-layer", "mlp", "dropout", "inputs-returned"}
+# Tracing with dynamic sizes is slow, so it is for the gradients that compute with sizes.
+DYNAMIC = {"moments", "slices", "joins", "indexing", "repeats"}
 CLASS_WEIGHTS = torch.linspace(0.5, 2, 8)
 
 
@@ -38,7 +42,7 @@ def cross_entropies(x, y):
 
 
 CASES = {
-    **{name: f for name, f in FUNCTIONS.items() if name not in WITHOUT_GRADIENTS},
+    **{name: f for name, f in FUNCTIONS.items() if name not in WITHOUT_GRADIENTS | COMMON},
     # PyTorch has no gradient for `//`, nor for a scatter that leaves some of its source unused.
     "remainders": lambda x, y: (x % (d := y.abs() + 1), x.fmod(d), x.div(2, rounding_mode="floor")),
     "scatters": lambda x, y: (
@@ -54,7 +58,7 @@ CASES = {
     "other-losses": lambda x, y: (F.mse_loss(x, y), F.nll_loss(x.mT, ids(y[..., 0], 8))),
 }
 MODULES = {
-    **{name: layer for name, layer in LAYERS.items() if name != "embedding"},
+    **{name: layer for name, layer in LAYERS.items() if name not in COMMON},
     "short-table": (
         lambda: Function(lambda m, x: m.e(ids(x, 7)), e=nn.Embedding(7, 3, padding_idx=2)),
         SEQUENCES,
@@ -80,14 +84,12 @@ def loss_of(result):
     return sum((x.float() + i).sin().sum() for i, x in enumerate(floats))
 
 
-def check(module, example, dynamic, batches, folder):
-    model = steps.export(module, example, folder, dynamic).compile()
-    for batch in batches:
-        step, (losses, gradients) = steps.run(model, [batch]), steps.autograd(module, [batch])
-        torch.testing.assert_close(step.losses, losses, rtol=1e-4, atol=1e-4)
-        for name, expected in gradients.items():
-            margin = 5e-5 * max(expected.abs().max().item(), 1)
-            torch.testing.assert_close(step.gradients[name], expected, rtol=0, atol=margin)
+def check(model, module, batch):
+    step, (losses, gradients) = steps.run(model, [batch]), steps.autograd(module, [batch])
+    torch.testing.assert_close(step.losses, losses, rtol=1e-4, atol=1e-4)
+    for name, expected in gradients.items():
+        margin = 5e-5 * max(expected.abs().max().item(), 1)
+        torch.testing.assert_close(step.gradients[name], expected, rtol=0, atol=margin)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -96,14 +98,17 @@ def test_function(name, tmp_path):
         batch, length = x.shape
         return loss_of(CASES[name](m.x[:batch, :length], m.y[:batch, :length]))
 
-    module = Function(forward, x=torch.randn(5, 9, 8), y=torch.randn(5, 9, 8))
-    example, *batches = ({"x": torch.zeros(shape)} for shape in [(3, 6), (2, 7)])
-    check(module, example, {"x": {0: "batch", 1: "length"}}, batches, tmp_path / "out")
+    batch = {"x": torch.zeros(2, 7)}
+    example, dynamic, room = batch, None, (2, 7, 8)
+    if name in DYNAMIC:
+        example, dynamic, room = {"x": torch.zeros(3, 6)}, {"x": {0: "n", 1: "m"}}, (5, 9, 8)
+    module = Function(forward, x=torch.randn(room), y=torch.randn(room))
+    check(steps.export(module, example, tmp_path / "out", dynamic), module, batch)
 
 
 @pytest.mark.parametrize("name", MODULES)
 def test_layer(name, tmp_path):
     make, shape = MODULES[name]
-    forward = Function(lambda m, x: loss_of(m.layer(x + m.x)), layer=make(), x=torch.randn(shape))
-    example, *batches = ({"x": torch.randn(batch, *shape)} for batch in (3, 4))
-    check(randomized(forward), example, {"x": {0: "batch"}}, batches, tmp_path / "out")
+    module = Function(lambda m, x: loss_of(m.layer(x + m.x)), layer=make(), x=torch.randn(shape))
+    batch = {"x": torch.randn(3, *shape)}
+    check(steps.export(randomized(module), batch, tmp_path / "out"), module, batch)

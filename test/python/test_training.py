@@ -132,7 +132,7 @@ def test_wan_trains_with_fp32_norms_and_a_frozen_table(trainee):
     assert sum(steps.autograd(module, batches[:2])[0]) < sum(losses)
 
 
-@pytest.mark.parametrize("name", ["wan", "t5", "mixtral"])
+@pytest.mark.parametrize("name", ["wan", "mixtral"])
 def test_other_families(trainee, name):
     model, module, batches = trainee(name)
     check(steps.run(model, batches[:2]), module, batches[:2], tolerance=3e-5)

@@ -17,6 +17,7 @@ from diecast.exporter.guards import bind_sizes
 from diecast.exporter.nodes import looked_up, schema_arguments, writing
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.ops.creation import constant
+from diecast.exporter.ops.normalization import RUNNING_STATISTICS
 from diecast.exporter.sizes import plain
 from diecast.exporter.spelling import array, string
 from diecast.exporter.tensor import Spec, Tensor
@@ -45,7 +46,9 @@ def _lower_graph(
     for spec in program.graph_signature.output_specs:
         is_state = spec.kind == OutputKind.USER_INPUT_MUTATION and not train
         if spec.kind != OutputKind.USER_OUTPUT and not is_state:
-            raise ExportError(f"the model changes '{spec.target}' in place; return the new value")
+            is_norm = str(spec.target).endswith(("running_mean", "running_var", "batches_tracked"))
+            remedy = RUNNING_STATISTICS if is_norm else "return the new value"
+            raise ExportError(f"the model changes '{spec.target}' in place; {remedy}")
     program.graph.eliminate_dead_code()
     for node in program.graph.nodes:
         if computes_tensors(node):

@@ -16,8 +16,8 @@ from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.views import reshape
 
 RUNNING_STATISTICS = (
-    "it updates its running statistics; set track_running_stats=False, or call eval() on it and "
-    "have it follow self.training"
+    "a norm can't update its running statistics; set track_running_stats=False, or call eval() on "
+    "it and have it follow self.training"
 )
 
 
