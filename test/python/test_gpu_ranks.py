@@ -23,6 +23,7 @@ FEW = tokens(1, 3)
 MANY = tokens(33, 8)
 NO_PEERS = {"DIECAST_SIM_PEER_ACCESS": "0"}
 ONE_CARD = {"DIECAST_SIM_DEVICES": "1"}
+ENDLESS_KERNEL = ["PLANT_FROM=ret;", "PLANT_TO={ again: bra again; }"]
 STAGING_RACE = "of 'staging', which a copy in flight may be writing"
 
 
@@ -222,7 +223,11 @@ def test_a_bad_token_is_blamed_on_its_step(llama, gather):
         ("stalls before joining", "timed out after 4 s waiting for another rank to join the job"),
         ("dies before joining", ""),
         ("stalls while writing", "timed out after 4 s waiting for another rank to catch up"),
-        ("skips a run", "timed out after 4 s waiting for another rank to finish its all-gathers"),
+        ("skips a run", "rank 0 runs the model while rank 1 makes another call"),
+        (
+            "hangs in a run",
+            "timed out after 4 s waiting for another rank to finish its all-gathers",
+        ),
         ("dies in a run", ""),
     ],
 )
@@ -238,6 +243,7 @@ def test_a_rank_that_never_arrives(llama, fate, complaint):
         "dies before joining": ["false"],
         "stalls while writing": other,
         "skips a run": [*other, "--outputs", os.devnull],
+        "hangs in a run": ["env", f"LD_LIBRARY_PATH={SHIM_FOLDER}", *ENDLESS_KERNEL, *other],
         "dies in a run": ["timeout", "--preserve-status", "2", *other, "--repeat", repeats],
     }[fate]
     before = set(outputs.parent.iterdir())
