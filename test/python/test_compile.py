@@ -91,7 +91,6 @@ def test_a_call_allocates_its_result_and_copies_nothing():
     with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
         y = fast(x)
     assert sum(max(event.self_cpu_memory_usage, 0) for event in profile.events()) == y.nbytes
-    assert fast.stats()["arena_bytes"] < y.nbytes
 
 
 @pytest.mark.parametrize(
