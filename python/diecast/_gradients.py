@@ -31,7 +31,7 @@ def _share(tensor: torch.Tensor) -> torch.Tensor:
 class Account:
     """Follows one parameter's `.grad`, to know which deposits are still in it."""
 
-    def __init__(self, parameter: torch.Tensor) -> None:
+    def __init__(self, parameter: torch.nn.Parameter) -> None:
         self.parameter = parameter
         self.clearings = 0
         self._record()

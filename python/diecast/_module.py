@@ -125,7 +125,8 @@ class CompiledModule(torch.nn.Module):
 
     def full_state_dict(self) -> dict[str, torch.Tensor]:
         """A copy of each whole trainable parameter, by all its names. Every rank must call it."""
-        state, result = self._diecast, {}
+        state = self._diecast
+        result: dict[str, torch.Tensor] = {}
         with state.lock:
             self._adopt_parameters()
             for index, master in enumerate(state.masters):

@@ -59,7 +59,7 @@ def describe(tensors: Mapping[str, torch.Tensor]) -> "ctypes.Array[Tensor]":
 @functools.cache
 def _library() -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(_paths.find("lib/libDiecastRuntimeC.so"))
+        return ctypes.CDLL(str(_paths.find("lib/libDiecastRuntimeC.so")))
     except OSError as error:
         raise Error(f"cannot load diecast's runtime: {error}; install that library") from None
 

@@ -16,7 +16,7 @@ from tidy import Tidy
 ROOT = Path(__file__).resolve().parents[2]
 CPP_FOLDERS = ["include", "lib", "kernels", "tools", "test", "docs"]
 SCRIPTS = ["tools/dev", "tools/diecast-gpu-kit/run", ".ci/run"]
-TYPED_FOLDERS = ["python", "benchmarks", "tools", "docs"]
+TYPED = ["python", "benchmarks", "tools", "docs", "setup.py"]
 
 Results = Counter[str]
 Stages = dict[str, Callable[[], Results]]
@@ -64,8 +64,7 @@ def run_tests(*command: str | Path, report_flag: str) -> Results:
 
 def list_stages(command: str, build: Path) -> Stages:
     cpp = find_files(CPP_FOLDERS, ".h", ".c", ".cpp", ".cu")
-    typed = [folder for folder in TYPED_FOLDERS if find_files([folder], ".py")]
-    python = [*typed, "test", "setup.py"]
+    python = [*TYPED, "test"]
     if command == "format":
         return {
             "clang-format": lambda: run("clang-format-22", "-i", *cpp),
@@ -80,7 +79,7 @@ def list_stages(command: str, build: Path) -> Stages:
         "shellcheck": lambda: run("shellcheck", "-ax", *SCRIPTS),
         "ruff check": lambda: run("ruff", "check", *python),
         "ruff format": lambda: run("ruff", "format", "--diff", *python),
-        "mypy": lambda: run("mypy", *typed),
+        "mypy": lambda: run("mypy", *TYPED),
     }
     if command == "test":
         stages["lit"] = lambda: run_tests(

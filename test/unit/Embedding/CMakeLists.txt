@@ -1,0 +1,10 @@
+diecast_add_unit_test(EmbeddingTests PassesTest.cpp LINK DiecastPipelines)
+diecast_use_precompiled_header(EmbeddingTests)
+# As the header was precompiled.
+target_compile_options(EmbeddingTests PRIVATE -fPIC $<$<CONFIG:Release>:-O1>)
+
+diecast_add_unit_test(CAPITests CAPITest.cpp
+  LINK DiecastCompilerC DiecastRuntimeC DiecastCheckpoint DiecastTesting)
+
+set_source_files_properties(CAPITest.cpp PassesTest.cpp PROPERTIES
+  COMPILE_DEFINITIONS DIECAST_MODEL="${PROJECT_SOURCE_DIR}/test/Inputs/linear.mlir")
