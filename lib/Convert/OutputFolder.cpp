@@ -40,19 +40,19 @@ static std::set<std::string> listOwned(const fs::path &folder) {
   for (const std::string &index : present) {
     if (!index.ends_with(indexSuffix))
       continue;
-    Json listed;
+    std::vector<std::string> listed;
     try {
       listed =
           parseJson(readJsonText(folder / index, maxHeaderBytes), maxTensors)
               .at("metadata")
-              .at(ownedFilesKey);
+              .at(ownedFilesKey)
+              .get<std::vector<std::string>>();
     } catch (const std::exception &) {
       continue;
     }
     std::error_code code;
-    for (const Json &name : listed)
-      if (name.is_string() && present.contains(name) &&
-          !fs::is_directory(folder / name.get<std::string>(), code))
+    for (const std::string &name : listed)
+      if (present.contains(name) && !fs::is_directory(folder / name, code))
         owned.insert(name);
   }
   return owned;
