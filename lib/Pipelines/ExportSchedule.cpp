@@ -4,6 +4,7 @@
 
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Gradients.h"
+#include "Dialect/Transforms/InPlace.h"
 #include "Pipelines/ParameterTable.h"
 #include "Pipelines/SizeTable.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -314,8 +315,14 @@ private:
   template <typename Op, typename Step> void addBuffers(Op op, Step &step) {
     for (Value input : op.getInputs())
       step.inputs.push_back(getBuffer(input));
-    for (auto [value, init] : llvm::zip(op.getResults(), op.getInits()))
-      step.results.push_back(define(value, getShape(init)));
+    for (auto [value, init] : llvm::zip(op.getResults(), op.getInits())) {
+      // The kernel may add to such a destination.
+      if (tensors.at(init).buffer && getUnsharedSource(init))
+        alias(value, init, getShape(init));
+      else
+        define(value, getShape(init));
+      step.results.push_back(getBuffer(value));
+    }
   }
 
   /// A kernel takes the dynamic dimensions of its tensors, then its own sizes.

@@ -132,6 +132,25 @@ def test_one_file_for_all_ranks_gradients_is_warned_of(scaled):
     assert "only rank 0's rows" in command(*line, "--ranks", 2).stderr
 
 
+class Tied(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = torch.nn.Embedding(2051, 127), torch.nn.Linear(127, 2051)
+        self.head.weight = self.embed.weight
+
+    def forward(self, ids):
+        return self.head(self.embed(ids)).square().mean()
+
+
+@pytest.mark.parametrize("target", [(), ("--target", "sm_80", "--simulate")], ids=["cpu", "gpu"])
+def test_a_tied_weights_gradients_are_added_in_one_buffer(tmp_path, target):
+    module, batch = Tied(), {"ids": torch.tensor([7, 2050, 7])}
+    step = steps.run(steps.export(module, batch, tmp_path / "m"), [batch], *target)
+    expected = steps.autograd(module, [batch])[1]
+    torch.testing.assert_close(step.gradients, expected, rtol=1e-4, atol=1e-5)
+    assert step.stats["arena_bytes"] < 2 * module.embed.weight.nbytes
+
+
 class Adapted(torch.nn.Module):
     """A layer with a low-rank adapter, after one whose gradient passes through it."""
 

@@ -163,12 +163,14 @@ private:
   }
 
   /// The outputs' values before the first iteration. Without a fill or a copy,
-  /// the op ignores them.
+  /// the op ignores them, or adds in place.
   Values begin(const Point &point) {
     Values sums;
     for (OpOperand &init : root.getDpsInitsMutable()) {
       Value sum = arith::ConstantOp::create(
           *this, getZeroAttr(getElementTypeOrSelf(init.get())));
+      if (starts.empty() && root.payloadUsesValueFromOperand(&init))
+        sum = read(init.get(), getIndices(&init, point));
       for (linalg::LinalgOp start : starts)
         if (start.getDpsInits()[0] == init.get())
           sum = cloneBody(

@@ -17,7 +17,7 @@ diecast_add_mlir_library(DiecastTransforms
   Guards.cpp
   Import.cpp
   IndirectWeights.cpp
-  InputCheck.cpp
+  InPlace.cpp InputCheck.cpp
   LayerwiseCast.cpp
   Matmuls.cpp
   Normalize.cpp

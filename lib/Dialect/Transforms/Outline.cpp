@@ -3,6 +3,7 @@
 #include "Dialect/Transforms/ScheduleSteps.h"
 
 #include "Dialect/Transforms/Builders.h"
+#include "Dialect/Transforms/InPlace.h"
 #include "Dialect/Transforms/Sizes.h"
 #include "Dialect/Transforms/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
@@ -122,7 +123,7 @@ private:
     auto op = cast<linalg::LinalgOp>(init.getOwner());
     Value start = init.get();
     init.set(destination);
-    if (isOverwritten(init))
+    if (start == destination || isOverwritten(init))
       return nullptr;
     auto fill = start.getDefiningOp<linalg::FillOp>();
     Operation *first =
@@ -139,7 +140,9 @@ private:
     SmallVector<Value> results =
         llvm::filter_to_vector(ValueRange(op->getResults()), isTensor);
     SmallVector<Value> destinations;
-    for (Value result : results) {
+    if (Value term = accumulateInPlace(op))
+      destinations.push_back(term);
+    for (Value result : ArrayRef(results).drop_front(destinations.size())) {
       auto shape = getSizes(builder, cast<OpResult>(result));
       if (failed(shape))
         return failure();
