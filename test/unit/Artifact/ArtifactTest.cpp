@@ -50,6 +50,17 @@ Artifact makeGpuSample() {
   return {schedule, "// PTX", sample.library};
 }
 
+Artifact makeTrainingSample() {
+  Artifact sample = makeSample();
+  Schedule &schedule = sample.schedule;
+  schedule.parameters.push_back(schedule.parameters[0]);
+  schedule.parameters[1].copyOf = 0;
+  schedule.groups.push_back({"root:backward", {1}});
+  schedule.reductions = {{"root", {{0, 5}}}};
+  schedule.steps.insert(schedule.steps.end(), {ReduceStart{0}, ReduceWait{0}});
+  return sample;
+}
+
 class Artifacts : public FolderTest {
 protected:
   void edit(const std::string &from, const std::string &to) {
@@ -85,18 +96,41 @@ TEST_F(Artifacts, ReplacesOnlyItsOwnFiles) {
   EXPECT_ERROR(writeArtifact({}, at("notes")), "cannot create the folder");
 }
 
-// Diecast 0.1.0 wrote this schedule. Never write it again.
-TEST_F(Artifacts, KeepsVersion1AsItWasReleased) {
-  std::string released = readFile(DIECAST_VERSION1_SCHEDULE);
-  // Its kernels are not kept, so it gets the checksum of an empty file.
-  std::string key = R"("library":")", empty = "ef46db3751d8e999";
-  released.replace(released.find(key) + key.size(), empty.size(), empty);
-  writeFile(at("schedule.json"), released);
-  writeFile(at("kernels.so"), "");
-  Artifact artifact = readArtifact(folder);
-  EXPECT_EQ(artifact.schedule.kernels.size(), 2u);
-  writeArtifact(artifact, at("again"));
-  EXPECT_EQ(readFile(at("again/schedule.json")), released);
+// Diecast wrote each of these when its version was new. Never write them again.
+TEST_F(Artifacts, KeepsEveryVersionAsItWasReleased) {
+  for (std::string name :
+       {"version1", "version2-cpu", "version2-gpu", "version3-training"}) {
+    std::string released = readFile(DIECAST_SAMPLES + name + ".json");
+    // Their kernels are not kept, so they get the checksum of an empty file.
+    bool isForGpu = name.ends_with("gpu");
+    std::string key = isForGpu ? R"("ptx":")" : R"("library":")";
+    std::string empty = "ef46db3751d8e999";
+    released.replace(released.find(key) + key.size(), empty.size(), empty);
+    writeFile(at("schedule.json"), released);
+    writeFile(at(isForGpu ? "kernels.ptx" : "kernels.so"), "");
+    Artifact artifact = readArtifact(folder);
+    EXPECT_THAT(artifact.schedule.kernels, testing::Not(IsEmpty())) << name;
+    writeArtifact(artifact, at(name));
+    EXPECT_EQ(readFile(at(name + "/schedule.json")), released);
+  }
+}
+
+TEST_F(Artifacts, HasTheOldestVersionThatHoldsIt) {
+  auto expectVersion = [&](const Artifact &artifact, char version) {
+    writeArtifact(artifact, folder);
+    EXPECT_THAT(readFile(at("schedule.json")),
+                HasSubstr(std::string(R"("version": )") + version));
+  };
+  Artifact sample = makeSample();
+  expectVersion(sample, '1');
+  sample.schedule.parameters[0].storage =
+      Encoding::get({6, 4}, *Format::parse("mxfp8"), {0});
+  expectVersion(sample, '2');
+  // This sums along the channels.
+  std::get<FusedGemm>(sample.schedule.steps[4]) = {
+      .contractionAxis = 0, .n = 4, .k = 6, .input = 3, .result = 4};
+  expectVersion(sample, '3');
+  expectVersion(makeTrainingSample(), '3');
 }
 
 TEST_F(Artifacts, ReadsBackAGpuArtifact) {
@@ -136,9 +170,9 @@ TEST_F(Artifacts, LeavesNoFileOfAnotherTarget) {
 }
 
 TEST_F(Artifacts, RefusesANewerVersionByName) {
-  edit(R"("version": 1)", R"("version": 3)");
+  edit(R"("version": 1)", R"("version": 4)");
   EXPECT_ERROR(readArtifact(folder),
-               "has format version 3, and this Diecast reads up to version 2");
+               "has format version 4, and this Diecast reads up to version 3");
 }
 
 TEST_F(Artifacts, NoticesEditsButNotReformatting) {
@@ -208,6 +242,38 @@ TEST(Verify, ChecksContractionsAndLookups) {
   EXPECT_INVALID(s.parameters[0].gather.group[1] = 1, "scale varies");
   EXPECT_INVALID(s.buffers[4].type = DType::F16, "dtypes differ");
   EXPECT_INVALID(s.buffers[0].type = DType::I32, "expected int64 indices");
+}
+
+#define EXPECT_INVALID_IN_TRAINING(change, message)                            \
+  EXPECT_INVALID(s = makeTrainingSample().schedule; change, message)
+
+TEST(Verify, ChecksCopiesAndGradients) {
+  EXPECT_INVALID_IN_TRAINING(s.parameters[1].copyOf = 1,
+                             "an earlier parameter");
+  EXPECT_INVALID_IN_TRAINING(s.groups.pop_back(), "storage and sharding of");
+  EXPECT_INVALID_IN_TRAINING(s.reductions[0].gradients.clear(), "no gradient");
+  EXPECT_INVALID_IN_TRAINING(s.reductions[0].gradients[0].parameter = 1,
+                             "'w' is a copy");
+  EXPECT_INVALID_IN_TRAINING(s.reductions.push_back(s.reductions[0]),
+                             "has two gradients");
+  EXPECT_INVALID_IN_TRAINING(s.reductions[0].gradients[0].buffer = 0,
+                             "found int64");
+  EXPECT_INVALID_IN_TRAINING(s.parameters[0].storage = s.parameters[1].storage =
+                                 s.parameters[0].gather,
+                             "cannot be trained in fp8_e4m3:channel");
+  EXPECT_INVALID_IN_TRAINING(s.outputs[0].name = "grad.w",
+                             "name of the gradient");
+}
+
+TEST(Verify, ChecksTheOrderOfReductions) {
+  EXPECT_INVALID_IN_TRAINING(s.steps.pop_back(), "never waited for");
+  EXPECT_INVALID_IN_TRAINING(std::swap(s.steps[8], s.steps[9]),
+                             "in that order");
+  EXPECT_INVALID_IN_TRAINING(s.steps[6] = ReduceStart{0},
+                             "buffer 5 is read before it is written");
+  EXPECT_INVALID_IN_TRAINING(s.steps.push_back(s.steps[6]),
+                             "buffer 5 is read-only");
+  EXPECT_INVALID(std::get<Matmul>(s.steps[6]).lhsAxis = 0, "only training");
 }
 
 #define EXPECT_INVALID_ON_GPU(change, message)                                 \
