@@ -3,15 +3,15 @@ find_path(DIECAST_MPI_INCLUDE_DIR mpi.h
   PATH_SUFFIXES openmpi openmpi-${CMAKE_SYSTEM_PROCESSOR} REQUIRED)
 
 diecast_add_library(DiecastRuntime
-  Arena.cpp Backend.cpp Contraction.cpp CpuBackend.cpp CpuPlan.cpp
-  ExpertContraction.cpp Inputs.cpp
-  Job.cpp KernelLibrary.cpp Loader.cpp LocalWorld.cpp Machine.cpp Memory.cpp
-  Mpi.cpp MpiWorld.cpp ParameterEncoder.cpp Plan.cpp Player.cpp Session.cpp
-  Sizes.cpp Watchdog.cpp Weights.cpp
-  Agreement.cpp GatheredScales.cpp Gradients.cpp Masters.cpp Mean.cpp
-  Membership.cpp MpiScatter.cpp ParameterSource.cpp Stats.cpp Team.cpp World.cpp
+  Agreement.cpp Arena.cpp Backend.cpp Contraction.cpp CpuBackend.cpp CpuPlan.cpp
+  ExpertContraction.cpp GatheredScales.cpp Gradients.cpp Inputs.cpp Job.cpp
+  KernelLibrary.cpp Loader.cpp LocalWorld.cpp Machine.cpp Masters.cpp Mean.cpp
+  Membership.cpp Memory.cpp Mpi.cpp MpiScatter.cpp MpiWorld.cpp
+  ParameterEncoder.cpp ParameterSource.cpp Plan.cpp Player.cpp Session.cpp
+  Sizes.cpp Stats.cpp Team.cpp Watchdog.cpp Weights.cpp World.cpp
   Cuda/Communicator.cpp Cuda/CudaBackend.cpp Cuda/Device.cpp Cuda/Driver.cpp
-  Cuda/Fabric.cpp Cuda/GpuPlan.cpp Cuda/GpuPlayer.cpp Cuda/Program.cpp Cuda/Reducer.cpp
+  Cuda/Fabric.cpp Cuda/GpuPlan.cpp Cuda/GpuPlayer.cpp Cuda/Program.cpp
+  Cuda/Reducer.cpp
   LINK DiecastArtifact DiecastCheckpoint DiecastCPUKernels ${CMAKE_DL_LIBS})
 target_link_libraries(DiecastRuntime PRIVATE DiecastCUDAHeaders)
 target_include_directories(DiecastRuntime SYSTEM PRIVATE

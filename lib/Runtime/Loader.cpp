@@ -6,7 +6,6 @@
 #include "Runtime/ParameterEncoder.h"
 #include "diecast/Numerics/Losses.h"
 #include "diecast/Support/Arithmetic.h"
-#include "diecast/Support/Text.h"
 
 namespace diecast {
 
@@ -61,17 +60,14 @@ static std::array<Losses, maxStages> finish(ParameterEncoder &encoder) {
 
 static void reportLosses(const Parameter &parameter, size_t stage,
                          Losses losses, std::vector<std::string> &warnings) {
-  for (const auto &[code, fact, remedy] :
-       findLossWarnings(parameter.names.front(),
-                        stage ? parameter.gather : parameter.storage, losses)) {
-    if (code == "clipped" && parameter.failOnOverflow)
-      throw Error(
-          concat(fact, ", and the policy says `overflow: error`; ", remedy));
-    // A copy is stored as its original is, and may lose the same.
-    std::string warning = concat(fact, "; ", remedy, " [", code, "]");
+  std::vector<std::string> found;
+  reportLosses(parameter.names.front(),
+               stage ? parameter.gather : parameter.storage, losses,
+               parameter.failOnOverflow, found);
+  // A copy is stored as its original is, and may lose the same.
+  for (std::string &warning : found)
     if (!parameter.copyOf || !std::ranges::count(warnings, warning))
       warnings.push_back(std::move(warning));
-  }
 }
 
 LoadReport loadWeights(const Schedule &schedule, const SavedWeights &saved,

@@ -2,6 +2,7 @@
 
 #include "Runtime/Mean.h"
 
+#include "Numerics/Avx2.h"
 #include "Numerics/FloatBits.h"
 #include "diecast/Numerics/Tensor.h"
 
@@ -18,8 +19,9 @@ MeanDivisors::MeanDivisors(DType reduce, int64_t ranks) {
 /// fp32 has over twice the digits of bf16 and fp16, so rounding its sum again
 /// gives what they would have computed.
 template <typename Bits>
-static void addTerm(const std::byte *term, bool isFirst, float divisor,
-                    int64_t first, std::span<float> sums) {
+[[gnu::always_inline]] static inline void
+addTerm(const std::byte *term, bool isFirst, float divisor, int64_t first,
+        std::span<float> sums) {
   auto round = [](float value) {
     return Bits::decode(Bits::encode(value, /*saturate=*/false));
   };
@@ -33,9 +35,9 @@ static void addTerm(const std::byte *term, bool isFirst, float divisor,
       for (size_t i = 0; i < sums.size(); ++i)
         sums[i] = round(sums[i] + read(Bits::decode(codes[i])));
   };
-  if (divisor == 1)
+  if (divisor == 1) [[clang::always_inline]]
     add([](float value) { return value; });
-  else
+  else [[clang::always_inline]]
     add([&](float value) { return round(value / divisor); });
 }
 
@@ -48,10 +50,12 @@ void storeMean(std::span<const std::byte *const> terms, DType reduce,
     if constexpr (sizeof(typename Bits::Code) > 1) {
       for (int64_t at = begin; at < end; at += chunkElements) {
         std::span sums(chunk, std::min(end - at, chunkElements));
-        for (size_t i = 0; i < terms.size(); ++i)
-          addTerm<Bits>(terms[i], i == 0, divisors.before, at, sums);
-        for (float &sum : sums)
-          sum /= divisors.after;
+        runVectorised([=] {
+          for (size_t i = 0; i < terms.size(); ++i)
+            addTerm<Bits>(terms[i], i == 0, divisors.before, at, sums);
+          for (float &sum : sums)
+            sum /= divisors.after;
+        });
         storeFloats(sums, type, result + at * getByteWidth(type));
       }
     }

@@ -79,7 +79,7 @@ void Membership::cast(Ballot own) {
 Ballot Membership::vote(Ballot own, double timeout) {
   Mpi &mpi = Mpi::get();
   cast(own);
-  if (!mpi.await(request, timeout)) {
+  if (!mpi.await(request, timeout, /*maySleep=*/true)) {
     mpi.abandoned = true;
     throw Error(describeTimeout(timeout, "catch up"));
   }
@@ -106,7 +106,7 @@ int Membership::leaveAll(MPI_Comm, int, void *, void *) {
     Watchdog watchdog(mpi.timeout, "leave the job");
     for (Membership &membership : getMemberships())
       if (!mpi.abandoned)
-        mpi.await(membership.request);
+        mpi.await(membership.request, /*seconds=*/0, /*maySleep=*/true);
   } catch (const Error &) {
     mpi.abandoned = true;
   }

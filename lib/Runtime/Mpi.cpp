@@ -71,7 +71,7 @@ Mpi &Mpi::get() {
   return mpi;
 }
 
-bool Mpi::await(MPI_Request &request, double seconds) {
+bool Mpi::await(MPI_Request &request, double seconds, bool maySleep) {
   auto start = std::chrono::steady_clock::now();
   for (int done = 0;;) {
     check(testAll(1, &request, &done, MPI_STATUSES_IGNORE));
@@ -82,7 +82,9 @@ bool Mpi::await(MPI_Request &request, double seconds) {
     if (seconds > 0 && waited.count() > seconds)
       return false;
     // The rank that is awaited may need this core.
-    if (waited > std::chrono::microseconds(100))
+    if (maySleep && waited > std::chrono::milliseconds(10))
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    else if (waited > std::chrono::microseconds(100))
       std::this_thread::yield();
   }
 }

@@ -84,7 +84,9 @@ struct Mpi {
   void check(int code);
 
   /// Returns false if `request` is not done after `seconds`, unless that is 0.
-  bool await(MPI_Request &request, double seconds = 0);
+  /// Only a request that has little to move, and so waits for another process's
+  /// work, `maySleep`: data stands still meanwhile.
+  bool await(MPI_Request &request, double seconds = 0, bool maySleep = false);
 
   /// False once abandoned or finalised, and in a child that has been forked.
   bool isUsable() const;

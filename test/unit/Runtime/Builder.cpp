@@ -76,10 +76,11 @@ void Builder::saveWeights(const std::string &path) const {
   std::vector<TensorView> tensors;
   tensors.reserve(schedule.parameters.size());
   for (const Parameter &parameter : schedule.parameters)
-    tensors.push_back({parameter.names[0],
-                       {DType::F32},
-                       parameter.storage.shape,
-                       weights.at(parameter.names[0]).data()});
+    if (!parameter.copyOf)
+      tensors.push_back({parameter.names[0],
+                         {DType::F32},
+                         parameter.storage.shape,
+                         weights.at(parameter.names[0]).data()});
   writeSafetensors(tensors, path);
 }
 

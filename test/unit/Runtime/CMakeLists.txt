@@ -5,20 +5,33 @@ add_library(RuntimeTestKernels MODULE Kernels.cpp)
 diecast_configure_target(RuntimeTestKernels)
 target_link_options(RuntimeTestKernels PRIVATE -nostdlib)
 
+add_library(RuntimeTestModels STATIC Builder.cpp TinyModel.cpp Trainee.cpp)
+diecast_configure_target(RuntimeTestModels)
+target_link_libraries(RuntimeTestModels PUBLIC
+  DiecastRuntime DiecastTesting GTest::gmock)
+target_compile_definitions(RuntimeTestModels PUBLIC
+  DIECAST_TEST_KERNELS="$<TARGET_FILE:RuntimeTestKernels>")
+
 diecast_add_executable(RuntimeTestRank RankMain.cpp LINK DiecastRuntime)
-set_target_properties(RuntimeTestKernels RuntimeTestRank PROPERTIES
+diecast_add_executable(RuntimeTestTrainer TrainerMain.cpp LINK RuntimeTestModels)
+diecast_add_executable(RuntimeTestShards ShardsMain.cpp LINK DiecastRuntime)
+set_target_properties(RuntimeTestKernels RuntimeTestRank RuntimeTestTrainer
+  RuntimeTestShards
+  PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 diecast_add_unit_test(RuntimeTests
-  Builder.cpp ExpertTest.cpp GpuSessionTest.cpp JobTest.cpp LoadingTest.cpp
-  NcclAPITest.cpp PlanningTest.cpp SessionTest.cpp TinyModel.cpp
-  LINK DiecastCUDAHeaders DiecastRuntime DiecastTesting)
+  ExpertTest.cpp GpuSessionTest.cpp JobTest.cpp LoadingTest.cpp
+  MpiTrainingTest.cpp NcclAPITest.cpp PlanningTest.cpp SessionTest.cpp
+  TeamTest.cpp TrainingTest.cpp
+  LINK DiecastCUDAHeaders RuntimeTestModels)
 diecast_use_simulator(RuntimeTests)
-add_dependencies(RuntimeTests RuntimeTestKernels RuntimeTestRank)
+add_dependencies(RuntimeTests RuntimeTestKernels RuntimeTestRank
+  RuntimeTestTrainer)
 target_compile_definitions(RuntimeTests PRIVATE
   DIECAST_MPIRUN="${DIECAST_MPIRUN}"
-  DIECAST_TEST_KERNELS="$<TARGET_FILE:RuntimeTestKernels>"
+  DIECAST_TEST_TRAINER="$<TARGET_FILE:RuntimeTestTrainer>"
   DIECAST_TEST_RANK="$<TARGET_FILE:RuntimeTestRank>")
 
 # PyTorch brings NVIDIA's wheel of NCCL into the Python environment.

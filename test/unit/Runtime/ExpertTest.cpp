@@ -186,7 +186,7 @@ TEST_F(Experts, VerifyChecksTheStackAndTheWindow) {
   build("mxfp8", 1);
   FusedGemm good = getGemm();
   getGemm().firstColumn = 31;
-  EXPECT_ERROR(verify(model.schedule), "other than in steps of 32");
+  EXPECT_ERROR(verify(model.schedule), "other than in steps of 1 or 32");
   (getGemm() = good).firstRow = outputs - n + 1;
   EXPECT_ERROR(verify(model.schedule), "the window lies outside");
   (getGemm() = good).parameter = 1;

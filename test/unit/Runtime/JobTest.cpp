@@ -1,9 +1,7 @@
 // Tests jobs from files to files, in one process and under mpirun.
 
+#include "Runtime/Mpirun.h"
 #include "Runtime/TinyModel.h"
-#include "diecast/Support/Text.h"
-
-#include <sys/wait.h>
 
 namespace diecast::test {
 namespace {
@@ -106,23 +104,17 @@ TEST_F(Jobs, OutputsMayLieBesideTheWeights) {
 
 class MpiJobs : public Jobs {
 protected:
-  /// Returns the exit status. The time limit turns a hang into a failure.
+  /// Returns the exit status.
   int launch(int processes, GatherMode mode) {
     writeArtifact(model, at("artifact"));
     job.stats = at("stats");
-    std::string command = concat(
-        "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 '",
-        DIECAST_MPIRUN, "' --timeout 120 --oversubscribe --bind-to none ",
-        "--mca plm isolated --mca oob_tcp_if_include lo --mca pml ob1 ",
-        "--mca btl self,vader -n ", processes, " '", DIECAST_TEST_RANK, "'");
-    for (const std::string &argument :
-         {at("artifact"), job.weights, job.inputs, job.outputs, job.stats})
-      command += concat(" '", argument, "'");
-    command += concat(" ", job.ranks, " ", int(mode), " 2>'", at("log"), "'");
-    // NOLINTNEXTLINE(bugprone-command-processor): every word is the test's own.
-    int status = std::system(command.c_str());
+    int status =
+        runMpi(processes,
+               {DIECAST_TEST_RANK, at("artifact"), job.weights, job.inputs,
+                job.outputs, job.stats, concat(job.ranks), concat(int(mode))},
+               at("log"));
     log = readFile(at("log"));
-    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+    return status;
   }
 
   void expectSaidOnce(const std::string &text) const {

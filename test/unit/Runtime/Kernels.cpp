@@ -1,6 +1,9 @@
 // Kernels written by hand to the ABI of generated code.
 
+#include <unistd.h>
+
 #include <cmath>
+#include <csignal>
 #include <cstdint>
 
 /// result = tanh(gain * input). Fails for a gain that is not positive.
@@ -12,4 +15,15 @@ extern "C" int32_t squash(void *const *buffers, const int64_t *sizes,
   for (int64_t i = part; i < sizes[0]; i += parts)
     result[i] = tanhf(gain * input[i]);
   return gain > 0 ? 0 : 1;
+}
+
+/// As its input is 1, 2 or 3: fails, kills the process or never returns.
+extern "C" int32_t fate(void *const *buffers, const int64_t *, int64_t,
+                        int64_t) {
+  int64_t chosen = *static_cast<const int64_t *>(buffers[0]);
+  if (chosen == 2)
+    kill(getpid(), SIGKILL);
+  if (chosen == 3)
+    pause();
+  return chosen != 0;
 }

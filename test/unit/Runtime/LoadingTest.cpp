@@ -2,11 +2,24 @@
 
 #include "Runtime/Builder.h"
 #include "Runtime/Loader.h"
+#include "diecast/Support/Arithmetic.h"
 
 #include <cmath>
 
 namespace diecast::test {
 namespace {
+
+using Bytes = std::vector<uint8_t>;
+
+struct Shard {
+  Bytes codes;
+  Bytes scales;
+};
+
+template <typename Value> Bytes getBytes(const std::vector<Value> &values) {
+  const auto *first = reinterpret_cast<const uint8_t *>(values.data());
+  return {first, first + std::span(values).size_bytes()};
+}
 
 class Loading : public FolderTest {
 protected:
@@ -30,11 +43,39 @@ protected:
     return decodeFile(ranks);
   }
 
+  /// Loads the file `w` into memory that a test can look at.
+  Weights loadShards(int64_t ranks) {
+    world = createLocalWorld(ranks);
+    WeightLayout layout(model.schedule, ranks);
+    world->allocateShards(layout.getShardBytes(), GatherMode::Direct);
+    Weights weights(layout, world->getShards());
+    loadWeights(model.schedule, findWeights(model, at("w")), weights, *world,
+                Team(1));
+    return weights;
+  }
+
+  /// The first parameter's codes and scales, on each rank.
+  std::vector<Shard> getShards(int64_t ranks) {
+    Weights weights = loadShards(ranks);
+    const ShardLayout::Slot &slot = weights.getPlacement(0).slot;
+    std::vector<Shard> shards;
+    for (int64_t rank = 0; rank < ranks; ++rank) {
+      const auto *data =
+          reinterpret_cast<uint8_t *>(weights.getBuffer(0, rank));
+      const uint8_t *codes = data + slot.dataOffset;
+      const uint8_t *scales = data + slot.scaleOffset;
+      shards.push_back({{codes, codes + weights.getDataBytes(0, rank)},
+                        {scales, scales + weights.getScaleBytes(0, rank)}});
+    }
+    return shards;
+  }
+
   void save(const TensorView &tensor) {
     writeSafetensors({&tensor, 1}, at("w"));
   }
 
   Builder model;
+  std::unique_ptr<World> world;
   std::vector<std::string> warnings;
   SessionFigures figures;
 };
@@ -54,17 +95,27 @@ TEST_F(Loading, EveryRankHoldsAScaleThatSpansRanks) {
   values.back() = 896;
   model.addParameter("w", {5, 4}, "fp8_e4m3:tensor", 0, values);
   EXPECT_THAT(decodeAll(4), ElementsAre(values));
+  for (const Shard &shard : getShards(4))
+    EXPECT_EQ(shard.scales, getBytes<float>({2}));
+}
 
-  std::unique_ptr<World> world = createLocalWorld(4);
-  WeightLayout layout(model.schedule, 4);
-  world->allocateShards(layout.getShardBytes(), GatherMode::Direct);
-  Weights weights(layout, world->getShards());
-  loadWeights(model.schedule, findWeights(model, at("w")), weights, *world, Team(1));
-  for (int64_t rank = 0; rank < 4; ++rank)
-    EXPECT_EQ(
-        *reinterpret_cast<float *>(weights.getBuffer(0, rank) +
-                                   weights.getPlacement(0).slot.scaleOffset),
-        2);
+TEST_F(Loading, EverySlotIsAlignedOnEveryRank) {
+  model.addParameter("a", {3}, "fp8_e4m3", 0, {1, 2, 3});
+  model.addParameter("b", {1}, "fp32", 0, {4});
+  model.addParameter("c", {3}, "bf16", 0, {5, 6, 7});
+  for (int64_t ranks = 1; ranks <= 4; ++ranks) {
+    EXPECT_THAT(decodeAll(ranks),
+                ElementsAre(ElementsAre(1, 2, 3), ElementsAre(4),
+                            ElementsAre(5, 6, 7)));
+    Weights weights = loadShards(ranks);
+    for (int64_t rank = 0; rank < ranks; ++rank)
+      for (ParameterId id = 0; id < 3; ++id)
+        EXPECT_EQ(reinterpret_cast<uintptr_t>(
+                      weights.getBuffer(id, rank) +
+                      weights.getPlacement(id).slot.dataOffset) %
+                      64,
+                  0u);
+  }
 }
 
 TEST_F(Loading, MxScalesAreShardedWithTheirRowsAndUnpadded) {
@@ -73,21 +124,50 @@ TEST_F(Loading, MxScalesAreShardedWithTheirRowsAndUnpadded) {
     values.insert(values.end(), 64, 1 << row);
   model.addParameter("w", {6, 64}, "mxfp8", 0, values);
   EXPECT_THAT(decodeAll(2), ElementsAre(values));
+  std::vector<Shard> shards = getShards(2);
+  EXPECT_THAT(shards[0].scales, ElementsAre(119, 119, 120, 120, 121, 121));
+  EXPECT_THAT(shards[1].scales, ElementsAre(122, 122, 123, 123, 124, 124));
+}
 
-  std::unique_ptr<World> world = createLocalWorld(2);
-  WeightLayout layout(model.schedule, 2);
-  world->allocateShards(layout.getShardBytes(), GatherMode::Direct);
-  Weights weights(layout, world->getShards());
-  loadWeights(model.schedule, findWeights(model, at("w")), weights, *world, Team(1));
-  std::vector<int> gathered;
-  for (int64_t rank = 0; rank < 2; ++rank)
-    for (std::byte scale :
-         std::span(weights.getBuffer(0, rank) +
-                       weights.getPlacement(0).slot.scaleOffset,
-                   weights.getScaleBytes(0, rank)))
-      gathered.push_back(int(scale));
-  EXPECT_THAT(gathered, ElementsAre(119, 119, 120, 120, 121, 121, 122, 122, 123,
-                                    123, 124, 124));
+// No code is near the top of its range, so encoding again would change them
+// all.
+TEST_F(Loading, TakesAScaledCheckpointByteForByte) {
+  Shape shape = {300, 160};
+  Bytes codes(*countElements(shape));
+  for (size_t i = 0; i < codes.size(); ++i)
+    codes[i] = i % 61;
+  for (const auto &[format, grid] : {std::pair("fp8_e4m3:tensor", Shape{}),
+                                     {"fp8_e4m3:channel", {300, 1}},
+                                     {"fp8_e4m3:block", {3, 2}},
+                                     {"mxfp8", {300, 5}}}) {
+    model = {};
+    model.addParameter("fc.weight", shape, format);
+    model.outputParameters();
+    bool isMx = Format::parse(format)->isMx();
+    Bytes scales(*countElements(grid));
+    for (size_t i = 0; i < scales.size(); ++i)
+      scales[i] = 100 + i % 47;
+    if (!isMx)
+      scales = getBytes(std::vector<float>(scales.begin(), scales.end()));
+    writeSafetensors(
+        std::vector<TensorView>{
+            {"fc.weight", {DType::E4M3}, shape, codes.data()},
+            {"fc.weight_scale",
+             isMx ? ElementType{DType::I8, true} : ElementType{DType::F32},
+             grid, scales.data()}},
+        at("w"));
+    for (int64_t ranks : {1, 2, 7}) {
+      Shard whole;
+      for (const Shard &shard : getShards(ranks)) {
+        std::ranges::copy(shard.codes, std::back_inserter(whole.codes));
+        if (grid.empty())
+          whole.scales.clear();
+        std::ranges::copy(shard.scales, std::back_inserter(whole.scales));
+      }
+      EXPECT_TRUE(whole.codes == codes) << format << " on " << ranks;
+      EXPECT_TRUE(whole.scales == scales) << format << " on " << ranks;
+    }
+  }
 }
 
 TEST_F(Loading, ValuesDoNotDependOnTheNumberOfRanks) {
