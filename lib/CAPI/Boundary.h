@@ -17,7 +17,7 @@ DiecastError *guard(const std::function<void()> &work) noexcept;
 void checkGiven(const void *pointer, const char *what);
 
 template <typename T> T &require(T *pointer, const char *what) {
-  checkGiven(pointer, what);
+  checkGiven(static_cast<const void *>(pointer), what);
   return *pointer;
 }
 

@@ -8,3 +8,9 @@ diecast_add_unit_test(CAPITests CAPITest.cpp
 
 set_source_files_properties(CAPITest.cpp PassesTest.cpp PROPERTIES
   COMPILE_DEFINITIONS DIECAST_MODEL="${PROJECT_SOURCE_DIR}/test/Inputs/linear.mlir")
+
+# The manual's examples are projects of their own. Compiling them here as well
+# puts them under our warnings and clang-tidy.
+set(examples ${PROJECT_SOURCE_DIR}/docs/examples)
+diecast_add_library(ExamplesInC ${examples}/c/compile.c ${examples}/c/run.c)
+diecast_add_mlir_library(ExampleOfPasses ${examples}/passes/Main.cpp)
