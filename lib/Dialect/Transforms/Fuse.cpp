@@ -30,11 +30,18 @@ static Fusion fuse(CastOp cast) {
 }
 
 /// A fused op reads the gathered weight later than its cast did.
-static void holdGatherUntil(Value stored, Operation *reader) {
-  if (auto wait = stored.getDefiningOp<GatherWaitOp>())
-    for (Operation *user : wait.getToken().getUsers())
-      if (isa<ReleaseOp>(user) && user->isBeforeInBlock(reader))
-        user->moveAfter(reader);
+static void holdGathers(ArrayRef<std::pair<Value, Operation *>> readers) {
+  llvm::MapVector<Operation *, Operation *> lastReaders;
+  for (auto [stored, reader] : readers)
+    if (auto wait = stored.getDefiningOp<GatherWaitOp>())
+      for (Operation *user : wait.getToken().getUsers())
+        if (Operation *last = lastReaders.lookup(user);
+            isa<ReleaseOp>(user) &&
+            (last ? last : user)->isBeforeInBlock(reader))
+          lastReaders[user] = reader;
+  // Only now, since after each move a comparison numbers the whole block again.
+  for (auto [release, reader] : lastReaders)
+    release->moveAfter(reader);
 }
 
 namespace {
@@ -59,8 +66,7 @@ struct FusePass : diecast::impl::FusePassBase<FusePass> {
           remark::RemarkOpts::name("unfused").category("diecast-fuse"))
           << remark::reason("{0}", fusion.obstacle);
     }
-    for (auto [stored, reader] : readers)
-      holdGatherUntil(stored, reader);
+    holdGathers(readers);
     simplifyDimsAndEraseDead(*entry);
   }
 };

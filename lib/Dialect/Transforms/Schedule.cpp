@@ -145,6 +145,26 @@ static void lowerAffine(func::FuncOp entry) {
   walkAndApplyPatterns(entry, std::move(patterns));
 }
 
+/// Upstream's CSE hashes no region, so each layer's slices, which differ only
+/// in what their bodies read, would be compared with those of all other layers.
+static void mergeEqualOps(func::FuncOp entry) {
+  constexpr StringLiteral mark = "reads";
+  IRRewriter rewriter(entry.getContext());
+  int64_t reads = 0;
+  DenseMap<Value, int64_t> numbers;
+  for (auto op : entry.getOps<linalg::GenericOp>())
+    op.walk([&](tensor::ExtractOp read) {
+      op->setAttr(
+          mark,
+          rewriter.getIndexAttr(
+              numbers.try_emplace(read.getTensor(), ++reads).first->second));
+    });
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, entry);
+  for (auto op : entry.getOps<linalg::GenericOp>())
+    op->removeAttr(mark);
+}
+
 static void simplify(func::FuncOp entry, bool fuse) {
   MLIRContext *context = entry.getContext();
   RewritePatternSet patterns(context);
@@ -165,9 +185,7 @@ static void simplify(func::FuncOp entry, bool fuse) {
   // Stopping early leaves correct IR.
   (void)applyPatternsGreedily(entry, std::move(patterns),
                               GreedyRewriteConfig().setUseTopDownTraversal());
-  IRRewriter rewriter(context);
-  DominanceInfo dominance;
-  eliminateCommonSubExpressions(rewriter, dominance, entry);
+  mergeEqualOps(entry);
   DenseSet<Value> asserted;
   for (auto check : llvm::make_early_inc_range(entry.getOps<cf::AssertOp>()))
     if (!asserted.insert(check.getArg()).second)

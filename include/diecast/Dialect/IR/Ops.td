@@ -501,7 +501,8 @@ def Diecast_DispatchOp : Diecast_Op<"dispatch", [AttrSizedOperandSegments,
   let summary = "Calls an outlined kernel";
   let description = [{
     The kernel is a function of `inputs`, `inits` and `sizes`, in that order,
-    which returns a tensor like each of `inits` and ignores their values.
+    which returns a tensor like each of `inits`. It ignores their values, unless
+    one is a step's result with no other use: that one it may add to, in place.
 
     ```mlir
     %y = diecast.dispatch @kernel0(%x : tensor<?x32xf32>) into(%e) -> tensor<?x32xf32>

@@ -130,7 +130,8 @@ def SchedulePass : Diecast_Pass<"diecast-schedule"> {
     access in bounds, turns the remaining matrix products into `diecast.matmul`,
     fuses elementwise ops, and moves each computation into a kernel function.
     Equal kernels are shared. What stays in the entry function is a list of
-    steps, with the arithmetic on sizes that they need.
+    steps, with the arithmetic on sizes that they need. `diecast-pipeline` sets
+    `cpu-steps` for a CPU, and `round-inputs` for a GPU.
 
     ```mlir
     %y = diecast.dispatch @kernel0(%x : tensor<?x64xf32>) into(%e) -> tensor<?x64xf32>

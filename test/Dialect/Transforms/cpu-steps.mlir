@@ -1,0 +1,51 @@
+// DEFINE: %{run} = diecast-opt %s --split-input-file --diecast-import --diecast-apply-policy \
+// DEFINE:   --diecast-layerwise-cast --diecast-shard
+// RUN: %{run} --diecast-schedule=cpu-steps | diecast-opt --split-input-file | FileCheck %s
+// RUN: %{run} --diecast-schedule | not grep -E 'diecast.(attention|update)'
+
+// Attention reads a cache where it lies, after the one part that changes.
+
+// CHECK-LABEL: @cached
+// CHECK: %[[NEW:.*]] = diecast.update %arg1 into %arg2 axis 0
+// CHECK: diecast.attention %arg0, %[[NEW]], %[[NEW]] layouts ["qd", "kd", "ke", "qe"]
+// CHECK-NOT: diecast.dispatch
+!t = tensor<2x4xf32>
+!cache = tensor<6x4xf32>
+!scores = tensor<2x6xf32>
+func.func @cached(%q: !t, %k: !t, %cache: !cache {diecast.state = "cache"})
+    -> (!t, !cache {diecast.state = "cache"}) {
+  %new = tensor.insert_slice %k into %cache[4, 0] [2, 4] [1, 1] : !t into !cache
+  %e = tensor.empty() : tensor<4x6xf32>
+  %kt = linalg.transpose ins(%new : !cache) outs(%e : tensor<4x6xf32>) permutation = [1, 0]
+  %z = arith.constant dense<0.0> : !scores
+  %s = linalg.matmul ins(%q, %kt : !t, tensor<4x6xf32>) outs(%z : !scores) -> !scores
+  %d = tensor.empty() : !scores
+  %p = linalg.softmax dimension(1) ins(%s : !scores) outs(%d : !scores) -> !scores
+  %o = arith.constant dense<0.0> : !t
+  %y = linalg.matmul ins(%p, %new : !scores, !cache) outs(%o : !t) -> !t
+  return %y, %new : !t, !cache
+}
+
+// -----
+
+// Probabilities that are read again must be stored, a softmax of columns is no
+// attention, and a window on two axes is no stretch.
+
+// CHECK-LABEL: @declined
+// CHECK-NOT: diecast.attention
+// CHECK-NOT: diecast.update
+!t = tensor<4x4xf32>
+func.func @declined(%x: !t, %part: tensor<2x2xf32>, %state: !t {diecast.state = "s"})
+    -> (!t, !t, !t, !t {diecast.state = "s"}) {
+  %z = arith.constant dense<0.0> : !t
+  %e = tensor.empty() : !t
+  %xt = linalg.transpose ins(%x : !t) outs(%e : !t) permutation = [1, 0]
+  %s = linalg.matmul ins(%x, %xt : !t, !t) outs(%z : !t) -> !t
+  %p = linalg.softmax dimension(1) ins(%s : !t) outs(%e : !t) -> !t
+  %y = linalg.matmul ins(%p, %x : !t, !t) outs(%z : !t) -> !t
+  %u = linalg.matmul ins(%y, %xt : !t, !t) outs(%z : !t) -> !t
+  %c = linalg.softmax dimension(0) ins(%u : !t) outs(%e : !t) -> !t
+  %w = linalg.matmul ins(%c, %x : !t, !t) outs(%z : !t) -> !t
+  %new = tensor.insert_slice %part into %state[1, 1] [2, 2] [1, 1] : tensor<2x2xf32> into !t
+  return %y, %p, %w, %new : !t, !t, !t, !t
+}
