@@ -3,9 +3,7 @@
 import argparse
 import json
 import os
-import platform
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,10 +14,11 @@ from typing import Protocol
 
 import torch
 from accelerate.big_modeling import attach_layerwise_casting_hooks  # type: ignore[import-untyped]
+from measuring import BIN, describe_processor, measure_reading, run_command
+from rounding import FP8, round_per_channel, round_unscaled
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-FP8 = torch.float8_e4m3fn
 POLICY = """\
 version: 1
 rules:
@@ -30,29 +29,6 @@ rules:
 TOLERANCE = 0.004
 # A contender runs for about this long in each round, and at least once.
 SECONDS_PER_ROUND = 1.0
-
-
-def round_per_channel(weight: Tensor) -> Tensor:
-    """The values that `fp8_e4m3:channel` stores, in fp32."""
-    scale = weight.float().abs().amax(1, keepdim=True) / torch.finfo(FP8).max
-    return (weight.float() / scale).to(FP8).float() * scale
-
-
-def round_unscaled(weight: Tensor) -> Tensor:
-    """The values that accelerate's hooks store, in fp32."""
-    return weight.to(FP8).float()
-
-
-def run_command(*command: object) -> str:
-    """Returns what a command prints, or exits with its error."""
-    words = [str(word) for word in command]
-    try:
-        done = subprocess.run(words, capture_output=True, text=True, check=False)
-    except OSError as error:
-        sys.exit(f"cannot run {words[0]}: {error.strerror}; run tools/dev build")
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(words)} failed:\n{done.stderr}")
-    return done.stdout
 
 
 class Contender(Protocol):
@@ -189,22 +165,6 @@ def measure(entries: Sequence[Entry], x: Tensor, last_weight: Tensor, rounds: in
     return [min(column) for column in zip(*times, strict=True)]
 
 
-def measure_reading(bench: Path) -> tuple[float, str]:
-    """The best bytes per second from memory, and the kernels' instruction set."""
-    flags = ["filter=^read/", "format=json", "repetitions=3", "min_time=0.2"]
-    report = json.loads(run_command(bench, *(f"--benchmark_{f}" for f in flags)))
-    runs = [run for run in report["benchmarks"] if run["run_type"] == "iteration"]
-    return max(run["bytes_per_second"] for run in runs), report["context"]["isa"]
-
-
-def describe_processor() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    facts = {key.strip(): value.strip() for key, _, value in (s.partition(":") for s in lines)}
-    if "model name" not in facts or "cpu family" not in facts:
-        return platform.machine()
-    return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
-
-
 def print_table(entries: Sequence[Entry], times: dict[int, list[float]]) -> None:
     """`times` has a column for each number of rows; the first entry is ours."""
     heads = [f"{rows} row{'s' * (rows != 1)}, ms | ratio" for rows in times]
@@ -217,9 +177,8 @@ def print_table(entries: Sequence[Entry], times: dict[int, list[float]]) -> None
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    build = Path(__file__).resolve().parent.parent / "build"
     add = parser.add_argument
-    add("--bin", type=Path, default=build / "bin", help="has diecast, diecast-bench")
+    add("--bin", type=Path, default=BIN, help="has diecast, diecast-bench")
     add("--rows", type=int, nargs="+", default=[1, 16, 512], help="of activations")
     add("--size", type=int, default=4096, help="the side of a weight")
     add("--layers", type=int, default=16, help="enough to exceed every cache")

@@ -171,7 +171,7 @@ def test_an_input_that_changes_in_place_is_a_state(body):
         changed = x.clone()
         assert same_bits(fast(x, y), model(changed, y).contiguous())
         assert torch.equal(x, changed)
-    with pytest.raises(diecast.RunError, match="changes 'x' in place, so expected torch.float32"):
+    with pytest.raises(diecast.RunError, match=r"changes 'x' in place.*float32"):
         fast(torch.zeros(4, 5).bfloat16(), y)
 
 

@@ -34,17 +34,17 @@ def _window(states: Sequence[Mapping[str, torch.Tensor]], past: Any) -> Any:
     """A transformers cache over `states`, of which `past` positions are filled."""
     from transformers.cache_utils import Cache, DynamicLayer
 
-    class Layer(DynamicLayer):
+    class Layer(DynamicLayer):  # type: ignore[no-untyped-call]
         def __init__(self, state: Mapping[str, torch.Tensor]) -> None:
-            super().__init__()
+            super().__init__()  # type: ignore[no-untyped-call]
             self.state, self.length, self.is_initialized = state, past, True
 
         def get_seq_length(self) -> Any:
             return self.length
 
-        def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
-            self.length = past + keys.shape[2]
-            for part, new in zip(_PARTS, (keys, values), strict=True):
+        def update(self, key_states: Any, value_states: Any, *_: Any, **__: Any) -> Any:
+            self.length = past + key_states.shape[2]
+            for part, new in zip(_PARTS, (key_states, value_states), strict=True):
                 self.state[part].narrow(0, past, new.shape[2]).copy_(new.permute(2, 0, 1, 3))
             self.keys, self.values = (self.state[part].permute(1, 2, 0, 3) for part in _PARTS)
             return self.keys, self.values
@@ -107,13 +107,14 @@ def _find_layers(model: Any, keywords: Mapping[str, Any]) -> list[Any]:
             "expected a decoder that returns a DynamicCache as past_key_values, found "
             f"{type(cache).__name__}; call it with use_cache=False"
         )
-    for layer in cache.layers:
+    layers: list[Any] = list(cache.layers)
+    for layer in layers:
         if type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) or layer.keys is None:
             raise ExportError(
                 f"expected keys and values in each layer's cache, found a {type(layer).__name__} "
                 "with other contents; call the model with use_cache=False"
             )
-    return list(cache.layers)
+    return layers
 
 
 def make_caching(
