@@ -4,13 +4,17 @@ import functools
 import hashlib
 import json
 import os
+import re
 import subprocess
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CLANG_TIDY = "clang-tidy-22"
+BATCH_SIZE = 8
+USING_DECLARATION = re.compile(r"^\s*using (?!namespace|enum)[\w:]+::\w+[;,]", re.MULTILINE)
 
 
 @functools.cache
@@ -67,19 +71,57 @@ class Tidy:
         )
         return self.cache / hashlib.sha256("\n".join(portable).encode()).hexdigest()
 
-    def check(self, source: Path, mark: Path | None) -> bool:
-        result = subprocess.run(
-            [CLANG_TIDY, "--quiet", "-p", self.build, source],
+    def run(self, source: Path, *options: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [CLANG_TIDY, "--quiet", "-p", self.build, *options, source],
             check=False,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
+
+    def check(self, source: Path, mark: Path | None) -> bool:
+        result = self.run(source)
         if result.returncode != 0:
             print(f"{source}:\n{result.stdout}", flush=True)
         elif mark:
             mark.touch()
         return result.returncode == 0
+
+    def are_clean_as_one(self, sources: list[Path]) -> bool:
+        """Their joined text stands in for the first, and so gets its flags and configuration."""
+        with tempfile.TemporaryDirectory() as scratch:
+            joined, overlay = Path(scratch, "joined"), Path(scratch, "overlay")
+            joined.write_bytes(b"\n".join(source.read_bytes() for source in sources))
+            entry = {"type": "file", "name": str(sources[0]), "external-contents": str(joined)}
+            files = {"version": 0, "use-external-names": False, "roots": [entry]}
+            overlay.write_text(json.dumps(files))
+            return self.run(sources[0], f"--vfsoverlay={overlay}").returncode == 0
+
+    def check_batch(self, sources: list[Path], marks: Mapping[Path, Path | None]) -> bool:
+        """Halves a batch that has a finding, or two local names that clash."""
+        if len(sources) == 1:
+            return self.check(sources[0], marks[sources[0]])
+        if not self.are_clean_as_one(sources):
+            results = [self.check_batch(half, marks) for half in (sources[::2], sources[1::2])]
+            return all(results)
+        for mark in filter(None, (marks[source] for source in sources)):
+            mark.touch()
+        return True
+
+    def form_batches(self, sources: Iterable[Path]) -> list[list[Path]]:
+        """Walking the headers takes most of a run, so files with the same flags share one."""
+        alike = defaultdict(list)
+        for source in sources:
+            flags = [command.replace(source.name, "") for command in self.commands[source]]
+            # A use in another file would hide that such a declaration is unused.
+            is_alone = USING_DECLARATION.search(source.read_text())
+            alike[source if is_alone else source.parent, *flags].append(source)
+        batches = []
+        for group in alike.values():
+            count = -(-len(group) // BATCH_SIZE)
+            batches += [group[start::count] for start in range(count)]
+        return sorted(batches, key=len, reverse=True)
 
     def check_all(self, files: Iterable[Path]) -> bool:
         """Checks those of the files that the build compiles, and the headers they include."""
@@ -88,5 +130,6 @@ class Tidy:
         print(f"{len(changed)} of {len(marks)} files to check", flush=True)
         self.cache.mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(int(os.environ["CMAKE_BUILD_PARALLEL_LEVEL"])) as pool:
-            results = list(pool.map(self.check, changed, changed.values()))
+            batches = self.form_batches(changed)
+            results = list(pool.map(lambda batch: self.check_batch(batch, marks), batches))
         return bool(marks) and all(results)
