@@ -198,7 +198,7 @@ static Manifest readManifest(std::string_view text) {
   // Only one layout is valid, so no two tensors can overlap.
   Manifest manifest(isWire ? Manifest::Role::Wire : Manifest::Role::Storage,
                     tensors);
-  auto compare = [](int64_t expected, int64_t found, auto... what) {
+  auto compare = [](int64_t expected, int64_t found, const auto &...what) {
     if (expected != found)
       throw Error(concat("expected ", expected, " as ", what..., ", found ",
                          found,

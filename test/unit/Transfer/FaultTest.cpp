@@ -131,6 +131,7 @@ TEST_F(Folder, ASenderThatFailsEndsTheOthersWait) {
   });
   Sender sender(manifest, openFiles({.senders = 2}, folder), 1);
   EXPECT_ERROR(sender.send(1, {}), "cannot send version 1: the disk is full");
+  other.get();
 }
 
 TEST_F(Folder, KeepsTwoVersionsAndWhatIsNotItsOwn) {

@@ -64,6 +64,7 @@ public:
     const Encoding &encoding = manifest.getTensors()[0].encoding;
     ++version;
     std::vector<std::future<std::string>> outcomes;
+    outcomes.reserve(senders.size());
     for (size_t rank = 0; rank < senders.size(); ++rank)
       outcomes.push_back(std::async(std::launch::async, [&, rank] {
         auto [first, count] = rows[rank];
