@@ -138,11 +138,15 @@ def test_c_programs_compile_and_run_and_the_second_loads_no_llvm(prefix, outside
     assert not re.search("LLVM|MLIR", libraries)
 
 
+def read_setting(name):
+    return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)[1]
+
+
 def pip(python, *arguments):
     """setup.py takes the native parts from this build, and so compiles nothing again."""
     options = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
-    environment = {**os.environ, "DIECAST_BUILD_DIR": str(BUILD)}
-    call(python, "-m", "pip", *arguments, *options, env=environment)
+    environment = {"DIECAST_BUILD_DIR": str(BUILD), "CUDA_HOME": read_setting("DIECAST_CUDA_ROOT")}
+    call(python, "-m", "pip", *arguments, *options, env={**os.environ, **environment})
 
 
 def install(requirement, folder):
@@ -174,9 +178,8 @@ def from_wheel(source, home):
 
 
 def test_a_source_distribution_has_all_that_cmake_names(source, tmp_path):
-    cache = (BUILD / "CMakeCache.txt").read_text()
-    kept = re.findall(r"^(?:CMAKE_C(?:XX)?_COMPILER|DIECAST_CUDA_ROOT):.*", cache, re.MULTILINE)
-    call("cmake", "-GNinja", source, "-B", tmp_path, *(f"-D{entry}" for entry in kept))
+    kept = ("CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER", "DIECAST_CUDA_ROOT")
+    call("cmake", "-GNinja", source, "-B", tmp_path, *(f"-D{k}={read_setting(k)}" for k in kept))
     assert "Linking CXX executable bin/diecast" in call("ninja", "-n", "-C", tmp_path)
 
 
