@@ -11,11 +11,12 @@
 namespace diecast::test {
 
 /// Returns the exit status, and leaves stderr in the file `log`. The time limit
-/// turns a hang into a failure.
+/// turns a hang into a failure. Open MPI leaks, so a sanitised run allows it.
 inline int runMpi(int processes, const std::vector<std::string> &words,
                   const std::string &log, const char *transport = "vader") {
   std::string command =
-      concat("OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 '",
+      concat("LSAN_OPTIONS=detect_leaks=0 ",
+             "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 '",
              DIECAST_MPIRUN, "' --timeout 120 --oversubscribe --bind-to none ",
              "--mca plm isolated --mca oob_tcp_if_include lo --mca pml ob1 ",
              "--mca odls_base_sigkill_timeout 0 --mca btl_tcp_if_include lo ",
