@@ -59,14 +59,16 @@ def test_arguments_and_results_are_named(tmp_path):
     args = (torch.tensor([0, 3]), {"a": X, "b": [X + 1]})
     kwargs = {"double": True, "Scale": torch.tensor(3.0)}
     ir = exported(module, args, tmp_path / "out", kwargs=kwargs)
+    steps = 'dense<"0x000000000000803F0000004000004040"> : tensor<4xf32>'
+    twos = f'dense<"0x{"00000040" * 4}"> : tensor<4xf32>'
     assert arguments(ir) == [
         ("tensor<2xi64>", 'input = "ids"'),
         ("tensor<2x4xf32>", 'input = "extras.a"'),
         ("tensor<2x4xf32>", 'input = "extras.b.0"'),
         ("tensor<f32>", 'input = "Scale"'),
         ("tensor<5x4xf32>", 'param = "embed.weight", diecast.aliases = ["head.weight"]'),
-        ("tensor<4xf32>", 'buffer = "gain"'),
-        ("tensor<4xf32>", 'buffer = "shift"'),
+        ("tensor<4xf32>", f'buffer = "gain", diecast.value = {twos}'),
+        ("tensor<4xf32>", f'buffer = "shift", diecast.value = {steps}'),
     ]
     assert set(load_file(tmp_path / "out/weights.safetensors")) == {"embed.weight", "gain", "shift"}
     inputs = {"ids": args[0], "extras.a": X, "extras.b.0": X + 1, "Scale": kwargs["Scale"]}

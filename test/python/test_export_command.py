@@ -1,5 +1,7 @@
 """`diecast-export` on Hugging Face folders."""
 
+import re
+
 import diffusers
 import pytest
 import torch
@@ -93,7 +95,10 @@ def test_config_alone_gives_the_same_graph(name, tmp_path):
     options = ["-o", str(tmp_path / "meta"), "--dtype", "bf16", "--no-weights"]
     assert main([str(tmp_path / "checkpoint"), *options]) == 0
     written = {file.name: file.read_text() for file in (tmp_path / "meta").iterdir()}
-    assert written == {n: (model.folder / n).read_text() for n in ("model.mlir", "policy.yaml")}
+    # Without weights there are no buffers' values either.
+    graph = re.sub(r", diecast\.value = [^}]*", "", model.ir.read_text())
+    policy = (model.folder / "policy.yaml").read_text()
+    assert written == {"model.mlir": graph, "policy.yaml": policy}
 
 
 def test_dtype_option(tmp_path):

@@ -72,12 +72,14 @@ def test_accelerate_stores_what_its_hooks_store(exported, name):
 @pytest.mark.parametrize("name", zoo.ALL)
 def test_diffusers_with_the_models_lists_stores_what_its_hooks_store(exported, name, tmp_path):
     module, model = zoo.ALL[name].module(), exported(name)
+    # The preset leaves embeddings alone, as diffusers did before 0.37.
+    skips = {"skip_modules_classes": (torch.nn.Embedding,)}
     if isinstance(module, diffusers.ModelMixin):
-        module.enable_layerwise_casting(FP8, torch.float32)
+        module.enable_layerwise_casting(FP8, torch.float32, **skips)
         policy = extending(model, tmp_path, "diffusers", model.folder / "policy.yaml").policy
     else:
         # diffusers reads no list from a model of another library.
-        diffusers.hooks.apply_layerwise_casting(module, FP8, torch.float32)
+        diffusers.hooks.apply_layerwise_casting(module, FP8, torch.float32, **skips)
         policy = "diffusers"
     assert_stores_as(*explain(model, policy), module)
 

@@ -7,7 +7,15 @@ import torch
 
 from diecast.exporter.scalar import Block, Scalar
 from diecast.exporter.sizes import Sizes, plain
-from diecast.exporter.spelling import Shape, affine_map, array, element_type, string, tensor_type
+from diecast.exporter.spelling import (
+    Element,
+    Shape,
+    affine_map,
+    array,
+    element_type,
+    string,
+    tensor_type,
+)
 from diecast.exporter.tensor import Tensor
 
 Access = Sequence[int | str]
@@ -111,7 +119,7 @@ class Builder:
             lambda *elements: compute(elements[-1].block, *elements[:-1]),
         )
 
-    def number(self, body: Block, number: Any, dtype: torch.dtype) -> Scalar:
+    def number(self, body: Block, number: Any, dtype: Element) -> Scalar:
         return self.sizes.number(body, number, dtype)
 
     def finish(self, results: Sequence[Tensor]) -> tuple[list[str], list[str]]:

@@ -26,7 +26,8 @@ class CrossEntropy:
     """
 
     def __init__(self, b: Builder, x: Tensor, target: Tensor, *options: Any) -> None:
-        weight, self.reduction, ignored, self.smoothing = options
+        weight, self.reduction, ignored = options[:3]
+        self.smoothing: float = options[3]
         self._b, self._x, self.dtype = b, x, widened(x.dtype)
         self.axis = axis = min(x.rank - 1, 1)
         self.peak = extremum(b, x, [axis], largest=True)
@@ -67,7 +68,8 @@ class CrossEntropy:
         if not self.smoothing:
             return share
         classes = self._b.number(weight.block, self._x.shape[self.axis], self.dtype)
-        return share * (1 - self.smoothing) + weight * self.smoothing / classes
+        even = weight * self.smoothing / classes
+        return share * (1 - self.smoothing) + even
 
     def surprises(self, logits: Tensor) -> Tensor:
         """-log_softmax, for all the logits or one at each position."""
