@@ -5,6 +5,7 @@
 #include "Artifact/Fingerprint.h"
 #include "Artifact/ScheduleJson.h"
 #include "Numerics/MatrixScales.h"
+#include "Support/Folders.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Artifact/Verify.h"
 #include "diecast/Support/Error.h"
@@ -171,9 +172,7 @@ void writeArtifact(const Artifact &artifact, const fs::path &folder) {
        path = path.parent_path())
     created.push_back(path);
   try {
-    if (fs::create_directories(folder, code); code)
-      throw Error(concat("cannot create the folder '", folder.string(),
-                         "': ", printSystemError(code.value())));
+    makeFolder(folder);
     writeFiles(artifact, folder);
   } catch (...) {
     for (const fs::path &path : created)

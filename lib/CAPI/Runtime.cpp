@@ -3,6 +3,7 @@
 #include "diecast-c/Runtime.h"
 
 #include "CAPI/Boundary.h"
+#include "Runtime/GatherModes.h"
 #include "Runtime/Stats.h"
 #include "Runtime/World.h"
 #include "Support/Json.h"
@@ -16,12 +17,9 @@ using namespace diecast;
 using namespace diecast::capi;
 
 static GatherMode parseGather(std::string_view name) {
-  for (auto [known, mode] : {std::pair{"auto", GatherMode::Auto},
-                             {"direct", GatherMode::Direct},
-                             {"collective", GatherMode::Collective},
-                             {"staged", GatherMode::Staged}})
-    if (name == known)
-      return mode;
+  for (size_t mode = 0; mode < gatherModeNames.size(); ++mode)
+    if (name == gatherModeNames[mode])
+      return GatherMode(mode);
   throw Error(concat("expected auto, direct, collective or staged for gather, "
                      "found '",
                      name, "'"));

@@ -10,6 +10,7 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -125,6 +126,15 @@ SmallVector<linalg::LinalgOp> diecast::findNest(func::FuncOp kernel) {
         !llvm::is_contained(root.getDpsInits(), start.getDpsInits()[0]))
       return {};
   return ops;
+}
+
+FailureOr<linalg::LinalgLoops> diecast::lowerToLoops(linalg::LinalgOp op) {
+  IRRewriter rewriter(op);
+  FailureOr<linalg::LinalgLoops> loops = linalg::linalgOpToLoops(rewriter, op);
+  if (failed(loops))
+    return op->emitError("cannot lower this op to loops");
+  op->erase();
+  return loops;
 }
 
 OpPassManager diecast::buildTidying() {

@@ -23,6 +23,11 @@ bufferizeKernels(mlir::func::FuncOp entry, mlir::ModuleOp kernels);
 /// initial values in its destinations. Empty for any other kernel.
 llvm::SmallVector<mlir::linalg::LinalgOp> findNest(mlir::func::FuncOp kernel);
 
+/// Replaces `op` by `scf.for` loops, and returns them from the outermost. Fails
+/// with an error.
+mlir::FailureOr<llvm::SmallVector<mlir::Operation *, 4>>
+lowerToLoops(mlir::linalg::LinalgOp op);
+
 /// Cleans up after bufferisation.
 mlir::OpPassManager buildTidying();
 

@@ -3,6 +3,7 @@
 #include "Convert/OutputFolder.h"
 
 #include "Checkpoint/Header.h"
+#include "Support/Folders.h"
 #include "Support/Json.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"
@@ -23,16 +24,6 @@ namespace diecast {
 /// In a workspace: the output, and where the earlier files move out to.
 constexpr const char *newFolder = "new";
 constexpr const char *oldFolder = "old";
-
-/// Empty for a folder that is absent or cannot be read.
-static std::set<std::string> listNames(const fs::path &folder) {
-  std::set<std::string> names;
-  std::error_code code;
-  for (fs::directory_iterator entry(folder, code), end; !code && entry != end;
-       entry.increment(code))
-    names.insert(entry->path().filename());
-  return names;
-}
 
 /// The files in `folder` that an earlier run wrote.
 static std::set<std::string> listOwned(const fs::path &folder) {

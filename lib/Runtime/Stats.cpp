@@ -2,6 +2,7 @@
 
 #include "Runtime/Stats.h"
 
+#include "Runtime/GatherModes.h"
 #include "diecast/Support/Text.h"
 
 #include <iomanip>
@@ -24,8 +25,7 @@ printStats(const schedule::Schedule &schedule, const SessionFigures &figures,
   add("ranks", figures.ranks);
   add("threads", figures.threads);
   add("target", std::quoted(schedule.target));
-  constexpr const char *modes[] = {"auto", "direct", "collective", "staged"};
-  add("gather", std::quoted(modes[size_t(figures.gather)]));
+  add("gather", std::quoted(gatherModeNames[size_t(figures.gather)]));
   add("weight_bytes", figures.weightBytes);
   if (!schedule.reductions.empty())
     add("master_bytes", figures.masterBytes);

@@ -1,4 +1,5 @@
-diecast_add_library(DiecastSupport Files.cpp MemoryFile.cpp Spelling.cpp Text.cpp)
+diecast_add_library(DiecastSupport
+  Files.cpp Folders.cpp MemoryFile.cpp Spelling.cpp Text.cpp)
 
 find_package(nlohmann_json 3.11 REQUIRED)
 diecast_add_library(DiecastJson Json.cpp

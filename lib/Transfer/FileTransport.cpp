@@ -5,6 +5,7 @@
 //   version-8-ID/notes/      messages among senders; only until it is complete
 //   version-8-ID/fault       why the senders gave it up
 
+#include "Support/Folders.h"
 #include "Transfer/Meeting.h"
 #include "diecast/Support/Files.h"
 #include "diecast/Support/Text.h"
@@ -31,15 +32,6 @@ static std::string getVersion(const std::string &name) {
       name.find_first_not_of("0123456789-", prefix.size()) == name.npos &&
       name.size() - dash > idDigits;
   return fits ? name.substr(prefix.size(), dash - prefix.size()) : "";
-}
-
-static std::vector<std::string> listFolder(const fs::path &folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator it(folder, error), end; !error && it != end;
-       it.increment(error))
-    names.push_back(it->path().filename());
-  return names;
 }
 
 static bool isThere(const fs::path &path) {
@@ -151,7 +143,7 @@ void FileTransport::beginWriting(int64_t version) {
                    std::setw(idDigits), meeting.id);
   if (party.rank == 0) {
     std::string newest = readNewest();
-    for (const std::string &name : listFolder(folder))
+    for (const std::string &name : listNames(folder))
       if (!getVersion(name).empty() && name != newest && name != current)
         discard(folder / name);
   }
@@ -198,7 +190,7 @@ void FileTransport::beginReading() {
     throw Error(concat("expected the name of a version's folder in '",
                        (folder / newestName).string(), "', found other text"));
   int64_t found =
-      std::ranges::count_if(listFolder(folder / current), [](auto &name) {
+      std::ranges::count_if(listNames(folder / current), [](auto &name) {
         return name.starts_with("sender-");
       });
   if (found != party.senders)
@@ -225,7 +217,7 @@ void FileTransport::readRound(const Take &take) {
 }
 
 std::string FileTransport::explainSilence() const {
-  for (const std::string &name : listFolder(folder)) {
+  for (const std::string &name : listNames(folder)) {
     std::string version = getVersion(name);
     if (version.empty() || name == current || !isThere(folder / name / "notes"))
       continue;
@@ -234,7 +226,7 @@ std::string FileTransport::explainSilence() const {
     // The sender that has completed the fewest files holds up the others.
     std::map<std::string, int64_t> files;
     for (const fs::path &place : {folder / name, folder / name / "notes"})
-      for (const std::string &file : listFolder(place))
+      for (const std::string &file : listNames(place))
         ++files[file.substr(file.find('-') + 1)];
     int64_t slowest = 0;
     for (int64_t sender = 1; sender < party.senders; ++sender)

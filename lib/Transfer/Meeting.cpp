@@ -6,6 +6,7 @@
 
 #include "Transfer/Meeting.h"
 
+#include "Support/Folders.h"
 #include "diecast/Support/Files.h"
 #include "diecast/Support/Text.h"
 
@@ -19,14 +20,6 @@ std::optional<std::string> readIfThere(const fs::path &path) {
   if (std::error_code ignored; !fs::exists(path, ignored))
     return std::nullopt;
   return readFile(path);
-}
-
-void makeFolder(const fs::path &path) {
-  std::error_code error;
-  fs::create_directories(path, error);
-  if (error)
-    throw Error(concat("cannot make the folder '", path.string(),
-                       "': ", printSystemError(error.value())));
 }
 
 namespace {

@@ -24,9 +24,6 @@ Meeting meet(const std::filesystem::path &folder, const Party &party,
 /// Empty if there is no such file. Throws Error.
 std::optional<std::string> readIfThere(const std::filesystem::path &path);
 
-/// With its parents. Throws Error.
-void makeFolder(const std::filesystem::path &path);
-
 } // namespace diecast::transfer
 
 #endif // DIECAST_LIB_TRANSFER_MEETING_H

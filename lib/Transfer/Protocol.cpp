@@ -81,7 +81,7 @@ void Protocol::playOffers(int64_t offered, std::span<const Rows> held,
   });
 }
 
-std::vector<Losses> Protocol::playVerdicts(std::span<const Losses> own) {
+std::vector<std::string> Protocol::playVerdicts(std::span<const Losses> own) {
   MessageWriter writer;
   writer.add(fault);
   for (const Losses &losses : own)
@@ -98,17 +98,13 @@ std::vector<Losses> Protocol::playVerdicts(std::span<const Losses> own) {
     for (Losses &losses : total)
       losses += {reader.readNumber(), reader.readNumber()};
   });
+  std::vector<std::string> warnings;
   attempt([&] {
     for (size_t i = 0; i < tensors.size(); ++i)
-      if (tensors[i].failOnOverflow && total[i].clipped) {
-        LossWarning clipped =
-            findLossWarnings(tensors[i].name, tensors[i].encoding, total[i])[0];
-        throw Error(concat(clipped.fact,
-                           ", and the policy says 'overflow: error'; ",
-                           clipped.remedy));
-      }
+      reportLosses(tensors[i].name, tensors[i].encoding, total[i],
+                   tensors[i].failOnOverflow, warnings);
   });
-  return total;
+  return warnings;
 }
 
 Piece Protocol::getPiece(size_t tensor, int64_t sender) const {

@@ -32,8 +32,9 @@ public:
   /// An Error that `take` throws becomes the fault. It is not called after one.
   void play(Audience audience, Bytes &message, const Transport::Take &take);
 
-  /// Takes a sender's losses of each tensor, and returns those of all senders.
-  std::vector<Losses> playVerdicts(std::span<const Losses> own = {});
+  /// Takes a sender's losses of each tensor, and returns the warnings about all
+  /// senders'.
+  std::vector<std::string> playVerdicts(std::span<const Losses> own = {});
 
   /// Empty while all is well. Only then may the rest be asked for.
   const std::string &getFault() const { return fault; }

@@ -4,7 +4,6 @@
 
 #include "Transfer/PieceEncoder.h"
 #include "Transfer/Protocol.h"
-#include "diecast/Numerics/Losses.h"
 #include "diecast/Support/Text.h"
 
 #include <cstring>
@@ -33,8 +32,8 @@ public:
                             protocol.getPiece(i, rank), sources[i], team);
   }
 
-  /// Returns the losses of all senders.
-  std::vector<Losses> play() {
+  /// Returns the warnings about what all senders lost.
+  std::vector<std::string> play() {
     shareMaxima();
     std::vector<Losses> losses(encoders.size());
     Bytes message;
@@ -123,14 +122,14 @@ std::vector<std::string> Sender::send(int64_t version,
   }
 
   Protocol protocol(manifest, identity, *transport);
-  std::vector<Losses> losses;
+  std::vector<std::string> warnings;
   std::string fault;
   try {
     useTransport([&] {
       try {
         transport->begin(version);
         protocol.playOffers(version, held, refusal);
-        losses =
+        warnings =
             Sending(manifest, protocol, transport->party.rank, sources, team)
                 .play();
         transport->end(protocol.getFault());
@@ -145,12 +144,6 @@ std::vector<std::string> Sender::send(int64_t version,
   }
   if (!fault.empty())
     throw Error(concat("cannot send version ", version, ": ", fault));
-
-  std::vector<std::string> warnings;
-  for (size_t i = 0; i < tensors.size(); ++i)
-    for (const auto &[code, fact, remedy] :
-         findLossWarnings(tensors[i].name, tensors[i].encoding, losses[i]))
-      warnings.push_back(concat(fact, "; ", remedy, " [", code, "]"));
   return warnings;
 }
 

@@ -1,6 +1,7 @@
 // The command line of `diecast`.
 
 #include "Commands.h"
+#include "Runtime/GatherModes.h"
 #include "diecast/Runtime/Session.h"
 #include "diecast/Support/Arithmetic.h"
 #include "llvm/ADT/StringExtras.h"
@@ -96,13 +97,13 @@ struct Flags {
   Flag<bool> strict{this, all, "strict", "", "Fail if there is a warning"};
   Flag<std::string> entry{this, all, "entry", "name",
                           "The function to compile, if several are public"};
-  Flag<std::string> target{
-      this,
-      targeting,
-      "target",
-      "name",
-      "cpu, sm_80, sm_89 or sm_90a; for explain, also gfx942 or gfx950",
-      cl::init("cpu")};
+  Flag<std::string> target{this,
+                           targeting,
+                           "target",
+                           "name",
+                           "cpu, sm_80, sm_89 or sm_90a; for explain, also "
+                           "gfx942, gfx950 or gfx1250",
+                           cl::init("cpu")};
   Flag<int64_t> ranks{this,
                       targeting,
                       "ranks",
@@ -213,8 +214,6 @@ static Arguments readArguments(const Flags &flags) {
   if (std::string problem = checkTarget(flags.target);
       !problem.empty() && !(flags.explain && isReportOnly(flags.target)))
     throw Error(problem);
-  constexpr GatherMode modes[] = {GatherMode::Auto, GatherMode::Direct,
-                                  GatherMode::Collective, GatherMode::Staged};
   return {
       .model = flags.model,
       .pipeline = {flags.policy, flags.entry, flags.target, flags.ranks,
@@ -227,8 +226,9 @@ static Arguments readArguments(const Flags &flags) {
               .outputs = flags.outputs,
               .stats = flags.stats,
               .ranks = getCount(flags.ranks, largestCount),
-              .gather = modes[choose(
-                  flags.gather, {"auto", "direct", "collective", "staged"})],
+              .gather =
+                  GatherMode(choose(flags.gather, {gatherModeNames.begin(),
+                                                   gatherModeNames.end()})),
               .threads = getCount(flags.threads, largestCount),
               .repeat = std::max<int64_t>(getCount(flags.repeat, INT32_MAX), 1),
               .simulate = flags.simulate,

@@ -34,18 +34,16 @@ static void allowReordering(linalg::LinalgOp op) {
         add.setFastmath(arith::FastMathFlags::reassoc);
 }
 
-static LogicalResult lowerToLoops(linalg::LinalgOp op, ArrayRef<Bounds> tile) {
-  IRRewriter rewriter(op);
+static LogicalResult lowerTile(linalg::LinalgOp op, ArrayRef<Bounds> tile) {
   allowReordering(op);
-  FailureOr<linalg::LinalgLoops> loops = linalg::linalgOpToLoops(rewriter, op);
+  auto loops = lowerToLoops(op);
   if (failed(loops))
-    return op->emitError("cannot lower this op to loops");
+    return failure();
   for (auto [loop, bounds] : llvm::zip(*loops, tile))
     if (bounds.lower) {
       cast<scf::ForOp>(loop).setLowerBound(bounds.lower);
       cast<scf::ForOp>(loop).setUpperBound(bounds.upper);
     }
-  op->erase();
   return success();
 }
 
@@ -128,7 +126,7 @@ static LogicalResult lowerWhole(func::FuncOp kernel) {
     op->moveBefore(b.getBlock()->getTerminator());
   return failure(kernel
                      .walk([](linalg::LinalgOp op) {
-                       return WalkResult(lowerToLoops(op, {}));
+                       return WalkResult(lowerTile(op, {}));
                      })
                      .wasInterrupted());
 }
@@ -155,9 +153,9 @@ LogicalResult diecast::lowerToSharedLoops(func::FuncOp kernel) {
     for (unsigned axis : llvm::seq(map.getNumResults()))
       part.push_back(tile[map.getDimPosition(axis)]);
     start->moveBefore(end);
-    if (failed(lowerToLoops(start, part)))
+    if (failed(lowerTile(start, part)))
       return failure();
   }
   root->moveBefore(end);
-  return lowerToLoops(root, tile);
+  return lowerTile(root, tile);
 }

@@ -79,14 +79,6 @@ static SmallVector<linalg::LinalgOp> clearDestinations(ImplicitLocOpBuilder &b,
   return fills;
 }
 
-static LogicalResult lowerToLoops(linalg::LinalgOp op) {
-  IRRewriter rewriter(op);
-  if (failed(linalg::linalgOpToLoops(rewriter, op)))
-    return op->emitError("cannot lower this op to loops");
-  op->erase();
-  return success();
-}
-
 static SmallVector<Operation *> listOps(Kernel &kernel) {
   return llvm::to_vector(
       llvm::make_pointer_range(kernel.function.front().without_terminator()));
@@ -100,8 +92,9 @@ static LogicalResult lowerWhole(Kernel &kernel) {
     clearDestinations(b, kernel);
   if (failed(placeTemporaries(kernel)) ||
       function
-          .walk(
-              [](linalg::LinalgOp op) { return WalkResult(lowerToLoops(op)); })
+          .walk([](linalg::LinalgOp op) {
+            return WalkResult(LogicalResult(lowerToLoops(op)));
+          })
           .wasInterrupted())
     return failure();
   SmallVector<Operation *> ops = listOps(kernel);

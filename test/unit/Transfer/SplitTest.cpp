@@ -186,7 +186,7 @@ TEST(Split, ARefusedVersionLeavesAllInStepForTheNext) {
               HasSubstr("sender 1: expected rows of 'w', which is [4]"));
   EXPECT_THAT(
       crew.send({5, 6, 7, 1000}, halves),
-      AllOf(HasSubstr("'overflow: error'"), HasSubstr("keeping version 1")));
+      AllOf(HasSubstr("`overflow: error`"), HasSubstr("keeping version 1")));
   expectWholeEncoding(crew.receiver, encoding, first);
   ASSERT_EQ(crew.send(last, halves), "no error");
   expectWholeEncoding(crew.receiver, encoding, last);
