@@ -18,7 +18,7 @@ def _dense(name: str, tensor: torch.Tensor) -> torch.Tensor:
     """The tensor itself, unless the runtime cannot read it where it lies."""
     if tensor.is_meta or tensor.is_nested or tensor.layout != torch.strided:
         raise RunError(f"expected a dense tensor with data for '{name}'; convert it")
-    if tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg():
+    if _native.is_dense(tensor):
         return tensor
     return tensor.detach().cpu().resolve_neg().contiguous()
 

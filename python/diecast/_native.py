@@ -30,15 +30,24 @@ class Tensor(ctypes.Structure):
         ("data", ctypes.c_void_p),
     )
 
+    def allocate(self) -> torch.Tensor:
+        """A new PyTorch tensor of this shape and dtype."""
+        return torch.empty(self.shape[: self.num_axes], dtype=DTYPES[self.dtype], device="cpu")
+
     def view(self, owner: object = None) -> torch.Tensor:
         """The same memory as a PyTorch tensor, which keeps `owner` alive as long as it lives."""
         dtype, shape = DTYPES[self.dtype], torch.Size(self.shape[: self.num_axes])
         if shape.numel() == 0:
-            return torch.empty(shape, dtype=dtype, device="cpu")
+            return self.allocate()
         memory: Any = (ctypes.c_byte * (shape.numel() * dtype.itemsize)).from_address(self.data)
         memory.owner = owner
         # Detached, since autograd restricts what may be done to a view.
         return torch.frombuffer(memory, dtype=dtype).view(shape).detach()
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether the library can read and write a strided tensor where it lies."""
+    return tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
 
 
 def describe(tensors: Mapping[str, torch.Tensor]) -> "ctypes.Array[Tensor]":

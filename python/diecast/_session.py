@@ -57,10 +57,6 @@ class Master:
     whole_shape: torch.Size
 
 
-def _allocate(shape: Any, dtype: torch.dtype) -> torch.Tensor:
-    return torch.empty(shape, dtype=dtype, device="cpu")
-
-
 class Session:
     def __init__(self, artifact: Path, gather: str, threads: int, simulate: bool) -> None:
         self._handle = c_void_p()
@@ -87,10 +83,7 @@ class Session:
         given = (_native.Tensor * (len(inputs) + len(states)))(*described, *states)
         wanted, count = POINTER(_native.Tensor)(), c_int64()
         _set_inputs(self._handle, given, len(given), byref(wanted), byref(count))
-        outputs = [
-            _allocate(each.shape[: each.num_axes], _native.DTYPES[each.dtype])
-            for each in wanted[: count.value - len(states)]
-        ]
+        outputs = [each.allocate() for each in wanted[: count.value - len(states)]]
         addresses = [*(x.data_ptr() for x in outputs), *(state.data for state in states)]
         _run(self._handle, (c_void_p * len(addresses))(*addresses), len(addresses))
         return outputs
@@ -114,7 +107,7 @@ class Session:
         return changed.value
 
     def gather_master(self, index: int, master: Master) -> torch.Tensor:
-        whole = _allocate(master.whole_shape, master.data.dtype)
+        whole = master.data.new_empty(master.whole_shape)
         _gather_master(self._handle, index, whole.data_ptr())
         return whole
 

@@ -17,5 +17,9 @@ class RunError(Error):
     """A compiled model refused its weights or inputs, or failed as it ran."""
 
 
+class TransferError(Error):
+    """A manifest was refused, or weights could not be sent, received or filled in."""
+
+
 class DiecastWarning(UserWarning):
     """A warning of the compiler or the runtime. Its code ends the message, in brackets."""

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Self
 import torch
 
 from diecast import _native
-from diecast.errors import DiecastWarning
-from diecast.transfer._manifest import Manifest, TransferError
+from diecast.errors import DiecastWarning, TransferError
+from diecast.transfer._manifest import Manifest
 from diecast.transfer._shards import Weights, describe, find_shards
 from diecast.transfer._transports import Options, Transport
 
@@ -185,6 +185,6 @@ class Receiver(_Endpoint):
 
 def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor itself, unless the library cannot write to it where it lies."""
-    if tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg():
+    if _native.is_dense(tensor):
         return tensor
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")

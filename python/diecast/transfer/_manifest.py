@@ -15,12 +15,7 @@ import torch
 import diecast
 from diecast import _native
 from diecast._compiler import Policy, policy_options, run_compiler
-from diecast.errors import DiecastWarning, Error
-
-
-class TransferError(Error):
-    """A manifest was refused, or weights could not be sent, received or filled in."""
-
+from diecast.errors import DiecastWarning, TransferError
 
 _pointer, _text = ctypes.c_void_p, ctypes.c_char_p
 _create = _native.fallible(
@@ -103,11 +98,6 @@ class Manifest:
 
     def _allocate(self, name: str) -> tuple[torch.Tensor, torch.Tensor | None]:
         """Room for a tensor's data as it is sent, and for its scales if it has any."""
-
-        def empty(form: _native.Tensor) -> torch.Tensor:
-            shape = form.shape[: form.num_axes]
-            return torch.empty(shape, dtype=_native.DTYPES[form.dtype], device="cpu")
-
         data, scales = _native.Tensor(), _native.Tensor()
         _get_tensor(self._handle, name.encode(), ctypes.byref(data), ctypes.byref(scales))
-        return empty(data), None if scales.name is None else empty(scales)
+        return data.allocate(), None if scales.name is None else scales.allocate()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from diecast.transfer._manifest import TransferError
+from diecast.errors import TransferError
 from diecast.transfer._transports import Options, Transport
 
 _SLOT_BYTES = 4 << 20

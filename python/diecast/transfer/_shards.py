@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from diecast import _native
-from diecast.transfer._manifest import TransferError
+from diecast.errors import TransferError
 
 Weights = torch.nn.Module | Mapping[str, torch.Tensor]
 
