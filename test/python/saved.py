@@ -14,7 +14,7 @@ FP8 = torch.float8_e4m3fn
 INDEX = "model.safetensors.index.json"
 
 
-def holder(folder, shapes, attributes=None):
+def holder(folder, shapes, attributes=None, weights=None):
     """A model that returns each of its fp32 parameters. `attributes` replaces an argument's."""
     types = [f"{list(shape)}f32" for shape in shapes.values()]
     marks = [(attributes or {}).get(name, f'diecast.param = "{name}"') for name in shapes]
@@ -23,7 +23,7 @@ def holder(folder, shapes, attributes=None):
     text = f"""func.func @forward({", ".join(arguments)}) -> ({", ".join(types)}) {{
       return {", ".join(values)} : {", ".join(types)}
     }}"""
-    return write(Path(tempfile.mkdtemp(dir=folder)), text)
+    return write(Path(tempfile.mkdtemp(dir=folder)), text, weights)
 
 
 def save(folder, tensors, quantization=None):

@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 
 import handwritten
 from driver import ROOT, command
+from reference import relative_error
 
 NAMES = [f"layers.{name}.weight" for name in ("0.fc", "1.fc", "1.norm", "2.fc")]
 
@@ -50,10 +51,6 @@ def emulate(weights, inputs, dtypes, reduce):
     ]
 
 
-def distance(actual, expected):
-    return ((actual - expected).norm() / expected.norm()).item()
-
-
 @pytest.mark.parametrize("reduce", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("options", [(), ("--unfused",)])
 def test_each_product_has_its_own_layers_compute(step, reduce, options):
@@ -64,7 +61,7 @@ def test_each_product_has_its_own_layers_compute(step, reduce, options):
     expected = emulate(weights, inputs, dtypes, reduce)
     # One product in another dtype would be 1e-3 away. The order of a sum flips a few roundings.
     for name, gradient in zip(NAMES, expected, strict=True):
-        assert distance(outputs[f"grad.{name}"], gradient) < 2e-4, name
+        assert relative_error(outputs[f"grad.{name}"], gradient) < 2e-4, name
 
 
 def test_no_rules_leave_the_backward_pass_in_fp32(step):
@@ -72,7 +69,7 @@ def test_no_rules_leave_the_backward_pass_in_fp32(step):
     outputs = run(model, inputs)
     expected = emulate(weights, inputs, [torch.float32] * 3, torch.float32)
     for name, gradient in zip(NAMES, expected, strict=True):
-        assert distance(outputs[f"grad.{name}"], gradient) < 1e-6, name
+        assert relative_error(outputs[f"grad.{name}"], gradient) < 1e-6, name
 
 
 @pytest.mark.parametrize("gather", ["bf16", "fp8_e4m3:channel", "mxfp8"])

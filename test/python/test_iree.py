@@ -10,14 +10,10 @@ import torch
 
 from driver import BIN, Model
 from models import fp8_rule, small_llama, tokens
-from reference import E4M3_MAX, relative_error, with_fp8_channel_weights
+from quantized import encode
+from reference import relative_error, with_fp8_channel_weights
 
 TOOLS = Path(sys.executable).parent
-
-
-def encode(weight):
-    scales = weight.abs().amax(1, keepdim=True) / E4M3_MAX
-    return (weight / scales).to(torch.float8_e4m3fn).view(torch.int8), scales
 
 
 def test_a_small_llama_in_fp8(tmp_path):
@@ -40,7 +36,8 @@ def test_a_small_llama_in_fp8(tmp_path):
     for index, (element, role, name) in enumerate(arguments):
         tensor = tensors[name].detach()
         if element == "i8" or role == "scales":
-            tensor = encode(tensor)[role == "scales"]
+            codes, scales = encode(tensor, "fp8_e4m3:channel")
+            tensor = scales if role == "scales" else codes.view(torch.int8)
         np.save(tmp_path / f"{index}.npy", tensor.numpy())
         line.append(f"--input=@{tmp_path / f'{index}.npy'}")
     subprocess.run([TOOLS / "iree-run-module", *line, f"--output=@{result}"], check=True)

@@ -8,6 +8,7 @@ import handwritten
 import quantized
 import steps
 from driver import MPIRUN, command
+from saved import holder
 
 each_launcher = pytest.mark.parametrize("mpirun", [False, True], ids=["one process", "mpirun"])
 
@@ -19,14 +20,7 @@ def run_ranks(model, batches, mpirun=False):
 
 def passing_on(folder, **weights):
     """A model whose outputs are its parameters, as its ops see them."""
-    types = [f"{list(weight.shape)}f32" for weight in weights.values()]
-    arguments = (
-        f'%{n}: {t} {{diecast.param = "{n}"}}' for n, t in zip(weights, types, strict=True)
-    )
-    text = f"""func.func @forward({", ".join(arguments)}) -> ({", ".join(types)}) {{
-      return {", ".join(f"%{name}" for name in weights)} : {", ".join(types)}
-    }}"""
-    return handwritten.write(folder, text, weights)
+    return holder(folder, {name: x.shape for name, x in weights.items()}, weights=weights)
 
 
 def stored_as(**formats):

@@ -15,7 +15,7 @@ from tidy import Tidy
 
 ROOT = Path(__file__).resolve().parents[2]
 CPP_FOLDERS = ["include", "lib", "kernels", "tools", "test", "docs"]
-SCRIPTS = ["tools/dev", "tools/diecast-gpu-kit/run", ".ci/run"]
+SCRIPTS = ["tools/dev", "tools/diecast-gpu-kit/run", "test/python/two_hosts.sh", ".ci/run"]
 TYPED = ["python", "benchmarks", "tools", "docs", "setup.py"]
 
 Results = Counter[str]
