@@ -68,8 +68,9 @@ public:
   /// Takes an item for each local rank, and returns every rank's.
   template <typename Item>
   std::vector<Item> exchange(const std::vector<Item> &local) {
-    static_assert(sizeof(Item) % sizeof(int64_t) == 0);
-    constexpr size_t width = sizeof(Item) / sizeof(int64_t);
+    constexpr size_t wordBytes = sizeof(int64_t);
+    static_assert(sizeof(Item) % wordBytes == 0);
+    constexpr size_t width = sizeof(Item) / wordBytes;
     // Each word is zero in all processes but one.
     std::vector<int64_t> words(size * width);
     std::memcpy(&words[localRanks.front() * width], local.data(),
