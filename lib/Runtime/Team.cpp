@@ -2,6 +2,7 @@
 
 #include "Runtime/Team.h"
 
+#include <pthread.h>
 #include <strings.h>
 
 #include <atomic>
@@ -14,9 +15,19 @@
 // GCC's runtime is called by its ABI, which clang's pragmas do not use. PyTorch
 // loads that one, so both share one pool. With two, the idle threads of each
 // would spin on the cores that the other needs.
-// NOLINTNEXTLINE(readability-identifier-naming)
+// NOLINTBEGIN(readability-identifier-naming)
 extern "C" void GOMP_parallel(void (*body)(void *), void *data,
                               unsigned threads, unsigned flags);
+extern "C" int omp_pause_resource_all(int kind);
+// NOLINTEND(readability-identifier-naming)
+
+/// A child process would wait forever for the pool's threads, which it lacks.
+/// So they end before a fork, and each process starts its own when it needs
+/// them.
+[[gnu::constructor]] static void endPoolBeforeForks() {
+  constexpr int softPause = 1;
+  pthread_atfork([] { omp_pause_resource_all(softPause); }, nullptr, nullptr);
+}
 
 namespace diecast {
 namespace {

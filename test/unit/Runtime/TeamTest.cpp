@@ -5,6 +5,8 @@
 #include "Support/Testing.h"
 #include "diecast/Support/Text.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <latch>
 #include <thread>
@@ -66,6 +68,22 @@ TEST(Team, APartMayRunPartsOfItsOwn) {
     team.run(3, [&](int64_t inner) { ++calls[3 * outer + inner]; });
   });
   EXPECT_THAT(calls, Each(1));
+}
+
+TEST(Team, RunsOnBothSidesOfAFork) {
+  auto meet = [] {
+    std::latch met(2);
+    Team(2).run(2, [&](int64_t) { met.arrive_and_wait(); });
+  };
+  auto meetAndExit = [&] {
+    alarm(60);
+    meet();
+    _exit(0);
+  };
+  meet();
+  GTEST_FLAG_SET(death_test_style, "fast");
+  EXPECT_EXIT(meetAndExit(), testing::ExitedWithCode(0), "");
+  meet();
 }
 
 } // namespace
