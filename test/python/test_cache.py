@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 
 import pytest
 import torch
@@ -139,6 +140,16 @@ def test_the_commands_pass_states_through_files(options, tmp_path):
     assert relative_error(outputs["output0"], after.logits[:, 3:]) < 1e-5
     keys = after.past_key_values.layers[1].keys.permute(2, 0, 1, 3)
     assert relative_error(outputs["cache.1.keys"], keys) < 1e-5
+
+
+def test_a_dynamic_batch_writes_only_its_new_positions(tmp_path):
+    example = {**tokens(2, 5), "use_cache": True}
+    model = Model.export(small_mistral(), example, tmp_path / "out", BATCH).compile(
+        "--target", "cpu"
+    )
+    schedule = json.loads((model.artifact / "schedule.json").read_text())
+    steps = [step["step"] for step in schedule["steps"]]
+    assert (steps.count("update"), steps.count("attention")) == (2, 1)
 
 
 def write_columns(self, x, y):

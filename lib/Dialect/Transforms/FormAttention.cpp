@@ -35,18 +35,16 @@ static void nameLoops(std::string &loops, AffineMap map, StringRef layout) {
       loops[loop.getPosition()] = letter;
 }
 
-static std::string nameAxes(AffineMap map, StringRef loops) {
-  std::string layout;
-  for (AffineExpr axis : map.getResults()) {
-    auto loop = dyn_cast<AffineDimExpr>(axis);
-    layout += loop ? loops[loop.getPosition()] : axis == 0 ? '1' : unknown;
-  }
-  return layout;
-}
-
 static Laid lay(OpOperand &operand, StringRef loops) {
   auto op = cast<linalg::LinalgOp>(operand.getOwner());
-  return {operand.get(), nameAxes(op.getMatchingIndexingMap(&operand), loops)};
+  Laid laid{operand.get(), ""};
+  AffineMap map = op.getMatchingIndexingMap(&operand);
+  for (auto [axis, size] : llvm::zip(map.getResults(), op.getShape(&operand)))
+    if (auto loop = dyn_cast<AffineDimExpr>(axis))
+      laid.layout += loops[loop.getPosition()];
+    else
+      laid.layout += axis == 0 && size == 1 ? '1' : unknown;
+  return laid;
 }
 
 /// The source of a transpose, a broadcast, a rounding, or a merging of heads.
@@ -161,7 +159,8 @@ static void formAttention(linalg::LinalgOp second) {
     (keys.back().group > values.back().group ? keys : values).pop_back();
   Laid sums{second->getResult(0), lay(second->getOpOperand(2), *after).layout};
   if (queries.empty() || keys.empty() || values.empty() ||
-      !attentionAxes[3].allows(sums.layout) || std::ssize(sums.layout) != rank)
+      !attentionAxes[3].allows(sums.layout) ||
+      std::ssize(sums.layout) != rank || StringRef(sums.layout).contains('1'))
     return;
   Laid result = findResult(sums, attentionAxes[3]);
   SmallVector<StringRef> layouts{queries.back().layout, keys.back().layout,
