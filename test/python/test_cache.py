@@ -148,8 +148,22 @@ def test_a_dynamic_batch_writes_only_its_new_positions(tmp_path):
         "--target", "cpu"
     )
     schedule = json.loads((model.artifact / "schedule.json").read_text())
-    steps = [step["step"] for step in schedule["steps"]]
+    steps = [step["step"] for step in schedule["schedule"]["steps"]]
     assert (steps.count("update"), steps.count("attention")) == (2, 1)
+
+
+def test_labels_grow_with_the_tokens():
+    model, (example, ids) = small_mistral(), (tokens(2, n)["input_ids"] for n in (5, 7))
+    fast = diecast.compile(model, (example,), {"labels": example, "use_cache": True})
+    loss = fast(ids, labels=ids, use_cache=True).loss
+    assert relative_error(loss, model(ids, labels=ids).loss) < 1e-5
+
+
+def test_a_tuple_has_no_name_for_the_cache():
+    with pytest.raises(diecast.ExportError, match="return_dict=True"):
+        diecast.compile(
+            small_mistral(), (), {**tokens(1, 4), "use_cache": True, "return_dict": False}
+        )
 
 
 def write_columns(self, x, y):

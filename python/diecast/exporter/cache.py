@@ -101,6 +101,11 @@ def _find_layers(model: Any, keywords: Mapping[str, Any]) -> list[Any]:
             result = model(**moved)
     except Exception as error:
         raise ExportError(f"the example call fails with use_cache=True: {error}") from error
+    if isinstance(result, tuple):
+        raise ExportError(
+            "expected a result with past_key_values, found a tuple; call the model with "
+            "return_dict=True"
+        )
     cache = getattr(result, "past_key_values", None)
     if type(cache) is not DynamicCache or not cache.layers:
         raise ExportError(
@@ -145,7 +150,7 @@ def make_caching(
         if name == "attention_mask" and x is not None:
             keywords[name] = x.new_ones(batch, length)
             axes[name] = {1: "cached", **({0: label} if label else {})}
-        elif name in (tokens, "position_ids", "token_type_ids") and x is not None:
+        elif name in (tokens, "position_ids", "token_type_ids", "labels") and x is not None:
             axes.setdefault(name, {})[1] = "new"
     axes |= {name: {0: "cached", **({1: label} if label else {})} for name in states}
     keywords["cache"] = cache
