@@ -29,6 +29,11 @@ CONTEXT, STEPS = 64, 64
 TOLERANCE, ROUNDED_TOLERANCE = 0.06, 0.25
 
 
+def pick(logits: Tensor) -> Tensor:
+    """PyTorch's own argmax takes 0.3 ms, which would count against the fastest contenders."""
+    return torch.tensor([[logits.float().numpy().argmax()]])
+
+
 @dataclass
 class Entry:
     name: str
@@ -51,11 +56,11 @@ class Entry:
 
     def time(self, ids: Tensor) -> None:
         """Keeps the best so far. A step includes picking its token."""
-        token = self.decoder.start(ids[:, :CONTEXT]).argmax().view(1, 1)
+        token = pick(self.decoder.start(ids[:, :CONTEXT]))
 
         def step() -> None:
             nonlocal token
-            token = self.decoder.step(token).argmax().view(1, 1)
+            token = pick(self.decoder.step(token))
 
         step()
         self._record(1, step)

@@ -82,7 +82,7 @@ struct Gemm {
 int64_t getScratchBytes(Isa isa, const Gemm &gemm, int64_t parts);
 
 /// Rounds and lays out part `part` of the input. Every part must have returned
-/// before any calls multiply.
+/// before any calls multiply, which may have another number of parts.
 void packInput(Isa isa, const Gemm &gemm, void *scratch, int64_t part,
                int64_t parts);
 

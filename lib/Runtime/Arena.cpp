@@ -6,7 +6,7 @@
 #include "diecast/Support/Error.h"
 
 #include <map>
-#include <tuple>
+#include <utility>
 
 namespace diecast {
 namespace {
@@ -71,25 +71,28 @@ private:
 } // namespace
 
 ArenaLayout layOutArena(std::span<const ArenaBlock> blocks, int64_t alignment) {
-  // Within a step, blocks begin before any ends.
-  std::vector<std::tuple<int64_t, bool, size_t>> events;
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    if (blocks[i].bytes == 0)
+  // Event 2i is block i's beginning, and 2i + 1 its end. Each moment has a list
+  // of them, and within a step, blocks begin before any ends.
+  std::vector<int64_t> firsts, nexts(2 * blocks.size());
+  for (int64_t event = std::ssize(nexts); event-- > 0;) {
+    const ArenaBlock &block = blocks[event / 2];
+    if (block.bytes == 0)
       continue;
-    events.emplace_back(blocks[i].firstStep, false, i);
-    events.emplace_back(blocks[i].lastStep, true, i);
+    size_t moment = event % 2 ? 2 * block.lastStep + 1 : 2 * block.firstStep;
+    firsts.resize(std::max(firsts.size(), moment + 1), -1);
+    nexts[event] = std::exchange(firsts[moment], event);
   }
-  std::ranges::sort(events);
 
   Allocator allocator;
   std::vector<int64_t> offsets(blocks.size());
-  for (auto [step, ends, i] : events) {
-    int64_t bytes = roundUp(blocks[i].bytes, alignment);
-    if (ends)
-      allocator.release(offsets[i], bytes);
-    else
-      offsets[i] = allocator.allocate(bytes);
-  }
+  for (int64_t first : firsts)
+    for (int64_t event = first; event >= 0; event = nexts[event]) {
+      int64_t bytes = roundUp(blocks[event / 2].bytes, alignment);
+      if (event % 2)
+        allocator.release(offsets[event / 2], bytes);
+      else
+        offsets[event / 2] = allocator.allocate(bytes);
+    }
   return {std::move(offsets), allocator.getTop()};
 }
 

@@ -9,6 +9,8 @@ namespace diecast {
 
 /// In multiply-adds: a few microseconds' worth.
 constexpr double grain = 1 << 18;
+/// The same in elements of the input.
+constexpr double packingGrain = 1 << 13;
 
 int64_t Contraction::countParts(const cpu::Gemm &shape, int64_t rows,
                                 int64_t weights, const Team &team) {
@@ -67,10 +69,15 @@ void Contraction::run(const Operands &operands, std::byte *scratch,
   for (int64_t index = 0; index < batch; ++index) {
     cpu::Shard shard;
     cpu::Gemm gemm = select(operands, index, shard);
-    team.run(
-        parts,
-        [&](int64_t part) { cpu::packInput(isa, gemm, scratch, part, parts); },
-        [&](int64_t part) { cpu::multiply(isa, gemm, scratch, part, parts); });
+    int64_t packers =
+        std::min(parts, team.countParts(double(gemm.m) * gemm.k, packingGrain));
+    // The packed input lies alike in scratch for any number of parts.
+    team.run(packers, [&](int64_t part) {
+      cpu::packInput(isa, gemm, scratch, part, packers);
+    });
+    team.run(parts, [&](int64_t part) {
+      cpu::multiply(isa, gemm, scratch, part, parts);
+    });
   }
 }
 

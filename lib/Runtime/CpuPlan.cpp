@@ -38,8 +38,7 @@ private:
     getStepBlock(now) = {contraction.getScratchBytes(), now, now};
   }
 
-  void planParts(const Step &step) {
-    BufferUses uses = getBufferUses(step);
+  void planParts() {
     double work = 0;
     for (const std::vector<BufferId> *list : {&uses.reads, &uses.writes})
       for (BufferId id : *list)
@@ -65,14 +64,14 @@ private:
 
   void planStep(const Decode &step) {
     requireShape(step.result, schedule.parameters[step.parameter].gather.shape);
-    planParts(step);
+    planParts();
   }
 
   void planStep(const Lookup &step) {
     const Encoding &table = schedule.parameters[step.parameter].gather;
     requireShape(step.result,
                  {plan.elements[step.indices], table.getNumColumns()});
-    planParts(step);
+    planParts();
   }
 
   void planStep(const FusedGemm &step) {
@@ -206,7 +205,7 @@ private:
   void planStep(const Dispatch &step) {
     for (SizeId id : step.sizes)
       plan.steps[now].sizes.push_back(sizes.get(id));
-    planParts(step);
+    planParts();
   }
 
   void planStep(const Launch &) {}

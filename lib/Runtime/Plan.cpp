@@ -48,7 +48,8 @@ std::vector<int64_t>
 Planner::planSteps(int64_t alignment,
                    const std::function<void(const Step &)> &planStep) {
   for (const Step &step : schedule.steps) {
-    keepAlive(getBufferUses(schedule, step));
+    uses = getBufferUses(schedule, step);
+    keepAlive();
     if (const auto *start = std::get_if<GatherStart>(&step))
       gatherStarts[start->group] = now;
     if (const auto *start = std::get_if<ReduceStart>(&step))
@@ -80,7 +81,7 @@ void Planner::requireShape(BufferId id,
                         printShape(shape)));
 }
 
-void Planner::keepAlive(const BufferUses &uses) {
+void Planner::keepAlive() {
   for (BufferId id : uses.writes) {
     if (!buffers.offsets[id])
       blocks[id] = {buffers.getBytes(schedule, id), now};

@@ -59,13 +59,15 @@ protected:
   const Sizes sizes;
   /// The position of the step that is being planned.
   int64_t now = 0;
+  /// The buffers of that step.
+  schedule::BufferUses uses;
   /// For each group, the step that last began its gather.
   std::vector<int64_t> gatherStarts;
   /// For each reduction, the step that began it.
   std::vector<int64_t> reduceStarts;
 
 private:
-  void keepAlive(const schedule::BufferUses &uses);
+  void keepAlive();
 
   Plan &buffers;
   /// One for each buffer, and then one for each step.

@@ -73,9 +73,13 @@ Sizes::Value Sizes::evaluate(const Size &size,
 }
 
 Sizes::Sizes(const Schedule &schedule, const InputShapes &shapes) {
-  for (size_t i = 0; i < shapes.size(); ++i)
+  // A KV cache has two inputs for each layer, all alike.
+  constexpr size_t mostNamed = 8;
+  for (size_t i = 0; i < std::min(shapes.size(), mostNamed); ++i)
     inputs += concat(i ? ", '" : "'", schedule.inputs[i].name, "' is ",
                      printShape(shapes[i]));
+  if (shapes.size() > mostNamed)
+    inputs += ", and so on";
   values.reserve(schedule.sizes.size());
   for (const Size &size : schedule.sizes)
     values.push_back(evaluate(size, shapes));

@@ -21,14 +21,13 @@ public:
     return int64_t(std::clamp(work / grain, 1.0, double(threads)));
   }
 
-  /// Calls each phase with every part. A phase starts when the one before it
-  /// has ended. If parts throw, the lowest one's exception is thrown again.
-  template <typename... Phases>
-  void run(int64_t parts, const Phases &...phases) const {
+  /// Calls `work` with every part, and waits for all. If parts throw, the
+  /// lowest one's exception is thrown again.
+  template <typename Work> void run(int64_t parts, const Work &work) const {
     if (parts == 1)
-      (phases(0), ...);
+      work(0);
     else
-      hold([&] { (share(parts, std::cref(phases)), ...); });
+      hold([&] { share(parts, std::cref(work)); });
   }
 
   /// Calls `work` on this thread, and keeps the others ready for its runs.

@@ -38,9 +38,11 @@ void Window::findStarts(Range rows, int64_t column,
   Range inside = Range{0, numRows}.slice(rows.begin, rows.size());
   std::fill(starts + inside.size(), starts + rows.size(), zeroRow.data());
   int64_t offset = (firstColumn + column) * width;
-  forEachRow(inside, [&](const Shard &shard, int64_t row) {
+  // Copies, which the stores cannot alias, so that the loop is vectorised.
+  forEachRow(inside, [&starts, offset, indices = rowIndices,
+                      bytes = pitch](const Shard &shard, int64_t row) {
     *starts++ = static_cast<const std::byte *>(shard.data) +
-                (rowIndices ? rowIndices[row] : row) * pitch + offset;
+                (indices ? indices[row] : row) * bytes + offset;
   });
 }
 

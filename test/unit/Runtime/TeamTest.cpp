@@ -22,12 +22,11 @@ TEST(Team, APhaseSeesAllOfTheOneBefore) {
     for (int64_t round = 0; round < 2000; ++round) {
       int64_t parts = 1 + round % 7;
       std::vector<int64_t> calls(parts), sums(parts);
-      team.run(
-          parts, [&](int64_t part) { ++calls[part]; },
-          [&](int64_t part) {
-            for (int64_t count : calls)
-              sums[part] += count;
-          });
+      team.run(parts, [&](int64_t part) { ++calls[part]; });
+      team.run(parts, [&](int64_t part) {
+        for (int64_t count : calls)
+          sums[part] += count;
+      });
       ASSERT_THAT(sums, Each(parts));
     }
   });
