@@ -130,7 +130,7 @@ def main() -> None:
     add = parser.add_argument
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Llama")
     add("--peers", nargs="*", choices=PEERS, default=PEERS)
-    add("--rounds", type=int, default=3, help="the best one counts")
+    add("--rounds", type=int, default=5, help="the best one counts")
     add("--write", action="store_true", help="put the table and a plot in docs/")
     args = parser.parse_args()
     threads = len(os.sched_getaffinity(0))

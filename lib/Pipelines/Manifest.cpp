@@ -10,8 +10,8 @@ using namespace mlir;
 using namespace diecast;
 
 static Encoding getEncoding(ParamOp op, Manifest::Role role) {
-  if (FormatAttr format = role == Manifest::Role::Wire ? op.getWireAttr()
-                                                       : op.getStorageAttr())
+  if (FormatAttr format =
+          role == Manifest::Role::Wire ? op.getWireAttr() : op.getStorageAttr())
     return op.getEncoding(format);
   return {op.getType().getShape().vec(), {*getDType(op.getType())}, {}};
 }

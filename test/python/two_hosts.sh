@@ -13,7 +13,10 @@ link=wire
 
 case ${TWO_HOSTS_STAGE-} in
 '')
-  TWO_HOSTS_STAGE=first exec unshare --user --map-root-user --net --uts --mount \
+  # Root needs no user namespace, and inside a chroot cannot have one.
+  user=()
+  [[ $EUID -eq 0 ]] || user=(--user --map-root-user)
+  TWO_HOSTS_STAGE=first exec unshare "${user[@]}" --net --uts --mount \
     --pid --mount-proc --kill-child "$self" "$@"
   ;;
 second)

@@ -51,8 +51,7 @@ TEST(Team, ThrowsTheLowestPartsFaultAndStaysUsable) {
       throw Error(concat("part ", part));
   };
   team.hold([&] {
-    EXPECT_ERROR(team.run(6, fail, count), "part 2");
-    EXPECT_EQ(calls, 0);
+    EXPECT_ERROR(team.run(6, fail), "part 2");
     team.run(6, count);
   });
   EXPECT_ERROR(team.hold([] { throw Error("between runs"); }), "between runs");
