@@ -13,19 +13,14 @@ static Range getDeviceRange(Machine &machine, CUdeviceptr address,
   return machine.memory.getRange(address, size);
 }
 
-static bool isPinned(const Range &range) {
-  return range.allocation->kind == Allocation::Kind::Pinned;
-}
-
-/// Pinned memory itself, or a staging buffer for pageable memory.
+/// A staging buffer for the host's memory, which is pageable.
 static Range getHostRange(Machine &machine, const void *pointer, size_t size) {
   requireValue(pointer, "expected host memory, found null");
   auto address = reinterpret_cast<uint64_t>(pointer);
-  if (Allocation *allocation = machine.memory.find(address)) {
-    requireValue(allocation->isOnHost(), "expected host memory, found ",
-                 allocation->name, " on device ", allocation->device);
-    return machine.memory.getRange(address, size);
-  }
+  if (Allocation *allocation = machine.memory.find(address))
+    throw Refusal(CUDA_ERROR_INVALID_VALUE,
+                  join("expected host memory, found ", allocation->name,
+                       " on device ", allocation->device));
   return {std::make_shared<Allocation>(Allocation::Kind::Pageable, 0, 0, size),
           0, size};
 }
@@ -44,28 +39,22 @@ static void copyToDevice(Machine &machine, CUdeviceptr to, const void *from,
     return;
   Range destination = getDeviceRange(machine, to, size);
   Range source = getHostRange(machine, from, size);
-  if (!isPinned(source)) {
-    if (!isAsync)
-      machine.scheduler.wait(machine.markIdle(stream));
-    std::memcpy(source.getData().data(), from, size);
-  }
-  enqueueCopy(machine, destination, source, stream);
-  if (isPinned(source) && !isAsync)
+  if (!isAsync)
     machine.scheduler.wait(machine.markIdle(stream));
+  std::memcpy(source.getData().data(), from, size);
+  enqueueCopy(machine, destination, source, stream);
 }
 
 /// Even with Async, a copy to pageable memory returns when it is complete.
 static void copyToHost(Machine &machine, void *to, CUdeviceptr from,
-                       size_t size, CUstream stream, bool isAsync) {
+                       size_t size, CUstream stream) {
   if (!size)
     return;
   Range source = getDeviceRange(machine, from, size);
   Range destination = getHostRange(machine, to, size);
   enqueueCopy(machine, destination, source, stream);
-  if (!isAsync || !isPinned(destination))
-    machine.scheduler.wait(machine.markIdle(stream));
-  if (!isPinned(destination))
-    std::memcpy(to, destination.getData().data(), size);
+  machine.scheduler.wait(machine.markIdle(stream));
+  std::memcpy(to, destination.getData().data(), size);
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
@@ -83,14 +72,14 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size,
 
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
   return call(__func__, [&](Machine &machine) {
-    copyToHost(machine, to, from, size, nullptr, /*isAsync=*/false);
+    copyToHost(machine, to, from, size, nullptr);
   });
 }
 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size,
                            CUstream stream) {
   return call(__func__, [&](Machine &machine) {
-    copyToHost(machine, to, from, size, stream, /*isAsync=*/true);
+    copyToHost(machine, to, from, size, stream);
   });
 }
 
@@ -144,32 +133,22 @@ static Range getWritable(Machine &machine, CUdeviceptr address, size_t size,
 
 template <typename T>
 static CUresult fill(const char *name, CUdeviceptr address, T value,
-                     size_t count, CUstream stream) {
+                     size_t count) {
   return call(name, [&](Machine &machine) {
     if (!count)
       return;
     requireValue(count <= SIZE_MAX / sizeof(T), "too many elements: ", count);
-    Range range = getWritable(machine, address, count * sizeof(T), stream);
-    machine.enqueue(stream, std::make_unique<Fill>(range, value, sizeof(T)));
+    Range range = getWritable(machine, address, count * sizeof(T), nullptr);
+    machine.enqueue(nullptr, std::make_unique<Fill>(range, value, sizeof(T)));
   });
 }
 
 CUresult cuMemsetD8(CUdeviceptr address, unsigned char value, size_t count) {
-  return fill(__func__, address, value, count, nullptr);
-}
-
-CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count,
-                         CUstream stream) {
-  return fill(__func__, address, value, count, stream);
+  return fill(__func__, address, value, count);
 }
 
 CUresult cuMemsetD32(CUdeviceptr address, unsigned value, size_t count) {
-  return fill(__func__, address, value, count, nullptr);
-}
-
-CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count,
-                          CUstream stream) {
-  return fill(__func__, address, value, count, stream);
+  return fill(__func__, address, value, count);
 }
 
 CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address,

@@ -42,7 +42,7 @@ std::string Counters::toJson(const AddressSpace &memory) const {
 
   Links links = transferred;
   for (const auto &allocation : memory.allocations) {
-    if (allocation->isOnHost() || !allocation->isListed)
+    if (!allocation->isListed)
       continue;
     int64_t read = 0, written = 0;
     for (const auto &[viewer, view] : allocation->views) {

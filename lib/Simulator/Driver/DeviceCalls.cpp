@@ -7,61 +7,39 @@
 
 using namespace diecast::simulator;
 
-namespace {
-
-struct ErrorText {
-  CUresult code;
-  const char *name;
-  const char *meaning;
-};
-
-} // namespace
-
-#define DIECAST_ERROR(code, meaning) {code, #code, meaning}
-static constexpr ErrorText errorTexts[] = {
-    DIECAST_ERROR(CUDA_SUCCESS, "no error"),
-    DIECAST_ERROR(CUDA_ERROR_INVALID_VALUE, "invalid argument"),
-    DIECAST_ERROR(CUDA_ERROR_OUT_OF_MEMORY, "out of memory"),
-    DIECAST_ERROR(CUDA_ERROR_NOT_INITIALIZED, "not initialised"),
-    DIECAST_ERROR(CUDA_ERROR_NO_DEVICE, "no device"),
-    DIECAST_ERROR(CUDA_ERROR_INVALID_DEVICE, "invalid device"),
-    DIECAST_ERROR(CUDA_ERROR_INVALID_CONTEXT, "invalid context"),
-    DIECAST_ERROR(CUDA_ERROR_NO_BINARY_FOR_GPU, "no code for this device"),
-    DIECAST_ERROR(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "no peer access"),
-    DIECAST_ERROR(CUDA_ERROR_INVALID_PTX, "invalid PTX"),
-    DIECAST_ERROR(CUDA_ERROR_OPERATING_SYSTEM, "a system call failed"),
-    DIECAST_ERROR(CUDA_ERROR_INVALID_HANDLE, "invalid handle"),
-    DIECAST_ERROR(CUDA_ERROR_NOT_FOUND, "name not found"),
-    DIECAST_ERROR(CUDA_ERROR_NOT_READY, "not ready"),
-    DIECAST_ERROR(CUDA_ERROR_ILLEGAL_ADDRESS, "illegal address"),
-    DIECAST_ERROR(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED,
-                  "peer access is already enabled"),
-    DIECAST_ERROR(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED,
-                  "peer access is not enabled"),
-    DIECAST_ERROR(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context is destroyed"),
-    DIECAST_ERROR(CUDA_ERROR_LAUNCH_FAILED, "the simulator found a fault"),
-    DIECAST_ERROR(CUDA_ERROR_NOT_SUPPORTED, "not supported"),
+#define DIECAST_ERROR(code) {code, #code}
+static constexpr std::pair<CUresult, const char *> errorNames[] = {
+    DIECAST_ERROR(CUDA_SUCCESS),
+    DIECAST_ERROR(CUDA_ERROR_INVALID_VALUE),
+    DIECAST_ERROR(CUDA_ERROR_OUT_OF_MEMORY),
+    DIECAST_ERROR(CUDA_ERROR_NOT_INITIALIZED),
+    DIECAST_ERROR(CUDA_ERROR_NO_DEVICE),
+    DIECAST_ERROR(CUDA_ERROR_INVALID_DEVICE),
+    DIECAST_ERROR(CUDA_ERROR_INVALID_CONTEXT),
+    DIECAST_ERROR(CUDA_ERROR_NO_BINARY_FOR_GPU),
+    DIECAST_ERROR(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED),
+    DIECAST_ERROR(CUDA_ERROR_INVALID_PTX),
+    DIECAST_ERROR(CUDA_ERROR_OPERATING_SYSTEM),
+    DIECAST_ERROR(CUDA_ERROR_INVALID_HANDLE),
+    DIECAST_ERROR(CUDA_ERROR_NOT_FOUND),
+    DIECAST_ERROR(CUDA_ERROR_NOT_READY),
+    DIECAST_ERROR(CUDA_ERROR_ILLEGAL_ADDRESS),
+    DIECAST_ERROR(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED),
+    DIECAST_ERROR(CUDA_ERROR_CONTEXT_IS_DESTROYED),
+    DIECAST_ERROR(CUDA_ERROR_LAUNCH_FAILED),
+    DIECAST_ERROR(CUDA_ERROR_NOT_SUPPORTED),
 };
 #undef DIECAST_ERROR
 
 /// Leaves the thread's fault alone, since it is called to report that.
-static CUresult lookUp(CUresult code, const char *ErrorText::*field,
-                       const char **result) {
-  if (!result)
-    return CUDA_ERROR_INVALID_VALUE;
-  *result = nullptr;
-  for (const ErrorText &text : errorTexts)
-    if (text.code == code)
-      *result = text.*field;
-  return *result ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
 CUresult cuGetErrorName(CUresult code, const char **name) {
-  return lookUp(code, &ErrorText::name, name);
-}
-
-CUresult cuGetErrorString(CUresult code, const char **meaning) {
-  return lookUp(code, &ErrorText::meaning, meaning);
+  if (!name)
+    return CUDA_ERROR_INVALID_VALUE;
+  *name = nullptr;
+  for (auto [known, text] : errorNames)
+    if (known == code)
+      *name = text;
+  return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuInit(unsigned flags) {
@@ -71,10 +49,6 @@ CUresult cuInit(unsigned flags) {
             "the simulator has no devices");
     machine.isInitialised = true;
   });
-}
-
-CUresult cuDriverGetVersion(int *version) {
-  return catchFaults(__func__, [&] { at(version) = CUDA_VERSION; });
 }
 
 CUresult cuDeviceGetCount(int *count) {
@@ -173,11 +147,6 @@ CUresult cuCtxSetCurrent(CUcontext handle) {
   });
 }
 
-CUresult cuCtxGetCurrent(CUcontext *handle) {
-  return call(__func__,
-              [&](Machine &) { at(handle) = Machine::getCurrentHandle(); });
-}
-
 CUresult cuCtxSynchronize() {
   return call(__func__, [](Machine &machine) {
     machine.synchronize(machine.getCurrent().device);
@@ -202,14 +171,5 @@ CUresult cuCtxEnablePeerAccess(CUcontext handle, unsigned flags) {
     require(context.peers.insert(peer).second,
             CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, "device ", context.device,
             " already has access to device ", peer);
-  });
-}
-
-CUresult cuCtxDisablePeerAccess(CUcontext handle) {
-  return call(__func__, [&](Machine &machine) {
-    int peer = machine.getContext(handle).device;
-    require(machine.getCurrent().peers.erase(peer),
-            CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, "access to device ", peer,
-            " is not enabled");
   });
 }

@@ -104,48 +104,14 @@ CUresult cuModuleUnload(CUmodule handle) {
   });
 }
 
-template <typename T>
-static T findSymbol(const std::map<std::string, T> &symbols, const char *name) {
-  auto found = symbols.find(&at(name));
-  require(found != symbols.end(), CUDA_ERROR_NOT_FOUND, "the module has no '",
-          name, "'");
-  return found->second;
-}
-
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module,
                              const char *name) {
   return call(__func__, [&](Machine &machine) {
-    at(function) = findSymbol(machine.modules.get(module)->functions, name);
-  });
-}
-
-CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *size, CUmodule module,
-                           const char *name) {
-  return call(__func__, [&](Machine &machine) {
-    Allocation *variable =
-        findSymbol(machine.modules.get(module)->variables, name);
-    if (address)
-      *address = variable->address;
-    if (size)
-      *size = variable->size;
-  });
-}
-
-static Refusal refuseAttribute(CUfunction_attribute attribute) {
-  return {CUDA_ERROR_NOT_SUPPORTED,
-          join("function attribute ", attribute, " is not simulated")};
-}
-
-CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute,
-                            CUfunction handle) {
-  return call(__func__, [&](Machine &machine) {
-    const Function &function = *machine.functions.get(handle);
-    if (attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
-      at(value) = function.kernel->staticSharedBytes;
-    else if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
-      at(value) = function.dynamicSharedLimit;
-    else
-      throw refuseAttribute(attribute);
+    const auto &functions = machine.modules.get(module)->functions;
+    auto found = functions.find(&at(name));
+    require(found != functions.end(), CUDA_ERROR_NOT_FOUND,
+            "the module has no '", name, "'");
+    at(function) = found->second;
   });
 }
 
@@ -153,8 +119,9 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute,
                             int value) {
   return call(__func__, [&](Machine &machine) {
     Function &function = *machine.functions.get(handle);
-    if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
-      throw refuseAttribute(attribute);
+    require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            CUDA_ERROR_NOT_SUPPORTED, "function attribute ", attribute,
+            " is not simulated");
     int room =
         machine.chip.optInSharedBytes - int(function.kernel->staticSharedBytes);
     requireValue(0 <= value && value <= room, "expected at most ", room,
@@ -229,6 +196,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned gridX, unsigned gridY,
                   .residentBlocks = machine.residentBlocks};
     checkLimits(launch, function);
     try {
+      // Only to refuse a block that the kernel's directives forbid.
       KernelCounters unused;
       function.kernel->start(launch, context, unused);
     } catch (const Fault &fault) {

@@ -54,8 +54,7 @@ Region *Context::findRegion(uint64_t address) {
 uint64_t Context::getTime() const { return machine.scheduler.getTime(); }
 
 void Context::checkAccess(const Allocation &allocation) const {
-  if (allocation.isOnHost() || allocation.context == device ||
-      peers.count(allocation.device))
+  if (allocation.context == device || peers.count(allocation.device))
     return;
   throw Refusal(CUDA_ERROR_ILLEGAL_ADDRESS,
                 join(allocation.name, " is on device ", allocation.device,

@@ -16,7 +16,7 @@ namespace diecast::simulator {
 
 class Allocation {
 public:
-  enum class Kind : uint8_t { Device, Variable, Imported, Pinned, Pageable };
+  enum class Kind : uint8_t { Device, Variable, Imported, Pageable };
 
   /// `device` holds the bytes; `context` is the device whose context made the
   /// allocation. An imported one comes with its file.
@@ -24,9 +24,7 @@ public:
              std::unique_ptr<SharedFile> imported = nullptr);
   ~Allocation();
 
-  bool isOnHost() const {
-    return kind == Kind::Pinned || kind == Kind::Pageable;
-  }
+  bool isOnHost() const { return kind == Kind::Pageable; }
   bool isFreed() const { return !data; }
   ByteState *getStates() const {
     return reinterpret_cast<ByteState *>(data + size);

@@ -42,26 +42,6 @@ CUresult cuMemFree(CUdeviceptr address) {
   });
 }
 
-CUresult cuMemGetInfo(size_t *free, size_t *total) {
-  return call(__func__, [&](Machine &machine) {
-    at(free) = machine.getFreeBytes(machine.getCurrent().device);
-    at(total) = machine.chip.memoryBytes;
-  });
-}
-
-CUresult cuMemAllocHost(void **pointer, size_t size) {
-  return call(__func__, [&](Machine &machine) {
-    at(pointer) = machine.allocate(Kind::Pinned, size).data;
-  });
-}
-
-CUresult cuMemFreeHost(void *pointer) {
-  return call(__func__, [&](Machine &machine) {
-    auto address = reinterpret_cast<uint64_t>(pointer);
-    release(machine, machine.memory.getStartingAt(address, Kind::Pinned));
-  });
-}
-
 CUresult cuIpcGetMemHandle(CUipcMemHandle *result, CUdeviceptr address) {
   return call(__func__, [&](Machine &machine) {
     machine.getCurrent();

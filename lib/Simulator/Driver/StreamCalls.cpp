@@ -4,11 +4,6 @@
 
 using namespace diecast::simulator;
 
-static void query(Machine &machine, const std::vector<Mark> &goal) {
-  require(machine.scheduler.poll(goal), CUDA_ERROR_NOT_READY,
-          "the work waits for another process");
-}
-
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
   return call(__func__, [&](Machine &machine) {
     requireValue(flags <= CU_STREAM_NON_BLOCKING, "unknown flags ", flags);
@@ -24,7 +19,8 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamQuery(CUstream stream) {
   return call(__func__, [&](Machine &machine) {
-    query(machine, machine.markIdle(stream));
+    require(machine.scheduler.poll(machine.markIdle(stream)),
+            CUDA_ERROR_NOT_READY, "the work waits for another process");
   });
 }
 
@@ -69,17 +65,5 @@ CUresult cuEventRecord(CUevent handle, CUstream streamHandle) {
     if (stream->isBlocking)
       machine.enqueue(streamHandle, std::make_unique<Operation>());
     event.mark = markEnd(stream);
-  });
-}
-
-CUresult cuEventQuery(CUevent event) {
-  return call(__func__, [&](Machine &machine) {
-    query(machine, {machine.events.get(event)->mark});
-  });
-}
-
-CUresult cuEventSynchronize(CUevent event) {
-  return call(__func__, [&](Machine &machine) {
-    machine.scheduler.wait({machine.events.get(event)->mark});
   });
 }

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_FLOATS_H
 #define DIECAST_LIB_SIMULATOR_PTX_FLOATS_H
 
-#include "Simulator/Ptx/Decoder.h"
+#include "Simulator/Ptx/Code.h"
 
 #include <algorithm>
 #include <cmath>
@@ -90,9 +90,6 @@ inline float finishResult(const Mode &mode, float value) {
 inline double finishResult(const Mode &mode, double value) {
   return clampResult(mode, value);
 }
-
-/// Has `handler` run with the host set to the instruction's rounding.
-Handler withRounding(Decoder &d, Handler handler);
 
 } // namespace diecast::simulator::ptx
 

@@ -2,6 +2,8 @@
 
 #include "Simulator/Ptx/Fragments.h"
 
+#include "Simulator/Ptx/Message.h"
+
 #include <cstring>
 
 namespace diecast::simulator::ptx {

@@ -28,6 +28,9 @@ Handler decodeBulkCopy(Decoder &d);
 /// What follows `cp.async.mbarrier`.
 Handler decodeCopyArrival(Decoder &d);
 
+/// Has `handler` run with the host set to the instruction's rounding.
+Handler withRounding(Decoder &d, Handler handler);
+
 /// Jumps to the first target in the instruction's list.
 void branch(Warp &warp, const Instruction &instruction, Mask mask);
 void exitLanes(Warp &warp, const Instruction &instruction, Mask mask);
