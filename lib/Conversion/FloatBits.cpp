@@ -53,6 +53,24 @@ using Predicate = arith::CmpIPredicate;
 constexpr int32_t quietNaN = 0x7FC00000;
 constexpr int32_t infinity = 0x7F800000;
 
+Value diecast::expandE8M0Decode(ImplicitLocOpBuilder &b, Value code) {
+  auto constant = [&](int32_t number) -> Value {
+    return arith::ConstantOp::create(b, b.getI32IntegerAttr(number));
+  };
+  Value exponent = arith::ExtUIOp::create(b, b.getI32Type(), code);
+  auto is = [&](int32_t number) -> Value {
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, exponent,
+                                 constant(number));
+  };
+  Value isZero = is(0), isNan = is(255);
+  Value bits = arith::ShLIOp::create(b, exponent, constant(23));
+  // The top bit of the mantissa makes 2^-127 of zero, and NaN of infinity.
+  Value marked = arith::OrIOp::create(b, bits, constant(1 << 22));
+  bits = arith::SelectOp::create(b, arith::OrIOp::create(b, isZero, isNan),
+                                 marked, bits);
+  return arith::BitcastOp::create(b, b.getF32Type(), bits);
+}
+
 Value diecast::expandFp8Decode(ImplicitLocOpBuilder &b, Value code,
                                DType type) {
   int mantissaBits = type == DType::E5M2 ? 2 : 3;

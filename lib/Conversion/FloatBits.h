@@ -13,6 +13,9 @@ namespace diecast {
 mlir::Value expandFp8Decode(mlir::ImplicitLocOpBuilder &builder,
                             mlir::Value code, DType type);
 
+/// The fp32 value of an MX scale, given as an `i8`.
+mlir::Value expandE8M0Decode(mlir::ImplicitLocOpBuilder &b, mlir::Value code);
+
 /// How an fp32 becomes a bf16. On CPUs, upstream's conversion flushes
 /// subnormals or calls a library. GPUs have an exact instruction.
 enum class BF16Rounding : uint8_t { Integers, Instruction };

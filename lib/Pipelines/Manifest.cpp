@@ -31,7 +31,7 @@ FailureOr<Manifest> diecast::buildManifest(ModuleOp module,
         {.name = parameter.names.front(),
          .aliases = {parameter.names.begin() + 1, parameter.names.end()},
          .encoding = getEncoding(parameter.op, role),
-         .group = std::string(getGroupName(parameter)),
+         .group = getGroupName(parameter),
          .isBuffer = parameter.isBuffer,
          .failOnOverflow = parameter.op.getFailOnOverflow()});
   try {

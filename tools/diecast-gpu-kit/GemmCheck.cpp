@@ -12,7 +12,7 @@
 namespace diecast::kit {
 namespace {
 
-/// The ends of each tile's range of rows, and more than the largest holds.
+/// Rows for each tile, and more than the largest holds.
 constexpr int64_t rowCounts[] = {1, 16, 33, 64, 128, 129, 300};
 /// Each run and rank starts at another row of one long input, so that a result
 /// which is left over, or another rank's, does not pass.

@@ -1,13 +1,13 @@
 // The command line of `diecast-gpu-kit`, which the kit's script runs.
 
 #include "Commands.h"
+#include "Runtime/GatherModes.h"
 #include "diecast/Support/Text.h"
 
 #include <benchmark/benchmark.h>
 
 #include <charconv>
 #include <iostream>
-#include <map>
 
 using namespace diecast;
 
@@ -20,16 +20,15 @@ static constexpr const char *usage = R"(expected one of
 with any of --simulate, --ranks=N and --gather=direct|staged|collective)";
 
 static void readOption(const std::string &word, SessionOptions &options) {
-  const std::map<std::string, GatherMode> gathers = {
-      {"--gather=direct", GatherMode::Direct},
-      {"--gather=staged", GatherMode::Staged},
-      {"--gather=collective", GatherMode::Collective}};
+  for (size_t mode = 0; mode < gatherModeNames.size(); ++mode)
+    if (word == concat("--gather=", gatherModeNames[mode])) {
+      options.gather = GatherMode(mode);
+      return;
+    }
   constexpr std::string_view ranks = "--ranks=";
   const char *end = word.data() + word.size();
   if (word == "--simulate")
     options.simulate = true;
-  else if (gathers.contains(word))
-    options.gather = gathers.at(word);
   else if (!word.starts_with(ranks) ||
            std::from_chars(word.data() + ranks.size(), end, options.ranks)
                    .ptr != end)

@@ -1,4 +1,4 @@
-// What each subcommand of `diecast` does with its arguments.
+// `explain`, `compile` and `run`, and what the subcommands share.
 
 #include "Commands.h"
 
@@ -85,6 +85,13 @@ diecast::runPasses(ModuleOp module, const PipelineOptions &options,
   return passes.run(module);
 }
 
+void diecast::writeOutput(const Arguments &arguments, const std::string &text) {
+  if (arguments.output.empty() || arguments.output == "-")
+    llvm::outs() << text;
+  else
+    writeFile(arguments.output, text);
+}
+
 LogicalResult diecast::explainCommand(const Arguments &arguments) {
   checkDestination(arguments, arguments.output);
   Source source(arguments.model);
@@ -108,10 +115,7 @@ LogicalResult diecast::explainCommand(const Arguments &arguments) {
   llvm::raw_string_ostream stream(text);
   constexpr std::array printers = {printText, printJSON, printHTML};
   printers[static_cast<size_t>(arguments.format)](*report, stream);
-  if (arguments.output.empty() || arguments.output == "-")
-    llvm::outs() << text;
-  else
-    writeFile(arguments.output, text);
+  writeOutput(arguments, text);
   return success();
 }
 

@@ -15,7 +15,7 @@ namespace diecast {
 enum class ReportFormat : uint8_t { Text, JSON, HTML };
 
 struct Arguments {
-  /// An MLIR file or, for `run`, an artifact's folder.
+  /// An MLIR file, a folder with model.mlir or, for `run`, an artifact.
   std::string model;
   PipelineOptions pipeline;
 
@@ -43,6 +43,9 @@ std::vector<std::filesystem::path> listSources(const Arguments &arguments);
 /// Throws Error if `destination` is one of those.
 void checkDestination(const Arguments &arguments,
                       const std::string &destination);
+
+/// To the file that -o names, or else to the standard output.
+void writeOutput(const Arguments &arguments, const std::string &text);
 
 mlir::LogicalResult
 runPasses(mlir::ModuleOp module, const PipelineOptions &options,

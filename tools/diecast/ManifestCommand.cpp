@@ -4,7 +4,6 @@
 
 #include "Pipelines/Manifest.h"
 #include "Source.h"
-#include "diecast/Support/Files.h"
 
 using namespace mlir;
 
@@ -19,9 +18,6 @@ LogicalResult diecast::manifestCommand(const Arguments &arguments) {
   if (failed(manifest))
     return failure();
   checkStrict(arguments.job.strict, source.getNumWarnings());
-  if (arguments.output.empty() || arguments.output == "-")
-    llvm::outs() << manifest->print();
-  else
-    writeFile(arguments.output, manifest->print());
+  writeOutput(arguments, manifest->print());
   return success();
 }

@@ -3,18 +3,9 @@
 #ifndef DIECAST_KERNELS_CPU_DRIVER_RANGE_H
 #define DIECAST_KERNELS_CPU_DRIVER_RANGE_H
 
-#include <algorithm>
-#include <cstdint>
+#include "diecast/Support/Arithmetic.h"
 
 namespace diecast::cpu {
-
-constexpr int64_t divideUp(int64_t value, int64_t unit) {
-  return (value + unit - 1) / unit;
-}
-
-constexpr int64_t roundUp(int64_t value, int64_t unit) {
-  return divideUp(value, unit) * unit;
-}
 
 struct Range {
   int64_t begin = 0;

@@ -21,7 +21,8 @@ static Value getStep(Kernel &kernel) {
   return kernel.function.getArguments().back();
 }
 
-Value dispatch::hasFailedBefore(ImplicitLocOpBuilder &b, Kernel &kernel) {
+/// Whether an earlier step has failed. All threads agree on it.
+static Value hasFailedBefore(ImplicitLocOpBuilder &b, Kernel &kernel) {
   Value failure = LLVM::LoadOp::create(b, b.getI64Type(), getStatus(kernel),
                                        /*alignment=*/8, /*isVolatile=*/true);
   return arith::CmpIOp::create(b, arith::CmpIPredicate::ult, failure,

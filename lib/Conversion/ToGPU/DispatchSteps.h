@@ -54,9 +54,6 @@ emitGuarded(mlir::ImplicitLocOpBuilder &b, Kernel &kernel,
             mlir::ValueRange fallback,
             llvm::function_ref<llvm::SmallVector<mlir::Value>()> body);
 
-/// Whether an earlier step has failed. All threads agree on it.
-mlir::Value hasFailedBefore(mlir::ImplicitLocOpBuilder &b, Kernel &kernel);
-
 bool hasAssertion(mlir::Operation *op);
 
 void replaceByLaunch(DispatchOp dispatch, Kernel &kernel);

@@ -58,25 +58,6 @@ static Value extractScale(ImplicitLocOpBuilder &b, Value scales,
   return tensor::ExtractOp::create(b, scales, indices);
 }
 
-/// The fp32 value of an MX scale, given as an `i8`.
-static Value expandE8M0Decode(ImplicitLocOpBuilder &b, Value code) {
-  auto constant = [&](int32_t number) -> Value {
-    return arith::ConstantOp::create(b, b.getI32IntegerAttr(number));
-  };
-  Value exponent = arith::ExtUIOp::create(b, b.getI32Type(), code);
-  auto is = [&](int32_t number) -> Value {
-    return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, exponent,
-                                 constant(number));
-  };
-  Value isZero = is(0), isNan = is(255);
-  Value bits = arith::ShLIOp::create(b, exponent, constant(23));
-  // The top bit of the mantissa makes 2^-127 of zero, and NaN of infinity.
-  Value marked = arith::OrIOp::create(b, bits, constant(1 << 22));
-  bits = arith::SelectOp::create(b, arith::OrIOp::create(b, isZero, isNan),
-                                 marked, bits);
-  return arith::BitcastOp::create(b, b.getF32Type(), bits);
-}
-
 /// Indexes the scales from a position in the data.
 static AffineMap getScaleMap(Builder &builder, const Encoding &encoding) {
   SmallVector<AffineExpr> indices;
