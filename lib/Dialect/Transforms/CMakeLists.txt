@@ -6,6 +6,7 @@ diecast_add_mlir_library(DiecastTransforms
   Constants.cpp
   Contraction.cpp
   FormAttention.cpp
+  FormUpdates.cpp
   Fuse.cpp
   FuseGemm.cpp
   FuseLookup.cpp
@@ -17,7 +18,8 @@ diecast_add_mlir_library(DiecastTransforms
   Guards.cpp
   Import.cpp
   IndirectWeights.cpp
-  InPlace.cpp InputCheck.cpp
+  InPlace.cpp
+  InputCheck.cpp
   LayerwiseCast.cpp
   Matmuls.cpp
   Normalize.cpp
@@ -29,7 +31,6 @@ diecast_add_mlir_library(DiecastTransforms
   Shard.cpp
   Sizes.cpp
   Softmax.cpp
-  States.cpp
   Units.cpp
   Uses.cpp
   Views.cpp

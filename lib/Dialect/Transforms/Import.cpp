@@ -230,8 +230,7 @@ struct ImportPass : diecast::impl::ImportPassBase<ImportPass> {
       return;
     SmallVector<Operation *> lost;
     function.walk([&](Operation *op) {
-      if (isContraction(op) && !getTopLevelOp(op)->hasAttr(annotation::scope) &&
-          !op->hasAttr(annotation::scope))
+      if (isContraction(op) && !getInherited(op, annotation::scope))
         lost.push_back(op);
     });
     if (!lost.empty())

@@ -4,7 +4,7 @@
 
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Gradients.h"
-#include "Dialect/Transforms/States.h"
+#include "Dialect/Transforms/Program.h"
 #include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -137,6 +137,36 @@ static LogicalResult checkArgument(func::FuncOp entry, BlockArgument argument,
       llvm::all_of(getParameterNames(entry, index), [&](StringRef each) {
         return succeeded(checkName(taken, each, loc, "parameter"));
       }));
+}
+
+/// Each state is one argument and one result, of one type.
+static LogicalResult checkStates(func::FuncOp entry) {
+  llvm::MapVector<StringAttr, Value> unmatched;
+  for (BlockArgument argument : entry.getArguments())
+    if (auto name = entry.getArgAttrOfType<StringAttr>(argument.getArgNumber(),
+                                                       annotation::state))
+      unmatched[name] = argument;
+  for (auto [index, type] : llvm::enumerate(entry.getResultTypes())) {
+    StringAttr name = getStateName(entry, index);
+    if (!name)
+      continue;
+    if (entry.getResultAttr(index, annotation::output) ||
+        entry.getResultAttr(index, annotation::grad))
+      return emitError(entry.getLoc()) << "result " << index
+                                       << " can be only one of diecast.output, "
+                                          "diecast.grad and diecast.state";
+    Value argument = std::exchange(unmatched[name], nullptr);
+    if (!argument || argument.getType() != type)
+      return emitError(entry.getLoc()) << "expected an argument of " << type
+                                       << " with diecast.state = " << name
+                                       << ", for result " << index << " alone";
+  }
+  for (auto [name, argument] : unmatched)
+    if (argument)
+      return emitError(argument.getLoc())
+             << "expected a result with diecast.state = " << name
+             << ", which is this argument's new value";
+  return success();
 }
 
 static LogicalResult checkSignature(func::FuncOp entry) {

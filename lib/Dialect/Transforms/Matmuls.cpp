@@ -154,7 +154,7 @@ static void formMatmul(linalg::LinalgOp op, bool mayTranspose) {
 }
 
 void diecast::formMatmuls(func::FuncOp entry, bool isForCpu) {
-  // Artifacts that do not train stay readable by older runtimes.
+  // A transposed product needs artifact version 3, as training does anyway.
   bool mayTranspose = isForCpu && !entry.getOps<ReduceStartOp>().empty();
   for (auto op :
        llvm::filter_to_vector(entry.getOps<linalg::LinalgOp>(), isContraction))

@@ -121,14 +121,6 @@ static void isolateSum(linalg::LinalgOp op) {
     user->set(sum);
 }
 
-bool diecast::viewsParameter(Value value) {
-  auto root = dyn_cast<BlockArgument>(getViewRoot(value));
-  auto function =
-      root ? dyn_cast<func::FuncOp>(root.getOwner()->getParentOp()) : nullptr;
-  return function &&
-         function.getArgAttr(root.getArgNumber(), annotation::param);
-}
-
 /// Where an elementwise op begins by adding a parameter to a contraction's
 /// result, moves that addition into an op of its own.
 static void hoistBias(linalg::GenericOp op) {

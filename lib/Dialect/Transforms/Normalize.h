@@ -12,9 +12,6 @@ namespace diecast {
 /// generics, and a destination whose values are ignored is a `tensor.empty`.
 void normalize(mlir::func::FuncOp entry);
 
-/// Whether `value` is a view of an argument that is a parameter.
-bool viewsParameter(mlir::Value value);
-
 } // namespace diecast
 
 #endif // DIECAST_DIALECT_TRANSFORMS_NORMALIZE_H

@@ -4,7 +4,6 @@
 
 #include "Dialect/Transforms/Builders.h"
 #include "Dialect/Transforms/Contraction.h"
-#include "Dialect/Transforms/Normalize.h"
 #include "Dialect/Transforms/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
 

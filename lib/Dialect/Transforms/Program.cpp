@@ -3,7 +3,6 @@
 #include "Dialect/Transforms/Program.h"
 
 #include "Dialect/IR/Annotations.h"
-#include "Dialect/Transforms/States.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -53,6 +52,10 @@ std::vector<std::string> diecast::getParameterNames(func::FuncOp entry,
 
 StringAttr diecast::getGradientName(func::FuncOp entry, unsigned result) {
   return entry.getResultAttrOfType<StringAttr>(result, annotation::grad);
+}
+
+StringAttr diecast::getStateName(func::FuncOp entry, unsigned result) {
+  return entry.getResultAttrOfType<StringAttr>(result, annotation::state);
 }
 
 static bool describes(ParamOp op, Type type) {

@@ -36,6 +36,9 @@ std::vector<std::string> getParameterNames(mlir::func::FuncOp entry,
 /// The name of the parameter whose gradient a result is, or null.
 mlir::StringAttr getGradientName(mlir::func::FuncOp entry, unsigned result);
 
+/// Null unless the result is a state.
+mlir::StringAttr getStateName(mlir::func::FuncOp entry, unsigned result);
+
 /// In the order of the arguments. Fails with an error if one has no matching
 /// `diecast.param`.
 mlir::FailureOr<std::vector<Parameter>> getParameters(mlir::func::FuncOp entry);

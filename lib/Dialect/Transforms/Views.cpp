@@ -2,7 +2,9 @@
 
 #include "Dialect/Transforms/Views.h"
 
+#include "Dialect/IR/Annotations.h"
 #include "diecast/Dialect/IR/Dialect.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
@@ -72,6 +74,14 @@ SmallVector<Operation *> diecast::getViewChain(Value value) {
 Value diecast::getViewRoot(Value value) {
   SmallVector<Operation *> chain = getViewChain(value);
   return chain.empty() ? value : chain.front()->getOperand(0);
+}
+
+bool diecast::viewsParameter(Value value) {
+  auto root = dyn_cast<BlockArgument>(getViewRoot(value));
+  auto function =
+      root ? dyn_cast<func::FuncOp>(root.getOwner()->getParentOp()) : nullptr;
+  return function &&
+         function.getArgAttr(root.getArgNumber(), annotation::param);
 }
 
 OpOperand *diecast::findOnlyConsumer(Value value) {

@@ -26,6 +26,9 @@ llvm::SmallVector<mlir::Operation *> getViewChain(mlir::Value value);
 /// The value at the start of those views.
 mlir::Value getViewRoot(mlir::Value value);
 
+/// Whether `value` is a view of an argument that is a parameter.
+bool viewsParameter(mlir::Value value);
+
 /// The operand that `value` reaches through views, unless it reaches several.
 mlir::OpOperand *findOnlyConsumer(mlir::Value value);
 

@@ -5,7 +5,7 @@
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Builders.h"
 #include "Dialect/Transforms/Contraction.h"
-#include "Dialect/Transforms/States.h"
+#include "Dialect/Transforms/Program.h"
 #include "Dialect/Transforms/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"

@@ -69,3 +69,24 @@ module attributes {diecast.modules = {"." = ["Net"]}} {
     return %y : tensor<2x2xf32>
   }
 }
+
+// -----
+
+// A scope is inherited from any op around a contraction.
+
+// CHECK-LABEL: func @nested
+module attributes {diecast.modules = {"." = ["Net"]}} {
+  func.func @nested(%x: tensor<2x2xf32>, %c: tensor<i1>) -> tensor<2x2xf32> {
+    %b = tensor.extract %c[] : tensor<i1>
+    %outer = scf.if %b -> tensor<2x2xf32> {
+      %inner = scf.execute_region -> tensor<2x2xf32> {
+        %y = linalg.matmul ins(%x, %x : tensor<2x2xf32>, tensor<2x2xf32>) outs(%x : tensor<2x2xf32>) -> tensor<2x2xf32>
+        scf.yield %y : tensor<2x2xf32>
+      } {diecast.scope = "."}
+      scf.yield %inner : tensor<2x2xf32>
+    } else {
+      scf.yield %x : tensor<2x2xf32>
+    }
+    return %outer : tensor<2x2xf32>
+  }
+}

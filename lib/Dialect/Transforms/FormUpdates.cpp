@@ -1,9 +1,7 @@
-// Checks states, and finds the updates that can work in place.
+// Finds the updates of states that can work in place.
 
-#include "Dialect/Transforms/States.h"
-
-#include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Builders.h"
+#include "Dialect/Transforms/Program.h"
 #include "Dialect/Transforms/ScheduleSteps.h"
 #include "Dialect/Transforms/Sizes.h"
 #include "diecast/Dialect/IR/Dialect.h"
@@ -11,39 +9,6 @@
 
 using namespace mlir;
 using namespace diecast;
-
-StringAttr diecast::getStateName(func::FuncOp entry, unsigned result) {
-  return entry.getResultAttrOfType<StringAttr>(result, annotation::state);
-}
-
-LogicalResult diecast::checkStates(func::FuncOp entry) {
-  llvm::MapVector<StringAttr, Value> unmatched;
-  for (BlockArgument argument : entry.getArguments())
-    if (auto name = entry.getArgAttrOfType<StringAttr>(argument.getArgNumber(),
-                                                       annotation::state))
-      unmatched[name] = argument;
-  for (auto [index, type] : llvm::enumerate(entry.getResultTypes())) {
-    StringAttr name = getStateName(entry, index);
-    if (!name)
-      continue;
-    if (entry.getResultAttr(index, annotation::output) ||
-        entry.getResultAttr(index, annotation::grad))
-      return emitError(entry.getLoc()) << "result " << index
-                                       << " can be only one of diecast.output, "
-                                          "diecast.grad and diecast.state";
-    Value argument = std::exchange(unmatched[name], nullptr);
-    if (!argument || argument.getType() != type)
-      return emitError(entry.getLoc()) << "expected an argument of " << type
-                                       << " with diecast.state = " << name
-                                       << ", for result " << index << " alone";
-  }
-  for (auto [name, argument] : unmatched)
-    if (argument)
-      return emitError(argument.getLoc())
-             << "expected a result with diecast.state = " << name
-             << ", which is this argument's new value";
-  return success();
-}
 
 /// `size`, and the values that every run asserts are equal to it.
 static SmallVector<Value> findEquals(Value size) {
