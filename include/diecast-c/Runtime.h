@@ -42,9 +42,10 @@ DiecastError *diecastSessionSetInputs(DiecastSession *session,
                                       const DiecastTensor **outputs,
                                       int64_t *numOutputs);
 
-/// Writes each output to its destination, which overlaps nothing else and is
-/// aligned to its dtype. In a model that trains, the last outputs are a
-/// `grad.NAME` for each master: this rank's rows of the mean over ranks.
+/// Writes each output to its destination, which is aligned to its dtype. It may
+/// start where an input does, as for a state, and overlaps nothing otherwise.
+/// In a model that trains, the last outputs are a `grad.NAME` for each master:
+/// this rank's rows of the mean over ranks.
 DiecastError *diecastSessionRun(DiecastSession *session,
                                 void *const *destinations,
                                 int64_t numDestinations);

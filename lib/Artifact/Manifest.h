@@ -5,8 +5,8 @@
 #define DIECAST_LIB_ARTIFACT_MANIFEST_H
 
 #include "diecast/Numerics/Format.h"
+#include "diecast/Numerics/Tensor.h"
 
-#include <span>
 #include <unordered_map>
 
 namespace diecast {
@@ -44,6 +44,10 @@ public:
 
     int64_t getDataBytes() const;
     int64_t getScaleBytes() const;
+    ElementType getScaleType() const {
+      return encoding.format.isMx() ? ElementType{DType::I8, true}
+                                    : ElementType{DType::F32};
+    }
   };
 
   /// Consecutive tensors, and the stretch of the stream that they take.
@@ -64,11 +68,7 @@ public:
   /// JSON, with a line for each tensor.
   std::string print() const;
 
-  Role getRole() const { return role; }
   const std::vector<Tensor> &getTensors() const { return tensors; }
-  std::span<const Tensor> getTensors(const Group &group) const {
-    return std::span(tensors).subspan(group.firstTensor, group.numTensors);
-  }
   const std::vector<Group> &getGroups() const { return groups; }
   int64_t getByteSize() const { return bytes; }
 

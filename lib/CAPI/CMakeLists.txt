@@ -22,7 +22,5 @@ diecast_add_c_library(DiecastRuntimeC
   Runtime.cpp Transfer.cpp TransferLinks.cpp
   LINK DiecastRuntime DiecastJson DiecastTransfer)
 diecast_use_simulator(DiecastRuntimeC)
-target_include_directories(DiecastRuntimeC SYSTEM PRIVATE
-  ${DIECAST_XXHASH_INCLUDE_DIR})
 
 diecast_add_c_library(DiecastCompilerC Compiler.cpp LINK DiecastPipelines)

@@ -7,11 +7,9 @@
 #include "Runtime/Stats.h"
 #include "Runtime/World.h"
 #include "Support/Json.h"
+#include "Transfer/Message.h"
 #include "diecast/Runtime/Session.h"
 #include "diecast/Support/Text.h"
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 using namespace diecast;
 using namespace diecast::capi;
@@ -152,7 +150,9 @@ DiecastError *diecastSessionCheckMasters(DiecastSession *session,
     checkGiven(haveChanged, "a place for the answer");
     uint64_t hash = 0;
     for (const TensorView &view : self.rows)
-      hash = XXH3_64bits_withSeed(view.data, view.getByteSize(), hash);
+      hash = transfer::getChecksum({static_cast<const std::byte *>(view.data),
+                                    size_t(view.getByteSize())},
+                                   hash);
     *haveChanged = std::exchange(self.mastersHash, hash) != hash;
     if (*haveChanged)
       self.session.markMastersChanged();

@@ -107,11 +107,9 @@ DiecastError *diecastManifestCreate(const char *text, int64_t bytes,
                          {}};
     for (const Manifest::Tensor &tensor : read.manifest.getTensors()) {
       const Encoding &encoding = tensor.encoding;
-      ElementType scale = encoding.format.isMx() ? ElementType{DType::I8, true}
-                                                 : ElementType{DType::F32};
       read.views.push_back(
           {{tensor.name, {encoding.format.element}, encoding.shape},
-           {tensor.name, scale, encoding.getScaleShape()}});
+           {tensor.name, tensor.getScaleType(), encoding.getScaleShape()}});
     }
     made = new DiecastManifest(std::move(read));
   });

@@ -148,6 +148,10 @@ static void addFolder(Checkpoint &checkpoint, const fs::path &folder,
     return addIndex(checkpoint, indexes[0]);
 
   std::vector<std::string> files = listFiles(folder, ".safetensors");
+  // The folder may have been compiled into, and those are not its weights.
+  if (std::error_code code;
+      files.size() > 1 && fs::exists(folder / "schedule.json", code))
+    std::erase(files, (folder / "constants.safetensors").string());
   for (const std::string &file : files)
     addFile(checkpoint, file);
   if (!files.empty())

@@ -65,10 +65,8 @@ static std::vector<TensorView> listScales(const ConvertedTensor &tensor,
   std::vector<TensorView> views;
   views.reserve(names.size());
   for (const std::string &name : names)
-    views.push_back(
-        {name + style.suffix,
-         format.isMx() ? ElementType{DType::I8, true} : ElementType{DType::F32},
-         isLone ? style.loneShape : tensor.part.getScaleShape()});
+    views.push_back({name + style.suffix, tensor.target->getScaleType(),
+                     isLone ? style.loneShape : tensor.part.getScaleShape()});
   return views;
 }
 

@@ -5,10 +5,10 @@ find_path(DIECAST_MPI_INCLUDE_DIR mpi.h
 diecast_add_library(DiecastRuntime
   Agreement.cpp Arena.cpp Backend.cpp Contraction.cpp CpuBackend.cpp CpuPlan.cpp
   ExpertContraction.cpp GatheredScales.cpp Gradients.cpp Inputs.cpp Job.cpp
-  KernelLibrary.cpp Loader.cpp LocalWorld.cpp Machine.cpp Masters.cpp Mean.cpp
-  Membership.cpp Memory.cpp Mpi.cpp MpiScatter.cpp MpiWorld.cpp
-  ParameterEncoder.cpp ParameterSource.cpp Plan.cpp Player.cpp Session.cpp
-  Sizes.cpp Stats.cpp Team.cpp Watchdog.cpp Weights.cpp World.cpp
+  KernelLibrary.cpp Loader.cpp LocalWorld.cpp Machine.cpp Masters.cpp
+  Maxima.cpp Mean.cpp Membership.cpp Memory.cpp Mpi.cpp MpiScatter.cpp
+  MpiWorld.cpp ParameterEncoder.cpp ParameterSource.cpp Plan.cpp Player.cpp
+  Session.cpp Sizes.cpp Stats.cpp Team.cpp Watchdog.cpp Weights.cpp World.cpp
   Cuda/Communicator.cpp Cuda/CudaBackend.cpp Cuda/Device.cpp Cuda/Driver.cpp
   Cuda/Fabric.cpp Cuda/GpuPlan.cpp Cuda/GpuPlayer.cpp Cuda/Program.cpp
   Cuda/Reducer.cpp

@@ -17,7 +17,6 @@ namespace diecast {
   X(commCreateKeyval, MPI_Comm_create_keyval)                                  \
   X(commDup, MPI_Comm_dup)                                                     \
   X(commFree, MPI_Comm_free)                                                   \
-  X(commIdup, MPI_Comm_idup)                                                   \
   X(commRank, MPI_Comm_rank)                                                   \
   X(commSetAttr, MPI_Comm_set_attr)                                            \
   X(commSetErrhandler, MPI_Comm_set_errhandler)                                \
@@ -40,7 +39,6 @@ namespace diecast {
   X(typeContiguous, MPI_Type_contiguous)                                       \
   X(typeCreateHindexed, MPI_Type_create_hindexed)                              \
   X(typeFree, MPI_Type_free)                                                   \
-  X(wait, MPI_Wait)                                                            \
   X(winAllocateShared, MPI_Win_allocate_shared)                                \
   X(winFence, MPI_Win_fence)                                                   \
   X(winFree, MPI_Win_free)                                                     \

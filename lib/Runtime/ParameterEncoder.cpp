@@ -2,6 +2,7 @@
 
 #include "Runtime/ParameterEncoder.h"
 
+#include "Runtime/Maxima.h"
 #include "diecast/Numerics/Losses.h"
 
 namespace diecast {
@@ -103,19 +104,16 @@ std::vector<float> ParameterEncoder::measure(size_t stage) const {
   if (!needsScales(stage))
     return {};
   const Encoding &encoding = stages[stage].encoding;
-  std::vector<std::vector<float>> amaxOfPart(team.getNumThreads());
+  std::vector<Maxima> parts(team.getNumThreads());
   forEachChunk([&](Chunk &chunk) {
     read(chunk);
     if (stage > 0)
       passThrough(chunk);
-    std::vector<float> &amax = amaxOfPart[chunk.part];
-    amax.resize(encoding.getNumScales());
-    updateAmax(encoding, chunk.first, chunk.values, amax.data());
+    parts[chunk.part].add(encoding, chunk.first, chunk.values);
   });
   std::vector<float> amax(encoding.getNumScales());
-  for (const std::vector<float> &partial : amaxOfPart)
-    for (size_t i = 0; i < partial.size(); ++i)
-      amax[i] = std::max(amax[i], partial[i]);
+  for (const Maxima &part : parts)
+    part.mergeInto(amax);
   return amax;
 }
 

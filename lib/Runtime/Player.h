@@ -12,7 +12,7 @@ public:
   /// `position` is one in World::getLocalRanks.
   Player(const Model &model, size_t position);
 
-  /// Finds memory for everything, so that `run` allocates nothing.
+  /// Finds memory for everything, so that `play` allocates nothing.
   void prepare(std::shared_ptr<const CpuPlan> plan, BoundInputs inputs);
 
   /// As Backend::redirectOutputs.

@@ -11,6 +11,8 @@
 #include "diecast/Artifact/Verify.h"
 #include "diecast/Support/Text.h"
 
+#include <utility>
+
 namespace diecast {
 
 /// OpenMP ends the process if it cannot start a thread.
@@ -63,7 +65,8 @@ struct Session::State {
   /// Of a model whose weights are constants, which are loaded at once.
   std::optional<LoadReport> constants = std::nullopt;
   bool mastersChanged = false;
-  UpdateReport update = {};
+  /// Of the encoding that the latest run was first to use, and of any since.
+  UpdateReport update = {}, nextUpdate = {};
   /// For each local rank.
   std::vector<InputShapes> inputShapes = {};
   std::vector<std::vector<void *>> destinations = {};
@@ -85,10 +88,9 @@ struct Session::State {
 
   /// Brings the gathered forms up to date. Collective.
   void beginRun() {
-    update = {};
     mastersChanged = world->beginRun(mastersChanged);
     if (mastersChanged)
-      update = backend->encodeMasters();
+      nextUpdate = backend->encodeMasters();
     mastersChanged = false;
   }
 
@@ -136,8 +138,9 @@ const std::vector<int64_t> &Session::getLocalRanks() const {
 }
 
 LoadReport Session::loadWeights(const std::string &path) {
-  if (state->constants)
+  if (state->constants && path.empty())
     return *state->constants;
+  state->constants.reset();
   state->hasWeights = state->hasOutputs = state->mastersChanged = false;
   SavedWeights saved;
   together([&] { saved = findWeights(state->artifact, path); });
@@ -204,6 +207,7 @@ void Session::run() {
                      state->hasWeights ? "setInputs" : "loadWeights");
     });
   state->beginRun();
+  state->update = std::exchange(state->nextUpdate, {});
   // No process returns, and changes its masters, while another reads them.
   together([&] {
     state->backend->run();

@@ -2,17 +2,12 @@
 
 #include "Transfer/PieceEncoder.h"
 
+#include "Runtime/Maxima.h"
 #include "diecast/Numerics/Losses.h"
-#include "diecast/Support/Arithmetic.h"
 
 #include <functional>
 
 namespace diecast::transfer {
-
-static void raise(float *maxima, std::span<const float> others) {
-  std::transform(others.begin(), others.end(), maxima, maxima,
-                 std::ranges::max);
-}
 
 template <typename Function>
 Losses PieceEncoder::forEachChunk(int64_t begin, int64_t end,
@@ -41,33 +36,24 @@ std::vector<float> PieceEncoder::measure(int64_t firstBand,
   if (begin >= end)
     return maxima;
 
-  struct Part {
-    int64_t firstBand = 0;
-    std::vector<float> maxima;
-  };
-  std::vector<Part> parts(team.countParts(end - begin, 4 * chunkElements));
+  std::vector<Maxima> parts(team.countParts(end - begin, 4 * chunkElements));
   team.run(std::ssize(parts), [&](int64_t index) {
     Share share(end - begin, index, std::ssize(parts));
-    Part &part = parts[index];
-    part.firstBand = (begin + share.begin) / band;
-    part.maxima.resize((divideUp(begin + share.end, band) - part.firstBand) *
-                       piece.scalesPerBand);
     forEachChunk(begin + share.begin, begin + share.end,
                  [&](int64_t at, std::span<const float> values) {
-                   updateAmax(encoding, at - part.firstBand * band, values,
-                              part.maxima.data());
+                   parts[index].add(encoding, at, values);
                  });
   });
-  for (const Part &part : parts)
-    raise(&maxima[(part.firstBand - firstBand) * piece.scalesPerBand],
-          part.maxima);
+  for (const Maxima &part : parts)
+    part.mergeInto(maxima, firstBand * piece.scalesPerBand);
   return maxima;
 }
 
 void PieceEncoder::merge(int64_t band, std::span<const float> maxima) {
-  if (std::ranges::count(piece.sharedBands, band))
-    raise(sharedMaxima.try_emplace(band, maxima.size()).first->second.data(),
-          maxima);
+  if (!std::ranges::count(piece.sharedBands, band))
+    return;
+  auto &known = sharedMaxima.try_emplace(band, maxima.size()).first->second;
+  std::ranges::transform(maxima, known, known.begin(), std::ranges::max);
 }
 
 /// Those of every band that the piece has rows of.

@@ -1,10 +1,15 @@
 """IR with no names: constants become parameters, and attention is found by its structure."""
 
+from dataclasses import replace
+
 import pytest
 import torch
+from safetensors.torch import save_file
 
+from driver import Model, command
 from gpu import simulate
 from handwritten import lower_to_upstream, positional, write
+from models import Function
 from reference import relative_error, through_scaled_e4m3
 
 WIDTH = 8
@@ -70,3 +75,20 @@ def test_every_path_carries_the_values(attention, tmp_path):
     ]
     assert all(relative_error(y, wanted) < 1e-5 for (y,) in results)
     assert relative_error(attention.run(inputs)[0], attend(x, WEIGHTS)) < 1e-5
+
+
+def test_given_weights_replace_the_constants(attention):
+    x, weights = torch.randn(WIDTH, WIDTH) / 4, WEIGHTS.clone()
+    weights[3] = torch.eye(WIDTH)
+    save_file({"const3": weights[3]}, attention.folder / "weights.safetensors")
+    assert relative_error(attention.run(positional(x))[0], attend(x, weights)) < 1e-5
+
+
+def test_an_export_can_be_compiled_into_and_still_give_the_weights(tmp_path):
+    module = Function(lambda self, x: x * self.gain)
+    module.register_buffer("gain", torch.tensor([2.0, 3.0]), persistent=False)
+    inputs = {"x": torch.ones(2)}
+    model = Model.export(module, inputs, tmp_path / "model")
+    command("compile", model.folder, "-o", model.folder)
+    assert (model.folder / "constants.safetensors").exists()
+    assert replace(model, artifact=model.folder).run(inputs)[0].tolist() == [2, 3]

@@ -83,3 +83,14 @@ def test_the_runtime_call_follows_the_masters(target):
             for layout in LAYOUTS:
                 found = fast.gather_scales("1.weight", layout, backward)
                 assert torch.equal(found.flatten(), lay_out(scales.byte(), layout, backward))
+
+
+def test_clipping_is_reported_when_the_scales_were_read_first():
+    model = Loss(torch.nn.Linear(32, 32), torch.nn.Linear(32, 32))
+    rules = [{"name": "0.weight", "gather": "fp16"}, {"name": "1.weight", "gather": "mxfp8"}]
+    policy = {"version": 1, "rules": [{"kind": "weight", "compute": "fp32"}, *rules]}
+    fast = diecast.compile(model, torch.ones(1, 32), policy=policy, train=True)
+    fast.get_parameter("0.weight")[0, 0] = 1e6
+    fast.gather_scales("1.weight", "cuda")
+    with pytest.warns(diecast.DiecastWarning, match="clipped"):
+        fast(torch.ones(1, 32))

@@ -23,8 +23,7 @@ struct Artifact {
   std::string library;
   /// That PTX assembled, or empty.
   std::string cubin = {};
-  /// A safetensors file of all the parameters, if they were constants in the
-  /// IR; else empty.
+  /// A safetensors file of the tensors whose values the IR had, or empty.
   std::string constants = {};
 };
 

@@ -32,7 +32,7 @@ struct GatherPlan {
   std::vector<ParameterUse> uses;
 };
 
-/// The same on every rank.
+/// Ranks with the same input shapes share one.
 struct GpuPlan : Plan {
   /// For each step: nothing, unless it is a GatherStart or launches blocks.
   std::vector<std::variant<std::monostate, GatherPlan, LaunchPlan>> steps;
