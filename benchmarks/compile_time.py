@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from measuring import BIN, FP8_RULE, IREE_COMPILE, describe_processor, run_command
+from measuring import BIN, FP8_RULE, IREE_COMPILE, describe_processor, measure_peak, run_command
 
 import diecast
 
@@ -29,13 +29,12 @@ class Cost:
 
 
 def measure(rounds: int, *command: object) -> Cost:
-    """The fastest of some runs. GNU time starts them, since a child's peak counts its parent's."""
+    """The fastest of some runs."""
     costs = []
     for _ in range(rounds):
-        with tempfile.NamedTemporaryFile("r") as report:
-            start = time.perf_counter()
-            run_command("time", "--format=%M", f"--output={report.name}", *command)
-            costs.append(Cost(time.perf_counter() - start, int(report.read()) / 1024))
+        start = time.perf_counter()
+        peak = measure_peak(*command)
+        costs.append(Cost(time.perf_counter() - start, peak))
     return min(costs)
 
 

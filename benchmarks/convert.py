@@ -3,9 +3,7 @@
 import argparse
 import json
 import os
-import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from measuring import BIN, describe_processor
+from measuring import BIN, describe_processor, measure_peak
 from safetensors import safe_open
 from safetensors.torch import save_file
 
@@ -66,29 +64,10 @@ def convert_in_pytorch(source: Path, output: Path) -> None:
     (output / INDEX).write_text(json.dumps({"weight_map": places}))
 
 
-def convert_in_diecast(binary: Path, model: Path, source: Path, output: Path) -> int:
-    """Returns the peak resident bytes. A child's own count would start from this process's."""
-    line = [
-        binary,
-        "convert",
-        model,
-        "--policy",
-        model / "fp8.yaml",
-        "--weights",
-        source,
-        "-o",
-        output,
-    ]
-    peak = 0
-    with subprocess.Popen(list(map(str, line)), stdout=subprocess.DEVNULL) as child:
-        while child.poll() is None:
-            status = Path(f"/proc/{child.pid}/status").read_text()
-            if found := re.search(r"VmHWM:\s*(\d+) kB", status):
-                peak = int(found[1]) * 1024
-            time.sleep(0.01)
-    if child.returncode:
-        sys.exit("diecast convert failed")
-    return peak
+def convert_in_diecast(binary: Path, model: Path, source: Path, output: Path) -> float:
+    """Returns the peak resident MiB."""
+    options = ["--policy", model / "fp8.yaml", "--weights", source, "-o", output]
+    return measure_peak(binary, "convert", model, *options)
 
 
 def read_bytes(folder: Path, places: dict[str, str], name: str) -> torch.Tensor:
@@ -150,7 +129,7 @@ def main() -> None:
         f"{seconds[theirs] / seconds[ours]:.1f} |\n"
     )
     for count, peak in peaks.items():
-        print(f"Diecast's peak resident memory for {size(count)} is {peak / 2**20:.0f} MiB.")
+        print(f"Diecast's peak resident memory for {size(count)} is {peak:.0f} MiB.")
 
 
 if __name__ == "__main__":

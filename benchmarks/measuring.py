@@ -1,10 +1,11 @@
-"""What the benchmarks share: running programs, and describing the machine."""
+"""What the benchmarks share: programs, the machine's description, a rule, a text and plots."""
 
 import gzip
 import json
 import platform
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,17 @@ def run_command(*command: object) -> str:
     try:
         done = subprocess.run(words, capture_output=True, text=True, check=False)
     except OSError as error:
-        sys.exit(f"cannot run {words[0]}: {error.strerror}; run tools/dev build")
+        sys.exit(f"cannot run {words[0]}: {error.strerror}; see docs/performance.md")
     if done.returncode != 0:
         sys.exit(f"{' '.join(words)} failed:\n{done.stderr}")
     return done.stdout
+
+
+def measure_peak(*command: object) -> float:
+    """A command's peak resident MiB. GNU time starts it, as a child's peak counts its parent's."""
+    with tempfile.NamedTemporaryFile("r") as report:
+        run_command("time", "--format=%M", f"--output={report.name}", *command)
+        return int(report.read()) / 1024
 
 
 def measure_reading(bench: Path) -> tuple[float, str]:

@@ -65,6 +65,7 @@ def compile(
         folder = Path(scratch)
         options = [*policy_options(policy, folder), f"--target={target}", *cache_options()]
         result = export_model(model, args, kwargs, dynamic or {}, folder, train)
+        result.check()
         weights = folder / "weights.safetensors"
         if not weights.exists():
             raise ExportError("expected a model with weights, found one on the meta device")

@@ -130,4 +130,4 @@ class _Call(torch.autograd.Function):
         if torch.is_grad_enabled():
             raise RunError("a compiled module has no second derivatives; drop create_graph=True")
         keep = torch._C._autograd._get_current_graph_task_keep_graph()
-        return None, None, *ctx.receipt.redeem(scale, keep)
+        return None, None, *ctx.receipt.redeem(scale.reshape(()), keep)

@@ -3,6 +3,7 @@
 import threading
 import warnings
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -18,9 +19,7 @@ def _dense(name: str, tensor: torch.Tensor) -> torch.Tensor:
     """The tensor itself, unless the runtime cannot read it where it lies."""
     if tensor.is_meta or tensor.is_nested or tensor.layout != torch.strided:
         raise RunError(f"expected a dense tensor with data for '{name}'; convert it")
-    if _native.is_dense(tensor):
-        return tensor
-    return tensor.detach().cpu().resolve_neg().contiguous()
+    return _native.as_dense(tensor)
 
 
 class CompiledModule(torch.nn.Module):
@@ -161,6 +160,12 @@ class _Part(torch.nn.Module):
     def __getitem__(self, key: int | str) -> Any:
         """As in the original's lists and dictionaries of modules."""
         return {**self._modules, **self._parameters}[str(key)]
+
+    def __iter__(self) -> Iterator[Any]:
+        """A list's modules in order, or a dictionary's keys."""
+        keys = [*self._modules, *self._parameters]
+        is_list = all(map(str.isdigit, keys))
+        return map(self.__getitem__, sorted(keys, key=int)) if is_list else iter(keys)
 
 
 class _State:

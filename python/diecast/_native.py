@@ -50,6 +50,11 @@ def is_dense(tensor: torch.Tensor) -> bool:
     return tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
 
 
+def as_dense(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor itself if it is dense, or else a copy."""
+    return tensor if is_dense(tensor) else tensor.detach().cpu().resolve_neg().contiguous()
+
+
 def describe(tensors: Mapping[str, torch.Tensor]) -> "ctypes.Array[Tensor]":
     """Points at dense CPU tensors by name, with no copy. The result keeps them alive."""
     array: Any = (Tensor * len(tensors))()
@@ -57,7 +62,7 @@ def describe(tensors: Mapping[str, torch.Tensor]) -> "ctypes.Array[Tensor]":
     for index, (name, tensor) in enumerate(tensors.items()):
         if tensor.dtype not in DTYPES:
             raise Error(f"'{name}' is {tensor.dtype}, which diecast does not support; convert it")
-        if not tensor.is_cpu or tensor.layout != torch.strided or not tensor.is_contiguous():
+        if tensor.layout != torch.strided or not is_dense(tensor):
             raise Error(f"expected '{name}' to be contiguous and on the CPU")
         shape = (ctypes.c_int64 * tensor.dim())(*tensor.shape)
         dtype = DTYPES.index(tensor.dtype)

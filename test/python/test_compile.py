@@ -205,3 +205,9 @@ def test_the_cache_follows_the_policy_and_not_the_weights(tmp_path, monkeypatch)
         fast = diecast.compile(model, x, policy={"version": 1, "extends": "base"})
         torch.testing.assert_close(fast(x), getattr(model, dtype)().float()(x))
         assert len([*tmp_path.glob("cache/*")]) == entries
+
+
+def test_a_returned_size_is_refused_before_any_call():
+    model = Function(lambda self, x: (self.fc(x), x.shape[0]), fc=torch.nn.Linear(4, 2))
+    with pytest.raises(diecast.ExportError, match="found a dynamic size; return it as a tensor"):
+        diecast.compile(model, torch.ones(3, 4), dynamic={"x": {0: "rows"}})

@@ -10,6 +10,7 @@ import torch
 
 import diecast
 from driver import MPI_AS_ROOT, MPIRUN
+from models import Function
 
 
 class Tied(torch.nn.Module):
@@ -274,3 +275,16 @@ def test_under_mpirun():
 
 if __name__ == "__main__":
     train_as_a_rank()
+
+
+def test_a_list_of_modules_can_be_iterated(pair):
+    fast = pair[1]
+    assert list(fast.layers) == [fast.layers[0], fast.layers[1]]
+
+
+def test_a_loss_with_axes_of_one_can_be_scaled():
+    model = Function(lambda self, x: self.fc(x).sum().reshape(1, 1), fc=torch.nn.Linear(5, 3))
+    fast = diecast.compile(model, X[0], train=True)
+    for module in (model, fast):
+        (module(X[0]) / 4).backward()
+    torch.testing.assert_close(grads(fast), grads(model))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from diecast.exporter.builder import Builder
-from diecast.exporter.scalar import Scalar, is_float
+from diecast.exporter.scalar import Block, Scalar, is_float
 from diecast.exporter.spelling import INDEX, Shape
 from diecast.exporter.tensor import Tensor
 from diecast.exporter.views import broadcast, dense
@@ -98,12 +98,10 @@ def lookup(
     """
     table = table if len(table.axes) == table.rank else dense(b, table)
 
-    def read(*elements: Scalar) -> Scalar:
-        body = elements[-1].block
+    def read(body: Block, *elements: Scalar) -> Scalar:
         here = [body.loop_index(loop) for loop in range(len(shape))]
-        position = locate(here, [element.to(INDEX) for element in elements[:-1]])
+        position = locate(here, [element.to(INDEX) for element in elements])
         names = ", ".join(position[axis].name for axis in table.axes)
         return body.scalar(f"tensor.extract {table.name}[{names}] : {table.type}", table.dtype)
 
-    inputs = [(tensor, tensor.axes) for tensor in indices]
-    return b.generic(inputs, b.empty(shape, table.dtype), range(len(shape)), len(shape), read)
+    return b.generate(shape, table.dtype, indices, read)

@@ -43,13 +43,16 @@ class Result:
         }
         return Result(program.call_spec.out_spec, tuple(map(describe, leaves)), states)
 
-    def rebuild(self, outputs: Sequence[torch.Tensor]) -> Any:
-        """`outputs` are output0, output1 and so on, without states and gradients."""
+    def check(self) -> None:
+        """Raises unless `rebuild` can give what `forward` returns."""
         if any(leaf is _SIZE for leaf in self.leaves):
             raise ExportError(
                 "expected forward to return tensors and constants, found a dynamic size; "
                 "return it as a tensor"
             )
+
+    def rebuild(self, outputs: Sequence[torch.Tensor]) -> Any:
+        """`outputs` are output0, output1 and so on, without states and gradients."""
         remaining = iter(outputs)
         leaves = [next(remaining) if leaf is _OUTPUT else leaf for leaf in self.leaves]
         return pytree.tree_unflatten(leaves, self.structure)

@@ -117,7 +117,7 @@ class Sender(_Endpoint):
         """
         handle = self._handle
         shards = find_shards(weights, self.manifest.formats)
-        dense = {n: s.tensor.cpu().resolve_neg().contiguous() for n, s in shards.items()}
+        dense = {n: _native.as_dense(s.tensor) for n, s in shards.items()}
         _send(handle, operator.index(version), *describe(shards, dense))
         for message in _get_warnings(handle).decode().splitlines():
             warnings.warn(message, DiecastWarning, stacklevel=2)

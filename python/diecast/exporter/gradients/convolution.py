@@ -14,7 +14,7 @@ from diecast.exporter.gradients.shape import unpadded
 from diecast.exporter.gradients.sums import plus
 from diecast.exporter.loops import convert, pointwise
 from diecast.exporter.ops import convolution as forward
-from diecast.exporter.ops.convolution import Window, each
+from diecast.exporter.ops.convolution import Window, each, window_of
 from diecast.exporter.ops.reduction import count_along, total_along
 from diecast.exporter.scalar import Scalar, widened
 from diecast.exporter.sizes import plain
@@ -91,20 +91,17 @@ def _pooled(
 
 
 def _max_pool(count: int, b: Builder, g: Tensor, out: Tensor, x: Tensor, *options: Any) -> Any:
-    taps, strides, padding, gaps = (each(option, count) for option in options[:4])
-
     def first_peak(read: Tensor) -> Tensor:
         nonlocal g
         term, g = masked(b, g, pointwise(b, out.shape, torch.bool, [read, out], Scalar.eq))
         return term
 
-    return [_pooled(b, x, out, (taps, strides or taps, padding, gaps), first_peak)]
+    return [_pooled(b, x, out, window_of(count, *options[:4]), first_peak)]
 
 
 def _average_pool(count: int, b: Builder, g: Tensor, out: Tensor, x: Tensor, *options: Any) -> Any:
-    taps, strides, padding = (each(option, count) for option in options[:3])
     share = forward.averaged(count, b, g, x, *options)
-    return [_pooled(b, x, out, (taps, strides or taps, padding, [1] * count), lambda _: share)]
+    return [_pooled(b, x, out, window_of(count, *options[:3]), lambda _: share)]
 
 
 for _count in (1, 2, 3):

@@ -8,8 +8,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from diecast.exporter.builder import Builder
 from diecast.exporter.gradients.elementwise import derive
 from diecast.exporter.gradients.registry import differentiates
@@ -47,7 +45,7 @@ def _normalized(
     g: Tensor,
     x: Tensor,
     moments: tuple[Tensor | None, Tensor],
-    epsilon: float,
+    epsilon: float | None,
     weight: Tensor | None,
     measured: Sequence[int] | None,
 ) -> tuple[Tensor, Tensor]:
@@ -82,7 +80,6 @@ def _layer_norm(b: Builder, g: Tensor, out: Tensor, x: Tensor, shape: Any, *rest
 def _rms_norm(b: Builder, g: Tensor, out: Tensor, x: Tensor, shape: Any, *rest: Any) -> Any:
     weight, epsilon = rest
     axes = range(x.rank - len(shape), x.rank)
-    epsilon = torch.finfo(widened(x.dtype)).eps if epsilon is None else epsilon
     dx, dweight = _normalized(b, g, x, (None, variance(b, x, None, axes)), epsilon, weight, axes)
     return [dx, None, dweight]
 

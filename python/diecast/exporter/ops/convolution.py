@@ -137,11 +137,15 @@ def _pool(
     return b.generic(inputs, init, range(x.rank), x.rank + count, lambda e, _, t: combine(e, t))
 
 
+def window_of(count: int, taps: Any, strides: Any, padding: Any, gaps: Any = (1,)) -> Window:
+    """From a pooling's options, in which no strides means the window's size."""
+    return each(taps, count), each(strides or taps, count), each(padding, count), each(gaps, count)
+
+
 def _max_pool(count: int, b: Builder, out: Spec, x: Tensor, *options: Any) -> Tensor:
-    taps, strides, padding, gaps = (each(option, count) for option in options[:4])
     lowest = extreme(x.dtype, largest=False)
     init = b.fill(out.shape, x.dtype, lowest)
-    return _pool(b, x, init, (taps, strides or taps, padding, gaps), lowest, Scalar.maximum)
+    return _pool(b, x, init, window_of(count, *options[:4]), lowest, Scalar.maximum)
 
 
 def _window_sums(b: Builder, x: Tensor, shape: Shape, window: Window) -> Tensor:
@@ -151,7 +155,7 @@ def _window_sums(b: Builder, x: Tensor, shape: Shape, window: Window) -> Tensor:
 
 def averaged(count: int, b: Builder, totals: Tensor, x: Spec, *options: Any) -> Tensor:
     """Divides what belongs to each window over `x` by the number of elements that count."""
-    taps, strides, padding = (each(option, count) for option in options[:3])
+    taps, strides, padding, gaps = window_of(count, *options[:3])
     counts_padding, divisor = (*options, None)[4:6]
     wide = widened(x.dtype)
     if divisor is not None:
@@ -159,14 +163,12 @@ def averaged(count: int, b: Builder, totals: Tensor, x: Spec, *options: Any) -> 
     ones = b.fill(x.shape[-count:], wide, 1)
     if counts_padding:
         ones, padding = pad(b, ones, [(p, p) for p in padding], 1), [0] * count
-    window = (taps, strides or taps, padding, [1] * count)
-    counts = _window_sums(b, ones, totals.shape[-count:], window)
+    counts = _window_sums(b, ones, totals.shape[-count:], (taps, strides, padding, gaps))
     return pointwise(b, totals.shape, x.dtype, [totals, counts], lambda t, n: t.to(wide) / n)
 
 
 def _average_pool(count: int, b: Builder, out: Spec, x: Tensor, *options: Any) -> Tensor:
-    taps, strides, padding = (each(option, count) for option in options[:3])
-    totals = _window_sums(b, x, out.shape, (taps, strides or taps, padding, [1] * count))
+    totals = _window_sums(b, x, out.shape, window_of(count, *options[:3]))
     return averaged(count, b, totals, x, *options)
 
 

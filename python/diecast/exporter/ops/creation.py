@@ -83,7 +83,7 @@ def _eye(b: Builder, out: Spec, *_: Any) -> Tensor:
 def _triangle(b: Builder, x: Tensor, diagonal: Any, keeps: Callable[..., Scalar]) -> Tensor:
     def compute(body: Block, element: Scalar) -> Scalar:
         offset = body.loop_index(x.rank - 1) - body.loop_index(x.rank - 2)
-        return keeps(offset, b.sizes.number(body, diagonal, INDEX)).select(element, 0)
+        return keeps(offset, b.number(body, diagonal, INDEX)).select(element, 0)
 
     return b.generate(x.shape, x.dtype, [x], compute)
 

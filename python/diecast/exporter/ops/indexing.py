@@ -95,7 +95,7 @@ def flip(b: Builder, out: Spec, x: Tensor, axes: Sequence[int]) -> Tensor:
 
     def locate(here: list[Scalar], _: list[Scalar]) -> list[Scalar]:
         return [
-            b.sizes.number(at.block, x.shape[axis] - 1, INDEX) - at if axis in flipped else at
+            b.number(at.block, x.shape[axis] - 1, INDEX) - at if axis in flipped else at
             for axis, at in enumerate(here)
         ]
 

@@ -50,7 +50,10 @@ def _log_softmax(b: Builder, out: Spec, x: Tensor, axis: int, _: Any) -> Tensor:
     return pointwise(b, x.shape, out.dtype, [shifted, total], lambda e, t: e - t.apply("math.log"))
 
 
-def inverse_deviation(b: Builder, spread: Tensor, epsilon: float, wide: torch.dtype) -> Tensor:
+def inverse_deviation(
+    b: Builder, spread: Tensor, epsilon: float | None, wide: torch.dtype
+) -> Tensor:
+    epsilon = torch.finfo(wide).eps if epsilon is None else epsilon
     return pointwise(
         b, spread.shape, wide, [spread], lambda v: (v.to(wide) + epsilon).apply("math.rsqrt")
     )
@@ -60,7 +63,7 @@ def _normalize(
     b: Builder,
     x: Tensor,
     moments: tuple[Tensor | None, Tensor],
-    epsilon: float,
+    epsilon: float | None,
     weight: Tensor | None,
     bias: Tensor | None,
 ) -> Tensor:
@@ -103,7 +106,6 @@ def _rms_norm(
     b: Builder, out: Spec, x: Tensor, shape: Any, weight: Any, epsilon: float | None
 ) -> Tensor:
     spread = variance(b, x, None, range(x.rank - len(shape), x.rank))
-    epsilon = torch.finfo(widened(x.dtype)).eps if epsilon is None else epsilon
     return _normalize(b, x, (None, spread), epsilon, weight, None)
 
 
