@@ -5,7 +5,7 @@
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
 
-#include <map>
+#include <algorithm>
 #include <utility>
 
 namespace diecast {
@@ -20,50 +20,54 @@ public:
   int64_t allocate(int64_t bytes) {
     auto best = gaps.end();
     for (auto gap = gaps.begin(); gap != gaps.end(); ++gap)
-      if (gap->second >= bytes &&
-          (best == gaps.end() || gap->second < best->second))
+      if (gap->bytes >= bytes &&
+          (best == gaps.end() || gap->bytes < best->bytes))
         best = gap;
     if (best == gaps.end())
       best = growFor(bytes);
-    auto [offset, room] = *best;
-    gaps.erase(best);
-    if (room > bytes)
-      gaps[offset + bytes] = room - bytes;
+    int64_t offset = std::exchange(best->offset, best->offset + bytes);
+    best->bytes -= bytes;
+    if (best->bytes == 0)
+      gaps.erase(best);
     return offset;
   }
 
   void release(int64_t offset, int64_t bytes) {
-    if (auto next = gaps.find(offset + bytes); next != gaps.end()) {
-      bytes += next->second;
+    auto gap = getGapEndingAt(offset);
+    gap->bytes += bytes;
+    if (auto next = gap + 1;
+        next != gaps.end() && next->offset == offset + bytes) {
+      gap->bytes += next->bytes;
       gaps.erase(next);
     }
-    getGapEndingAt(offset)->second += bytes;
   }
 
 private:
-  using Gaps = std::map<int64_t, int64_t>;
+  struct Gap {
+    int64_t offset;
+    int64_t bytes;
+  };
+  using Gaps = std::vector<Gap>;
 
   /// The gap that ends at `offset`, which is a new empty one if none does.
   Gaps::iterator getGapEndingAt(int64_t offset) {
-    if (auto gap = gaps.lower_bound(offset); gap != gaps.begin()) {
-      --gap;
-      if (gap->first + gap->second == offset)
-        return gap;
-    }
-    return gaps.emplace(offset, 0).first;
+    auto next = std::ranges::lower_bound(gaps, offset, {}, &Gap::offset);
+    if (next != gaps.begin() && next[-1].offset + next[-1].bytes == offset)
+      return next - 1;
+    return gaps.insert(next, {offset, 0});
   }
 
   Gaps::iterator growFor(int64_t bytes) {
     auto gap = getGapEndingAt(top);
-    gap->second = bytes;
-    top = gap->first + bytes;
+    gap->bytes = bytes;
+    top = gap->offset + bytes;
     if (top > maxElements)
       throw Error("the model's activations need more memory than any machine "
                   "has; use smaller inputs");
     return gap;
   }
 
-  /// Offset to size.
+  /// In order of offset.
   Gaps gaps;
   int64_t top = 0;
 };

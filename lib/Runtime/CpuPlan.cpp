@@ -33,9 +33,10 @@ private:
   DType getType(BufferId id) const { return schedule.buffers[id].type; }
 
   void planContraction(const cpu::Gemm &gemm, int64_t batch) {
-    const Contraction &contraction =
-        plan.steps[now].contraction.emplace(gemm, batch, model.isa, model.team);
-    getStepBlock(now) = {contraction.getScratchBytes(), now, now};
+    auto &contraction = plan.steps[now].contraction;
+    contraction =
+        std::make_unique<Contraction>(gemm, batch, model.isa, model.team);
+    getStepBlock(now) = {contraction->getScratchBytes(), now, now};
   }
 
   void planParts() {
@@ -105,9 +106,10 @@ private:
     if (!isStack)
       return planContraction(gemm, /*batch=*/1);
     requireShape(*step.experts, {m});
-    const ExpertContraction &contraction = plan.steps[now].experts.emplace(
+    auto &contraction = plan.steps[now].experts;
+    contraction = std::make_unique<ExpertContraction>(
         gemm, weight.getNumRows(), rowsPerRank, model.isa, model.team);
-    getStepBlock(now) = {contraction.getScratchBytes(), now, now};
+    getStepBlock(now) = {contraction->getScratchBytes(), now, now};
   }
 
   void planStep(const Matmul &step) {
@@ -141,6 +143,7 @@ private:
     std::array<int64_t, letters.size()> extents{
         1, all.batch, heads, all.queries, all.keys, all.depth, all.valueDepth};
     std::vector<int64_t> shape;
+    shape.reserve(operand.layout.size());
     for (char axis : operand.layout)
       shape.push_back(extents[letters.find(axis)]);
     requireShape(operand.buffer, shape);
@@ -148,7 +151,7 @@ private:
       size_t at = operand.layout.find(axis);
       return at == std::string::npos
                  ? 0
-                 : sizes.countElements({shape.begin() + at + 1, shape.end()});
+                 : sizes.countElements(std::span(shape).subspan(at + 1));
     };
     return {nullptr, getType(operand.buffer), getStride('b'), getStride('h'),
             getStride(row)};
@@ -180,8 +183,8 @@ private:
                           all.keyHeads, " heads of keys"));
 
     StepPlan &planned = plan.steps[now];
-    int64_t scores =
-        sizes.countElements({all.batch, all.heads, all.queries, all.keys});
+    int64_t scores = sizes.countElements(
+        std::array{all.batch, all.heads, all.queries, all.keys});
     planned.parts = model.team.countParts(
         double(scores) * double(all.depth + all.valueDepth), dispatchGrain);
     planned.scratchBytes = cpu::getScratchBytes(model.isa, all);

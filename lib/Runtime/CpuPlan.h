@@ -10,12 +10,13 @@
 
 namespace diecast {
 
+/// Kept small, since each generated token plans every step anew.
 struct StepPlan {
   /// In the arena: a contraction's scratch, or a collective's receive buffer.
   int64_t offset = 0;
-  std::optional<Contraction> contraction;
+  std::unique_ptr<Contraction> contraction;
   /// In its place, for a FusedGemm on a stack.
-  std::optional<ExpertContraction> experts;
+  std::unique_ptr<ExpertContraction> experts;
   /// Without its pointers.
   std::unique_ptr<cpu::Attention> attention;
   /// Of each part of an Attention.

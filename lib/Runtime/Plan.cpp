@@ -30,9 +30,10 @@ Planner::Planner(const Schedule &schedule, const InputShapes &shapes,
       gatherStarts(schedule.groups.size()),
       reduceStarts(schedule.reductions.size()), buffers(plan),
       blocks(schedule.buffers.size() + schedule.steps.size()) {
+  plan.elements.reserve(schedule.buffers.size());
   for (const Buffer &buffer : schedule.buffers)
     plan.elements.push_back(
-        sizes.countElements({sizes.getExtent(buffer.elements)}));
+        sizes.countElements(std::array{sizes.getExtent(buffer.elements)}));
   plan.offsets.resize(schedule.buffers.size());
   for (size_t i = 0; i < shapes.size(); ++i)
     requireShape(schedule.inputs[i].buffer, shapes[i]);
@@ -73,8 +74,7 @@ Planner::planSteps(int64_t alignment,
   return {layout.offsets.end() - now, layout.offsets.end()};
 }
 
-void Planner::requireShape(BufferId id,
-                           const std::vector<int64_t> &shape) const {
+void Planner::requireShape(BufferId id, std::span<const int64_t> shape) const {
   if (sizes.countElements(shape) != buffers.elements[id])
     sizes.refuse(concat("a tensor of ", buffers.elements[id],
                         " elements is used with the shape ",

@@ -53,7 +53,11 @@ protected:
   }
 
   void requireShape(schedule::BufferId id,
-                    const std::vector<int64_t> &shape) const;
+                    std::span<const int64_t> shape) const;
+  void requireShape(schedule::BufferId id,
+                    std::initializer_list<int64_t> shape) const {
+    requireShape(id, std::span(shape));
+  }
 
   const schedule::Schedule &schedule;
   const Sizes sizes;

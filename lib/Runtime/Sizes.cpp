@@ -58,8 +58,7 @@ Sizes::Value Sizes::apply(Op op, int64_t a, int64_t b) {
   return {0, "has an unknown operation"};
 }
 
-Sizes::Value Sizes::evaluate(const Size &size,
-                             const InputShapes &shapes) const {
+Sizes::Value Sizes::evaluate(const Size &size) const {
   if (size.op == Op::Constant)
     return {size.value};
   if (size.op == Op::Dim)
@@ -72,17 +71,11 @@ Sizes::Value Sizes::evaluate(const Size &size,
   return b.fault ? b : apply(size.op, a.number, b.number);
 }
 
-Sizes::Sizes(const Schedule &schedule, const InputShapes &shapes) {
-  // A KV cache has two inputs for each layer, all alike.
-  constexpr size_t mostNamed = 8;
-  for (size_t i = 0; i < std::min(shapes.size(), mostNamed); ++i)
-    inputs += concat(i ? ", '" : "'", schedule.inputs[i].name, "' is ",
-                     printShape(shapes[i]));
-  if (shapes.size() > mostNamed)
-    inputs += ", and so on";
+Sizes::Sizes(const Schedule &schedule, const InputShapes &shapes)
+    : schedule(schedule), shapes(shapes) {
   values.reserve(schedule.sizes.size());
   for (const Size &size : schedule.sizes)
-    values.push_back(evaluate(size, shapes));
+    values.push_back(evaluate(size));
   for (const Check &check : schedule.checks)
     if (!get(check.condition))
       refuse(check.message);
@@ -100,7 +93,7 @@ int64_t Sizes::getExtent(SizeId id) const {
   return get(id);
 }
 
-int64_t Sizes::countElements(const std::vector<int64_t> &shape) const {
+int64_t Sizes::countElements(std::span<const int64_t> shape) const {
   std::optional<int64_t> count = diecast::countElements(shape);
   if (!count)
     refuse(concat("a tensor of ", printShape(shape), " is too large"));
@@ -108,6 +101,14 @@ int64_t Sizes::countElements(const std::vector<int64_t> &shape) const {
 }
 
 void Sizes::refuse(std::string_view cause) const {
+  std::string inputs;
+  // A KV cache has two inputs for each layer, all alike.
+  constexpr size_t mostNamed = 8;
+  for (size_t i = 0; i < std::min(shapes.size(), mostNamed); ++i)
+    inputs += concat(i ? ", '" : "'", schedule.inputs[i].name, "' is ",
+                     printShape(shapes[i]));
+  if (shapes.size() > mostNamed)
+    inputs += ", and so on";
   throw Error(concat("the model cannot run", inputs.empty() ? "" : " when ",
                      inputs, ": ", cause));
 }

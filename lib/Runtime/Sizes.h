@@ -11,7 +11,7 @@ namespace diecast {
 /// Select may guard it or a Check may explain it better.
 class Sizes {
 public:
-  /// Throws Error if one of the schedule's checks fails.
+  /// Both must outlive it. Throws Error if one of the schedule's checks fails.
   Sizes(const schedule::Schedule &schedule, const InputShapes &shapes);
 
   /// Throws Error if it overflowed or divided by zero.
@@ -19,7 +19,7 @@ public:
   /// Also throws if it is negative.
   int64_t getExtent(schedule::SizeId id) const;
   /// The product of `shape`. Throws Error if no tensor can be so large.
-  int64_t countElements(const std::vector<int64_t> &shape) const;
+  int64_t countElements(std::span<const int64_t> shape) const;
 
   /// Throws an Error that gives `cause` and the inputs' shapes.
   [[noreturn]] void refuse(std::string_view cause) const;
@@ -31,10 +31,11 @@ private:
   };
 
   static Value apply(schedule::Size::Op op, int64_t a, int64_t b);
-  Value evaluate(const schedule::Size &size, const InputShapes &shapes) const;
+  Value evaluate(const schedule::Size &size) const;
 
+  const schedule::Schedule &schedule;
+  const InputShapes &shapes;
   std::vector<Value> values;
-  std::string inputs;
 };
 
 } // namespace diecast

@@ -1,5 +1,6 @@
 """The compiled form of a transformers decoder that keeps a KV cache."""
 
+import copy
 import ctypes
 from collections.abc import Mapping
 from typing import Any
@@ -16,17 +17,27 @@ from diecast.exporter.cache import find_tokens
 _FIRST_CAPACITY = 256
 
 
+def _list_dtypes(examples: Mapping[str, torch.Tensor]) -> str:
+    """One string, since every call compares a cache's with the model's."""
+    return repr({name: x.dtype for name, x in examples.items()})
+
+
 class KVCache:
     """The keys and values of the positions so far. A call that is given it adds its own."""
 
     def __init__(self, examples: Mapping[str, torch.Tensor], batch: int) -> None:
         self._length = 0
+        self._dtypes = _list_dtypes(examples)
         # Positions come first, so that the filled part of a larger buffer is a dense tensor.
         self._buffers = {name: x.new_empty(0, batch, *x.shape[2:]) for name, x in examples.items()}
         self._described: ctypes.Array[_native.Tensor] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_described": None}
+
+    def __copy__(self) -> "KVCache":
+        """Two caches with the same buffers would overwrite each other's positions."""
+        return copy.deepcopy(self)
 
     def get_seq_length(self) -> int:
         return self._length
@@ -57,7 +68,7 @@ class CompiledDecoder(CompiledModule):
     ) -> None:
         super().__init__(session, interface)
         self._examples = examples
-        self._dtypes = {name: x.dtype for name, x in examples.items()}
+        self._dtypes = _list_dtypes(examples)
 
     def _check_cache(self, cache: object) -> KVCache:
         if not isinstance(cache, KVCache):
@@ -65,7 +76,7 @@ class CompiledDecoder(CompiledModule):
                 "expected past_key_values from an earlier call of a compiled model, found a "
                 f"{type(cache).__name__}; leave it out of the first call"
             )
-        if {name: x.dtype for name, x in cache._buffers.items()} != self._dtypes:
+        if cache._dtypes != self._dtypes:
             raise RunError("expected past_key_values from this model, found another's")
         return cache
 

@@ -66,11 +66,12 @@ def test_a_cache_outgrows_its_first_buffers():
     assert relative_error(logits, reference(ids).logits) < 1e-5
 
 
-def test_a_cache_can_be_cropped_and_copied():
+@pytest.mark.parametrize("fork", [copy.copy, copy.deepcopy])
+def test_a_cache_can_be_cropped_and_copied(fork):
     fast, _ = compiled(small_llama)
     ids = tokens(1, 9)["input_ids"]
     logits, cache = in_pieces(fast, ids, [6, 3])
-    other = copy.deepcopy(cache)
+    other = fork(cache)
     cache.crop(-3)
     fast(ids[:, :3], past_key_values=cache, use_cache=True)
     other.crop(8)
