@@ -20,7 +20,6 @@ public:
   bool release() override { return false; }
 
   Progress advance() override {
-    // Only now, since a grid is large and many launches can be queued.
     if (!grid) {
       auto &counters = context.machine.counters.kernels[kernel->name];
       ++counters.launches;

@@ -58,11 +58,6 @@ RunningGrid::RunningGrid(const Code &code, Launch launch, Device &device,
   do
     stride = context.random() % blockCount + 1;
   while (std::gcd(stride, blockCount) != 1);
-  do {
-    resident.push_back(std::make_unique<Block>(context));
-    startNext(*resident.back());
-  } while (started < blockCount &&
-           std::ssize(resident) < context.launch.residentBlocks);
 }
 
 void RunningGrid::startNext(Block &block) {
@@ -74,6 +69,10 @@ void RunningGrid::startNext(Block &block) {
 }
 
 Grid::Progress RunningGrid::advance() {
+  while (started < blockCount &&
+         std::ssize(resident) <
+             std::max<int64_t>(context.launch.residentBlocks, 1))
+    startNext(*resident.emplace_back(std::make_unique<Block>(context)));
   context.hasProgressed = false;
   for (std::unique_ptr<Block> &block : resident) {
     Progress progress = block->advance();
