@@ -1,6 +1,7 @@
 """Fixtures: exported language models, each made once."""
 
 import functools
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ import transformers
 import models
 from diecast.exporter.command import main as export_command
 from driver import Model
+from once import made_once
 
 GPT2 = "openai-community/gpt2"
 _SMALL = {
@@ -24,6 +26,12 @@ _SMALL = {
 
 # The references are small, and on a busy machine PyTorch's threads spend their time waiting.
 torch.set_num_threads(1)
+# Importing and tracing make millions of objects, which the collector would search again and again.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -44,12 +52,14 @@ def _own_artifact_cache(tmp_path_factory):
 def small(tmp_path_factory):
     """Gives a small model's export and its PyTorch module, by name."""
 
-    @functools.cache
-    def export(name):
+    def make(name, folder):
         torch.manual_seed(0)
-        folder = tmp_path_factory.mktemp(name)
         _SMALL[name]().save_pretrained(folder / "checkpoint")
         assert export_command([str(folder / "checkpoint"), "-o", str(folder / "out")]) == 0
+
+    @functools.cache
+    def export(name):
+        folder = made_once(tmp_path_factory, name, functools.partial(make, name))
         module = transformers.AutoModelForCausalLM.from_pretrained(folder / "checkpoint")
         return Model(folder / "out"), module
 
@@ -64,7 +74,10 @@ def pretrained_gpt2(tmp_path_factory):
             huggingface_hub.hf_hub_download(GPT2, file)
     except OSError as error:
         pytest.skip(f"can't download {GPT2}: {error}")
-    folder = tmp_path_factory.mktemp("pretrained") / "out"
     script = Path(sys.executable).with_name("diecast-export")
-    subprocess.run([script, GPT2, "-o", folder], check=True)
-    return Model(folder), transformers.AutoModelForCausalLM.from_pretrained(GPT2)
+
+    def export(folder):
+        subprocess.run([script, GPT2, "-o", folder / "out"], check=True)
+
+    folder = made_once(tmp_path_factory, "pretrained", export)
+    return Model(folder / "out"), transformers.AutoModelForCausalLM.from_pretrained(GPT2)

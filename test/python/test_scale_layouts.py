@@ -87,8 +87,11 @@ def test_the_runtime_call_follows_the_masters(target):
 
 def test_clipping_is_reported_when_the_scales_were_read_first():
     model = Loss(torch.nn.Linear(32, 32), torch.nn.Linear(32, 32))
-    rules = [{"name": "0.weight", "gather": "fp16"}, {"name": "1.weight", "gather": "mxfp8"}]
-    policy = {"version": 1, "rules": [{"kind": "weight", "compute": "fp32"}, *rules]}
+    rules = [
+        {"name": "0.weight", "gather": "fp16", "compute": "fp16"},
+        {"name": "1.weight", "gather": "mxfp8", "compute": "bf16"},
+    ]
+    policy = {"version": 1, "rules": rules}
     fast = diecast.compile(model, torch.ones(1, 32), policy=policy, train=True)
     fast.get_parameter("0.weight")[0, 0] = 1e6
     fast.gather_scales("1.weight", "cuda")

@@ -1,7 +1,6 @@
 """Tiny random models of common families, built by their own libraries, with example inputs."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -13,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from driver import Model
 from models import TOKENS, VOCABULARY, randomized, small_gpt2, small_llama, tokens
+from once import made_once
 from reference import through_scaled_e4m3, with_fp8_channel_weights
 
 
@@ -285,12 +285,11 @@ RELATIVES = {
 ALL = {**FAMILIES, **RELATIVES}
 
 
-@functools.cache
-def _export(base, name, dtype):
-    family, folder = ALL[name], base / f"{name}-{dtype}" / "out"
-    return Model.export(family.module(dtype), family.inputs(dtype), folder, family.dynamic)
-
-
 def exported(tmp_path_factory, name, dtype=torch.float32):
     """A family's export, made once for all tests."""
-    return _export(tmp_path_factory.getbasetemp(), name, dtype)
+    family = ALL[name]
+
+    def export(folder):
+        Model.export(family.module(dtype), family.inputs(dtype), folder / "out", family.dynamic)
+
+    return Model(made_once(tmp_path_factory, f"{name}-{dtype}", export) / "out")

@@ -8,7 +8,9 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 from tidy import Tidy
@@ -33,6 +35,18 @@ def judge(passed: bool) -> Results:
 
 def run(*command: str | Path) -> Results:
     return judge(subprocess.run(command, check=False, cwd=ROOT).returncode == 0)
+
+
+def run_ahead(*command: str | Path) -> Callable[[], Results]:
+    """Starts a command that uses one core now, and gives the stage that reports on it."""
+    options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    job = ThreadPoolExecutor().submit(subprocess.run, command, check=False, cwd=ROOT, **options)
+
+    def report() -> Results:
+        print(job.result().stdout, end="")
+        return judge(job.result().returncode == 0)
+
+    return report
 
 
 def judge_test(test: ElementTree.Element) -> str:
@@ -79,7 +93,7 @@ def list_stages(command: str, build: Path) -> Stages:
         "shellcheck": lambda: run("shellcheck", "-ax", *SCRIPTS),
         "ruff check": lambda: run("ruff", "check", *python),
         "ruff format": lambda: run("ruff", "format", "--diff", *python),
-        "mypy": lambda: run("mypy", *TYPED),
+        "mypy": run_ahead("mypy", *TYPED),
     }
     if command == "test":
         stages["lit"] = lambda: run_tests(

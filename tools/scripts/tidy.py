@@ -13,8 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CLANG_TIDY = "clang-tidy-22"
-BATCH_SIZE = 8
+BATCH_SIZE = 20
 USING_DECLARATION = re.compile(r"^\s*using (?!namespace|enum)[\w:]+::\w+[;,]", re.MULTILINE)
+# Files that open different namespaces of ours would find their names ambiguous.
+USING_DIRECTIVE = re.compile(r"^using namespace diecast::(\w+);", re.MULTILINE)
 
 
 @functools.cache
@@ -80,8 +82,8 @@ class Tidy:
             text=True,
         )
 
-    def check(self, source: Path, mark: Path | None) -> bool:
-        result = self.run(source)
+    def check(self, source: Path, mark: Path | None, *options: str) -> bool:
+        result = self.run(source, *options)
         if result.returncode != 0:
             print(f"{source}:\n{result.stdout}", flush=True)
         elif mark:
@@ -98,6 +100,14 @@ class Tidy:
             overlay.write_text(json.dumps(files))
             return self.run(sources[0], f"--vfsoverlay={overlay}").returncode == 0
 
+    def check_declarations(self, source: Path, mark: Path | None) -> bool:
+        """In a batch, a use in another file hides that a using-declaration is unused."""
+        if USING_DECLARATION.search(source.read_text()):
+            return self.check(source, mark, "--checks=-*,misc-unused-using-decls")
+        if mark:
+            mark.touch()
+        return True
+
     def check_batch(self, sources: list[Path], marks: Mapping[Path, Path | None]) -> bool:
         """Halves a batch that has a finding, or two local names that clash."""
         if len(sources) == 1:
@@ -105,18 +115,16 @@ class Tidy:
         if not self.are_clean_as_one(sources):
             results = [self.check_batch(half, marks) for half in (sources[::2], sources[1::2])]
             return all(results)
-        for mark in filter(None, (marks[source] for source in sources)):
-            mark.touch()
-        return True
+        results = [self.check_declarations(source, marks[source]) for source in sources]
+        return all(results)
 
     def form_batches(self, sources: Iterable[Path]) -> list[list[Path]]:
         """Walking the headers takes most of a run, so files with the same flags share one."""
         alike = defaultdict(list)
         for source in sources:
             flags = [command.replace(source.name, "") for command in self.commands[source]]
-            # A use in another file would hide that such a declaration is unused.
-            is_alone = USING_DECLARATION.search(source.read_text())
-            alike[source if is_alone else source.parent, *flags].append(source)
+            opened = frozenset(USING_DIRECTIVE.findall(source.read_text()))
+            alike[source.parent, opened, *flags].append(source)
         batches = []
         for group in alike.values():
             count = -(-len(group) // BATCH_SIZE)
