@@ -3,7 +3,6 @@
 import argparse
 import json
 import re
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -54,6 +53,14 @@ def export_two_layers(folder: Path) -> str:
     dynamic = {name: {0: "batch", 1: "length"} for name in inputs}
     diecast.export(model, (), inputs, folder, dynamic=dynamic)
     return (folder / "model.mlir").read_text()
+
+
+def export_gpt2(folder: Path) -> None:
+    """For one length, since with a dynamic one IREE finds no bound for a softmax's stack."""
+    with torch.device("meta"):
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config())  # type: ignore[no-untyped-call]
+    ids = torch.zeros(1, 128, dtype=torch.int64)
+    diecast.export(model.eval(), (), {"input_ids": ids, "attention_mask": ids}, folder)
 
 
 def deepen(ir: str, layers: int) -> str:
@@ -139,8 +146,7 @@ def main() -> None:
         if args.no_iree:
             return
 
-        exporter = Path(sys.executable).with_name("diecast-export")
-        run_command(exporter, "openai-community/gpt2", "--no-weights", "-o", folder / "gpt2")
+        export_gpt2(folder / "gpt2")
         gpt2, policy = folder / "gpt2/model.mlir", write_policy(folder / "1.json", 1, 1)
         pipeline = f"--diecast-upstream-pipeline=policy={policy}"
         run_command(BIN / "diecast-opt", gpt2, pipeline, "-o", short)

@@ -17,6 +17,8 @@ IREE_COMPILE = [
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
     "--iree-opt-level=O2",
+    # With AVX2, GPT-2's norms need more than the default.
+    "--iree-llvmcpu-stack-allocation-limit=1048576",
 ]
 
 

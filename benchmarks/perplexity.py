@@ -14,11 +14,15 @@ from torch import Tensor
 import diecast
 
 MODEL = "openai-community/gpt2"
-FORMATS: dict[str, Callable[[Tensor], Tensor]] = {
+TABLE = "transformer.wte.weight"
+ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "fp32": Tensor.clone,
+    "bf16": Tensor.bfloat16,
     "fp8_e4m3:channel": round_per_channel,
     "fp8_e4m3": round_unscaled,
 }
+# The storage of the weights, and of the table that the embedding and the head share.
+CASES = [(name, name) for name in ROUNDINGS if name != "bf16"] + [("fp8_e4m3:channel", "bf16")]
 
 
 def perplexity(model: Any, windows: Tensor) -> float:
@@ -39,17 +43,20 @@ def main() -> None:
     ids = tokenizer(read_text()[: 8192 * count], return_tensors="pt", verbose=False).input_ids
     windows = ids[0, : 1024 * count].view(count, 1024)
 
-    print("| weights | Diecast, fp32 compute | bf16 compute | PyTorch, fp32 |\n|---|--:|--:|--:|")
-    for storage, rounding in FORMATS.items():
+    print("| weights | tied table | Diecast, fp32 compute | bf16 compute | PyTorch, fp32 |")
+    print("|---|---|--:|--:|--:|")
+    for storage, tied in CASES:
         rules = [{**FP8_RULE, "storage": storage, "compute": dtype} for dtype in ("fp32", "bf16")]
         # A bf16 logit near -100 is a multiple of 0.5.
-        head = {"module": "lm_head", "output": "fp32"}
+        more = [{"module": "lm_head", "output": "fp32"}, {"name": TABLE, "storage": tied}]
         models = [
-            diecast.compile(model, windows[:1], policy={"version": 1, "rules": [rule, head]})
+            diecast.compile(model, windows[:1], policy={"version": 1, "rules": [rule, *more]})
             for rule in rules
         ]
-        models.append(with_rounded_weights(model, rounding))
-        print(f"| `{storage}` | {' | '.join(f'{perplexity(m, windows):.2f}' for m in models)} |")
+        reference = with_rounded_weights(model, ROUNDINGS[storage])
+        reference.get_parameter(TABLE).copy_(ROUNDINGS[tied](model.get_parameter(TABLE)))
+        cells = " | ".join(f"{perplexity(each, windows):.2f}" for each in (*models, reference))
+        print(f"| `{storage}` | `{tied}` | {cells} |")
 
 
 if __name__ == "__main__":

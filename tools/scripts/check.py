@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 from tidy import Tidy
@@ -39,11 +38,12 @@ def run(*command: str | Path) -> Results:
 
 def run_ahead(*command: str | Path) -> Callable[[], Results]:
     """Starts a command that uses one core now, and gives the stage that reports on it."""
-    options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    job = ThreadPoolExecutor().submit(subprocess.run, command, check=False, cwd=ROOT, **options)
+    job = ThreadPoolExecutor().submit(
+        lambda: subprocess.run(command, check=False, cwd=ROOT, capture_output=True, text=True)
+    )
 
     def report() -> Results:
-        print(job.result().stdout, end="")
+        print(job.result().stdout + job.result().stderr, end="")
         return judge(job.result().returncode == 0)
 
     return report
