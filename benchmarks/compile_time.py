@@ -58,9 +58,9 @@ def export_two_layers(folder: Path) -> str:
 def export_gpt2(folder: Path) -> None:
     """For one length, since with a dynamic one IREE finds no bound for a softmax's stack."""
     with torch.device("meta"):
-        model = transformers.GPT2LMHeadModel(transformers.GPT2Config())  # type: ignore[no-untyped-call]
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config()).eval()  # type: ignore[no-untyped-call]
     ids = torch.zeros(1, 128, dtype=torch.int64)
-    diecast.export(model.eval(), (), {"input_ids": ids, "attention_mask": ids}, folder)
+    diecast.export(model, (), {"input_ids": ids, "attention_mask": ids}, folder)
 
 
 def deepen(ir: str, layers: int) -> str:
