@@ -4,8 +4,8 @@
 #define DIECAST_LIB_RUNTIME_CUDA_COMMUNICATOR_H
 
 #include "Runtime/Cuda/Device.h"
-#include "Runtime/Cuda/NcclAPI.h"
 #include "Runtime/World.h"
+#include "Support/NcclAPI.h"
 
 namespace diecast::cuda {
 

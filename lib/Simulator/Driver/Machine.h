@@ -7,6 +7,7 @@
 #include "Simulator/Driver/Counters.h"
 #include "Simulator/Driver/Error.h"
 #include "Simulator/Driver/Scheduler.h"
+#include "Support/NcclAPI.h"
 
 #include <bit>
 #include <set>
@@ -141,7 +142,7 @@ public:
   Handles<CUevent, Event> events{"an event"};
   Handles<CUmodule, Module> modules{"a module"};
   Handles<CUfunction, Function> functions{"a function"};
-  Handles<void *, Communicator> communicators{"a communicator"};
+  Handles<nccl::Comm, Communicator> communicators{"a communicator"};
   /// Of the NCCL ids that this process has made.
   std::vector<std::unique_ptr<SharedFile>> meetingPlaces;
 };

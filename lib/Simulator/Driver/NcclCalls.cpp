@@ -1,31 +1,17 @@
-// The calls of NCCL that the runtime makes. The types match nccl.h's, which the
-// build does without.
+// The calls of NCCL that the runtime makes.
 
 #include "Simulator/Driver/Communicator.h"
 #include "Simulator/Driver/Machine.h"
+#include "Support/NcclAPI.h"
 
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
+using namespace diecast::nccl;
 using namespace diecast::simulator;
 
-namespace {
-
-// NOLINTNEXTLINE(performance-enum-size): NCCL's is as wide as an int.
-enum class Result : int {
-  Success = 0,
-  UnhandledCudaError = 1,
-  SystemError = 2,
-  InvalidArgument = 4,
-};
-
 using Kind = Collective::Kind;
-
-struct UniqueId {
-  char bytes[128];
-};
-
-} // namespace
 
 static Result translate(CUresult code) {
   switch (code) {
@@ -48,7 +34,7 @@ static thread_local std::vector<std::pair<CUstream, std::unique_ptr<Operation>>>
     grouped;
 
 static Result start(const char *name, const Collective &collective,
-                    const void *from, void *to, void *handle, CUstream stream) {
+                    const void *from, void *to, Comm handle, CUstream stream) {
   return translate(call(name, [&](Machine &machine) {
     Communicator &communicator = *machine.communicators.get(handle);
     int device = communicator.device;
@@ -104,11 +90,11 @@ Result ncclGetUniqueId(UniqueId *id) {
     at(id) = {};
     machine.meetingPlaces.push_back(Communicator::makeMeetingPlace());
     SharedFile::Name name = machine.meetingPlaces.back()->getName();
-    std::memcpy(id->bytes, &name, sizeof name);
+    std::memcpy(id->internal, &name, sizeof name);
   }));
 }
 
-Result ncclCommInitRank(void **handle, int ranks, UniqueId id, int rank) {
+Result ncclCommInitRank(Comm *handle, int ranks, UniqueId id, int rank) {
   int device = 0;
   CUresult code = call(__func__, [&](Machine &machine) {
     device = machine.getCurrent().device;
@@ -118,7 +104,7 @@ Result ncclCommInitRank(void **handle, int ranks, UniqueId id, int rank) {
   if (code == CUDA_SUCCESS)
     code = catchFaults(__func__, [&] {
       SharedFile::Name name;
-      std::memcpy(&name, id.bytes, sizeof name);
+      std::memcpy(&name, id.internal, sizeof name);
       communicator = std::make_shared<Communicator>(name, ranks, rank, device);
     });
   if (code == CUDA_SUCCESS)
@@ -128,34 +114,34 @@ Result ncclCommInitRank(void **handle, int ranks, UniqueId id, int rank) {
   return translate(code);
 }
 
-Result ncclAllGather(const void *from, void *to, size_t count, int type,
-                     void *handle, CUstream stream) {
-  return start(__func__, {Kind::AllGather, count, type}, from, to, handle,
+Result ncclAllGather(const void *from, void *to, size_t count, DataType type,
+                     Comm handle, CUstream stream) {
+  return start(__func__, {Kind::AllGather, count, int(type)}, from, to, handle,
                stream);
 }
 
-Result ncclBroadcast(const void *from, void *to, size_t count, int type,
-                     int root, void *handle, CUstream stream) {
-  return start(__func__, {Kind::Broadcast, count, type, 0, root}, from, to,
+Result ncclBroadcast(const void *from, void *to, size_t count, DataType type,
+                     int root, Comm handle, CUstream stream) {
+  return start(__func__, {Kind::Broadcast, count, int(type), 0, root}, from, to,
                handle, stream);
 }
 
-Result ncclReduce(const void *from, void *to, size_t count, int type, int op,
-                  int root, void *handle, CUstream stream) {
-  return start(__func__, {Kind::Reduce, count, type, op, root}, from, to,
-               handle, stream);
+Result ncclReduce(const void *from, void *to, size_t count, DataType type,
+                  Op op, int root, Comm handle, CUstream stream) {
+  return start(__func__, {Kind::Reduce, count, int(type), int(op), root}, from,
+               to, handle, stream);
 }
 
-Result ncclReduceScatter(const void *from, void *to, size_t count, int type,
-                         int op, void *handle, CUstream stream) {
-  return start(__func__, {Kind::ReduceScatter, count, type, op}, from, to,
-               handle, stream);
+Result ncclReduceScatter(const void *from, void *to, size_t count,
+                         DataType type, Op op, Comm handle, CUstream stream) {
+  return start(__func__, {Kind::ReduceScatter, count, int(type), int(op)}, from,
+               to, handle, stream);
 }
 
-Result ncclAllReduce(const void *from, void *to, size_t count, int type, int op,
-                     void *handle, CUstream stream) {
-  return start(__func__, {Kind::AllReduce, count, type, op}, from, to, handle,
-               stream);
+Result ncclAllReduce(const void *from, void *to, size_t count, DataType type,
+                     Op op, Comm handle, CUstream stream) {
+  return start(__func__, {Kind::AllReduce, count, int(type), int(op)}, from, to,
+               handle, stream);
 }
 
 Result ncclGroupStart() {
@@ -172,17 +158,22 @@ Result ncclGroupEnd() {
   }));
 }
 
-Result ncclCommAbort(void *handle) {
+Result ncclCommAbort(Comm handle) {
   return translate(call(__func__, [&](Machine &machine) {
     machine.communicators.get(handle)->isAborted = true;
     machine.communicators.remove(handle);
   }));
 }
 
-Result ncclCommDestroy(void *handle) {
+Result ncclCommDestroy(Comm handle) {
   return translate(call(__func__, [&](Machine &machine) {
     machine.synchronize(machine.communicators.get(handle)->device);
     machine.communicators.remove(handle);
   }));
 }
 }
+
+// To call one through a pointer of another type would be undefined.
+#define CHECK_TYPE(name)                                                       \
+  static_assert(std::is_same_v<decltype(Functions::name), decltype(&(name))>);
+DIECAST_NCCL_FUNCTIONS(CHECK_TYPE)

@@ -1,6 +1,6 @@
 // Compiles our declarations of NCCL's calls against NVIDIA's.
 
-#include "Runtime/Cuda/NcclAPI.h"
+#include "Support/NcclAPI.h"
 
 #include <gtest/gtest.h>
 
@@ -40,6 +40,9 @@ TEST(NcclAPI, AgreesWithTheRealHeader) {
                 hasTheirLayout<nccl::DataType>() && hasTheirLayout<nccl::Op>());
   EXPECT_EQ(NCCL_MAJOR, 2);
   EXPECT_EQ(int(nccl::Result::Success), ncclSuccess);
+  EXPECT_EQ(int(nccl::Result::UnhandledCudaError), ncclUnhandledCudaError);
+  EXPECT_EQ(int(nccl::Result::SystemError), ncclSystemError);
+  EXPECT_EQ(int(nccl::Result::InvalidArgument), ncclInvalidArgument);
   EXPECT_EQ(int(nccl::DataType::Uint8), ncclUint8);
   EXPECT_EQ(int(nccl::DataType::Float16), ncclFloat16);
   EXPECT_EQ(int(nccl::DataType::Float32), ncclFloat32);

@@ -1,8 +1,8 @@
 // The few calls of NCCL 2 that Diecast makes, so that building needs no nccl.h.
-// A test compiles them against the real one.
+// The simulator defines them, and a test compiles them against the real one.
 
-#ifndef DIECAST_LIB_RUNTIME_CUDA_NCCLAPI_H
-#define DIECAST_LIB_RUNTIME_CUDA_NCCLAPI_H
+#ifndef DIECAST_LIB_SUPPORT_NCCLAPI_H
+#define DIECAST_LIB_SUPPORT_NCCLAPI_H
 
 #include <cuda.h>
 
@@ -12,7 +12,13 @@ struct UniqueId {
   char internal[128];
 };
 using Comm = struct Opaque *;
-enum class Result : int { Success = 0 }; // NOLINT(performance-enum-size)
+// NOLINTNEXTLINE(performance-enum-size)
+enum class Result : int {
+  Success = 0,
+  UnhandledCudaError = 1,
+  SystemError = 2,
+  InvalidArgument = 4,
+};
 // NOLINTNEXTLINE(performance-enum-size)
 enum class DataType : int { Uint8 = 1, Float16 = 6, Float32 = 7, Bfloat16 = 9 };
 enum class Op : int { Sum = 0, Average = 4 }; // NOLINT(performance-enum-size)
@@ -55,4 +61,4 @@ struct Functions {
 
 } // namespace diecast::nccl
 
-#endif // DIECAST_LIB_RUNTIME_CUDA_NCCLAPI_H
+#endif // DIECAST_LIB_SUPPORT_NCCLAPI_H
