@@ -3,6 +3,8 @@
 #ifndef DIECAST_LIB_SIMULATOR_DRIVER_COLLECTIVE_H
 #define DIECAST_LIB_SIMULATOR_DRIVER_COLLECTIVE_H
 
+#include "Support/NcclAPI.h"
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -10,7 +12,7 @@
 
 namespace diecast::simulator {
 
-/// All ranks must agree on this. The numbers are those of nccl.h.
+/// All ranks must agree on this.
 struct Collective {
   enum class Kind : uint8_t {
     AllGather,
@@ -22,8 +24,8 @@ struct Collective {
 
   Kind kind = Kind::AllGather;
   uint64_t count = 0;
-  int type = 0;
-  int op = 0;
+  nccl::DataType type = nccl::DataType::Uint8;
+  nccl::Op op = nccl::Op::Sum;
   int root = 0;
 
   bool operator==(const Collective &) const = default;

@@ -116,32 +116,32 @@ Result ncclCommInitRank(Comm *handle, int ranks, UniqueId id, int rank) {
 
 Result ncclAllGather(const void *from, void *to, size_t count, DataType type,
                      Comm handle, CUstream stream) {
-  return start(__func__, {Kind::AllGather, count, int(type)}, from, to, handle,
+  return start(__func__, {Kind::AllGather, count, type}, from, to, handle,
                stream);
 }
 
 Result ncclBroadcast(const void *from, void *to, size_t count, DataType type,
                      int root, Comm handle, CUstream stream) {
-  return start(__func__, {Kind::Broadcast, count, int(type), 0, root}, from, to,
-               handle, stream);
+  return start(__func__, {Kind::Broadcast, count, type, Op::Sum, root}, from,
+               to, handle, stream);
 }
 
 Result ncclReduce(const void *from, void *to, size_t count, DataType type,
                   Op op, int root, Comm handle, CUstream stream) {
-  return start(__func__, {Kind::Reduce, count, int(type), int(op), root}, from,
-               to, handle, stream);
+  return start(__func__, {Kind::Reduce, count, type, op, root}, from, to,
+               handle, stream);
 }
 
 Result ncclReduceScatter(const void *from, void *to, size_t count,
                          DataType type, Op op, Comm handle, CUstream stream) {
-  return start(__func__, {Kind::ReduceScatter, count, int(type), int(op)}, from,
-               to, handle, stream);
+  return start(__func__, {Kind::ReduceScatter, count, type, op}, from, to,
+               handle, stream);
 }
 
 Result ncclAllReduce(const void *from, void *to, size_t count, DataType type,
                      Op op, Comm handle, CUstream stream) {
-  return start(__func__, {Kind::AllReduce, count, int(type), int(op)}, from, to,
-               handle, stream);
+  return start(__func__, {Kind::AllReduce, count, type, op}, from, to, handle,
+               stream);
 }
 
 Result ncclGroupStart() {
