@@ -9,13 +9,8 @@ from diecast.exporter.gradients.normalization import through_softmax
 from diecast.exporter.gradients.registry import differentiates
 from diecast.exporter.gradients.sums import fitted
 from diecast.exporter.loops import convert
-from diecast.exporter.ops.contraction import (
-    accumulate,
-    as_rows,
-    probabilities,
-    repeat_heads,
-    scale_score,
-)
+from diecast.exporter.ops.attention import probabilities, repeat_heads, scale_score
+from diecast.exporter.ops.contraction import accumulate, as_rows
 from diecast.exporter.ops.indexing import Picked
 from diecast.exporter.scalar import widened
 from diecast.exporter.tensor import Spec, Tensor

@@ -1,22 +1,16 @@
-"""Lowers matrix products and attention.
+"""Lowers matrix products.
 
 A contraction keeps its operands' dtype, accumulates in fp32, adds its bias and rounds once.
 """
 
-import math
-from typing import Any
-
 import torch
 
-from diecast.errors import ExportError
 from diecast.exporter.builder import Builder
 from diecast.exporter.loops import convert, pointwise
-from diecast.exporter.ops.elementwise import RANDOM_DROPOUT
-from diecast.exporter.ops.normalization import softmax
 from diecast.exporter.ops.registry import lowers
-from diecast.exporter.scalar import Block, Scalar, widened
+from diecast.exporter.scalar import widened
 from diecast.exporter.sizes import product
-from diecast.exporter.spelling import Shape, Size
+from diecast.exporter.spelling import Shape
 from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.views import broadcast, dense, reshape
 
@@ -81,50 +75,3 @@ def _addmm(
     if beta not in (0, 1):
         bias = pointwise(b, bias.shape, wide, [bias], lambda c: c.to(wide) * beta)
     return finish(b, sums, bias if beta else None, out.dtype)
-
-
-def repeat_heads(b: Builder, x: Tensor, heads: int) -> Tensor:
-    """Gives each head of the queries a copy of the head that its group shares."""
-    *batch, groups, length, width = x.shape
-    shape = (*batch, groups, heads // groups, length, width)
-    return reshape(b, broadcast(b, x.unsqueeze(-3), shape), (*batch, heads, length, width))
-
-
-def scale_score(b: Builder, score: Scalar, scale: Any, width: Size) -> Scalar:
-    if scale is None and not isinstance(width, int):
-        return score * b.number(score.block, width, score.dtype).apply("math.rsqrt")
-    return score * b.number(score.block, width**-0.5 if scale is None else scale, score.dtype)
-
-
-def probabilities(
-    b: Builder, out: Spec, query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: Any
-) -> Tensor:
-    """How much each query of an attention whose result is `out` takes from each key."""
-    batch, wide = out.shape[:-2], widened(out.dtype)
-    scores = finish(b, accumulate(b, query, key.swap(-1, -2), batch), None, out.dtype)
-
-    def scale_and_mask(body: Block, score: Scalar, *masks: Scalar) -> Scalar:
-        score = scale_score(b, score.to(wide), scale, query.shape[-1])
-        if causal:
-            visible = body.loop_index(out.rank - 1) <= body.loop_index(out.rank - 2)
-            score = visible.select(score, -math.inf)
-        for m in masks:
-            score = m.select(score, -math.inf) if m.dtype == torch.bool else score + m.to(wide)
-        return score
-
-    inputs = [scores] if mask is None else [scores, broadcast(b, mask, scores.shape)]
-    masked = b.generate(scores.shape, wide, inputs, scale_and_mask)
-    return softmax(b, masked, -1, out.dtype, safe=mask is not None)
-
-
-@lowers("scaled_dot_product_attention")
-def _attention(
-    b: Builder, out: Spec, query: Tensor, key: Tensor, value: Tensor, *options: Any
-) -> Tensor:
-    mask, dropout, causal, scale, grouped = options
-    if dropout > 0:
-        raise ExportError(RANDOM_DROPOUT)
-    if grouped:
-        key, value = (repeat_heads(b, x, query.shape[-3]) for x in (key, value))
-    weights = probabilities(b, out, query, key, mask, causal, scale)
-    return finish(b, accumulate(b, weights, value, out.shape[:-2]), None, out.dtype)
