@@ -287,6 +287,9 @@ SavedWeights findSavedWeights(const std::filesystem::path &path,
     weights.tensors.push_back(finder.find(i));
   weights.files = listFiles(checkpoint, weights);
   weights.unused = finder.listUnused();
+  for (const auto &[name, tensor] : checkpoint.tensors)
+    if (std::ranges::binary_search(weights.unused, name))
+      weights.unusedTensors.push_back(tensor);
   for (size_t i = 0; i < wanted.size(); ++i) {
     std::optional<SavedTensor> &tensor = weights.tensors[i];
     if (auto fallback = fallbacks.find(wanted[i].names.front());

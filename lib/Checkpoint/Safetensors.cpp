@@ -132,6 +132,7 @@ Entry readEntry(const std::string &name, const Json &json, int64_t dataOffset) {
                          range[1] - range[0]));
   }
   tensor.offset = dataOffset + range[0];
+  tensor.bytes = range[1] - range[0];
   return {std::move(tensor), dataOffset + range[1]};
 }
 

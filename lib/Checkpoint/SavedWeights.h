@@ -27,6 +27,8 @@ struct SavedWeights {
   std::filesystem::path folder;
   /// The checkpoint's tensors that the model does not take.
   std::vector<std::string> unused;
+  /// The same, sorted by name. A name that two files hold appears twice.
+  std::vector<FileTensor> unusedTensors;
 };
 
 /// Checks names, shapes, dtypes and scales. It reads headers alone, unless the

@@ -17,7 +17,9 @@ struct FileTensor {
   std::string dtype;
   std::vector<int64_t> shape;
   std::shared_ptr<const InputFile> file;
+  /// Where its data is in the file, whatever its dtype.
   int64_t offset = 0;
+  int64_t bytes = 0;
 
   /// Throws Error for a dtype that Diecast does not read.
   ElementType getElementType() const;
