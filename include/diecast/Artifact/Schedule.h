@@ -89,7 +89,7 @@ struct Parameter {
   std::vector<std::string> names;
   Encoding storage;
   Encoding gather;
-  /// Fail when encoding clips a value, in place of a warning.
+  /// Fail when encoding clips a finite value, in place of a warning.
   bool failOnOverflow = false;
   /// Set if this is another gathered form of that earlier parameter (MXFP8's
   /// column-wise data), with the same names and storage.
@@ -326,6 +326,9 @@ struct Schedule {
   std::vector<Kernel> kernels;
   std::vector<Step> steps;
   std::vector<Reduction> reductions = {};
+  /// The names of the model's tensors that no step reads, by which loading
+  /// tells them from another model's. Earlier releases did not list them.
+  std::optional<std::vector<std::string>> unread = std::nullopt;
 };
 
 struct BufferUses {

@@ -6,6 +6,7 @@
 #include "diecast/Numerics/Tensor.h"
 #include "diecast/Support/Files.h"
 
+#include <map>
 #include <memory>
 
 namespace diecast {
@@ -20,6 +21,8 @@ struct FileTensor {
   /// Where its data is in the file, whatever its dtype.
   int64_t offset = 0;
   int64_t bytes = 0;
+  /// Its file's `__metadata__`, which may be empty.
+  std::shared_ptr<const std::map<std::string, std::string>> metadata;
 
   /// Throws Error for a dtype that Diecast does not read.
   ElementType getElementType() const;
@@ -29,8 +32,8 @@ struct FileTensor {
   std::string describe() const;
 };
 
-/// Reads and checks the header only. The result is sorted by name. Throws
-/// Error.
+/// Reads the header only, and refuses whatever the safetensors library does.
+/// The result is sorted by name. Throws Error.
 std::vector<FileTensor> openSafetensors(const std::filesystem::path &path);
 
 /// The caller commits `file`. Throws Error.

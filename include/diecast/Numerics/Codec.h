@@ -15,15 +15,18 @@ namespace diecast {
 
 /// What encoding lost.
 struct Losses {
-  /// Values beyond the format's range. Scales bring every finite value within
-  /// it, except those of `mxfp8:floor`.
+  /// Values that lie further beyond the format's range than rounding moves any.
+  /// Scales bring every finite value within it, except those of `mxfp8:floor`.
   int64_t clipped = 0;
   /// Values that were not zero, and now are.
   int64_t zeroed = 0;
+  /// Those among the clipped that were infinite.
+  int64_t infinite = 0;
 
   Losses &operator+=(const Losses &other) {
     clipped += other.clipped;
     zeroed += other.zeroed;
+    infinite += other.infinite;
     return *this;
   }
 };
