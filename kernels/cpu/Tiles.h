@@ -28,6 +28,11 @@ constexpr int tileVectors = 2;
 /// The most channels whose sums are live at once.
 constexpr int maxBlockChannels = 4096;
 
+/// The most values along the contraction that are added to one fp32 sum in
+/// turn. The error of such a sum grows with its length, so a longer contraction
+/// is summed in stretches, whose sums are then added.
+constexpr int stretchValues = 16384;
+
 /// The rows of attention's scores that are live at once: whole register tiles
 /// in either orientation, and in L2 for a thousand keys.
 constexpr int attentionRows = 96;

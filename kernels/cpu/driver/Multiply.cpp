@@ -3,6 +3,7 @@
 #include "cpu/driver/Part.h"
 
 #include <cmath>
+#include <functional>
 
 namespace diecast::cpu {
 namespace {
@@ -82,6 +83,27 @@ void finish(const Part &part, const Block &block) {
   });
 }
 
+void sum(const Part &part, const Block &block) {
+  const Plan &plan = part.plan;
+  float *sums = part.workspace.sums, *earlier = part.workspace.earlier;
+  int64_t count =
+      (plan.transposed ? block.channels : block.rows).size() * plan.sumStride;
+  if (plan.depthSpans == 0)
+    std::fill_n(sums, count, 0.0F);
+  Range{0, plan.depthSpans}.forEach(plan.stretchSpans, [&](Range spans) {
+    if (spans.begin > 0)
+      std::copy_n(sums, count, earlier);
+    if (plan.streams) {
+      std::fill_n(sums, count, 0.0F);
+      sumByStreaming(part, block, spans);
+    } else {
+      sumByPanels(part, block, spans);
+    }
+    if (spans.begin > 0)
+      std::transform(sums, sums + count, earlier, sums, std::plus());
+  });
+}
+
 } // namespace
 
 void multiply(const Plan &plan, void *scratch, int64_t index) {
@@ -90,14 +112,7 @@ void multiply(const Plan &plan, void *scratch, int64_t index) {
   part.extent.rows.forEach(plan.blockRows, [&](Range rows) {
     part.extent.channels.forEach(plan.blockChannels, [&](Range channels) {
       Block block{rows, channels};
-      if (plan.streams || plan.depthSpans == 0)
-        std::fill_n(part.workspace.sums,
-                    (plan.transposed ? channels : rows).size() * plan.sumStride,
-                    0.0F);
-      if (plan.streams)
-        sumByStreaming(part, block);
-      else
-        sumByPanels(part, block);
+      sum(part, block);
       finish(part, block);
     });
   });

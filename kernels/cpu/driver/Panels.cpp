@@ -16,11 +16,11 @@ struct Panel {
 
 class PanelLoop {
 public:
-  PanelLoop(const Part &part, const Block &block)
-      : part(part), plan(part.plan), block(block) {}
+  PanelLoop(const Part &part, const Block &block, Range spans)
+      : part(part), plan(part.plan), block(block), allSpans(spans) {}
 
   void run() {
-    // Either way, whole stretches of the rows of scales are read at once.
+    // Either way, long pieces of the rows of scales are read at once.
     if (plan.alongRows)
       scales = part.readStepScales(block.channels, allSpans);
     allSpans.forEach(plan.panelSpans, [&](Range spans) {
@@ -46,8 +46,8 @@ private:
             [&](const Runs &runs, int64_t, int64_t span) {
               decoder.decodeAlong(
                   runs, out + span * runs.count * spanWords,
-                  getScales(tile.begin,
-                            plan.getSteps(panel.spans.begin + span)));
+                  getScales(tile.begin, plan.getSteps(panel.spans.begin -
+                                                      allSpans.begin + span)));
             });
         out += tile.size() * panel.getDepth();
       });
@@ -101,7 +101,7 @@ private:
     const auto &kernels = plan.engine.multiplyTile;
     int64_t vectors = divideUp(rows.size(), plan.tiles.lanes);
     int64_t row = rows.begin - block.rows.begin;
-    bool accumulate = panel.spans.begin > 0;
+    bool accumulate = panel.spans.begin > allSpans.begin;
     const Word *weight = part.workspace.panel;
     panel.channels.forEach(plan.tileChannels, [&](Range tile) {
       int64_t channel = tile.begin - block.channels.begin;
@@ -146,18 +146,18 @@ private:
     int64_t channel = panel.channels.end;
     int64_t span = panel.spans.begin;
     if (channel == block.channels.end) {
-      bool endsBlock = panel.spans.end == allSpans.end;
+      bool endsBlock = panel.spans.end == plan.depthSpans;
       channel = endsBlock ? channel : block.channels.begin;
       span = endsBlock ? 0 : panel.spans.end;
     }
     return {part.extent.channels.slice(channel, plan.panelChannels),
-            allSpans.slice(span, plan.panelSpans)};
+            Range{0, plan.depthSpans}.slice(span, plan.panelSpans)};
   }
 
   const Part &part;
   const Plan &plan;
   const Block &block;
-  Range allSpans{0, plan.depthSpans};
+  Range allSpans;
   StepScales scales;
   /// Lines that find no room are not prefetched.
   const std::byte *lines[2048];
@@ -166,8 +166,8 @@ private:
 
 } // namespace
 
-void sumByPanels(const Part &part, const Block &block) {
-  PanelLoop(part, block).run();
+void sumByPanels(const Part &part, const Block &block, Range spans) {
+  PanelLoop(part, block, spans).run();
 }
 
 } // namespace diecast::cpu

@@ -24,11 +24,12 @@ struct Part {
   StepScales readStepScales(Range channels, Range spans) const;
 };
 
-/// Adds a block's products to the sums, widening the weight in registers.
-void sumByStreaming(const Part &part, const Block &block);
+/// Adds a block's products over `spans` of the contraction to the sums,
+/// widening the weight in registers.
+void sumByStreaming(const Part &part, const Block &block, Range spans);
 
-/// Sets the sums to a block's products, one decoded panel at a time.
-void sumByPanels(const Part &part, const Block &block);
+/// Sets the sums to those products, one decoded panel at a time.
+void sumByPanels(const Part &part, const Block &block, Range spans);
 
 } // namespace diecast::cpu
 

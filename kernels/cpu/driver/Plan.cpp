@@ -26,7 +26,9 @@ Plan::Plan(const Backend &backend, const Gemm &gemm, int64_t parts)
               gemm.usualRows.value_or(gemm.m) <=
                   (alongRows ? tiles.dotRows : tiles.axpyRows)),
       transposed(alongRows && !streams),
-      depthSpans(divideUp(gemm.k, tiles.getSpanValues())) {
+      depthSpans(divideUp(gemm.k, tiles.getSpanValues())),
+      stretchSpans(std::min<int64_t>(depthSpans,
+                                     stretchValues / tiles.getSpanValues())) {
   if (streams)
     planStream();
   else
@@ -62,7 +64,8 @@ void Plan::planStream() {
 void Plan::planPanels() {
   tileRows = transposed ? tiles.getTileLanes() : tiles.tileRows;
   tileChannels = transposed ? tiles.tileRows : tiles.getTileLanes();
-  blockRows = tiles.blockRows;
+  // The totals of earlier stretches take as much of the cache as the sums.
+  blockRows = tiles.blockRows / (hasSeveralStretches() ? 2 : 1);
   blockChannels = panelChannels = tiles.blockChannels;
   panelSpans = tiles.panelDepth / spanWords;
   if (gemm.m > tiles.smallPanelRows)
@@ -107,15 +110,16 @@ int64_t Plan::getPackedWords() const {
   return getPackedRows({0, gemm.m}) * depthSpans * spanWords;
 }
 
-std::array<int64_t, 7> Plan::getWorkspaceWords() const {
+std::array<int64_t, 8> Plan::getWorkspaceWords() const {
   int64_t channels = roundUp(blockChannels, spanWords);
   int64_t sums = (transposed ? channels : blockRows) * sumStride;
-  int64_t steps = alongRows ? getSteps(depthSpans)
+  int64_t steps = alongRows ? getSteps(stretchSpans)
                   : streams ? 1
                             : getSteps(panelSpans);
   int64_t scales = sharing == ScaleSharing::None ? steps : steps * channels;
   return {panelChannels * std::min(panelSpans, depthSpans) * spanWords,
           sums,
+          hasSeveralStretches() ? sums : 0,
           transposed ? finishedRows * channels : 0,
           channels,
           channels,
@@ -136,7 +140,8 @@ Workspace Plan::getWorkspace(void *scratch, int64_t part) const {
   auto take = [&](int index) {
     return std::exchange(next, next + words[index]);
   };
-  return {take(0), take(1), take(2), take(3), take(4), take(5), take(6)};
+  return {take(0), take(1), take(2), take(3),
+          take(4), take(5), take(6), take(7)};
 }
 
 } // namespace diecast::cpu

@@ -19,6 +19,8 @@ struct Block {
 struct Workspace {
   Word *panel = nullptr;
   float *sums = nullptr;
+  /// Laid out as `sums`: the total of a long contraction's earlier stretches.
+  float *earlier = nullptr;
   /// A few rows of sums that were computed transposed.
   float *rows = nullptr;
   float *scales = nullptr;
@@ -54,6 +56,7 @@ struct Plan {
     int64_t values = tiles.getSpanValues();
     return Range{0, gemm.k}.slice(spans.begin * values, spans.size() * values);
   }
+  bool hasSeveralStretches() const { return stretchSpans < depthSpans; }
   /// Whether the weight's scale varies along the contraction.
   bool scalesVary() const { return sharing != ScaleSharing::All; }
   /// The scales that a channel has in `spans` spans, with padding.
@@ -80,6 +83,8 @@ struct Plan {
 
   /// The contraction, padded with zeros.
   int64_t depthSpans;
+  /// The part of it that is summed at once.
+  int64_t stretchSpans;
   /// The rows of input that are packed together.
   int64_t tileRows = 0;
   /// The channels that a microkernel takes at once.
@@ -98,7 +103,7 @@ private:
   int64_t getChannelUnit() const;
   int64_t getPackedWords() const;
   /// The size in words of each member of a Workspace, in order.
-  std::array<int64_t, 7> getWorkspaceWords() const;
+  std::array<int64_t, 8> getWorkspaceWords() const;
 };
 
 /// The rows of transposed sums that are turned back at once.

@@ -4,20 +4,20 @@
 
 namespace diecast::cpu {
 
-static void sumAlongRows(const Part &part, const Block &block) {
+static void sumAlongRows(const Part &part, const Block &block, Range spans) {
   const Plan &plan = part.plan;
-  StepScales scales = part.readStepScales(block.channels, {0, plan.depthSpans});
+  StepScales scales = part.readStepScales(block.channels, spans);
   block.rows.forEach(plan.tileRows, [&](Range rows) {
     Sums sums = part.getSums().from(rows.begin - block.rows.begin, 0);
-    part.weight.visit(block.channels, {0, plan.gemm.k},
-                      [&](const Runs &runs, int64_t channel, int64_t span) {
-                        plan.weightDecoder.dot[rows.size() - 1](
-                            runs, plan.getPackedInput(part.scratch, rows, span),
-                            sums.from(0, channel),
-                            plan.scalesVary()
-                                ? scales.from(channel, plan.getSteps(span))
+    part.weight.visit(
+        block.channels, plan.getValues(spans),
+        [&](const Runs &runs, int64_t channel, int64_t span) {
+          plan.weightDecoder.dot[rows.size() - 1](
+              runs, plan.getPackedInput(part.scratch, rows, spans.begin + span),
+              sums.from(0, channel),
+              plan.scalesVary() ? scales.from(channel, plan.getSteps(span))
                                 : scales);
-                      });
+        });
   });
 }
 
@@ -43,11 +43,12 @@ static void addRuns(const Part &part, const Block &block, Range depth,
       });
 }
 
-static void sumAcrossRows(const Part &part, const Block &block) {
+static void sumAcrossRows(const Part &part, const Block &block, Range spans) {
   const Plan &plan = part.plan;
   const Gemm &gemm = plan.gemm;
-  Range depth{0,
-              roundUp(gemm.k, plan.tiles.axpyDepth * plan.tiles.valuesPerWord)};
+  Range depth = plan.getValues(spans);
+  depth.end =
+      roundUp(depth.end, plan.tiles.axpyDepth * plan.tiles.valuesPerWord);
   Sums sums = part.getSums();
   if (!plan.scalesVary())
     return addRuns(part, block, depth, sums);
@@ -67,8 +68,8 @@ static void sumAcrossRows(const Part &part, const Block &block) {
   });
 }
 
-void sumByStreaming(const Part &part, const Block &block) {
-  (part.plan.alongRows ? sumAlongRows : sumAcrossRows)(part, block);
+void sumByStreaming(const Part &part, const Block &block, Range spans) {
+  (part.plan.alongRows ? sumAlongRows : sumAcrossRows)(part, block, spans);
 }
 
 } // namespace diecast::cpu

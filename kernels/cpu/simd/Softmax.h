@@ -46,10 +46,15 @@ void softmaxRowAs(Softmax softmax, float *scores, std::byte *result) {
 
   float peak = __builtin_reduce_max(peaks);
   Values totals = 0.0F;
-  for (int64_t key = 0; key < softmax.keys; key += lanes) {
-    Values powers = exponential<Target>(load<Values>(scores + key) - peak);
-    totals += powers;
-    store(scores + key, powers);
+  for (int64_t first = 0; first < softmax.keys; first += stretchValues) {
+    int64_t end = std::min(first + stretchValues, softmax.keys);
+    Values sums = 0.0F;
+    for (int64_t key = first; key < end; key += lanes) {
+      Values powers = exponential<Target>(load<Values>(scores + key) - peak);
+      sums += powers;
+      store(scores + key, powers);
+    }
+    totals += sums;
   }
 
   // Any row that sees a key sums to at least 1, the power of its own peak.

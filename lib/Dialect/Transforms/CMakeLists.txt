@@ -21,6 +21,7 @@ diecast_add_mlir_library(DiecastTransforms
   InPlace.cpp
   InputCheck.cpp
   LayerwiseCast.cpp
+  LongSums.cpp
   Matmuls.cpp
   Normalize.cpp
   Outline.cpp

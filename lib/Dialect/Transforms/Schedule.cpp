@@ -218,6 +218,7 @@ struct SchedulePass : diecast::impl::SchedulePassBase<SchedulePass> {
     }
     formMatmuls(*entry, cpuSteps);
     convertToGenerics(*entry);
+    widenLongSums(*entry);
     pinRoundings(*entry);
     simplify(*entry, /*fuse=*/false);
     simplify(*entry, /*fuse=*/true);

@@ -27,6 +27,9 @@ void formMatmuls(mlir::func::FuncOp entry, bool isForCpu);
 /// so that they fuse with each other and every kernel is one loop nest.
 void convertToGenerics(mlir::func::FuncOp entry);
 
+/// Gives an fp64 accumulator to each generic whose fp32 sum may be long.
+void widenLongSums(mlir::func::FuncOp entry);
+
 /// Moves each computation into a kernel function, and calls it by a dispatch.
 /// Fails with an error at a shape that is not known before a run.
 mlir::LogicalResult outlineDispatches(mlir::func::FuncOp entry);

@@ -164,6 +164,26 @@ TEST_P(Sweep, SeveralBlocksAndPanels) {
   expectShapeRight(GetParam(), 1100, 20, 270);
 }
 
+TEST_P(Sweep, SeveralStretches) {
+  for (int64_t m : {1, 3, 9})
+    expectShapeRight(GetParam(), m, 4, stretchValues + 70);
+}
+
+TEST_P(Sweep, EachStretchIsSummedFromZero) {
+  // Beside 2^24, a term of 1 is lost. The second stretch has no such neighbour.
+  for (int64_t m : {1, 9})
+    for (int64_t axis : {0, 1}) {
+      Problem problem = Problem::get(
+          {.m = m, .n = 1, .k = 2L * stretchValues, .contractionAxis = axis});
+      std::ranges::fill(problem.input, encode(DType::F32, 1));
+      problem.weight[0] = encode(DType::F32, 0x1p24);
+      std::fill(problem.weight.begin() + stretchValues, problem.weight.end(),
+                encode(DType::F32, 1));
+      EXPECT_EQ(decode(DType::F32, GetParam().run(problem).back()),
+                0x1p24 + stretchValues);
+    }
+}
+
 TEST_P(Sweep, ZeroExtents) {
   for (int64_t m : {0, 1, 20})
     for (int64_t n : {0, 1, 40})
