@@ -112,7 +112,7 @@ def test_compute_spreads_over_the_unit(exported):
         narrow(narrow(x) @ narrow(w).T + bias).unflatten(-1, (HEADS, -1)).transpose(1, 2)
         for x, (w, bias) in zip(inputs.values(), projections, strict=True)
     )
-    weights = narrow(narrow(q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1)
+    weights = (narrow(q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1)
     mixed = narrow(narrow(weights) @ v).transpose(1, 2).flatten(2)
     result = narrow(mixed @ narrow(attn.out_proj.weight).T + attn.out_proj.bias)
     actual = model.run(inputs)

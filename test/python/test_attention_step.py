@@ -39,7 +39,7 @@ class WrittenOut(Variants):
             return x.to(query.dtype).double()
 
         key, value = (x.double().repeat_interleave(HEADS // KEY_HEADS, 1) for x in (key, value))
-        scores = rounded(query.double() @ key.mT) * scale
+        scores = query.double() @ key.mT * scale
         mask = torch.ones_like(scores).tril().bool() if is_causal else attn_mask
         if mask is not None:
             scores = scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask

@@ -27,7 +27,9 @@ public:
         group(std::max<int64_t>(attention.heads / attention.keyHeads, 1)),
         blockQueries(std::clamp<int64_t>(
             attention.queries, 1, std::max<int64_t>(attentionRows / group, 1))),
-        blockRows(blockQueries * group) {}
+        blockRows(blockQueries * group),
+        weightType(attention.scores == DType::F32 ? attention.compute
+                                                  : attention.scores) {}
 
   int64_t getScratchBytes() const {
     // The last block has fewer rows, so it can take another path, and need
@@ -101,7 +103,7 @@ private:
             .compute = attention.compute,
             .output = attention.result.type,
             .input = weights,
-            .inputType = attention.scores,
+            .inputType = weightType,
             .result = rows,
             .resultType = attention.result.type};
   }
@@ -177,15 +179,13 @@ private:
     });
     multiplyBy(describeScores(count, keys), attention.key, block);
 
-    Softmax softmax{biases, keys, attention.scale, attention.scores,
-                    attention.safe};
+    Softmax softmax{biases, keys, attention.scale, weightType, attention.safe};
     bool headsDiffer = attention.mask && attention.mask->headStride != 0;
     forEachRow(block, [&](int64_t row, int64_t head, int64_t query) {
       if (headsDiffer || head % group == 0)
         readBiases(block.item, head, query, keys);
       backend.fp32->softmaxRow(softmax, scores + row * pad(keys),
-                               weights +
-                                   row * keys * getByteWidth(attention.scores));
+                               weights + row * keys * getByteWidth(weightType));
     });
 
     multiplyBy(describeSums(count, keys), attention.value, block);
@@ -202,6 +202,9 @@ private:
   int64_t group;
   int64_t blockQueries;
   int64_t blockRows;
+  /// The dtype of the probabilities. The second product would round fp32 ones
+  /// to `compute`, so the softmax does that as it writes them.
+  DType weightType;
 
   /// The block's queries, and later its results.
   std::byte *rows = nullptr;

@@ -71,9 +71,10 @@ SmallVector<Attention> diecast::findAttentions(func::FuncOp entry,
     if (!isContraction(op) || getWeightUse(op) || phases.isBackward(op))
       return;
     for (unsigned operand : {0, 1}) {
-      Attention attention{findScores(op->getOperand(operand)), {}};
-      if (attention.contractions.empty())
+      SmallVector<Operation *> found = findScores(op->getOperand(operand));
+      if (found.empty())
         continue;
+      Attention attention{found, found, {}};
       SmallVector<Value> inputs{op->getOperand(1 - operand)};
       for (Operation *scores : attention.contractions)
         llvm::append_range(inputs, scores->getOperands().take_front(2));
@@ -88,10 +89,12 @@ SmallVector<Attention> diecast::findAttentions(func::FuncOp entry,
 
       // Heads that are written out one by one are still one attention.
       if (!attentions.empty() && !projections.empty() &&
-          attentions.back().projections == attention.projections)
+          attentions.back().projections == attention.projections) {
         attentions.back().contractions.append(attention.contractions);
-      else
+        attentions.back().scores.append(attention.scores);
+      } else {
         attentions.push_back(std::move(attention));
+      }
       return;
     }
   });

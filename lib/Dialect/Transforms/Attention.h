@@ -11,6 +11,8 @@ namespace diecast {
 struct Attention {
   /// QK^T and PV, of every head.
   llvm::SmallVector<mlir::Operation *> contractions;
+  /// Those of them that are QK^T.
+  llvm::SmallVector<mlir::Operation *> scores;
   /// The weights that make q, k and v, and the one that takes the result.
   llvm::SmallVector<UseOp> projections;
 };

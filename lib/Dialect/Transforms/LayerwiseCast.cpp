@@ -3,6 +3,7 @@
 #include "diecast/Dialect/Transforms/Passes.h"
 
 #include "Dialect/IR/Annotations.h"
+#include "Dialect/Transforms/Attention.h"
 #include "Dialect/Transforms/Builders.h"
 #include "Dialect/Transforms/Contraction.h"
 #include "Dialect/Transforms/Gradients.h"
@@ -19,9 +20,9 @@ namespace diecast {
 #include "diecast/Dialect/Transforms/Passes.h.inc"
 } // namespace diecast
 
-static void markUnit(Operation *op, Attribute unit) {
-  if (unit)
-    getTopLevelOp(op)->setAttr(annotation::unit, unit);
+/// The dtype that holds both, since of bf16 and fp16 neither holds the other.
+static Type join(Type a, Type b) {
+  return a == b ? a : Float32Type::get(a.getContext());
 }
 
 namespace {
@@ -32,6 +33,7 @@ struct Governed {
   Type output;
   Attribute unit;
   Tail tail;
+  bool givesScores = false;
 };
 
 class Caster {
@@ -40,6 +42,7 @@ public:
 
   void run(MutableArrayRef<Parameter> parameters) {
     entry.walk([&](linalg::LinalgOp op) { findGoverned(op); });
+    keepScoresWide();
     for (Parameter &parameter : parameters)
       if (FormatAttr storage = parameter.op.getStorageAttr())
         parameter.argument.setType(StoredType::get(
@@ -58,20 +61,48 @@ private:
   void findGoverned(linalg::LinalgOp op) {
     Governed found;
     auto compute = op->getAttrOfType<TypeAttr>(annotation::compute);
-    if (UseOp use = getWeightUse(op))
-      found = {use.getCompute(), use.getOutput(), use.getUnitAttr(),
+    if (UseOp use = getWeightUse(op)) {
+      // In a product of two weights, neither is rounded as the other is.
+      UseOp other = getUse(op->getOperand(0), Kind::Weight);
+      other = other ? other : use;
+      found = {join(use.getCompute(), other.getCompute()),
+               join(use.getOutput(), other.getOutput()), use.getUnitAttr(),
                findTail(op, [](Value v) { return !!getUse(v, Kind::Bias); })};
-    else if (compute && isContraction(op))
+      weightUnits[getTopLevelOp(op)] = found.unit;
+    } else if (compute && isContraction(op)) {
       found = {compute.getValue(),
                op->hasAttr(annotation::weightGradient)
                    ? Float32Type::get(op.getContext())
                    : compute.getValue(),
                op->getAttr(annotation::unit),
                findTail(op, [](Value) { return false; })};
-    else
+    } else {
       return;
+    }
     tailOps.insert_range(found.tail.ops);
     governed[op] = std::move(found);
+  }
+
+  /// Unscaled scores overflow fp16, and a softmax magnifies their rounding.
+  void keepScoresWide() {
+    for (const Attention &attention : findAttentions(entry, Phases(entry)))
+      for (Operation *op : attention.scores)
+        if (auto found = governed.find(op); found != governed.end()) {
+          found->second.output = Float32Type::get(op->getContext());
+          found->second.givesScores = true;
+        }
+  }
+
+  /// A wide weight cannot leave its unit, so an op that contracts a weight lies
+  /// in that weight's unit, with all that it casts. This gives the unit of what
+  /// `op` reads or writes for `unit`.
+  Attribute findUnit(Operation *op, Attribute unit) const {
+    return weightUnits.lookup_or(getTopLevelOp(op), unit);
+  }
+
+  void markUnit(Operation *op, Attribute unit) const {
+    if (unit)
+      getTopLevelOp(op)->setAttr(annotation::unit, findUnit(op, unit));
   }
 
   /// Replaces a use by a cast, whose dtype its views then carry.
@@ -89,7 +120,8 @@ private:
                                  use.getKindAttr(), use.getIdAttr(),
                                  /*unit=*/nullptr, /*unfused=*/nullptr);
     copyAnnotations(use, value.getDefiningOp());
-    markUnit(value.getDefiningOp(), use.getUnitAttr());
+    markUnit(value.getDefiningOp(),
+             findUnit(consumer.getOwner(), use.getUnitAttr()));
     markUnit(consumer.getOwner(), use.getUnitAttr());
 
     Type before = getElementTypeOrSelf(use);
@@ -145,6 +177,7 @@ private:
     SmallVector<OpOperand *> users(
         llvm::make_pointer_range(rules.tail.result.getUses()));
 
+    bool isNarrow = !getElementTypeOrSelf(op->getOperand(0)).isF32();
     Value lhs = read(builder, op->getOpOperand(0), rules.compute);
     setContractionOperands(op, lhs,
                            read(builder, op->getOpOperand(1), rules.compute));
@@ -158,7 +191,12 @@ private:
       builder.setInsertionPointAfter(step);
     }
     Value rounded = convert(builder, sum, rules.output);
-    Value result = wide.toGraph(builder, rounded, graph, Reach::Onward);
+    Reach reach = rules.givesScores && !rules.compute.isF32() ? Reach::Inside
+                                                              : Reach::Onward;
+    Value result = wide.toGraph(builder, rounded, graph, reach);
+    // The graph has its scores in fp32, but would round its probabilities.
+    if (rules.givesScores && isNarrow && graph.isF32())
+      wide.promote(result, reach);
     for (OpOperand *user : users)
       user->set(result);
     for (Value value : {Value(op->getResult(0)), rounded, result})
@@ -196,6 +234,8 @@ private:
   func::FuncOp entry;
   DenseMap<Operation *, Governed> governed;
   DenseSet<Operation *> tailOps;
+  /// For each op of the function's own block that contracts a weight.
+  DenseMap<Operation *, Attribute> weightUnits;
   /// What each consumer of a parameter reads, before it gets the graph's dtype.
   DenseMap<OpOperand *, Value> exact;
   WideValues wide;

@@ -61,8 +61,11 @@ public:
     Value sums = skipRoundings(matchScaling(matchMasks(masked)), early);
     result.product = sums.getDefiningOp<linalg::LinalgOp>();
     result.rounding = early;
-    bool matches = result.product && isContraction(result.product) &&
-                   getElementTypeOrSelf(sums).isF32() && early && early == late;
+    bool matches =
+        result.product && isContraction(result.product) &&
+        getElementTypeOrSelf(sums).isF32() && early &&
+        (early == late ||
+         (early.isF32() && late == getElementTypeOrSelf(probabilities)));
     steps.insert(result.product);
     return matches && isPrivate(probabilities) ? std::optional(result)
                                                : std::nullopt;

@@ -12,7 +12,8 @@ namespace diecast {
 struct MaskedSoftmax {
   /// The product that gives the scores.
   mlir::linalg::LinalgOp product;
-  /// What both the scores and the probabilities are rounded to.
+  /// What the scores are rounded to. The probabilities are rounded to it too,
+  /// and otherwise only to their own dtype.
   mlir::Type rounding;
   float scale = 1;
   /// Its loops are the axes of the scores.

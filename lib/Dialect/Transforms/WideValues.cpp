@@ -165,9 +165,9 @@ void WideValues::widenGeneric(linalg::GenericOp op, bool inMath,
     Value result = op.getResult(index);
     Value element = yield->getOperand(index);
     // A softmax or a norm is several generics, with fp32 tensors between them.
-    if (isPromoted && reach == Reach::Onward &&
+    if (isPromoted && reach >= Reach::Inside &&
         getElementTypeOrSelf(result).isF32())
-      wide[result] = {result, Reach::Onward};
+      promote(result, *reach);
     if (!isNarrow(result) ||
         (isNarrow(init.get()) && !find(element, /*inMath=*/true)))
       continue;
@@ -204,8 +204,8 @@ void WideValues::visit(Operation *op) {
 
   // What the results become: a parameter's width ends at its consumer.
   std::optional<Reach> reach;
-  if (widest == Reach::Onward)
-    reach = Reach::Onward;
+  if (widest >= Reach::Inside)
+    reach = widest;
   else if (inMath || widest == Reach::Math)
     reach = Reach::Math;
 
@@ -220,8 +220,8 @@ void WideValues::visit(Operation *op) {
     Value result = op->getResult(0);
     if (reach && isNarrow(result))
       widenRearrangement(op, *reach);
-    else if (reach == Reach::Onward)
-      wide[result] = {result, *reach};
+    else if (reach >= Reach::Inside)
+      promote(result, *reach);
   } else if (auto linalgOp = dyn_cast<linalg::LinalgOp>(op)) {
     widenGeneric(generalize(linalgOp), reach == Reach::Math || inMath, reach);
   } else {

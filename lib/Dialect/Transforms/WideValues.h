@@ -13,7 +13,9 @@ enum class Reach : uint8_t {
   Consumer,
   /// In the ops that `math` selects.
   Math,
-  /// Up to the next contraction or explicit cast, as PyTorch would promote.
+  /// Up to the next contraction or explicit cast: attention's scores.
+  Inside,
+  /// That far, and into the function's results, as PyTorch would promote.
   Onward,
 };
 
@@ -26,6 +28,9 @@ public:
   /// is narrower.
   mlir::Value toGraph(mlir::OpBuilder &builder, mlir::Value value,
                       mlir::Type element, Reach reach);
+
+  /// Has an fp32 value of the graph widen the narrow ops that it reaches.
+  void promote(mlir::Value value, Reach reach) { wide[value] = {value, reach}; }
 
   /// What a contraction reads in place of `value`.
   mlir::Value getContractionOperand(mlir::Value value) const;

@@ -35,10 +35,11 @@ def probabilities(
 ) -> Tensor:
     """How much each query of an attention whose result is `out` takes from each key."""
     batch, wide = out.shape[:-2], widened(out.dtype)
-    scores = finish(b, accumulate(b, query, key.swap(-1, -2), batch), None, out.dtype)
+    # The scores stay wide: before their scale they can overflow fp16.
+    scores = accumulate(b, query, key.swap(-1, -2), batch)
 
     def scale_and_mask(body: Block, score: Scalar, *masks: Scalar) -> Scalar:
-        score = scale_score(b, score.to(wide), scale, query.shape[-1])
+        score = scale_score(b, score, scale, query.shape[-1])
         if causal:
             visible = body.loop_index(out.rank - 1) <= body.loop_index(out.rank - 2)
             score = visible.select(score, -math.inf)
