@@ -10,7 +10,6 @@ import transformers
 
 import diecast
 
-RULE = {"kind": ["weight", "embedding"], "storage": "fp8_e4m3:channel", "compute": "bf16"}
 CALL = {"use_cache": True, "logits_to_keep": 1}
 
 
@@ -41,7 +40,7 @@ def main() -> None:
 
     model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.bfloat16)
     example = torch.zeros(1, 2, dtype=torch.int64)
-    fast = diecast.compile(model, (example,), CALL, policy={"version": 1, "rules": [RULE]})
+    fast = diecast.compile(model, (example,), CALL, policy="fp8-inference")
     del model
 
     start = time.perf_counter()

@@ -47,7 +47,14 @@ void checkNameRules(const StorageHistory &history, Faults &faults) {
 
 std::optional<Decisions::Warning>
 checkOtherModules(const StorageHistory &history, const ModuleTree &tree) {
-  if (history.choices.empty())
+  // A preset that leaves a tie at its default does so on purpose, as for a head
+  // that it knows only by its embedding.
+  auto isPresets = [](const StorageChoice &choice) {
+    return choice.rule->inPreset;
+  };
+  if (history.choices.empty() ||
+      (llvm::all_of(history.choices, isPresets) &&
+       history.choices.back().format == history.initial))
     return std::nullopt;
 
   // What each module would store if the tensor were its own. A `name` rule

@@ -44,7 +44,14 @@ def test_transformer_runs_under_the_example_policy(tmp_path):
     module = SCRIPT["Transformer"]()
     folder = Model.export(module, tokens(2, 8), tmp_path / "out", TOKENS).folder
     (logits,) = Model(folder, EXAMPLES / "fp8.yaml").run(tokens(1, 5))
-    assert relative_error(logits, with_fp8_channel_weights(module)(**tokens(1, 5))) < 1e-2
+    rounded = with_fp8_channel_weights(module)
+    rounded.embed, rounded.lm_head = module.embed, module.lm_head
+    assert relative_error(logits, rounded(**tokens(1, 5))) < 1e-2
+
+
+def test_the_readme_shows_the_example_policy():
+    (shown,) = read_blocks(ROOT / "README.md", "yaml")
+    assert yaml.safe_load(shown) == yaml.safe_load((EXAMPLES / "fp8.yaml").read_text())
 
 
 def run_python(page):

@@ -53,6 +53,14 @@ def find_routers(name, parameters):
     return routers
 
 
+def find_heads(name):
+    module = zoo.ALL[name].module()
+    head = getattr(module, "get_output_embeddings", lambda: None)()
+    head = head or getattr(module, "classifier", None) or getattr(module, "proj_out", None)
+    parts = [] if head is None else list(head.modules())
+    return {f"{p}.weight" for p, m in module.named_modules() if m in parts and hasattr(m, "weight")}
+
+
 def assert_stores_as(parameters, codes, module):
     hooked = dict(module.named_parameters(remove_duplicate=False))
     ours = {n: p["storage"] for p in parameters.values() for n in [p["name"], *p["aliases"]]}
@@ -94,15 +102,26 @@ def test_diffusers_computes_what_its_hooks_compute(exported, tmp_path):
 
 
 @every_model
-def test_fp8_inference_narrows_all_matrices_but_routers(exported, name, dtype):
+def test_fp8_inference_narrows_all_weights_but_heads_and_routers(exported, name, dtype):
     parameters, codes = explain(exported(name, dtype), "fp8-inference")
-    routers = find_routers(name, parameters)
+    wide = find_routers(name, parameters) | find_heads(name)
     assert not codes
     for path, parameter in parameters.items():
-        if parameter["kind"] in ("weight", "embedding") and path not in routers:
+        if parameter["kind"] == "weight" and not wide & {path, *parameter["aliases"]}:
             assert (parameter["storage"], computes(parameter)) == ("fp8_e4m3:channel", {"bf16"})
         else:
             assert {parameter["storage"], *computes(parameter)} == {parameter["graph_dtype"]}
+
+
+def test_fp8_inference_finds_a_tied_head_of_any_name(tmp_path):
+    module = torch.nn.Sequential(
+        torch.nn.Embedding(9, 8), torch.nn.Linear(8, 8), torch.nn.Linear(8, 9)
+    )
+    module[2].weight = module[0].weight
+    model = Model.export(module, {"input": torch.arange(4)}, tmp_path / "out")
+    parameters, codes = explain(model, "fp8-inference")
+    assert [parameters[f"{i}.weight"]["storage"] for i in (0, 1)] == ["fp32", "fp8_e4m3:channel"]
+    assert not codes
 
 
 @every_model
@@ -127,12 +146,7 @@ def test_rl_widens_heads_and_routers_alone(exported, name, dtype):
             if use["kind"] in ("weight", "embedding") and use["compute"] != "bf16":
                 assert (use["compute"], use["output"], parameter["wire"]) == ("fp32",) * 3
                 wide.add(use["module"])
-    module = zoo.ALL[name].module()
-    head = getattr(module, "get_output_embeddings", lambda: None)()
-    head = head or getattr(module, "classifier", None) or getattr(module, "proj_out", None)
-    parts = [] if head is None else list(head.modules())
-    heads = {p for p, m in module.named_modules() if m in parts and hasattr(m, "weight")}
-    assert wide == heads | {path.removesuffix(".weight") for path in find_routers(name, parameters)}
+    assert {f"{path}.weight" for path in wide} == find_heads(name) | find_routers(name, parameters)
 
 
 @every_model
