@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 
+from diecast.errors import ExportError
 from diecast.exporter.scalar import Block, Scalar
 from diecast.exporter.sizes import Sizes, plain
 from diecast.exporter.spelling import (
     Element,
     Shape,
+    Size,
     affine_map,
     array,
     element_type,
@@ -30,9 +32,12 @@ class Builder:
         self.sizes = Sizes(self.block)
         self._aliases: dict[str, dict[str, str]] = {}
         self._origin = ""
+        self._scope = "."
+        self._required: set[str] = set()
 
     def set_origin(self, scope: str, functions: Sequence[str]) -> None:
         """Tags the ops that follow with their module and their source functions."""
+        self._scope = scope
         called_from = self._alias("functions", array(map(string, functions)))
         self._origin = f"diecast.scope = {string(scope)}, diecast.functions = {called_from}"
 
@@ -56,6 +61,20 @@ class Builder:
     def check(self, condition: Scalar, message: str) -> None:
         self.block.effect(f"cf.assert {condition.name}, {string(message)}")
 
+    def require(self, condition: Scalar, expected: str) -> None:
+        """Checks what the current op needs of its dynamic sizes, unless an earlier op did."""
+        if condition.name not in self._required:
+            self._required.add(condition.name)
+            place = "the root module" if self._scope == "." else f"module '{self._scope}'"
+            self.check(condition, f"expected {expected} in {place}")
+
+    def require_at_least(self, size: Size, least: Size, expected: str) -> None:
+        """Tracing takes every dynamic size to be at least 2, so it leaves no guard for this."""
+        if not isinstance(size, int) or not isinstance(least, int):
+            self.require(self.sizes.value(size) >= self.sizes.value(least), expected)
+        elif size < least:
+            raise ExportError(f"expected {expected}")
+
     def empty(self, shape: Shape, dtype: torch.dtype) -> Tensor:
         dynamic = (self.sizes.operand(s) for s in shape if not isinstance(plain(s), int))
         return self.tensor(f"tensor.empty({', '.join(dynamic)}) :", shape, dtype)
@@ -68,6 +87,8 @@ class Builder:
 
     def named(self, op: str, inputs: Sequence[Tensor], init: Tensor, attributes: str) -> Tensor:
         """A linalg op that has its body built in."""
+        if any(tensor.is_empty for tensor in (*inputs, init)):
+            return init
         text = f"{op} {attributes} {_operands(inputs, init)} ->"
         return self.tensor(text, init.shape, init.dtype)
 
@@ -83,8 +104,10 @@ class Builder:
 
         `compute` takes an element of each input, then the element of `init`.
         """
-        body = Block("v")
         tensors = [tensor for tensor, _ in inputs]
+        if any(tensor.is_empty for tensor in (*tensors, init)):
+            return init
+        body = Block("v")
         arguments = [Scalar(body, f"%in{i}", t.dtype) for i, t in enumerate(tensors)]
         arguments.append(Scalar(body, "%out", init.dtype))
         result = compute(*arguments).to(init.dtype)

@@ -135,13 +135,24 @@ class Scalar:
         """The remainder with the sign of the divisor, as in Python."""
         divisor = self.like(other)
         rest = self.fmod(divisor)
-        wrong_sign = rest.ne(0) & ((rest < 0) ^ (divisor < 0))
-        return wrong_sign.select(rest + divisor, rest)
+        return rest.opposes(divisor).select(rest + divisor, rest)
+
+    def opposes(self, other: Scalar) -> Scalar:
+        """Whether this is not zero, and has the other sign."""
+        return self.ne(0) & ((self < 0) ^ (other < 0))
 
     def __floordiv__(self, other: Operand) -> Scalar:
-        if is_float(self.dtype):
-            return ((self - self % other) / other).apply("math.roundeven")
-        return self._arith(other, "", "floordivsi")
+        """As in PyTorch, floats divide exactly: 1 // 0.1 is 9, though 1 / 0.1 rounds to 10."""
+        if not is_float(self.dtype):
+            return self._arith(other, "", "floordivsi")
+        divisor = self.like(other)
+        rest, ratio = self.fmod(divisor), self / divisor
+        whole = (self - rest) / divisor
+        whole = rest.opposes(divisor).select(whole - 1, whole)
+        floor = whole.apply("math.floor")
+        nearest = (whole - floor > 0.5).select(floor + 1, floor)
+        signed = whole.eq(0).select(whole.apply("math.copysign", ratio), nearest)
+        return divisor.eq(0).select(ratio, signed)
 
     def maximum(self, other: Operand) -> Scalar:
         return self._arith(other, "maximumf", "maxsi", "ori")
@@ -191,6 +202,9 @@ class Scalar:
             op = "index_cast"
         elif source == torch.bool:
             op = "uitofp" if is_float(dtype) else "extui"
+        elif is_float(source) and dtype in (torch.int8, torch.int16):
+            # PyTorch wraps a value that does not fit, where LLVM leaves the result undefined.
+            return self.to(torch.int32).to(dtype)
         elif is_float(source) != is_float(dtype):
             op = "sitofp" if is_float(dtype) else "fptosi"
         elif source.itemsize == dtype.itemsize:

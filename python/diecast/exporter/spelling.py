@@ -50,6 +50,9 @@ def literal(value: float, dtype: Element) -> str:
     if dtype == torch.bool:
         return "true" if value else "false"
     if dtype == INDEX or not dtype.is_floating_point:
+        limits = torch.iinfo(torch.int64 if dtype == INDEX else dtype)
+        if not limits.min - 1 < value < limits.max + 1:
+            raise ExportError(f"expected a number that {dtype} can hold, found {value}")
         return str(int(value))
     rounded = torch.tensor(value, dtype=torch.float64, device="cpu").to(dtype)
     if not math.isfinite(rounded.item()):

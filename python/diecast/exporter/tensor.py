@@ -26,6 +26,11 @@ class Spec:
     def rank(self) -> int:
         return len(self.shape)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no elements, whatever the dynamic sizes are."""
+        return 0 in self.shape
+
 
 @dataclass(frozen=True)
 class Tensor(Spec):

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import torch
-from torch._decomp import get_decompositions
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
 from diecast.errors import ExportError
 from diecast.exporter.autograd import check_mutations, training
+from diecast.exporter.decompositions import decomposition_table
 from diecast.exporter.libraries import batched_experts
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.origin import Origin, model_frames, recording_functions, strip_root
@@ -28,11 +28,6 @@ Dynamic = Mapping[str, Mapping[int, str]]
 _SPECIALISED = re.compile(
     r"marked L\['(\w+)'\]\S*?size\(\)\[(\d+)\] as dynamic.*constant \((\d+)\)"
 )
-# PyTorch has rules for these, but leaves them out of its default table.
-_UPSAMPLING = [
-    getattr(torch.ops.aten, f"upsample_{mode}")
-    for mode in ("nearest1d", "nearest2d", "nearest3d", "linear1d", "bilinear2d", "trilinear3d")
-]
 _METADATA_CHECKS = (
     torch.ops.aten._assert_tensor_metadata.default,
     torch.ops.aten._assert_scalar.default,
@@ -138,9 +133,7 @@ def _decompose(program: ExportedProgram) -> ExportedProgram:
     # Tracing a second time takes as long as the first, and most models don't need it.
     if targets <= {*LOWERINGS, operator.getitem}:
         return program
-    defaults = torch.export.default_decompositions()
-    table = {op: defaults[op] for op in defaults if op not in LOWERINGS}
-    table.update(get_decompositions(_UPSAMPLING))
+    table = decomposition_table()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         return cast(ExportedProgram, program.run_decompositions(table))

@@ -27,7 +27,11 @@ from diecast.exporter.views import dense, reshape
 
 def _lower(b: Builder, node: torch.fx.Node, values: dict[str, Any]) -> Any:
     if node.target is operator.getitem:
-        return operator.getitem(*looked_up(node.args, values))
+        source: Any = node.args[0]
+        results, position = looked_up(node.args, values)
+        if position >= len(results):
+            raise ExportError(f"result {position} of {source.target} is not supported")
+        return results[position]
     example = node.meta.get("val")
     examples = example if isinstance(example, list | tuple) else [example]
     specs = [Spec.of(x) for x in examples if isinstance(x, torch.Tensor)]
@@ -35,6 +39,9 @@ def _lower(b: Builder, node: torch.fx.Node, values: dict[str, Any]) -> Any:
         raise ExportError("the shape of its result depends on tensor data")
     if node.target not in LOWERINGS:
         raise ExportError("the op is not supported")
+    if all(spec.is_empty for spec in specs):
+        nothing = [b.empty(spec.shape, spec.dtype) for spec in specs]
+        return nothing[0] if isinstance(example, torch.Tensor) else nothing
     out = specs[0] if isinstance(example, torch.Tensor) else specs
     return LOWERINGS[node.target](b, out, *looked_up(schema_arguments(node), values))
 

@@ -12,6 +12,8 @@ def dense(b: Builder, x: Tensor) -> Tensor:
     """Writes out a pending transpose or broadcast."""
     if x.is_dense:
         return x
+    if x.is_empty:
+        return b.empty(x.shape, x.dtype)
     if _keeps_order(x) and same_size(product(x.shape), product(x.value.shape)):
         return _reshape_value(b, x.value, x.shape)
     if len(x.axes) < x.rank:
@@ -55,6 +57,8 @@ def _reshape_value(b: Builder, x: Tensor, shape: Shape) -> Tensor:
     """Collapses each run of dimensions that changes, then expands it."""
     if x.shape == shape:
         return x
+    if x.is_empty or 0 in shape:
+        return b.empty(shape, x.dtype)
     sources, targets = _match_runs(x.shape, shape)
     if len(sources) < x.rank:
         middle = tuple(product(tuple(x.shape[axis] for axis in run)) for run in sources)
@@ -85,7 +89,7 @@ def _match_runs(source: Shape, target: Shape) -> tuple[list[range], list[range]]
     if not source or not target:
         return [], []
     cuts = [(0, 0)]
-    for i in range(1, len(source) if 0 not in source else 0):
+    for i in range(1, len(source)):
         for j in range(cuts[-1][1] + 1, len(target)):
             if same_size(product(source[:i]), product(target[:j])):
                 cuts.append((i, j))
@@ -104,6 +108,8 @@ def narrow(b: Builder, x: Tensor, axis: int, start: Size, size: Size, step: Size
     if start == 0 and step == 1 and same_size(size, x.shape[axis]):
         return x
     shape = (*x.shape[:axis], plain(size), *x.shape[axis + 1 :])
+    if 0 in shape:
+        return b.empty(shape, x.dtype)
     if axis not in x.axes:
         return x.placed(shape, range(x.rank))
     sizes = tuple(shape[a] for a in x.axes)
@@ -117,6 +123,8 @@ def insert(
     b: Builder, part: Tensor, whole: Tensor, offsets: Sequence[Size], strides: Sequence[Size]
 ) -> Tensor:
     """A copy of `whole` in which `part` replaces a window."""
+    if part.is_empty:
+        return whole
     part, whole = dense(b, part), dense(b, whole)
     window = _window(b, offsets, part.shape, strides)
     text = f"tensor.insert_slice {part.name} into {whole.name}{window} {b.origin}"

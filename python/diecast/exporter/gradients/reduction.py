@@ -87,6 +87,12 @@ def _extremum(b: Builder, g: Tensor, out: Tensor, x: Tensor, *options: Any) -> l
     return [_among_peaks(b, g, out, x, _axes_in(x, options))]
 
 
+@differentiates("logsumexp")
+def _logsumexp(b: Builder, g: Tensor, out: Tensor, x: Tensor, axes: Axes, _: bool) -> list[Tensor]:
+    g, out = (_spread(b, t, x, resolve_axes(x, axes)) for t in (g, out))
+    return [derive(b, lambda g, x, out: g * (x - out).apply("math.exp"), g, x=x, out=out)]
+
+
 @differentiates("max.dim min.dim")
 def _located(b: Builder, gs: Any, outs: Any, x: Tensor, axis: int, _: bool) -> list[Tensor]:
     g, positions = (_kept(b, t, x, resolve_axes(x, axis)) for t in (gs[0], outs[1]))

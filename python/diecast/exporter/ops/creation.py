@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import sympy
 import torch
 
 from diecast.exporter.builder import Builder
@@ -54,7 +55,7 @@ def _scalar_tensor(b: Builder, out: Spec, value: Any, *_: Any) -> Tensor:
 
 @lowers("arange.start_step")
 def _arange(b: Builder, out: Spec, start: Any, _end: Any, step: Any, *_: Any) -> Tensor:
-    whole = not any(isinstance(number, float) for number in (start, step))
+    whole = all(sympy.sympify(number).is_integer for number in (start, step))
     dtype = torch.int64 if whole or not is_float(out.dtype) else torch.float64
 
     def compute(body: Block) -> Scalar:

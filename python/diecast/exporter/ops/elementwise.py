@@ -24,6 +24,14 @@ RANDOM_DROPOUT = (
 )
 
 
+def _wrapped(number: Any, dtype: torch.dtype) -> Any:
+    """Arithmetic takes the low bits of an integer that `dtype` can't hold, as hashes rely on."""
+    if not isinstance(number, int) or is_float(dtype) or dtype == torch.bool:
+        return number
+    limits = torch.iinfo(dtype)
+    return (number - limits.min) % 2**limits.bits + limits.min
+
+
 def evaluate(
     b: Builder, out: Spec, operands: Sequence[Any], dtype: torch.dtype, formula: Formula
 ) -> Tensor:
@@ -34,7 +42,9 @@ def evaluate(
         remaining = iter(elements)
         return formula(
             *(
-                next(remaining).to(dtype) if isinstance(x, Tensor) else b.number(body, x, dtype)
+                next(remaining).to(dtype)
+                if isinstance(x, Tensor)
+                else b.number(body, _wrapped(x, dtype), dtype)
                 for x in operands
             )
         )
@@ -61,11 +71,18 @@ def sigmoid(x: Scalar) -> Scalar:
 
 
 def sign(x: Scalar) -> Scalar:
+    if x.dtype == torch.bool:
+        return x
     return (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
 
 
 def _abs(x: Scalar) -> Scalar:
     return x.apply("math.absf") if is_float(x.dtype) else x.maximum(-x)
+
+
+def _modulus(divisor: Scalar) -> Scalar:
+    """1 leaves the same remainder as -1, by which the smallest integer can't be divided."""
+    return divisor if is_float(divisor.dtype) else divisor.ne(-1).select(divisor, 1)
 
 
 _ROUND_ONCE: dict[str, Formula] = {
@@ -99,8 +116,8 @@ _COMPUTED_WIDE: dict[str, Formula] = {
         x * scale, (x * input_scale).apply("math.expm1") * (alpha * scale)
     ),
     "floor_divide": operator.floordiv,
-    "remainder.Tensor remainder.Scalar": operator.mod,
-    "fmod.Tensor fmod.Scalar": Scalar.fmod,
+    "remainder.Tensor remainder.Scalar": lambda x, y: x % _modulus(y),
+    "fmod.Tensor fmod.Scalar": lambda x, y: x.fmod(_modulus(y)),
 }
 _PREDICATES: dict[str, Formula] = {
     "eq.Tensor eq.Scalar": Scalar.eq,
@@ -170,7 +187,13 @@ def _divide(b: Builder, out: Spec, x: Any, y: Any, mode: str | None) -> Tensor:
 
 def power(x: Scalar, exponent: Operand) -> Scalar:
     """Takes the same shortcuts as PyTorch, for the same roundings."""
+    if not is_float(x.dtype) and isinstance(exponent, Scalar):
+        # Only 1 and -1 have a negative power that is not 0. Upstream would divide by a base of 0.
+        negative = exponent < 0
+        result = x.apply("math.ipowi", negative.select(exponent & 1, exponent))
+        return (~negative | x.eq(1) | x.eq(-1)).select(result, 0)
     shortcuts: dict[Operand, Formula] = {
+        0: lambda: x.like(1),
         1: lambda: x,
         2: lambda: x * x,
         3: lambda: x * x * x,
@@ -186,6 +209,8 @@ def power(x: Scalar, exponent: Operand) -> Scalar:
 @lowers("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
 def _pow(b: Builder, out: Spec, x: Any, exponent: Any) -> Tensor:
     if isinstance(exponent, int | float):
+        if exponent < 0 and not is_float(out.dtype):
+            raise ExportError("an integer has no negative power; convert it to a float")
         return evaluate(b, out, [x], widened(out.dtype), lambda base: power(base, exponent))
     return evaluate(b, out, [x, exponent], widened(out.dtype), power)
 
@@ -204,6 +229,9 @@ def _gelu(b: Builder, out: Spec, x: Tensor, approximate: str) -> Tensor:
 
 @lowers("clamp clamp.Tensor")
 def _clamp(b: Builder, out: Spec, x: Tensor, low: Any, high: Any) -> Tensor:
+    for bound in (low, high):
+        if isinstance(bound, int) and _wrapped(bound, out.dtype) != bound:
+            raise ExportError(f"expected a bound that {out.dtype} can hold, found {bound}")
     if high is None:
         return _apply_once(b, out, [x, low], Scalar.maximum)
     if low is None:

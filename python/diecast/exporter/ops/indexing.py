@@ -5,13 +5,14 @@ from typing import Any
 
 import torch
 
+from diecast.errors import ExportError
 from diecast.exporter.builder import Builder
 from diecast.exporter.loops import lookup, map_elements, pointwise
 from diecast.exporter.ops.registry import lowers
 from diecast.exporter.scalar import Block, Scalar
 from diecast.exporter.spelling import INDEX, Size
 from diecast.exporter.tensor import Spec, Tensor
-from diecast.exporter.views import broadcast
+from diecast.exporter.views import broadcast, reshape
 
 
 class Picked(Tensor):
@@ -41,11 +42,14 @@ def _one_hot(b: Builder, out: Spec, ids: Tensor, _: Any) -> Tensor:
 
 @lowers("index_select")
 def _index_select(b: Builder, out: Spec, x: Tensor, axis: int, ids: Tensor) -> Tensor:
+    if x.rank == 0:
+        return gather(b, out, x, axis, reshape(b, ids, ()))
     return gather(b, out, x, axis, ids.placed(out.shape, [axis % x.rank]))
 
 
 @lowers("gather")
 def gather(b: Builder, out: Spec, x: Tensor, axis: int, ids: Tensor, *_: Any) -> Tensor:
+    x = x if x.rank else x.unsqueeze(0)
     axis %= x.rank
     return lookup(b, x, out.shape, [ids], lambda here, at: [*here[:axis], *at, *here[axis + 1 :]])
 
@@ -67,6 +71,8 @@ def first_indexed(axes: Collection[int]) -> int:
 
 @lowers("index.Tensor _unsafe_index.Tensor")
 def index(b: Builder, out: Spec, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    if any(ids and ids.dtype == torch.bool for ids in indices):
+        raise ExportError("what a boolean mask selects depends on tensor data; use torch.where")
     indexed = {
         axis: from_start(b, ids, x.shape[axis])
         for axis, ids in enumerate(indices)

@@ -8,7 +8,7 @@ from diecast.exporter.builder import Builder
 from diecast.exporter.loops import convert, pointwise, reduce
 from diecast.exporter.ops.creation import splat
 from diecast.exporter.ops.elementwise import evaluate
-from diecast.exporter.ops.indexing import count_to, gather
+from diecast.exporter.ops.indexing import checked, count_to, gather
 from diecast.exporter.ops.reduction import count_along, extremum, total_along
 from diecast.exporter.ops.registry import lowers
 from diecast.exporter.scalar import Scalar, widened
@@ -44,6 +44,9 @@ class CrossEntropy:
         target, shape = target.unsqueeze(axis), self.peak.shape
         counts = pointwise(b, shape, torch.bool, [target], lambda at: at.ne(ignored))
         self.ids = pointwise(b, shape, torch.int64, [counts, target], lambda c, at: c.select(at, 0))
+        if self.smoothing:
+            # Otherwise reading the targets' logits checks them.
+            self.ids = checked(b, self.ids, x.shape[axis])
         chosen = [counts, self._at_targets(self.weight if weight else None)]
         self._chosen = pointwise(b, shape, self.dtype, chosen, lambda c, w: c.select(w, 0))
         classes = count_to(b, x.shape[axis]).placed(x.shape, [axis])

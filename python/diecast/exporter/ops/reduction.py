@@ -1,5 +1,6 @@
 """Lowers sums, extrema, moments and scans."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from diecast.exporter.builder import Builder
 from diecast.exporter.loops import convert, extreme, map_elements, pointwise, reduce
 from diecast.exporter.ops.elementwise import power
 from diecast.exporter.ops.registry import lowers
-from diecast.exporter.scalar import Scalar, widened
+from diecast.exporter.scalar import Block, Scalar, widened
 from diecast.exporter.sizes import product
 from diecast.exporter.spelling import Size
 from diecast.exporter.tensor import Spec, Tensor
@@ -53,12 +54,26 @@ def variance(
         return rest[-1] + distance * distance
 
     squares = reduce(b, [x, centre] if centre else [x], axes, dtype, 0, add_square)
-    return _divided(b, squares, count_along(x, axes) - correction, dtype)
+    count = count_along(x, axes)
+    if not correction:
+        return _divided(b, squares, count, dtype)
+
+    def divide(body: Block, total: Scalar) -> Scalar:
+        return total / b.number(body, count - correction, dtype).maximum(0)
+
+    return map_elements(b, squares.shape, dtype, [squares], divide)
 
 
 def extremum(b: Builder, x: Tensor, axes: Sequence[int], *, largest: bool) -> Tensor:
     combine = Scalar.maximum if largest else Scalar.minimum
     return reduce(b, [x], axes, x.dtype, extreme(x.dtype, largest=not largest), combine)
+
+
+def _peak(b: Builder, x: Tensor, axes: Sequence[int], *, largest: bool) -> Tensor:
+    """`extremum`, for the ops that have no value when there is nothing to choose from."""
+    what = "maximum" if largest else "minimum"
+    b.require_at_least(count_along(x, axes), 1, f"at least one element to take the {what} of")
+    return extremum(b, x, axes, largest=largest)
 
 
 @lowers("sum.dim_IntList")
@@ -79,23 +94,39 @@ def _product_over(b: Builder, out: Spec, x: Tensor, axes: Axes, *_: Any) -> Tens
     return reshape(b, convert(b, total, out.dtype), out.shape)
 
 
-@lowers("amax any.dim any.dims")
-def _largest(b: Builder, out: Spec, x: Tensor, axes: Axes, *_: Any) -> Tensor:
-    x = convert(b, x, out.dtype)
-    return reshape(b, extremum(b, x, resolve_axes(x, axes), largest=True), out.shape)
+def _extreme(largest: bool, b: Builder, out: Spec, x: Tensor, axes: Axes = None, *_: Any) -> Tensor:
+    return reshape(b, _peak(b, x, resolve_axes(x, axes), largest=largest), out.shape)
 
 
-@lowers("amin all.dim all.dims")
-def _smallest(b: Builder, out: Spec, x: Tensor, axes: Axes, *_: Any) -> Tensor:
+def _holds(for_any: bool, b: Builder, out: Spec, x: Tensor, axes: Axes = None, *_: Any) -> Tensor:
+    """Unlike the other reductions, these take an empty list to mean no axis."""
     x = convert(b, x, out.dtype)
-    return reshape(b, extremum(b, x, resolve_axes(x, axes), largest=False), out.shape)
+    if axes == []:
+        return x
+    return reshape(b, extremum(b, x, resolve_axes(x, axes), largest=for_any), out.shape)
+
+
+@lowers("logsumexp")
+def _logsumexp(b: Builder, out: Spec, x: Tensor, axes: Axes, _: bool) -> Tensor:
+    """PyTorch's own rule takes a maximum, which is an error if a dynamic size is 0."""
+    axes, wide = resolve_axes(x, axes), widened(out.dtype)
+    x = convert(b, x, wide)
+    peak = extremum(b, x, axes, largest=True)
+    shift = pointwise(
+        b, peak.shape, wide, [peak], lambda p: p.apply("math.absf").ne(torch.inf).select(p, 0)
+    )
+    total = reduce(b, [x, shift], axes, wide, 0, lambda e, s, t: t + (e - s).apply("math.exp"))
+    logs = pointwise(b, peak.shape, out.dtype, [total, shift], lambda t, s: t.apply("math.log") + s)
+    return reshape(b, logs, out.shape)
 
 
 lowers("sum")(lambda b, out, x, _: _sum_over(b, out, x, None))
 lowers("mean")(lambda b, out, x, _: _mean_over(b, out, x, None))
 lowers("prod")(lambda b, out, x, _: _product_over(b, out, x, None))
-lowers("max any")(lambda b, out, x: _largest(b, out, x, None))
-lowers("min all")(lambda b, out, x: _smallest(b, out, x, None))
+lowers("max amax")(functools.partial(_extreme, True))
+lowers("min amin")(functools.partial(_extreme, False))
+lowers("any any.dim any.dims")(functools.partial(_holds, True))
+lowers("all all.dim all.dims")(functools.partial(_holds, False))
 
 
 @lowers("var.correction")
@@ -111,7 +142,7 @@ def _norm(b: Builder, out: Spec, x: Tensor, order: float, axes: Axes, *_: Any) -
     axes, wide = resolve_axes(x, axes), widened(out.dtype)
     sizes = pointwise(b, x.shape, wide, [x], lambda e: e.to(wide).apply("math.absf"))
     if order in (torch.inf, -torch.inf):
-        norm = extremum(b, sizes, axes, largest=order > 0)
+        norm = _peak(b, sizes, axes, largest=order > 0)
     elif order in (0, 1):
         norm = total_along(b, convert(b, sizes, wide if order else torch.bool), axes, wide)
     else:
@@ -127,7 +158,7 @@ def _locate_extremum(
     if axis is None or x.rank == 0:
         x, axis = reshape(b, x, (product(x.shape),)), 0
     loop = axis % x.rank
-    best = extremum(b, x, [loop], largest=largest)
+    best = _peak(b, x, [loop], largest=largest)
 
     def first(element: Scalar, wanted: Scalar, found: Scalar) -> Scalar:
         here = found.block.loop_index(loop).to(torch.int64)

@@ -28,7 +28,7 @@ def _corner(b: Builder, x: Tensor, shape: Shape) -> Tensor:
 
 def _updated(b: Builder, x: Tensor, axis: int, ids: Tensor, updates: Tensor, adds: bool) -> Tensor:
     """`ids` are in range, and have the shape of `updates` and, apart from `axis`, of `x`."""
-    if 0 in ids.shape:
+    if ids.is_empty:
         return x
     ids = ids if axis in ids.axes else dense(b, ids)
 
@@ -59,6 +59,8 @@ def _updated(b: Builder, x: Tensor, axis: int, ids: Tensor, updates: Tensor, add
 def scatter(
     b: Builder, out: Spec, x: Tensor, axis: int, ids: Tensor, source: Any, adds: bool = False
 ) -> Tensor:
+    if ids.is_empty:
+        return x
     x, ids = (t if t.rank else t.unsqueeze(0) for t in (x, ids))
     axis %= x.rank
     if not isinstance(source, Tensor):

@@ -1,5 +1,6 @@
 """Lowers ops that move elements without computing: views, slices and concatenation."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from diecast.exporter import views
 from diecast.exporter.builder import Builder
 from diecast.exporter.loops import convert
 from diecast.exporter.ops.registry import lowers
+from diecast.exporter.scalar import Scalar
+from diecast.exporter.sizes import plain
 from diecast.exporter.spelling import Size
 from diecast.exporter.tensor import Spec, Tensor
 
@@ -73,19 +76,41 @@ def slice_start(start: Size | None, size: Size) -> Size:
     return sympy.Min(sympy.Max(position_in(start, size), 0), size)
 
 
+def _check_length(b: Builder, length: Size, size: Size, start: Any, end: Any, step: Size) -> None:
+    """Tracing gives x[:2] a `length` of 2 with no guard, though a dynamic `size` may be 1 or 0."""
+    end = None if end == sys.maxsize else end
+    is_static = not any(isinstance(n, sympy.Basic) for n in (size, start, end, step))
+    if is_static or (start in (None, 0) and end in (None, size) and step == 1):
+        return
+    extent = b.sizes.value(size)
+
+    def clamped(bound: Size) -> Scalar:
+        at = b.sizes.value(bound)
+        return (at < 0).select((at + extent).maximum(0), at.minimum(extent))
+
+    span = (extent if end is None else clamped(end)) - clamped(start or 0)
+    found = (span.maximum(0) - 1) // b.sizes.value(step) + 1
+    b.require(found.eq(b.sizes.value(length)), "an axis that is long enough for its slice")
+
+
 @lowers("slice.Tensor")
 def slice_axis(
-    b: Builder, out: Spec, x: Tensor, axis: int, start: Any, _: Any, step: Size
+    b: Builder, out: Spec, x: Tensor, axis: int, start: Any, end: Any, step: Size
 ) -> Tensor:
     axis %= x.rank
+    _check_length(b, out.shape[axis], x.shape[axis], start, end, step)
     return views.narrow(b, x, axis, slice_start(start, x.shape[axis]), out.shape[axis], step)
 
 
 @lowers("select.int")
 def select(b: Builder, out: Spec, x: Tensor, axis: int, position: Size) -> Tensor:
     axis %= x.rank
-    part = views.narrow(b, x, axis, position_in(position, x.shape[axis]), 1)
-    return views.reshape(b, part, out.shape)
+    at = plain(position_in(position, x.shape[axis]))
+    # The compiler checks a slice of a value, but an axis that only repeats needs none.
+    if axis not in x.axes:
+        b.require_at_least(at, 0, "an index that is in range")
+        b.require_at_least(x.shape[axis], at + 1, "an index that is in range")
+    return views.reshape(b, views.narrow(b, x, axis, at, 1), out.shape)
 
 
 @lowers("split.Tensor split_with_sizes chunk")
@@ -119,7 +144,7 @@ def select_scatter(b: Builder, out: Spec, x: Tensor, part: Tensor, axis: int, at
 
 @lowers("cat")
 def cat(b: Builder, out: Spec, tensors: Sequence[Tensor], axis: int) -> Tensor:
-    parts = [convert(b, x, out.dtype) for x in tensors if 0 not in x.shape]
+    parts = [convert(b, x, out.dtype) for x in tensors if not x.is_empty]
     if len(parts) < 2:
         return parts[0] if parts else b.empty(out.shape, out.dtype)
     parts = [views.dense(b, x) for x in parts]

@@ -35,6 +35,8 @@ def _first_in_order(b: Builder, out: Spec, x: Tensor, axis: int, descending: boo
     if x.rank == 0:
         return [x, b.fill((), torch.int64, 0)]
     x, axis = dense(b, x), axis % x.rank
+    if out.shape[axis] != x.shape[axis]:
+        b.require_at_least(x.shape[axis], out.shape[axis], "at least k elements for topk")
     ranks = _ranks(b, x, axis, descending=descending)
 
     def find(rank: Scalar, found: Scalar) -> Scalar:
