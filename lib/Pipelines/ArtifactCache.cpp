@@ -2,6 +2,7 @@
 
 #include "Pipelines/ArtifactCache.h"
 
+#include "Support/Temporaries.h"
 #include "diecast/Support/Error.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "llvm/ADT/StringExtras.h"
@@ -12,13 +13,13 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <sys/stat.h>
 
 using namespace mlir;
 using namespace diecast;
 namespace fs = std::filesystem;
 
 constexpr uintmax_t maxCacheBytes = 1 << 30;
-/// It marks what may be removed, should the folder hold anything else.
 constexpr const char *entrySuffix = ".diecast";
 
 /// The size and time of the program or library that holds this code, since a
@@ -75,12 +76,22 @@ std::optional<Artifact> CacheEntry::find() const {
   }
 }
 
+/// Only these are removed, should the folder hold anything else.
+static bool isEntry(const fs::directory_entry &entry) {
+  constexpr size_t keyDigits = 40;
+  std::string key = entry.path().stem();
+  return entry.path().extension() == entrySuffix && key.size() == keyDigits &&
+         llvm::all_of(key, llvm::isHexDigit) &&
+         is_directory(entry.symlink_status());
+}
+
 /// Throws if another process removes an entry meanwhile.
 static void prune(const fs::path &cache) {
   std::vector<std::pair<fs::file_time_type, fs::path>> entries;
+  // This closes entries that are open to others, and passes over those of other
+  // users, whose mode it cannot set.
   for (const fs::directory_entry &entry : fs::directory_iterator(cache))
-    if (entry.path().extension() == entrySuffix &&
-        is_directory(entry.symlink_status()))
+    if (isEntry(entry) && chmod(entry.path().c_str(), S_IRWXU) == 0)
       entries.emplace_back(entry.last_write_time(), entry.path());
   llvm::sort(entries, std::greater());
   uintmax_t bytes = 0;
@@ -96,9 +107,15 @@ void CacheEntry::keep(const Artifact &artifact) const {
   if (folder.empty())
     return;
   try {
-    // A damaged entry would not be taken for an artifact, and so not replaced.
+    // An artifact holds the values that were in the IR, so an entry is private.
+    create_directories(folder.parent_path());
+    TemporaryFolder staged(folder.parent_path());
+    writeArtifact(artifact, staged.getPath());
+    for (const fs::path &file : fs::directory_iterator(staged.getPath()))
+      permissions(file, fs::perms::owner_read | fs::perms::owner_write);
+    // If there is an entry, it is damaged.
     remove_all(folder);
-    writeArtifact(artifact, folder);
+    fs::rename(staged.getPath(), folder);
     prune(folder.parent_path());
   } catch (const std::runtime_error &) {
     // The artifact is good without a cache, as on a full or read-only disk.

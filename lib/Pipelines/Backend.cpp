@@ -2,6 +2,9 @@
 
 #include "Pipelines/Backend.h"
 
+#include "Support/Temporaries.h"
+#include "diecast/Support/Error.h"
+#include "diecast/Support/Files.h"
 #include "mlir/ExecutionEngine/OptUtils.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
@@ -9,9 +12,8 @@
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/LegacyPassManager.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/Program.h"
 
 using namespace mlir;
@@ -56,24 +58,19 @@ FailureOr<std::string> diecast::generateCode(Location location,
 FailureOr<std::string> diecast::runTool(Location location, StringRef program,
                                         ArrayRef<StringRef> options,
                                         StringRef input, StringRef verb) {
-  SmallString<128> source;
-  int descriptor = -1;
-  if (std::error_code error = llvm::sys::fs::createTemporaryFile(
-          "diecast", "in", descriptor, source))
+  // Kernels can hold a model's constants, so their files are private.
+  SmallString<128> parent;
+  llvm::sys::path::system_temp_directory(/*erasedOnReboot=*/true, parent);
+  std::optional<TemporaryFolder> folder;
+  std::string source;
+  try {
+    source = folder.emplace(parent.c_str()).getPath() / "kernels.in";
+    writeFile(source, input);
+  } catch (const Error &error) {
     return emitError(location)
-           << "cannot create a temporary file: " << error.message()
-           << "; set TMPDIR to a writable folder";
-  std::string result = (source + ".out").str();
-  llvm::FileRemover sourceRemover(source);
-  llvm::FileRemover resultRemover(result);
-  llvm::raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
-  stream << input;
-  stream.close();
-  if (std::error_code error = stream.error()) {
-    stream.clear_error();
-    return emitError(location)
-           << "cannot write " << source << ": " << error.message();
+           << error.what() << "; set TMPDIR to a writable folder";
   }
+  std::string result = source + ".out";
 
   SmallVector<StringRef> line{program};
   llvm::append_range(line, options);

@@ -1,5 +1,6 @@
 diecast_add_library(DiecastSupport
-  Files.cpp Folders.cpp MemoryFile.cpp Spelling.cpp Text.cpp)
+  Access.cpp Files.cpp Folders.cpp MemoryFile.cpp Spelling.cpp Temporaries.cpp
+  Text.cpp)
 
 find_package(nlohmann_json 3.11 REQUIRED)
 diecast_add_library(DiecastJson Json.cpp

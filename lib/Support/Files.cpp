@@ -2,6 +2,8 @@
 
 #include "diecast/Support/Files.h"
 
+#include "Support/Access.h"
+#include "Support/Temporaries.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 
@@ -9,7 +11,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <random>
 #include <utility>
 
 namespace fs = std::filesystem;
@@ -84,11 +85,16 @@ OutputFile::OutputFile(fs::path name) : path(std::move(name)) {
     descriptor = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
   } else {
     target = resolve(path);
-    temporary = target.parent_path() /
-                concat(".diecast-", getpid(), "-", std::random_device()());
-    descriptor =
-        open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-             exists ? status.st_mode & 0777 : 0666);
+    // A transfer writes thousands of files to one folder, so it is not listed
+    // again for each.
+    thread_local fs::path swept;
+    if (std::exchange(swept, target.parent_path()) != target.parent_path())
+      removeLeftovers(swept);
+    Temporary file = createTemporary(swept, exists ? 0600 : 0666);
+    temporary = std::move(file.path);
+    descriptor = file.descriptor;
+    if (exists && descriptor >= 0)
+      copyAccess(target, temporary);
   }
   if (descriptor < 0)
     fail(errno);
@@ -112,11 +118,14 @@ void OutputFile::append(std::string_view bytes) {
 }
 
 void OutputFile::commit() {
-  if (close(std::exchange(descriptor, -1)) != 0)
+  // Some file systems report a failed write only on closing. The descriptor
+  // itself stays open, since its lock keeps others from removing the file.
+  if (close(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)) != 0)
     fail(errno);
   if (!temporary.empty() && rename(temporary.c_str(), target.c_str()) != 0)
     fail(errno);
   temporary.clear();
+  close(std::exchange(descriptor, -1));
 }
 
 void OutputFile::fail(int code) const {

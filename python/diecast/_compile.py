@@ -2,10 +2,8 @@
 
 import gc
 import inspect
-import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -15,6 +13,7 @@ from diecast._decoder import CompiledDecoder
 from diecast._interface import Interface
 from diecast._module import CompiledModule
 from diecast._session import Session
+from diecast._temporary import temporary_folder
 from diecast.errors import DiecastWarning, ExportError
 from diecast.exporter.api import export_model
 from diecast.exporter.cache import wants_cache
@@ -61,8 +60,7 @@ def compile(
     """
     args = (args,) if isinstance(args, torch.Tensor) else args
     kwargs = kwargs or {}
-    with tempfile.TemporaryDirectory(prefix="diecast-") as scratch:
-        folder = Path(scratch)
+    with temporary_folder() as folder:
         options = [*policy_options(policy, folder), f"--target={target}", *cache_options()]
         result = export_model(model, args, kwargs, dynamic or {}, folder, train)
         result.check()

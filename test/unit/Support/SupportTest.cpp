@@ -1,5 +1,6 @@
 // Tests files, spelling hints, message text and size arithmetic.
 
+#include "Support/Temporaries.h"
 #include "Support/Testing.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Spelling.h"
@@ -20,6 +21,27 @@ TEST_F(Files, AnAbandonedWriteLeavesTheOldFileAndNothingElse) {
   OutputFile(at("a")).append("new");
   EXPECT_EQ(readFile(at("a")), "old");
   EXPECT_THAT(list(), ElementsAre("a"));
+}
+
+TEST_F(Files, AReplacedFileKeepsItsMode) {
+  writeFile(at("a"), "old");
+  for (fs::perms mode : {fs::perms(0600), fs::perms(0666), fs::perms(0440)}) {
+    fs::permissions(at("a"), mode);
+    writeFile(at("a"), "new");
+    EXPECT_EQ(fs::status(at("a")).permissions(), mode);
+  }
+}
+
+TEST_F(Files, AWriteRemovesOnlyTemporariesWhoseMakersHaveEnded) {
+  Temporary live = createTemporary(folder, 0600);
+  close(createTemporary(folder, 0600).descriptor);
+  for (const char *name : {".diecast-1@another.partial", ".diecast-notes"})
+    close(creat(at(name).c_str(), 0600));
+  writeFile(at("a"), "");
+  EXPECT_THAT(list(), testing::UnorderedElementsAre(
+                          "a", ".diecast-1@another.partial", ".diecast-notes",
+                          live.path.filename().string()));
+  close(live.descriptor);
 }
 
 TEST_F(Files, WritingFollowsALink) {
