@@ -3,6 +3,7 @@
 #include "diecast/Artifact/Artifact.h"
 
 #include "Artifact/Fingerprint.h"
+#include "Artifact/Origin.h"
 #include "Artifact/ScheduleJson.h"
 #include "Numerics/MatrixScales.h"
 #include "Support/Folders.h"
@@ -23,6 +24,8 @@ namespace diecast {
 
 constexpr const char *formatName = "diecast-artifact";
 constexpr int64_t newestVersion = 3;
+/// Of the checksum of the IR, which an artifact may lack.
+constexpr const char *modelKey = "model";
 
 namespace {
 
@@ -108,9 +111,12 @@ static std::string getChecksum(std::string_view bytes) {
 
 /// Every list's items go on lines of their own, so that it can be read and
 /// compared.
-static std::string printDocument(const Artifact &artifact) {
+static std::string printDocument(const Artifact &artifact,
+                                 const std::string &model) {
   Json schedule = schedule::toJson(artifact.schedule);
   Json checksums = {{"schedule", getChecksum(printJson(schedule))}};
+  if (!model.empty())
+    checksums[modelKey] = model;
   for (const SideFile &file : sideFiles)
     if (file.isPartOf(artifact))
       checksums[file.key] = getChecksum(artifact.*file.bytes);
@@ -140,30 +146,46 @@ static std::string readEarlierDocument(const fs::path &folder) {
   return text.find(formatName) == std::string::npos ? "" : text;
 }
 
-static void writeFiles(const Artifact &artifact, const fs::path &folder) {
+/// Of the IR in `folder`, or empty if it has none.
+static std::string getModelChecksum(const fs::path &folder) {
+  std::error_code code;
+  return fs::is_regular_file(folder / modelFileName, code)
+             ? getChecksum(readFile(folder / modelFileName))
+             : "";
+}
+
+static void writeFiles(const Artifact &artifact, const fs::path &folder,
+                       const std::string &model) {
   std::string earlier = readEarlierDocument(folder);
+  auto isEarlier = [&](const SideFile &file) {
+    // A schedule that is cut off before its checksums end lists none for sure.
+    size_t end = earlier.find('}');
+    return end == std::string::npos
+               ? !earlier.empty()
+               : earlier.find(concat('"', file.key, "\":")) !=
+                     std::string::npos;
+  };
   std::list<OutputFile> files;
-  auto write = [&](const char *name, std::string_view bytes) {
-    if (std::error_code code;
-        earlier.empty() && fs::exists(folder / name, code))
+  auto write = [&](const char *name, std::string_view bytes, bool mayReplace) {
+    if (std::error_code code; !mayReplace && fs::exists(folder / name, code))
       throw Error(concat("'", (folder / name).string(),
                          "' is not part of an artifact, and would be "
                          "replaced; remove it or choose another folder"));
     files.emplace_back(folder / name).append(bytes);
   };
-  write(scheduleFileName, printDocument(artifact));
+  write(scheduleFileName, printDocument(artifact, model), !earlier.empty());
   for (const SideFile &file : sideFiles)
     if (file.isPartOf(artifact))
-      write(file.name, artifact.*file.bytes);
+      write(file.name, artifact.*file.bytes, isEarlier(file));
   // If the process is killed between two of them, a checksum shows it.
   std::ranges::for_each(files, &OutputFile::commit);
   for (const SideFile &file : sideFiles)
-    if (!file.isPartOf(artifact) &&
-        earlier.find(concat('"', file.key, "\":")) != std::string::npos)
+    if (!file.isPartOf(artifact) && isEarlier(file))
       unlink((folder / file.name).c_str());
 }
 
-void writeArtifact(const Artifact &artifact, const fs::path &folder) {
+static void writeFolder(const Artifact &artifact, const fs::path &folder,
+                        const std::string &model) {
   schedule::verify(artifact.schedule);
   std::error_code code;
   std::vector<fs::path> created;
@@ -173,12 +195,46 @@ void writeArtifact(const Artifact &artifact, const fs::path &folder) {
     created.push_back(path);
   try {
     makeFolder(folder);
-    writeFiles(artifact, folder);
+    writeFiles(artifact, folder, model);
   } catch (...) {
     for (const fs::path &path : created)
       rmdir(path.c_str());
     throw;
   }
+}
+
+void writeArtifact(const Artifact &artifact, const fs::path &folder) {
+  writeFolder(artifact, folder, getModelChecksum(folder));
+}
+
+void writeArtifact(const Artifact &artifact, const fs::path &folder,
+                   const Origin &origin) {
+  // Compiling other IR into a model's folder gives an artifact that is newer
+  // than the IR there, and stays good until that changes.
+  std::string model = origin.isInFolder ? "" : getModelChecksum(folder);
+  writeFolder(artifact, folder, model.empty() ? getChecksum(origin.ir) : model);
+}
+
+/// Times decide only where no checksum was `recorded`, since a copy or a
+/// checkout changes them.
+static void checkCurrent(const fs::path &folder, const Json &recorded) {
+  std::string model = getModelChecksum(folder);
+  if (model.empty() || recorded == model)
+    return;
+  std::error_code code;
+  if (recorded.is_null() &&
+      fs::last_write_time(folder / modelFileName, code) <=
+          fs::last_write_time(folder / scheduleFileName, code))
+    return;
+  throw Error(concat(
+      "the artifact in '", folder.string(), "' is ",
+      recorded.is_null() ? "older than" : "not compiled from", " the ",
+      modelFileName,
+      " that is now beside it; compile the model again, or run '",
+      (folder / modelFileName).string(), "'",
+      recorded.is_null() ? concat("; if the folder was only copied, touch its ",
+                                  scheduleFileName)
+                         : ""));
 }
 
 static Error describeDamage(const fs::path &folder, std::string_view cause) {
@@ -194,6 +250,7 @@ Artifact readArtifact(const fs::path &folder) {
   std::string text = readFile(path);
   Artifact artifact;
   int64_t version = 0;
+  Json model;
   try {
     Json document = parseJson(text);
     if (!document.is_object() || document["format"] != formatName)
@@ -206,6 +263,7 @@ Artifact readArtifact(const fs::path &folder) {
       if (!checksums.is_object() ||
           checksums["schedule"] != getChecksum(printJson(document["schedule"])))
         throw Error(concat(scheduleFileName, " does not match its checksum"));
+      model = checksums[modelKey];
       artifact.schedule = schedule::fromJson(document["schedule"]);
       for (const SideFile &file : sideFiles) {
         if (!file.suits(artifact) ||
@@ -228,6 +286,7 @@ Artifact readArtifact(const fs::path &folder) {
   if (int64_t expected = getVersion(artifact); version != expected)
     throw describeDamage(folder, concat("expected version ", expected,
                                         " for this schedule, found ", version));
+  checkCurrent(folder, model);
   return artifact;
 }
 

@@ -38,8 +38,8 @@ Names listModules(const ConvertedTensor &tensor) {
 class Chooser {
 public:
   Chooser(std::span<const ConvertedTensor> tensors,
-          const ModuleClasses &classes)
-      : tensors(tensors), classes(classes) {}
+          std::span<const CopiedTensor> copies, const ModuleClasses &classes)
+      : tensors(tensors), copies(copies), classes(classes) {}
 
   Convention choose() {
     std::set<std::string> foreign;
@@ -96,6 +96,13 @@ private:
         modules.push_back(owner);
       std::ranges::move(listModules(tensor), std::back_inserter(modules));
     }
+    for (const CopiedTensor &tensor : copies)
+      if (std::string owner = tensor.name.substr(0, tensor.name.rfind('.'));
+          tensor.source.shape.size() >= 2 &&
+          (tensor.name.ends_with(".weight") ||
+           (owner.ends_with(".experts") &&
+            !std::ranges::count(modules, owner))))
+        modules.push_back(owner);
     return modules;
   }
 
@@ -189,6 +196,7 @@ private:
   }
 
   std::span<const ConvertedTensor> tensors;
+  std::span<const CopiedTensor> copies;
   const ModuleClasses &classes;
   std::map<Scaling, Tensors> scaled;
   Convention convention;
@@ -197,8 +205,9 @@ private:
 } // namespace
 
 Convention chooseConvention(std::span<const ConvertedTensor> tensors,
+                            std::span<const CopiedTensor> copies,
                             const ModuleClasses &classes) {
-  return Chooser(tensors, classes).choose();
+  return Chooser(tensors, copies, classes).choose();
 }
 
 } // namespace diecast

@@ -17,6 +17,7 @@ struct Convention {
 };
 
 Convention chooseConvention(std::span<const ConvertedTensor> tensors,
+                            std::span<const CopiedTensor> copies,
                             const ModuleClasses &classes);
 
 } // namespace diecast

@@ -4,14 +4,18 @@
 
 #include "Checkpoint/Config.h"
 #include "Checkpoint/SavedWeights.h"
+#include "Convert/Companions.h"
 #include "Convert/Convention.h"
 #include "Convert/Encoder.h"
+#include "Convert/Extras.h"
 #include "Convert/OutputFolder.h"
 #include "Support/Json.h"
 #include "diecast/Numerics/Losses.h"
 #include "diecast/Support/Text.h"
 
 #include <algorithm>
+
+#include <unistd.h>
 
 namespace fs = std::filesystem;
 
@@ -52,35 +56,14 @@ static std::string chooseStem(const SavedWeights &saved) {
              : "model";
 }
 
-/// A Hugging Face folder's tokenizer, code, licence and so on.
-static std::vector<fs::path> listCompanions(const fs::path &folder) {
-  static const std::set<fs::path> kinds{
-      ".jinja", ".json", ".md", ".model", ".py", ".spm", ".tiktoken", ".txt"};
-  // The last two describe the formats that the weights had before.
-  static const std::set<std::string> replaced{
-      configFileName, "hf_quant_config.json", "quantize_config.json"};
-  std::vector<fs::path> files;
-  std::error_code code;
-  for (const fs::directory_entry &entry : fs::directory_iterator(folder, code))
-    if (std::string name = entry.path().filename();
-        (kinds.contains(entry.path().extension()) ||
-         name.starts_with("LICEN") || name.starts_with("NOTICE")) &&
-        !name.starts_with('.') && name.find(".index.") == std::string::npos &&
-        !replaced.contains(name) && entry.is_regular_file(code))
-      files.push_back(entry.path());
-  return files;
-}
-
-static void copyFile(const fs::path &source, const OutputFolder &folder) {
-  constexpr int64_t chunkBytes = 1 << 20;
+static void copyFile(const fs::path &source, const std::string &name,
+                     OutputFolder &folder, const Conversion &conversion) {
   InputFile input(source);
-  SizedFile output = folder.create(source.filename(), input.getSize());
-  for (int64_t at = 0; at < input.getSize(); at += chunkBytes) {
-    std::string chunk =
-        input.read(at, std::min(input.getSize() - at, chunkBytes));
-    output.write(at, chunk.data(), std::ssize(chunk));
-  }
-  output.close();
+  SizedFile output = folder.create(name, input.getSize(), {&source, 1},
+                                   access(source.c_str(), X_OK) ? 0666 : 0777);
+  output.copy(0, input, 0, input.getSize(),
+              [&](int64_t) { conversion.checkInterrupt(); });
+  folder.finish(name, output);
 }
 
 static int64_t countDataBytes(std::span<const Shard> shards) {
@@ -90,32 +73,30 @@ static int64_t countDataBytes(std::span<const Shard> shards) {
   return bytes;
 }
 
-static std::string printIndex(std::span<const Shard> shards,
-                              const std::set<std::string> &files) {
+static Json describeShards(std::span<const Shard> shards) {
   Json map = Json::object();
   for (const Shard &shard : shards)
     for (const std::string &name : shard.names)
       map[name] = shard.fileName;
-  Json index = {
-      {"metadata",
-       {{"total_size", countDataBytes(shards)}, {ownedFilesKey, files}}},
-      {"weight_map", std::move(map)}};
-  return index.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return {{"metadata", {{"total_size", countDataBytes(shards)}}},
+          {"weight_map", std::move(map)}};
 }
 
 /// Returns the warnings about what the values lost.
 static std::vector<std::string> writeShards(std::span<const Shard> shards,
-                                            const OutputFolder &folder,
+                                            std::span<const fs::path> weights,
+                                            OutputFolder &folder,
                                             const Conversion &conversion) {
   std::vector<SizedFile> files;
   for (const Shard &shard : shards)
-    files.emplace_back(folder.create(shard.fileName, shard.bytes))
+    files.emplace_back(folder.create(shard.fileName, shard.bytes, weights))
         .write(0, shard.header.data(), std::ssize(shard.header));
   std::vector<std::vector<Losses>> losses =
       encodeShards(shards, files, conversion.threads, conversion.onProgress);
   std::vector<std::string> warnings;
   for (size_t i = 0; i < shards.size(); ++i) {
-    files[i].close();
+    conversion.checkInterrupt();
+    folder.finish(shards[i].fileName, files[i]);
     for (size_t j = 0; j < losses[i].size(); ++j) {
       const Manifest::Tensor &tensor = *shards[i].tensors[j].target;
       reportLosses(tensor.name, tensor.encoding, losses[i][j],
@@ -125,9 +106,11 @@ static std::vector<std::string> writeShards(std::span<const Shard> shards,
   return warnings;
 }
 
-ConversionSummary convertCheckpoint(const Manifest &manifest,
-                                    const Conversion &conversion) {
-  SavedWeights saved = findSources(manifest, conversion);
+/// Adds a warning for the buffers that the output will lack.
+static std::vector<ConvertedTensor>
+listTensors(const Manifest &manifest, const SavedWeights &saved,
+            const Extras &extras, const Conversion &conversion,
+            std::vector<std::string> &warnings) {
   std::vector<ConvertedTensor> tensors;
   std::vector<std::string> absent;
   for (size_t i = 0; const Manifest::Tensor &tensor : manifest.getTensors()) {
@@ -138,46 +121,84 @@ ConversionSummary convertCheckpoint(const Manifest &manifest,
     if (source && (!tensor.isBuffer || isInFiles(*source, saved)))
       tensors.emplace_back(tensor, *source);
   }
-  Convention convention = chooseConvention(tensors, conversion.classes);
+  for (const auto &[target, source] : extras.scaled)
+    tensors.emplace_back(target, source).names = {target.name};
   if (!absent.empty())
-    convention.warnings.push_back(
+    warnings.push_back(
         concat("the checkpoint lacks the buffers ", printNames(absent),
                ", and so does the output; a loader must compute them, as "
                "transformers does those that it never saves [missing-buffer]"));
-  conversion.onWarnings(convention.warnings);
+  return tensors;
+}
+
+static bool hasFp8(std::span<const ConvertedTensor> tensors) {
+  return std::ranges::any_of(tensors, [](const ConvertedTensor &tensor) {
+    return isFp8(tensor.part.format.element) ||
+           isFp8(tensor.source->getElementType().type);
+  });
+}
+
+ConversionSummary convertCheckpoint(const Manifest &manifest,
+                                    const Conversion &conversion) {
+  SavedWeights saved = findSources(manifest, conversion);
+  Extras extras = findExtras(conversion.weights, saved, manifest);
+  std::vector<std::string> warnings;
+  std::vector<ConvertedTensor> tensors =
+      listTensors(manifest, saved, extras, conversion, warnings);
+  Convention convention =
+      chooseConvention(tensors, extras.copied, conversion.classes);
+  warnings.insert(warnings.begin(), convention.warnings.begin(),
+                  convention.warnings.end());
+  conversion.onWarnings(warnings);
   std::string stem = chooseStem(saved);
   std::vector<Shard> shards =
-      layOutShards(tensors, convention.scales, stem,
+      layOutShards(tensors, extras.copied, convention.scales, stem,
                    conversion.shardBytes ? conversion.shardBytes
                                          : chooseShardBytes(manifest));
 
+  std::error_code code;
+  fs::path configFile = saved.folder / configFileName;
+  bool hasConfig = !saved.folder.empty() && fs::exists(configFile, code);
+  // A file with no config beside it may lie among anything.
+  Companions companions;
+  if (hasConfig || fs::is_directory(conversion.weights, code))
+    companions = listCompanions(saved, extras.files, conversion.output);
   std::string index = concat(stem, indexSuffix), config;
   std::set<std::string> files{index};
-  std::vector<fs::path> companions;
-  std::error_code code;
-  bool hasConfig =
-      !saved.folder.empty() && fs::exists(saved.folder / configFileName, code);
-  if (hasConfig)
-    companions = listCompanions(saved.folder);
   if (hasConfig || !convention.quantization.empty()) {
-    config = replaceQuantization(saved.folder, convention.quantization);
+    config = convertConfig(saved.folder, convention.quantization,
+                           hasFp8(tensors), companions.leftOut);
     files.insert(configFileName);
   }
-  for (const fs::path &companion : companions)
-    files.insert(companion.filename());
-  for (const Shard &shard : shards)
+  for (const Shard &shard : shards) {
     files.insert(shard.fileName);
+    companions.leftOut.insert(companions.copied.extract(shard.fileName));
+  }
+  files.insert(companions.copied.begin(), companions.copied.end());
 
-  OutputFolder folder(conversion.output, files, saved.files, conversion.inputs);
-  folder.write(index, printIndex(shards, files));
+  std::vector<fs::path> weights(extras.files.begin(), extras.files.end());
+  std::vector<fs::path> inputs = conversion.inputs;
+  for (const std::string &name : companions.copied)
+    inputs.push_back(saved.folder / name);
+  OutputFolder folder(conversion.output, files, saved.folder, weights, inputs);
   if (!config.empty())
-    folder.write(configFileName, config);
-  for (const fs::path &companion : companions)
-    copyFile(companion, folder);
-  conversion.onWarnings(writeShards(shards, folder, conversion));
-  folder.commit();
-  return {std::ssize(tensors), std::ssize(shards), countDataBytes(shards),
-          std::move(saved.unused)};
+    folder.write(configFileName, config, {&configFile, size_t(hasConfig)});
+  for (const std::string &name : companions.copied)
+    copyFile(saved.folder / name, name, folder, conversion);
+  folder.check();
+  conversion.onWarnings(writeShards(shards, weights, folder, conversion));
+
+  ConversionSummary summary{
+      .tensors = std::ssize(tensors) + std::ssize(extras.copied),
+      .shards = std::ssize(shards),
+      .bytes = countDataBytes(shards),
+      .leftOut = std::move(companions.leftOut),
+      .kept = folder.commit(index, describeShards(shards))};
+  for (const Extras::Scaled &extra : extras.scaled)
+    summary.extras.push_back(extra.target.name);
+  for (const CopiedTensor &extra : extras.copied)
+    summary.extras.push_back(extra.name);
+  return summary;
 }
 
 } // namespace diecast

@@ -34,6 +34,8 @@ struct Conversion {
   int64_t shardBytes = 0;
   int64_t threads = 1;
 
+  /// Is called between steps of the work, and throws to end it.
+  std::function<void()> checkInterrupt = [] {};
   ProgressFunction onProgress = [](int64_t, int64_t) {};
   /// Takes the warnings before the work starts, and those about the values
   /// before the output appears. It may throw.
@@ -45,8 +47,12 @@ struct ConversionSummary {
   int64_t tensors = 0;
   int64_t shards = 0;
   int64_t bytes = 0;
-  /// The checkpoint's tensors that are not the model's.
-  std::vector<std::string> leftOut;
+  /// Those of `tensors` that the model does not have.
+  std::vector<std::string> extras;
+  /// The input's files and config keys that the output lacks.
+  std::set<std::string> leftOut;
+  /// The files in the output folder that stay as the user has edited them.
+  std::set<std::string> kept;
 };
 
 /// Throws Error, and then leaves the output folder as it was.

@@ -182,7 +182,17 @@ public:
       losses.emplace_back(shard.tensors.size());
       for (const ConvertedTensor &tensor : shard.tensors)
         total += tensor.target->getDataBytes();
+      for (const CopiedTensor &tensor : shard.copies)
+        total += tensor.source.bytes;
     }
+  }
+
+  /// Runs before the threads start.
+  void copy() {
+    for (size_t i = 0; i < shards.size(); ++i)
+      for (const auto &[name, source, offset] : shards[i].copies)
+        files[i].copy(offset, *source.file, source.offset, source.bytes,
+                      [&](int64_t bytes) { onProgress(done += bytes, total); });
   }
 
   void work(size_t firstShard) {
@@ -239,6 +249,7 @@ encodeShards(std::span<const Shard> shards, std::span<const SizedFile> files,
   threads = std::clamp<int64_t>(threads, 1, mostThreads);
   Crew crew(shards, files,
             std::min<int64_t>(bufferBytes / threads / 8, 1 << 22), onProgress);
+  crew.copy();
   {
     // Writes to one file take turns, so threads start in different shards.
     std::vector<std::jthread> others;

@@ -3,6 +3,8 @@
 #include "Convert/Layout.h"
 
 #include "Checkpoint/Header.h"
+#include "Support/Json.h"
+#include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 
@@ -70,6 +72,31 @@ static std::vector<TensorView> listScales(const ConvertedTensor &tensor,
   return views;
 }
 
+/// Its dtype may be one that Diecast does not know, so it is laid out as the
+/// integers of its width.
+static TensorView viewAsIntegers(const CopiedTensor &tensor) {
+  int64_t bytes = tensor.source.bytes;
+  int64_t count = countElements(tensor.source.shape).value_or(0);
+  for (DType type : {DType::I64, DType::I32, DType::I16})
+    if (bytes == count * getByteWidth(type))
+      return {tensor.name, {type}, {count}};
+  return {tensor.name, {DType::I8}, {bytes}};
+}
+
+/// Gives the copies their own dtypes and shapes again.
+static std::string restoreCopies(std::string_view header,
+                                 std::span<const CopiedTensor> copies) {
+  uint64_t length = 0;
+  Json entries = parseJson(header.substr(sizeof length));
+  for (const CopiedTensor &tensor : copies)
+    entries[tensor.name].update(
+        {{"dtype", tensor.source.dtype}, {"shape", tensor.source.shape}});
+  std::string text = printJson(entries);
+  length = roundUp(std::ssize(text), sizeof length);
+  text.resize(length, ' ');
+  return std::string(reinterpret_cast<char *>(&length), sizeof length) + text;
+}
+
 static void layOutShard(Shard &shard, const ScaleStyle &style) {
   struct Stretch {
     std::vector<TensorView> views;
@@ -86,6 +113,8 @@ static void layOutShard(Shard &shard, const ScaleStyle &style) {
         std::max<int64_t>(tensor.getEncoding().getNumScales(), 1);
     stretches.push_back({std::move(scales), &tensor.scaleOffset});
   }
+  for (CopiedTensor &tensor : shard.copies)
+    stretches.push_back({{viewAsIntegers(tensor)}, &tensor.offset});
   // Wide dtypes go first, so that every tensor is aligned.
   std::ranges::sort(stretches, {}, [](const Stretch &stretch) {
     const TensorView &first = stretch.views.front();
@@ -96,6 +125,8 @@ static void layOutShard(Shard &shard, const ScaleStyle &style) {
   for (const Stretch &stretch : stretches)
     views.insert(views.end(), stretch.views.begin(), stretch.views.end());
   shard.header = printHeader(views, /*forPyTorch=*/true);
+  if (!shard.copies.empty())
+    shard.header = restoreCopies(shard.header, shard.copies);
   shard.bytes = std::ssize(shard.header);
   for (const Stretch &stretch : stretches) {
     *stretch.offset = shard.bytes;
@@ -106,37 +137,49 @@ static void layOutShard(Shard &shard, const ScaleStyle &style) {
   }
 }
 
-static void checkScaleNames(std::span<const ConvertedTensor> tensors,
-                            const ScaleStyle &style) {
+static void checkNames(std::span<const ConvertedTensor> tensors,
+                       std::span<const CopiedTensor> copies,
+                       const ScaleStyle &style) {
   std::set<std::string> names;
   for (const ConvertedTensor &tensor : tensors) {
     names.insert(tensor.names.begin(), tensor.names.end());
     names.insert(tensor.target->aliases.begin(), tensor.target->aliases.end());
   }
+  for (const CopiedTensor &tensor : copies)
+    if (!names.insert(tensor.name).second)
+      throw Error(concat(tensor.source.describe(), " would be saved as '",
+                         tensor.name, "', and so would another; remove one"));
   for (const ConvertedTensor &tensor : tensors)
     for (const TensorView &scale : listScales(tensor, style))
       if (names.contains(scale.name))
         throw Error(concat("the scales of '", tensor.target->name,
                            "' would be saved as '", scale.name,
-                           "', which is a tensor of the model; give it an "
+                           "', which is another tensor's name; give it an "
                            "unscaled format, or rename that tensor"));
 }
 
 std::vector<Shard> layOutShards(std::span<ConvertedTensor> tensors,
+                                std::span<CopiedTensor> copies,
                                 const ScaleStyle &style, std::string_view stem,
                                 int64_t shardBytes) {
-  checkScaleNames(tensors, style);
+  checkNames(tensors, copies, style);
   std::vector<Shard> shards;
   do {
-    size_t count = 0;
-    for (int64_t bytes = 0; count < tensors.size(); ++count) {
-      bytes += tensors[count].getEncoding().getByteSize();
-      if (count > 0 && bytes > shardBytes)
-        break;
-    }
-    shards.push_back({.tensors = tensors.first(count)});
+    size_t count = 0, copied = 0;
+    int64_t bytes = 0;
+    auto fits = [&](int64_t more) {
+      return (bytes += more) <= shardBytes || count + copied == 0;
+    };
+    while (count < tensors.size() &&
+           fits(tensors[count].getEncoding().getByteSize()))
+      ++count;
+    while (copied < copies.size() && fits(copies[copied].source.bytes))
+      ++copied;
+    shards.push_back(
+        {.tensors = tensors.first(count), .copies = copies.first(copied)});
     tensors = tensors.subspan(count);
-  } while (!tensors.empty());
+    copies = copies.subspan(copied);
+  } while (!tensors.empty() || !copies.empty());
 
   for (size_t i = 0; i < shards.size(); ++i) {
     shards[i].fileName =

@@ -27,6 +27,13 @@ struct ConvertedTensor {
   int64_t scaleCopies = 1;
 };
 
+/// A tensor that the model does not take, and that goes byte for byte.
+struct CopiedTensor {
+  std::string name;
+  FileTensor source;
+  int64_t offset = 0;
+};
+
 /// How a convention saves scales.
 struct ScaleStyle {
   std::string suffix;
@@ -42,13 +49,15 @@ struct Shard {
   /// Of the whole file.
   int64_t bytes = 0;
   std::span<ConvertedTensor> tensors;
+  std::span<CopiedTensor> copies;
   /// Of the tensors and scales in its header.
   std::vector<std::string> names;
 };
 
 /// Gives each tensor its offsets. Files are named `stem-00001-of-...`. Throws
-/// Error if a scale's name is a tensor's.
+/// Error if two would have one name.
 std::vector<Shard> layOutShards(std::span<ConvertedTensor> tensors,
+                                std::span<CopiedTensor> copies,
                                 const ScaleStyle &style, std::string_view stem,
                                 int64_t shardBytes);
 

@@ -3,53 +3,60 @@
 #ifndef DIECAST_LIB_CONVERT_OUTPUTFOLDER_H
 #define DIECAST_LIB_CONVERT_OUTPUTFOLDER_H
 
-#include "Convert/SizedFile.h"
+#include "Convert/EarlierOutput.h"
+#include "Convert/Workspace.h"
 
-#include <set>
 #include <span>
-#include <string>
 
 namespace diecast {
 
-constexpr std::string_view indexSuffix = ".safetensors.index.json";
-/// In an index's `metadata`: the files that `convert` wrote beside it. They are
-/// all that a later run replaces or removes.
-constexpr const char *ownedFilesKey = "diecast_files";
-
-/// Files are written in a hidden folder, which commit exchanges with `path` in
-/// one step. Where that cannot be (a mount point, the current folder, NFS), the
-/// earlier files move out and then the new ones in. Other files in `path` stay.
+/// Files are written in a private, hidden folder, which commit exchanges with
+/// `path` in one step. Where that cannot be (a mount point, the current folder,
+/// NFS), the earlier files move out and then the new ones in. Other files in
+/// `path` stay. A file's name is its path inside the folder. Each member throws
+/// Error.
 class OutputFolder {
 public:
   /// Removes what killed runs left. `files` are all that will be written, with
-  /// the index. Throws Error if one would replace a file that is not an earlier
-  /// run's, or if `path` holds one of `weights`, or would lose one of `inputs`.
-  OutputFolder(std::filesystem::path path, std::set<std::string> files,
+  /// the index. A new folder is no more open than its counterpart in `source`.
+  /// Throws if `path` holds one of `weights`, or would lose one of `inputs`.
+  OutputFolder(std::filesystem::path path, const std::set<std::string> &files,
+               const std::filesystem::path &source,
                std::span<const std::filesystem::path> weights,
                std::span<const std::filesystem::path> inputs);
-  OutputFolder(const OutputFolder &) = delete;
-  OutputFolder &operator=(const OutputFolder &) = delete;
-  ~OutputFolder();
 
-  /// The index comes first, so that it lists whatever a killed run leaves.
-  void write(const std::string &name, std::string_view contents) const;
-  SizedFile create(const std::string &name, int64_t bytes) const;
-  void commit();
+  /// The file is no more readable than the `origins` of its contents, unless it
+  /// replaces one, whose mode it then takes.
+  SizedFile create(const std::string &name, int64_t bytes,
+                   std::span<const std::filesystem::path> origins,
+                   mode_t mode = 0666) const;
+  /// Puts a file that is complete on the disk, and records its checksum.
+  void finish(const std::string &name, SizedFile &file);
+  void write(const std::string &name, std::string_view contents,
+             std::span<const std::filesystem::path> origins);
+
+  /// Throws now what commit would throw for an edit or another's file.
+  void check() { earlier.plan(checksums); }
+
+  /// Writes the index, and replaces the earlier output. Returns the files that
+  /// the user had edited, which stay as they are.
+  std::set<std::string> commit(const std::string &indexName, const Json &index);
 
 private:
   void checkInputs(std::span<const std::filesystem::path> weights,
                    std::span<const std::filesystem::path> inputs) const;
-  void checkStrangers() const;
-  bool exchange() const;
-  void moveFiles() const;
+  bool exchange(const std::set<std::string> &removed) const;
+  void moveFiles(const std::set<std::string> &removed,
+                 const std::set<std::string> &added) const;
 
   std::filesystem::path path;
   /// `path` without links.
   std::filesystem::path target;
-  std::set<std::string> files;
-  /// It holds the new folder, and is locked while this process lives.
-  std::filesystem::path workspace;
-  Descriptor lock;
+  EarlierOutput earlier;
+  Checksums checksums;
+  Workspace workspace;
+  /// The new folder, in the workspace.
+  std::filesystem::path staged;
 };
 
 } // namespace diecast

@@ -18,14 +18,27 @@ Error cannotWrite(const fs::path &path, int code) {
       concat("cannot write '", path.string(), "': ", printSystemError(code)));
 }
 
+/// A file system that has nothing to flush answers EINVAL.
+static bool flush(const Descriptor &file) {
+  return fsync(file.get()) == 0 || errno == EINVAL;
+}
+
+void flushFolder(const fs::path &folder, const fs::path &shownAs) {
+  // A folder that this user may write but not list cannot be opened.
+  Descriptor entries(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
+  if (entries.get() >= 0 && !flush(entries))
+    throw cannotWrite(shownAs, errno);
+}
+
 bool Descriptor::close() {
   return number < 0 || ::close(std::exchange(number, -1)) == 0;
 }
 
-SizedFile::SizedFile(const fs::path &path, fs::path name, int64_t bytes)
+SizedFile::SizedFile(const fs::path &path, fs::path name, int64_t bytes,
+                     mode_t mode)
     : shownAs(std::move(name)),
       descriptor(
-          open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+          open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)) {
   // A full disk is then found before the work, where the file system can tell.
   if (descriptor.get() < 0 ||
       (bytes > 0 && fallocate(descriptor.get(), 0, 0, bytes) != 0 &&
@@ -45,8 +58,24 @@ void SizedFile::write(int64_t offset, const void *data, int64_t bytes) const {
   }
 }
 
+void SizedFile::copy(int64_t offset, const InputFile &source, int64_t first,
+                     int64_t bytes,
+                     const std::function<void(int64_t)> &onChunk) const {
+  constexpr int64_t chunkBytes = 1 << 20;
+  for (int64_t at = 0; at < bytes; at += chunkBytes) {
+    std::string chunk =
+        source.read(first + at, std::min(bytes - at, chunkBytes));
+    write(offset + at, chunk.data(), std::ssize(chunk));
+    onChunk(std::ssize(chunk));
+  }
+}
+
+void SizedFile::startFlush() const {
+  sync_file_range(descriptor.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
 void SizedFile::close() {
-  if (!descriptor.close())
+  if (!flush(descriptor) || !descriptor.close())
     throw cannotWrite(shownAs, errno);
 }
 

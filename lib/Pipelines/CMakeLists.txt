@@ -11,6 +11,7 @@ diecast_add_mlir_library(DiecastPipelines
   Pipelines.cpp
   ReadCheckpoint.cpp
   SizeTable.cpp
+  Sources.cpp
   LINK DiecastConversion DiecastArtifact DiecastCheckpoint)
 
 set_source_files_properties(NativeCode.cpp PROPERTIES

@@ -66,3 +66,8 @@ def refuse(model, weights):
 
 def read_config(folder):
     return json.loads((folder / "config.json").read_text())
+
+
+def snapshot(folder):
+    """Every file at any depth, hidden ones too."""
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}

@@ -167,7 +167,7 @@ def test_nothing_in_a_file_need_be_aligned(tmp_path):
     file = tmp_path / "odd.safetensors"
     file.write_bytes(struct.pack("<Q", len(header)) + header + struct.pack("<Bf", 7, 1.5))
     found = decode(holder(tmp_path, {"w": (1,), "none": (0,)}), file)
-    assert {name: x.tolist() for name, x in found.items()} == {"w": [1.5], "none": []}
+    assert {name: x.tolist() for name, x in found.items()} == {"w": [1.5], "none": [], "byte": [7]}
 
 
 @pytest.fixture

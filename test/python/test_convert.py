@@ -14,12 +14,7 @@ from driver import BIN, command
 from handwritten import write
 from quantized import encode, rounded
 from reference import same_bits
-from saved import convert, convert_line, decode, holder, load, read_config, save
-
-
-def snapshot(folder):
-    """Every file at any depth, hidden ones too."""
-    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+from saved import convert, convert_line, decode, holder, load, read_config, save, snapshot
 
 
 def stored_as(model, format, **fields):
@@ -120,7 +115,7 @@ def test_a_new_output_replaces_only_the_earlier_one(tmp_path, is_current):
     model, output = holder(tmp_path, {"a": (4,), "b": (4,)}), tmp_path / "new" / "out"
     weights = save(tmp_path, {"a": torch.ones(4), "b": torch.ones(4), "c": torch.ones(1)})
     printed = command(*convert_line(model, weights, output), "--shard-size", 1).stdout
-    assert "2 tensors (32 bytes) in 2 shards" in printed
+    assert "3 tensors (36 bytes) in 3 shards" in printed
     assert "does not have: 'c'" in printed
     (output / "notes").mkdir()
     (output / "notes.txt").write_text("mine")

@@ -1,10 +1,30 @@
 // mlir-opt, with Diecast's dialect, passes and pipelines.
 
+#include "Pipelines/Sources.h"
+#include "Support/MemoryFile.h"
 #include "diecast/Pipelines/Pipelines.h"
+#include "diecast/Support/Error.h"
+#include "diecast/Support/Files.h"
 #include "mlir/InitAllPasses.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Support/CommandLine.h"
+
+/// The input, and each file that a pass's `policy=` option leads to.
+static std::vector<std::filesystem::path>
+listSources(const std::string &input, llvm::ArrayRef<char *> arguments) {
+  constexpr llvm::StringRef key = "policy=";
+  std::vector<std::filesystem::path> sources{input};
+  for (llvm::StringRef rest : arguments)
+    while (!(rest = rest.split(key).second).empty()) {
+      bool isQuoted = rest.front() == '"' || rest.front() == '\'';
+      llvm::StringRef policy = isQuoted
+                                   ? rest.drop_front().split(rest.front()).first
+                                   : rest.substr(0, rest.find_first_of(" }"));
+      llvm::append_range(sources, diecast::listPolicyFiles(policy.str()));
+    }
+  return sources;
+}
 
 int main(int argc, char **argv) {
   mlir::DialectRegistry registry;
@@ -14,11 +34,28 @@ int main(int argc, char **argv) {
   llvm::cl::SetVersionPrinter([](llvm::raw_ostream &out) {
     out << "diecast-opt " DIECAST_VERSION ", on MLIR " LLVM_VERSION_STRING "\n";
   });
-  return mlir::asMainReturnCode(mlir::MlirOptMain(
+  auto [input, output] = mlir::registerAndParseCLIOptions(
       argc, argv,
       "Diecast's pass driver\n\n"
       "  diecast-opt model.mlir --diecast-pipeline='policy=fp8.yaml ranks=2'\n"
       "  diecast-opt model.mlir --diecast-upstream-pipeline=policy=fp8.yaml\n"
       "  diecast-opt model.mlir --diecast-import --diecast-apply-policy\n",
-      registry));
+      registry);
+  if (output == "-")
+    return mlir::asMainReturnCode(
+        mlir::MlirOptMain(argc, argv, input, output, registry));
+  try {
+    diecast::checkTextDestination(output,
+                                  listSources(input, {argv, argv + argc}));
+    // Upstream empties its output first, and removes it if a pass fails.
+    diecast::MemoryFile result("the output", "");
+    if (mlir::failed(
+            mlir::MlirOptMain(argc, argv, input, result.getPath(), registry)))
+      return 1;
+    diecast::writeFile(output, diecast::readFile(result.getPath()));
+    return 0;
+  } catch (const diecast::Error &error) {
+    llvm::errs() << "diecast-opt: error: " << error.what() << '\n';
+    return 1;
+  }
 }

@@ -1,6 +1,7 @@
 diecast_add_executable(diecast
   Commands.cpp
   ConvertCommand.cpp
+  Destinations.cpp
   Main.cpp
   ManifestCommand.cpp
   ProgressBar.cpp

@@ -2,10 +2,11 @@
 
 #include "Commands.h"
 
+#include "Artifact/Origin.h"
+#include "Destinations.h"
 #include "Pipelines/PackConstants.h"
 #include "Source.h"
 #include "diecast/Pipelines/Compile.h"
-#include "diecast/Policy/Policy.h"
 #include "diecast/Report/Report.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"
@@ -15,42 +16,8 @@
 using namespace mlir;
 using namespace diecast;
 
-/// The policy's file, and those that it extends.
-static std::vector<std::string> listPolicyFiles(const std::string &file) {
-  // A pipe can be read only once, and faults are for the pass to report.
-  if (std::error_code ignored; std::filesystem::is_regular_file(file, ignored))
-    if (auto loaded = llvm::expectedToOptional(policy::loadPolicy(file)))
-      return loaded->files;
-  return {file};
-}
-
-std::vector<std::filesystem::path>
-diecast::listSources(const Arguments &arguments) {
-  std::filesystem::path model = arguments.model;
-  std::vector<std::filesystem::path> sources{model,
-                                             model / modelFileName,
-                                             model / scheduleFileName,
-                                             model / libraryFileName,
-                                             model / ptxFileName,
-                                             model / cubinFileName,
-                                             model / constantsFileName,
-                                             arguments.job.weights};
-  llvm::append_range(sources, listPolicyFiles(arguments.pipeline.policy));
-  std::erase(sources, "");
-  return sources;
-}
-
-void diecast::checkDestination(const Arguments &arguments,
-                               const std::string &destination) {
-  for (const std::filesystem::path &source : listSources(arguments))
-    if (!destination.empty() && isSameFile(source, destination))
-      throw Error(
-          "writing " + destination +
-          " would replace an input of this command; choose another name");
-}
-
-static FailureOr<Artifact> compileModel(const Arguments &arguments) {
-  Source source(arguments.model);
+static FailureOr<Artifact> compileModel(const Source &source,
+                                        const Arguments &arguments) {
   if (!source.getModule())
     return failure();
   FailureOr<Artifact> artifact =
@@ -93,7 +60,7 @@ void diecast::writeOutput(const Arguments &arguments, const std::string &text) {
 }
 
 LogicalResult diecast::explainCommand(const Arguments &arguments) {
-  checkDestination(arguments, arguments.output);
+  prepareText(arguments);
   Source source(arguments.model);
   ModuleOp module = source.getModule();
   if (!module ||
@@ -120,7 +87,9 @@ LogicalResult diecast::explainCommand(const Arguments &arguments) {
 }
 
 LogicalResult diecast::compileCommand(const Arguments &arguments) {
-  FailureOr<Artifact> artifact = compileModel(arguments);
+  prepareArtifact(arguments);
+  Source source(arguments.model);
+  FailureOr<Artifact> artifact = compileModel(source, arguments);
   if (failed(artifact))
     return failure();
   // Without --strict, the checkpoint's headers are all that is read.
@@ -138,7 +107,10 @@ LogicalResult diecast::compileCommand(const Arguments &arguments) {
     checkWeights(arguments, artifact->constants, report);
     checkStrict(true, report.warnings.size());
   }
-  writeArtifact(*artifact, arguments.output);
+  std::filesystem::path folder = arguments.output;
+  writeArtifact(*artifact, folder,
+                {source.getBytes(), isSameFile(findModelFile(arguments.model),
+                                               folder / modelFileName)});
   return success();
 }
 
@@ -162,8 +134,7 @@ static bool namesArtifact(const Arguments &arguments) {
 }
 
 LogicalResult diecast::runCommand(const Arguments &arguments) {
-  checkDestination(arguments, arguments.job.outputs);
-  checkDestination(arguments, arguments.job.stats);
+  prepareRun(arguments);
   if (namesArtifact(arguments)) {
     Artifact artifact = readArtifact(arguments.model);
     const std::string &target = artifact.schedule.target;
@@ -176,7 +147,8 @@ LogicalResult diecast::runCommand(const Arguments &arguments) {
     return success();
   }
   auto start = std::chrono::steady_clock::now();
-  FailureOr<Artifact> artifact = compileModel(arguments);
+  FailureOr<Artifact> artifact =
+      compileModel(Source(arguments.model), arguments);
   if (failed(artifact))
     return failure();
   Job job = arguments.job;

@@ -37,13 +37,6 @@ mlir::LogicalResult runCommand(const Arguments &arguments);
 mlir::LogicalResult convertCommand(const Arguments &arguments);
 mlir::LogicalResult manifestCommand(const Arguments &arguments);
 
-/// The files that a command may compile from.
-std::vector<std::filesystem::path> listSources(const Arguments &arguments);
-
-/// Throws Error if `destination` is one of those.
-void checkDestination(const Arguments &arguments,
-                      const std::string &destination);
-
 /// To the file that -o names, or else to the standard output.
 void writeOutput(const Arguments &arguments, const std::string &text);
 

@@ -3,6 +3,7 @@
 #include "Commands.h"
 
 #include "Convert/Convert.h"
+#include "Destinations.h"
 #include "Dialect/IR/Annotations.h"
 #include "Dialect/Transforms/Program.h"
 #include "Pipelines/Manifest.h"
@@ -11,6 +12,7 @@
 #include "Source.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Threading.h"
 
 #include <atomic>
@@ -68,9 +70,16 @@ static void printSummary(const ConversionSummary &summary,
   llvm::outs() << "wrote " << count(summary.tensors, "tensor") << " ("
                << printBytes(summary.bytes) << ") in "
                << count(summary.shards, "shard") << " to " << output << '\n';
+  if (!summary.extras.empty())
+    llvm::outs() << "carried over what the model does not have: "
+                 << printNames(summary.extras) << '\n';
+  // These lists are never cut short, since nothing else records them.
   if (!summary.leftOut.empty())
-    llvm::outs() << "left out what the model does not have: "
-                 << printNames(summary.leftOut) << '\n';
+    llvm::outs() << "left out: '" << llvm::join(summary.leftOut, "', '")
+                 << "'\n";
+  if (!summary.kept.empty())
+    llvm::outs() << "kept your version of: '"
+                 << llvm::join(summary.kept, "', '") << "'\n";
 }
 
 LogicalResult diecast::convertCommand(const Arguments &arguments) {
@@ -91,6 +100,7 @@ LogicalResult diecast::convertCommand(const Arguments &arguments) {
     return failure();
 
   ProgressBar bar;
+  conversion.checkInterrupt = [&] { checkInterrupt(arguments.output); };
   conversion.onProgress = [&](int64_t done, int64_t total) {
     checkInterrupt(arguments.output);
     bar.show(done, total);

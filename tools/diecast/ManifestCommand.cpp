@@ -2,13 +2,14 @@
 
 #include "Commands.h"
 
+#include "Destinations.h"
 #include "Pipelines/Manifest.h"
 #include "Source.h"
 
 using namespace mlir;
 
 LogicalResult diecast::manifestCommand(const Arguments &arguments) {
-  checkDestination(arguments, arguments.output);
+  prepareText(arguments);
   Source source(arguments.model);
   ModuleOp module = source.getModule();
   if (!module ||

@@ -2,6 +2,7 @@
 
 #include "Source.h"
 
+#include "Artifact/Origin.h"
 #include "diecast/Pipelines/Pipelines.h"
 #include "diecast/Runtime/Job.h"
 #include "diecast/Support/Error.h"
@@ -15,13 +16,16 @@ using namespace diecast;
 /// A longer line, such as a function's signature, would bury the message.
 constexpr size_t longestExcerpt = 200;
 
+std::filesystem::path
+diecast::findModelFile(const std::filesystem::path &model) {
+  std::error_code ignored;
+  return is_directory(model, ignored) ? model / modelFileName : model;
+}
+
 Source::Source(const std::string &path)
     : context(MLIRContext::Threading::DISABLED) {
   std::error_code ignored;
-  std::string file =
-      std::filesystem::is_directory(path, ignored)
-          ? (std::filesystem::path(path) / modelFileName).string()
-          : path;
+  std::string file = findModelFile(path);
   if (file != path && !std::filesystem::exists(file, ignored) &&
       exists(std::filesystem::path(path) / scheduleFileName, ignored))
     throw Error(path + " is a compiled artifact, and this command needs the "
@@ -30,10 +34,14 @@ Source::Source(const std::string &path)
   if (!text)
     throw Error("cannot read the model " + file + ": " +
                 toLower(text.getError().message()));
+  bytes = std::move(*text);
   // Editors on Windows begin a file with a byte-order mark.
-  if (StringRef rest = (*text)->getBuffer(); rest.consume_front("\xEF\xBB\xBF"))
-    *text = llvm::MemoryBuffer::getMemBufferCopy(rest, file);
-  files.AddNewSourceBuffer(std::move(*text), SMLoc());
+  StringRef rest = bytes->getBuffer();
+  files.AddNewSourceBuffer(
+      rest.consume_front("\xEF\xBB\xBF")
+          ? llvm::MemoryBuffer::getMemBufferCopy(rest, file)
+          : llvm::MemoryBuffer::getMemBuffer(bytes->getMemBufferRef()),
+      SMLoc());
 
   DialectRegistry registry;
   registerDialects(registry);

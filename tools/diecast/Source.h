@@ -6,10 +6,12 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/SourceMgr.h"
 
+#include <filesystem>
+
 namespace diecast {
 
-/// What the exporter calls the IR in a model's folder.
-constexpr const char *modelFileName = "model.mlir";
+/// `model` itself, or the model.mlir in it if it is a folder.
+std::filesystem::path findModelFile(const std::filesystem::path &model);
 
 class Source {
 public:
@@ -18,13 +20,17 @@ public:
   explicit Source(const std::string &path);
 
   /// Null if the file did not parse, which has been reported.
-  mlir::ModuleOp getModule() { return *module; }
+  mlir::ModuleOp getModule() const { return *module; }
+
+  /// The file's bytes, as they were read.
+  std::string_view getBytes() const { return bytes->getBuffer(); }
 
   int64_t getNumWarnings() const { return numWarnings; }
 
 private:
   void print(const mlir::Diagnostic &diagnostic);
 
+  std::unique_ptr<llvm::MemoryBuffer> bytes;
   mlir::MLIRContext context;
   llvm::SourceMgr files;
   mlir::OwningOpRef<mlir::ModuleOp> module;

@@ -167,6 +167,8 @@ TEST_F(Artifacts, LeavesNoFileOfAnotherTarget) {
   writeArtifact(gpu, folder);
   EXPECT_EQ(readFile(at("kernels.cubin")), "mine");
   EXPECT_THAT(readArtifact(folder).cubin, IsEmpty());
+  EXPECT_ERROR(writeArtifact(makeGpuSample(), folder),
+               "kernels.cubin' is not part of an artifact");
 }
 
 TEST_F(Artifacts, RefusesANewerVersionByName) {

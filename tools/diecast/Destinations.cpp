@@ -1,0 +1,73 @@
+// Checks what a command is to write against what it reads.
+
+#include "Destinations.h"
+
+#include "Pipelines/Sources.h"
+#include "Source.h"
+#include "Support/Access.h"
+
+#include <sys/stat.h>
+
+using namespace diecast;
+namespace fs = std::filesystem;
+
+constexpr const char *artifactFileNames[] = {scheduleFileName, libraryFileName,
+                                             ptxFileName, cubinFileName,
+                                             constantsFileName};
+
+static std::vector<fs::path> listModelAndPolicy(const Arguments &arguments) {
+  std::vector<fs::path> sources = listPolicyFiles(arguments.pipeline.policy);
+  sources.push_back(findModelFile(arguments.model));
+  return sources;
+}
+
+/// They stay even if this command reads the model's MLIR, or other weights.
+static void addModelFolder(const fs::path &model,
+                           std::vector<fs::path> &sources) {
+  for (const char *name : artifactFileNames)
+    sources.push_back(model / name);
+  sources.push_back(findModelFile(model).parent_path() / "weights.safetensors");
+}
+
+static void narrowUmask(std::span<const fs::path> sources,
+                        const fs::path &folder) {
+  mode_t mask = umask(0);
+  for (const fs::path &source : sources)
+    mask |= getDeniedAccess(source, folder.empty() ? "." : folder);
+  umask(mask);
+}
+
+std::vector<fs::path> diecast::listSources(const Arguments &arguments) {
+  std::vector<fs::path> sources = listModelAndPolicy(arguments);
+  addModelFolder(arguments.model, sources);
+  llvm::append_range(sources, CheckpointFiles(arguments.job.weights).all);
+  return sources;
+}
+
+void diecast::prepareText(const Arguments &arguments) {
+  if (!arguments.output.empty() && arguments.output != "-")
+    checkTextDestination(arguments.output, listSources(arguments));
+}
+
+void diecast::prepareArtifact(const Arguments &arguments) {
+  fs::path folder = arguments.output;
+  std::vector<fs::path> sources = listModelAndPolicy(arguments);
+  llvm::append_range(sources, CheckpointFiles(arguments.job.weights).all);
+  for (const char *name : artifactFileNames)
+    checkDestination(folder / name, sources);
+  // The only values that an artifact holds are those in its IR.
+  fs::path model = findModelFile(arguments.model);
+  narrowUmask({&model, 1}, folder);
+}
+
+void diecast::prepareRun(const Arguments &arguments) {
+  const Job &job = arguments.job;
+  std::vector<fs::path> sources = listModelAndPolicy(arguments);
+  addModelFolder(arguments.model, sources);
+  // The job checks its inputs, and each file that it takes a weight from.
+  CheckpointFiles weights(job.weights);
+  llvm::append_range(sources, weights.named);
+  checkDestination(job.outputs, sources);
+  checkTextDestination(job.stats, sources);
+  narrowUmask(weights.all, fs::path(job.outputs).parent_path());
+}
