@@ -133,7 +133,6 @@ def test_experts_are_left_as_they_were(tmp_path):
 
 
 def test_meta_model_has_no_weights(tmp_path):
-    diecast.export(nn.Linear(4, 3), X, path=tmp_path)
     ir = exported(nn.Linear(4, 9, device="meta"), X.to("meta"), tmp_path)
     assert ("tensor<9x4xf32>", 'param = "weight"') in arguments(ir)
     assert {file.name for file in tmp_path.iterdir()} == {"model.mlir", "policy.yaml"}

@@ -1,68 +1,95 @@
-"""Writes an export's files whole or not at all, and never over files from elsewhere."""
+"""Writes an export's files whole or not at all, and never over files from elsewhere or edits."""
 
-import hashlib
+import json
+import os
 import shutil
-import tempfile
-from collections.abc import Mapping
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 
+from diecast._temporary import temporary_folder
 from diecast.errors import ExportError
+from diecast.exporter import stamps
 
 _IR = "model.mlir"
 # Not model.safetensors: that is the checkpoint, if the folder is the model's own.
 _WEIGHTS = "weights.safetensors"
 _POLICY = "policy.yaml"
-_IR_HEADER = "// Exported from PyTorch by Diecast.\n"
-_WEIGHTS_METADATA = {"format": "pt", "producer": "diecast.export"}
+_ACL = "system.posix_acl_access"
 
 
-def _is_earlier_export(file: Path) -> bool:
-    try:
-        if file.name == _IR:
-            with file.open(errors="replace") as text:
-                return text.readline() == _IR_HEADER
-        with safe_open(file, "pt") as weights:
-            return bool(weights.metadata() == _WEIGHTS_METADATA)
-    except (OSError, SafetensorError):
-        return False
-
-
-def _stamped(policy: bytes) -> bytes:
-    digest = hashlib.sha256(policy).hexdigest()[:12]
-    return (
-        f"# Starter policy {digest}. An export replaces it only while it is unedited.\n".encode()
-        + policy
-    )
-
-
-def _is_users_policy(file: Path) -> bool:
-    if not file.is_file() or file.is_symlink():
-        return file.exists() or file.is_symlink()
-    text = file.read_bytes()
-    return text != _stamped(text.partition(b"\n")[2])
+def _in_the_way(file: Path, reason: str) -> ExportError:
+    return ExportError(f"{file} {reason}; move it or choose another folder")
 
 
 def check_destination(folder: Path) -> None:
     """Raises if writing to `folder` would replace anything but an earlier export."""
     if folder.exists() and not folder.is_dir():
         raise ExportError(f"expected a folder to write to, found the file {folder}")
-    for file in (folder / _IR, folder / _WEIGHTS):
-        if file.exists() and not _is_earlier_export(file):
-            raise ExportError(
-                f"{file} exists and is not from an earlier export; move it or choose another folder"
-            )
+    tests = {_IR: stamps.is_exported_ir, _WEIGHTS: stamps.are_exported_weights}
+    for name, is_exported in tests.items():
+        if (folder / name).exists() and not is_exported(folder / name):
+            raise _in_the_way(folder / name, "exists and is not from an earlier export")
+
+
+def _check_edits(folder: Path, ir: bytes, replaces_weights: bool) -> None:
+    weights, policy = folder / _WEIGHTS, folder / _POLICY
+    later = [weights, *([] if stamps.is_users_policy(policy) else [policy])]
+    if (folder / _IR).exists() and stamps.is_edited_ir(
+        folder / _IR, ir, next(filter(Path.exists, later), None)
+    ):
+        raise _in_the_way(folder / _IR, "has changed since it was exported")
+    if replaces_weights and weights.exists() and stamps.are_edited_weights(weights):
+        raise _in_the_way(weights, "has changed since it was exported")
+
+
+def _checkpoint_files(source: Path) -> list[Path]:
+    """The files of weights that a library may load from this folder, or from a pipeline's part."""
+    files = []
+    for file in (*source.glob("*"), *source.glob("*/*")):
+        if file.name.endswith(".index.json"):
+            # The library reports an index that it can't read.
+            with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+                shards = json.loads(file.read_bytes())["weight_map"].values()
+                files += [file.parent / shard for shard in set(shards)]
+        elif file.suffix in (".safetensors", ".bin") and "model" in file.stem:
+            files.append(file)
+    return [file for file in files if file.is_file()]
+
+
+@contextmanager
+def exporting_from(source: str, folder: Path) -> Iterator[None]:
+    """Protects the checkpoint in the folder `source` while a command exports it to `folder`.
+
+    It narrows the process's umask, so that no new file is more readable than the checkpoint.
+    """
+    denied = 0
+    for file in _checkpoint_files(Path(source)):
+        if file.resolve() == folder.resolve() / _WEIGHTS:
+            raise _in_the_way(folder / _WEIGHTS, f"is part of the checkpoint in {source}")
+        status = file.stat()
+        if not status.st_mode & stat.S_IROTH:
+            group_reads = status.st_mode & stat.S_IRGRP and status.st_gid == os.getegid()
+            denied |= 0o007 if group_reads else 0o077
+    mask = os.umask(0o077)
+    os.umask(mask | denied)
+    try:
+        yield
+    finally:
+        os.umask(mask)
 
 
 def _storable(weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """Contiguous CPU tensors that share no memory, which is all that safetensors takes."""
     result: dict[str, torch.Tensor] = {}
     storages: set[int] = set()
-    for name, tensor in weights.items():
-        tensor = tensor.detach().cpu().contiguous()
+    for name in sorted(weights):
+        tensor = weights[name].detach().cpu().contiguous()
         storage = tensor.untyped_storage().data_ptr()
         result[name] = tensor.clone() if storage in storages else tensor
         storages.add(storage)
@@ -72,21 +99,46 @@ def _storable(weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
 def write_export(
     folder: Path, ir: str, weights: Mapping[str, torch.Tensor] | None, policy: str
 ) -> None:
+    """Without `weights`, those of an earlier export stay."""
     try:
+        check_destination(folder)
+        _check_edits(folder, ir.encode(), replaces_weights=weights is not None)
         folder = folder.resolve()
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
-        with tempfile.TemporaryDirectory(prefix=".diecast-", dir=nearest) as temporary:
-            staged = Path(temporary) / "export"
+        with temporary_folder(nearest) as temporary:
+            staged = temporary / "export"
             staged.mkdir()
-            (staged / _IR).write_text(_IR_HEADER + ir)
-            if not _is_users_policy(folder / _POLICY):
-                (staged / _POLICY).write_bytes(_stamped(policy.encode()))
+            (staged / _IR).write_bytes(stamps.stamped_ir(ir.encode()))
+            if not stamps.is_users_policy(folder / _POLICY):
+                (staged / _POLICY).write_bytes(stamps.stamped_policy(policy.encode()))
             if weights is not None:
-                save_file(_storable(weights), staged / _WEIGHTS, _WEIGHTS_METADATA)
+                tensors = _storable(weights)
+                save_file(tensors, staged / _WEIGHTS, stamps.weights_metadata(tensors.items()))
                 shutil.copymode(staged / _IR, staged / _WEIGHTS)
             _publish(staged, folder)
     except (OSError, SafetensorError) as error:
         raise ExportError(f"can't write to {folder}: {error}") from error
+
+
+def _prepare_to_replace(earlier: Path, file: Path) -> None:
+    """Flushes `file`, and lets the same people read it as could read `earlier`."""
+    with file.open("rb") as written:
+        os.fsync(written.fileno())
+    status = earlier.stat()
+    mode = status.st_mode & 0o777
+    with suppress(OSError):
+        os.chown(file, status.st_uid, -1)
+    try:
+        os.chown(file, -1, status.st_gid)
+    except OSError:
+        # Another group gets no more than everyone does.
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    # Most files have no ACL, and some file systems have none at all.
+    with suppress(OSError):
+        os.removexattr(file, _ACL)
+    with suppress(OSError):
+        os.setxattr(file, _ACL, os.getxattr(earlier, _ACL))
+    file.chmod(mode)
 
 
 def _publish(staged: Path, folder: Path) -> None:
@@ -94,9 +146,11 @@ def _publish(staged: Path, folder: Path) -> None:
         folder.parent.mkdir(parents=True, exist_ok=True)
         staged.rename(folder)
         return
-    # The IR goes first and returns last, so it never lies beside another export's weights.
-    for name in (_IR, _WEIGHTS):
-        (folder / name).unlink(missing_ok=True)
-    for name in (_WEIGHTS, _POLICY, _IR):
-        if (staged / name).exists():
-            (staged / name).rename(folder / name)
+    names = [name for name in (_WEIGHTS, _POLICY, _IR) if (staged / name).exists()]
+    for name in names:
+        if (folder / name).exists():
+            _prepare_to_replace(folder / name, staged / name)
+    # The earlier IR goes first and the new one comes last, so no reader finds half of each export.
+    (folder / _IR).unlink(missing_ok=True)
+    for name in names:
+        (staged / name).rename(folder / name)
