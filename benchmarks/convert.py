@@ -114,6 +114,8 @@ def main() -> None:
                 os.sync()
                 start = time.perf_counter()
                 job()
+                # Diecast flushes its output, so PyTorch's must reach the disk too.
+                os.sync()
                 seconds[output] = min(seconds[output], time.perf_counter() - start)
         check_equal(ours, theirs)
 

@@ -1,9 +1,10 @@
-// Chooses what comes along from a checkpoint's folder: files and config keys.
+// Chooses the files that come along from a checkpoint's folder.
 
 #include "Convert/Companions.h"
 
 #include "Artifact/Origin.h"
 #include "Checkpoint/Config.h"
+#include "Convert/ConfigKeys.h"
 #include "Convert/EarlierOutput.h"
 #include "Support/Folders.h"
 #include "diecast/Support/Error.h"
@@ -17,17 +18,6 @@ namespace fs = std::filesystem;
 
 namespace diecast {
 namespace {
-
-/// Null if there is none that can be read.
-Json readConfigIfAny(const fs::path &folder) {
-  try {
-    Json config = parseJson(
-        quoteNonFinite(readJsonText(folder / configFileName, maxConfigBytes)));
-    return config.is_object() ? config : Json();
-  } catch (const Error &) {
-    return {};
-  }
-}
 
 bool isSameModel(Json a, Json b) {
   return !(a["model_type"].is_null() && a["_class_name"].is_null()) &&
@@ -159,51 +149,6 @@ Companions listCompanions(const SavedWeights &saved,
                           const std::set<fs::path> &read,
                           const fs::path &output) {
   return Lister(saved, read, output).list();
-}
-
-std::string convertConfig(const fs::path &folder,
-                          const std::string &quantization, bool hasFp8,
-                          std::set<std::string> &leftOut) {
-  static const std::set<std::string> aboutWeights{"activation_scale_ub",
-                                                  "activation_scheme",
-                                                  "config_groups",
-                                                  "dequantize",
-                                                  "exclude_modules",
-                                                  "fmt",
-                                                  "format",
-                                                  "global_compression_ratio",
-                                                  "ignore",
-                                                  "ignored_layers",
-                                                  "modules_to_convert",
-                                                  "modules_to_not_convert",
-                                                  "producer",
-                                                  "quant_algo",
-                                                  "quant_method",
-                                                  "quantization_status",
-                                                  "scale_fmt",
-                                                  "sparsity_config",
-                                                  "transform_config",
-                                                  "version",
-                                                  "weight_block_size"};
-  Json config = readConfigIfAny(folder), others = Json::object();
-  for (const char *place :
-       {"/text_config/compression_config", "/text_config/quantization_config",
-        "/compression_config", "/quantization_config"})
-    if (Json::json_pointer pointer(place);
-        config.contains(pointer) && config[pointer].is_object())
-      for (const auto &[key, value] : config[pointer].items())
-        if (!value.is_null() && !aboutWeights.contains(key))
-          others[key] = value;
-
-  if (!quantization.empty()) {
-    others.update(parseJson(quantization));
-    return replaceQuantization(folder, printJson(others));
-  }
-  if (!others.empty() && !hasFp8)
-    return readFile(folder / configFileName);
-  for (const auto &[key, value] : others.items())
-    leftOut.insert("quantization_config." + key);
-  return replaceQuantization(folder, "");
 }
 
 } // namespace diecast

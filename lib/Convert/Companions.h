@@ -1,4 +1,4 @@
-// Chooses what comes along from a checkpoint's folder: files and config keys.
+// Chooses the files that come along from a checkpoint's folder.
 
 #ifndef DIECAST_LIB_CONVERT_COMPANIONS_H
 #define DIECAST_LIB_CONVERT_COMPANIONS_H
@@ -23,14 +23,6 @@ struct Companions {
 Companions listCompanions(const SavedWeights &saved,
                           const std::set<std::filesystem::path> &read,
                           const std::filesystem::path &output);
-
-/// The text of `folder`'s config, with `quantization` as in Convention. Keys of
-/// its own quantization_config that do not describe weights, such as
-/// `kv_cache_scheme`, join the new one. If there is no new one, the old stays
-/// unless weights are or were fp8 (`hasFp8`), and they are added to `leftOut`.
-std::string convertConfig(const std::filesystem::path &folder,
-                          const std::string &quantization, bool hasFp8,
-                          std::set<std::string> &leftOut);
 
 } // namespace diecast
 

@@ -5,6 +5,7 @@
 #include "Checkpoint/Config.h"
 #include "Checkpoint/SavedWeights.h"
 #include "Convert/Companions.h"
+#include "Convert/ConfigKeys.h"
 #include "Convert/Convention.h"
 #include "Convert/Encoder.h"
 #include "Convert/Extras.h"
@@ -131,13 +132,6 @@ listTensors(const Manifest &manifest, const SavedWeights &saved,
   return tensors;
 }
 
-static bool hasFp8(std::span<const ConvertedTensor> tensors) {
-  return std::ranges::any_of(tensors, [](const ConvertedTensor &tensor) {
-    return isFp8(tensor.part.format.element) ||
-           isFp8(tensor.source->getElementType().type);
-  });
-}
-
 ConversionSummary convertCheckpoint(const Manifest &manifest,
                                     const Conversion &conversion) {
   SavedWeights saved = findSources(manifest, conversion);
@@ -166,8 +160,8 @@ ConversionSummary convertCheckpoint(const Manifest &manifest,
   std::string index = concat(stem, indexSuffix), config;
   std::set<std::string> files{index};
   if (hasConfig || !convention.quantization.empty()) {
-    config = convertConfig(saved.folder, convention.quantization,
-                           hasFp8(tensors), companions.leftOut);
+    config = convertConfig(saved.folder, convention.quantization, tensors,
+                           companions.leftOut);
     files.insert(configFileName);
   }
   for (const Shard &shard : shards) {
@@ -194,6 +188,7 @@ ConversionSummary convertCheckpoint(const Manifest &manifest,
       .bytes = countDataBytes(shards),
       .leftOut = std::move(companions.leftOut),
       .kept = folder.commit(index, describeShards(shards))};
+  summary.leftOut.merge(extras.leftOut);
   for (const Extras::Scaled &extra : extras.scaled)
     summary.extras.push_back(extra.target.name);
   for (const CopiedTensor &extra : extras.copied)

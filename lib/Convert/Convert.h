@@ -49,7 +49,7 @@ struct ConversionSummary {
   int64_t bytes = 0;
   /// Those of `tensors` that the model does not have.
   std::vector<std::string> extras;
-  /// The input's files and config keys that the output lacks.
+  /// The input's files, config keys and markers that the output lacks.
   std::set<std::string> leftOut;
   /// The files in the output folder that stay as the user has edited them.
   std::set<std::string> kept;

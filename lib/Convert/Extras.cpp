@@ -3,7 +3,7 @@
 
 #include "Convert/Extras.h"
 
-#include "Checkpoint/Config.h"
+#include "Convert/ConfigKeys.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 
@@ -69,7 +69,7 @@ void checkNotPacked(const FileTensor &tensor, const fs::path &folder) {
   if (isInteger &&
       (name.ends_with("weight") || name.ends_with("weight_packed") ||
        name.ends_with("_blocks")) &&
-      !readQuantization(folder).method.empty())
+      !readScheme(folder).empty())
     throw Error(concat(tensor.describe(),
                        " is quantised to integers, which the output's config "
                        "could not describe; pass the unquantised or fp8 "
@@ -107,6 +107,11 @@ Extras findExtras(const fs::path &weights, const SavedWeights &saved,
       continue;
     checkNotPacked(tensor, saved.folder);
     extras.files.insert(tensor.file->getPath().lexically_normal());
+    if (std::string name = "." + tensor.name;
+        name.ends_with(".comfy_quant") || name.ends_with(".scaled_fp8")) {
+      extras.leftOut.insert(tensor.name);
+      continue;
+    }
     unused.push_back(tensor);
     if (tensor.dtype.starts_with("F8_E4") || tensor.dtype.starts_with("F8_E5"))
       if (tensor.shape.size() >= 2)

@@ -22,6 +22,8 @@ struct Extras {
 
   std::vector<CopiedTensor> copied;
   std::vector<Scaled> scaled;
+  /// ComfyUI's markers, which describe the formats that the weights had.
+  std::set<std::string> leftOut;
   /// The checkpoint's index and the files of these and the model's tensors, in
   /// normal form. A folder with no index may hold others.
   std::set<std::filesystem::path> files;

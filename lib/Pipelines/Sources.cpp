@@ -49,20 +49,39 @@ void checkDestination(const fs::path &destination,
                          "another name"));
 }
 
+/// Empty unless it is a safetensors file.
+static std::vector<FileTensor> listTensors(const fs::path &file) {
+  // Opening a pipe would wake the process that waits at its other end.
+  if (std::error_code ignored; !fs::is_regular_file(file, ignored))
+    return {};
+  try {
+    return openSafetensors(file);
+  } catch (const Error &) {
+    return {};
+  }
+}
+
+static Error refuseToReplace(const fs::path &destination, const char *what) {
+  return Error(concat("writing ", destination.string(), " would replace ", what,
+                      "; choose another name, or remove that file"));
+}
+
 void checkTextDestination(const fs::path &destination,
                           std::span<const fs::path> sources) {
   checkDestination(destination, sources);
-  // Opening a pipe would wake the process that waits at its other end.
-  if (std::error_code ignored; !fs::is_regular_file(destination, ignored))
-    return;
-  try {
-    openSafetensors(destination);
-  } catch (const Error &) {
-    return;
-  }
-  throw Error(concat("writing ", destination.string(),
-                     " would replace a file of tensors with text; choose "
-                     "another name, or remove that file"));
+  if (!listTensors(destination).empty())
+    throw refuseToReplace(destination, "a file of tensors with text");
+}
+
+void checkTensorDestination(const fs::path &destination,
+                            std::span<const fs::path> sources) {
+  checkDestination(destination, sources);
+  // transformers, diffusers, an export and a conversion all mark their weights
+  // with a format, and a run's outputs have none.
+  if (std::vector<FileTensor> tensors = listTensors(destination);
+      !tensors.empty() && tensors.front().metadata &&
+      tensors.front().metadata->contains("format"))
+    throw refuseToReplace(destination, "a model's weights");
 }
 
 } // namespace diecast

@@ -31,6 +31,11 @@ void checkDestination(const std::filesystem::path &destination,
 void checkTextDestination(const std::filesystem::path &destination,
                           std::span<const std::filesystem::path> sources);
 
+/// For a run's outputs, which never take the place of a checkpoint, whether or
+/// not the command reads it. Throws Error.
+void checkTensorDestination(const std::filesystem::path &destination,
+                            std::span<const std::filesystem::path> sources);
+
 } // namespace diecast
 
 #endif // DIECAST_LIB_PIPELINES_SOURCES_H

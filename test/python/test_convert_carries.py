@@ -107,6 +107,24 @@ def test_config_keys_that_are_not_about_weights(tmp_path, model):
     assert "'quantization_config.kv_cache_scheme'" in command(*line).stdout
 
 
+def test_activations_stay_quantised_while_the_weights_keep_their_format(tmp_path, model, weights):
+    source, _ = convert(stored_as(model, "fp8_e4m3:channel"), weights)
+    config = read_config(source)
+    activations = {"num_bits": 8, "type": "float", "strategy": "token", "dynamic": True}
+    config["quantization_config"]["config_groups"]["group_0"]["input_activations"] = activations
+    (source / "config.json").write_text(json.dumps(config))
+    assert read_config(convert(stored_as(model, "fp8_e4m3:channel"), source)[0]) == config
+    line = convert_line(stored_as(model, "fp8_e4m3:block"), source, tmp_path / "out")
+    assert "'quantization_config.input_activations'" in command(*line).stdout
+
+
+def test_markers_of_the_earlier_format_are_left_out(tmp_path, model):
+    weights = save(tmp_path, {"body.fc.weight": torch.ones(128, 128), "scaled_fp8": torch.ones(0)})
+    printed = command(*convert_line(model, weights, tmp_path / "out")).stdout
+    assert "left out: 'scaled_fp8'" in printed
+    assert set(load(tmp_path / "out")) == {"body.fc.weight"}
+
+
 def test_every_file_is_copied_or_named(model, weights):
     copied = {
         *("bpe.codes", "tokenizer.model.v3", ".gitattributes", "training_args.bin"),

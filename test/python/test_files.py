@@ -75,6 +75,12 @@ def test_no_command_replaces_its_input(folder, tmp_path):
     assert snapshot(tmp_path) == before
 
 
+def test_no_rank_replaces_an_input(folder, tmp_path):
+    (tmp_path / "p1").write_text("version: 1")
+    line = ["run", "m", "--weights", "m", "--policy", "p1", "--ranks", 2, *RUN[:-1], "p{rank}"]
+    assert "an input of" in command(*line, status=1).stderr
+
+
 def test_outputs_may_lie_among_the_weights(folder):
     for _ in range(2):
         command("run", "m", "--weights", "m", *RUN[:-1], "m/out.safetensors")

@@ -6,6 +6,8 @@
 #include "Source.h"
 #include "Support/Access.h"
 
+#include <regex>
+
 #include <sys/stat.h>
 
 using namespace diecast;
@@ -67,7 +69,17 @@ void diecast::prepareRun(const Arguments &arguments) {
   // The job checks its inputs, and each file that it takes a weight from.
   CheckpointFiles weights(job.weights);
   llvm::append_range(sources, weights.named);
-  checkDestination(job.outputs, sources);
+  // Under mpirun the number of ranks is not known yet, so this goes on for as
+  // long as there are files.
+  for (int64_t rank = 0;; ++rank) {
+    std::string outputs = std::regex_replace(
+        job.outputs, std::regex(R"(\{rank\})"), std::to_string(rank));
+    checkTensorDestination(outputs, sources);
+    if (std::error_code ignored;
+        outputs == job.outputs ||
+        (rank >= job.ranks && !fs::exists(outputs, ignored)))
+      break;
+  }
   checkTextDestination(job.stats, sources);
   narrowUmask(weights.all, fs::path(job.outputs).parent_path());
 }
