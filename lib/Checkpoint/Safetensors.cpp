@@ -32,11 +32,25 @@ constexpr Spelling spellings[] = {
     {"U16", {DType::I16, true}}, {"U8", {DType::I8, true}},
 };
 
+/// The format's other dtypes, which Diecast does not read as elements.
+constexpr std::pair<std::string_view, int64_t> bitsOfOtherDTypes[] = {
+    {"F4", 4},      {"F6_E2M3", 6},     {"F6_E3M2", 6},
+    {"F8_E8M0", 8}, {"F8_E5M2FNUZ", 8}, {"C64", 64}};
+
 std::optional<ElementType> findElementType(std::string_view dtype) {
   for (const Spelling &spelling : spellings)
     if (spelling.dtype == dtype)
       return spelling.element;
   return std::nullopt;
+}
+
+int64_t getBits(std::string_view dtype) {
+  if (std::optional<ElementType> element = findElementType(dtype))
+    return 8 * getByteWidth(element->type);
+  for (const auto &[name, bits] : bitsOfOtherDTypes)
+    if (name == dtype)
+      return bits;
+  throw Error(concat("safetensors has no dtype '", dtype, "'"));
 }
 
 std::string_view spell(ElementType element) {
@@ -98,18 +112,14 @@ std::vector<int64_t> readCounts(const Json &entry, const char *key) {
     throw Error(concat("expected a list '", key, "'"));
   std::vector<int64_t> counts;
   for (const Json &item : *list)
-    if (counts.emplace_back(getInteger(item).value_or(-1)) < 0)
+    if (!item.is_number_unsigned() ||
+        counts.emplace_back(getInteger(item).value_or(-1)) < 0)
       throw Error(concat("expected whole numbers from 0 in '", key, "'"));
   return counts;
 }
 
-/// A tensor, and where it ends.
-struct Entry {
-  FileTensor tensor;
-  int64_t end = 0;
-};
-
-Entry readEntry(const std::string &name, const Json &json, int64_t dataOffset) {
+FileTensor readEntry(const std::string &name, const Json &json,
+                     int64_t dataOffset) {
   auto dtype = json.find("dtype");
   if (dtype == json.end() || !dtype->is_string())
     throw Error("expected a string 'dtype'");
@@ -124,48 +134,71 @@ Entry readEntry(const std::string &name, const Json &json, int64_t dataOffset) {
       range[1] > INT64_MAX - dataOffset)
     throw Error(concat("expected a start and an end in 'data_offsets', found ",
                        printShape(range)));
-  if (std::optional<ElementType> element = findElementType(tensor.dtype)) {
-    int64_t bytes = *count * getByteWidth(element->type);
-    if (bytes != range[1] - range[0])
-      throw Error(concat("expected ", bytes, " bytes for ", tensor.dtype, " ",
-                         printShape(tensor.shape), ", found ",
-                         range[1] - range[0]));
-  }
+  int64_t bits = *count * getBits(tensor.dtype);
   tensor.offset = dataOffset + range[0];
   tensor.bytes = range[1] - range[0];
-  return {std::move(tensor), dataOffset + range[1]};
+  if (bits % 8 != 0 || bits / 8 != tensor.bytes)
+    throw Error(concat("expected ", bits / 8,
+                       bits % 8 ? " and part of a byte" : " bytes", " for ",
+                       tensor.dtype, " ", printShape(tensor.shape), ", found ",
+                       tensor.bytes));
+  return tensor;
 }
 
-void checkDisjoint(const std::vector<Entry> &entries) {
-  std::vector<const Entry *> order;
-  for (const Entry &entry : entries)
-    if (entry.end > entry.tensor.offset)
-      order.push_back(&entry);
-  std::ranges::sort(order, {}, [](const Entry *entry) {
-    return std::tie(entry->tensor.offset, entry->tensor.name);
+/// Requires each tensor to start where another ends, and returns where the last
+/// does. Bytes that no tensor has are a sign that all the offsets are off.
+int64_t findEnd(const std::vector<FileTensor> &tensors, int64_t dataOffset) {
+  std::vector<const FileTensor *> order;
+  order.reserve(tensors.size());
+  for (const FileTensor &tensor : tensors)
+    order.push_back(&tensor);
+  std::ranges::sort(order, {}, [](const FileTensor *tensor) {
+    return std::tie(tensor->offset, tensor->bytes, tensor->name);
   });
-  for (size_t i = 1; i < order.size(); ++i)
-    if (order[i]->tensor.offset < order[i - 1]->end)
-      throw Error(concat("tensors '", order[i - 1]->tensor.name, "' and '",
-                         order[i]->tensor.name, "' overlap"));
+  int64_t end = dataOffset;
+  for (size_t i = 0; i < order.size(); ++i) {
+    if (order[i]->offset < end)
+      throw Error(concat("tensors '", order[i - 1]->name, "' and '",
+                         order[i]->name, "' overlap"));
+    if (order[i]->offset > end)
+      throw Error(concat("no tensor has the ", order[i]->offset - end,
+                         " bytes before '", order[i]->name, "'"));
+    end += order[i]->bytes;
+  }
+  return end;
 }
 
-std::vector<Entry> readEntries(const std::string &header) {
+std::map<std::string, std::string> readMetadata(const Json &header) {
+  auto metadata = header.find(metadataKey);
+  if (metadata == header.end() || metadata->is_null())
+    return {};
+  if (!metadata->is_object() ||
+      !std::ranges::all_of(*metadata, &Json::is_string))
+    throw Error(concat("expected an object of strings as '", metadataKey, "'"));
+  return metadata->get<std::map<std::string, std::string>>();
+}
+
+std::vector<FileTensor> readEntries(const std::string &header) {
+  // The parser would take it for the end of the text.
+  if (size_t at = header.find('\0'); at != std::string::npos)
+    throw Error(concat("invalid JSON at byte ", at + 1, ": a zero byte"));
   Json json = parseJson(header, maxTensors);
   if (!json.is_object())
     throw Error("expected a JSON object");
-  std::vector<Entry> entries;
+  auto metadata = std::make_shared<const std::map<std::string, std::string>>(
+      readMetadata(json));
+  std::vector<FileTensor> tensors;
   for (const auto &[name, value] : json.items()) {
     if (name == metadataKey)
       continue;
     try {
-      entries.push_back(readEntry(name, value, lengthBytes + header.size()));
+      tensors.push_back(readEntry(name, value, lengthBytes + header.size()));
     } catch (const Error &error) {
       throw Error(concat("tensor '", name, "': ", error.what()));
     }
+    tensors.back().metadata = metadata;
   }
-  checkDisjoint(entries);
-  return entries;
+  return tensors;
 }
 
 } // namespace
@@ -190,21 +223,23 @@ std::string FileTensor::describe() const {
 std::vector<FileTensor> openSafetensors(const std::filesystem::path &path) {
   auto file = std::make_shared<const InputFile>(path);
   std::string header = readHeader(*file);
-  std::vector<Entry> entries;
+  std::vector<FileTensor> tensors;
+  int64_t end = 0;
   try {
-    entries = readEntries(header);
+    tensors = readEntries(header);
+    end = findEnd(tensors, lengthBytes + std::ssize(header));
   } catch (const Error &error) {
     throw refuse(*file, concat("has a damaged header: ", error.what(),
                                "; download or write it again"));
   }
-  std::vector<FileTensor> tensors;
-  int64_t end = 0;
-  for (Entry &entry : entries) {
-    end = std::max(end, entry.end);
-    tensors.emplace_back(std::move(entry.tensor)).file = file;
-  }
   if (end > file->getSize())
     throw cutOff(*file, end);
+  if (end < file->getSize())
+    throw refuse(*file, concat("is damaged: its header accounts for ", end,
+                               " bytes, and it has ", file->getSize(),
+                               "; download or write it again"));
+  for (FileTensor &tensor : tensors)
+    tensor.file = file;
   return tensors;
 }
 

@@ -31,7 +31,7 @@ protected:
   const std::string unaligned =
       frame(R"({"__metadata__":{"a":"bc"},"byte":)" + entry("[]", "[0,1]") +
                 R"(,"float":)" + entry("[1]", "[1,5]", R"("F32")") +
-                R"(,"none":)" + entry("[0]", "[3,3]") + "}",
+                R"(,"none":)" + entry("[0]", "[1,1]") + "}",
             "\x07\x00\x00\xC0\x3F"s);
 };
 
@@ -107,7 +107,7 @@ TEST_F(Safetensors, WhatSurvivesCorruptionLiesInsideTheFile) {
   EXPECT_GT(survivors, 0);
 }
 
-TEST_F(Safetensors, AnUnknownDTypeFailsOnlyWhenUsed) {
+TEST_F(Safetensors, ADTypeThatDiecastLacksFailsOnlyWhenUsed) {
   std::vector<FileTensor> tensors =
       open(frame(R"({"t":)" + entry("[2]", "[0,1]", R"("F4")") + "}", "a"));
   EXPECT_ERROR(tensors.at(0).getElementType(), "has dtype F4");
