@@ -88,7 +88,7 @@ RECORD(Schedule, FIELD(target), FIELD(architecture), FIELD(features),
        FIELD(ranks), FIELD(sizes), FIELD(checks), FIELD(buffers), FIELD(inputs),
        FIELD(outputs), FIELD(residents), FIELD(parameters), FIELD(groups),
        FIELD(kernels), FIELD(steps));
-LIST(laterFields, Schedule, FIELD(reductions));
+LIST(laterFields, Schedule, FIELD(reductions), FIELD(unread));
 
 #undef LIST
 #undef RECORD

@@ -2,8 +2,9 @@
 
 #include "Checkpoint/Config.h"
 
-#include "Support/Json.h"
+#include "Checkpoint/Schemes.h"
 #include "diecast/Support/Error.h"
+#include "diecast/Support/Files.h"
 #include "diecast/Support/Text.h"
 
 namespace fs = std::filesystem;
@@ -13,14 +14,19 @@ namespace diecast {
 /// Older releases of compressed-tensors wrote the second.
 constexpr const char *quantizationKeys[] = {"quantization_config",
                                             "compression_config"};
+constexpr const char *draftKeys[] = {"num_nextn_predict_layers",
+                                     "num_mtp_layers", "mtp_num_layers",
+                                     "mtp_num_hidden_layers"};
+/// ModelOpt writes it, and its older releases nothing in config.json.
+constexpr const char *modelOptFileName = "hf_quant_config.json";
 
 static Error refuse(const fs::path &file, const Error &cause) {
   return Error(concat("'", file.string(), "' is not a model's config: ",
                       cause.what(), "; correct it, or download it again"));
 }
 
-static Json readConfig(const fs::path &folder) {
-  fs::path file = folder / configFileName;
+static Json readObject(const fs::path &folder, const char *name) {
+  fs::path file = folder / name;
   if (std::error_code code;
       folder.empty() || !fs::exists(fs::symlink_status(file, code)))
     return Json::object();
@@ -68,32 +74,89 @@ static void addSchemes(const Json &config, Quantization &found) {
   }
 }
 
-bool Quantization::needsScales() const {
-  return method == "fp8" || method == "mxfp8" || method == "fbgemm_fp8" ||
-         method == "compressed-tensors";
+bool Quantization::needsScales() const { return isFp8Method(method); }
+
+/// `section` is a config, or the part of one for a tower of the model.
+static void addSection(const Json &section, Config &found) {
+  Quantization &quantization = found.quantization;
+  for (const char *key : quantizationKeys) {
+    checkScheme(getMember(section, key), key, quantization.file);
+    try {
+      addSchemes(getMember(section, key), quantization);
+    } catch (const Error &error) {
+      throw refuse(quantization.file, error);
+    }
+  }
+  for (const char *key : draftKeys)
+    if (int64_t count = getInteger(getMember(section, key)).value_or(0);
+        count > 0) {
+      found.draftLayers = count;
+      found.layers = getInteger(getMember(section, "num_hidden_layers"));
+    }
 }
 
-Quantization readQuantization(const fs::path &folder) {
-  const Json config = readConfig(folder);
-  Quantization found{.file = folder / configFileName};
+/// Looks at bytes, for a file that cannot be parsed. UTF-16 has zeros between.
+static bool namesQuantization(const fs::path &path) {
+  if (std::error_code code; !fs::is_regular_file(path, code))
+    return false;
+  InputFile file(path);
+  std::string text = file.read(0, std::min(file.getSize(), maxConfigBytes));
+  std::erase(text, '\0');
+  return std::ranges::any_of(quantizationKeys, [&](const char *key) {
+    return text.find(key) != std::string::npos;
+  });
+}
+
+static Config readConfigFiles(const fs::path &folder) {
+  Config found{.quantization = {.file = folder / configFileName}};
+  Json config = Json::object();
   try {
-    for (const char *key : quantizationKeys) {
-      addSchemes(getMember(getMember(config, "text_config"), key), found);
-      addSchemes(getMember(config, key), found);
-    }
+    config = readObject(folder, configFileName);
   } catch (const Error &error) {
-    throw refuse(found.file, error);
+    if (namesQuantization(found.quantization.file))
+      throw;
+    found.fault = error.what();
   }
+  for (const Json &section : config)
+    addSection(section, found);
+  addSection(config, found);
+
+  const Json modelOpt = readObject(folder, modelOptFileName);
+  for (const auto &[key, scheme] : modelOpt.items())
+    checkScheme(key == "quantization" ? scheme : Json{{key, scheme}},
+                "quantization", folder / modelOptFileName);
+  if (found.quantization.method.empty() && !modelOpt.empty())
+    found.quantization = {.file = folder / modelOptFileName,
+                          .method = "modelopt"};
   return found;
+}
+
+static bool isFromExporter(const FileTensor &tensor) {
+  auto producer = tensor.metadata->find("producer");
+  return producer != tensor.metadata->end() &&
+         producer->second == "diecast.export";
+}
+
+Config readConfig(const Checkpoint &checkpoint) {
+  std::set<const InputFile *> files;
+  bool isExport = !checkpoint.tensors.empty();
+  for (const auto &[name, tensor] : checkpoint.tensors)
+    if (files.insert(tensor.file.get()).second) {
+      checkMetadata(tensor);
+      isExport &= isFromExporter(tensor);
+    }
+  // An export has the values that PyTorch had, even in the model's own folder.
+  return isExport ? Config() : readConfigFiles(checkpoint.folder);
 }
 
 std::string replaceQuantization(const fs::path &folder,
                                 std::string_view quantization) {
-  Json config = readConfig(folder);
+  Json config = readObject(folder, configFileName);
   for (const char *key : quantizationKeys) {
     config.erase(key);
-    if (getMember(config, "text_config").is_object())
-      config["text_config"].erase(key);
+    for (Json &section : config)
+      if (section.is_object())
+        section.erase(key);
   }
   if (!quantization.empty())
     config[quantizationKeys[0]] = parseJson(quantization);

@@ -3,10 +3,10 @@
 #ifndef DIECAST_LIB_CHECKPOINT_CONFIG_H
 #define DIECAST_LIB_CHECKPOINT_CONFIG_H
 
-#include <cstdint>
-#include <filesystem>
+#include "diecast/Checkpoint/Checkpoint.h"
+
+#include <optional>
 #include <set>
-#include <string>
 
 namespace diecast {
 
@@ -27,8 +27,20 @@ struct Quantization {
   bool needsScales() const;
 };
 
-/// Empty if `folder` has no config, or that has no such key. Throws Error.
-Quantization readQuantization(const std::filesystem::path &folder);
+/// What a folder's config files say of how to read its weights.
+struct Config {
+  Quantization quantization;
+  std::optional<int64_t> layers;
+  /// Those that predict further tokens, and are saved after the model's own.
+  int64_t draftLayers = 0;
+  /// Why a config that names no quantisation could not be read. It may be
+  /// another program's, so it matters only to tensors that could need scales.
+  std::string fault;
+};
+
+/// Empty if there is no config beside the checkpoint. Throws Error if that, or
+/// a file's metadata, has a quantisation that Diecast does not know.
+Config readConfig(const Checkpoint &checkpoint);
 
 /// The text of `folder`'s config, or of an empty one, with the JSON text
 /// `quantization` in place of its own, or with none if that is empty. Throws

@@ -5,6 +5,7 @@
 #include "Checkpoint/Experts.h"
 #include "Checkpoint/Names.h"
 #include "Checkpoint/Scales.h"
+#include "Checkpoint/Unused.h"
 #include "Support/MemoryFile.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
@@ -71,11 +72,14 @@ class Finder {
 public:
   Finder(const Checkpoint &checkpoint, std::span<const WeightRequest> requests)
       : checkpoint(checkpoint), requests(requests),
-        matcher(checkpoint, listWanted(requests)) {}
+        matcher(checkpoint, listWanted(requests)),
+        config(readConfig(checkpoint)) {}
 
   std::optional<SavedTensor> find(size_t index) {
     const WeightRequest &request = requests[index];
     std::optional<size_t> match = matcher.getMatch(index);
+    for (const std::string &name : request.names)
+      model.push_back({matcher.rename(name), request.shape, match.has_value()});
     if (!match && request.isOptional)
       return std::nullopt;
     if (!match)
@@ -96,16 +100,24 @@ public:
     return tensor;
   }
 
-  std::vector<std::string> listUnused() const { return matcher.listFree(); }
-
-private:
-  /// It is read only when needed, since a stranger may lie beside the weights.
-  const Quantization &getQuantization() {
-    if (!quantization)
-      quantization = readQuantization(checkpoint.folder);
-    return *quantization;
+  std::vector<FileTensor> listUnused() const {
+    std::vector<FileTensor> unused;
+    for (const auto &[name, tensor] : checkpoint.tensors)
+      if (matcher.isFree(name))
+        unused.push_back(tensor);
+    return unused;
   }
 
+  /// It comes after every request has been found.
+  void checkUnused(const RestOfModel &rest) {
+    if (rest.unread)
+      for (const std::string &name : *rest.unread)
+        for (const SavedName &saved : listSavedNames(name, {}))
+          model.push_back({matcher.rename(saved.stem), {}, /*isRead=*/false});
+    diecast::checkUnused(model, rest.unread.has_value(), listUnused(), config);
+  }
+
+private:
   Error describeMissing(std::span<const std::string> names) {
     // A name that nothing takes is the likelier misspelling.
     std::vector<std::string> candidates = matcher.listFree();
@@ -172,6 +184,7 @@ private:
       throw Error(concat(codes.describe(), " has shape ",
                          printShape(codes.shape), ", but the model expects ",
                          printShape(shape), passOriginals));
+    model.push_back({saved, shape, true, isFp8(codes.getElementType().type)});
     return {.name = name, .codes = codes};
   }
 
@@ -188,16 +201,10 @@ private:
                              "pass the unquantised weights, or fp8 ones with a "
                              "scale alone"));
     }
+    if (isFp8(part.codes.getElementType().type))
+      checkMethod(part, config, part.scales || hasAnyScale(part));
     if (part.scales)
-      return interpretScales(part, getQuantization());
-    if (isFp8(part.codes.getElementType().type) &&
-        getQuantization().needsScales() && !hasAnyScale(part))
-      throw Error(concat(
-          part.codes.describe(), " has no scale beside it, though '",
-          quantization->file.string(), "' says quant_method ",
-          quantization->method,
-          "; pass the whole checkpoint, or remove that quantization_config if "
-          "the values need no scale"));
+      interpretScales(part, config.quantization);
   }
 
   /// Even one that the model takes as a tensor of its own.
@@ -232,7 +239,9 @@ private:
   const Checkpoint &checkpoint;
   std::span<const WeightRequest> requests;
   NameMatcher matcher;
-  std::optional<Quantization> quantization;
+  Config config;
+  /// The names of the requests so far, and of the parts that they took.
+  std::vector<ModelTensor> model;
 };
 
 void checkType(const SavedTensor &tensor, DType type) {
@@ -263,7 +272,8 @@ std::vector<std::filesystem::path> listFiles(const Checkpoint &checkpoint,
 
 SavedWeights findSavedWeights(const std::filesystem::path &path,
                               std::span<const WeightRequest> requests,
-                              std::string_view defaults) {
+                              std::string_view defaults,
+                              const RestOfModel *rest) {
   std::map<std::string, FileTensor> fallbacks;
   if (!defaults.empty())
     for (const FileTensor &tensor :
@@ -286,10 +296,9 @@ SavedWeights findSavedWeights(const std::filesystem::path &path,
   for (size_t i = 0; i < wanted.size(); ++i)
     weights.tensors.push_back(finder.find(i));
   weights.files = listFiles(checkpoint, weights);
-  weights.unused = finder.listUnused();
-  for (const auto &[name, tensor] : checkpoint.tensors)
-    if (std::ranges::binary_search(weights.unused, name))
-      weights.unusedTensors.push_back(tensor);
+  weights.unusedTensors = finder.listUnused();
+  for (const FileTensor &tensor : weights.unusedTensors)
+    weights.unused.push_back(tensor.name);
   for (size_t i = 0; i < wanted.size(); ++i) {
     std::optional<SavedTensor> &tensor = weights.tensors[i];
     if (auto fallback = fallbacks.find(wanted[i].names.front());
@@ -299,6 +308,8 @@ SavedWeights findSavedWeights(const std::filesystem::path &path,
     if (tensor)
       checkType(*tensor, wanted[i].type);
   }
+  if (rest)
+    finder.checkUnused(*rest);
   return weights;
 }
 
@@ -320,6 +331,7 @@ std::vector<FileTensor> findTensors(const Checkpoint &checkpoint,
                          "'; request each tensor by its own name"));
     tensors.push_back(std::move(part.codes));
   }
+  finder.checkUnused({});
   return tensors;
 }
 

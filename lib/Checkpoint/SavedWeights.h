@@ -31,15 +31,24 @@ struct SavedWeights {
   std::vector<FileTensor> unusedTensors;
 };
 
+/// What a model has besides the tensors that are requested.
+struct RestOfModel {
+  /// Every name of each tensor that it never reads. An artifact that an earlier
+  /// release compiled does not say.
+  std::optional<std::vector<std::string>> unread;
+};
+
 /// Checks names, shapes, dtypes and scales. It reads headers alone, unless the
 /// checkpoint has a tied tensor twice, whose copies must then be equal.
 ///
 /// `path` is what openCheckpoint takes, or empty. `defaults` is empty or the
 /// bytes of a safetensors file, which serves for what the checkpoint lacks.
-/// Throws Error.
+/// Given the `rest` of the model, it checks the unused tensors too. Only a
+/// caller that comes after such a check may leave that out. Throws Error.
 SavedWeights findSavedWeights(const std::filesystem::path &path,
                               std::span<const WeightRequest> requests,
-                              std::string_view defaults = {});
+                              std::string_view defaults = {},
+                              const RestOfModel *rest = nullptr);
 
 } // namespace diecast
 

@@ -121,6 +121,24 @@ static Error describeMisfit(const SavedPart &part,
                               "' belongs to these weights")));
 }
 
+void checkMethod(const SavedPart &part, const Config &config, bool hasScale) {
+  if (!config.fault.empty())
+    throw Error(config.fault);
+  const Quantization &quantization = config.quantization;
+  if (quantization.method.empty() || (quantization.needsScales() && hasScale))
+    return;
+  std::string claim = concat("'", quantization.file.string(),
+                             "' says quant_method ", quantization.method);
+  if (!quantization.needsScales())
+    throw Error(concat(part.codes.describe(), " is fp8, but ", claim,
+                       ", whose fp8 tensors Diecast does not read; pass the "
+                       "unquantised weights"));
+  throw Error(concat(
+      part.codes.describe(), " has no scale beside it, though ", claim,
+      "; pass the whole checkpoint, or remove that quantization_config if "
+      "the values need no scale"));
+}
+
 void interpretScales(SavedPart &part, const Quantization &quantization) {
   const FileTensor &scales = *part.scales;
   if (!holdsFp8(part.codes))

@@ -53,10 +53,13 @@ public:
 
   schedule::Schedule run(ArrayRef<Parameter> parameters) {
     Gradients gradients = getGradients(entry);
+    std::vector<std::string> &unread = result.unread.emplace();
     for (const Parameter &parameter : parameters)
       if (!parameter.argument.use_empty() ||
           gradients.contains(ParamOp(parameter.op).getNameAttr()))
         addParameter(parameter);
+      else
+        llvm::append_range(unread, parameter.names);
     result.ranks =
         entry->getAttrOfType<IntegerAttr>(annotation::ranks).getInt();
     addInputs();

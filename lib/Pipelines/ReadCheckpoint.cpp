@@ -24,7 +24,12 @@ static void markFormats(func::FuncOp entry,
                         *getDType(parameter.op.getType()),
                         /*isOptional=*/getConstantValue(parameter) ||
                             (parameter.isBuffer && !needsBuffers)});
-  SavedWeights saved = findSavedWeights(weights, requests);
+  std::vector<std::string> unread;
+  for (const Parameter &parameter : parameters)
+    if (parameter.argument.use_empty())
+      llvm::append_range(unread, parameter.names);
+  RestOfModel rest{std::move(unread)};
+  SavedWeights saved = findSavedWeights(weights, requests, {}, &rest);
 
   std::vector<std::string> unmatched;
   for (auto [parameter, tensor] : llvm::zip(used, saved.tensors)) {

@@ -22,7 +22,9 @@ SavedWeights findWeights(const Artifact &artifact, const std::string &path) {
   for (const Resident &resident : schedule.residents)
     requests.push_back({resident.names, resident.shape,
                         schedule.buffers[resident.buffer].type});
-  SavedWeights saved = findSavedWeights(path, requests, artifact.constants);
+  RestOfModel rest{schedule.unread};
+  SavedWeights saved =
+      findSavedWeights(path, requests, artifact.constants, &rest);
   for (ParameterId id = 0; id < schedule.parameters.size(); ++id)
     if (std::optional<ParameterId> original = schedule.parameters[id].copyOf)
       saved.tensors.insert(saved.tensors.begin() + id,
@@ -94,14 +96,15 @@ LoadReport loadWeights(const Schedule &schedule, const SavedWeights &saved,
   for (size_t stage = 0; stage < maxStages; ++stage)
     shareScales(encoders, stage, world);
 
-  // The clipped and the zeroed of each parameter's stages, in turn.
+  // The three counts of each parameter's stages, in turn.
   std::vector<int64_t> counts;
   world.together([&] {
     for (ParameterEncoder &encoder : encoders) {
       bool counted = encoder.isSharded() || world.getLocalRanks().front() == 0;
       for (Losses losses : finish(encoder))
         counts.insert(counts.end(),
-                      {counted * losses.clipped, counted * losses.zeroed});
+                      {counted * losses.clipped, counted * losses.zeroed,
+                       counted * losses.infinite});
     }
   });
   world.reduceSum(counts);
@@ -111,9 +114,9 @@ LoadReport loadWeights(const Schedule &schedule, const SavedWeights &saved,
   world.together([&] {
     for (ParameterId id = 0; id < encoders.size(); ++id)
       for (size_t stage = 0; stage < encoders[id].getNumStages(); ++stage) {
-        const int64_t *pair = &counts[2 * (id * maxStages + stage)];
-        reportLosses(schedule.parameters[id], stage, {pair[0], pair[1]},
-                     report.warnings);
+        const int64_t *found = &counts[3 * (id * maxStages + stage)];
+        reportLosses(schedule.parameters[id], stage,
+                     {found[0], found[1], found[2]}, report.warnings);
       }
   });
   return report;
@@ -136,11 +139,13 @@ UpdateReport encodeMasters(const Schedule &schedule, const Masters &masters,
   report.allReduces =
       std::ranges::any_of(encoders, &ParameterEncoder::spansRanks);
   world.together([&] {
-    // Whether too many became zero is a matter of all ranks' rows.
-    for (size_t i = 0; i < forms.size(); ++i)
-      reportLosses(schedule.parameters[forms[i]], stage,
-                   {.clipped = finish(encoders[i])[stage].clipped},
+    for (size_t i = 0; i < forms.size(); ++i) {
+      Losses losses = finish(encoders[i])[stage];
+      // Whether too many became zero is a matter of all ranks' rows.
+      losses.zeroed = 0;
+      reportLosses(schedule.parameters[forms[i]], stage, losses,
                    report.warnings);
+    }
   });
   world.publishShards();
   return report;

@@ -2,16 +2,21 @@
 
 import importlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from diecast.errors import ExportError
+from diecast.exporter.saved import Saved
 from diecast.exporter.signatures import check_denoiser
 from diecast.exporter.wishes import named_tensors, wishes
 
 _CONFIG, _PIPELINE = "config.json", "model_index.json"
+_QUANTIZATION_KEYS = ("quantization_config", "compression_config")
+# transformers knows these too, but drops the scales of some, or needs a GPU or another library.
+_FP8_METHODS = ("fp8", "mxfp8", "fbgemm_fp8", "compressed-tensors", "quark")
 
 
 def _library(name: str) -> Any:
@@ -21,10 +26,35 @@ def _library(name: str) -> Any:
         raise ExportError(f"loading this model needs {name}; install it with pip") from None
 
 
-def _read_json(source: str, name: str) -> Any:
+def _fetch(source: str, name: str) -> Path:
     if Path(source).is_dir():
-        return json.loads((Path(source) / name).read_text())
-    return json.loads(Path(_library("huggingface_hub").hf_hub_download(source, name)).read_text())
+        return Path(source) / name
+    return Path(_library("huggingface_hub").hf_hub_download(source, name))
+
+
+def _read_json(source: str, name: str) -> Any:
+    return json.loads(_fetch(source, name).read_text())
+
+
+def _fetch_if_there(source: str, name: str) -> Path | None:
+    try:
+        path = _fetch(source, name)
+    except (_library("huggingface_hub.errors").EntryNotFoundError, FileNotFoundError):
+        return None
+    return path if path.exists() else None
+
+
+def _open_saved(source: str, part: str | None, stem: str) -> Saved:
+    """Opens the files that `from_pretrained` would, and first downloads them."""
+    place = f"{part}/" if part else ""
+    _fetch_if_there(source, f"{place}hf_quant_config.json")
+    weights = _fetch_if_there(source, f"{place}{stem}.safetensors")
+    if not weights and (
+        weights := _fetch_if_there(source, f"{place}{stem}.safetensors.index.json")
+    ):
+        for shard in set(json.loads(weights.read_bytes())["weight_map"].values()):
+            _fetch(source, place + shard)
+    return Saved(_fetch(source, place + _CONFIG).parent, weights)
 
 
 def _find_config(source: str) -> tuple[dict[str, Any], str | None]:
@@ -45,10 +75,19 @@ def _find_config(source: str) -> tuple[dict[str, Any], str | None]:
     return _read_json(source, f"{part}/{_CONFIG}"), part
 
 
-def _from_pretrained(loader: Any, source: str, **options: Any) -> Any:
-    model, report = loader.from_pretrained(source, output_loading_info=True, **options)
-    if report["missing_keys"]:
-        raise ExportError(f"the checkpoint in {source} lacks {min(report['missing_keys'])}")
+def _check_keys(
+    source: str, model: Any, saved: Saved | None, missing: Iterable[str], unused: Iterable[str]
+) -> None:
+    if name := min(missing, default=None):
+        raise ExportError(f"the checkpoint in {source} lacks {name}")
+    if saved:
+        saved.check_unused(model, unused)
+
+
+def _from_pretrained(loader: Any, source: str, saved: Saved | None, **options: Any) -> Any:
+    path = None if "state_dict" in options else source
+    model, report = loader.from_pretrained(path, output_loading_info=True, **options)
+    _check_keys(source, model, saved, report["missing_keys"], report["unexpected_keys"])
     return model
 
 
@@ -66,12 +105,32 @@ def _load_transformers(source: str, dtype: torch.dtype | None, weights: bool) ->
     loader = getattr(transformers, (config.architectures or [""])[0], None)
     loader = loader or _guess_class(transformers, config)
     if weights:
-        return _from_pretrained(loader, source, dtype=dtype or "auto", trust_remote_code=False)
+        return _load_transformers_weights(loader, source, config, dtype)
     dtype = dtype or config.dtype or torch.float32
     with torch.device("meta"):
         model = loader._from_config(config, dtype=dtype)
     _widen_as_loading_does(model, dtype)
     return model
+
+
+def _load_transformers_weights(
+    loader: Any, source: str, config: Any, dtype: torch.dtype | None
+) -> Any:
+    method = (getattr(config, "quantization_config", None) or {}).get("quant_method")
+    methods = _library("transformers.quantizers.auto").AUTO_QUANTIZER_MAPPING
+    # transformers applies the rest of its own methods, such as mxfp4, or fails.
+    is_applied = method in methods and method not in _FP8_METHODS
+    saved = None if is_applied else _open_saved(source, None, "model")
+    if not saved or not saved.has_fp8:
+        return _from_pretrained(
+            loader, source, saved, dtype=dtype or "auto", trust_remote_code=False
+        )
+    for section in (config, *(getattr(config, name) for name in config.sub_configs)):
+        for key in _QUANTIZATION_KEYS:
+            getattr(section, "__dict__", {}).pop(key, None)
+    dtype = dtype or config.dtype or saved.find_wide_dtype()
+    tensors = saved.dequantize(dtype)
+    return _from_pretrained(loader, source, saved, config=config, state_dict=tensors, dtype=dtype)
 
 
 def _guess_class(transformers: Any, config: Any) -> Any:
@@ -89,15 +148,23 @@ def _load_diffusers(
 ) -> Any:
     check_denoiser(config["_class_name"])
     loader = getattr(_library("diffusers"), config["_class_name"])
-    if weights:
-        return _from_pretrained(loader, source, subfolder=part, torch_dtype=dtype)
-    with torch.device("meta"):
-        model = loader.from_config(config)
+    saved = _open_saved(source, part, "diffusion_pytorch_model") if weights else None
+    if saved and not saved.has_fp8:
+        return _from_pretrained(loader, source, saved, subfolder=part, torch_dtype=dtype)
+    with torch.device("cpu" if saved else "meta"):
+        model = loader.from_config({k: v for k, v in config.items() if k not in _QUANTIZATION_KEYS})
     # Loading leaves the buffers that no checkpoint holds as they are.
     for tensor in model.state_dict(keep_vars=True).values():
         if tensor.is_floating_point():
             tensor.data = tensor.data.to(dtype)
     _widen_as_loading_does(model, dtype)
+    if saved:
+        _check_keys(
+            source,
+            model,
+            saved,
+            *model.eval().load_state_dict(saved.dequantize(dtype), strict=False),
+        )
     return model
 
 
