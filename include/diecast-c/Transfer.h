@@ -60,7 +60,8 @@ void diecastReceiverDestroy(DiecastReceiver *receiver);
 
 /// Every sender calls it with the same version. A tensor is whole, or has the
 /// rows from its entry of `firstRows`. Where that is -1, or the list is null,
-/// its rows follow those of the senders before.
+/// its rows follow those of the senders before. With "mpi", it also fails if a
+/// receiver refuses the version.
 DiecastError *diecastSenderSend(DiecastSender *sender, int64_t version,
                                 const DiecastTensor *tensors,
                                 const int64_t *firstRows, int64_t count);
@@ -82,7 +83,8 @@ DiecastError *diecastReceiverReceive(DiecastReceiver *receiver, double seconds,
 int64_t diecastReceiverGetVersion(const DiecastReceiver *receiver);
 
 /// Decodes the current version into the tensors, or after an error into none.
-/// Each is whole unless its entry of `firstRows` is 0 or more.
+/// Each is whole unless its entry of `firstRows` is 0 or more. It is an error
+/// to pass no tensor.
 DiecastError *diecastReceiverFill(const DiecastReceiver *receiver,
                                   const DiecastTensor *tensors,
                                   const int64_t *firstRows, int64_t count,

@@ -28,17 +28,21 @@ public:
     return waitUntil(seconds, [&] { return links->probe(0).has_value(); });
   }
 
+  bool hasWayBack() const override { return true; }
+
   void playRound(Audience audience, Bytes &message, const Take &take) override {
     try {
       std::vector<int64_t> listeners;
-      for (int64_t rank = 0; party.isSender() && rank < party.getSize(); ++rank)
-        if (rank != party.rank && party.hears(rank, audience))
+      for (int64_t rank = 0; rank < party.getSize(); ++rank)
+        if (rank != party.rank && party.speaks(party.rank, audience) &&
+            party.hears(rank, audience))
           listeners.push_back(rank);
       for (int64_t rank : listeners)
         startSending(rank, message);
       if (party.hears(party.rank, audience))
-        for (int64_t sender = 0; sender < party.senders; ++sender)
-          take(sender, sender == party.rank ? message : receive(sender));
+        for (int64_t rank = 0; rank < party.getSize(); ++rank)
+          if (party.speaks(rank, audience))
+            take(rank, rank == party.rank ? message : receive(rank));
       for (int64_t rank : listeners)
         await(rank, [&] { return links->hasSent(rank); });
     } catch (...) {

@@ -7,8 +7,11 @@
 
 namespace diecast::transfer {
 
-/// Changes with the meaning of any message.
-constexpr int64_t protocolVersion = 1;
+/// Changes with the meaning of any message. Version 2 added the replies, which
+/// a folder of files has no part of.
+static int64_t getProtocolVersion(const Transport &transport) {
+  return transport.hasWayBack() ? 2 : 1;
+}
 
 void Protocol::attempt(const std::function<void()> &work) {
   try {
@@ -29,6 +32,7 @@ void Protocol::play(Audience audience, Bytes &message,
 void Protocol::takeOffer(int64_t sender, ByteSpan message) {
   std::string name = party.getName(sender), own = party.getName(party.rank);
   MessageReader reader(message, "the header from " + name);
+  int64_t protocolVersion = getProtocolVersion(transport);
   if (int64_t found = reader.readNumber(); found != protocolVersion)
     throw Error(concat("expected protocol ", protocolVersion, ", found that ",
                        name, " speaks protocol ", found,
@@ -65,7 +69,8 @@ void Protocol::takeOffer(int64_t sender, ByteSpan message) {
 void Protocol::playOffers(int64_t offered, std::span<const Rows> held,
                           const std::string &refusal) {
   MessageWriter writer;
-  writer.add(protocolVersion).add(numGroups).add(offered).add(party.senders);
+  writer.add(getProtocolVersion(transport));
+  writer.add(numGroups).add(offered).add(party.senders);
   writer.add(int64_t(identity)).add(refusal);
   for (auto [first, count] : held)
     writer.add(first).add(count);
@@ -82,13 +87,20 @@ void Protocol::playOffers(int64_t offered, std::span<const Rows> held,
 }
 
 std::vector<std::string> Protocol::playVerdicts(std::span<const Losses> own) {
+  const std::vector<Manifest::Tensor> &tensors = manifest.getTensors();
+  // Each sender judges its own rows, and the others hear of it as a fault.
+  attempt([&] {
+    std::vector<std::string> ofOwnRows;
+    for (size_t i = 0; i < own.size(); ++i)
+      reportLosses(tensors[i].name, tensors[i].encoding, own[i],
+                   tensors[i].failOnOverflow, ofOwnRows);
+  });
   MessageWriter writer;
   writer.add(fault);
   for (const Losses &losses : own)
     writer.add(losses.clipped).add(losses.zeroed);
   Bytes message = writer.finish();
 
-  const std::vector<Manifest::Tensor> &tensors = manifest.getTensors();
   std::vector<Losses> total(tensors.size());
   play(Audience::Everyone, message, [&](int64_t sender, ByteSpan bytes) {
     std::string name = party.getName(sender);
@@ -99,12 +111,28 @@ std::vector<std::string> Protocol::playVerdicts(std::span<const Losses> own) {
       losses += {reader.readNumber(), reader.readNumber()};
   });
   std::vector<std::string> warnings;
-  attempt([&] {
-    for (size_t i = 0; i < tensors.size(); ++i)
-      reportLosses(tensors[i].name, tensors[i].encoding, total[i],
-                   tensors[i].failOnOverflow, warnings);
-  });
+  for (size_t i = 0; i < tensors.size(); ++i)
+    reportLosses(tensors[i].name, tensors[i].encoding, total[i],
+                 /*failOnOverflow=*/false, warnings);
   return warnings;
+}
+
+void Protocol::playReplies() {
+  if (!transport.hasWayBack())
+    return;
+  Bytes message = MessageWriter().add(fault).finish();
+  std::string first;
+  int64_t refusals = 0;
+  play(Audience::Replies, message, [&](int64_t receiver, ByteSpan bytes) {
+    std::string name = party.getName(receiver);
+    std::string reason =
+        MessageReader(bytes, "the reply from " + name).readText();
+    if (!reason.empty() && ++refusals == 1)
+      first = concat(name, " refused it: ", reason);
+  });
+  if (refusals)
+    fault = concat(first, "; ", party.receivers - refusals, " of ",
+                   party.receivers, " receivers switched to it");
 }
 
 Piece Protocol::getPiece(size_t tensor, int64_t sender) const {

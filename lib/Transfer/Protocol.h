@@ -6,6 +6,9 @@
 //   each group   receivers  its pieces of the group's tensors
 //   verdicts     everyone   what encoding lost, or why it gave up
 //
+// On a transport with a way back, each receiver then replies to the senders,
+// with why it refused the version if it did.
+//
 // A process that finds a fault still plays every round, with empty messages, so
 // that all are in step for the next version.
 
@@ -35,6 +38,9 @@ public:
   /// Takes a sender's losses of each tensor, and returns the warnings about all
   /// senders'.
   std::vector<std::string> playVerdicts(std::span<const Losses> own = {});
+
+  /// A receiver's refusal becomes a fault of the senders'.
+  void playReplies();
 
   /// Empty while all is well. Only then may the rest be asked for.
   const std::string &getFault() const { return fault; }

@@ -60,6 +60,7 @@ void Receiver::play(Protocol &protocol) {
 int64_t Receiver::receive(double seconds) {
   Protocol protocol(manifest, identity, *transport);
   std::string fault;
+  bool hasSwitched = false;
   try {
     useTransport([&] {
       if (!transport->awaitTransfer(seconds)) {
@@ -73,16 +74,19 @@ int64_t Receiver::receive(double seconds) {
         std::scoped_lock lock(mutex);
         std::swap(current, next);
         version = protocol.getVersion();
+        hasSwitched = true;
       }
+      protocol.playReplies();
     });
   } catch (const Error &error) {
     fault = error.what();
   }
+  // If only the reply failed, the next call says that the transport is broken.
+  if (hasSwitched)
+    return protocol.getVersion();
   // What goes wrong after a fault most likely follows from it.
   if (!protocol.getFault().empty())
     fault = protocol.getFault();
-  if (fault.empty())
-    return protocol.getVersion();
   std::optional<int64_t> kept = getVersion();
   throw Error(concat(
       "cannot receive ",
@@ -153,6 +157,9 @@ void Receiver::decode(const Manifest::Tensor &tensor, Rows rows,
 int64_t Receiver::fill(std::span<const Shard> shards) const {
   std::scoped_lock lock(mutex);
   int64_t number = requireVersion();
+  if (shards.empty())
+    throw Error("expected tensors to fill, found none; pass those of the "
+                "manifest that the engine computes with");
   std::vector<Rows> rows;
   for (const Shard &shard : shards) {
     const Manifest::Tensor &tensor = getTensor(shard.view.name);

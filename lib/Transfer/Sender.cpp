@@ -19,6 +19,17 @@ static void checkSource(const TensorView &source, Format format) {
                        source.element.getName()));
 }
 
+/// Only one of a tied pair is sent.
+static void checkTied(const TensorView &one, const TensorView &other) {
+  if (one.element.type != other.element.type || one.shape != other.shape ||
+      (one.data != other.data && one.getByteSize() > 0 &&
+       std::memcmp(one.data, other.data, one.getByteSize()) != 0))
+    throw Error(
+        concat("'", one.name, "' and '", other.name,
+               "' are one tensor in the manifest, but differ; tie them, "
+               "or make the manifest from the untied model"));
+}
+
 namespace {
 
 /// One version, from the round after the offers.
@@ -112,6 +123,8 @@ std::vector<std::string> Sender::send(int64_t version,
       size_t i = manifest.find(shard.view.name);
       Rows rows = getRows(shard, tensors[i]);
       checkSource(shard.view, tensors[i].encoding.format);
+      if (sources[i])
+        checkTied(*sources[i], shard.view);
       if (!sources[i] || shard.view.name == tensors[i].name) {
         sources[i] = &shard.view;
         held[i] = rows;
@@ -132,6 +145,7 @@ std::vector<std::string> Sender::send(int64_t version,
         warnings =
             Sending(manifest, protocol, transport->party.rank, sources, team)
                 .play();
+        protocol.playReplies();
         transport->end(protocol.getFault());
       } catch (const Error &error) {
         transport->end(error.what());

@@ -53,7 +53,8 @@ public:
   using Endpoint::Endpoint;
 
   /// Every sender calls it with the same version, and its own shards. Returns
-  /// warnings about what the casts lost.
+  /// warnings about what the casts lost. On a transport with a way back, it
+  /// also throws if a receiver refuses the version.
   std::vector<std::string> send(int64_t version, std::span<const Shard> shards);
 };
 

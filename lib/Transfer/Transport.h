@@ -12,7 +12,9 @@
 
 namespace diecast::transfer {
 
-enum class Audience : uint8_t { Senders, Receivers, Everyone };
+/// Who hears the senders in a round. In a round of Replies, the receivers speak
+/// and the senders hear.
+enum class Audience : uint8_t { Senders, Receivers, Everyone, Replies };
 
 /// The processes of a transfer. Ranks count the senders, then the receivers.
 struct Party {
@@ -25,8 +27,11 @@ struct Party {
   int64_t getSize() const { return senders + receivers; }
   bool isSender() const { return rank < senders; }
   bool hears(int64_t listener, Audience audience) const {
-    return audience !=
-           (listener < senders ? Audience::Receivers : Audience::Senders);
+    return audience == Audience::Everyone ||
+           (audience == Audience::Receivers) == (listener >= senders);
+  }
+  bool speaks(int64_t speaker, Audience audience) const {
+    return (audience == Audience::Replies) == (speaker >= senders);
   }
   /// `sender 2`, or `receiver 0`.
   std::string getName(int64_t of) const;
@@ -38,11 +43,12 @@ struct Party {
 bool waitUntil(double seconds, const std::function<bool()> &isDone,
                double longestPause = 0.01);
 
-/// A transfer is a number of rounds, in each of which every sender has one
-/// message. All processes play the same rounds. Members throw Error.
+/// A transfer is a number of rounds, in each of which every sender, or every
+/// receiver, has one message. All processes play the same rounds. Members throw
+/// Error.
 class Transport {
 public:
-  using Take = std::function<void(int64_t sender, ByteSpan message)>;
+  using Take = std::function<void(int64_t speaker, ByteSpan message)>;
 
   explicit Transport(const Party &party) : party(party) {}
   Transport(const Transport &) = delete;
@@ -59,13 +65,16 @@ public:
   /// A receiver has no `version` to give.
   virtual void begin(int64_t /*version*/) {}
 
-  /// Sends a sender's `message`, and in the audience calls `take` with each
-  /// sender's, in order. If it throws, it may keep the message's memory.
+  /// Sends a speaker's `message`, and in the audience calls `take` with each
+  /// speaker's, in order. If it throws, it may keep the message's memory.
   virtual void playRound(Audience audience, Bytes &message,
                          const Take &take) = 0;
 
   /// For a sender. `fault` says why the transfer failed, if it did.
   virtual void end(const std::string & /*fault*/) {}
+
+  /// True if it can play a round of Replies.
+  virtual bool hasWayBack() const { return false; }
 
   /// False if a process that has left a transfer midway cannot join the next.
   virtual bool startsAfresh() const { return false; }

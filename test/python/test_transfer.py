@@ -99,6 +99,7 @@ def test_a_receiver_of_nixl_outlives_a_flipped_bit_and_a_killed_sender(manifest,
     assert re.search(r"from sender 1 does not match its checksum; keeping version 1$", flipped)
     assert re.search(r"^cannot receive version 4: .*sender 1.*; keeping version 3$", killed)
     assert torch.equal(weight, Toy(3).layers[1].down.weight.half())
+    assert "version 2: receiver 0 refused it: " in (tmp_path / "refusal").read_text()
 
 
 def test_fsdp2_sends_its_masters_and_not_what_it_has_gathered(manifest, tmp_path):
@@ -168,11 +169,40 @@ def test_wrapped_names_and_strided_tensors_serve_at_both_ends(ends):
     assert torch.equal(columns.t(), model.table.double())
 
 
-def test_what_a_cast_loses_is_a_warning(ends):
+def test_what_a_cast_turns_to_zero_is_a_warning(ends):
     model = Toy(2)
-    model.layers[1].down.weight[0, :3] = 1e6
-    with pytest.warns(diecast.DiecastWarning, match=r"layers\.1\.down\.weight.*\[clipped\]"):
+    model.layers[1].down.weight[:20] = 1e-10
+    with pytest.warns(diecast.DiecastWarning, match=r"layers\.1\.down\.weight.*\[underflow\]"):
         ends[0].send(2, model)
+
+
+def test_fill_leaves_no_part_of_a_module_stale(ends):
+    receiver, engine = ends[1], Toy(0)
+    with pytest.raises(TransferError, match="expected tensors to fill, found none"):
+        receiver.fill({})
+    engine.layers[1].up.bias = None
+    with pytest.raises(TransferError, match=r"has no tensor 'layers\.1\.up\.bias'"):
+        receiver.fill(engine)
+    engine.layers[1] = diecast.compile(transfer_job.Block(), torch.ones(1, 40))
+    with pytest.raises(TransferError, match=r"a compiled module keeps 'layers\.1\.up\.weight'"):
+        receiver.fill(engine)
+    assert torch.equal(engine.table, Toy(0).table)
+    del engine.layers[1]
+    receiver.fill(engine)
+    assert torch.equal(engine.table, Toy(1).table)
+
+
+def test_ties_must_be_those_of_the_manifest(ends):
+    (sender, receiver), model = ends, Toy(2)
+    model.layers[1].up.bias = model.layers[0].up.bias
+    with pytest.raises(TransferError, match="are one tensor here, but were sent with different"):
+        receiver.fill(model)
+    head = {"head.weight": torch.ones(5, 40)}
+    with pytest.raises(TransferError, match="are one tensor in the manifest, but differ"):
+        sender.send(2, list_tensors(Toy(2)) | head)
+    sender.send(3, model, head)
+    assert receiver.receive() == receiver.fill(model) == 3
+    assert torch.equal(model.embed.weight, head["head.weight"])
 
 
 def test_a_receiver_with_another_manifest_takes_nothing(manifest, ends, tmp_path):

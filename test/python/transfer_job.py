@@ -129,6 +129,8 @@ def fail(folder, name, rank):
             notes.append(str(error))
     if isinstance(end, transfer.Receiver):
         torch.save((notes, end.read("layers.1.down.weight")[0]), folder / "outcome.pt")
+    elif rank == 0:
+        (folder / "refusal").write_text(notes[0])
 
 
 def shard(folder, name, rank):

@@ -12,7 +12,7 @@ import torch
 from diecast import _native
 from diecast.errors import DiecastWarning, TransferError
 from diecast.transfer._manifest import Manifest
-from diecast.transfer._shards import Weights, describe, find_shards
+from diecast.transfer._shards import Shard, Weights, check_filled_whole, describe, find_shards
 from diecast.transfer._transports import Options, Transport
 
 _pointer, _integer, _seconds = ctypes.c_void_p, ctypes.c_int64, ctypes.c_double
@@ -113,10 +113,10 @@ class Sender(_Endpoint):
         Raises:
             TransferError: If the senders do not hold every tensor of the manifest between them,
                 hold another, or cannot reach a process. No receiver then switches to an incomplete
-                version.
+                version. Except with `Files`, also if a receiver refuses the version.
         """
         handle = self._handle
-        shards = find_shards(weights, self.manifest.formats)
+        shards = find_shards(weights, self.manifest)
         dense = {n: _native.as_dense(s.tensor) for n, s in shards.items()}
         _send(handle, operator.index(version), *describe(shards, dense))
         for message in _get_warnings(handle).decode().splitlines():
@@ -159,10 +159,14 @@ class Receiver(_Endpoint):
         """Decodes the current version into a module or a dict of tensors, and returns its number.
 
         Raises:
-            TransferError: If a tensor is not in the manifest, has another shape, or has a dtype
-                that would change the values of an unscaled format. Nothing is written.
+            TransferError: If there is no tensor, or one is not in the manifest, has another
+                shape, or has a dtype that would change the values of an unscaled format, or if a
+                module would keep some old weights. Nothing is written.
         """
-        shards = find_shards([weights], self.manifest.formats)
+        shards = find_shards([weights], self.manifest)
+        self._check_ties(shards)
+        if isinstance(weights, torch.nn.Module) and shards.keys() <= self.manifest.formats.keys():
+            check_filled_whole(weights, shards, self.manifest)
         dense = {name: _stand_in(shard.tensor) for name, shard in shards.items()}
         version = _integer()
         _fill(self._handle, *describe(shards, dense), ctypes.byref(version))
@@ -181,6 +185,28 @@ class Receiver(_Endpoint):
         address = None if scales is None else scales.data_ptr()
         _read(self._handle, name.encode(), data.data_ptr(), address)
         return data, scales
+
+    def _check_ties(self, shards: dict[str, Shard]) -> None:
+        """Memory that has two names can take only one value."""
+        names: dict[object, str] = {}
+        for name, shard in shards.items():
+            # An empty tensor has no address, and nor has a subclass that wraps others.
+            if not shard.tensor.data_ptr() or name not in self.manifest.formats:
+                continue
+            first = names.setdefault((shard.tensor.device, shard.tensor.data_ptr()), name)
+            if self.manifest._tensors[first] is not self.manifest._tensors[name] and not all(
+                map(_have_same_bytes, self.read(first), self.read(name))
+            ):
+                raise TransferError(
+                    f"'{first}' and '{name}' are one tensor here, but were sent with different "
+                    "values; untie them"
+                )
+
+
+def _have_same_bytes(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
+    if a is None or b is None:
+        return a is b
+    return torch.equal(a.flatten().view(torch.uint8), b.flatten().view(torch.uint8))
 
 
 def _stand_in(tensor: torch.Tensor) -> torch.Tensor:

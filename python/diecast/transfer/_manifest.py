@@ -46,11 +46,12 @@ class Manifest:
         _create(data, len(data), os.fsencode(name), ctypes.byref(self._handle))
         weakref.finalize(self, _destroy, self._handle)
         self.text = data.decode("utf-8-sig")
-        self.formats: dict[str, str] = {
-            each: tensor["format"]
+        self._tensors: dict[str, dict[str, Any]] = {
+            each: tensor
             for tensor in json.loads(self.text)["tensors"]
             for each in (tensor["name"], *tensor.get("aliases", ()))
         }
+        self.formats: dict[str, str] = {n: tensor["format"] for n, tensor in self._tensors.items()}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -64,17 +64,17 @@ class _Peer:
 
 
 class _Links:
-    """Each sender has a slot in each peer's registered memory, and writes one message at a time.
+    """A process has a slot in each peer's registered memory, and writes one message at a time.
 
-    A process has a slot for each sender to write to, then one for each peer to write from.
+    It has a slot for each peer to write to, then one for each peer to write from. A receiver's
+    peers are the senders, and a sender's are everyone.
     """
 
     def __init__(self, rank: int, senders: int, size: int) -> None:
-        self.rank, self.senders = rank, senders
+        self.rank, self.num_peers = rank, size if rank < senders else senders
         self.peers: dict[int, _Peer] = {}
         self.by_agent: dict[str, _Peer] = {}
-        count = senders + (size if rank < senders else 0)
-        self.memory = ctypes.create_string_buffer(count * _SLOT_BYTES)
+        self.memory = ctypes.create_string_buffer(2 * self.num_peers * _SLOT_BYTES)
         self.slots = ctypes.addressof(self.memory)
         with _on_loopback():
             try:
@@ -133,7 +133,7 @@ class _Links:
                 self._write(rank, peer, *peer.queue.popleft())
 
     def _write(self, rank: int, peer: _Peer, data: int, size: int) -> None:
-        source = self.slots + (self.senders + rank) * _SLOT_BYTES
+        source = self.slots + (self.num_peers + rank) * _SLOT_BYTES
         ctypes.memmove(source, data, size)
         ends = (
             self.agent.get_xfer_descs([(address, max(size, 1), 0)], "DRAM")

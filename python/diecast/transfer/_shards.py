@@ -9,7 +9,9 @@ from dataclasses import dataclass
 import torch
 
 from diecast import _native
+from diecast._module import CompiledModule
 from diecast.errors import TransferError
+from diecast.transfer._manifest import Manifest
 
 Weights = torch.nn.Module | Mapping[str, torch.Tensor]
 
@@ -24,9 +26,14 @@ class Shard:
     """Negative for a plain tensor, which does not say."""
 
 
+def _unwrap(module: torch.nn.Module) -> torch.nn.Module:
+    return (
+        module.module if isinstance(module, torch.nn.parallel.DistributedDataParallel) else module
+    )
+
+
 def _list_module(module: torch.nn.Module, names: Iterable[str]) -> dict[str, torch.Tensor]:
-    if isinstance(module, torch.nn.parallel.DistributedDataParallel):
-        module = module.module
+    module = _unwrap(module)
     if fsdp := sys.modules.get("torch.distributed.fsdp"):
         # After a forward pass, FSDP2 may show gathered copies in its compute dtype.
         for part in module.modules():
@@ -48,11 +55,14 @@ def _list_module(module: torch.nn.Module, names: Iterable[str]) -> dict[str, tor
     }
 
 
-def _localize(name: str, tensor: torch.Tensor) -> Shard:
+def _localize(name: str, tensor: torch.Tensor, manifest: Manifest) -> Shard:
     # Importing it takes long, and without it there is no such tensor.
     distributed = sys.modules.get("torch.distributed.tensor")
     if not distributed or not isinstance(tensor, distributed.DTensor):
         return Shard(tensor.detach())
+    # The library sees only this rank's rows, which would fit a longer tensor too.
+    if name in manifest._tensors and (shape := manifest._tensors[name]["shape"]) != [*tensor.shape]:
+        raise TransferError(f"expected '{name}' to be {shape}, found {[*tensor.shape]}")
     mesh, placements = tensor.device_mesh, tensor.placements
     if not all(
         p.is_replicate() or (type(p) is distributed.Shard and p.dim == 0) for p in placements
@@ -67,20 +77,56 @@ def _localize(name: str, tensor: torch.Tensor) -> Shard:
     return Shard(tensor.detach().to_local(), offsets[0] if offsets else 0)
 
 
-def find_shards(sources: Iterable[Weights], names: Iterable[str]) -> dict[str, Shard]:
-    """A later source takes the place of an earlier one. `names` are those of the manifest."""
+def find_shards(sources: Iterable[Weights], manifest: Manifest) -> dict[str, Shard]:
+    """A later source takes the place of an earlier one, under any name of a tied tensor."""
+
+    def identify(name: str) -> str:
+        return str(manifest._tensors[name]["name"]) if name in manifest._tensors else name
+
     tensors: dict[str, torch.Tensor] = {}
     for source in sources:
         if not isinstance(source, torch.nn.Module | Mapping):
             raise TransferError(
                 f"expected a module or a dict of tensors, found {type(source).__name__}"
             )
-        found = _list_module(source, names) if isinstance(source, torch.nn.Module) else source
-        tensors |= {_WRAPPERS.sub("", name): tensor for name, tensor in found.items()}
+        found = (
+            _list_module(source, manifest.formats)
+            if isinstance(source, torch.nn.Module)
+            else source
+        )
+        found = {_WRAPPERS.sub("", name): tensor for name, tensor in found.items()}
+        replaced = set(map(identify, found))
+        tensors = {n: x for n, x in tensors.items() if identify(n) not in replaced} | found
     for name, tensor in tensors.items():
         if not torch.is_tensor(tensor) or tensor.is_meta or tensor.layout != torch.strided:
             raise TransferError(f"expected a dense tensor with data for '{name}'")
-    return {name: _localize(name, tensor) for name, tensor in tensors.items()}
+    return {name: _localize(name, tensor, manifest) for name, tensor in tensors.items()}
+
+
+def check_filled_whole(module: torch.nn.Module, names: Iterable[str], manifest: Manifest) -> None:
+    """Raises if writing to `names` would leave a part of `module` with its old weights.
+
+    A module may lack whole submodules of the manifest's model, as a stage of a pipeline does.
+    """
+    parts = {
+        _WRAPPERS.sub("", f"{path}.".removeprefix(".")): part
+        for path, part in _unwrap(module).named_modules(remove_duplicate=False)
+    }
+    compiled = tuple(path for path, part in parts.items() if isinstance(part, CompiledModule))
+    filled = {manifest._tensors[name]["name"] for name in names if name in manifest._tensors}
+    for name, tensor in manifest._tensors.items():
+        if tensor["name"] in filled:
+            continue
+        if name.startswith(compiled):
+            raise TransferError(
+                f"a compiled module keeps '{name}' where fill cannot write it; fill the model "
+                "that it was compiled from, and compile that again"
+            )
+        if tensor["kind"] == "parameter" and name[: name.rfind(".") + 1] in parts:
+            raise TransferError(
+                f"the module has no tensor '{name}' to fill, though it has the submodule that "
+                "holds it in the manifest; pass a dict to fill only some tensors"
+            )
 
 
 def describe(shards: Mapping[str, Shard], dense: Mapping[str, torch.Tensor]) -> tuple[object, ...]:

@@ -51,8 +51,13 @@ TEST_P(Processes, AReceiverOutlivesAFlippedBitAndAKilledSender) {
                   AllOf(StartsWith("3: 30 31 30 31 cannot receive"),
                         HasSubstr(culprit), HasSubstr("died"),
                         HasSubstr("; keeping version 3"))));
+  const char *second =
+      GetParam() != "mpi"
+          ? "sent 2"
+          : "cannot send version 2: receiver 0 refused it: 'b' from sender 1 "
+            "does not match its checksum; 0 of 1 receivers switched to it";
   EXPECT_THAT(readLines(0),
-              ElementsAre("sent 1", "sent 2", "sent 3",
+              ElementsAre("sent 1", second, "sent 3",
                           AllOf(StartsWith("cannot send version 4: timed out"),
                                 HasSubstr(culprit))));
 }

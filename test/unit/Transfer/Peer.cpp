@@ -23,6 +23,7 @@ public:
       : Transport(real->party), real(std::move(real)) {}
 
   bool awaitTransfer(double) override { return false; }
+  bool hasWayBack() const override { return real->hasWayBack(); }
   void end(const std::string &fault) override { real->end(fault); }
 
   void begin(int64_t number) override {

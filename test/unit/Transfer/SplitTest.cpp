@@ -162,8 +162,8 @@ TEST(Split, AnyRowsOnAnySendersGiveTheBytesOfTheWhole) {
 
     SCOPED_TRACE(concat("trial ", trial, ": ", encoding.format.getName(), " ",
                         printShape(shape), " cut at ", printShape(cuts)));
-    Crew crew({.name = "w", .encoding = encoding}, std::ssize(rows),
-              isLarge ? 3 : 1);
+    Crew crew({.name = "w", .encoding = encoding, .failOnOverflow = false},
+              std::ssize(rows), isLarge ? 3 : 1);
     ASSERT_EQ(crew.send(values, rows), "no error");
     expectWholeEncoding(crew.receiver, encoding, values);
   }
@@ -171,7 +171,7 @@ TEST(Split, AnyRowsOnAnySendersGiveTheBytesOfTheWhole) {
 
 TEST(Split, ARefusedVersionLeavesAllInStepForTheNext) {
   Encoding encoding{{4}, {DType::E4M3}, {}};
-  Crew crew({.name = "w", .encoding = encoding, .failOnOverflow = true}, 2);
+  Crew crew({.name = "w", .encoding = encoding}, 2);
   const std::vector<float> first{1, 2, 3, 4}, last{5, 6, 7, 8};
   const std::vector<Rows> halves{{0, 2}, {2, 2}};
   ASSERT_EQ(crew.send(first, halves), "no error");
@@ -190,6 +190,34 @@ TEST(Split, ARefusedVersionLeavesAllInStepForTheNext) {
   expectWholeEncoding(crew.receiver, encoding, first);
   ASSERT_EQ(crew.send(last, halves), "no error");
   expectWholeEncoding(crew.receiver, encoding, last);
+}
+
+TEST(Replies, TheSenderLearnsWhichReceiverRefused) {
+  Post post;
+  auto open = [&](int64_t rank) {
+    return openLinks({1, 2, rank, 60},
+                     std::make_unique<ThreadLinks>(post, rank));
+  };
+  auto describe = [](DType type) {
+    return Manifest(Manifest::Role::Wire,
+                    {{.name = "w", .encoding = {{1}, {type}, {}}}});
+  };
+  Sender sender(describe(DType::F32), open(0), 1);
+  Receiver right(describe(DType::F32), open(1), 1);
+  Receiver wrong(describe(DType::BF16), open(2), 1);
+  float value = 1;
+  Shard shard{{"w", {}, {1}, &value}};
+  for (int64_t version : {1, 2}) {
+    auto said = std::async(std::launch::async, [&] {
+      return catchError([&] { sender.send(version, {&shard, 1}); });
+    });
+    EXPECT_EQ(right.receive(60), version);
+    EXPECT_ERROR(wrong.receive(60), "different manifests");
+    EXPECT_THAT(said.get(),
+                AllOf(HasSubstr("receiver 1 refused it: sender 0 and receiver "
+                                "1 have different manifests"),
+                      HasSubstr("1 of 2 receivers switched")));
+  }
 }
 
 } // namespace
