@@ -35,7 +35,10 @@ public:
     Encoding encoding;
     std::string group;
     bool isBuffer = false;
-    bool failOnOverflow = false;
+    bool failOnOverflow = true;
+    /// True if its text spells that default out. It is printed so again, since
+    /// the checksums of a transfer cover the text.
+    bool statesOverflow = false;
 
     /// The manifest sets these. Without scales, scaleOffset is the next
     /// tensor's offset.

@@ -30,8 +30,8 @@ static std::string printTensor(const Manifest::Tensor &tensor) {
     add("scale_extents", encoding.group);
     add("scale_offset", tensor.scaleOffset);
   }
-  if (tensor.failOnOverflow)
-    add("overflow", "error");
+  if (!tensor.failOnOverflow || tensor.statesOverflow)
+    add("overflow", tensor.failOnOverflow ? "error" : "saturate");
   return line + "}";
 }
 
@@ -161,8 +161,9 @@ static Manifest::Tensor readTensor(const Json &object, size_t index) {
     tensor.encoding.group = fields.getExtents("scale_extents");
     tensor.scaleOffset = fields.getCount("scale_offset");
   }
+  tensor.statesOverflow = fields.has("overflow");
   tensor.failOnOverflow =
-      fields.has("overflow") && fields.choose("overflow", "saturate", "error");
+      !tensor.statesOverflow || fields.choose("overflow", "saturate", "error");
   fields.finish();
   return tensor;
 }

@@ -98,6 +98,17 @@ int32_t getFiniteMagnitudeBits(float value) {
   return bits < int32_t(infinityBits) ? bits : 0;
 }
 
+/// The bits of the largest magnitude that saturating changes no more than
+/// rounding does. In a type with fp32's exponents, that is any finite one.
+template <typename Bits> constexpr int32_t getLargestHeld() {
+  if constexpr (Bits::rebias == 0)
+    return infinityBits - 1;
+  else
+    // A tie goes to the even code.
+    return Bits::maxBits + (1 << Bits::dropped) / 2 -
+           (Bits::maxBits >> Bits::dropped & 1);
+}
+
 /// Quotients whose magnitude has bits in (clipsAbove, clipsUpTo] count as
 /// clipped.
 template <typename Bits, typename Scale>
@@ -231,18 +242,22 @@ Losses encode(const Encoding &encoding, int64_t first,
         // A scale that was rounded down really cuts values off.
         bool clips = !format.isScaled() || format.scaling == Scaling::MxFloor;
         const float one = 1;
-        losses +=
-            encodeFp8<Bits>(format.element, run, values.data(),
-                            format.isScaled() ? scales : &one,
-                            clips ? Bits::maxBits : infinityBits - 1, out);
+        losses += encodeFp8<Bits>(
+            format.element, run, values.data(),
+            format.isScaled() ? scales : &one,
+            clips ? getLargestHeld<Bits>() : infinityBits - 1, out);
       } else {
         losses += runVectorised([&] {
           return encodeValues<Bits>(
               values.data() + run.offset, run.length,
-              [](int64_t) { return 1.0f; }, Bits::maxBits, out + run.offset);
+              [](int64_t) { return 1.0f; }, getLargestHeld<Bits>(),
+              out + run.offset);
         });
       }
     });
+    if (losses.clipped && !Bits::hasInfinity)
+      losses.infinite = std::ranges::count_if(
+          values, [](float value) { return std::isinf(value); });
   });
   return losses;
 }
@@ -270,9 +285,12 @@ Losses narrowDoubles(const double *source, Format format,
     double wide = source[i];
     bool clips = std::isfinite(wide) && std::abs(wide) > FLT_MAX;
     float value = float(clips ? std::copysign(double(FLT_MAX), wide) : wide);
-    if (!roundsAgain) {
-      losses += {clips, wide != 0 && value == 0};
-    } else if (std::isfinite(wide) && value != wide) {
+    // bf16 takes FLT_MAX for a value that it holds. To `mxfp8:floor`, which may
+    // clip, such a value is the infinity that it would be in fp32.
+    losses += {clips && (!roundsAgain || format.element == DType::BF16),
+               !roundsAgain && wide != 0 && value == 0,
+               clips && format.scaling == Scaling::MxFloor};
+    if (roundsAgain && std::isfinite(wide) && value != wide) {
       // Round to odd: an inexact value can then never pass for a tie.
       uint32_t towardsZero =
           std::bit_cast<uint32_t>(value) - (std::abs(value) > std::abs(wide));

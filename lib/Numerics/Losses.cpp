@@ -40,7 +40,7 @@ static std::string suggestRange(Format format) {
 static std::string suggestForClipping(Format format) {
   if (format.scaling == Scaling::MxFloor)
     return "use mxfp8, which rounds its scales up";
-  return format.isScaled() ? "remove the infinities from the checkpoint"
+  return format.isScaled() ? "keep the values within the range of fp32"
                            : suggestRange(format);
 }
 
@@ -50,6 +50,12 @@ std::vector<LossWarning> findLossWarnings(const std::string &name,
   int64_t count = encoding.getNumElements();
   std::string subject =
       concat("encoding '", name, "' as ", encoding.format.getName());
+  if (losses.infinite)
+    throw Error(concat("'", name, "' has ", losses.infinite, " infinite ",
+                       losses.infinite == 1 ? "value" : "values", ", which ",
+                       encoding.format.getName(),
+                       " cannot hold; correct the weights, or give this tensor "
+                       "a format that has infinities, such as bf16"));
   std::vector<LossWarning> warnings;
   if (losses.clipped)
     warnings.push_back(
@@ -71,9 +77,11 @@ void reportLosses(const std::string &name, const Encoding &encoding,
                   std::vector<std::string> &warnings) {
   for (const auto &[code, fact, remedy] :
        findLossWarnings(name, encoding, losses)) {
-    if (code == "clipped" && failOnOverflow)
+    if (code == "clipped" && failOnOverflow &&
+        encoding.format.scaling != Scaling::MxFloor)
       throw Error(
-          concat(fact, ", and the policy says `overflow: error`; ", remedy));
+          concat(fact, ", which `overflow: error`, the default, refuses; ",
+                 remedy, ", or set `overflow: saturate` in the policy"));
     warnings.push_back(concat(fact, "; ", remedy, " [", code, "]"));
   }
 }

@@ -33,7 +33,8 @@ FailureOr<Manifest> diecast::buildManifest(ModuleOp module,
          .encoding = getEncoding(parameter.op, role),
          .group = getGroupName(parameter),
          .isBuffer = parameter.isBuffer,
-         .failOnOverflow = parameter.op.getFailOnOverflow()});
+         .failOnOverflow =
+             !parameter.op.getStorage() || parameter.op.getFailOnOverflow()});
   try {
     return Manifest(role, std::move(tensors));
   } catch (const Error &error) {

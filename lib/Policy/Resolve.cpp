@@ -191,7 +191,7 @@ void Resolver::decideTensors() {
          fields.reduce.value.value_or(DType::F32),
          fields.wire.value.value_or(getDefaultWire(fields)),
          fields.frozen.value == true || isFp8(storage.element),
-         fields.failOnOverflow.value == true,
+         fields.failOnOverflow.value != false,
          listChoices({{"storage", fields.storage.rule},
                       {"gather", fields.gather.rule},
                       {"reduce", fields.reduce.rule},

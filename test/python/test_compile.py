@@ -141,7 +141,7 @@ def test_a_dict_extends_a_file_in_the_working_folder_and_warnings_surface(tmp_pa
     (tmp_path / "base").write_text("version: 1\nrules: [{kind: weight, storage: fp8_e4m3}]\n")
     model = linear()
     model.fc.weight[0, 0] = 1000
-    rules = [{"kind": "weight", "compute": torch.float32}]
+    rules = [{"kind": "weight", "compute": torch.float32, "overflow": "saturate"}]
     with pytest.warns(diecast.DiecastWarning, match=r"'fc.weight'.* clipped 1 value") as caught:
         fast = diecast.compile(
             model, torch.eye(64), policy={"version": 1, "extends": "base", "rules": rules}

@@ -125,7 +125,7 @@ def test_damage_is_what_pytorch_finds(tmp_path, fields, rounding):
     rounded = rounding(weight)
     assert found["error"] == pytest.approx(relative_error(rounded, weight), rel=1e-6)
     assert found["zeroed"] == pytest.approx((rounded == 0).double().mean().item())
-    beyond = (weight.abs() > 448).double().mean().item()
+    beyond = (weight.abs() > 464).double().mean().item()
     assert found["clipped"] == pytest.approx(beyond if rounding is through_e4m3 else 0)
 
 
@@ -141,12 +141,12 @@ def test_small_weights_in_unscaled_fp8_are_warned_of(tmp_path):
 
 
 def test_values_that_are_not_finite_leave_the_error_finite(tmp_path):
-    weight = torch.tensor([[448, 464, 465, -1000, torch.nan, torch.inf]])
+    weight = torch.tensor([[448, 464, 465, -1000, torch.nan]])
     model = linears(tmp_path, {"w": weight}).under({"kind": "weight", "storage": "fp8_e4m3"})
     report = model.explain("--weights", model.folder)
     finite = weight[:, :4]
     assert codes(report) == ["clipped"]
-    assert report["parameters"][0]["clipped"] == pytest.approx(4 / 6)
+    assert report["parameters"][0]["clipped"] == pytest.approx(2 / 5)
     expected = relative_error(through_e4m3(finite), finite)
     assert report["parameters"][0]["error"] == pytest.approx(expected)
 
@@ -156,7 +156,7 @@ def test_values_that_are_not_finite_leave_the_error_finite(tmp_path):
     ("rules", "code"),
     [
         ([{"name": "w", "skip": True}, FP8], "overridden-rule"),
-        ([{"name": "w", "storage": "fp8_e4m3"}], "clipped"),
+        ([{"name": "w", "storage": "fp8_e4m3", "overflow": "saturate"}], "clipped"),
         ([FP8], None),
     ],
 )

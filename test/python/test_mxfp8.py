@@ -82,7 +82,7 @@ def awkward():
     limit = torch.tensor(448.0)
     above, below = (limit.nextafter(torch.tensor(to)).item() for to in (500.0, 0.0))
     edges = [0.0, -0.0, 448, above, below, 500, 256, 512, 1e-45, 2.0**-126, 448 * 2.0**-127]
-    edges += [2.0**-118, quantized.FLOAT_MAX, -torch.inf, torch.nan]
+    edges += [2.0**-118, quantized.FLOAT_MAX, -quantized.FLOAT_MAX, torch.nan]
     weight = torch.randn(70, 40)
     weight[: len(edges), :32] = weight[:32, : len(edges)] = 0
     weight[: len(edges), : len(edges)] = torch.tensor(edges).diag()

@@ -69,16 +69,16 @@ def test_patterns_stop_at_the_dots_that_they_spell(tmp_path):
     }
 
 
-def test_encoding_saturates_and_says_so(tmp_path):
+def test_encoding_saturates_if_asked_and_says_so(tmp_path):
     weight = torch.tensor([[448, 464, 465, -1000, math.nan]]).T
     inputs = {"input": torch.ones(1, 1)}
     model = Model.export(linear(weight), inputs, tmp_path / "out")
     rule = {"name": "weight", "storage": "fp8_e4m3"}
-    line, outputs = model.under(rule).run_line(inputs)
-    assert re.search(r"weight.*\b3\b|\b3\b.*weight", command(*line).stderr)
+    line, outputs = model.under({**rule, "overflow": "saturate"}).run_line(inputs)
+    assert re.search(r"'weight'.* clipped 2 values", command(*line).stderr)
     expected = torch.tensor([[448, 448, 448, -448, math.nan]])
     torch.testing.assert_close(read_outputs(outputs)[0], expected, rtol=0, atol=0, equal_nan=True)
-    assert "weight" in model.under({**rule, "overflow": "error"}).fail(inputs)
+    assert "weight" in model.under(rule).fail(inputs)
 
 
 @pytest.mark.parametrize("gather", ["direct", "collective"])

@@ -22,13 +22,15 @@ struct LossWarning {
   std::string remedy;
 };
 
-/// What is worth saying of the losses of encoding the tensor `name`.
+/// What is worth saying of the losses of encoding the tensor `name`. Throws
+/// Error for an infinity that became finite.
 std::vector<LossWarning> findLossWarnings(const std::string &name,
                                           const Encoding &encoding,
                                           Losses losses);
 
-/// Adds those warnings, as lines that end with their codes. Throws Error for a
-/// clipped value if `failOnOverflow`.
+/// Adds those warnings, as lines that end with their codes. If
+/// `failOnOverflow`, it also throws Error for a clipped value, except in
+/// `mxfp8:floor`, which clips by definition.
 void reportLosses(const std::string &name, const Encoding &encoding,
                   Losses losses, bool failOnOverflow,
                   std::vector<std::string> &warnings);

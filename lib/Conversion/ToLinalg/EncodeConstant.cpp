@@ -3,8 +3,9 @@
 #include "Conversion/ToLinalg/EncodeConstant.h"
 
 #include "Dialect/Transforms/Constants.h"
-#include "diecast/Numerics/Codec.h"
+#include "diecast/Numerics/Losses.h"
 #include "diecast/Numerics/Tensor.h"
+#include "diecast/Support/Error.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
@@ -28,12 +29,22 @@ FailureOr<SmallVector<Value>> diecast::encodeConstant(OpBuilder &builder,
       scale = computeScale(format, scale);
     storeScales(format, scales, storedScales.data());
   }
-  Losses losses = encode(encoding, 0, values, scales.data(), codes.data());
-  if (losses.clipped && parameter.getFailOnOverflow())
-    return emitError(parameter.getLoc())
-           << "encoding '" << parameter.getName() << "' as " << format.getName()
-           << " clipped " << losses.clipped
-           << " of its values, and the policy says `overflow: error`";
+  try {
+    std::vector<std::string> warnings;
+    auto check = [&](const Encoding &stage, Losses losses) {
+      reportLosses(parameter.getName().str(), stage, losses,
+                   parameter.getFailOnOverflow(), warnings);
+    };
+    check(encoding,
+          roundTrip(encoding, 0, values, scales.data(), codes.data()));
+    // The lowered code rounds to the gather format, and cannot fail there.
+    if (Encoding gather = parameter.getEncoding(parameter.getGatherAttr());
+        gather != encoding && !gather.format.isScaled())
+      check(gather, encode(gather, 0, values, nullptr,
+                           std::vector<float>(values.size()).data()));
+  } catch (const Error &error) {
+    return emitError(parameter.getLoc(), error.what());
+  }
 
   SmallVector<Value> constants;
   for (auto [type, bytes] : llvm::zip(types, std::array{&codes, &storedScales}))

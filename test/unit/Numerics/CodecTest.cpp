@@ -44,7 +44,8 @@ Encoding byRow(std::vector<int64_t> shape, const char *format) {
 TEST(Codec, SaturatesAndCountsWhatItClips) {
   RoundTrip trip(byRow({5}, "fp8_e4m3"), {448, 464, 465, -1000, NAN});
   EXPECT_THAT(trip.codes, ElementsAre(0x7E, 0x7E, 0x7E, 0xFE, 0x7F));
-  EXPECT_EQ(trip.losses.clipped, 3);
+  EXPECT_EQ(trip.losses.clipped, 2);
+  EXPECT_EQ(trip.losses.infinite, 0);
 }
 
 TEST(Codec, CountsOnlyValuesThatBecomeZero) {
@@ -117,6 +118,7 @@ TEST(Codec, ScalesIgnoreWhatIsNotFinite) {
   RoundTrip e4m3(byRow({3}, "fp8_e4m3:tensor"), {896, -INFINITY, NAN});
   EXPECT_THAT(e4m3.values, ElementsAre(896, -896, testing::IsNan()));
   EXPECT_EQ(e4m3.losses.clipped, 1);
+  EXPECT_EQ(e4m3.losses.infinite, 1);
   RoundTrip e5m2(byRow({2}, "fp8_e5m2:tensor"), {57344, INFINITY});
   EXPECT_THAT(e5m2.values, ElementsAre(57344, INFINITY));
   EXPECT_EQ(e5m2.losses.clipped, 0);

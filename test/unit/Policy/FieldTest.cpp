@@ -28,7 +28,8 @@ TEST_F(Field, NoRulesLeaveTheGraph) {
   EXPECT_EQ(plain.gather.getName(), "fp32");
   EXPECT_EQ(plain.wire.getName(), "bf16");
   EXPECT_EQ(plain.reduce, DType::F32);
-  EXPECT_FALSE(plain.frozen || plain.failOnOverflow);
+  EXPECT_FALSE(plain.frozen);
+  EXPECT_TRUE(plain.failOnOverflow);
   EXPECT_THAT(decisions.warnings, IsEmpty());
 }
 

@@ -200,9 +200,9 @@ TEST_F(Loading, ReportsClippingOnceOrFails) {
   EXPECT_THAT(decodeAll()[0],
               ElementsAre(448, 448, 448, -448, testing::IsNan()));
   EXPECT_THAT(warnings,
-              ElementsAre(HasSubstr("'w' as fp8_e4m3 clipped 3 values of 5")));
+              ElementsAre(HasSubstr("'w' as fp8_e4m3 clipped 2 values of 5")));
   model.schedule.parameters[0].failOnOverflow = true;
-  EXPECT_ERROR(decodeAll(), "clipped 3 values of 5, and the policy says");
+  EXPECT_ERROR(decodeAll(), "clipped 2 values of 5, which `overflow: error`");
 }
 
 TEST_F(Loading, WarnsWhenManyValuesBecomeZero) {
