@@ -1,5 +1,6 @@
 """Ops at their edges: empty tensors, zero divisors, non-finite values and ids out of range."""
 
+import functools
 import math
 
 import pytest
@@ -99,10 +100,15 @@ def test_too_few_elements_is_an_error(function, length, message):
         fast(torch.randn(2, length))
 
 
-def test_slice_never_counts_elements_that_are_not_there():
-    fast = compiled(lambda x: torch.ones_like(x[:, :2]).sum(), torch.randn(2, 5), dynamic=LENGTH)
+def test_slice_is_never_given_a_wrong_length():
+    """Tracing takes this slice to be one shorter than its axis, but x[-0:] is all of it."""
+
+    def function(x):
+        return torch.ones_like(x[:, 1 - x.shape[1] :]).sum()
+
+    fast = compiled(function, torch.randn(2, 5), dynamic=LENGTH)
     assert fast(torch.randn(2, 3)) == 4
-    with pytest.raises(diecast.RunError, match="long enough for its slice"):
+    with pytest.raises(diecast.RunError, match=r"its slice|exported for"):
         fast(torch.randn(2, 1))
 
 
@@ -151,6 +157,22 @@ def test_interpolation_to_a_size_that_a_whole_factor_gives():
         )
 
     check(function, torch.randn(1, 2, 3, 9), torch.randn(1, 1, 130, 9), rtol=0, atol=2e-5)
+
+
+def test_interpolation_keeps_infinities():
+    x = torch.tensor([[[1, -INF, -INF, 2, 3, INF, 4, 5]]])
+    check(lambda x: F.interpolate(x, size=4, mode="linear"), x)
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_interpolation_of_a_dynamic_size(aligned):
+    def function(x):
+        resize = functools.partial(F.interpolate, x[None], mode="linear", align_corners=aligned)
+        return resize(scale_factor=3), resize(size=4)
+
+    fast = compiled(function, torch.randn(2, 5), dynamic=LENGTH)
+    for length in (1, 4, 9):
+        check(function, torch.randn(2, length), fast=fast)
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,16 @@
 """PyTorch's rules for the ops without a lowering, corrected where they differ from its kernels."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
+from torch._decomp.decompositions import upsample_compute_output_size
 
 from diecast.exporter.ops import LOWERINGS
+from diecast.exporter.scalar import widened
 
 _Rule = Callable[..., Any]
 
@@ -18,17 +21,35 @@ _LINEAR = [_aten.upsample_linear1d, _aten.upsample_bilinear2d, _aten.upsample_tr
 
 def _rounds_to(size: Any, factor: float, multiple: int) -> bool:
     """Whether a factor such as 1.05 gives the same size as `multiple` does."""
-    return multiple < factor < multiple + 1 and bool(
-        torch.sym_int(size * factor) <= size * multiple
-    )
+    return multiple < factor < multiple + 1 and bool(math.trunc(size * factor) <= size * multiple)
 
 
-def _linear(rule: _Rule, x: torch.Tensor, size: Any, aligned: bool, factors: Any) -> Any:
-    """The kernels copy an axis whose size stays, whatever its factor."""
-    if factors:
-        pairs = zip(x.shape[2:], factors, strict=True)
-        factors = [1.0 if _rounds_to(n, factor, 1) else factor for n, factor in pairs]
-    return rule(x, size, aligned, factors)
+def _blended(x: torch.Tensor, axis: int, size: Any, aligned: bool, factor: float | None) -> Any:
+    old = x.shape[axis]
+    positions = torch.arange(size, device=x.device).to(x.dtype)
+    if aligned:
+        gaps = torch.sym_max(size - 1, 1)  # type: ignore[no-untyped-call]
+        positions = positions * ((old - 1) / gaps)
+    else:
+        step = 1 / factor if factor and not _rounds_to(old, factor, 1) else old / size
+        positions = ((positions + 0.5) * step - 0.5).clamp(min=0)
+    before = positions.long().clamp(max=old - 1)
+    after = (before + 1).clamp(max=old - 1)
+    share = (positions - before).clamp(max=1).view(size, *[1] * (x.dim() - 1 - axis))
+    return x.index_select(axis, before) * (1 - share) + x.index_select(axis, after) * share
+
+
+def _linear(x: torch.Tensor, sizes: Any, aligned: bool, factors: Any) -> torch.Tensor:
+    """Linear interpolation as the kernels do it.
+
+    They ignore the factor of an axis whose size stays. PyTorch's rule does not, and it subtracts
+    neighbours, which turns an infinity into NaN.
+    """
+    sizes = sizes or upsample_compute_output_size(x.shape, None, factors)  # type: ignore[no-untyped-call]
+    result = x.to(widened(x.dtype))
+    for i in reversed(range(len(sizes))):
+        result = _blended(result, 2 + i, sizes[i], aligned, factors[i] if factors else None)
+    return result.to(x.dtype)
 
 
 def _runs_channels_last(x: torch.Tensor, factors: list[float]) -> bool:
@@ -38,7 +59,7 @@ def _runs_channels_last(x: torch.Tensor, factors: list[float]) -> bool:
     layout = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
     if x.is_contiguous(memory_format=layout) and x.shape[1] > 3:
         return True
-    sizes = (torch.sym_int(n * factor) for n, factor in zip(x.shape[2:], factors, strict=True))
+    sizes = (math.trunc(n * factor) for n, factor in zip(x.shape[2:], factors, strict=True))
     return x.dim() == 4 and bool(sum(sizes) <= 128)
 
 
@@ -67,8 +88,10 @@ def decomposition_table() -> dict[Any, _Rule]:
     table = {op: defaults[op] for op in defaults if op not in LOWERINGS}
     # PyTorch has rules for these, but leaves them out of its default table.
     table.update(get_decompositions([*_NEAREST, *_LINEAR]))
+    table.update({op.vec: _linear for op in _LINEAR})
+    # Some rules for 16-bit floats cast with this.
+    table[torch.ops.prims.convert_element_type.default] = lambda x, dtype: x.to(dtype)
     corrections: dict[_Rule, list[Any]] = {
-        _linear: [op.vec for op in _LINEAR],
         _nearest: [op.vec for op in _NEAREST],
         _without_negative_ids: [_aten.index_add.default, _aten.index_copy.default],
     }

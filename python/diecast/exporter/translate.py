@@ -52,7 +52,8 @@ def _lower_graph(
     """Returns the new value of each input that changes in place, and then the outputs."""
     for spec in program.graph_signature.output_specs:
         is_state = spec.kind == OutputKind.USER_INPUT_MUTATION and not train
-        if spec.kind != OutputKind.USER_OUTPUT and not is_state:
+        # A token orders ops that have effects, and the walk below refuses those by name.
+        if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.TOKEN) and not is_state:
             is_norm = str(spec.target).endswith(("running_mean", "running_var", "batches_tracked"))
             remedy = RUNNING_STATISTICS if is_norm else "return the new value"
             raise ExportError(f"the model changes '{spec.target}' in place; {remedy}")
