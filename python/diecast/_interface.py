@@ -1,5 +1,6 @@
 """Maps a call's arguments to the compiled graph's inputs, and its outputs to the model's result."""
 
+import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,8 +9,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from diecast.errors import RunError
+from diecast.exporter.names import name_arguments
 from diecast.exporter.result import Result
-from diecast.exporter.trace import name_arguments
 
 _ABSENT = inspect.Parameter.empty
 _PLAIN = frozenset({type(None), bool, int, float, str})
@@ -24,7 +25,32 @@ def _describe(value: object) -> str:
 def _is_same(found: object, example: object) -> bool:
     if isinstance(example, torch.Tensor) or isinstance(found, torch.Tensor):
         return isinstance(example, torch.Tensor) and isinstance(found, torch.Tensor)
+    if type(found) is type(example) is float:
+        return repr(found) == repr(example)
     return found is example or (type(found) is type(example) and bool(found == example))
+
+
+def _is_empty(value: object) -> bool:
+    """An empty list has no leaves, but a model can tell it from None."""
+    return isinstance(value, list | tuple | dict) and not value
+
+
+def _keep(leaf: object) -> object:
+    """A stand-in that holds none of the example's memory, and that no later change reaches."""
+    if isinstance(leaf, torch.Tensor):
+        return torch.empty(0)
+    return copy.copy(leaf) if _is_empty(leaf) else leaf
+
+
+def _autocast() -> torch.dtype | None:
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+
+
+def _first_names(inputs: Mapping[str, object]) -> dict[str, str]:
+    """For each tensor, the first in alphabetical order of the names under which it is given."""
+    names = sorted(name for name, x in inputs.items() if isinstance(x, torch.Tensor))
+    firsts: dict[int, str] = {}
+    return {name: firsts.setdefault(id(inputs[name]), name) for name in names}
 
 
 class Interface:
@@ -41,10 +67,10 @@ class Interface:
         """`implied` are keywords that the export added, which a call may leave out or repeat."""
         self.signature, self._implied, self._result = signature, implied, result
         self.states = {name: x.dtype for name, x in result.states.items()}
-        # Stand-ins, so that the example's memory is not held.
-        self._example = pytree.tree_map_only(
-            torch.Tensor, lambda _: torch.empty(0), self._name(args, kwargs)
-        )
+        example = self._name(args, kwargs)
+        self._example = {name: _keep(leaf) for name, leaf in example.items()}
+        self._sharing = _first_names(example) if result.sees_identity else None
+        self._autocast = _autocast()
         self._forms: dict[object, dict[str, int]] = {}
 
     def _name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,15 +84,40 @@ class Interface:
                 value, parameters[name].default
             ):
                 del bound.arguments[name]
-        return name_arguments(bound)
+        return name_arguments(bound, _is_empty) if bound.arguments else {}
 
     def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+        """The call's tensors by name. Raises unless the graph stands for this call."""
+        if _autocast() != self._autocast:
+            expected, found = (f"to {x}" if x else "off" for x in (self._autocast, _autocast()))
+            raise RunError(
+                f"expected autocast {expected}, as when the model was compiled, found it {found}; "
+                "compile and call under the same torch.autocast, or set dtypes in the policy"
+            )
+        inputs = self._bind(args, kwargs)
+        if self._sharing is not None:
+            self._check_sharing(self._sharing, _first_names(inputs))
+        return inputs
+
+    @staticmethod
+    def _check_sharing(example: Mapping[str, str], found: Mapping[str, str]) -> None:
+        for name, first in example.items():
+            if found[name] != first:
+                other, count = (
+                    (found[name], "two tensors") if first == name else (first, "one tensor")
+                )
+                raise RunError(
+                    f"expected {count} for '{other}' and '{name}', as in the example call, since "
+                    "the model's code compares with 'is'; compile it again for these arguments"
+                )
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         """Checks each form of a call once, as binding takes longer than a small model runs."""
         values = [*args, *kwargs.values()]
-        fixed = {i: (type(v), v) for i, v in enumerate(values) if not isinstance(v, torch.Tensor)}
-        if not all(kind in _PLAIN for kind, _ in fixed.values()):
+        fixed = {i: v for i, v in enumerate(values) if not isinstance(v, torch.Tensor)}
+        if not all(type(v) in _PLAIN for v in fixed.values()):
             return self._check(args, kwargs)
-        form = (len(args), *kwargs, *fixed.items())
+        form = (len(args), *kwargs, repr(fixed))
         if form not in self._forms:
             marks = [
                 v if i in fixed else torch.tensor(i, device="cpu") for i, v in enumerate(values)
@@ -87,7 +138,20 @@ class Interface:
                     f"expected {_describe(example)} for '{name}', as in the example call, found "
                     f"{_describe(found)}; compile the model again for these arguments"
                 )
+        if self._result.sees_order:
+            self._check_order(leaves)
         return {name: leaf for name, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
+
+    def _check_order(self, leaves: Mapping[str, Any]) -> None:
+        expected, found = (
+            [name for name in names if name not in self.signature.parameters]
+            for names in (self._example, leaves)
+        )
+        if found != expected:
+            raise RunError(
+                f"expected the order {', '.join(expected)}, as in the example call, found "
+                f"{', '.join(found)}; the model's result may depend on it, so keep that order"
+            )
 
     def result(self, outputs: Sequence[torch.Tensor]) -> Any:
         return self._result.rebuild(outputs)

@@ -1,7 +1,9 @@
 """`diecast.export`: trace, translate and write."""
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +12,22 @@ import torch
 from diecast.errors import ExportError
 from diecast.exporter.arguments import add_defaults, collect_arguments
 from diecast.exporter.cache import make_caching, wants_cache
+from diecast.exporter.capture import (
+    capture,
+    depends_on_identity,
+    depends_on_order,
+    sharing_as_given,
+)
 from diecast.exporter.libraries import without_cache
 from diecast.exporter.meta import standing_in_for_meta
 from diecast.exporter.output import check_destination, write_export
 from diecast.exporter.result import Result
 from diecast.exporter.starter import starter_policy
-from diecast.exporter.trace import Dynamic, trace
+from diecast.exporter.trace import Call, Dynamic
 from diecast.exporter.translate import translate
+
+# Tracing replaces the model's tensors, and parts of PyTorch for the whole process, for a while.
+_TRACING = threading.RLock()
 
 
 def export(
@@ -50,7 +61,7 @@ def export(
     Raises:
         ExportError: If the model can't be exported. Nothing is written.
     """
-    export_model(model, args, kwargs, dynamic, Path(path), train)
+    export_model(model, args, kwargs, dynamic, Path(path), train, for_calls=False)
 
 
 def export_model(
@@ -60,8 +71,12 @@ def export_model(
     dynamic: Dynamic | None,
     folder: Path,
     train: bool,
+    for_calls: bool = True,
 ) -> Result:
-    """`export`, which also tells how the outputs make up what `forward` returns."""
+    """`export`, which also tells how the outputs make up what `forward` returns.
+
+    `for_calls` is for a graph that takes Python objects, whose order and identity a model can see.
+    """
     if not isinstance(model, torch.nn.Module):
         raise ExportError(f"expected a torch.nn.Module, found {type(model).__name__}")
     args = (args,) if isinstance(args, torch.Tensor) else args
@@ -71,9 +86,10 @@ def export_model(
             raise ExportError(
                 "a training step has no KV cache; call the model with use_cache=False"
             )
-        call = make_caching(model, args, kwargs, dynamic or {})
+        with _TRACING:
+            call = make_caching(model, args, kwargs, dynamic or {})
         return export_submodule(call.model, "model", (), call.keywords, call.dynamic, folder)
-    return export_submodule(model, "", args, kwargs, dynamic or {}, folder, train)
+    return export_submodule(model, "", args, kwargs, dynamic or {}, folder, train, for_calls)
 
 
 def export_submodule(
@@ -84,16 +100,26 @@ def export_submodule(
     dynamic: Dynamic,
     folder: Path,
     train: bool = False,
+    for_calls: bool = False,
 ) -> Result:
     """Exports `model` with names relative to `root`, so that a wrapper leaves no trace."""
     check_destination(folder)
-    with standing_in_for_meta(model) as is_meta:
-        program = trace(model, args, kwargs, dynamic, root, train)
-        arguments, literals = collect_arguments(model, program, root)
-        if not is_meta:
-            add_defaults(model.get_submodule(root), arguments)
-        ir = translate(model, program, arguments, literals, root, train)
+    call = Call(model, args, kwargs, dynamic, root, train)
+    with _TRACING:
+        with standing_in_for_meta(model) as is_meta:
+            sees_identity = for_calls and depends_on_identity(call)
+            call = sharing_as_given(call) if sees_identity else call
+            traced = capture(call)
+            arguments, literals = collect_arguments(model, traced.program, root)
+            for argument in arguments:
+                if argument.data is None:
+                    argument.other_types = traced.other_types[argument.names[0]]
+            if not is_meta:
+                add_defaults(model.get_submodule(root), arguments)
+            ir = translate(model, traced.program, arguments, literals, root, train)
+            sees_order = for_calls and depends_on_order(call, traced)
+        policy = starter_policy(model.get_submodule(root))
     weights = {a.names[0]: a.data for a in arguments if a.data is not None}
-    policy = starter_policy(model.get_submodule(root))
     write_export(folder, ir, None if is_meta else weights, policy)
-    return Result.of(program, arguments)
+    result = Result.of(traced.program, arguments)
+    return replace(result, sees_order=sees_order, sees_identity=sees_identity)

@@ -1,5 +1,6 @@
 """Decides the exported function's arguments: inputs, then parameters and buffers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -7,10 +8,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
+from diecast.exporter.names import name_leaves
 from diecast.exporter.origin import strip_root
 from diecast.exporter.spelling import array, string, tensor_type
 from diecast.exporter.tensor import Spec
-from diecast.exporter.trace import name_leaves
 
 _LARGEST_DEFAULT_BYTES = 1 << 20
 
@@ -27,6 +28,8 @@ class Argument:
     trainable: bool = False
     default: torch.Tensor | None = None
     """The values of a buffer that the model's own checkpoints leave out."""
+    other_types: list[str] | None = None
+    """The dtypes that an input may be widened from."""
 
     def attributes(self) -> str:
         text = f"diecast.{self.role} = {string(self.names[0])}"
@@ -35,6 +38,16 @@ class Argument:
         if self.default is not None:
             text += f", diecast.value = {_spell_values(self.default)}"
         return f"{{{text}}}"
+
+
+def other_types(arguments: Sequence[Argument]) -> str:
+    """The module's attribute that says which dtypes each input may be widened from."""
+    entries = (
+        f"{string(a.names[0])} = {array(map(string, a.other_types))}"
+        for a in arguments
+        if a.other_types is not None
+    )
+    return f"diecast.other_types = {{{', '.join(entries)}}}"
 
 
 def _spell_values(data: torch.Tensor) -> str:

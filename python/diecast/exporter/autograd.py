@@ -18,11 +18,11 @@ def _needs_gradient(x: Any) -> bool:
 
 
 class _Detaching(torch.overrides.TorchFunctionMode):
-    """Spells `torch.no_grad()` and `.data` as `detach`, the one form that stays in the graph."""
+    """Spells `torch.no_grad()` as `detach`, the one form that stays in the graph."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", None) == "__get__":
-            return args[0].detach() if func.__self__ is torch.Tensor.data else func(*args)
+        if getattr(func, "__name__", None) in ("__get__", "__set__"):
+            return func(*args)
         if func is torch.Tensor.register_hook:
             raise ExportError("a hook on a tensor's gradient is not traced; remove it")
         if not torch.is_grad_enabled():

@@ -1,39 +1,17 @@
 """Reads the inputs' dynamic sizes, and asserts what tracing assumed about them."""
 
-import traceback
 from collections.abc import Sequence
-from typing import Any
 
 import sympy
-import torch
 from torch.export import ExportedProgram
 
+from diecast.exporter.assumptions import Assumptions
 from diecast.exporter.builder import Builder
-from diecast.exporter.origin import is_model_code
 from diecast.exporter.scalar import Scalar
 from diecast.exporter.spelling import INDEX
 from diecast.exporter.tensor import Tensor
 
-
-def _concerns_layout(guard: Any) -> bool:
-    """Whether PyTorch needed the condition only to choose strides, which tensors here lack."""
-    frame = guard.sloc.framework_loc
-    if not isinstance(frame, traceback.FrameSummary) or is_model_code(frame.filename):
-        return False
-    return isinstance(guard.expr, sympy.Ne) or any(
-        word in frame.name for word in ("contiguous", "strides", "dense")
-    )
-
-
-def _traced_conditions(program: ExportedProgram) -> list[sympy.Basic]:
-    """The conditions on sizes under which the model takes the branches that were traced."""
-    examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
-    sizes = (size for x in examples if isinstance(x, torch.Tensor) for size in x.shape)
-    symbolic: Any = next((size for size in sizes if isinstance(size, torch.SymInt)), None)
-    if symbolic is None:
-        return []
-    environment = symbolic.node.shape_env
-    return [environment.replace(g.expr) for g in environment.guards if not _concerns_layout(g)]
+_OTHER_PATH = "takes another path otherwise; export it again with that size, as a fixed one"
 
 
 def _spell(condition: sympy.Basic) -> str:
@@ -59,7 +37,17 @@ def bind_sizes(b: Builder, program: ExportedProgram, inputs: Sequence[tuple[str,
 
     for label, size, value in derived:
         b.check(value.eq(b.sizes.value(size)), f"expected {label} == {size.xreplace(labels)}")
-    for condition in dict.fromkeys(_traced_conditions(program)):
-        if condition.free_symbols and b.sizes.knows(condition):
-            message = f"the model was exported for {_spell(condition.xreplace(labels))}"
-            b.check(b.sizes.value(condition), message)
+
+    def require(holds: Scalar, text: str) -> None:
+        b.check(holds, f"the model was exported for {text}")
+
+    assumptions = Assumptions.of(program)
+    for condition in filter(b.sizes.knows, dict.fromkeys(assumptions.conditions)):
+        require(b.sizes.value(condition), _spell(condition.xreplace(labels)))
+    for branch in filter(b.sizes.knows, assumptions.branches):
+        either = sympy.Or(branch, *filter(b.sizes.knows, assumptions.exceptions))
+        if either != sympy.true:
+            require(b.sizes.value(either), f"{_spell(branch.xreplace(labels))}, and {_OTHER_PATH}")
+    for size in filter(b.sizes.knows, dict.fromkeys(assumptions.nonzero)):
+        holds = b.sizes.value(size).ne(b.sizes.value(0))
+        require(holds, f"{size.xreplace(labels)} > 0, and {_OTHER_PATH}")

@@ -3,10 +3,14 @@
 import contextlib
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any
 from unittest import mock
 
+import sympy
 import torch
+
+from diecast.exporter.sizes import plain
 
 
 def comes_from(library: str, value: object) -> bool:
@@ -34,3 +38,23 @@ def batched_experts(model: torch.nn.Module) -> Iterator[None]:
             if hasattr(config, setting):
                 stack.enter_context(mock.patch.object(config, setting, "batched_mm"))
         yield
+
+
+def branches_agree(frame: FrameType, condition: sympy.Basic) -> bool:
+    """Whether this is one of two tests for size 1 in transformers whose paths compute the same.
+
+    Knowing them saves tracing nearly every language model a second time.
+    """
+    module = frame.f_globals.get("__name__")
+    if module == "transformers.masking_utils":
+        # It expands positions to the batch, unless that is 1 already.
+        is_there = frame.f_code.co_name == "_preprocess_mask_arguments"
+        return is_there and condition == sympy.Ne(plain(frame.f_locals.get("batch_size", 1)), 1)
+    if module != "transformers.integrations.sdpa_attention":
+        return False
+    # It decides `is_causal`, which stays false beside a mask and changes nothing for a single key.
+    names = frame.f_locals
+    queries, keys = (plain(names.get(name)) for name in ("q_length", "kv_length"))
+    if not isinstance(queries, sympy.Expr) or condition != (queries > 1):
+        return False
+    return names["attention_mask"] is not None or not names["is_causal"] or keys == queries

@@ -1,6 +1,7 @@
 """Records which module and which source functions each traced op came from."""
 
 import contextlib
+import functools
 import re
 import traceback
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ _TORCH = Path(torch.__file__).parent
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in (\S+)$', re.MULTILINE)
 
 
+@functools.cache
 def is_model_code(filename: str) -> bool:
     """Whether a frame belongs to the model, not to the machinery that calls or traces it."""
     path = Path(filename)

@@ -21,6 +21,10 @@ class Result:
     leaves: tuple[Any, ...]
     states: Mapping[str, torch.Tensor]
     """The inputs that change in place, in order, as tensors with 0 for each dynamic size."""
+    sees_order: bool = False
+    """Whether the result may depend on the order of a dict among the arguments."""
+    sees_identity: bool = False
+    """Whether it may depend on which inputs are one object."""
 
     @staticmethod
     def of(program: ExportedProgram, arguments: Sequence[Argument]) -> "Result":

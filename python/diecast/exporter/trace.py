@@ -1,13 +1,12 @@
 """Traces a module into a functional graph of the ATen ops that have a lowering."""
 
 import contextlib
-import functools
-import inspect
 import operator
 import re
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
@@ -16,11 +15,17 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
 from diecast.errors import ExportError
+from diecast.exporter.assumptions import Assumptions
 from diecast.exporter.autograd import check_mutations, training
+from diecast.exporter.decisions import Decisions
 from diecast.exporter.decompositions import decomposition_table
 from diecast.exporter.libraries import batched_experts
+from diecast.exporter.names import name_leaves
+from diecast.exporter.opaque import Sources
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.origin import Origin, model_frames, recording_functions, strip_root
+from diecast.exporter.shapes import general_shapes
+from diecast.exporter.watcher import Watcher
 
 Dynamic = Mapping[str, Mapping[int, str]]
 """For an input's name, a label for each of its dynamic axes."""
@@ -42,29 +47,6 @@ def computes_tensors(node: torch.fx.Node) -> bool:
         and node.target not in _METADATA_CHECKS
         and not isinstance(node.meta.get("val"), numbers)
     )
-
-
-def name_leaves(
-    model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Names what `forward` is given: `x` for an argument, `x.0` or `x.key` for a part of one."""
-    signature = inspect.signature(model.forward)
-    try:
-        bound = signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise ExportError(f"the example arguments don't fit forward: {error}") from None
-    return name_arguments(bound)
-
-
-def name_arguments(bound: inspect.BoundArguments) -> dict[str, Any]:
-    arguments: dict[str, Any] = {}
-    for name, value in bound.arguments.items():
-        gathers = bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-        arguments.update(value if gathers else {name: value})
-    return {
-        ".".join(str(key).strip("[]'.") for key in path): leaf
-        for path, leaf in pytree.tree_leaves_with_path(arguments)
-    }
 
 
 def _dynamic_shapes(leaves: Mapping[str, Any], dynamic: Dynamic) -> Any:
@@ -127,11 +109,11 @@ def _inference(model: torch.nn.Module) -> Iterator[None]:
             module.training = mode
 
 
-def _decompose(program: ExportedProgram) -> ExportedProgram:
+def _decompose(program: ExportedProgram, always: bool) -> ExportedProgram:
     """Removes mutation, and rewrites the ops without a lowering through PyTorch's own rules."""
     targets = {node.target for node in program.graph.nodes if computes_tensors(node)}
     # Tracing a second time takes as long as the first, and most models don't need it.
-    if targets <= {*LOWERINGS, operator.getitem}:
+    if targets <= {*LOWERINGS, operator.getitem} and not always:
         return program
     table = decomposition_table()
     with warnings.catch_warnings():
@@ -146,7 +128,7 @@ def _failing_module(error: Exception, model: torch.nn.Module, root: str) -> str:
     return strip_root(next((path for path in reversed(running) if path), ""), root)
 
 
-def _explain_failure(error: Exception, module: str) -> str:
+def _explain_failure(error: Exception, module: str, train: bool, sources: Sources) -> str:
     if fixed := _SPECIALISED.search(str(error)):
         name, axis, size = fixed.groups()
         return f"axis {axis} of '{name}' can't be dynamic: the traced code works only for {size}"
@@ -154,8 +136,8 @@ def _explain_failure(error: Exception, module: str) -> str:
     line = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else None
     place = f" in {Origin(module, (), line).describe()}" if line else ""
     cause = str(error).strip().split("\n\n")[0]
-    if isinstance(error, ExportError):
-        return f"can't train the model{place}: {error}"
+    if (use := sources.explain(error)) or isinstance(error, ExportError):
+        return f"can't {'train' if train else 'export'} the model{place}: {use or error}"
     if isinstance(error, GuardOnDataDependentSymNode):
         cause = "a branch or a size depends on tensor data"
     elif "transformers.cache_utils" in cause:
@@ -168,34 +150,83 @@ def _own_copy(example: torch.Tensor) -> torch.Tensor:
     return torch.zeros_like(example, device="cpu") if example.is_meta else example.detach().clone()
 
 
-def trace(
-    model: torch.nn.Module,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    dynamic: Dynamic,
-    root: str,
-    train: bool,
-) -> ExportedProgram:
-    args, kwargs = pytree.tree_map_only(torch.Tensor, _own_copy, (tuple(args), dict(kwargs)))
-    shapes = _dynamic_shapes(name_leaves(model, args, kwargs), dynamic)
-    equate = functools.partial(_equate_sizes, dynamic)
+@dataclass(frozen=True)
+class Call:
+    """An example call, and how to trace it."""
+
+    model: torch.nn.Module
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    dynamic: Dynamic
+    root: str
+    """The submodule that paths are relative to."""
+    train: bool
+    prepare: Callable[[Any, Any], tuple[Any, Any]] = lambda args, kwargs: (args, kwargs)
+    """Rearranges the traced arguments before the model gets them."""
+    decomposes: bool = False
+    """Whether to decompose even if every op has a lowering, to compare with a graph that was."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    program: ExportedProgram
+    is_decomposed: bool
+    changed: list[str]
+    """The names of the Python state that the call changed, which has been restored."""
+    other_types: Mapping[str, list[str]]
+    """For each input, the other dtypes that give the same result when they are widened."""
+
+
+def _watcher(call: Call, is_later: bool) -> Watcher:
+    def prepare(args: Any, kwargs: Any) -> tuple[Any, Any]:
+        _equate_sizes(call.dynamic, call.model, args, kwargs)
+        return call.prepare(args, kwargs)
+
+    return Watcher(call.model, prepare, is_later)
+
+
+def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
+    model, example = call.model, (tuple(call.args), dict(call.kwargs))
+    args, kwargs = pytree.tree_map_only(torch.Tensor, _own_copy, example)
+    shapes = _dynamic_shapes(name_leaves(model, args, kwargs), call.dynamic)
     try:
         with (
-            training(model) if train else _inference(model),
+            training(model) if call.train else _inference(model),
             _without_fast_path(),
             batched_experts(model),
             recording_functions(),
-            model.register_forward_pre_hook(equate, prepend=True, with_kwargs=True),
+            decisions.recording(),
+            general_shapes(decisions),
         ):
-            program = torch.export.export(
-                model, tuple(args), kwargs, dynamic_shapes=shapes if dynamic else None, strict=False
-            )
-            if train:
-                check_mutations(program, root)
+            with watcher.watching():
+                original = torch.export.export(
+                    model,
+                    args,
+                    kwargs,
+                    dynamic_shapes=shapes if call.dynamic else None,
+                    strict=False,
+                )
+            if call.train:
+                check_mutations(original, call.root)
             with torch.no_grad():
-                return _decompose(program)
+                # The casts that autocast makes show only when the graph is traced again.
+                program = _decompose(original, call.decomposes or torch.is_autocast_enabled("cpu"))
     except Exception as error:
-        message = _explain_failure(error, _failing_module(error, model, root))
-        if train and model.training and isinstance(error, GuardOnDataDependentSymNode):
+        module = _failing_module(error, model, call.root)
+        message = _explain_failure(error, module, call.train, watcher.effects.sources)
+        if call.train and model.training and isinstance(error, GuardOnDataDependentSymNode):
             message += "; if only in training mode, as in LayerDrop, call model.eval()"
         raise ExportError(message) from error
+    Assumptions.gather(original, decisions).attach(program)
+    return Trace(program, program is not original, watcher.effects.changed, watcher.other_types)
+
+
+def trace(call: Call, is_later: bool = False) -> Trace:
+    """With `is_later`, traces a call that has others before it. The model is left as it was."""
+    decisions = Decisions()
+    try:
+        return _trace(call, _watcher(call, is_later), decisions)
+    except ExportError:
+        if not decisions.met_one:
+            raise
+    return _trace(call, _watcher(call, is_later), Decisions(broadcasts_ones=True))

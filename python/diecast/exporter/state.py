@@ -1,0 +1,264 @@
+"""Takes a snapshot of the Python state that a model can reach, to find and undo its changes.
+
+That is the attributes of its modules and of the objects in them, and what the user's own functions
+name: globals, closures and class attributes. Installed libraries' globals are their own affair.
+"""
+
+import argparse
+import collections
+import contextlib
+import dis
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from diecast.exporter.opaque import Opaque, is_standard
+from diecast.exporter.sizes import plain
+
+_ATOMS = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_RECORDS = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace)
+_PACKAGE = str(Path(__file__).parent.parent)
+_ABSENT = object()
+
+
+def _is_users(filename: str | None) -> bool:
+    if filename is None:
+        return False
+    return not (is_standard(filename) or "-packages" in filename or filename.startswith(_PACKAGE))
+
+
+def _file_of(module: str) -> str | None:
+    """A notebook or `python -c` has a main module without a file."""
+    default = "<main>" if module == "__main__" or module not in sys.modules else None
+    return getattr(sys.modules.get(module), "__file__", default)
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _codes(constant)
+
+
+def _tests_identity(code: types.CodeType) -> bool:
+    """Whether it has an `is` between two values, neither of which is a constant or a global."""
+    names = [instruction.opname for instruction in dis.get_instructions(code)]
+    fixed = ("LOAD_CONST", "LOAD_GLOBAL", "LOAD_ATTR")
+    return any(name == "IS_OP" and names[i - 1] not in fixed for i, name in enumerate(names))
+
+
+def _place(x: torch.Tensor) -> Any:
+    sizes = (*x.shape, *x.stride(), x.storage_offset())
+    return x.untyped_storage()._cdata, x.dtype, [*map(plain, sizes)]
+
+
+def is_same(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not type(b):
+        return a is b
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(is_same, a, b))
+    if isinstance(a, torch.Tensor):
+        with torch._C.DisableTorchFunction():
+            return bool(a.layout == b.layout == torch.strided and _place(a) == _place(b))
+    if isinstance(a, _SYMBOLIC):
+        return bool(plain(a) == plain(b))
+    return isinstance(a, _ATOMS) and repr(a) == repr(b)
+
+
+@dataclass
+class Holder:
+    """Something whose contents can change, seen as a dict."""
+
+    owner: Any
+    spell: Callable[[Any], str]
+    """How the model's code would name an entry."""
+    read: Callable[[], dict[Any, Any]]
+    write: Callable[[dict[Any, Any]], object]
+    is_open: bool = False
+    """Whether entries come and go without changing the meaning of others, as attributes do."""
+
+    def __post_init__(self) -> None:
+        self.before = self.read()
+
+    def changes(self) -> list[Any]:
+        now = self.read()
+        return [
+            key
+            for key in {**self.before, **now}
+            if not is_same(self.before.get(key, _ABSENT), now.get(key, _ABSENT))
+        ]
+
+    def put(self, key: Any, value: Any) -> None:
+        self.write({**self.read(), key: value})
+
+
+def _write_entries(read: Callable[[], dict[Any, Any]], put: Any, remove: Any, new: Any) -> None:
+    """Touches only the entries that differ, since other threads may be reading the rest."""
+    old = read()
+    for key in old.keys() - new.keys():
+        remove(key)
+    for key, value in new.items():
+        if old.get(key, _ABSENT) is not value:
+            put(key, value)
+
+
+def _refill(container: Any, items: Iterable[Any]) -> None:
+    container.clear()
+    (container.update if isinstance(container, set | dict) else container.extend)(items)
+
+
+def _read_cell(cell: types.CellType) -> dict[Any, Any]:
+    with contextlib.suppress(ValueError):
+        return {0: cell.cell_contents}
+    return {}
+
+
+def _read_version(x: torch.Tensor) -> dict[Any, Any]:
+    with torch._C.DisableTorchFunction():
+        return {} if x.is_inference() else {0: x._version}
+
+
+class Snapshot:
+    def __init__(self, root: Any, name: str = "self") -> None:
+        self.holders: list[Holder] = []
+        self.tests_identity = False
+        """Whether the user's code may ask if two tensors are one object."""
+        self._seen: dict[Any, Any] = {}
+        self._pending = collections.deque([(root, name)])
+        while self._pending:
+            value, path = self._pending.popleft()
+            if type(value) not in _ATOMS and id(value) not in self._seen:
+                self._seen[id(value)] = value
+                self._enter(value, path)
+
+    def changes(self) -> list[tuple[Holder, Any]]:
+        return [(holder, key) for holder in self.holders for key in holder.changes()]
+
+    def restore(self) -> None:
+        for holder in self.holders:
+            if holder.changes():
+                holder.write(holder.before)
+
+    def _add(self, holder: Holder) -> None:
+        self.holders.append(holder)
+        for key, value in holder.before.items():
+            if type(value) not in _ATOMS and key != "__init__":
+                self._pending.append((value, holder.spell(key)))
+
+    def _add_names(self, table: dict[str, Any], prefix: str, names: Any = None) -> None:
+        def read() -> dict[Any, Any]:
+            return dict(table) if names is None else {n: table[n] for n in names if n in table}
+
+        write = functools.partial(_write_entries, read, table.__setitem__, table.__delitem__)
+        self._add(Holder(table, lambda key: f"{prefix}{key}", read, write, is_open=True))
+
+    def _add_globals(self, table: dict[str, Any], prefix: str, names: set[str]) -> None:
+        known = self._seen.setdefault(("globals", id(table)), set())
+        self._add_names(table, prefix, names - known)
+        known |= names
+        for name in names:
+            module = table.get(name)
+            inner = vars(module) if isinstance(module, types.ModuleType) else {}
+            is_new = not names <= self._seen.get(("globals", id(inner)), set())
+            if is_new and _is_users(inner.get("__file__")):
+                self._add_globals(inner, f"{prefix}{name}.", names)
+
+    def _enter(self, value: Any, path: str) -> None:
+        kind = type(value)
+        if issubclass(kind, Opaque | types.ModuleType):
+            return
+        if issubclass(kind, types.FunctionType):
+            self._enter_function(value)
+        elif issubclass(kind, types.MethodType):
+            self._pending += [(value.__func__, path), (value.__self__, path)]
+        elif issubclass(kind, staticmethod | classmethod):
+            self._pending.append((value.__func__, path))
+        elif issubclass(kind, property):
+            self._pending.append((value.fget, path))
+        elif issubclass(kind, functools.partial):
+            self._pending += [(x, path) for x in (value.func, value.args, value.keywords)]
+        elif issubclass(kind, type):
+            self._enter_class(value)
+        elif issubclass(kind, torch.Tensor):
+            read = functools.partial(_read_version, value)
+            self.holders.append(Holder(value, lambda _: path, read, lambda _: None))
+        elif issubclass(kind, np.ndarray):
+            self._enter_array(value, path)
+        else:
+            self._enter_container(value, path)
+            self._enter_object(value, path)
+
+    def _enter_container(self, x: Any, path: str) -> None:
+        def spell(key: Any) -> str:
+            return f"{path}[{key!r}]"
+
+        if isinstance(x, tuple):
+            self._pending += [(item, spell(i)) for i, item in enumerate(x)]
+        elif isinstance(x, dict):
+            read = functools.partial(dict, x)
+            write = functools.partial(_write_entries, read, x.__setitem__, x.__delitem__)
+            self._add(Holder(x, spell, read, write))
+        elif isinstance(x, list | collections.deque):
+            read_items = lambda: dict(enumerate(list(x)))  # noqa: E731
+            self._add(Holder(x, spell, read_items, lambda new: _refill(x, new.values())))
+        elif isinstance(x, set):
+            self._add(Holder(x, spell, lambda: dict.fromkeys(x), lambda new: _refill(x, new)))
+
+    def _enter_array(self, x: Any, path: str) -> None:
+        def write(new: dict[Any, Any]) -> None:
+            x[...] = np.frombuffer(new[0], x.dtype).reshape(x.shape)
+
+        if x.flags.writeable and not x.dtype.hasobject and not isinstance(x, np.memmap):
+            self.holders.append(Holder(x, lambda _: path, lambda: {0: x.tobytes()}, write))
+
+    def _enter_object(self, value: Any, path: str) -> None:
+        module = type(value).__module__
+        file = _file_of(module)
+        is_foreign = not file or is_standard(file) or module.split(".")[0] in ("torch", "diecast")
+        if is_foreign and not isinstance(value, _RECORDS):
+            return
+        self._pending.append((type(value), path))
+        if isinstance(table := getattr(value, "__dict__", None), dict):
+            if isinstance(value, torch.nn.Module):
+                self._pending += [(m, f"{path}.{name}") for name, m in table["_modules"].items()]
+            self._add_names(table, f"{path}.")
+
+    def _enter_class(self, kind: type) -> None:
+        if _is_users(_file_of(kind.__module__)):
+            self._pending += [(base, "") for base in kind.__bases__]
+
+            def read() -> dict[Any, Any]:
+                return {k: v for k, v in vars(kind).items() if k != "__annotations__"}
+
+            put, remove = functools.partial(setattr, kind), functools.partial(delattr, kind)
+            write = functools.partial(_write_entries, read, put, remove)
+            self._add(Holder(kind, lambda key: f"{kind.__name__}.{key}", read, write, True))
+
+    def _enter_function(self, function: Any) -> None:
+        code = function.__code__
+        self._pending.append((vars(function).get("__wrapped__"), ""))
+        if not _is_users(code.co_filename):
+            return
+        self.tests_identity |= any(map(_tests_identity, _codes(code)))
+        self._add_names(vars(function), f"{function.__name__}.")
+        self._add_globals(function.__globals__, "", {n for c in _codes(code) for n in c.co_names})
+        defaults = (function.__defaults__, function.__kwdefaults__)
+        self._pending += [(x, f"the defaults of {function.__name__}") for x in defaults]
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if id(cell) not in self._seen:
+                self._seen[id(cell)] = cell
+                self._enter_cell(cell, name)
+
+    def _enter_cell(self, cell: types.CellType, name: str) -> None:
+        def write(new: dict[Any, Any]) -> None:
+            cell.cell_contents = new.get(0)
+
+        self._add(Holder(cell, lambda _: name, lambda: _read_cell(cell), write, is_open=True))
