@@ -72,6 +72,8 @@ def test_no_command_replaces_its_input(folder, tmp_path):
             assert "an input of" in command(name, *given, *options, target, status=1).stderr
     assert "an input of" in command("compile", *given, "-o", "compiled", status=1).stderr
     assert "file of tensors" in command("explain", "m", "-o", "hf/shard", status=1).stderr
+    line = ["run", "m", "--weights", "m", *RUN[:-1], "hf/shard"]
+    assert "a model's weights" in command(*line, status=1).stderr
     assert snapshot(tmp_path) == before
 
 
