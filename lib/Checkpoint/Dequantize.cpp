@@ -16,6 +16,23 @@ static bool holdsCodes(const FileTensor &tensor) {
          !tensor.name.ends_with("_scale");
 }
 
+/// Saving drops one name of a tied pair, but not the scale beside it.
+static bool repeatsScales(const FileTensor &tensor,
+                          const Checkpoint &checkpoint,
+                          std::span<const SavedTensor> tensors) {
+  size_t suffix = tensor.name.rfind("_scale");
+  if (suffix == std::string::npos ||
+      !tensor.name.substr(0, suffix).ends_with("weight") ||
+      checkpoint.tensors.contains(tensor.name.substr(0, suffix)))
+    return false;
+  std::string bytes = tensor.file->read(tensor.offset, tensor.bytes);
+  return std::ranges::any_of(tensors, [&](const SavedTensor &other) {
+    const std::optional<FileTensor> &scales = other.getParts().front().scales;
+    return scales && scales->shape == tensor.shape &&
+           scales->file->read(scales->offset, scales->bytes) == bytes;
+  });
+}
+
 std::vector<SavedTensor> listWithScales(const Checkpoint &checkpoint) {
   readConfig(checkpoint);
   std::vector<WeightRequest> requests;
@@ -30,7 +47,9 @@ std::vector<SavedTensor> listWithScales(const Checkpoint &checkpoint) {
   for (std::optional<SavedTensor> &tensor : saved.tensors)
     tensors.push_back(std::move(*tensor));
   for (const FileTensor &tensor : saved.unusedTensors)
-    tensors.push_back({tensor.shape, {{.name = tensor.name, .codes = tensor}}});
+    if (!repeatsScales(tensor, checkpoint, tensors))
+      tensors.push_back(
+          {tensor.shape, {{.name = tensor.name, .codes = tensor}}});
   return tensors;
 }
 

@@ -297,8 +297,6 @@ SavedWeights findSavedWeights(const std::filesystem::path &path,
     weights.tensors.push_back(finder.find(i));
   weights.files = listFiles(checkpoint, weights);
   weights.unusedTensors = finder.listUnused();
-  for (const FileTensor &tensor : weights.unusedTensors)
-    weights.unused.push_back(tensor.name);
   for (size_t i = 0; i < wanted.size(); ++i) {
     std::optional<SavedTensor> &tensor = weights.tensors[i];
     if (auto fallback = fallbacks.find(wanted[i].names.front());

@@ -25,9 +25,8 @@ struct SavedWeights {
   std::vector<std::filesystem::path> files;
   /// As Checkpoint::folder.
   std::filesystem::path folder;
-  /// The checkpoint's tensors that the model does not take.
-  std::vector<std::string> unused;
-  /// The same, sorted by name. A name that two files hold appears twice.
+  /// The checkpoint's tensors that the model does not take, sorted by name. A
+  /// name that two files hold appears twice.
   std::vector<FileTensor> unusedTensors;
 };
 

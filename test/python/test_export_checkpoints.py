@@ -56,6 +56,19 @@ def test_fp8_weights_are_scaled(tmp_path, format, suffix, config, dtype):
     torch.testing.assert_close(loaded.state_dict(), module.state_dict(), rtol=0, atol=0)
 
 
+def test_a_tied_pair_may_have_its_scale_under_both_names(tmp_path):
+    module = small_llama(tied=True)
+    module.save_pretrained(tmp_path)
+    codes, scales = quantized.encode(module.lm_head.weight, "fp8_e4m3:channel")
+    name = "model.embed_tokens.weight"
+    edit(tmp_path, {name: codes, f"{name}_scale": scales, "lm_head.weight_scale": scales.clone()})
+    loaded = load(str(tmp_path), None, weights=True)
+    assert torch.equal(loaded.lm_head.weight, codes.float() * scales)
+    edit(tmp_path, {"lm_head.weight_scale": 2 * scales})
+    with pytest.raises(ExportError, match=r"'lm_head\.weight_scale' in"):
+        load(str(tmp_path), None, weights=True)
+
+
 def test_a_denoisers_fp8_weights_are_scaled(tmp_path):
     module = zoo.ALL["flux"].module()
     tensors = quantize(module, tmp_path, "fp8_e4m3:tensor", "weight_scale")
@@ -87,6 +100,11 @@ def test_experts_that_were_saved_one_by_one_are_scaled_and_stacked(tmp_path):
         ({"lm_head.weight_scale": torch.ones(())}, {}, "'lm_head.weight_scale' in"),
         ({}, {"quantization_config": {**MODELOPT, "rotate": True}}, "rotate: true"),
         ({}, {"quantization_config": {"quant_method": "new"}}, 'quant_method: "new"'),
+        (
+            {"lm_head.weight_packed": torch.ones(2, dtype=torch.int32)},
+            {"quantization_config": {"quant_method": "compressed-tensors"}},
+            "'lm_head.weight_packed' in",
+        ),
         ({}, {"num_hidden_layers": 1}, "more layers than the model"),
     ],
 )

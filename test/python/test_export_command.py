@@ -136,7 +136,7 @@ def pipeline_without_denoiser(folder):
     [
         (lambda folder: (folder / "config.json").unlink(), "expected a folder with a config.json"),
         (broken_config, "can't load"),
-        (truncated_weights, "can't load"),
+        (truncated_weights, "is cut off"),
         (missing_tensor, "lacks transformer.ln_f.bias"),
         (unknown_inputs, "found AutoencoderKL"),
         (pipeline_without_denoiser, "expected a transformer or a unet"),

@@ -78,10 +78,10 @@ def _find_config(source: str) -> tuple[dict[str, Any], str | None]:
 def _check_keys(
     source: str, model: Any, saved: Saved | None, missing: Iterable[str], unused: Iterable[str]
 ) -> None:
-    if name := min(missing, default=None):
-        raise ExportError(f"the checkpoint in {source} lacks {name}")
     if saved:
         saved.check_unused(model, unused)
+    if name := min(missing, default=None):
+        raise ExportError(f"the checkpoint in {source} lacks {name}")
 
 
 def _from_pretrained(loader: Any, source: str, saved: Saved | None, **options: Any) -> Any:
@@ -118,19 +118,18 @@ def _load_transformers_weights(
 ) -> Any:
     method = (getattr(config, "quantization_config", None) or {}).get("quant_method")
     methods = _library("transformers.quantizers.auto").AUTO_QUANTIZER_MAPPING
-    # transformers applies the rest of its own methods, such as mxfp4, or fails.
-    is_applied = method in methods and method not in _FP8_METHODS
-    saved = None if is_applied else _open_saved(source, None, "model")
-    if not saved or not saved.has_fp8:
-        return _from_pretrained(
-            loader, source, saved, dtype=dtype or "auto", trust_remote_code=False
-        )
+    options = {"config": config, "dtype": dtype or "auto", "trust_remote_code": False}
+    if method in methods and method not in _FP8_METHODS:
+        # transformers applies the rest of its own methods, such as mxfp4, or fails.
+        return _from_pretrained(loader, source, None, **options)
+    saved = _open_saved(source, None, "model")
     for section in (config, *(getattr(config, name) for name in config.sub_configs)):
         for key in _QUANTIZATION_KEYS:
             getattr(section, "__dict__", {}).pop(key, None)
-    dtype = dtype or config.dtype or saved.find_wide_dtype()
-    tensors = saved.dequantize(dtype)
-    return _from_pretrained(loader, source, saved, config=config, state_dict=tensors, dtype=dtype)
+    if saved.has_fp8:
+        dtype = dtype or config.dtype or saved.find_wide_dtype()
+        options |= {"dtype": dtype, "state_dict": saved.dequantize(dtype)}
+    return _from_pretrained(loader, source, saved, **options)
 
 
 def _guess_class(transformers: Any, config: Any) -> Any:
