@@ -3,7 +3,7 @@
 Usage: python export_transformer.py [FILE]
 """
 
-import shutil
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -101,7 +101,9 @@ def write_ir(file: Path) -> None:
             path=folder,
             dynamic={"input_ids": {0: "batch", 1: "length"}},
         )
-        shutil.copyfile(Path(folder) / "model.mlir", file)
+        # The checksum serves only in an export's own folder.
+        ir = (Path(folder) / "model.mlir").read_text()
+        file.write_text(re.sub(r" Checksum \w+\.", "", ir, count=1))
 
 
 if __name__ == "__main__":

@@ -98,7 +98,9 @@ def test_config_alone_gives_the_same_graph(name, tmp_path):
     # Without weights there are no buffers' values either.
     graph = re.sub(r", diecast\.value = [^}]*", "", model.ir.read_text())
     policy = (model.folder / "policy.yaml").read_text()
-    assert written == {"model.mlir": graph, "policy.yaml": policy}
+    # The first line has a checksum of the rest.
+    assert written.pop("model.mlir").splitlines()[1:] == graph.splitlines()[1:]
+    assert written == {"policy.yaml": policy}
 
 
 def test_dtype_option(tmp_path):
