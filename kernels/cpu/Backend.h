@@ -118,6 +118,8 @@ struct Softmax {
   DType type = DType::F32;
   /// Whether a row that sees no key gives zeros, and not NaN.
   bool safe = false;
+  /// Whether to leave the division by the row's sum to the caller.
+  bool dividesLater = false;
 };
 
 /// The microkernels that share one kind of word.
@@ -138,10 +140,10 @@ struct Engine {
   /// Works in squares of a vector's width, to which both matrices are padded.
   void (*transpose)(const Word *from, int64_t fromStride, int64_t rows,
                     int64_t columns, Word *to, int64_t toStride) = nullptr;
-  /// Works on whole vectors, and overwrites `scores`. Only fp32 engines have
-  /// it.
-  void (*softmaxRow)(const Softmax &softmax, float *scores,
-                     std::byte *result) = nullptr;
+  /// Works on whole vectors, and overwrites `scores`. Returns the factor that
+  /// `result` still lacks. Only fp32 engines have it.
+  float (*softmaxRow)(const Softmax &softmax, float *scores,
+                      std::byte *result) = nullptr;
 };
 
 struct Backend {

@@ -43,7 +43,8 @@ class WrittenOut(Variants):
         mask = torch.ones_like(scores).tril().bool() if is_causal else attn_mask
         if mask is not None:
             scores = scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
-        return (rounded(scores.softmax(-1).nan_to_num()) @ value).transpose(1, 2)
+        powers = (scores - scores.amax(-1, keepdim=True)).exp().nan_to_num()
+        return (rounded(powers) @ value / powers.sum(-1, keepdim=True).clamp(min=1)).transpose(1, 2)
 
 
 def operands(dtype, batch, queries, keys):

@@ -55,6 +55,11 @@ public:
     weights =
         reinterpret_cast<std::byte *>(std::exchange(next, next + words[2]));
     biases = std::exchange(next, next + words[3]);
+    factors = std::exchange(next, next + words[4]);
+    rowScales = std::exchange(next, next + words[5]);
+    rowBiases = std::exchange(next, next + words[6]);
+    // Adding a negative zero changes nothing, not even a zero's sign.
+    std::fill_n(rowBiases, words[6], -0.0F);
     gemmScratch = next;
     // Parts take turns, since under a causal mask later blocks cost more.
     int64_t turn = 0;
@@ -69,10 +74,15 @@ public:
 private:
   static int64_t pad(int64_t words) { return roundUp(words, lineWords); }
 
-  std::array<int64_t, 4> getRegionWords() const {
-    int64_t keys = pad(attention.keys);
-    return {pad(blockRows * std::max(attention.depth, attention.valueDepth)),
-            blockRows * keys, blockRows * keys, keys};
+  std::array<int64_t, 7> getRegionWords() const {
+    int64_t keys = pad(attention.keys), sums = pad(attention.valueDepth);
+    return {pad(blockRows * std::max(attention.depth, sums)),
+            blockRows * keys,
+            blockRows * keys,
+            keys,
+            pad(blockRows),
+            sums,
+            sums};
   }
 
   ShardedMatrix describe(const HeadRows &matrix) const {
@@ -101,11 +111,10 @@ private:
             .weight = describe(attention.value),
             .contractionAxis = 0,
             .compute = attention.compute,
-            .output = attention.result.type,
             .input = weights,
             .inputType = weightType,
             .result = rows,
-            .resultType = attention.result.type};
+            .resultColumns = pad(attention.valueDepth)};
   }
 
   /// Calls `visit(row, head, query)`.
@@ -179,20 +188,28 @@ private:
     });
     multiplyBy(describeScores(count, keys), attention.key, block);
 
-    Softmax softmax{biases, keys, attention.scale, weightType, attention.safe};
+    // Powers are rounded better than probabilities: the largest is exactly 1,
+    // and among many keys they do not fall below fp16's normal range.
+    bool dividesLater = attention.scores == DType::F32;
+    Softmax softmax{biases,     keys,           attention.scale,
+                    weightType, attention.safe, dividesLater};
     bool headsDiffer = attention.mask && attention.mask->headStride != 0;
     forEachRow(block, [&](int64_t row, int64_t head, int64_t query) {
       if (headsDiffer || head % group == 0)
         readBiases(block.item, head, query, keys);
-      backend.fp32->softmaxRow(softmax, scores + row * pad(keys),
-                               weights + row * keys * getByteWidth(weightType));
+      factors[row] = backend.fp32->softmaxRow(
+          softmax, scores + row * pad(keys),
+          weights + row * keys * getByteWidth(weightType));
     });
 
     multiplyBy(describeSums(count, keys), attention.value, block);
-    bytes = attention.valueDepth * getByteWidth(attention.result.type);
+    Epilogue epilogue{rowScales, rowBiases, attention.valueDepth,
+                      attention.result.type, attention.result.type};
+    Sums sums{reinterpret_cast<float *>(rows), pad(attention.valueDepth)};
     forEachRow(block, [&](int64_t row, int64_t head, int64_t query) {
-      std::copy_n(rows + row * bytes, bytes,
-                  attention.result.at(block.item, head, query));
+      std::fill_n(rowScales, sums.stride, factors[row]);
+      backend.fp32->finishRow(epilogue, sums.at(row, 0),
+                              attention.result.at(block.item, head, query));
     });
   }
 
@@ -206,11 +223,16 @@ private:
   /// to `compute`, so the softmax does that as it writes them.
   DType weightType;
 
-  /// The block's queries, and later its results.
+  /// The block's queries, and later its sums.
   std::byte *rows = nullptr;
   float *scores = nullptr;
   std::byte *weights = nullptr;
   float *biases = nullptr;
+  /// What each row's sums are still to be multiplied by.
+  float *factors = nullptr;
+  /// One row's factor for each of its sums, and biases that change nothing.
+  float *rowScales = nullptr;
+  float *rowBiases = nullptr;
   void *gemmScratch = nullptr;
 };
 

@@ -29,7 +29,7 @@ template <typename Target>
 }
 
 template <typename Target, DType Type>
-void softmaxRowAs(Softmax softmax, float *scores, std::byte *result) {
+float softmaxRowAs(Softmax softmax, float *scores, std::byte *result) {
   using Values = Floats<Target>;
   constexpr int lanes = Target::tiles.lanes;
   constexpr float hidden = -std::numeric_limits<float>::infinity();
@@ -57,20 +57,23 @@ void softmaxRowAs(Softmax softmax, float *scores, std::byte *result) {
     totals += sums;
   }
 
-  // Any row that sees a key sums to at least 1, the power of its own peak.
+  // Any row that sees a key sums to at least 1, the power of its own peak. One
+  // whose keys are all hidden sums to NaN, unless it is safe.
   float total = addLanes<lanes>(totals);
-  float inverse = softmax.safe && total == 0 ? 0 : 1 / total;
+  float inverse = total == 0 ? 0 : 1 / total;
+  float now = softmax.dividesLater ? 1 : inverse;
   for (int64_t key = 0; key < softmax.keys; key += lanes) {
-    auto narrow = narrowTo<Target, Type>(load<Values>(scores + key) * inverse);
+    auto narrow = narrowTo<Target, Type>(load<Values>(scores + key) * now);
     store(result, narrow);
     result += sizeof(narrow);
   }
+  return softmax.dividesLater ? inverse : 1;
 }
 
 template <typename Target>
-void softmaxRow(const Softmax &softmax, float *scores, std::byte *result) {
-  withPlainType(softmax.type, [&]<DType Type>() {
-    softmaxRowAs<Target, Type>(softmax, scores, result);
+float softmaxRow(const Softmax &softmax, float *scores, std::byte *result) {
+  return withPlainType(softmax.type, [&]<DType Type>() {
+    return softmaxRowAs<Target, Type>(softmax, scores, result);
   });
 }
 
