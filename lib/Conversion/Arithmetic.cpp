@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -42,10 +43,30 @@ static void computeInF32(Operation *op, BF16Rounding rounding) {
   }
 }
 
+/// Upstream makes x^0.75 of square roots, which turn minus infinity into NaN.
+/// Its power is that of plus infinity.
+static void guardRoots(math::PowFOp op) {
+  APFloat exponent(0.0);
+  if (!matchPattern(op.getRhs(), m_ConstantFloat(&exponent)) ||
+      !exponent.isExactlyValue(0.75))
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  auto infinity = [&](bool negative) -> Value {
+    return arith::ConstantOp::create(
+        b, b.getFloatAttr(op.getType(),
+                          APFloat::getInf(exponent.getSemantics(), negative)));
+  };
+  Value isLowest = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ,
+                                         op.getLhs(), infinity(true));
+  op.getLhsMutable().assign(
+      arith::SelectOp::create(b, isLowest, infinity(false), op.getLhs()));
+}
+
 void diecast::expandPortably(ModuleOp kernels, BF16Rounding rounding) {
   kernels.walk([&](Operation *op) { computeInF32(op, rounding); });
   expandRoundOps(kernels, rounding);
 
+  kernels.walk(guardRoots);
   RewritePatternSet patterns(kernels.getContext());
   populateMathAlgebraicSimplificationPatterns(patterns);
   math::populateExpansionPatterns(patterns, {"clampf"});

@@ -114,3 +114,31 @@ def test_a_parametrized_weight(name, tmp_path):
     module, x = getattr(nn.utils.parametrizations, name)(nn.Linear(8, 8)).eval(), torch.randn(4, 8)
     model = Model.export(module, {"input": x}, tmp_path / "out")
     assert relative_error(model.run({"input": x})[0], module(x)) < 1e-6
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_attention_is_as_close_as_pytorchs_when_peaked_and_when_long(dtype, tmp_path):
+    class Attention(nn.Module):
+        def forward(self, query, key, value):
+            return functional.scaled_dot_product_attention(query, key, value)
+
+    def operands(keys, sharpness):
+        query, key, value = (torch.randn(1, 1, n, 64).to(dtype) for n in (32, keys, keys))
+        return {"query": query * sharpness, "key": key, "value": value}
+
+    dynamic = {"key": {2: "keys"}, "value": {2: "keys"}}
+    model = Model.export(Attention(), operands(8, 1), tmp_path / "out", dynamic)
+    for inputs in (operands(128, 4), operands(2**17, 1)):
+        exact = Attention()(*(x.double() for x in inputs.values()))
+        (actual,) = model.run(inputs, "--target", "cpu")
+        assert relative_error(actual, exact) < 1.1 * relative_error(Attention()(**inputs), exact)
+
+
+def test_a_power_that_becomes_square_roots_keeps_its_infinities(tmp_path):
+    class Power(nn.Module):
+        def forward(self, x):
+            return x**0.75
+
+    x = torch.tensor([-torch.inf, -1, 0, 16, torch.inf])
+    (actual,) = Model.export(Power(), {"x": x}, tmp_path / "out").run({"x": x})
+    torch.testing.assert_close(actual, Power()(x), equal_nan=True)
