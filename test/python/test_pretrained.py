@@ -1,6 +1,10 @@
-"""Pretrained models with fp8 weights and embeddings, exported by name, against PyTorch."""
+"""Pretrained models against PyTorch: with fp8 weights and embeddings, and in 16 bits."""
+
+import pydoc_data.topics
 
 import huggingface_hub
+import matplotlib.cbook
+import PIL.Image
 import pytest
 import torch
 import transformers
@@ -30,13 +34,17 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_fp32_compute_matches_pytorch(name, tmp_path, record_property):
+def download(name, *files):
     try:
-        for file in ("config.json", "model.safetensors"):
+        for file in ("config.json", "model.safetensors", *files):
             huggingface_hub.hf_hub_download(name, file)
     except OSError as error:
         pytest.skip(f"can't download {name}: {error}")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_fp32_compute_matches_pytorch(name, tmp_path, record_property):
+    download(name)
     assert main([name, "-o", str(tmp_path / "out")]) == 0
     model = Model(tmp_path / "out").under(fp8_rule("fp32"))
     matrices = [p for p in model.explain()["parameters"] if len(p["shape"]) == 2]
@@ -50,3 +58,47 @@ def test_fp32_compute_matches_pytorch(name, tmp_path, record_property):
     error = max(relative_error(*pair) for pair in zip(model.run(inputs), expected, strict=True))
     record_property("error", error)
     assert error < 1e-4
+
+
+def prose(name):
+    download(name, "tokenizer.json")
+    words = " ".join(pydoc_data.topics.topics["objects"].split()[:200])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    ids = tokenizer(words, max_length=128, truncation=True, return_tensors="pt").input_ids
+    return {"input_ids": ids}
+
+
+def photograph(name):
+    download(name)
+    image = PIL.Image.open(matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+    pixels = torch.frombuffer(bytearray(image.resize((224, 224)).tobytes()), dtype=torch.uint8)
+    return {"pixel_values": pixels.view(1, 224, 224, 3).permute(0, 3, 1, 2) / 127.5 - 1}
+
+
+REAL_INPUTS = {
+    "openai-community/gpt2": (transformers.GPT2LMHeadModel, prose),
+    "google-bert/bert-base-uncased": (transformers.BertForMaskedLM, prose),
+    "google/vit-base-patch16-224": (transformers.ViTForImageClassification, photograph),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", REAL_INPUTS)
+def test_sixteen_bits_are_as_close_as_pytorchs(name, dtype, tmp_path, record_property):
+    loader, read = REAL_INPUTS[name]
+    inputs = read(name)
+    exact = loader.from_pretrained(name, dtype=torch.float32)(**inputs).logits
+    narrow = loader.from_pretrained(name, dtype=dtype)
+    for module in narrow.modules():
+        # Without 16-bit instructions, PyTorch is far slower on an [in, out] layout.
+        if isinstance(module, transformers.pytorch_utils.Conv1D):
+            module.weight.data = module.weight.data.T.contiguous().T
+    inputs = {key: x.to(dtype) if x.is_floating_point() else x for key, x in inputs.items()}
+    (logits,) = Model.export(narrow, inputs, tmp_path / "out").run(inputs)
+    # A mean over positions, as a few of GPT-2's magnify any rounding, and would decide a norm.
+    ours, pytorchs = (
+        ((x - exact).norm(dim=-1) / exact.norm(dim=-1)).mean().item()
+        for x in (logits, narrow(**inputs).logits)
+    )
+    record_property("errors, ours and PyTorch's", (ours, pytorchs))
+    assert ours <= 1.5 * pytorchs
