@@ -15,7 +15,7 @@ python_packages=(python3-venv:python3 ca-certificates)
 demo_packages=(python3-numpy:python3)
 sanitizer_packages=(libclang-rt-22-dev)
 lint_packages=(clang-format-22:clang-format-22 clang-tidy-22:clang-tidy-22 shellcheck:shellcheck)
-test_packages=(iproute2 git:git mount:mount util-linux:unshare gcc:cc)
+test_packages=(iproute2 strace:strace git:git mount:mount util-linux:unshare gcc:cc)
 
 pip_options=(--disable-pip-version-check --progress-bar off)
 

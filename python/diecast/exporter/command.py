@@ -11,6 +11,7 @@ import torch
 from diecast import __version__
 from diecast.errors import ExportError
 from diecast.exporter.huggingface import export_pretrained
+from diecast.exporter.output import exporting_from
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -59,14 +60,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     options = parser.parse_args(argv)
     try:
-        export_pretrained(
-            options.model,
-            options.output,
-            _DTYPES.get(options.dtype),
-            weights=not options.no_weights,
-            train=options.train,
-            cache=options.cache,
-        )
+        with exporting_from(options.model, options.output):
+            export_pretrained(
+                options.model,
+                options.output,
+                _DTYPES.get(options.dtype),
+                weights=not options.no_weights,
+                train=options.train,
+                cache=options.cache,
+            )
     except ExportError as error:
         print(f"{parser.prog}: error: {error}", file=sys.stderr)
         return 1

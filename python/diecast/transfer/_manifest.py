@@ -3,7 +3,6 @@
 import ctypes
 import json
 import os
-import tempfile
 import warnings
 import weakref
 from collections.abc import Mapping, Sequence
@@ -15,6 +14,7 @@ import torch
 import diecast
 from diecast import _native
 from diecast._compiler import Policy, policy_options, run_compiler
+from diecast._temporary import temporary_folder
 from diecast.errors import DiecastWarning, TransferError
 
 _pointer, _text = ctypes.c_void_p, ctypes.c_char_p
@@ -83,8 +83,7 @@ class Manifest:
             ExportError: If the module can't be exported.
             CompileError: With the compiler's message, if it refuses the model or the policy.
         """
-        with tempfile.TemporaryDirectory(prefix="diecast-") as scratch:
-            folder = Path(scratch)
+        with temporary_folder() as folder:
             options = policy_options(policy, folder)
             if isinstance(model, torch.nn.Module):
                 diecast.export(model, args, kwargs, folder / "model")
