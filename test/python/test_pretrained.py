@@ -11,7 +11,7 @@ import transformers
 
 import zoo
 from diecast.exporter.command import main
-from driver import Model
+from driver import ROOT, Model
 from models import fp8_rule, tokens
 from reference import relative_error
 
@@ -102,3 +102,19 @@ def test_sixteen_bits_are_as_close_as_pytorchs(name, dtype, tmp_path, record_pro
     )
     record_property("errors, ours and PyTorch's", (ours, pytorchs))
     assert ours <= 1.5 * pytorchs
+
+
+@pytest.mark.parametrize(
+    "policy", ["fp8-inference", ROOT / "docs/examples/fp8.yaml"], ids=["preset", "readme"]
+)
+def test_fp8_keeps_gpt2s_perplexity(policy, pretrained_gpt2):
+    model, module = pretrained_gpt2
+    inputs = prose("openai-community/gpt2")
+    ours, exact = (
+        torch.nn.functional.cross_entropy(logits[0, :-1], inputs["input_ids"][0, 1:]).exp()
+        for logits in (
+            Model(model.folder, policy).run(inputs, "--strict")[0],
+            module(**inputs).logits,
+        )
+    )
+    assert ours < 1.02 * exact

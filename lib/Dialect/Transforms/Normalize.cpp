@@ -56,6 +56,12 @@ static void splitReshape(tensor::ReshapeOp reshape) {
   reshape.erase();
 }
 
+/// Upstream takes a map's destination to be unread, even if its body reads it.
+static void generalizeReadingMap(linalg::MapOp op) {
+  if (!op.getBody()->getArguments().back().use_empty())
+    generalize(op);
+}
+
 /// A tensor that only lends its shape to a destination is not used by that op.
 static void detachDestinations(DestinationStyleOpInterface op) {
   OpBuilder builder(op);
@@ -174,6 +180,7 @@ static void hoistBias(linalg::GenericOp op) {
 
 void diecast::normalize(func::FuncOp entry) {
   entry.walk(splitReshape);
+  entry.walk(generalizeReadingMap);
   entry.walk(detachDestinations);
   entry.walk(hoistNarrowings);
   entry.walk(isolateSum);

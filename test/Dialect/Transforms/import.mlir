@@ -90,3 +90,17 @@ module attributes {diecast.modules = {"." = ["Net"]}} {
     return %outer : tensor<2x2xf32>
   }
 }
+
+// -----
+
+// A map that reads its destination keeps it.
+
+// CHECK-LABEL: func @reading_map
+// CHECK: linalg.generic {{.*}} ins(%arg0 : tensor<2xf32>) outs(%arg1 : tensor<2xf32>)
+func.func @reading_map(%x: tensor<2xf32>, %y: tensor<2xf32>) -> tensor<2xf32> {
+  %sum = linalg.map ins(%x : tensor<2xf32>) outs(%y : tensor<2xf32>) (%a: f32, %b: f32) {
+    %c = arith.addf %a, %b : f32
+    linalg.yield %c : f32
+  }
+  return %sum : tensor<2xf32>
+}
