@@ -18,7 +18,7 @@ typedef struct DiecastCompileOptions {
   const char *policyText;
   /// The function to compile, if several are public.
   const char *entry;
-  /// "cpu", "sm_80", "sm_89" or "sm_90a".
+  /// "cpu", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100" or "sm_120".
   const char *target;
   /// A checkpoint to compare the parameters with.
   const char *weights;

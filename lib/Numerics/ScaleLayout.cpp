@@ -25,7 +25,7 @@ constexpr ScaleDigit rowMajor[] = {{0}, {1}};
 
 constexpr ScaleLayout layouts[] = {
     {"cuda",
-     "sm_80, sm_89, sm_90a",
+     "sm_80, sm_86, sm_89, sm_90a, sm_100, sm_120",
      {{128, 4}, cudaDigits<0>},
      {{4, 128}, cudaDigits<1>}},
     {"hip", "gfx942, gfx950", {{1, 1}, rowMajor}, {{1, 1}, rowMajor}},

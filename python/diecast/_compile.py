@@ -46,7 +46,7 @@ def compile(
             returns `past_key_values`.
         policy: A policy's file, a preset's name, or a policy as a dict. Without one, every dtype
             stays as in the model.
-        target: `cpu`, `sm_80`, `sm_89` or `sm_90a`.
+        target: `cpu`, `sm_80`, `sm_86`, `sm_89`, `sm_90a`, `sm_100` or `sm_120`.
         train: Also compile the backward pass of the first output, which is the scalar loss.
         dynamic: The axes whose sizes may differ from the example's, as for `diecast.export`.
         simulate: Run a GPU target's code on the simulator.

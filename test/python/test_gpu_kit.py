@@ -33,7 +33,8 @@ def call(*line, status=0, **env):
 def kit(tmp_path_factory):
     """A quick kit, moved from where it was made."""
     folder = tmp_path_factory.mktemp("kit")
-    call(sys.executable, SOURCES / "assemble.py", BIN.parent, folder / "made", "--quick")
+    targets = [f"--target={target}" for target in ("sm_80", "sm_86", "sm_90a")]
+    call(sys.executable, SOURCES / "assemble.py", BIN.parent, folder / "made", "--quick", *targets)
     return (folder / "made").rename(folder / "moved kit")
 
 
@@ -47,9 +48,9 @@ def test_the_checks_pass_and_reach_every_gather(kit, target, tmp_path):
 
 def test_it_picks_the_target_of_a_single_card(kit, tmp_path):
     (tmp_path / "libcuda.so.1").symlink_to(LIBRARY)
-    card = {"LD_LIBRARY_PATH": tmp_path, "DIECAST_SIM_CAPABILITY": 89}
+    card = {"LD_LIBRARY_PATH": tmp_path, "DIECAST_SIM_CAPABILITY": 86}
     output = call(kit / "run", "--quick", "--results", tmp_path, **card)
-    assert output.startswith("sm_89 on simulated sm_89")
+    assert output.startswith("sm_86 on simulated sm_86")
     assert "4 passed, 0 failed, 1 skipped" in output
 
 

@@ -16,7 +16,7 @@ from suites import Model
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-TARGETS = ["sm_80", "sm_89", "sm_90a"]
+TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"]
 COMPUTES = ["fp32", "bf16"]
 MOST_BYTES = 40 << 20
 # What every Linux has, and what has to match its driver and its nvcc.

@@ -101,8 +101,9 @@ struct Flags {
                            targeting,
                            "target",
                            "name",
-                           "cpu, sm_80, sm_89 or sm_90a; for explain, also "
-                           "gfx942, gfx950 or gfx1250",
+                           "cpu, sm_80, sm_86, sm_89, sm_90a, sm_100 or "
+                           "sm_120; for explain, also gfx942, gfx950 or "
+                           "gfx1250",
                            cl::init("cpu")};
   Flag<int64_t> ranks{this,
                       targeting,

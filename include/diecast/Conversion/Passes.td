@@ -55,7 +55,7 @@ def LowerToGPUPass : Pass<"diecast-lower-to-gpu", "::mlir::ModuleOp"> {
   }];
   let options = [
     Option<"target", "target", "std::string", [{"sm_80"}],
-           "The GPU: sm_80, sm_89 or sm_90a">,
+           "The GPU, such as sm_80 or sm_90a">,
   ];
 }
 

@@ -6,6 +6,7 @@
 #include "Conversion/ToGPU/SharedTile.h"
 #include "Conversion/ToGPU/Tiles.h"
 #include "Numerics/MatrixScales.h"
+#include "diecast/Artifact/GpuABI.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace diecast::emit {
@@ -58,7 +59,7 @@ struct Gemm {
 
 /// A tile, fitted to a GEMM's dtypes and a chip's shared memory.
 struct Tiling {
-  Tiling(const Gemm &gemm, const Tile &tile, const Chip &chip);
+  Tiling(const Gemm &gemm, const Tile &tile, const gpuabi::Target &chip);
 
   /// A stage holds the input's tile, and then the weight's.
   int64_t getStageBytes() const { return input.getSize() + weight.getSize(); }
@@ -70,7 +71,7 @@ struct Tiling {
   int64_t getSumPitch() const { return tile.features + 4; }
 
   Tile tile;
-  Chip chip;
+  gpuabi::Target chip;
   int64_t depth;
   /// How many positions of a stage one load of scales serves, if those vary.
   int64_t scaleDepth;

@@ -76,7 +76,13 @@ void copyByTma(Emitter &e, Value map, const SharedTile &layout, Value tile,
   }
 }
 
-void fenceAsyncProxy(Emitter &e) {
+void fenceSharedForAsync(Emitter &e) {
+  NVVM::FenceProxyOp::create(
+      e, NVVM::ProxyKind::async_shared,
+      e.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
+}
+
+void fenceAllForAsync(Emitter &e) {
   NVVM::FenceProxyOp::create(e, NVVM::ProxyKind::async, nullptr);
 }
 

@@ -45,8 +45,12 @@ void copyByTma(Emitter &e, mlir::Value map, const SharedTile &layout,
                mlir::Value tile, Int firstRow, Int firstByte,
                mlir::Value barrier);
 
-/// Orders ordinary accesses before those of TMA and wgmma.
-void fenceAsyncProxy(Emitter &e);
+/// Orders ordinary accesses to the block's shared memory before those of TMA
+/// and wgmma.
+void fenceSharedForAsync(Emitter &e);
+/// The same for global memory too, which costs a memory barrier across the
+/// whole GPU.
+void fenceAllForAsync(Emitter &e);
 
 /// Issues sums += a * b as a group of its own. `b` is the 16 positions from
 /// `depth` of all rows of `tile`. Neither `a` nor the sums that it gives may be

@@ -63,6 +63,11 @@ void ShardTable::awaitShard(Int shard) const {
   });
 }
 
+Int ShardTable::isStaged(Int row) const {
+  Value flag = loadField(getShard(row), offsetof(Shard, ready));
+  return !e.wrap(LLVM::PtrToIntOp::create(e, e.getI64Type(), flag)).equals(0);
+}
+
 void ShardTable::await(Int first, Int last) const {
   e.loop(getShard(first), getShard(last) + 1, 1,
          [&](Int shard) { awaitShard(shard); });

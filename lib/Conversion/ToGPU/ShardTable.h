@@ -24,6 +24,8 @@ public:
   /// the run. Their data and scales may be read only afterwards.
   void await(Int row) const { awaitShard(getShard(row)); }
   void await(Int first, Int last) const;
+  /// Whether a row is read from a copy, which has a flag.
+  Int isStaged(Int row) const;
 
   mlir::Value getRowAddress(Int row) const;
   /// The scale of an element as it is stored, for `widenScale`.

@@ -100,7 +100,8 @@ private:
     if (mapsWeight)
       e.when(isLeader, [&] {
         acquireTensorMap(e, getWeightMap(getLastRow(step)));
-        fenceAsyncProxy(e);
+        // Only a staged shard can have been written since the launch.
+        e.when(shards.isStaged(getLastRow(step)), [&] { fenceAllForAsync(e); });
       });
   }
 
@@ -138,7 +139,7 @@ private:
     if (!mapsInput) {
       TileCopier(e, team, tiling.input, block.input)
           .copyFrugally(ring.getInput(turn), block.firstRow, inputByte);
-      fenceAsyncProxy(e);
+      fenceSharedForAsync(e);
     }
     // This also keeps any thread from falling a whole phase behind the leader.
     team.synchronize(e);
@@ -211,7 +212,7 @@ void emitSpecialisedGemm(Kernel &e, const Gemm &gemm, const Tiling &tiling) {
   e.when(e.thread.equals(0), [&] {
     ring.full.initialize(1);
     ring.empty.initialize(tiling.tile.warps);
-    fenceAsyncProxy(e);
+    fenceSharedForAsync(e);
   });
   Team{e.thread, tiling.countThreads()}.synchronize(e);
 

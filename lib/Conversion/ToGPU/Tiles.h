@@ -47,17 +47,6 @@ inline constexpr Tile tiles[] = {
     // clang-format on
 };
 
-/// The card that a target's tiles are sized for: an A100, an L40S and an H100.
-struct Chip {
-  int capability;
-  int64_t multiprocessors;
-  /// Of an SM. Each block takes another KiB of it for itself.
-  int64_t sharedKiB;
-};
-
-inline constexpr Chip chips[] = {
-    {80, 108, 164}, {89, 142, 100}, {90, 132, 228}};
-
 } // namespace diecast::emit
 
 #endif // DIECAST_CONVERSION_TOGPU_TILES_H

@@ -2,8 +2,6 @@
 
 #include "Conversion/ToGPU/Gemm.h"
 
-#include "diecast/Artifact/GpuABI.h"
-
 #include <numeric>
 
 using namespace mlir;
@@ -26,12 +24,11 @@ static constexpr int64_t findMostRows(Engine engine) {
 static_assert(
     std::ranges::all_of(gpuabi::targets, [](const gpuabi::Target &target) {
       return target.fp32RowsPerPass == findMostRows(Engine::Fma) &&
-             target.rowsPerPass == findMostRows(target.capability == 90
-                                                    ? Engine::Wgmma
-                                                    : Engine::Mma);
+             target.rowsPerPass ==
+                 findMostRows(target.hasWgmma ? Engine::Wgmma : Engine::Mma);
     }));
 
-Tiling::Tiling(const Gemm &gemm, const Tile &tile, const Chip &chip)
+Tiling::Tiling(const Gemm &gemm, const Tile &tile, const gpuabi::Target &chip)
     : tile(tile), chip(chip), residentBlocks(tile.residentBlocks) {
   int64_t width = getByteWidth(gemm.getWeightType());
   depth = std::max(tile.depth / width, tile.leastDepth);
@@ -65,14 +62,13 @@ int64_t Tiling::countThreads() const {
 }
 
 SmallVector<Tiling> chooseTilings(const Gemm &gemm, int capability) {
-  const Chip &chip = *llvm::find_if(
-      chips, [&](const Chip &each) { return each.capability == capability; });
+  const gpuabi::Target &chip = *std::ranges::find(gpuabi::targets, capability,
+                                                  &gpuabi::Target::capability);
   Engine engine = Engine::Mma;
   if (gemm.compute == DType::F32)
     engine = Engine::Fma;
   // TMA cannot collect an expert's rows from all over the input.
-  else if (capability == 90 && gemm.parameter && !gemm.hasExperts() &&
-           gemm.k > 0)
+  else if (chip.hasWgmma && gemm.parameter && !gemm.hasExperts() && gemm.k > 0)
     engine = Engine::Wgmma;
   SmallVector<Tiling> tilings;
   for (const Tile &tile : tiles)

@@ -30,13 +30,11 @@ namespace diecast {
 #include "diecast/Conversion/Passes.h.inc"
 } // namespace diecast
 
-/// PTX 8.1 brings fp8 conversions to sm_89, and more than 4 KiB of arguments;
-/// 8.3 brings the fences for tensor maps.
 static Attribute describeTarget(MLIRContext *context,
                                 const gpuabi::Target &target) {
-  return NVVM::NVVMTargetAttr::get(
-      context, /*optLevel=*/3, "nvptx64-nvidia-cuda", target.name,
-      target.capability >= 90 ? "+ptx83" : "+ptx81");
+  return NVVM::NVVMTargetAttr::get(context, /*optLevel=*/3,
+                                   "nvptx64-nvidia-cuda", target.name,
+                                   "+ptx" + std::to_string(target.ptx));
 }
 
 /// On a GPU these flags would choose approximations far coarser than a CPU's.
@@ -140,8 +138,11 @@ struct LowerToGPUPass : diecast::impl::LowerToGPUPassBase<LowerToGPUPass> {
   void runOnOperation() override {
     const gpuabi::Target *chip = gpuabi::findTarget(target.getValue());
     if (!chip) {
-      emitError(getOperation().getLoc())
-          << "expected target sm_80, sm_89 or sm_90a, found '" << target << "'";
+      InFlightDiagnostic error = emitError(getOperation().getLoc());
+      error << "expected one of the targets ";
+      for (const gpuabi::Target &known : gpuabi::targets)
+        error << StringRef(known.name) << ", ";
+      error << "found '" << target << "'";
       return signalPassFailure();
     }
     auto entry =

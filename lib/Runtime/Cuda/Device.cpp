@@ -26,34 +26,42 @@ Device::Device(const Driver &driver, int ordinal) : driver(driver) {
 
 Device::Device(const Driver &driver, int ordinal, const Artifact &artifact)
     : Device(driver, ordinal) {
-  checkCapability(artifact.schedule.target);
+  checkFit(artifact.schedule);
   if (!artifact.schedule.kernels.empty())
     loadKernels(artifact);
 }
 
-void Device::checkCapability(const std::string &target) const {
-  auto get = [&](CUdevice_attribute attribute) {
-    int value = 0;
-    driver.check(driver.cuDeviceGetAttribute(&value, attribute, device),
-                 "identify a GPU");
-    return value;
+int Device::getAttribute(CUdevice_attribute attribute) const {
+  int value = 0;
+  driver.check(driver.cuDeviceGetAttribute(&value, attribute, device),
+               "identify a GPU");
+  return value;
+}
+
+void Device::checkFit(const schedule::Schedule &schedule) const {
+  int found = 10 * getAttribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+              getAttribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  int room =
+      getAttribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  auto runs = [&](const gpuabi::Target &target) {
+    return target.name.ends_with('a') ? found == target.capability
+                                      : found >= target.capability;
   };
-  int found = 10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-              get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  // A name that ends in `a` has instructions that later cards lack.
-  auto runs = [&](const gpuabi::Target &other) {
-    return other.name.ends_with('a') ? found == other.capability
-                                     : found >= other.capability;
-  };
-  if (runs(*gpuabi::findTarget(target)))
-    return;
   std::string remedy = "use a newer GPU";
-  for (const gpuabi::Target &other : gpuabi::targets)
-    if (runs(other))
-      remedy = concat("compile with --target ", other.name);
-  throw Error(concat("the GPU '", name, "' has compute capability ", found / 10,
-                     ".", found % 10, ", and cannot run code for ", target,
-                     "; ", remedy, ", or pass --simulate"));
+  for (const gpuabi::Target &target : gpuabi::targets)
+    if (runs(target) && (target.sharedKiB - 1) * 1024 <= room)
+      remedy = concat("compile with --target ", target.name);
+  if (!runs(*gpuabi::findTarget(schedule.target)))
+    throw Error(concat("the GPU '", name, "' has compute capability ",
+                       found / 10, ".", found % 10,
+                       ", and cannot run code for ", schedule.target, "; ",
+                       remedy, ", or pass --simulate"));
+  for (const schedule::Kernel &kernel : schedule.kernels)
+    if (kernel.sharedBytes > room)
+      throw Error(concat("the kernel '", kernel.symbol, "' needs ",
+                         kernel.sharedBytes,
+                         " bytes of shared memory, more than the GPU '", name,
+                         "' gives a block; ", remedy));
 }
 
 void Device::loadKernels(const Artifact &artifact) {
@@ -65,8 +73,10 @@ void Device::loadKernels(const Artifact &artifact) {
     CUresult result =
         driver.cuModuleLoadData(&loaded, artifact.library.c_str());
     if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
-      throw Error("the GPU's driver is too old for the artifact's kernels; "
-                  "install one for CUDA 12.3 or later");
+      throw Error(concat(
+          "the GPU's driver is too old for the artifact's kernels; "
+          "install one for CUDA ",
+          gpuabi::findTarget(artifact.schedule.target)->cuda, " or later"));
     driver.check(result, "load the artifact's kernels");
   }
   module = {loaded, getDeleter(driver.cuModuleUnload)};
@@ -79,14 +89,12 @@ void Device::loadKernels(const Artifact &artifact) {
                                                      kernel.symbol.c_str()))
       throw Error(concat("cannot load the kernel '", kernel.symbol, "': ",
                          driver.describe(result), "; compile the model again"));
-    if (kernel.sharedBytes &&
-        driver.cuFuncSetAttribute(
-            function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-            kernel.sharedBytes) != CUDA_SUCCESS)
-      throw Error(concat("the kernel '", kernel.symbol, "' needs ",
-                         kernel.sharedBytes,
-                         " bytes of shared memory, more than the GPU '", name,
-                         "' gives a block; compile for this GPU's --target"));
+    if (kernel.sharedBytes)
+      driver.check(driver.cuFuncSetAttribute(
+                       function,
+                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                       kernel.sharedBytes),
+                   "give a kernel its shared memory");
   }
 }
 

@@ -53,7 +53,8 @@ public:
   const Driver &driver;
 
 private:
-  void checkCapability(const std::string &target) const;
+  int getAttribute(CUdevice_attribute attribute) const;
+  void checkFit(const schedule::Schedule &schedule) const;
   void loadKernels(const Artifact &artifact);
 
   CUdevice device = 0;

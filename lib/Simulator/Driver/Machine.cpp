@@ -9,17 +9,20 @@
 
 namespace diecast::simulator {
 
-/// An A100, an A10, an L40 and an H100.
+/// An A100, an A10, an L40, an H100, a B200 and an RTX 5090.
 static constexpr Chip chips[] = {{80, 108, 163 << 10, uint64_t(80) << 30},
                                  {86, 72, 99 << 10, uint64_t(24) << 30},
                                  {89, 142, 99 << 10, uint64_t(48) << 30},
-                                 {90, 132, 227 << 10, uint64_t(80) << 30}};
+                                 {90, 132, 227 << 10, uint64_t(80) << 30},
+                                 {100, 148, 227 << 10, uint64_t(180) << 30},
+                                 {120, 170, 99 << 10, uint64_t(32) << 30}};
 
 static const Chip &findChip(int64_t capability) {
   const Chip *chip = std::ranges::find(chips, capability, &Chip::capability);
-  requireValue(chip != std::end(chips),
-               "expected a compute capability of 80, 86, 89 or 90, found ",
-               capability);
+  requireValue(
+      chip != std::end(chips),
+      "expected a compute capability of 80, 86, 89, 90, 100 or 120, found ",
+      capability);
   return *chip;
 }
 
