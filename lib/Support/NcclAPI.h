@@ -18,6 +18,9 @@ enum class Result : int {
   UnhandledCudaError = 1,
   SystemError = 2,
   InvalidArgument = 4,
+  InvalidUsage = 5,
+  RemoteError = 6,
+  InProgress = 7,
 };
 // NOLINTNEXTLINE(performance-enum-size)
 enum class DataType : int { Uint8 = 1, Float16 = 6, Float32 = 7, Bfloat16 = 9 };
@@ -40,6 +43,8 @@ struct Functions {
                           DataType type, Op op, Comm comm, CUstream stream);
   Result (*ncclGroupStart)();
   Result (*ncclGroupEnd)();
+  Result (*ncclCommGetAsyncError)(Comm comm, Result *error);
+  Result (*ncclCommFinalize)(Comm comm);
   Result (*ncclCommAbort)(Comm comm);
   Result (*ncclCommDestroy)(Comm comm);
   const char *(*ncclGetErrorString)(Result result);
@@ -55,6 +60,8 @@ struct Functions {
   X(ncclAllReduce)                                                             \
   X(ncclGroupStart)                                                            \
   X(ncclGroupEnd)                                                              \
+  X(ncclCommGetAsyncError)                                                     \
+  X(ncclCommFinalize)                                                          \
   X(ncclCommAbort)                                                             \
   X(ncclCommDestroy)                                                           \
   X(ncclGetErrorString)

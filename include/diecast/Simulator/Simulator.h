@@ -11,6 +11,10 @@ extern "C" {
 /// or 90. Call it before cuInit. Returns 0, or 1 after setting the fault.
 int diecastSimulatorReset(int devices, int capability);
 
+/// The same, but it keeps a machine that has these devices and on which the
+/// program holds a context, since that has the program's own buffers.
+int diecastSimulatorJoin(int devices, int capability);
+
 /// Why the last call that failed did so. Never null.
 const char *diecastSimulatorGetFault();
 
@@ -21,6 +25,9 @@ void diecastSimulatorName(uint64_t address, const char *name);
 /// lists its keys.
 const char *diecastSimulatorGetCounters();
 void diecastSimulatorClearCounters();
+/// While paused, calls do not add to the counters of launches,
+/// synchronizations, allocations and copies to or from the host.
+void diecastSimulatorPauseCounters(bool paused);
 }
 
 #endif // DIECAST_SIMULATOR_SIMULATOR_H

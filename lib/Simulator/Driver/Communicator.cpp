@@ -16,6 +16,7 @@ namespace diecast::simulator {
 /// Written by its own rank alone. All zero at first.
 struct Communicator::Seat {
   std::atomic<int> ranks, device;
+  std::atomic<bool> isConnected, hasAborted;
   /// The last round that is in its outbox, and that it has read from all.
   std::atomic<uint64_t> posted, collected;
   /// What it has posted for.
@@ -52,10 +53,12 @@ public:
   }
 
   Progress advance() override {
-    if (owner->isAborted) {
+    if (getSeat().hasAborted) {
       drop();
       return Progress::Done;
     }
+    if (owner->hasLostPeer())
+      return Progress::Blocked;
     if (getSeat().posted < round) {
       if (!haveAllReached(&Seat::collected, round - 1))
         return Progress::Blocked;
@@ -165,13 +168,36 @@ Communicator::Communicator(const SharedFile::Name &meetingPlace, int ranks,
     }
     requireValue(seats[other].ranks == ranks, "expected ", ranks,
                  " ranks, found that rank ", other, " expects another number");
-    requireValue(other == rank || seats[other].device != device,
-                 "expected a device for each rank, found ranks ", rank, " and ",
-                 other, " on device ", device);
+    require(other == rank || seats[other].device != device,
+            CUDA_ERROR_NOT_PERMITTED, "Duplicate GPU detected: ranks ", rank,
+            " and ", other, " are both on device ", device);
   }
 }
 
 Communicator::~Communicator() { munmap(seats, ranks * sizeof(Seat)); }
+
+void Communicator::connect() {
+  seats[rank].isConnected = true;
+  auto deadline = std::chrono::steady_clock::now() + patience;
+  for (int other = 0; other < ranks; ++other)
+    while (!seats[other].isConnected && !seats[other].hasAborted &&
+           !seats[rank].hasAborted) {
+      if (std::chrono::steady_clock::now() > deadline)
+        throw Fault(join("deadlock: rank ", other,
+                         " has made no collective in ", patience.count(),
+                         " s"));
+      pauseCall();
+    }
+}
+
+void Communicator::abort() { seats[rank].hasAborted = true; }
+
+bool Communicator::hasLostPeer() const {
+  return seats[rank].collected < rounds &&
+         std::any_of(
+             seats, seats + ranks,
+             [](const Seat &seat) { return seat.hasAborted.load(); });
+}
 
 std::unique_ptr<Operation> Communicator::makeRound(const Collective &collective,
                                                    Range to, Range from,

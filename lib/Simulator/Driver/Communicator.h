@@ -28,9 +28,16 @@ public:
   std::unique_ptr<Operation> makeRound(const Collective &collective, Range to,
                                        Range from, Counters::Links &links);
 
+  /// As NCCL does in its first collective, blocks until all ranks have called
+  /// it. Call it under the machine's lock.
+  void connect();
+  /// Ends queued work without its data, and drops what peers have not read.
+  void abort();
+  /// Whether a collective of this rank's cannot end, since a peer has aborted.
+  bool hasLostPeer() const;
+
   const int ranks, rank, device;
-  /// Queued work then ends without its data.
-  bool isAborted = false;
+  bool isFinalized = false;
 
 private:
   struct Seat;

@@ -13,16 +13,23 @@ static Range getDeviceRange(Machine &machine, CUdeviceptr address,
   return machine.memory.getRange(address, size);
 }
 
-/// A staging buffer for the host's memory, which is pageable.
+/// The memory itself if it is pinned, and else a staging buffer for it.
 static Range getHostRange(Machine &machine, const void *pointer, size_t size) {
   requireValue(pointer, "expected host memory, found null");
   auto address = reinterpret_cast<uint64_t>(pointer);
-  if (Allocation *allocation = machine.memory.find(address))
+  Allocation *allocation = machine.memory.find(address);
+  if (allocation && allocation->isOnHost())
+    return machine.memory.getRange(address, size);
+  if (allocation)
     throw Refusal(CUDA_ERROR_INVALID_VALUE,
                   join("expected host memory, found ", allocation->name,
                        " on device ", allocation->device));
   return {std::make_shared<Allocation>(Allocation::Kind::Pageable, 0, 0, size),
           0, size};
+}
+
+static bool isPageable(const Range &range) {
+  return range.allocation->kind == Allocation::Kind::Pageable;
 }
 
 static void enqueueCopy(Machine &machine, const Range &to, const Range &from,
@@ -40,21 +47,28 @@ static void copyToDevice(Machine &machine, CUdeviceptr to, const void *from,
   Range destination = getDeviceRange(machine, to, size);
   Range source = getHostRange(machine, from, size);
   if (!isAsync)
-    machine.scheduler.wait(machine.markIdle(stream));
-  std::memcpy(source.getData().data(), from, size);
+    machine.wait(machine.markIdle(stream));
+  if (isPageable(source))
+    std::memcpy(source.getData().data(), from, size);
+  machine.counters.count(&Counters::Calls::hostToDeviceBytes, size);
   enqueueCopy(machine, destination, source, stream);
+  if (!isAsync && !isPageable(source))
+    machine.scheduler.wait(machine.markIdle(stream));
 }
 
 /// Even with Async, a copy to pageable memory returns when it is complete.
 static void copyToHost(Machine &machine, void *to, CUdeviceptr from,
-                       size_t size, CUstream stream) {
+                       size_t size, CUstream stream, bool isAsync) {
   if (!size)
     return;
   Range source = getDeviceRange(machine, from, size);
   Range destination = getHostRange(machine, to, size);
   enqueueCopy(machine, destination, source, stream);
-  machine.scheduler.wait(machine.markIdle(stream));
-  std::memcpy(to, destination.getData().data(), size);
+  machine.counters.count(&Counters::Calls::deviceToHostBytes, size);
+  if (!isAsync || isPageable(destination))
+    machine.wait(machine.markIdle(stream));
+  if (isPageable(destination))
+    std::memcpy(to, destination.getData().data(), size);
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
@@ -72,14 +86,14 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size,
 
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
   return call(__func__, [&](Machine &machine) {
-    copyToHost(machine, to, from, size, nullptr);
+    copyToHost(machine, to, from, size, nullptr, /*isAsync=*/false);
   });
 }
 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size,
                            CUstream stream) {
   return call(__func__, [&](Machine &machine) {
-    copyToHost(machine, to, from, size, stream);
+    copyToHost(machine, to, from, size, stream, /*isAsync=*/true);
   });
 }
 

@@ -41,6 +41,7 @@ std::string Counters::toJson(const AddressSpace &memory) const {
   }
 
   Links links = transferred;
+  int64_t toDevice = calls.hostToDeviceBytes, toHost = calls.deviceToHostBytes;
   for (const auto &allocation : memory.allocations) {
     if (!allocation->isListed)
       continue;
@@ -50,6 +51,11 @@ std::string Counters::toJson(const AddressSpace &memory) const {
       written += view.bytesWritten;
       links[{allocation->device, viewer}] += view.bytesRead;
       links[{viewer, allocation->device}] += view.bytesWritten;
+    }
+    if (allocation->isOnHost()) {
+      toDevice += read;
+      toHost += written;
+      continue;
     }
     append(memoryList, join("{\"device\":", allocation->device,
                             ",\"name\":", quote(allocation->name),
@@ -61,14 +67,21 @@ std::string Counters::toJson(const AddressSpace &memory) const {
       append(linkList, join("{\"from\":", link.first, ",\"to\":", link.second,
                             ",\"bytes\":", bytes, "}"));
 
-  return join("{", listFields(total), ",\"kernels\":{", kernelList,
-              "},\"memory\":[", memoryList, "],\"links\":[", linkList, "]}");
+  return join("{", listFields(total), ",\"launches\":", calls.launches,
+              ",\"synchronizations\":", calls.synchronizations,
+              ",\"allocations\":", calls.allocations,
+              ",\"tensor_maps\":", calls.tensorMaps,
+              ",\"host_to_device_bytes\":", toDevice,
+              ",\"device_to_host_bytes\":", toHost, ",\"kernels\":{",
+              kernelList, "},\"memory\":[", memoryList, "],\"links\":[",
+              linkList, "]}");
 }
 
 void Counters::clear(AddressSpace &memory) {
   for (auto &[name, kernel] : kernels)
     kernel = {};
   transferred.clear();
+  calls = {};
   for (const auto &allocation : memory.allocations) {
     for (auto &[viewer, view] : allocation->views)
       view.bytesRead = view.bytesWritten = 0;

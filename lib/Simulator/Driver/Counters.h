@@ -17,6 +17,20 @@ struct Counters {
   /// Bytes by the devices that they go from and to.
   using Links = std::map<std::pair<int, int>, int64_t>;
 
+  /// What the host has asked of the driver, counted when it asks.
+  struct Calls {
+    int64_t launches = 0;
+    int64_t synchronizations = 0;
+    int64_t allocations = 0;
+    int64_t tensorMaps = 0;
+    int64_t hostToDeviceBytes = 0;
+    int64_t deviceToHostBytes = 0;
+  };
+
+  void count(int64_t Calls::*counter, int64_t amount = 1) {
+    calls.*counter += isPaused ? 0 : amount;
+  }
+
   std::string toJson(const AddressSpace &memory) const;
   void clear(AddressSpace &memory);
 
@@ -24,6 +38,8 @@ struct Counters {
   std::map<std::string, PerKernel> kernels;
   /// By copies and collectives.
   Links transferred;
+  Calls calls;
+  bool isPaused = false;
 };
 
 } // namespace diecast::simulator

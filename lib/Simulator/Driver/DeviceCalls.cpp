@@ -2,6 +2,7 @@
 
 #include "Simulator/Driver/Machine.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 
@@ -144,6 +145,22 @@ CUresult cuCtxSetCurrent(CUcontext handle) {
     if (handle)
       machine.getContext(handle);
     Machine::getCurrentHandle() = handle;
+  });
+}
+
+CUresult cuCtxGetCurrent(CUcontext *handle) {
+  return call(__func__, [&](Machine &machine) {
+    // Another thread's reset leaves this one a handle of the machine before.
+    CUcontext current = Machine::getCurrentHandle();
+    at(handle) = std::ranges::count(machine.contexts, current, &Context::handle)
+                     ? current
+                     : nullptr;
+  });
+}
+
+CUresult cuCtxGetDevice(CUdevice *device) {
+  return call(__func__, [&](Machine &machine) {
+    at(device) = machine.getCurrent().device;
   });
 }
 

@@ -201,6 +201,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned gridX, unsigned gridY,
     } catch (const Fault &fault) {
       throw Refusal(CUDA_ERROR_INVALID_VALUE, fault.what());
     }
+    machine.counters.count(&Counters::Calls::launches);
     machine.enqueue(stream, std::make_unique<KernelRun>(
                                 function.kernel, std::move(launch), context));
   });

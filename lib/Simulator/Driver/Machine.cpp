@@ -76,7 +76,8 @@ Machine::Machine(int devices, int capability)
       seed(readSetting("DIECAST_SIM_SEED", 0, 0)),
       residentBlocks(
           readSetting("DIECAST_SIM_RESIDENT", Launch().residentBlocks, 1)),
-      hasPeerAccess(readSetting("DIECAST_SIM_PEER_ACCESS", 1, 0, 1)) {
+      hasPeerAccess(readSetting("DIECAST_SIM_PEER_ACCESS", 1, 0, 1)),
+      serializes(readSetting("DIECAST_SIM_SERIAL", 0, 0, 1)) {
   constexpr int mostDevices = 1024;
   devices = readSetting("DIECAST_SIM_DEVICES", devices, 0, mostDevices);
   requireValue(0 <= devices && devices <= mostDevices, "expected 0 to ",
@@ -151,12 +152,19 @@ void Machine::enqueue(CUstream handle, std::unique_ptr<Operation> operation) {
   scheduler.enqueue(stream, std::move(operation));
 }
 
+void Machine::wait(const std::vector<Mark> &marks) {
+  counters.count(&Counters::Calls::synchronizations);
+  scheduler.wait(marks);
+}
+
 Allocation &Machine::allocate(Allocation::Kind kind, uint64_t size) {
   int device = getCurrent().device;
   requireValue(size, "expected a size above 0");
   uint64_t freeBytes = getFreeBytes(device);
-  require(size <= freeBytes, CUDA_ERROR_OUT_OF_MEMORY, "device ", device,
-          " has ", freeBytes, " bytes free, and ", size, " are needed");
+  require(kind == Allocation::Kind::Pinned || size <= freeBytes,
+          CUDA_ERROR_OUT_OF_MEMORY, "device ", device, " has ", freeBytes,
+          " bytes free, and ", size, " are needed");
+  counters.count(&Counters::Calls::allocations);
   return memory.add(std::make_shared<Allocation>(kind, device, device, size));
 }
 

@@ -123,7 +123,9 @@ public:
   void enqueue(CUstream handle, std::unique_ptr<Operation> operation);
   /// What it takes for the stream to be idle.
   std::vector<Mark> markIdle(CUstream handle);
-  void synchronize(int device) { scheduler.wait(scheduler.markEnds(device)); }
+  /// These block the host, and are counted as synchronizations.
+  void wait(const std::vector<Mark> &marks);
+  void synchronize(int device) { wait(scheduler.markEnds(device)); }
 
   Allocation &allocate(Allocation::Kind kind, uint64_t size);
   uint64_t getFreeBytes(int device) const;
@@ -132,12 +134,13 @@ public:
   const uint64_t seed;
   const int64_t residentBlocks;
   const bool hasPeerAccess;
+  const bool serializes;
   bool isInitialised = false;
 
   std::deque<Context> contexts;
   AddressSpace memory;
   Counters counters;
-  Scheduler scheduler{seed};
+  Scheduler scheduler{seed, serializes};
   Handles<CUstream, Stream> streams{"a stream"};
   Handles<CUevent, Event> events{"an event"};
   Handles<CUmodule, Module> modules{"a module"};

@@ -97,7 +97,9 @@ Allocation &AddressSpace::add(std::shared_ptr<Allocation> allocation) {
   // Aligned to the 256 bytes that CUDA promises and to no more, with at
   // least one unmapped gap after it. No address is used twice.
   constexpr uint64_t alignment = 256, gap = uint64_t(1) << 24;
-  allocation->address = next + alignment;
+  allocation->address = allocation->isOnHost()
+                            ? reinterpret_cast<uint64_t>(allocation->data)
+                            : next + alignment;
   next += (allocation->size / gap + 3) * gap;
   allocation->name = join("allocation 0x", std::hex, allocation->address);
   allocations.push_back(allocation);

@@ -16,7 +16,7 @@ namespace diecast::simulator {
 
 class Allocation {
 public:
-  enum class Kind : uint8_t { Device, Variable, Imported, Pageable };
+  enum class Kind : uint8_t { Device, Variable, Imported, Pageable, Pinned };
 
   /// `device` holds the bytes; `context` is the device whose context made the
   /// allocation. An imported one comes with its file.
@@ -24,7 +24,9 @@ public:
              std::unique_ptr<SharedFile> imported = nullptr);
   ~Allocation();
 
-  bool isOnHost() const { return kind == Kind::Pageable; }
+  bool isOnHost() const {
+    return kind == Kind::Pageable || kind == Kind::Pinned;
+  }
   bool isFreed() const { return !data; }
   ByteState *getStates() const {
     return reinterpret_cast<ByteState *>(data + size);
@@ -73,7 +75,7 @@ struct Range {
 
 class AddressSpace {
 public:
-  /// Gives the allocation its address.
+  /// Gives the allocation its address, which for pinned memory is the host's.
   Allocation &add(std::shared_ptr<Allocation> allocation);
   void free(Allocation &allocation);
 

@@ -42,6 +42,43 @@ CUresult cuMemFree(CUdeviceptr address) {
   });
 }
 
+CUresult cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
+  return call(__func__, [&](Machine &machine) {
+    require(!(flags & ~CU_MEMHOSTALLOC_DEVICEMAP), CUDA_ERROR_NOT_SUPPORTED,
+            "host allocation flags ", flags, " are not simulated");
+    at(pointer) = machine.allocate(Kind::Pinned, size).data;
+  });
+}
+
+CUresult cuMemFreeHost(void *pointer) {
+  return call(__func__, [&](Machine &machine) {
+    release(machine, machine.memory.getStartingAt(
+                         reinterpret_cast<uint64_t>(pointer), Kind::Pinned));
+  });
+}
+
+/// Memory that the driver does not know is no error, and has no type.
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
+                                void **results, CUdeviceptr address) {
+  return call(__func__, [&](Machine &machine) {
+    const Allocation *found = machine.memory.find(address);
+    for (unsigned i = 0; i < count; ++i) {
+      int &result = at(static_cast<int *>((&at(results))[i]));
+      CUpointer_attribute attribute = (&at(attributes))[i];
+      if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+        result = found ? found->device : CU_DEVICE_INVALID;
+      else if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+        result = !found              ? 0
+                 : found->isOnHost() ? CU_MEMORYTYPE_HOST
+                                     : CU_MEMORYTYPE_DEVICE;
+      else
+        throw Refusal(
+            CUDA_ERROR_NOT_SUPPORTED,
+            join("pointer attribute ", attribute, " is not simulated"));
+    }
+  });
+}
+
 CUresult cuIpcGetMemHandle(CUipcMemHandle *result, CUdeviceptr address) {
   return call(__func__, [&](Machine &machine) {
     machine.getCurrent();

@@ -5,6 +5,7 @@
 #include "Support/NcclAPI.h"
 
 #include <cstring>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -20,6 +21,8 @@ static Result translate(CUresult code) {
   case CUDA_ERROR_INVALID_VALUE:
   case CUDA_ERROR_INVALID_HANDLE:
     return Result::InvalidArgument;
+  case CUDA_ERROR_NOT_PERMITTED:
+    return Result::InvalidUsage;
   case CUDA_ERROR_OPERATING_SYSTEM:
     return Result::SystemError;
   default:
@@ -30,14 +33,24 @@ static Result translate(CUresult code) {
 /// Calls between ncclGroupStart and ncclGroupEnd reach their streams at the
 /// end.
 static thread_local int groupDepth = 0;
-static thread_local std::vector<std::pair<CUstream, std::unique_ptr<Operation>>>
+static thread_local std::vector<std::tuple<
+    std::shared_ptr<Communicator>, CUstream, std::unique_ptr<Operation>>>
     grouped;
+
+static void flushGroup(Machine &machine) {
+  for (auto &[communicator, stream, round] : std::exchange(grouped, {})) {
+    communicator->connect();
+    machine.enqueue(stream, std::move(round));
+  }
+}
 
 static Result start(const char *name, const Collective &collective,
                     const void *from, void *to, Comm handle, CUstream stream) {
   return translate(call(name, [&](Machine &machine) {
     Communicator &communicator = *machine.communicators.get(handle);
     int device = communicator.device;
+    require(!communicator.isFinalized, CUDA_ERROR_NOT_PERMITTED,
+            "the communicator has been finalised");
     requireValue(machine.getStream(stream)->device == device,
                  "expected a stream of the communicator's device, ", device);
     collective.check(communicator.ranks);
@@ -62,10 +75,10 @@ static Result start(const char *name, const Collective &collective,
       destination.allocation = source.allocation;
     std::unique_ptr<Operation> round = communicator.makeRound(
         collective, destination, source, machine.counters.transferred);
-    if (groupDepth > 0)
-      grouped.emplace_back(stream, std::move(round));
-    else
-      machine.enqueue(stream, std::move(round));
+    grouped.emplace_back(communicator.shared_from_this(), stream,
+                         std::move(round));
+    if (groupDepth == 0)
+      flushGroup(machine);
   }));
 }
 
@@ -81,6 +94,12 @@ const char *ncclGetErrorString(Result result) {
     return "unhandled system error";
   case Result::InvalidArgument:
     return "invalid argument";
+  case Result::InvalidUsage:
+    return "invalid usage";
+  case Result::RemoteError:
+    return "remote process exited or there was a network error";
+  case Result::InProgress:
+    return "operation in progress";
   }
   return "unknown result code";
 }
@@ -153,14 +172,31 @@ Result ncclGroupEnd() {
   return translate(call(__func__, [&](Machine &machine) {
     requireValue(groupDepth > 0, "expected ncclGroupStart first");
     if (--groupDepth == 0)
-      for (auto &[stream, round] : std::exchange(grouped, {}))
-        machine.enqueue(stream, std::move(round));
+      flushGroup(machine);
+  }));
+}
+
+Result ncclCommGetAsyncError(Comm handle, Result *error) {
+  return translate(call(__func__, [&](Machine &machine) {
+    at(error) = machine.communicators.get(handle)->hasLostPeer()
+                    ? Result::RemoteError
+                    : Result::Success;
+  }));
+}
+
+Result ncclCommFinalize(Comm handle) {
+  return translate(call(__func__, [&](Machine &machine) {
+    std::shared_ptr<Communicator> communicator =
+        machine.communicators.get(handle);
+    require(!std::exchange(communicator->isFinalized, true),
+            CUDA_ERROR_NOT_PERMITTED, "the communicator has been finalised");
+    machine.synchronize(communicator->device);
   }));
 }
 
 Result ncclCommAbort(Comm handle) {
   return translate(call(__func__, [&](Machine &machine) {
-    machine.communicators.get(handle)->isAborted = true;
+    machine.communicators.get(handle)->abort();
     machine.communicators.remove(handle);
   }));
 }

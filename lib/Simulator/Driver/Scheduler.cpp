@@ -79,12 +79,16 @@ bool Scheduler::poll(const std::vector<Mark> &goal) {
   blockedSince.reset();
   wake(Progress::Blocked);
   wake(Progress::Waiting);
+  Clock::time_point pause = Clock::now() + std::chrono::milliseconds(250);
   try {
-    while (!areReached(goal))
+    while (!areReached(goal)) {
+      if (Clock::now() > pause)
+        return false;
       if (!step(goal)) {
         blockedSince = Clock::now();
         return false;
       }
+    }
   } catch (...) {
     dropAll();
     throw;
@@ -95,6 +99,8 @@ bool Scheduler::poll(const std::vector<Mark> &goal) {
 void Scheduler::wait(const std::vector<Mark> &goal) {
   Clock::time_point start = Clock::now();
   while (!poll(goal)) {
+    if (!blockedSince)
+      start = Clock::now();
     if (Clock::now() - start > patience) {
       std::string text =
           describeDeadlock(join("another process has not arrived in ",
@@ -112,6 +118,8 @@ bool Scheduler::step(const std::vector<Mark> &goal) {
     releaseAhead(*stream, streams);
   std::vector<Stream *> running = findStreams(Progress::Running);
   std::vector<Stream *> landable = findStreams(Progress::Landable);
+  if (serializes && !findStreams(Progress::Waiting).empty())
+    landable.clear();
   constexpr uint64_t stepsPerEarlyLanding = 4;
   if (!landable.empty() &&
       (running.empty() || (seed && random() % stepsPerEarlyLanding == 0)))

@@ -19,13 +19,17 @@ void pauseCall();
 
 class Scheduler {
 public:
-  explicit Scheduler(uint64_t seed) : seed(seed), random(seed) {}
+  /// If it `serializes`, no transfer lands while a kernel waits. CUDA may do
+  /// that to work between which it sees no order.
+  Scheduler(uint64_t seed, bool serializes)
+      : seed(seed), serializes(serializes), random(seed) {}
 
   void enqueue(const std::shared_ptr<Stream> &stream,
                std::unique_ptr<Operation> operation);
 
   /// Runs until the marks are reached, or returns false when only another
-  /// process can help. A Fault drops all queued work.
+  /// process can help, or after a moment, so that a host which polls can be
+  /// interrupted. A Fault drops all queued work.
   bool poll(const std::vector<Mark> &goal);
   void wait(const std::vector<Mark> &goal);
 
@@ -51,6 +55,7 @@ private:
   void dropAll();
 
   uint64_t seed;
+  bool serializes;
   std::mt19937_64 random;
   /// Those with queued work.
   std::vector<std::shared_ptr<Stream>> streams;

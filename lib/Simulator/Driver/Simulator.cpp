@@ -4,6 +4,7 @@
 
 #include "Simulator/Driver/Machine.h"
 
+#include <algorithm>
 #include <mutex>
 #include <thread>
 
@@ -83,6 +84,17 @@ int diecastSimulatorReset(int devices, int capability) {
          });
 }
 
+int diecastSimulatorJoin(int devices, int capability) {
+  bool serves = false;
+  callEarly(__func__, [&](Machine &machine) {
+    Machine wanted(devices, capability);
+    serves = &machine.chip == &wanted.chip &&
+             machine.contexts.size() >= wanted.contexts.size() &&
+             std::ranges::any_of(machine.contexts, &Context::retained);
+  });
+  return serves ? 0 : diecastSimulatorReset(devices, capability);
+}
+
 const char *diecastSimulatorGetFault() { return lastFault.c_str(); }
 
 void diecastSimulatorName(uint64_t address, const char *name) {
@@ -102,4 +114,9 @@ const char *diecastSimulatorGetCounters() {
 void diecastSimulatorClearCounters() {
   callEarly(__func__,
             [](Machine &machine) { machine.counters.clear(machine.memory); });
+}
+
+void diecastSimulatorPauseCounters(bool paused) {
+  callEarly(__func__,
+            [&](Machine &machine) { machine.counters.isPaused = paused; });
 }

@@ -20,13 +20,15 @@ CUresult cuStreamDestroy(CUstream stream) {
 CUresult cuStreamQuery(CUstream stream) {
   return call(__func__, [&](Machine &machine) {
     require(machine.scheduler.poll(machine.markIdle(stream)),
-            CUDA_ERROR_NOT_READY, "the work waits for another process");
+            CUDA_ERROR_NOT_READY, "the work has not finished");
+    // A host that polls until now has waited.
+    machine.counters.count(&Counters::Calls::synchronizations);
   });
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
   return call(__func__, [&](Machine &machine) {
-    machine.scheduler.wait(machine.markIdle(stream));
+    machine.wait(machine.markIdle(stream));
   });
 }
 

@@ -43,6 +43,9 @@ TEST(NcclAPI, AgreesWithTheRealHeader) {
   EXPECT_EQ(int(nccl::Result::UnhandledCudaError), ncclUnhandledCudaError);
   EXPECT_EQ(int(nccl::Result::SystemError), ncclSystemError);
   EXPECT_EQ(int(nccl::Result::InvalidArgument), ncclInvalidArgument);
+  EXPECT_EQ(int(nccl::Result::InvalidUsage), ncclInvalidUsage);
+  EXPECT_EQ(int(nccl::Result::RemoteError), ncclRemoteError);
+  EXPECT_EQ(int(nccl::Result::InProgress), ncclInProgress);
   EXPECT_EQ(int(nccl::DataType::Uint8), ncclUint8);
   EXPECT_EQ(int(nccl::DataType::Float16), ncclFloat16);
   EXPECT_EQ(int(nccl::DataType::Float32), ncclFloat32);
