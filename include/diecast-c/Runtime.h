@@ -11,6 +11,9 @@ extern "C" {
 
 /// One rank of a model, for one thread at a time. Under mpirun each process is
 /// a rank, and all must create, load, run and destroy their sessions alike.
+/// No call changes the thread's CUDA context. A forked child can go on with a
+/// session on the CPU, unless that is a rank of mpirun; others give it an
+/// error.
 typedef struct DiecastSession DiecastSession;
 
 /// All zeros gives the defaults.
@@ -23,19 +26,35 @@ typedef struct DiecastSessionOptions {
   bool simulate;
 } DiecastSessionOptions;
 
-/// `artifact` is a folder that the compiler wrote. `options` may be null.
+/// `artifact` is a folder that the compiler wrote. `options` may be null. Code
+/// for a GPU runs on that of the thread's CUDA context. Under mpirun, or with
+/// no context, a process takes the GPU of its place on its host.
 DiecastError *diecastSessionCreate(const char *artifact,
                                    const DiecastSessionOptions *options,
                                    DiecastSession **result);
+/// The same on the GPU `device`, in its primary context.
+DiecastError *diecastSessionCreateOnDevice(const char *artifact,
+                                           const DiecastSessionOptions *options,
+                                           int32_t device,
+                                           DiecastSession **result);
+/// It waits for the runs that are queued.
 void diecastSessionDestroy(DiecastSession *session);
 
 /// `path` is a safetensors file, an index file or a folder.
 DiecastError *diecastSessionLoadWeights(DiecastSession *session,
                                         const char *path);
 
-/// Inputs are matched by name. They are read in place, so their data must last
-/// until the run has ended. `*outputs` then has each output's name, dtype and
-/// shape, and lasts until the next inputs are set.
+/// The model's inputs, with no data, and -1 for each dynamic extent. They last
+/// as long as the session.
+DiecastError *diecastSessionGetInputs(DiecastSession *session,
+                                      const DiecastTensor **inputs,
+                                      int64_t *numInputs);
+
+/// Inputs are matched by name. Each run reads them in place, so their data must
+/// last until it has ended. One on the GPU must have exactly the model's dtype,
+/// with 0 or 1 for a bool. A state must overlap no other input. `*outputs` then
+/// has each output's name, dtype and shape, and lasts until the next inputs are
+/// set.
 DiecastError *diecastSessionSetInputs(DiecastSession *session,
                                       const DiecastTensor *inputs,
                                       int64_t numInputs,
@@ -43,12 +62,36 @@ DiecastError *diecastSessionSetInputs(DiecastSession *session,
                                       int64_t *numOutputs);
 
 /// Writes each output to its destination, which is aligned to its dtype. It may
-/// start where an input does, as for a state, and overlaps nothing otherwise.
+/// start where an input does, as for a state; any other overlap is an error.
 /// In a model that trains, the last outputs are a `grad.NAME` for each master:
-/// this rank's rows of the mean over ranks.
+/// this rank's rows of the mean over ranks, which goes to the host's memory. If
+/// any tensor is on the GPU, the run follows the work on CUDA's default stream.
+/// It returns when it has ended.
 DiecastError *diecastSessionRun(DiecastSession *session,
                                 void *const *destinations,
                                 int64_t numDestinations);
+
+/// The same, queued on `stream`: a CUstream or cudaStream_t of the session's
+/// GPU, or null for the default one. It returns at once, unless the run needs
+/// the host: on a CPU, or for a destination on the host, an input in pinned
+/// memory, gradients or NCCL. A run that fails after this has returned fills
+/// its destinations other than states with one bits, which are NaN. So do later
+/// runs, until diecastSessionWait or another call has returned the error.
+DiecastError *diecastSessionEnqueue(DiecastSession *session,
+                                    void *const *destinations,
+                                    int64_t numDestinations, void *stream);
+
+/// Waits for the runs that are queued, and returns the error of one that
+/// failed.
+DiecastError *diecastSessionWait(DiecastSession *session);
+
+/// While a call runs the model or waits for it, it calls `check` ten times a
+/// second on its own thread, and ends with an error if that returns true. The
+/// session stays usable, but states may be partly written. `check` must not
+/// call the session, and may be null.
+DiecastError *diecastSessionSetInterruptCheck(DiecastSession *session,
+                                              bool (*check)(void *context),
+                                              void *context);
 
 /// This rank's rows of a trainable parameter, in the session's own memory.
 typedef struct DiecastMaster {

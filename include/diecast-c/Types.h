@@ -39,8 +39,8 @@ typedef enum DiecastDType {
   DiecastU8,
 } DiecastDType;
 
-/// Dense row-major elements in the host's memory, naturally aligned. It owns
-/// nothing.
+/// Dense row-major elements, naturally aligned. It owns nothing. They are in
+/// the host's memory, except that a session on a GPU also takes that GPU's.
 typedef struct DiecastTensor {
   const char *name;
   /// A DiecastDType.

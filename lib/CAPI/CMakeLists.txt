@@ -19,7 +19,7 @@ set_source_files_properties(Boundary.cpp PROPERTIES
   COMPILE_DEFINITIONS DIECAST_VERSION="${PROJECT_VERSION}")
 
 diecast_add_c_library(DiecastRuntimeC
-  Checkpoint.cpp Runtime.cpp Transfer.cpp TransferLinks.cpp
+  Checkpoint.cpp ForkLock.cpp Runtime.cpp Transfer.cpp TransferLinks.cpp
   LINK DiecastRuntime DiecastJson DiecastTransfer)
 diecast_use_simulator(DiecastRuntimeC)
 

@@ -3,6 +3,7 @@
 #include "diecast-c/Runtime.h"
 
 #include "CAPI/Boundary.h"
+#include "CAPI/ForkLock.h"
 #include "Runtime/GatherModes.h"
 #include "Runtime/Stats.h"
 #include "Runtime/World.h"
@@ -24,15 +25,22 @@ static GatherMode parseGather(std::string_view name) {
 }
 
 struct DiecastSession {
-  DiecastSession(const char *folder, const DiecastSessionOptions &options)
+  DiecastSession(const char *folder, const DiecastSessionOptions &options,
+                 std::optional<int> device)
       : artifact(readArtifact(folder)),
-        session(artifact, {.ranks = getLauncherRank() ? 0 : 1,
+        session(artifact, {.ranks = joinsMpiJob() ? 0 : 1,
                            .gather = parseGather(options.gather ? options.gather
                                                                 : "auto"),
                            .threads = options.threads,
-                           .simulate = options.simulate}),
+                           .simulate = options.simulate,
+                           .device = device}),
         rank(session.getLocalRanks().front()),
         shards(session.getMasters(rank)) {
+    const schedule::Schedule &schedule = artifact.schedule;
+    for (const schedule::Input &input : schedule.inputs)
+      inputs.push_back(
+          {input.name.c_str(), int32_t(schedule.buffers[input.buffer].type),
+           int32_t(input.shape.size()), input.shape.data(), nullptr});
     for (const MasterShard &shard : shards) {
       rows.push_back({shard.names[0], {shard.type}, shard.shape, shard.data});
       std::vector<const char *> &names = aliases.emplace_back();
@@ -51,8 +59,10 @@ struct DiecastSession {
   int64_t rank;
   std::vector<std::string> warnings;
   std::optional<uint64_t> mastersHash;
+  std::function<bool()> isInterrupted;
 
   /// The rest is what callers are given pointers to.
+  std::vector<DiecastTensor> inputs;
   std::vector<MasterShard> shards;
   std::vector<TensorView> rows;
   std::vector<std::vector<const char *>> aliases;
@@ -65,27 +75,55 @@ struct DiecastSession {
 
 template <typename Work>
 static DiecastError *withSession(DiecastSession *session, const Work &work) {
-  return guard([&] { work(require(session, "a session")); });
+  return guard([&] {
+    auto lock = delayForks();
+    work(require(session, "a session"));
+  });
+}
+
+static DiecastError *create(const char *artifact,
+                            const DiecastSessionOptions *options,
+                            std::optional<int> device,
+                            DiecastSession **result) {
+  return guard([&] {
+    checkGiven(artifact, "an artifact's folder");
+    DiecastSession *&session = require(result, "a place for the session");
+    session = new DiecastSession(
+        artifact, options ? *options : DiecastSessionOptions{}, device);
+  });
 }
 
 DiecastError *diecastSessionCreate(const char *artifact,
                                    const DiecastSessionOptions *options,
                                    DiecastSession **result) {
-  return guard([&] {
-    checkGiven(artifact, "an artifact's folder");
-    DiecastSession *&session = require(result, "a place for the session");
-    session = new DiecastSession(artifact,
-                                 options ? *options : DiecastSessionOptions{});
-  });
+  return create(artifact, options, std::nullopt, result);
+}
+
+DiecastError *diecastSessionCreateOnDevice(const char *artifact,
+                                           const DiecastSessionOptions *options,
+                                           int32_t device,
+                                           DiecastSession **result) {
+  return create(artifact, options, device, result);
 }
 
 void diecastSessionDestroy(DiecastSession *session) { delete session; }
 
 DiecastError *diecastSessionLoadWeights(DiecastSession *session,
                                         const char *path) {
-  return withSession(session, [&](DiecastSession &self) {
+  return guard([&] {
+    DiecastSession &self = require(session, "a session");
     self.mastersHash.reset();
     self.warnings = self.session.loadWeights(toString(path)).warnings;
+  });
+}
+
+DiecastError *diecastSessionGetInputs(DiecastSession *session,
+                                      const DiecastTensor **inputs,
+                                      int64_t *numInputs) {
+  return withSession(session, [&](DiecastSession &self) {
+    checkGiven(numInputs, "a place for the number of inputs");
+    require(inputs, "a place for the inputs") = self.inputs.data();
+    *numInputs = std::ssize(self.inputs);
   });
 }
 
@@ -109,10 +147,11 @@ DiecastError *diecastSessionSetInputs(DiecastSession *session,
   });
 }
 
-DiecastError *diecastSessionRun(DiecastSession *session,
-                                void *const *destinations,
-                                int64_t numDestinations) {
-  return withSession(session, [&](DiecastSession &self) {
+static DiecastError *run(DiecastSession *session, void *const *destinations,
+                         int64_t numDestinations, RunOptions options) {
+  return guard([&] {
+    DiecastSession &self = require(session, "a session");
+    auto lock = delayForks();
     if (!self.outputViews)
       throw Error("cannot run before diecastSessionSetInputs has succeeded");
     if (numDestinations != std::ssize(self.outputs) || !destinations)
@@ -129,8 +168,41 @@ DiecastError *diecastSessionRun(DiecastSession *session,
                             all.first(all.size() - self.shards.size()));
     self.session.setGradientDestinations(self.rank,
                                          all.last(self.shards.size()));
-    self.session.run();
+    options.isInterrupted = self.isInterrupted;
+    lock.unlock();
+    self.session.run(options);
+    lock.lock();
     self.warnings = self.session.getFigures().warnings;
+  });
+}
+
+DiecastError *diecastSessionRun(DiecastSession *session,
+                                void *const *destinations,
+                                int64_t numDestinations) {
+  return run(session, destinations, numDestinations, {});
+}
+
+DiecastError *diecastSessionEnqueue(DiecastSession *session,
+                                    void *const *destinations,
+                                    int64_t numDestinations, void *stream) {
+  return run(session, destinations, numDestinations,
+             {.streams = {&stream, 1}, .waits = false});
+}
+
+DiecastError *diecastSessionWait(DiecastSession *session) {
+  return guard([&] {
+    DiecastSession &self = require(session, "a session");
+    self.session.wait(self.isInterrupted);
+  });
+}
+
+DiecastError *diecastSessionSetInterruptCheck(DiecastSession *session,
+                                              bool (*check)(void *context),
+                                              void *context) {
+  return withSession(session, [&](DiecastSession &self) {
+    self.isInterrupted = nullptr;
+    if (check)
+      self.isInterrupted = [=] { return check(context); };
   });
 }
 

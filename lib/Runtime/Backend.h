@@ -6,6 +6,7 @@
 #include "Runtime/Gradients.h"
 #include "Runtime/Inputs.h"
 #include "Runtime/Loader.h"
+#include "Runtime/Plan.h"
 #include "Runtime/Team.h"
 #include "Runtime/World.h"
 
@@ -23,16 +24,20 @@ public:
   /// Finds memory for everything, so that `run` allocates nothing.
   virtual void prepare(size_t position, BoundInputs inputs) = 0;
 
+  virtual const Plan &getPlan(size_t position) const = 0;
+
   /// Plays on every local rank. It is called inside World::together.
-  virtual void run() = 0;
+  virtual void run(const RunOptions &options) = 0;
+  /// As Session::wait.
+  virtual void wait() {}
 
   /// The schedule's, and then those of Gradients::view.
-  virtual std::vector<TensorView> getOutputs(size_t position) const = 0;
+  virtual std::vector<TensorView> getOutputs(size_t position) = 0;
 
-  /// Until the next `prepare`, lets `run` write the schedule's outputs straight
-  /// to the `destinations` that are not null. The session copies any others.
-  virtual void redirectOutputs(size_t /*position*/,
-                               std::span<void *const> /*destinations*/) {}
+  /// Until the next `prepare`, has `run` write the schedule's outputs to the
+  /// `destinations` that are not null, which Aliasing has checked.
+  virtual void setOutputs(size_t position,
+                          std::span<void *const> destinations) = 0;
 
   /// All but the ranks, the threads and what encodeMasters reports.
   virtual SessionFigures getFigures(bool hasRun) const = 0;

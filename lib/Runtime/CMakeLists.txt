@@ -9,10 +9,13 @@ diecast_add_library(DiecastRuntime
   Maxima.cpp Mean.cpp Membership.cpp Memory.cpp Mpi.cpp MpiScatter.cpp
   MpiWorld.cpp ParameterEncoder.cpp ParameterSource.cpp Plan.cpp Player.cpp
   Session.cpp Sizes.cpp Stats.cpp Team.cpp Watchdog.cpp Weights.cpp World.cpp
-  Cuda/Communicator.cpp Cuda/CudaBackend.cpp Cuda/Device.cpp Cuda/Driver.cpp
-  Cuda/Fabric.cpp Cuda/GpuPlan.cpp Cuda/GpuPlayer.cpp Cuda/Program.cpp
-  Cuda/Reducer.cpp
-  LINK DiecastArtifact DiecastCheckpoint DiecastCPUKernels ${CMAKE_DL_LIBS})
+  Plan/Aliasing.cpp
+  CUDA/CallerTensors.cpp CUDA/Nccl.cpp CUDA/RunStatus.cpp
+  CUDA/Communicator.cpp CUDA/CudaBackend.cpp CUDA/Device.cpp CUDA/Driver.cpp
+  CUDA/Fabric.cpp CUDA/GpuPlan.cpp CUDA/GpuPlayer.cpp CUDA/Program.cpp
+  CUDA/Reducer.cpp
+  LINK DiecastArtifact DiecastCheckpoint DiecastCPUKernels DiecastDistributed
+  ${CMAKE_DL_LIBS})
 target_link_libraries(DiecastRuntime PRIVATE DiecastCUDAHeaders)
 target_include_directories(DiecastRuntime SYSTEM PRIVATE
   ${DIECAST_MPI_INCLUDE_DIR})

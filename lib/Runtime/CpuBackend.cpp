@@ -63,17 +63,24 @@ public:
     players[position].prepare(std::move(plan), std::move(inputs));
   }
 
-  void redirectOutputs(size_t position,
-                       std::span<void *const> destinations) override {
-    players[position].redirectOutputs(destinations);
+  const Plan &getPlan(size_t position) const override {
+    return players[position].getPlan();
   }
 
-  void run() override {
+  void setOutputs(size_t position,
+                  std::span<void *const> destinations) override {
+    players[position].setOutputs(destinations);
+  }
+
+  void run(const RunOptions &options) override {
+    if (!options.repeatsInputs)
+      std::ranges::for_each(players, &Player::convertInputs);
     model->team.hold([&] { playAll(); });
     forEachRank(players.size(), [&](size_t i) { players[i].throwFault(); });
+    std::ranges::for_each(players, &Player::copyOutputs);
   }
 
-  std::vector<TensorView> getOutputs(size_t position) const override {
+  std::vector<TensorView> getOutputs(size_t position) override {
     return players[position].getOutputs();
   }
 

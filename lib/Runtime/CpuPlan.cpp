@@ -45,6 +45,7 @@ private:
       for (BufferId id : *list)
         work += plan.elements[id];
     plan.steps[now].parts = model.team.countParts(work, dispatchGrain);
+    plan.steps[now].mayBeLong = work > 2 * dispatchGrain;
   }
 
   void planStep(const GatherStart &step) {

@@ -24,6 +24,9 @@ struct StepPlan {
   /// Of a Dispatch, or the four of an Update.
   std::vector<int64_t> sizes;
   int64_t parts = 1;
+  /// False if its buffers are too small for a kernel to take long, even one
+  /// that compares every pair of elements.
+  bool mayBeLong = false;
 };
 
 struct CpuPlan : Plan {

@@ -42,18 +42,27 @@ BoundInputs bindInputs(const schedule::Schedule &schedule,
                          "; convert it, since inputs are only "
                          "ever widened"));
 
-    const void *data = tensor->data;
-    if (tensor->element.type != type || type == DType::Bool) {
-      int64_t count = tensor->getNumElements();
-      Memory &copy =
-          bound.converted.emplace_back(count * getByteWidth(type), "an input");
-      widen(tensor->element, data, type, copy.get(), count);
-      data = copy.get();
-    }
+    int64_t count = tensor->getNumElements();
+    // The kernels' ABI has no const, but no step writes to an input.
+    void *data = const_cast<void *>(tensor->data);
+    if (tensor->element.type != type || type == DType::Bool)
+      data =
+          bound.converted.emplace_back(count * getByteWidth(type), "an input")
+              .get();
     bound.shapes.push_back(tensor->shape);
+    bound.given.push_back({tensor->element, tensor->data, count});
     bound.data.push_back(data);
   }
   return bound;
+}
+
+void BoundInputs::convert(const schedule::Schedule &schedule,
+                          size_t position) const {
+  const GivenInput &input = given[position];
+  if (data[position] != input.data)
+    widen(input.element, input.data,
+          schedule.buffers[schedule.inputs[position].buffer].type,
+          data[position], input.count);
 }
 
 } // namespace diecast

@@ -12,10 +12,23 @@ namespace diecast {
 /// The shape of each input, in the schedule's order.
 using InputShapes = std::vector<std::vector<int64_t>>;
 
+/// One of the caller's tensors, which nothing reads before a run.
+struct GivenInput {
+  ElementType element;
+  const void *data = nullptr;
+  int64_t count = 0;
+
+  int64_t getBytes() const { return count * getByteWidth(element.type); }
+};
+
 struct BoundInputs {
+  /// Brings `data` up to date with the input at `position`, if it is a copy.
+  void convert(const schedule::Schedule &schedule, size_t position) const;
+
   InputShapes shapes;
-  std::vector<const void *> data;
-  /// Copies of the inputs that had to be converted.
+  std::vector<GivenInput> given;
+  /// In the model's dtypes: the given memory, or one of `converted`.
+  std::vector<void *> data;
   std::vector<Memory> converted;
 };
 

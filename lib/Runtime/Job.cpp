@@ -65,7 +65,8 @@ public:
     session.together([&] { checkStrict(job.strict, numWarnings); });
 
     for (int64_t i = 0; i < job.repeat; ++i)
-      runMs.push_back(measureMs([&] { session.run(); }));
+      runMs.push_back(
+          measureMs([&] { session.run({.repeatsInputs = i > 0}); }));
 
     // No file takes its name until every rank has written all of its own.
     std::list<OutputFile> files;
@@ -195,6 +196,6 @@ void checkStrict(bool strict, int64_t numWarnings) {
                        numWarnings, "; mend their causes, or drop --strict"));
 }
 
-bool isFirstRank() { return getLauncherRank().value_or(0) == 0; }
+bool isFirstRank() { return !joinsMpiJob() || getLauncherRank() == 0; }
 
 } // namespace diecast

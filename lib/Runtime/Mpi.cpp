@@ -63,6 +63,14 @@ static Mpi load() {
     mpi.check(mpi.initThread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level));
     on_exit(finalizeAtExit, nullptr);
   }
+  // A session has threads, and any of the program's threads may call or end it.
+  mpi.check(mpi.queryThread(&level));
+  if (level < MPI_THREAD_SERIALIZED)
+    throw Error(concat(
+        "expected MPI with MPI_THREAD_SERIALIZED or more, found ",
+        level == MPI_THREAD_SINGLE ? "MPI_THREAD_SINGLE"
+                                   : "MPI_THREAD_FUNNELED",
+        "; ask MPI_Init_thread for that, or leave it to Diecast to start MPI"));
   return mpi;
 }
 

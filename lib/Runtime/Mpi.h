@@ -34,6 +34,7 @@ namespace diecast {
   X(iprobe, MPI_Iprobe)                                                        \
   X(irecv, MPI_Irecv)                                                          \
   X(isend, MPI_Isend)                                                          \
+  X(queryThread, MPI_Query_thread)                                             \
   X(testAll, MPI_Testall)                                                      \
   X(typeCommit, MPI_Type_commit)                                               \
   X(typeContiguous, MPI_Type_contiguous)                                       \

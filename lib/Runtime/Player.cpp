@@ -3,6 +3,8 @@
 #include "Runtime/Player.h"
 
 #include "Runtime/Backend.h"
+#include "Runtime/CPU/Slices.h"
+#include "Support/Interruption.h"
 #include "diecast/Numerics/Codec.h"
 #include "diecast/Support/Text.h"
 
@@ -53,13 +55,13 @@ void Player::prepare(std::shared_ptr<const CpuPlan> newPlan,
   for (size_t id = 0; id < addresses.size(); ++id)
     if (plan->offsets[id])
       addresses[id] = arena.get() + *plan->offsets[id];
-  // The kernels' ABI has no const, but no step writes to an input.
+  destinations.clear();
   for (size_t i = 0; i < inputs.data.size(); ++i)
-    addresses[model.schedule.inputs[i].buffer] =
-        const_cast<void *>(inputs.data[i]);
+    addresses[model.schedule.inputs[i].buffer] = inputs.data[i];
 }
 
-void Player::redirectOutputs(std::span<void *const> destinations) {
+void Player::setOutputs(std::span<void *const> given) {
+  destinations.assign(given.begin(), given.end());
   for (size_t i = 0; i < model.schedule.outputs.size(); ++i) {
     BufferId id = model.schedule.outputs[i].buffer;
     if (!plan->offsets[id])
@@ -76,6 +78,28 @@ void Player::redirectOutputs(std::span<void *const> destinations) {
   }
 }
 
+void Player::convertInputs() const {
+  for (size_t i = 0; i < inputs.data.size(); ++i)
+    inputs.convert(model.schedule, i);
+}
+
+void Player::copyOutputs() const {
+  // An output can be a state's old value, where the new one is about to go.
+  std::vector<std::vector<std::byte>> saved;
+  std::vector<std::span<const std::byte>> sources;
+  for (size_t i = 0; i < destinations.size(); ++i) {
+    BufferId id = model.schedule.outputs[i].buffer;
+    auto &source = sources.emplace_back(static_cast<std::byte *>(addresses[id]),
+                                        plan->getBytes(model.schedule, id));
+    if (addresses[id] != destinations[i] &&
+        std::ranges::count(destinations, addresses[id]))
+      source = saved.emplace_back(source.begin(), source.end());
+  }
+  for (size_t i = 0; i < destinations.size(); ++i)
+    if (destinations[i] && destinations[i] != sources[i].data())
+      std::ranges::copy(sources[i], static_cast<std::byte *>(destinations[i]));
+}
+
 void Player::play(size_t begin, size_t end) {
   if (begin == 0)
     fault = nullptr;
@@ -88,6 +112,7 @@ void Player::play(size_t begin, size_t end) {
       std::visit(playStep, step);
     } else if (!fault) {
       try {
+        Interruption::poll();
         std::visit(playStep, step);
       } catch (...) {
         fault = std::current_exception();
@@ -259,11 +284,16 @@ void Player::play(const Dispatch &step, const StepPlan &planned) {
       arguments.push_back(addresses[id]);
   KernelFunction function = model.kernels.get(step.kernel);
   const Kernel &kernel = model.schedule.kernels[step.kernel];
-  model.team.run(planned.parts, [&](int64_t part) {
-    size_t code =
-        function(arguments.data(), planned.sizes.data(), part, planned.parts);
-    if (code != 0)
+  auto call = [&](int64_t part, int64_t parts) {
+    if (size_t code =
+            function(arguments.data(), planned.sizes.data(), part, parts))
       throw Error(describeFailure(kernel, code - 1, step.place));
+  };
+  model.team.run(planned.parts, [&](int64_t part) {
+    if (planned.mayBeLong && Interruption::getCurrent())
+      runInSlices(part, planned.parts, call);
+    else
+      call(part, planned.parts);
   });
 }
 

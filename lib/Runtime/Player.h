@@ -15,8 +15,12 @@ public:
   /// Finds memory for everything, so that `play` allocates nothing.
   void prepare(std::shared_ptr<const CpuPlan> plan, BoundInputs inputs);
 
-  /// As Backend::redirectOutputs.
-  void redirectOutputs(std::span<void *const> destinations);
+  /// As Backend::setOutputs.
+  void setOutputs(std::span<void *const> destinations);
+
+  /// Before a run, and after one that has succeeded.
+  void convertInputs() const;
+  void copyOutputs() const;
 
   /// Plays the steps from `begin` to `end`. After a fault it only takes part in
   /// collectives, so that no other rank is left waiting.
@@ -55,6 +59,7 @@ private:
   std::exception_ptr fault;
   std::shared_ptr<const CpuPlan> plan;
   BoundInputs inputs;
+  std::vector<void *> destinations;
   Memory arena;
   /// For each buffer.
   std::vector<void *> addresses;

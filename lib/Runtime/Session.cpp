@@ -5,11 +5,14 @@
 #include "Runtime/Agreement.h"
 #include "Runtime/Backend.h"
 #include "Runtime/GatheredScales.h"
-#include "Runtime/Sizes.h"
+#include "Runtime/Plan/Aliasing.h"
 #include "Runtime/Watchdog.h"
+#include "Support/Interruption.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Artifact/Verify.h"
 #include "diecast/Support/Text.h"
+
+#include <unistd.h>
 
 #include <utility>
 
@@ -26,7 +29,8 @@ static void checkCount(const char *what, int64_t count, int64_t limit) {
 static std::unique_ptr<World> createWorld(const schedule::Schedule &schedule,
                                           const SessionOptions &options) {
   std::unique_ptr<World> world;
-  if (getLauncherRank())
+  refuseOtherLaunchers();
+  if (joinsMpiJob())
     world = joinMpiWorld(readTimeout(defaultTimeout));
   auto check = [&] {
     schedule::verify(schedule);
@@ -67,9 +71,22 @@ struct Session::State {
   bool mastersChanged = false;
   /// Of the encoding that the latest run was first to use, and of any since.
   UpdateReport update = {}, nextUpdate = {};
+  Aliasing aliasing{schedule};
   /// For each local rank.
-  std::vector<InputShapes> inputShapes = {};
-  std::vector<std::vector<void *>> destinations = {};
+  std::vector<std::vector<GivenInput>> inputs = {};
+  bool isOnGpu = gpuabi::findTarget(schedule.target);
+  pid_t process = getpid();
+
+  /// CUDA's driver hangs or fails in a child of the process that started it.
+  bool hasLostGpu() const { return isOnGpu && process != getpid(); }
+
+  void checkProcess() const {
+    if (hasLostGpu())
+      throw Error(
+          "this process was forked from the one that put the model on a GPU, "
+          "and CUDA does not survive a fork; "
+          "start it with the 'spawn' method or exec, and open the model there");
+  }
 
   bool trains() const { return !schedule.reductions.empty(); }
 
@@ -93,28 +110,6 @@ struct Session::State {
       nextUpdate = backend->encodeMasters();
     mastersChanged = false;
   }
-
-  /// Those that the backend has not written there itself.
-  void copyOutputs(size_t position) const {
-    if (destinations[position].empty())
-      return;
-    std::vector<TensorView> outputs = backend->getOutputs(position);
-    // An output can be a state's old value, where the new one is about to go.
-    std::vector<std::vector<std::byte>> saved;
-    for (size_t i = 0; i < schedule.outputs.size(); ++i)
-      if (outputs[i].data != destinations[position][i] &&
-          std::ranges::count(destinations[position], outputs[i].data)) {
-        const auto *data = static_cast<const std::byte *>(outputs[i].data);
-        outputs[i].data =
-            saved.emplace_back(data, data + outputs[i].getByteSize()).data();
-      }
-    for (size_t i = 0; i < schedule.outputs.size(); ++i)
-      if (void *destination = destinations[position][i];
-          destination && destination != outputs[i].data)
-        std::copy_n(static_cast<const std::byte *>(outputs[i].data),
-                    outputs[i].getByteSize(),
-                    static_cast<std::byte *>(destination));
-  }
 };
 
 Session::Session(const Artifact &artifact, const SessionOptions &options) {
@@ -124,14 +119,16 @@ Session::Session(const Artifact &artifact, const SessionOptions &options) {
   state =
       std::make_unique<State>(artifact, artifact.schedule, std::move(world),
                               Team(options.threads ? options.threads : cores));
-  auto create = gpuabi::findTarget(artifact.schedule.target) ? createCudaBackend
-                                                             : createCpuBackend;
+  auto create = state->isOnGpu ? createCudaBackend : createCpuBackend;
   state->backend = create(artifact, options, *state->world, state->team);
   if (!artifact.constants.empty() && holdsAllWeights(artifact))
     state->constants = {loadWeights("").warnings, {}};
 }
 
-Session::~Session() = default;
+Session::~Session() {
+  if (state->hasLostGpu())
+    std::ignore = state.release();
+}
 
 const std::vector<int64_t> &Session::getLocalRanks() const {
   return state->world->getLocalRanks();
@@ -155,11 +152,11 @@ void Session::setInputs(std::span<const std::vector<TensorView>> inputs) {
     if (inputs.size() != getLocalRanks().size())
       throw Error(concat("expected inputs for ", getLocalRanks().size(),
                          " ranks, found ", inputs.size()));
-    state->inputShapes.resize(inputs.size());
-    state->destinations.assign(inputs.size(), {});
+    state->inputs.resize(inputs.size());
     forEachRank(inputs.size(), [&](size_t i) {
       BoundInputs bound = bindInputs(state->schedule, inputs[i]);
-      state->inputShapes[i] = bound.shapes;
+      state->aliasing.checkInputs(bound.given);
+      state->inputs[i] = bound.given;
       state->backend->prepare(i, std::move(bound));
     });
   });
@@ -170,14 +167,11 @@ std::vector<TensorView> Session::describeOutputs(int64_t rank) const {
   size_t position = state->getPosition(rank);
   State::require(state->hasInputs, "describe the outputs", "setInputs");
   const schedule::Schedule &schedule = state->schedule;
-  Sizes sizes(schedule, state->inputShapes[position]);
+  const Plan &plan = state->backend->getPlan(position);
   std::vector<TensorView> outputs;
-  for (const schedule::Output &output : schedule.outputs) {
-    outputs.push_back(
-        {output.name, {schedule.buffers[output.buffer].type}, {}});
-    for (schedule::SizeId id : output.shape)
-      outputs.back().shape.push_back(sizes.getExtent(id));
-  }
+  outputs.reserve(schedule.outputs.size());
+  for (size_t i = 0; i < schedule.outputs.size(); ++i)
+    outputs.push_back(plan.viewOutput(schedule, i, nullptr));
   if (state->trains())
     state->backend->getGradients().view(position, outputs);
   for (TensorView &output : outputs)
@@ -193,12 +187,25 @@ void Session::setOutputs(int64_t rank, std::span<void *const> destinations) {
     throw Error(concat("expected destinations for ", count, " outputs, found ",
                        destinations.size()));
   state->hasOutputs = false;
-  state->destinations[position].assign(destinations.begin(),
-                                       destinations.end());
-  state->backend->redirectOutputs(position, destinations);
+  state->checkProcess();
+  state->aliasing.checkDestinations(
+      destinations, state->backend->getPlan(position), state->inputs, position);
+  state->backend->setOutputs(position, destinations);
 }
 
-void Session::run() {
+static void runInterruptibly(const std::function<bool()> &isInterrupted,
+                             const std::function<void()> &work) {
+  Interruption interruption(isInterrupted);
+  Interruption::Scope scope(isInterrupted ? &interruption : nullptr);
+  work();
+}
+
+void Session::run(const RunOptions &options) {
+  state->checkProcess();
+  if (size_t count = options.streams.size();
+      count && count != getLocalRanks().size())
+    throw Error(concat("expected a stream for each of ", getLocalRanks().size(),
+                       " ranks, found ", count));
   state->hasOutputs = false;
   // All processes know alike whether these calls have succeeded.
   if (!state->hasWeights || !state->hasInputs)
@@ -210,17 +217,24 @@ void Session::run() {
   state->update = std::exchange(state->nextUpdate, {});
   // No process returns, and changes its masters, while another reads them.
   together([&] {
-    state->backend->run();
-    for (size_t i = 0; i < getLocalRanks().size(); ++i)
-      state->copyOutputs(i);
+    runInterruptibly(options.isInterrupted,
+                     [&] { state->backend->run(options); });
   });
   state->hasOutputs = true;
+}
+
+void Session::wait(const std::function<bool()> &isInterrupted) {
+  state->checkProcess();
+  bool hadOutputs = std::exchange(state->hasOutputs, false);
+  runInterruptibly(isInterrupted, [&] { state->backend->wait(); });
+  state->hasOutputs = hadOutputs;
 }
 
 std::vector<TensorView> Session::getOutputs(int64_t rank) const {
   size_t position = rank - getLocalRanks().front();
   if (!state->hasOutputs || position >= getLocalRanks().size())
     throw Error(concat("rank ", rank, " has not run in this process"));
+  state->checkProcess();
   return state->backend->getOutputs(position);
 }
 
@@ -278,6 +292,7 @@ SessionFigures Session::getFigures() const {
 }
 
 void Session::together(const std::function<void()> &work) {
+  state->checkProcess();
   state->world->together(work);
 }
 

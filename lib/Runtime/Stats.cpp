@@ -34,6 +34,7 @@ printStats(const schedule::Schedule &schedule, const SessionFigures &figures,
     add("isa", std::quoted(figures.isa));
   } else {
     add("device", std::quoted(figures.device));
+    add("device_index", figures.deviceIndex);
     add("link_bytes", figures.linkBytes);
     add("staged_parameters", figures.stagedParameters);
   }

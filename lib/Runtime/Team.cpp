@@ -2,6 +2,8 @@
 
 #include "Runtime/Team.h"
 
+#include "Support/Interruption.h"
+
 #include <pthread.h>
 #include <strings.h>
 
@@ -69,6 +71,7 @@ private:
 
   void join() {
     if (led != this) {
+      Interruption::Scope scope(interruption);
       while (unclaimed != dismissed) {
         takeParts();
         await([&] { return unclaimed != 0; });
@@ -118,6 +121,14 @@ private:
     }
     std::unique_lock lock(mutex);
     ++sleepers;
+    // Only the leader can ask whether to stop the parts that it waits for.
+    constexpr std::chrono::milliseconds period(Interruption::period);
+    while (Interruption::getCurrent() &&
+           !changed.wait_for(lock, period, holds)) {
+      lock.unlock();
+      Interruption::shouldStop();
+      lock.lock();
+    }
     changed.wait(lock, holds);
     --sleepers;
   }
@@ -131,6 +142,7 @@ private:
 
   const std::function<void()> &work;
   std::exception_ptr workFault;
+  Interruption *interruption = Interruption::getCurrent();
 
   /// These two change only while no part is claimed.
   const std::function<void(int64_t)> *phase = nullptr;

@@ -5,6 +5,8 @@
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 
+#include <pthread.h>
+
 #include <iostream>
 #include <mutex>
 #include <thread>
@@ -15,6 +17,17 @@ namespace diecast {
 // The watching thread outlives static destructors, so these have none.
 static std::mutex mutex;
 static Watchdog *watched = nullptr;
+static bool hasThread = false;
+
+/// A child has neither the watching thread nor the threads that it watches.
+[[gnu::constructor]] static void forgetWatchesInChildren() {
+  pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); },
+                 [] {
+                   watched = nullptr;
+                   hasThread = false;
+                   mutex.unlock();
+                 });
+}
 
 /// Counting ticks keeps a watch as cheap as a lock, and leaves out any time for
 /// which the whole job is suspended.
@@ -57,9 +70,9 @@ Watchdog::Watchdog(double seconds, const char *what, Describe describe)
     : seconds(seconds), what(what), describe(describe) {
   if (seconds <= 0)
     return;
-  static std::once_flag started;
-  std::call_once(started, [] { std::thread(keepWatch).detach(); });
   std::scoped_lock lock(mutex);
+  if (!std::exchange(hasThread, true))
+    std::thread(keepWatch).detach();
   next = std::exchange(watched, this);
 }
 

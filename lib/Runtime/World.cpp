@@ -39,13 +39,6 @@ void World::gatherInPlace(std::span<std::byte> whole, int64_t stride) {
   waitScatter(0);
 }
 
-std::optional<int64_t> getLauncherRank() {
-  const char *rank = std::getenv("OMPI_COMM_WORLD_RANK");
-  if (!rank)
-    return std::nullopt;
-  return std::strtoll(rank, nullptr, 10);
-}
-
 std::string blameRank(int64_t rank, std::string_view message) {
   return concat(rank ? concat("rank ", rank, ": ") : "", message);
 }

@@ -3,6 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_WORLD_H
 #define DIECAST_LIB_RUNTIME_WORLD_H
 
+#include "Distributed/Launcher.h"
 #include "diecast/Runtime/Session.h"
 
 #include <cstring>
@@ -128,9 +129,6 @@ std::unique_ptr<World> createLocalWorld(int64_t ranks);
 /// One rank in each process that mpirun started. `timeout` is for getTimeout.
 /// Throws Error.
 std::unique_ptr<World> joinMpiWorld(double timeout);
-
-/// The rank that mpirun gave this process, if it started it.
-std::optional<int64_t> getLauncherRank();
 
 /// Says which rank a fault is from, unless it is the first.
 std::string blameRank(int64_t rank, std::string_view message);

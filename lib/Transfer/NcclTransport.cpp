@@ -1,6 +1,6 @@
 // Transfers by NCCL's broadcast, through a buffer on each process's GPU.
 
-#include "Runtime/Cuda/Communicator.h"
+#include "Runtime/CUDA/Nccl.h"
 #include "Runtime/Watchdog.h"
 #include "Transfer/Meeting.h"
 #include "diecast/Support/Files.h"
@@ -8,6 +8,7 @@
 
 #include <array>
 #include <bit>
+#include <map>
 
 namespace diecast::transfer {
 namespace {
@@ -22,24 +23,24 @@ public:
   NcclTransport(const Party &party, const std::filesystem::path &folder,
                 int ordinal, bool simulate)
       : Transport(party), bell(absolute(folder) / ".diecast-begun"),
-        driver(simulate, party.getSize(), simulatedCapability),
-        device(driver, simulate ? party.rank : ordinal),
-        stream(device.createStream()), buffer(device, "a weight transfer"),
-        nccl(cuda::loadNccl(driver)) {
-    nccl::UniqueId id{};
-    if (party.rank == 0)
-      check(nccl.ncclGetUniqueId(&id), "start NCCL");
-    Meeting meeting =
-        meet(folder, party, party.getSize(), {id.internal, sizeof id.internal});
+        driver(simulate, ordinal + 1, simulatedCapability),
+        device(driver, ordinal), stream(device.createStream()),
+        buffer(device, "a weight transfer"), nccl(device, party.timeout) {
+    nccl::UniqueId id = party.rank == 0 ? nccl.makeId() : nccl::UniqueId();
+    std::string address(id.internal, sizeof id.internal);
+    address.append(device.getUuid().bytes, sizeof(CUuuid));
+    Meeting meeting = meet(folder, party, party.getSize(), address);
     meetingId = meeting.id;
+    checkDevices(meeting.cards);
     meeting.cards[0].copy(id.internal, sizeof id.internal);
-    Watchdog watchdog(party.timeout, "join NCCL");
-    check(nccl.ncclCommInitRank(&comm, party.getSize(), id, party.rank),
-          "join NCCL");
+    nccl.join(id, party.getSize(), party.rank);
+    // NCCL connects inside its first collective, in a call that cannot be given
+    // up. Now, unlike at the first transfer, every process is known to be
+    // there.
+    cuda::Device::Scope scope(device);
+    std::byte greeting{};
+    broadcast(0, &greeting, 1);
   }
-
-  /// Nothing is in flight, and unlike destroying, this waits for no peer.
-  ~NcclTransport() override { abort(); }
 
   /// A broadcast that waited for the senders would occupy the GPU, and block
   /// whatever synchronises with it, so a file announces each transfer.
@@ -54,27 +55,32 @@ public:
     ++numBegun;
   }
 
+  bool hasWayBack() const override { return true; }
+
   void playRound(Audience audience, Bytes &message, const Take &take) override {
-    device.select();
+    cuda::Device::Scope scope(device);
     bool hears = party.hears(party.rank, audience);
-    for (int64_t sender = 0; sender < party.senders; ++sender) {
-      bool isOwn = sender == party.rank;
+    for (int64_t speaker = 0; speaker < party.getSize(); ++speaker) {
+      if (!party.speaks(speaker, audience))
+        continue;
+      bool isOwn = speaker == party.rank;
       Bytes &bytes = isOwn ? message : incoming;
       std::array<int64_t, 2> frame{std::ssize(bytes), 0};
       std::span<std::byte> header = std::as_writable_bytes(std::span(frame));
       seal(header);
-      broadcast(sender, header.data(), std::ssize(header));
+      broadcast(speaker, header.data(), std::ssize(header));
       if (!isIntact(header))
-        throw Error(concat("the size of a message from sender ", sender,
+        throw Error(concat("the size of a message from ",
+                           party.getName(speaker),
                            " does not match its checksum"));
       int64_t size = frame[0];
       if (hears)
         bytes.resize(size);
       for (int64_t at = 0; at < size; at += partBytes)
-        broadcast(sender, isOwn || hears ? &bytes[at] : nullptr,
+        broadcast(speaker, isOwn || hears ? &bytes[at] : nullptr,
                   std::min(size - at, partBytes));
       if (hears)
-        take(sender, bytes);
+        take(speaker, bytes);
     }
   }
 
@@ -83,14 +89,26 @@ private:
     return concat(meetingId, " ", numBegun);
   }
 
-  void check(nccl::Result result, const char *action) const {
-    cuda::checkNccl(nccl, driver, result, action);
+  /// NCCL would refuse this too, but only as "invalid usage".
+  void checkDevices(const std::vector<std::string> &addresses) const {
+    std::map<std::string, int64_t> users;
+    for (int64_t rank = 0; rank < party.getSize(); ++rank)
+      if (auto [first, isNew] = users.emplace(
+              addresses[rank].substr(sizeof(nccl::UniqueId)), rank);
+          !isNew)
+        throw Error(concat("NCCL needs a GPU for each process, but ",
+                           party.getName(first->second), " and ",
+                           party.getName(rank),
+                           " are on the same one; give each its own device"));
   }
 
-  void abort() {
-    if (comm)
-      device.getDeleter(nccl.ncclCommAbort)(comm);
-    comm = nullptr;
+  void startBroadcast(int64_t root, int64_t size) const {
+    // A new size can bring another algorithm, for which NCCL connects again.
+    Watchdog watchdog(party.timeout, "connect to NCCL");
+    std::byte *address = buffer.getPointer();
+    nccl.check(nccl.ncclBroadcast(address, address, size, nccl::DataType::Uint8,
+                                  root, nccl.getComm(), stream.get()),
+               "start a broadcast");
   }
 
   void await() {
@@ -98,15 +116,14 @@ private:
     bool hasEnded = waitUntil(
         party.timeout,
         [&] {
+          nccl.checkPeers();
           result = driver.cuStreamQuery(stream.get());
           return result != CUDA_ERROR_NOT_READY;
         },
         /*longestPause=*/1e-3);
-    if (!hasEnded) {
-      abort();
-      // NCCL does not tell which one is missing.
+    // NCCL does not tell which one is missing.
+    if (!hasEnded)
       throw party.timeOut("another process in a broadcast");
-    }
     driver.check(result, "broadcast weights");
   }
 
@@ -117,12 +134,15 @@ private:
       driver.check(
           driver.cuMemcpyHtoDAsync(buffer.get(), host, size, stream.get()),
           "copy weights to the GPU");
-    auto *address = std::bit_cast<void *>(buffer.get());
-    check(nccl.ncclBroadcast(address, address, size, nccl::DataType::Uint8,
-                             root, comm, stream.get()),
-          "start a broadcast");
-    // A copy to pageable memory would block, with no time-out, until this ends.
-    await();
+    try {
+      startBroadcast(root, size);
+      // A copy to pageable memory would block, with no time-out, until this
+      // ends.
+      await();
+    } catch (const Error &) {
+      nccl.abort();
+      throw;
+    }
     if (root == party.rank || !host)
       return;
     driver.check(
@@ -141,8 +161,7 @@ private:
   cuda::Device device;
   cuda::Owned<CUstream> stream;
   cuda::DeviceMemory buffer;
-  nccl::Functions nccl;
-  nccl::Comm comm = nullptr;
+  cuda::Nccl nccl;
 };
 
 } // namespace

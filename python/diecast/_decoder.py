@@ -46,17 +46,20 @@ class KVCache:
         """Keeps the first `length` positions, or if that is negative, drops that many."""
         self._length = len(range(self._length)[:length])
 
-    def _describe(self, length: int) -> "ctypes.Array[_native.Tensor]":
-        """The first `length` positions, for which it makes room."""
-        if length > len(next(iter(self._buffers.values()))):
+    def _describe(self, length: int, device: torch.device | None) -> "ctypes.Array[_native.Tensor]":
+        """The first `length` positions, for which it makes room on `device` or else the CPU."""
+        # The last buffer is replaced last, so a growth that was interrupted is taken up again.
+        last = next(reversed(self._buffers.values()))
+        if length > len(last) or (last.device != device if device else not last.is_cpu):
             self._described = None
             capacity = max(_FIRST_CAPACITY, length + length // 2)
             for name, old in self._buffers.items():
                 with torch.inference_mode(False):
-                    self._buffers[name] = old.new_empty(capacity, *old.shape[1:])
-                self._buffers[name][: self._length] = old[: self._length]
+                    new = old.new_empty(capacity, *old.shape[1:], device=device or "cpu")
+                new[: self._length] = old[: self._length]
+                self._buffers[name] = new
         if self._described is None:
-            self._described = _native.describe(self._buffers)
+            self._described = _native.describe(self._buffers, device)
         for state in self._described:
             state.shape[0] = length
         return self._described
@@ -92,6 +95,10 @@ class CompiledDecoder(CompiledModule):
         else:
             cache = self._check_cache(past_key_values)
         with state.lock:
-            result = state.interface.result(self._run(inputs, cache._describe(cache._length + new)))
+            session = state.session
+            dense = {name: session.as_dense(name, x) for name, x in inputs.items()}
+            states = cache._describe(cache._length + new, session.device)
+            result = state.interface.result(session.run(dense, states, self._is_on_device(inputs)))
+            result = type(result)(**result, past_key_values=cache)
             cache._length += new
-        return type(result)(**result, past_key_values=cache)
+        return result

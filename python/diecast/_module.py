@@ -1,5 +1,6 @@
 """The module that `diecast.compile` returns."""
 
+import os
 import threading
 import warnings
 import weakref
@@ -12,14 +13,8 @@ from diecast import _native
 from diecast._gradients import Account, Receipt
 from diecast._interface import Interface
 from diecast._session import Master, Session
-from diecast.errors import DiecastWarning, RunError
-
-
-def _dense(name: str, tensor: torch.Tensor) -> torch.Tensor:
-    """The tensor itself, unless the runtime cannot read it where it lies."""
-    if tensor.is_meta or tensor.is_nested or tensor.layout != torch.strided:
-        raise RunError(f"expected a dense tensor with data for '{name}'; convert it")
-    return _native.as_dense(tensor)
+from diecast.compiled.aliasing import check_apart
+from diecast.errors import DiecastWarning, Error, RunError
 
 
 class CompiledModule(torch.nn.Module):
@@ -78,9 +73,37 @@ class CompiledModule(torch.nn.Module):
         path, _, leaf = name.rpartition(".")
         return self._container(path)._parameters.get(leaf)
 
-    def _run(self, inputs: dict[str, torch.Tensor], states: Any) -> list[torch.Tensor]:
-        dense = {name: _dense(name, x) for name, x in inputs.items()}
-        return self._diecast.session.run(dense, states)
+    def _is_on_device(self, inputs: dict[str, torch.Tensor]) -> bool:
+        device = self._diecast.session.device
+        return device is not None and any(x.device == device for x in inputs.values())
+
+    def _run(self, inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
+        """Runs the model, and changes the inputs that are states."""
+        session, states = self._diecast.session, self._diecast.interface.states
+        for name, dtype in states.items():
+            if inputs[name].dtype != dtype or inputs[name].requires_grad:
+                raise RunError(
+                    f"the model changes '{name}' in place, so expected {dtype} without a "
+                    f"gradient, found {inputs[name].dtype}"
+                )
+        dense = {name: session.as_dense(name, x) for name, x in inputs.items()}
+        if states:
+            check_apart(states, [n for n, x in inputs.items() if dense[n] is not x], inputs)
+        changed = {name: dense.pop(name) for name in states}
+        described = _native.describe(changed, session.device)
+        try:
+            results = session.run(dense, described, self._is_on_device(inputs))
+            for name, x in changed.items():
+                if x is inputs[name]:
+                    torch.autograd.graph.increment_version(x)
+                else:
+                    inputs[name].copy_(x)
+        except BaseException as error:
+            if states and not isinstance(error, Error):
+                names = ", ".join(map(repr, states))
+                error.add_note(f"diecast: the call was stopped, so {names} may be partly written")
+            raise
+        return results
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Runs the model. If it trains, and grad mode is on, this also adds to each `.grad`."""
@@ -94,18 +117,7 @@ class CompiledModule(torch.nn.Module):
             )
         with state.lock:
             self._notice_changes()
-            changed = {name: inputs.pop(name) for name in state.interface.states}
-            for name, dtype in state.interface.states.items():
-                if changed[name].dtype != dtype or changed[name].requires_grad:
-                    raise RunError(
-                        f"the model changes '{name}' in place, so expected {dtype} without a "
-                        f"gradient, found {changed[name].dtype}"
-                    )
-            dense = {name: _dense(name, x) for name, x in changed.items()}
-            results = self._run(inputs, _native.describe(dense))
-            for name, x in changed.items():
-                # For the same tensor, this only tells autograd that it has changed.
-                x.copy_(dense[name])
+            results = self._run(inputs)
             split = len(results) - len(state.masters)
             outputs = results[:split]
             if trains:
@@ -116,6 +128,11 @@ class CompiledModule(torch.nn.Module):
         for message in messages:
             warnings.warn(message, DiecastWarning, stacklevel=4)
         return state.interface.result(outputs)
+
+    def synchronize(self) -> None:
+        """Waits for calls on CUDA tensors, and raises `RunError` if one of them has failed."""
+        with self._diecast.lock:
+            self._diecast.session.wait()
 
     def stats(self) -> dict[str, Any]:
         """This process's `rank`, and the latest call's figures as in `diecast run --stats`."""
@@ -171,7 +188,31 @@ class _Part(torch.nn.Module):
 class _State:
     def __init__(self, session: Session, interface: Interface) -> None:
         self.session, self.interface = session, interface
-        self.lock = threading.Lock()
+        self._lock: Any = threading.RLock()
         self.masters: list[Master] = session.masters()
         self.accounts = [Account(torch.nn.Parameter(master.data)) for master in self.masters]
         self.receipts: weakref.WeakSet[Receipt] = weakref.WeakSet()
+        _states.add(self)
+
+    @property
+    def lock(self) -> Any:
+        """For each use of the session, which serves one call at a time."""
+        if self._lock._is_owned():
+            raise RunError(
+                "a signal handler cannot use a compiled module during that module's own call; "
+                "set a flag in the handler, and act on it after the call"
+            )
+        return self._lock
+
+    def forget_other_threads(self) -> None:
+        """In a forked child, where a thread that held the lock no longer exists."""
+        self._lock = threading.RLock()
+
+
+def _after_fork() -> None:
+    for state in _states:
+        state.forget_other_threads()
+
+
+_states: weakref.WeakSet[_State] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_after_fork)

@@ -30,9 +30,9 @@ class Tensor(ctypes.Structure):
         ("data", ctypes.c_void_p),
     )
 
-    def allocate(self) -> torch.Tensor:
+    def allocate(self, device: torch.device | str = "cpu") -> torch.Tensor:
         """A new PyTorch tensor of this shape and dtype."""
-        return torch.empty(self.shape[: self.num_axes], dtype=DTYPES[self.dtype], device="cpu")
+        return torch.empty(self.shape[: self.num_axes], dtype=DTYPES[self.dtype], device=device)
 
     def view(self, owner: object = None) -> torch.Tensor:
         """The same memory as a PyTorch tensor, which keeps `owner` alive as long as it lives."""
@@ -45,24 +45,30 @@ class Tensor(ctypes.Structure):
         return torch.frombuffer(memory, dtype=dtype).view(shape).detach()
 
 
-def is_dense(tensor: torch.Tensor) -> bool:
-    """Whether the library can read and write a strided tensor where it lies."""
-    return tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
+def is_dense(tensor: torch.Tensor, device: torch.device | None = None) -> bool:
+    """Whether the library can use a strided tensor where it lies: on the CPU, or on `device`."""
+    is_reached = tensor.is_cpu or tensor.device == device
+    return is_reached and tensor.is_contiguous() and not tensor.is_neg()
 
 
-def as_dense(tensor: torch.Tensor) -> torch.Tensor:
-    """The tensor itself if it is dense, or else a copy."""
-    return tensor if is_dense(tensor) else tensor.detach().cpu().resolve_neg().contiguous()
+def as_dense(tensor: torch.Tensor, device: torch.device | None = None) -> torch.Tensor:
+    """The tensor itself if it is dense, or else a copy, which stays on `device` if it is there."""
+    if is_dense(tensor, device):
+        return tensor
+    reached = tensor.detach() if tensor.device == device else tensor.detach().cpu()
+    return reached.resolve_neg().contiguous()
 
 
-def describe(tensors: Mapping[str, torch.Tensor]) -> "ctypes.Array[Tensor]":
-    """Points at dense CPU tensors by name, with no copy. The result keeps them alive."""
+def describe(
+    tensors: Mapping[str, torch.Tensor], device: torch.device | None = None
+) -> "ctypes.Array[Tensor]":
+    """Points at dense tensors by name, with no copy. The result keeps them alive."""
     array: Any = (Tensor * len(tensors))()
     array.tensors = list(tensors.values())
     for index, (name, tensor) in enumerate(tensors.items()):
         if tensor.dtype not in DTYPES:
             raise Error(f"'{name}' is {tensor.dtype}, which diecast does not support; convert it")
-        if tensor.layout != torch.strided or not is_dense(tensor):
+        if tensor.layout != torch.strided or not is_dense(tensor, device):
             raise Error(f"expected '{name}' to be contiguous and on the CPU")
         shape = (ctypes.c_int64 * tensor.dim())(*tensor.shape)
         dtype = DTYPES.index(tensor.dtype)

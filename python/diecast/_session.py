@@ -6,7 +6,7 @@ import json
 import os
 import weakref
 from collections.abc import Mapping
-from ctypes import POINTER, byref, c_bool, c_char_p, c_int64, c_void_p
+from ctypes import POINTER, byref, c_bool, c_char_p, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import torch
 
 from diecast import _native
+from diecast.compiled.signals import Signals
 from diecast.errors import Error, RunError
 
 
@@ -35,10 +36,15 @@ def _method(name: str, *parameters: Any) -> Any:
 
 
 _create = _method("Create", c_void_p, c_void_p)
+_create_on_device = _method("CreateOnDevice", c_void_p, c_int32, c_void_p)
 _destroy = _native.function("diecastSessionDestroy", None, c_void_p)
 _load_weights = _method("LoadWeights", c_char_p)
+_get_inputs = _method("GetInputs", c_void_p, c_void_p)
 _set_inputs = _method("SetInputs", c_void_p, c_int64, c_void_p, c_void_p)
 _run = _method("Run", c_void_p, c_int64)
+_enqueue = _method("Enqueue", c_void_p, c_int64, c_void_p)
+_wait = _method("Wait")
+_set_interrupt_check = _method("SetInterruptCheck", c_void_p, c_void_p)
 _get_masters = _method("GetMasters", c_void_p, c_void_p)
 _check_masters = _method("CheckMasters", c_void_p)
 _gather_master = _method("GatherMaster", c_int64, c_void_p)
@@ -58,13 +64,29 @@ class Master:
 
 
 class Session:
-    def __init__(self, artifact: Path, gather: str, threads: int, simulate: bool) -> None:
+    def __init__(
+        self, artifact: Path, gather: str, threads: int, simulate: bool, device: int | None = None
+    ) -> None:
+        """`device` is a GPU's number; by default, the runtime takes the current one."""
         self._handle = c_void_p()
         options = _Options(gather.encode(), threads, simulate)
-        _create(os.fsencode(artifact), byref(options), byref(self._handle))
+        handle = self._handle
+        if device is None:
+            _create(os.fsencode(artifact), byref(options), byref(handle))
+        else:
+            _create_on_device(os.fsencode(artifact), byref(options), device, byref(handle))
         # Ranks on GPUs must end a session together, and their garbage collectors keep no step.
         if (stats := self.stats())["ranks"] == 1 or stats["target"] == "cpu":
             weakref.finalize(self, _destroy, self._handle).atexit = False
+        self._signals = Signals(lambda check: _set_interrupt_check(handle, check, None))
+        self.trains = "master_bytes" in stats
+        self.device: torch.device | None = None
+        """The GPU whose tensors the runtime reads and writes where they lie, if there is one."""
+        if stats["target"] != "cpu" and not simulate and torch.cuda.is_available():
+            self.device = torch.device("cuda", stats["device_index"])
+        inputs, count = POINTER(_native.Tensor)(), c_int64()
+        _get_inputs(handle, byref(inputs), byref(count))
+        self._dtypes = {x.name.decode(): _native.DTYPES[x.dtype] for x in inputs[: count.value]}
 
     def __reduce__(self) -> NoReturn:
         raise Error("a compiled module cannot be copied or pickled; save its state_dict instead")
@@ -72,21 +94,46 @@ class Session:
     def load_weights(self, path: Path) -> None:
         _load_weights(self._handle, os.fsencode(path))
 
-    def run(
-        self, inputs: Mapping[str, torch.Tensor], states: "ctypes.Array[_native.Tensor]"
-    ) -> list[torch.Tensor]:
-        """Returns the outputs, then the gradients: new tensors that the runtime wrote into.
+    def as_dense(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        """The input itself, unless the runtime cannot read it where it lies."""
+        if tensor.is_meta or tensor.is_nested or tensor.layout != torch.strided:
+            raise RunError(f"expected a dense tensor with data for '{name}'; convert it")
+        # The runtime widens inputs only on the host.
+        stays = self.device and tensor.dtype == self._dtypes.get(name)
+        return _native.as_dense(tensor, self.device if stays else None)
 
-        `states` are further inputs, of exactly the model's dtypes, that take its last results.
+    def run(
+        self,
+        inputs: Mapping[str, torch.Tensor],
+        states: "ctypes.Array[_native.Tensor]",
+        gives_to_device: bool,
+    ) -> list[torch.Tensor]:
+        """Returns the outputs, then the gradients: new tensors that the runtime writes into.
+
+        Args:
+            inputs: Dense tensors.
+            states: Further inputs, of exactly the model's dtypes, that take its last results.
+            gives_to_device: Whether the outputs go to `device`, and so need not be waited for.
         """
-        described = _native.describe(inputs)
+        described = _native.describe(inputs, self.device)
         given = (_native.Tensor * (len(inputs) + len(states)))(*described, *states)
         wanted, count = POINTER(_native.Tensor)(), c_int64()
         _set_inputs(self._handle, given, len(given), byref(wanted), byref(count))
-        outputs = [each.allocate() for each in wanted[: count.value - len(states)]]
+        # A loss stays on the host, beside the parameters and their gradients.
+        place = self.device if self.device and gives_to_device and not self.trains else "cpu"
+        outputs = [each.allocate(place) for each in wanted[: count.value - len(states)]]
         addresses = [*(x.data_ptr() for x in outputs), *(state.data for state in states)]
-        _run(self._handle, (c_void_p * len(addresses))(*addresses), len(addresses))
+        destinations = (c_void_p * len(addresses))(*addresses), len(addresses)
+        if self.device:
+            # On this stream, PyTorch reuses a tensor's memory only after the run has read it.
+            stream = torch.cuda.current_stream(self.device).cuda_stream
+            self._signals.call(_enqueue, self._handle, *destinations, stream)
+        else:
+            self._signals.call(_run, self._handle, *destinations)
         return outputs
+
+    def wait(self) -> None:
+        self._signals.call(_wait, self._handle)
 
     def masters(self) -> list[Master]:
         masters, count = POINTER(_Master)(), c_int64()

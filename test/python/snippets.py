@@ -56,7 +56,7 @@ class Run:
         tensor=None,
         seed=0,
     ):
-        self.simulator = simulator = Simulator(int(target[3:5]), seed=seed)
+        self.simulator = simulator = Simulator(int(target[3:].rstrip("a")), seed=seed)
         size = blocks * threads * stride
         data = np.arange(size // 4, dtype=np.uint32) if data is None else data
         source = simulator.upload(data, "in")

@@ -33,7 +33,7 @@ def run(tool, *arguments):
     return done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [*TARGETS, "sm_100", "sm_120"])
 def test_no_tile_spills_and_each_uses_its_units(target, tmp_path):
     model = Products(tmp_path, PRODUCTS).model
     artifact = model.compile("--target", target, "--ptx-only").artifact

@@ -201,10 +201,9 @@ def test_a_flag_that_never_comes_is_an_error(llama, target):
 
 
 @each_target
-def test_a_skipped_flag_is_caught(llama, target):
-    # The first run's flags rise to 1.
-    fault = {"PLANT_FROM": r"ld\.acquire\.sys\S*\s+(%\w+),.*", "PLANT_TO": "mov.b32 $1, 1;"}
-    assert STAGING_RACE in plant(llama(target), **fault)
+def test_cuda_sees_the_order_of_copies_and_kernels(llama, target):
+    serial = {"DIECAST_SIM_SERIAL": "1", "DIECAST_TIMEOUT": "0.01"}
+    llama(target).check("--ranks", 2, "--gather", "staged", env=serial)
 
 
 @each_gather

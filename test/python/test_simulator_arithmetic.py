@@ -117,6 +117,27 @@ def test_floats(instruction, reference, kind, dtype):
 
 
 @pytest.mark.parametrize(
+    ("name", "reference"),
+    [
+        ("add", lambda a, b: a + b),
+        ("sub", lambda a, b: a - b),
+        ("mul", lambda a, b: a * b),
+        ("fma", lambda a, b: a * b + a),
+    ],
+)
+def test_pairs_of_floats(name, reference):
+    words = np.random.default_rng(0).integers(2**32, size=(256, 4), dtype=np.uint32)
+    body = f"""ld.global.v2.b64 {{%rd0, %rd1}}, [%from];
+        {name}.rn.f32x2 %rd0, %rd0, %rd1{", %rd0" * (name == "fma")};
+        st.global.v2.b64 [%mine], {{%rd0, %rd1}};"""
+    found = Run(body, words, blocks=4, stride=16, target="sm_100").output().view(np.float32)
+    operands = words.view(np.float32).reshape(-1, 2, 2).transpose(0, 2, 1).reshape(-1, 2)
+    results = [round_once(reference, row, torch.finfo(torch.float32)) for row in operands.tolist()]
+    rounded = torch.tensor(results, dtype=torch.float64).float()
+    np.testing.assert_array_equal(found.reshape(-1, 4)[:, :2].flatten(), rounded)
+
+
+@pytest.mark.parametrize(
     ("instruction", "expected"),
     [
         ("shfl.sync.bfly.b32 %r0, %r1, 5, 31, -1", lambda lane: lane ^ 5),

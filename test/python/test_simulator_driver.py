@@ -228,6 +228,12 @@ def test_staging_is_right_under_any_seed(seed):
     assert (stage_twice(Simulator(seed=seed)) == [WORDS, 2 * WORDS]).all()
 
 
+def test_an_order_that_only_a_flag_gives_may_be_ignored(monkeypatch):
+    monkeypatch.setenv("DIECAST_SIM_SERIAL", "1")
+    with refused("LAUNCH_FAILED", "deadlock"):
+        stage_twice(Simulator())
+
+
 @pytest.mark.parametrize("mistake", ["wait_for_flag", "wait_for_reader"])
 def test_a_staging_mistake_is_told_once(mistake):
     sim = Simulator()
@@ -332,6 +338,9 @@ def test_all_gather_and_a_rank_that_stays_away():
         for i, (_, whole) in enumerate(rounds, 1):
             assert (sim.download(whole) == [WORDS * i, WORDS * i + 1]).all()
         assert sim.counters()["links"] == [{"from": 1 - rank, "to": rank, "bytes": 384}]
+        # An abort would drop what the other has yet to receive.
+        pipe.send(None)
+        pipe.recv()
         if rank == 0:
             sim.call("ncclAllGather", *rounds[0], 128, 1, ranks, stream)
             with refused("NOT_READY"):

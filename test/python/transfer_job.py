@@ -82,7 +82,7 @@ def _join(folder, name, rank, senders, size, timeout):
     transport = {
         "files": transfer.Files(place),
         "mpi": transfer.Mpi(),
-        "nccl": transfer.Nccl(place, simulate=True),
+        "nccl": transfer.Nccl(place, device=rank, simulate=True),
         "nixl": transfer.Nixl(place),
     }[name]
     manifest = transfer.Manifest.load(folder / "manifest.json")

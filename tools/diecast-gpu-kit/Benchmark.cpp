@@ -123,7 +123,8 @@ void runBenchmark(const Artifact &artifact, const SessionOptions &options,
                     input.data()};
     session.setInputs(std::vector(session.getLocalRanks().size(),
                                   std::vector<TensorView>{view}));
-    return [&] { session.run(); };
+    session.run();
+    return [&] { session.run({.repeatsInputs = true}); };
   };
   if (!baseline.empty()) {
     methods["resident"] = makeBaseline(baseline, chain, /*casts=*/false);

@@ -33,6 +33,26 @@ struct SessionOptions {
   int64_t threads = 0;
   /// Run a GPU artifact on the simulator, with one device for each rank.
   bool simulate = false;
+  /// The GPU of this process's first rank; its others take the next ones. By
+  /// default that of the calling thread's CUDA context. Under mpirun, or with
+  /// no context, it is the process's place on its host.
+  std::optional<int> device = std::nullopt;
+};
+
+struct RunOptions {
+  /// For each local rank, the CUstream that its work is queued on. If there are
+  /// none, a rank with tensors on its GPU takes CUDA's default stream.
+  std::span<void *const> streams = {};
+  /// If false, a run on a GPU returns once it is queued, unless it needs the
+  /// host: for a destination there, an input in pinned memory, gradients or
+  /// NCCL. If it then fails, it fills its destinations other than states with
+  /// one bits, which are NaN, and `wait` or a later call throws.
+  bool waits = true;
+  /// The inputs have not changed since the latest run, so none is copied again.
+  bool repeatsInputs = false;
+  /// Asked ten times a second, on the calling thread. If it returns true the
+  /// run throws Error. It must not throw, or call this session.
+  std::function<bool()> isInterrupted = {};
 };
 
 struct SessionFigures {
@@ -51,10 +71,12 @@ struct SessionFigures {
 
   /// The rest is for GPUs, and of that rank and run too.
   std::string device;
+  int deviceIndex = 0;
   /// What it is predicted to fetch from other cards.
   int64_t linkBytes = 0;
   int64_t stagedParameters = 0;
-  /// A JSON object about all of this process's ranks. Empty on hardware.
+  /// A JSON object about all of this process's ranks, from setInputs or a
+  /// repeated run on, but for loading. Empty on hardware.
   std::string simulatorCounters;
 
   /// These are for training, and of the latest run.
@@ -99,7 +121,7 @@ struct LoadReport {
 
 /// This process's ranks: all of them, or one under mpirun. There, every process
 /// must make the same calls in the same order, and a call that throws Error on
-/// one throws on all.
+/// one throws on all. No call changes the thread's CUDA context.
 class Session {
 public:
   /// `artifact` must outlive the session.
@@ -114,23 +136,29 @@ public:
   LoadReport loadWeights(const std::string &path);
 
   /// Checks each local rank's inputs, matched by name, and plans its memory.
-  /// Their data must stay valid until the next call. Tensors that the model
-  /// does not take are not read.
+  /// Each run reads their data, which is on the host or on the rank's GPU. A
+  /// state must overlap no other input. Tensors that the model does not take
+  /// are not read.
   void setInputs(std::span<const std::vector<TensorView>> inputs);
 
   /// After setInputs: what getOutputs will give, with null for the data.
   std::vector<TensorView> describeOutputs(int64_t rank) const;
 
   /// Until the next setInputs, makes runs write each of the model's own outputs
-  /// to the caller's memory, or for null to the session's. On the CPU, memory
-  /// aligned to 64 bytes takes no copy. An output may go where an input starts,
-  /// which is how a state is updated in place; it must overlap inputs in no
-  /// other way. Processes need not call it alike.
+  /// to the caller's memory, or for null to the session's. Memory takes no copy
+  /// if it is aligned to 64 bytes for the CPU, or is on the rank's GPU and
+  /// aligned to 128. An output may go where an input starts, which is how a
+  /// state is updated in place; any other overlap is an error. Processes need
+  /// not call it alike.
   void setOutputs(int64_t rank, std::span<void *const> destinations);
 
   /// Plays the schedule on each local rank. If it throws, destinations hold
   /// nothing of use.
-  void run();
+  void run(const RunOptions &options = {});
+
+  /// Waits for the runs that are queued, and throws Error if one has failed.
+  /// `isInterrupted` is as in RunOptions. Processes need not call it alike.
+  void wait(const std::function<bool()> &isInterrupted = {});
 
   /// Valid after `run`, until the next call that is not const. They are in the
   /// host's memory: the first call after a run fetches them from a GPU.

@@ -181,7 +181,48 @@ static Handler decodeSign(Decoder &d) {
   });
 }
 
+/// Applies `Op` to each half of 64-bit registers.
+template <typename Op, typename... Pairs>
+static Handler decodePairsAs(Decoder &d) {
+  d.addDestination(b64);
+  for (size_t i = 0; i < sizeof...(Pairs); ++i)
+    d.addSource(b64);
+  return withRounding(
+      d, lanewise([](M m, Pairs... x) {
+        uint64_t pair = 0;
+        for (int shift : {0, 32}) {
+          float value =
+              Op()(flush(m, std::bit_cast<float>(uint32_t(x >> shift)))...);
+          pair |= uint64_t(std::bit_cast<uint32_t>(finishResult(m, value)))
+                  << shift;
+        }
+        return pair;
+      }));
+}
+
+/// Only these four instructions take the type f32x2.
+static Handler decodePairs(Decoder &d) {
+  using U = uint64_t;
+  using Fuse =
+      decltype([](float a, float b, float c) { return std::fma(a, b, c); });
+  d.requireTarget(100);
+  bool isRounded = takeRounding(d);
+  d.mode.ftz = d.take("ftz");
+  std::string_view name = d.getName();
+  if (name == "add")
+    return decodePairsAs<std::plus<>, U, U>(d);
+  if (name == "sub")
+    return decodePairsAs<std::minus<>, U, U>(d);
+  if (name == "mul")
+    return decodePairsAs<std::multiplies<>, U, U>(d);
+  if (name != "fma" || !isRounded)
+    d.refuse();
+  return decodePairsAs<Fuse, U, U, U>(d);
+}
+
 Handler decodeFloat(Decoder &d) {
+  if (d.take("f32x2"))
+    return decodePairs(d);
   std::optional<Type> type = d.peekType();
   if (!type || !type->isFloat())
     return nullptr;

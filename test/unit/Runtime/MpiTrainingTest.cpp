@@ -60,6 +60,12 @@ TEST_F(MpiTraining, SessionsComeAndGoInAHostThatOwnsMpi) {
   expectTheBitsOfOneProcess("sessions", 2, GatherMode::Direct);
 }
 
+TEST_F(MpiTraining, AHostMustLetAnyThreadCallMpi) {
+  initialiser = "host-with-one-thread";
+  EXPECT_NE(launch("trains", 1), 0);
+  EXPECT_THAT(log, HasSubstr("SERIALIZED or more, found MPI_THREAD_FUNNELED"));
+}
+
 TEST_F(MpiTraining, RanksThatDifferStopBeforeLoading) {
   expectEnd("model", "ranks 0 and 1 differ in their model");
   expectEnd("policy", "ranks 0 and 1 differ in their policy");

@@ -12,9 +12,10 @@ using namespace diecast;
 using namespace diecast::test;
 
 /// As mpi4py does, with the library loaded privately.
-static void callMpi(const char *symbol) {
+template <typename... Arguments>
+static void callMpi(const char *symbol, Arguments... arguments) {
   void *function = dlsym(dlopen("libmpi.so.40", RTLD_NOW), symbol);
-  reinterpret_cast<int (*)(void *, void *)>(function)(nullptr, nullptr);
+  reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
 }
 
 /// Returns the exit status.
@@ -68,9 +69,13 @@ static int play(const std::string &folder, const std::string &scene,
 int main(int argc, char **argv) {
   if (argc != 5)
     return 2;
-  bool ownsMpi = argv[4] == std::string("host");
+  bool ownsMpi = std::string(argv[4]).starts_with("host");
+  constexpr int funneled = 1, serialized = 2;
+  int wanted = argv[4] == std::string("host") ? serialized : funneled,
+      given = 0;
   if (ownsMpi)
-    callMpi("MPI_Init");
+    callMpi<int *, char ***>("MPI_Init_thread", nullptr, nullptr, wanted,
+                             &given);
   int status = 1;
   try {
     status = play(argv[1], argv[2],

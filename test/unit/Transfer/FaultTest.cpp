@@ -52,13 +52,16 @@ TEST_P(Processes, AReceiverOutlivesAFlippedBitAndAKilledSender) {
                         HasSubstr(culprit), HasSubstr("died"),
                         HasSubstr("; keeping version 3"))));
   const char *second =
-      GetParam() != "mpi"
+      GetParam() == "files"
           ? "sent 2"
           : "cannot send version 2: receiver 0 refused it: 'b' from sender 1 "
             "does not match its checksum; 0 of 1 receivers switched to it";
   EXPECT_THAT(readLines(0),
               ElementsAre("sent 1", second, "sent 3",
-                          AllOf(StartsWith("cannot send version 4: timed out"),
+                          AllOf(StartsWith("cannot send version 4: "),
+                                // NCCL tells of a receiver that gave up first.
+                                AnyOf(HasSubstr("timed out"),
+                                      HasSubstr("NCCL reports")),
                                 HasSubstr(culprit))));
 }
 

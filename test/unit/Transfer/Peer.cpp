@@ -52,8 +52,9 @@ std::unique_ptr<Transport> open(const std::string &name, const Party &party,
                                 const std::string &folder) {
   if (name == "mpi")
     return openMpi(party);
-  return name == "files" ? openFiles(party, folder)
-                         : openNccl(party, folder, 0, /*simulate=*/true);
+  return name == "files"
+             ? openFiles(party, folder)
+             : openNccl(party, folder, party.rank, /*simulate=*/true);
 }
 
 void send(const Manifest &manifest, std::unique_ptr<Transport> transport,

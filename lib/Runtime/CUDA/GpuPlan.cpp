@@ -1,6 +1,6 @@
 // Picks each launch's variant, and each parameter's way across the links.
 
-#include "Runtime/Cuda/GpuPlan.h"
+#include "Runtime/CUDA/GpuPlan.h"
 
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Arithmetic.h"

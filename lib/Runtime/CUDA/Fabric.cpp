@@ -1,9 +1,11 @@
 // Gives ranks their GPUs, and connects them by peer access, IPC or NCCL.
 
-#include "Runtime/Cuda/Fabric.h"
+#include "Runtime/CUDA/Fabric.h"
 
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Text.h"
+
+#include <map>
 
 namespace diecast::cuda {
 
@@ -11,7 +13,7 @@ Fabric::Fabric(const Artifact &artifact, const SessionOptions &options,
                World &world)
     : schedule(artifact.schedule), layout(schedule, world.getSize()),
       world(world), ranks(world.getSize()) {
-  world.together([&] { openDevices(artifact, options.simulate); });
+  world.together([&] { openDevices(artifact, options); });
   std::vector<CUuuid> cards;
   for (int64_t rank : world.getLocalRanks())
     cards.push_back(ranks[rank].device->getUuid());
@@ -26,17 +28,31 @@ Fabric::Fabric(const Artifact &artifact, const SessionOptions &options,
   }
 }
 
-void Fabric::openDevices(const Artifact &artifact, bool simulate) {
+/// Ranks of mpirun that have all touched GPU 0, as importing a library can make
+/// them, must still spread over their host's GPUs.
+int Fabric::chooseFirstDevice() const {
+  const Driver &driver = getDriver();
+  if (world.getLocalRanks().size() < ranks.size())
+    return world.getHostRank() % driver.getNumDevices();
+  return driver.findCurrentDevice().value_or(getLocalRank() %
+                                             driver.getNumDevices());
+}
+
+void Fabric::openDevices(const Artifact &artifact,
+                         const SessionOptions &options) {
+  int64_t simulated =
+      std::max(world.getHostSize(),
+               options.device.value_or(0) + std::ssize(world.getLocalRanks()));
   const Driver &driver =
-      holdings->driver.emplace(simulate, world.getHostSize(),
+      holdings->driver.emplace(options.simulate, simulated,
                                gpuabi::findTarget(schedule.target)->capability);
-  std::vector<const Device *> opened(driver.getNumDevices());
-  int64_t onHost = world.getHostRank();
+  std::map<int, const Device *> opened;
+  int ordinal = options.device ? *options.device : chooseFirstDevice();
   for (int64_t rank : world.getLocalRanks()) {
-    int ordinal = onHost++ % driver.getNumDevices();
     const Device *&device = opened[ordinal];
     if (!device)
       device = &holdings->devices.emplace_back(driver, ordinal, artifact);
+    ordinal = (ordinal + 1) % driver.getNumDevices();
     DeviceMemory &weights = holdings->weights.emplace_back(*device, "weights");
     // Even a model without weights needs an allocation to export.
     weights.reserve(std::max<int64_t>(layout.getBytesPerRank(), 1));
@@ -95,8 +111,9 @@ std::string Fabric::enablePeerAccess() {
     for (size_t to = 0; to < devices.size(); ++to)
       if (from != to && !devices[from].enablePeerAccess(devices[to]) &&
           need.empty())
-        need = concat("peer access, and found none from GPU ", from, " to GPU ",
-                      to);
+        need = concat("peer access, and found none from GPU ",
+                      devices[from].getOrdinal(), " to GPU ",
+                      devices[to].getOrdinal());
   return need;
 }
 
@@ -110,7 +127,7 @@ std::string Fabric::mapOtherProcesses() {
     CUipcMemHandle handle;
     int64_t result;
   } offer{};
-  world.together([&] { own.device->select(); });
+  Device::Scope scope(*own.device);
   offer.result = driver.cuIpcGetMemHandle(&offer.handle, own.weights);
   std::vector<Export> offers = world.exchange(std::vector{offer});
   hasExported = true;

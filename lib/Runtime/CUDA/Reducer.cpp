@@ -1,6 +1,6 @@
 // The two ways to reduce gradients: by NCCL, and through the host.
 
-#include "Runtime/Cuda/Reducer.h"
+#include "Runtime/CUDA/Reducer.h"
 
 #include "diecast/Support/Arithmetic.h"
 
@@ -96,7 +96,7 @@ public:
 
   void start(ReductionId id) override {
     const char *action = "start a reduce-scatter";
-    device.select();
+    Device::Scope scope(device);
     driver.check(
         driver.cuEventRecord(computed.get(), player.getComputeStream()),
         action);

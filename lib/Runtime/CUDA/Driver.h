@@ -7,6 +7,7 @@
 
 #include <cuda.h>
 
+#include <optional>
 #include <string>
 
 namespace diecast::cuda {
@@ -15,7 +16,10 @@ namespace diecast::cuda {
 /// cuMemAlloc_v2, and so does it for the members and the symbols.
 #define DIECAST_CUDA_FUNCTIONS(X)                                              \
   X(cuCtxEnablePeerAccess)                                                     \
+  X(cuCtxGetCurrent)                                                           \
+  X(cuCtxGetDevice)                                                            \
   X(cuCtxSetCurrent)                                                           \
+  X(cuCtxSynchronize)                                                          \
   X(cuDeviceCanAccessPeer)                                                     \
   X(cuDeviceGet)                                                               \
   X(cuDeviceGetAttribute)                                                      \
@@ -40,9 +44,12 @@ namespace diecast::cuda {
   X(cuMemcpyHtoDAsync)                                                         \
   X(cuMemcpyPeerAsync)                                                         \
   X(cuMemFree)                                                                 \
+  X(cuMemFreeHost)                                                             \
+  X(cuMemHostAlloc)                                                            \
   X(cuModuleGetFunction)                                                       \
   X(cuModuleLoadData)                                                          \
   X(cuModuleUnload)                                                            \
+  X(cuPointerGetAttributes)                                                    \
   X(cuStreamCreate)                                                            \
   X(cuStreamDestroy)                                                           \
   X(cuStreamQuery)                                                             \
@@ -56,8 +63,9 @@ namespace diecast::cuda {
   X(diecastSimulatorClearCounters)                                             \
   X(diecastSimulatorGetCounters)                                               \
   X(diecastSimulatorGetFault)                                                  \
+  X(diecastSimulatorJoin)                                                      \
   X(diecastSimulatorName)                                                      \
-  X(diecastSimulatorReset)
+  X(diecastSimulatorPauseCounters)
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared.
 #define DIECAST_FUNCTION_MEMBER(name) decltype(::name) *name = nullptr;
@@ -94,8 +102,10 @@ public:
   /// Throws Error if there is no driver or no GPU.
   Driver(bool simulate, int devices, int capability);
 
-  bool isSimulated() const { return diecastSimulatorReset; }
+  bool isSimulated() const { return diecastSimulatorJoin; }
   int getNumDevices() const { return numDevices; }
+  /// That of this thread's context, if it has one.
+  std::optional<int> findCurrentDevice() const;
 
   /// The error's name, or the simulator's account of it.
   std::string describe(CUresult result) const;

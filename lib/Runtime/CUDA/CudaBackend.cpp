@@ -1,9 +1,12 @@
 // Plays a schedule on GPUs, all of this process's ranks at once.
 
 #include "Runtime/Backend.h"
-#include "Runtime/Cuda/Reducer.h"
+#include "Runtime/CUDA/Reducer.h"
 #include "Runtime/Loader.h"
 #include "Runtime/Watchdog.h"
+#include "Support/Interruption.h"
+
+#include <utility>
 
 namespace diecast {
 namespace {
@@ -27,6 +30,20 @@ struct HostWeights {
   std::optional<Weights> weights;
 };
 
+/// Keeps work that is no part of a call out of the simulator's counters.
+struct Uncounted {
+  explicit Uncounted(const Driver &driver) : driver(driver) { pause(true); }
+  Uncounted(const Uncounted &) = delete;
+  ~Uncounted() { pause(false); }
+
+  void pause(bool paused) const {
+    if (driver.isSimulated())
+      driver.diecastSimulatorPauseCounters(paused);
+  }
+
+  const Driver &driver;
+};
+
 class CudaBackend final : public Backend {
 public:
   CudaBackend(const Artifact &artifact, const SessionOptions &options,
@@ -43,6 +60,9 @@ public:
 
   /// Encodes them as for the CPU, in host memory that is then freed.
   LoadReport loadWeights(const SavedWeights &saved) override {
+    Uncounted uncounted(fabric.getDriver());
+    // Any rank's queued runs may still read this one's rows.
+    upload(&GpuPlayer::finish);
     HostWeights host(fabric.layout, world);
     LoadReport report = diecast::loadWeights(
         fabric.schedule, saved, *host.weights, world, team, &*masters);
@@ -51,6 +71,7 @@ public:
   }
 
   UpdateReport encodeMasters() override {
+    beginCall();
     HostWeights host(fabric.layout, world);
     UpdateReport report = diecast::encodeMasters(fabric.schedule, *masters,
                                                  *host.weights, world, team);
@@ -74,40 +95,71 @@ public:
   }
 
   void prepare(size_t position, BoundInputs inputs) override {
-    players[position].prepare(
-        plans.get(inputs.shapes,
-                  [&] { return makeGpuPlan(fabric, inputs.shapes); }),
-        inputs);
+    hasCounted |= position == 0;
+    beginCall();
+    auto plan = plans.get(inputs.shapes,
+                          [&] { return makeGpuPlan(fabric, inputs.shapes); });
+    players[position].prepare(std::move(plan), std::move(inputs));
   }
 
-  void run() override {
-    if (fabric.getCommunicator()) {
-      // A rank that stops short leaves the others waiting in NCCL.
-      Watchdog watchdog(world.getTimeout(), fabric.schedule.reductions.empty()
-                                                ? "finish its all-gathers"
-                                                : "finish its collectives");
-      world.abandonOnError([&] { play(); });
-    } else if (!fabric.schedule.reductions.empty()) {
-      // Or in a reduction through the host.
-      world.abandonOnError([&] { play(); });
+  const Plan &getPlan(size_t position) const override {
+    return players[position].getPlan();
+  }
+
+  void setOutputs(size_t position,
+                  std::span<void *const> destinations) override {
+    beginCall();
+    players[position].setOutputs(destinations);
+  }
+
+  void run(const RunOptions &options) override {
+    beginCall();
+    hasCounted = true;
+    bool isCollective =
+        fabric.getCommunicator() || !fabric.schedule.reductions.empty();
+    bool waits = options.waits || isCollective ||
+                 std::ranges::any_of(players, [](const GpuPlayer &player) {
+                   return player.getTensors().holdsHostMemory();
+                 });
+    if (isCollective) {
+      // A rank that stops short leaves the others waiting, in NCCL or in a
+      // reduction through the host.
+      Interruption::Scope uninterrupted(nullptr);
+      Watchdog watchdog(fabric.getCommunicator() ? world.getTimeout() : 0,
+                        fabric.schedule.reductions.empty()
+                            ? "finish its all-gathers"
+                            : "finish its collectives");
+      world.abandonOnError([&] { play(options, waits); });
     } else {
-      play();
+      play(options, waits);
     }
+    readCounters();
+    if (!waits)
+      return;
+    throwFailure();
+    for (const GpuPlayer &player : players)
+      player.getTensors().deliver();
+  }
+
+  void wait() override {
+    breakOffOnError([&] { forEachPlayer(&GpuPlayer::finish); });
+    readCounters();
     throwFailure();
   }
 
-  std::vector<TensorView> getOutputs(size_t position) const override {
+  std::vector<TensorView> getOutputs(size_t position) override {
     std::vector<TensorView> outputs = players[position].getOutputs();
     gradients->view(position, outputs);
+    readCounters();
     return outputs;
   }
 
   SessionFigures getFigures(bool hasRun) const override {
-    SessionFigures figures{
-        .gather = fabric.getMode(),
-        .weightBytes = fabric.layout.getBytesPerRank(),
-        .device =
-            fabric.getRank(world.getLocalRanks().front()).device->getName()};
+    const Device &device = *fabric.getRank(players.front().getRank()).device;
+    SessionFigures figures{.gather = fabric.getMode(),
+                           .weightBytes = fabric.layout.getBytesPerRank(),
+                           .device = device.getName(),
+                           .deviceIndex = device.getOrdinal()};
     if (hasRun) {
       const GpuPlan &plan = players.front().getPlan();
       plan.report(figures);
@@ -124,11 +176,25 @@ public:
   }
 
 private:
+  template <typename Work> void forEachPlayer(const Work &work) {
+    forEachRank(players.size(),
+                [&](size_t i) { std::invoke(work, players[i]); });
+  }
+
   /// No rank goes on, and reads another's rows, until all have arrived.
   void upload(const std::function<void(GpuPlayer &)> &copy) {
-    world.together([&] {
-      forEachRank(players.size(), [&](size_t i) { copy(players[i]); });
-    });
+    world.together([&] { forEachPlayer(copy); });
+  }
+
+  void beginCall() {
+    if (const Driver &driver = fabric.getDriver();
+        std::exchange(hasCounted, false) && driver.isSimulated())
+      driver.diecastSimulatorClearCounters();
+  }
+
+  void readCounters() {
+    if (const Driver &driver = fabric.getDriver(); driver.isSimulated())
+      counters = driver.diecastSimulatorGetCounters();
   }
 
   void queue(size_t position) {
@@ -142,36 +208,54 @@ private:
                   [&](size_t i) { players[i].queue(position); });
   }
 
-  /// Throws only if the driver gives an error.
-  void play() {
-    const Driver &driver = fabric.getDriver();
-    if (driver.isSimulated())
-      driver.diecastSimulatorClearCounters();
-    try {
-      forEachRank(players.size(), [&](size_t i) { players[i].start(); });
+  /// Throws only if the driver gives an error, or on an interruption.
+  void play(const RunOptions &options, bool waits) {
+    breakOffOnError([&] {
+      forEachRank(players.size(), [&](size_t i) {
+        std::optional<CUstream> stream;
+        if (!options.streams.empty())
+          stream = static_cast<CUstream>(options.streams[i]);
+        players[i].start(stream, options.repeatsInputs);
+      });
       // A full stream blocks the host, so no rank's whole run is queued first.
       for (size_t step = 0; step < fabric.schedule.steps.size(); ++step)
         queue(step);
-      forEachRank(players.size(), [&](size_t i) { players[i].finish(); });
+      forEachPlayer([&](GpuPlayer &player) { player.end(waits); });
+      if (waits)
+        forEachPlayer(&GpuPlayer::finish);
       reducer->finish();
-    } catch (const Error &) {
-      if (Communicator *communicator = fabric.getCommunicator())
-        communicator->abort();
-      // The kernels after one that fails read what it did not write, which the
-      // simulator reports. The failure is the cause.
-      if (driver.isSimulated())
-        throwFailure();
-      throw;
-    }
-    if (driver.isSimulated())
-      counters = driver.diecastSimulatorGetCounters();
+    });
   }
 
+  void breakOffOnError(const std::function<void()> &work) {
+    try {
+      work();
+    } catch (const Error &) {
+      // Kernels cannot be called back, so they run on while the caller returns.
+      if (Interruption::hasStopped())
+        throw;
+      if (Communicator *communicator = fabric.getCommunicator())
+        communicator->abort();
+      forEachPlayer(&GpuPlayer::breakOff);
+      // The kernels after one that fails read what it did not write, which the
+      // simulator reports. The failure is the cause.
+      throwFailure();
+      throw;
+    }
+  }
+
+  /// Every rank's failure is taken, so that none is left for the next call.
   void throwFailure() {
-    forEachRank(players.size(), [&](size_t i) {
-      if (std::optional<std::string> message = players[i].findFailure())
-        throw Error(*message);
-    });
+    std::optional<std::string> first;
+    for (size_t i = 0; i < players.size(); ++i) {
+      try {
+        players[i].throwFailure();
+      } catch (const Error &error) {
+        first = first.value_or(blameRank(i, error.what()));
+      }
+    }
+    if (first)
+      throw Error(*first);
   }
 
   World &world;
@@ -183,6 +267,8 @@ private:
   std::optional<Gradients> gradients;
   std::unique_ptr<Reducer> reducer;
   PlanCache<GpuPlan> plans;
+  /// Whether the counters are those of a call that has run.
+  bool hasCounted = true;
   std::string counters;
 };
 

@@ -1,6 +1,6 @@
 // Lists a rank's copies, and makes its launches' tables and arguments.
 
-#include "Runtime/Cuda/Program.h"
+#include "Runtime/CUDA/Program.h"
 
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Arithmetic.h"
@@ -24,7 +24,6 @@ public:
         shards(schedule.parameters.size()) {}
 
   Program run() {
-    program.tables.resize(sizeof(gpuabi::Status));
     program.steps.resize(plan.steps.size());
     for (ParameterId id = 0; id < shards.size(); ++id)
       if (!layout.getPlacement(id).group)
@@ -65,8 +64,12 @@ private:
     CUdeviceptr block = addresses.staging + gather.offset;
     if (fabric.getMode() == GatherMode::Collective)
       return bindAllGather(group, block, copies);
-    for (const ParameterUse &use : gather.uses)
+    for (const ParameterUse &use : gather.uses) {
+      size_t before = copies.size();
       bindShards(use, block, copies);
+      if (copies.size() > before)
+        copies.back().completes = use.parameter;
+    }
   }
 
   void bindAllGather(GroupId group, CUdeviceptr block,
@@ -182,7 +185,7 @@ private:
     }
     if (kernel.inputBox.rows || kernel.shardBox.rows)
       values.push_back(addMaps(step, kernel));
-    values.push_back(addresses.tables);
+    values.push_back(addresses.status);
     values.push_back(position);
     for (size_t i = 0; i < values.size(); ++i)
       bound.arguments.push_back(i == epoch ? addresses.epoch : &values[i]);

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_FABRIC_H
 #define DIECAST_LIB_RUNTIME_CUDA_FABRIC_H
 
-#include "Runtime/Cuda/Communicator.h"
+#include "Runtime/CUDA/Communicator.h"
 #include "Runtime/Weights.h"
 
 #include <deque>
@@ -58,7 +58,8 @@ private:
     std::deque<DeviceMemory> weights;
   };
 
-  void openDevices(const Artifact &artifact, bool simulate);
+  void openDevices(const Artifact &artifact, const SessionOptions &options);
+  int chooseFirstDevice() const;
   void connect(GatherMode wanted);
   /// Each returns what it needed and did not find, or nothing.
   std::string enablePeerAccess();

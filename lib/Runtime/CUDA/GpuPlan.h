@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_GPUPLAN_H
 #define DIECAST_LIB_RUNTIME_CUDA_GPUPLAN_H
 
-#include "Runtime/Cuda/Fabric.h"
+#include "Runtime/CUDA/Fabric.h"
 #include "Runtime/Plan.h"
 
 namespace diecast::cuda {

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_PROGRAM_H
 #define DIECAST_LIB_RUNTIME_CUDA_PROGRAM_H
 
-#include "Runtime/Cuda/GpuPlan.h"
+#include "Runtime/CUDA/GpuPlan.h"
 
 namespace diecast::cuda {
 
@@ -15,6 +15,8 @@ struct Copy {
   int64_t owner = 0;
   /// 0, or a flag to raise to the epoch afterwards.
   CUdeviceptr flag = 0;
+  /// The parameter that has arrived whole once this copy has, if there is one.
+  std::optional<schedule::ParameterId> completes = std::nullopt;
 };
 
 struct BoundStep {
@@ -27,8 +29,8 @@ struct BoundStep {
 
 struct Program {
   std::vector<BoundStep> steps;
-  /// To be uploaded: room for the Status, and then the flags, which are zero,
-  /// the tables of shards and the tensor maps.
+  /// To be uploaded: the flags, which are zero, the tables of shards and the
+  /// tensor maps.
   std::vector<std::byte> tables;
   /// What this rank is expected to fetch from other cards in a run.
   int64_t linkBytes = 0;
@@ -39,8 +41,11 @@ struct Addresses {
   std::vector<CUdeviceptr> buffers;
   CUdeviceptr staging = 0;
   CUdeviceptr tables = 0;
+  CUdeviceptr status = 0;
   /// On the host. Launches take their epoch from here.
   uint64_t *epoch = nullptr;
+
+  bool operator==(const Addresses &) const = default;
 };
 
 /// The rank's device must be selected. Throws Error.

@@ -1,6 +1,6 @@
 // Loads and starts the CUDA driver or the simulator.
 
-#include "Runtime/Cuda/Driver.h"
+#include "Runtime/CUDA/Driver.h"
 
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
@@ -53,7 +53,7 @@ Driver::Driver(bool simulate, int devices, int capability) : claim(simulate) {
   DIECAST_CUDA_FUNCTIONS(DIECAST_FIND_FUNCTION)
   if (simulate) {
     DIECAST_SIMULATOR_FUNCTIONS(DIECAST_FIND_FUNCTION)
-    if (diecastSimulatorReset(devices, capability) != 0)
+    if (diecastSimulatorJoin(devices, capability) != 0)
       throw Error(
           concat("cannot start the simulator: ", diecastSimulatorGetFault()));
   }
@@ -64,6 +64,14 @@ Driver::Driver(bool simulate, int devices, int capability) : claim(simulate) {
     throw Error(concat("found no NVIDIA GPU to use",
                        result ? concat(" (", describe(result), ")") : "",
                        "; pass --simulate to run without one"));
+}
+
+std::optional<int> Driver::findCurrentDevice() const {
+  CUcontext context = nullptr;
+  CUdevice device = 0;
+  if (cuCtxGetCurrent(&context) || !context || cuCtxGetDevice(&device))
+    return std::nullopt;
+  return device;
 }
 
 std::string Driver::describe(CUresult result) const {

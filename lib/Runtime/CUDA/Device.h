@@ -3,9 +3,10 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_DEVICE_H
 #define DIECAST_LIB_RUNTIME_CUDA_DEVICE_H
 
-#include "Runtime/Cuda/Driver.h"
+#include "Runtime/CUDA/Driver.h"
 #include "diecast/Artifact/Artifact.h"
 
+#include <bit>
 #include <functional>
 #include <memory>
 
@@ -19,20 +20,31 @@ using Owned =
 /// The ranks that share a card share this. Members throw Error.
 class Device {
 public:
+  /// While it lives, the device is this thread's, as most of the driver's calls
+  /// need. The thread then gets its own context back.
+  class Scope {
+  public:
+    explicit Scope(const Device &device);
+    Scope(const Scope &) = delete;
+    ~Scope() { driver.cuCtxSetCurrent(previous); }
+
+  private:
+    const Driver &driver;
+    CUcontext previous = nullptr;
+  };
+
   /// With no kernels, for memory and copies alone.
   Device(const Driver &driver, int ordinal);
   /// Checks that the card runs the artifact's target, and loads every kernel.
   Device(const Driver &driver, int ordinal, const Artifact &artifact);
   Device(const Device &) = delete;
 
+  int getOrdinal() const { return ordinal; }
   const std::string &getName() const { return name; }
   /// Tells cards apart, even between processes.
   const CUuuid &getUuid() const { return uuid; }
   CUcontext getContext() const { return context.get(); }
   CUfunction getFunction(schedule::KernelId id) const { return functions[id]; }
-
-  /// Makes it this thread's device, as most of the driver's calls need.
-  void select() const;
 
   /// Lets its kernels read `peer`'s memory. False if they cannot.
   bool enablePeerAccess(const Device &peer) const;
@@ -45,7 +57,7 @@ public:
   template <typename Result, typename Handle>
   std::function<void(Handle)> getDeleter(Result (*destroy)(Handle)) const {
     return [this, destroy](Handle handle) {
-      driver.cuCtxSetCurrent(getContext());
+      Scope scope(*this);
       destroy(handle);
     };
   }
@@ -57,6 +69,7 @@ private:
   void checkFit(const schedule::Schedule &schedule) const;
   void loadKernels(const Artifact &artifact);
 
+  int ordinal;
   CUdevice device = 0;
   std::string name;
   CUuuid uuid{};
@@ -72,23 +85,32 @@ public:
   /// What an allocation has; blocks within one are given the same.
   static constexpr int64_t alignment = 256;
 
+  /// Pinned memory is the host's, at an address that the device shares. Copies
+  /// to it do not block the host.
+  enum class Place : uint8_t { Device, Pinned };
+
   /// `name` is for messages and the simulator.
-  DeviceMemory(const Device &device, const char *name)
-      : device(device), name(name) {}
+  DeviceMemory(const Device &device, const char *name,
+               Place place = Place::Device)
+      : device(device), name(name), place(place) {}
   DeviceMemory(const DeviceMemory &) = delete;
   ~DeviceMemory() { free(); }
 
   CUdeviceptr get() const { return address; }
+  std::byte *getPointer() const { return std::bit_cast<std::byte *>(address); }
 
   /// Makes room for `bytes`. Returns true if that took a new allocation, which
-  /// loses the contents. No queued work may use the old one. Throws Error.
+  /// loses the contents, and waits for the device if there was an old one.
+  /// Throws Error.
   bool reserve(int64_t bytes);
 
 private:
+  CUresult allocate(int64_t bytes);
   void free();
 
   const Device &device;
   const char *name;
+  Place place;
   CUdeviceptr address = 0;
   int64_t size = 0;
 };

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_REDUCER_H
 #define DIECAST_LIB_RUNTIME_CUDA_REDUCER_H
 
-#include "Runtime/Cuda/GpuPlayer.h"
+#include "Runtime/CUDA/GpuPlayer.h"
 #include "Runtime/Gradients.h"
 
 namespace diecast::cuda {

@@ -3,20 +3,12 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_COMMUNICATOR_H
 #define DIECAST_LIB_RUNTIME_CUDA_COMMUNICATOR_H
 
-#include "Runtime/Cuda/Device.h"
+#include "Runtime/CUDA/Nccl.h"
 #include "Runtime/World.h"
-#include "Support/NcclAPI.h"
 
 namespace diecast::cuda {
 
-/// NCCL's calls, or the simulator's if `driver` is. Throws Error.
-nccl::Functions loadNccl(const Driver &driver);
-
-/// Unless `result` is success, throws an Error that says "cannot `action`".
-void checkNccl(const nccl::Functions &nccl, const Driver &driver,
-               nccl::Result result, const char *action);
-
-class Communicator : private nccl::Functions {
+class Communicator {
 public:
   /// Loads NCCL, and joins as this process's one rank. Collective. Throws
   /// Error.
@@ -46,18 +38,13 @@ public:
   /// Has NCCL launch what `calls` queues as one.
   void group(const std::function<void()> &calls) const;
 
-  /// Ends the collectives in flight, for which freeing memory would wait
-  /// forever if another rank never takes part. None can follow it.
-  void abort();
+  /// As Nccl's.
+  void checkPeers() const { nccl->checkPeers(); }
+  void abort() { nccl->abort(); }
 
 private:
-  void check(nccl::Result result, const char *action) const {
-    checkNccl(*this, device.driver, result, action);
-  }
-
-  const Device &device;
   World &world;
-  nccl::Comm comm = nullptr;
+  std::optional<Nccl> nccl;
 };
 
 } // namespace diecast::cuda

@@ -1,6 +1,6 @@
 // Opens a GPU, loads kernels on it, and allocates its memory.
 
-#include "Runtime/Cuda/Device.h"
+#include "Runtime/CUDA/Device.h"
 
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Error.h"
@@ -8,7 +8,11 @@
 
 namespace diecast::cuda {
 
-Device::Device(const Driver &driver, int ordinal) : driver(driver) {
+Device::Device(const Driver &driver, int ordinal)
+    : driver(driver), ordinal(ordinal) {
+  if (ordinal < 0 || ordinal >= driver.getNumDevices())
+    throw Error(concat("expected a GPU from 0 to ", driver.getNumDevices() - 1,
+                       ", found ", ordinal));
   char text[256] = "";
   driver.check(driver.cuDeviceGet(&device, ordinal), "find a GPU");
   driver.check(driver.cuDeviceGetName(text, sizeof(text) - 1, device),
@@ -65,7 +69,7 @@ void Device::checkFit(const schedule::Schedule &schedule) const {
 }
 
 void Device::loadKernels(const Artifact &artifact) {
-  select();
+  Scope scope(*this);
   // A cubin suits few cards and drivers, and the driver compiles PTX for any.
   CUmodule loaded = nullptr;
   if (artifact.cubin.empty() ||
@@ -98,8 +102,10 @@ void Device::loadKernels(const Artifact &artifact) {
   }
 }
 
-void Device::select() const {
-  driver.check(driver.cuCtxSetCurrent(getContext()), "select a GPU");
+// If these fail, so do the calls that follow, which can report it.
+Device::Scope::Scope(const Device &device) : driver(device.driver) {
+  driver.cuCtxGetCurrent(&previous);
+  driver.cuCtxSetCurrent(device.getContext());
 }
 
 bool Device::enablePeerAccess(const Device &peer) const {
@@ -108,7 +114,7 @@ bool Device::enablePeerAccess(const Device &peer) const {
                "ask for peer access");
   if (!possible)
     return false;
-  select();
+  Scope scope(*this);
   // This can still fail: without a switch, a card has at most 8 peers.
   CUresult result = driver.cuCtxEnablePeerAccess(peer.getContext(), 0);
   return result == CUDA_SUCCESS ||
@@ -116,7 +122,7 @@ bool Device::enablePeerAccess(const Device &peer) const {
 }
 
 Owned<CUstream> Device::createStream() const {
-  select();
+  Scope scope(*this);
   CUstream stream = nullptr;
   driver.check(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING),
                "create a stream");
@@ -124,33 +130,52 @@ Owned<CUstream> Device::createStream() const {
 }
 
 Owned<CUevent> Device::createEvent() const {
-  select();
+  Scope scope(*this);
   CUevent event = nullptr;
   driver.check(driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING),
                "create an event");
   return {event, getDeleter(driver.cuEventDestroy)};
 }
 
-bool DeviceMemory::reserve(int64_t bytes) {
-  if (bytes <= size)
-    return false;
-  free();
-  device.select();
+CUresult DeviceMemory::allocate(int64_t bytes) {
   const Driver &driver = device.driver;
-  CUdeviceptr fresh = 0;
-  if (CUresult result = driver.cuMemAlloc(&fresh, bytes))
-    throw Error(concat("cannot allocate ", bytes, " bytes for ", name, " on '",
-                       device.getName(), "': ", driver.describe(result)));
-  address = fresh;
+  CUdeviceptr onDevice = 0;
+  void *onHost = nullptr;
+  if (CUresult result = place == Place::Device
+                            ? driver.cuMemAlloc(&onDevice, bytes)
+                            : driver.cuMemHostAlloc(&onHost, bytes,
+                                                    CU_MEMHOSTALLOC_DEVICEMAP))
+    return result;
+  address = onHost ? std::bit_cast<CUdeviceptr>(onHost) : onDevice;
   size = bytes;
   if (driver.isSimulated())
     driver.diecastSimulatorName(address, name);
+  return CUDA_SUCCESS;
+}
+
+bool DeviceMemory::reserve(int64_t bytes) {
+  if (bytes <= size)
+    return false;
+  const Driver &driver = device.driver;
+  Device::Scope scope(device);
+  if (address)
+    driver.check(driver.cuCtxSynchronize(), "finish the GPU's work");
+  // A cache grows with each token, so what has grown once gets room to spare.
+  int64_t roomy = size + size / 2;
+  free();
+  if (roomy > bytes && allocate(roomy) == CUDA_SUCCESS)
+    return true;
+  if (CUresult result = allocate(bytes))
+    throw Error(concat("cannot allocate ", bytes, " bytes for ", name, " on '",
+                       device.getName(), "': ", driver.describe(result)));
   return true;
 }
 
 void DeviceMemory::free() {
-  if (address)
+  if (address && place == Place::Device)
     device.getDeleter(device.driver.cuMemFree)(address);
+  else if (address)
+    device.getDeleter(device.driver.cuMemFreeHost)(getPointer());
   address = size = 0;
 }
 

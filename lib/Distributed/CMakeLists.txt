@@ -1,0 +1,1 @@
+diecast_add_library(DiecastDistributed Launcher.cpp LINK DiecastSupport)

@@ -1,0 +1,172 @@
+// Borrows one rank's inputs and destinations, or copies them.
+
+#include "Runtime/CUDA/CallerTensors.h"
+
+#include "Runtime/Plan/Aliasing.h"
+#include "diecast/Support/Arithmetic.h"
+#include "diecast/Support/Text.h"
+
+namespace diecast::cuda {
+
+using namespace schedule;
+
+CallerTensors::CallerTensors(const Schedule &schedule, const Device &device,
+                             std::vector<CUdeviceptr> &addresses)
+    : schedule(schedule), device(device), driver(device.driver),
+      addresses(addresses), copies(device, "inputs"),
+      results(device, "outputs", DeviceMemory::Place::Pinned) {
+  for (const Output &output : schedule.outputs)
+    isState.push_back(findState(schedule, output).has_value());
+}
+
+/// A GEMM may read any buffer by TMA, as it reads a shard.
+bool CallerTensors::Tensor::isUsableInPlace() const {
+  return place == Place::Device && address % gpuabi::shardAlignment == 0;
+}
+
+CallerTensors::Tensor CallerTensors::locate(const std::string &name,
+                                            BufferId buffer,
+                                            const void *data) const {
+  Tensor tensor{buffer, std::bit_cast<CUdeviceptr>(data),
+                plan->getBytes(schedule, buffer)};
+  if (!data || tensor.bytes == 0)
+    return tensor;
+  CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  int type = 0, ordinal = 0;
+  void *values[] = {&type, &ordinal};
+  driver.check(
+      driver.cuPointerGetAttributes(2, attributes, values, tensor.address),
+      "find where a tensor lies");
+  tensor.place = type == CU_MEMORYTYPE_DEVICE ? Place::Device
+                 : type == CU_MEMORYTYPE_HOST ? Place::Pinned
+                                              : Place::Pageable;
+  if (tensor.place == Place::Device && ordinal != device.getOrdinal())
+    throw Error(concat("'", name, "' is on GPU ", ordinal,
+                       ", but the model is on GPU ", device.getOrdinal(),
+                       "; move it, or open the model on that GPU"));
+  return tensor;
+}
+
+void CallerTensors::setInputs(const Plan &newPlan, CUdeviceptr newArena,
+                              BoundInputs newInputs) {
+  plan = &newPlan;
+  arena = newArena;
+  bound = std::move(newInputs);
+  inputs.clear();
+  int64_t total = 0;
+  for (size_t i = 0; i < schedule.inputs.size(); ++i) {
+    const Input &input = schedule.inputs[i];
+    const GivenInput &given = bound.given[i];
+    Tensor &tensor =
+        inputs.emplace_back(locate(input.name, input.buffer, given.data));
+    if (DType type = schedule.buffers[input.buffer].type;
+        tensor.place == Place::Device && given.element.type != type)
+      throw Error(
+          concat("input '", input.name, "' is ", given.element.getName(),
+                 ", but the model expects ", getName(type),
+                 "; convert it, since only inputs on the host are widened"));
+    // An output can be a state's old value, which must outlast the new one's
+    // arrival.
+    if (!tensor.isUsableInPlace() ||
+        std::ranges::count(schedule.outputs, input.buffer, &Output::buffer)) {
+      tensor.offset = total;
+      total += roundUp(tensor.bytes, DeviceMemory::alignment);
+    }
+  }
+  copies.reserve(total);
+  for (const Tensor &tensor : inputs)
+    addresses[tensor.buffer] =
+        tensor.offset ? copies.get() + *tensor.offset : tensor.address;
+  setOutputs({});
+}
+
+void CallerTensors::setOutputs(std::span<void *const> destinations) {
+  std::vector<Tensor> located;
+  int64_t total = 0;
+  for (size_t i = 0; i < destinations.size(); ++i) {
+    const Output &output = schedule.outputs[i];
+    Tensor &tensor = located.emplace_back(
+        locate(output.name, output.buffer, destinations[i]));
+    if (tensor.isOnHost()) {
+      tensor.offset = total;
+      total += roundUp(tensor.bytes, DeviceMemory::alignment);
+    }
+  }
+  outputs.clear();
+  for (const Output &output : schedule.outputs)
+    if (std::optional<int64_t> offset = plan->offsets[output.buffer])
+      addresses[output.buffer] = arena + *offset;
+  results.reserve(total);
+  outputs = std::move(located);
+  // A kernel's result must not overlap what it or a later one reads, so a
+  // state's new value is made in the arena, and then copied over the old.
+  for (const Tensor &tensor : outputs)
+    if (plan->offsets[tensor.buffer] && tensor.isUsableInPlace() &&
+        !std::ranges::count(inputs, tensor.address, &Tensor::address))
+      addresses[tensor.buffer] = tensor.address;
+}
+
+bool CallerTensors::isAnyOnDevice() const {
+  return std::ranges::count(inputs, Place::Device, &Tensor::place) ||
+         std::ranges::count(outputs, Place::Device, &Tensor::place);
+}
+
+/// The driver stages pageable inputs before the copy's call returns.
+bool CallerTensors::holdsHostMemory() const {
+  return std::ranges::count(inputs, Place::Pinned, &Tensor::place) ||
+         std::ranges::any_of(outputs, &Tensor::isOnHost);
+}
+
+void CallerTensors::queueInputs(CUstream stream) const {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor &tensor = inputs[i];
+    CUdeviceptr copy = addresses[tensor.buffer];
+    if (tensor.isOnHost()) {
+      bound.convert(schedule, i);
+      driver.check(
+          driver.cuMemcpyHtoDAsync(copy, bound.data[i], tensor.bytes, stream),
+          "copy to the GPU");
+    } else if (tensor.place == Place::Device && tensor.offset) {
+      driver.check(
+          driver.cuMemcpyDtoDAsync(copy, tensor.address, tensor.bytes, stream),
+          "copy an input");
+    }
+  }
+}
+
+void CallerTensors::queueOutputs(CUstream stream) const {
+  for (const Tensor &tensor : outputs) {
+    CUdeviceptr source = addresses[tensor.buffer];
+    if (tensor.isOnHost())
+      driver.check(
+          driver.cuMemcpyDtoHAsync(results.getPointer() + *tensor.offset,
+                                   source, tensor.bytes, stream),
+          "copy from the GPU");
+    else if (tensor.place == Place::Device && tensor.address != source)
+      driver.check(driver.cuMemcpyDtoDAsync(tensor.address, source,
+                                            tensor.bytes, stream),
+                   "copy an output");
+  }
+}
+
+void CallerTensors::queueReports(const RunStatus &status,
+                                 CUstream stream) const {
+  bool hasReported = false;
+  for (size_t i = 0; i < outputs.size(); ++i)
+    if (outputs[i].place == Place::Device && !isState[i]) {
+      status.report(stream, outputs[i].address, outputs[i].bytes);
+      hasReported = true;
+    }
+  if (!hasReported)
+    status.report(stream, 0, 0);
+}
+
+void CallerTensors::deliver() const {
+  for (const Tensor &tensor : outputs)
+    if (tensor.isOnHost())
+      std::copy_n(results.getPointer() + *tensor.offset, tensor.bytes,
+                  std::bit_cast<std::byte *>(tensor.address));
+}
+
+} // namespace diecast::cuda
