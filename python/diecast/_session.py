@@ -6,7 +6,7 @@ import json
 import os
 import weakref
 from collections.abc import Mapping
-from ctypes import POINTER, byref, c_bool, c_char_p, c_int32, c_int64, c_void_p
+from ctypes import POINTER, byref, c_bool, c_char_p, c_int64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -36,7 +36,6 @@ def _method(name: str, *parameters: Any) -> Any:
 
 
 _create = _method("Create", c_void_p, c_void_p)
-_create_on_device = _method("CreateOnDevice", c_void_p, c_int32, c_void_p)
 _destroy = _native.function("diecastSessionDestroy", None, c_void_p)
 _load_weights = _method("LoadWeights", c_char_p)
 _get_inputs = _method("GetInputs", c_void_p, c_void_p)
@@ -64,17 +63,10 @@ class Master:
 
 
 class Session:
-    def __init__(
-        self, artifact: Path, gather: str, threads: int, simulate: bool, device: int | None = None
-    ) -> None:
-        """`device` is a GPU's number; by default, the runtime takes the current one."""
-        self._handle = c_void_p()
+    def __init__(self, artifact: Path, gather: str, threads: int, simulate: bool) -> None:
+        self._handle = handle = c_void_p()
         options = _Options(gather.encode(), threads, simulate)
-        handle = self._handle
-        if device is None:
-            _create(os.fsencode(artifact), byref(options), byref(handle))
-        else:
-            _create_on_device(os.fsencode(artifact), byref(options), device, byref(handle))
+        _create(os.fsencode(artifact), byref(options), byref(handle))
         # Ranks on GPUs must end a session together, and their garbage collectors keep no step.
         if (stats := self.stats())["ranks"] == 1 or stats["target"] == "cpu":
             weakref.finalize(self, _destroy, self._handle).atexit = False

@@ -2,7 +2,6 @@
 
 #include "Runtime/CUDA/Device.h"
 
-#include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 
@@ -30,7 +29,12 @@ Device::Device(const Driver &driver, int ordinal)
 
 Device::Device(const Driver &driver, int ordinal, const Artifact &artifact)
     : Device(driver, ordinal) {
-  checkFit(artifact.schedule);
+  const std::string &target = artifact.schedule.target;
+  if (!runs(*gpuabi::findTarget(target)))
+    throw Error(concat("the GPU '", name, "' has compute capability ",
+                       getCapability() / 10, ".", getCapability() % 10,
+                       ", and cannot run code for ", target, "; ",
+                       suggestTarget(), ", or pass --simulate"));
   if (!artifact.schedule.kernels.empty())
     loadKernels(artifact);
 }
@@ -42,30 +46,24 @@ int Device::getAttribute(CUdevice_attribute attribute) const {
   return value;
 }
 
-void Device::checkFit(const schedule::Schedule &schedule) const {
-  int found = 10 * getAttribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-              getAttribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+int Device::getCapability() const {
+  return 10 * getAttribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+         getAttribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
+bool Device::runs(const gpuabi::Target &target) const {
+  return target.name.ends_with('a') ? getCapability() == target.capability
+                                    : getCapability() >= target.capability;
+}
+
+std::string Device::suggestTarget() const {
   int room =
       getAttribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
-  auto runs = [&](const gpuabi::Target &target) {
-    return target.name.ends_with('a') ? found == target.capability
-                                      : found >= target.capability;
-  };
   std::string remedy = "use a newer GPU";
   for (const gpuabi::Target &target : gpuabi::targets)
     if (runs(target) && (target.sharedKiB - 1) * 1024 <= room)
       remedy = concat("compile with --target ", target.name);
-  if (!runs(*gpuabi::findTarget(schedule.target)))
-    throw Error(concat("the GPU '", name, "' has compute capability ",
-                       found / 10, ".", found % 10,
-                       ", and cannot run code for ", schedule.target, "; ",
-                       remedy, ", or pass --simulate"));
-  for (const schedule::Kernel &kernel : schedule.kernels)
-    if (kernel.sharedBytes > room)
-      throw Error(concat("the kernel '", kernel.symbol, "' needs ",
-                         kernel.sharedBytes,
-                         " bytes of shared memory, more than the GPU '", name,
-                         "' gives a block; ", remedy));
+  return remedy;
 }
 
 void Device::loadKernels(const Artifact &artifact) {
@@ -93,12 +91,14 @@ void Device::loadKernels(const Artifact &artifact) {
                                                      kernel.symbol.c_str()))
       throw Error(concat("cannot load the kernel '", kernel.symbol, "': ",
                          driver.describe(result), "; compile the model again"));
-    if (kernel.sharedBytes)
-      driver.check(driver.cuFuncSetAttribute(
-                       function,
-                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                       kernel.sharedBytes),
-                   "give a kernel its shared memory");
+    if (kernel.sharedBytes &&
+        driver.cuFuncSetAttribute(
+            function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            kernel.sharedBytes) != CUDA_SUCCESS)
+      throw Error(concat("the kernel '", kernel.symbol, "' needs ",
+                         kernel.sharedBytes,
+                         " bytes of shared memory, more than the GPU '", name,
+                         "' gives a block; ", suggestTarget()));
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "Runtime/CUDA/Driver.h"
 #include "diecast/Artifact/Artifact.h"
+#include "diecast/Artifact/GpuABI.h"
 
 #include <bit>
 #include <functional>
@@ -66,7 +67,10 @@ public:
 
 private:
   int getAttribute(CUdevice_attribute attribute) const;
-  void checkFit(const schedule::Schedule &schedule) const;
+  int getCapability() const;
+  bool runs(const gpuabi::Target &target) const;
+  /// The remedy for an artifact that this GPU cannot run.
+  std::string suggestTarget() const;
   void loadKernels(const Artifact &artifact);
 
   int ordinal;

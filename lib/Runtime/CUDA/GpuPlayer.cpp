@@ -18,17 +18,23 @@ GpuPlayer::GpuPlayer(const Fabric &fabric, int64_t rank)
       device(*fabric.getRank(rank).device), driver(device.driver),
       tensors(schedule, device, addresses.buffers),
       activations(device, "activations"), staging(device, "staging"),
-      tables(device, "tables"), own(device.createStream()),
-      transfer(device.createStream()), compute(own.get()),
-      handover(device.createEvent()), status(device, own.get()),
-      gathers(schedule.groups.size()), parameters(schedule.parameters.size()),
-      outputs(schedule.outputs.size()) {
+      tables(device, "tables"), flags(device, "flags"),
+      own(device.createStream()), transfer(device.createStream()),
+      compute(own.get()), handover(device.createEvent()),
+      status(device, own.get()), gathers(schedule.groups.size()),
+      parameters(schedule.parameters.size()), outputs(schedule.outputs.size()) {
   addresses.buffers.resize(schedule.buffers.size());
   addresses.status = status.getAddress();
   addresses.epoch = &epoch;
   for (size_t i = 0; i < schedule.residents.size(); ++i)
     addresses.buffers[schedule.residents[i].buffer] =
         fabric.getResident(i, rank);
+  std::vector<uint32_t> lowered(countFlags(fabric));
+  flags.reserve(std::span(lowered).size_bytes());
+  addresses.flags = flags.get();
+  Device::Scope scope(device);
+  upload(flags.get(), lowered.data(), std::span(lowered).size_bytes());
+  finish();
 }
 
 /// Runs that were not waited for may still use its memory.
@@ -124,15 +130,13 @@ void GpuPlayer::bind() {
   boundPlan = nullptr;
   std::vector<std::byte> uploaded = std::exchange(program.tables, {});
   Program next;
-  // The tables hold their own addresses, so if they move they are made again.
+  // Arguments hold the tables' addresses, so if those move they are made again.
   do {
     addresses.tables = tables.get();
     next = bindProgram(fabric, *plan, rank, addresses);
   } while (tables.reserve(std::ssize(next.tables)));
-  if (next.tables != uploaded || addresses.tables != boundAddresses.tables) {
+  if (next.tables != uploaded || addresses.tables != boundAddresses.tables)
     upload(tables.get(), next.tables.data(), std::ssize(next.tables));
-    epoch = 0;
-  }
   program = std::move(next);
   boundAddresses = addresses;
   boundPlan = plan;

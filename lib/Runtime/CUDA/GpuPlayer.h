@@ -86,7 +86,7 @@ private:
 
   Addresses addresses;
   CallerTensors tensors;
-  DeviceMemory activations, staging, tables;
+  DeviceMemory activations, staging, tables, flags;
   /// Between runs, `compute` is `own`, which follows all earlier work. That
   /// keeps runs on different streams from sharing the arena at once.
   Owned<CUstream> own, transfer;

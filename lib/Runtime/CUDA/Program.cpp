@@ -101,7 +101,8 @@ private:
     bool sharesScales = layout.getPlacement(id).slot.sharesScales;
     Shard own = findSlot(id, fabric.getBuffer(id, rank));
     shards[id].assign(ranks, own);
-    CUdeviceptr flags = use.offset ? addTable(std::vector<uint32_t>(ranks)) : 0;
+    CUdeviceptr flags = addresses.flags + usedFlags * sizeof(uint32_t);
+    usedFlags += ranks;
     for (int64_t turn = 1; turn < ranks; ++turn) {
       int64_t owner = (rank + turn) % ranks;
       int64_t dataBytes = layout.getDataBytes(id, owner);
@@ -200,11 +201,20 @@ private:
   const Addresses &addresses;
   /// For each parameter, its table as of the step that is being bound.
   std::vector<std::vector<Shard>> shards;
+  int64_t usedFlags = 0;
   double linkBytes = 0;
   Program program;
 };
 
 } // namespace
+
+int64_t countFlags(const Fabric &fabric) {
+  int64_t parameters = 0;
+  for (const Step &step : fabric.schedule.steps)
+    if (const auto *start = std::get_if<GatherStart>(&step))
+      parameters += std::ssize(fabric.schedule.groups[start->group].parameters);
+  return parameters * fabric.getSize();
+}
 
 Program bindProgram(const Fabric &fabric, const GpuPlan &plan, int64_t rank,
                     const Addresses &addresses) {

@@ -29,8 +29,7 @@ struct BoundStep {
 
 struct Program {
   std::vector<BoundStep> steps;
-  /// To be uploaded: the flags, which are zero, the tables of shards and the
-  /// tensor maps.
+  /// To be uploaded: the tables of shards and the tensor maps.
   std::vector<std::byte> tables;
   /// What this rank is expected to fetch from other cards in a run.
   int64_t linkBytes = 0;
@@ -42,11 +41,16 @@ struct Addresses {
   CUdeviceptr staging = 0;
   CUdeviceptr tables = 0;
   CUdeviceptr status = 0;
+  /// Room for countFlags of them, none of which is ahead of the epoch.
+  CUdeviceptr flags = 0;
   /// On the host. Launches take their epoch from here.
   uint64_t *epoch = nullptr;
 
   bool operator==(const Addresses &) const = default;
 };
+
+/// The most flags that any plan raises.
+int64_t countFlags(const Fabric &fabric);
 
 /// The rank's device must be selected. Throws Error.
 Program bindProgram(const Fabric &fabric, const GpuPlan &plan, int64_t rank,

@@ -4,7 +4,6 @@
 #define DIECAST_LIB_RUNTIME_CUDA_RUNSTATUS_H
 
 #include "Runtime/CUDA/Device.h"
-#include "diecast/Artifact/GpuABI.h"
 
 namespace diecast::cuda {
 

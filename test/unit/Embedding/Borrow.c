@@ -48,8 +48,8 @@ int main(int argc, char **argv) {
   // The session takes the current GPU, and keeps to it whatever is current
   // later.
   DiecastSession *session;
-  check(diecastSessionCreate(
-      argv[1], &(DiecastSessionOptions){.simulate = true}, &session));
+  DiecastSessionOptions options = {.simulate = true};
+  check(diecastSessionCreate(argv[1], &options, &session));
   use(contexts[0]);
   check(diecastSessionLoadWeights(session, argv[2]));
 
@@ -79,4 +79,17 @@ int main(int argc, char **argv) {
   check(diecastSessionWait(session));
   diecastSessionDestroy(session);
   check(NULL);
+
+  // A session can also be given its GPU, whose memory it then accepts.
+  check(diecastSessionCreateOnDevice(argv[1], &options, 1, &session));
+  check(diecastSessionLoadWeights(session, argv[2]));
+  check(diecastSessionSetInputs(session, &tensor, 1, &outputs, &numOutputs));
+  use(contexts[1]);
+  CUDA(cuMemsetD8(output.address, 0, sizeof y));
+  check(diecastSessionRun(session, &output.pointer, 1));
+  diecastSessionDestroy(session);
+  float again[2][6];
+  CUDA(cuMemcpyDtoH(again, output.address, sizeof again));
+  for (int i = 0; i < 12; ++i)
+    REQUIRE(again[i / 6][i % 6] == y[i / 6][i % 6]);
 }
