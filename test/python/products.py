@@ -102,7 +102,9 @@ class Products:
         owners = [(i, p) for i, p in enumerate(products) if not p.backward]
         for i, product in owners:
             self.weights[f"p{i}.weight"] = product.make_weight(self.generator)
-            self.weights[f"p{i}.bias"] = _integers(self.generator, 16, product.n) / 4
+            bias = _integers(self.generator, 16, product.n) / 4
+            if product.bias:
+                self.weights[f"p{i}.bias"] = bias
         self.weights.update(weights or {})
 
         arguments, ops = zip(*(p.spell(i) for i, p in enumerate(products)), strict=True)
