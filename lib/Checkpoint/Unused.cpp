@@ -75,7 +75,7 @@ bool matches(std::span<const char *const> patterns, const std::string &name) {
 
 /// The number that `name` starts with, if that is all of its first step.
 std::optional<int64_t> readIndex(std::string_view name) {
-  std::string_view step = name.substr(0, name.find('.'));
+  std::string step(name.substr(0, name.find('.')));
   const char *last = step.data() + step.size();
   int64_t index = 0;
   auto [end, code] = std::from_chars(step.data(), last, index);

@@ -88,7 +88,7 @@ def test_the_runtime_call_follows_the_masters(target):
 def test_clipping_is_reported_when_the_scales_were_read_first():
     model = Loss(torch.nn.Linear(32, 32), torch.nn.Linear(32, 32))
     rules = [
-        {"name": "0.weight", "gather": "fp16", "compute": "fp16"},
+        {"name": "0.weight", "gather": "fp16", "compute": "fp16", "overflow": "saturate"},
         {"name": "1.weight", "gather": "mxfp8", "compute": "bf16"},
     ]
     policy = {"version": 1, "rules": rules}
