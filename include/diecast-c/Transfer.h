@@ -60,8 +60,8 @@ void diecastReceiverDestroy(DiecastReceiver *receiver);
 
 /// Every sender calls it with the same version. A tensor is whole, or has the
 /// rows from its entry of `firstRows`. Where that is -1, or the list is null,
-/// its rows follow those of the senders before. With "mpi", it also fails if a
-/// receiver refuses the version.
+/// its rows follow those of the senders before. Except with files, it also
+/// fails if a receiver refuses the version.
 DiecastError *diecastSenderSend(DiecastSender *sender, int64_t version,
                                 const DiecastTensor *tensors,
                                 const int64_t *firstRows, int64_t count);
