@@ -84,32 +84,21 @@ def test_dynamic_size_of_zero():
 
 
 @pytest.mark.parametrize(
-    ("function", "length", "message"),
+    ("function", "message"),
     [
-        (lambda x: x.argmax(), 0, "at least one element to take the maximum of"),
-        (lambda x: x.amin(1), 0, "at least one element to take the minimum of"),
-        (lambda x: x.topk(2).indices, 1, "at least k elements"),
-        (lambda x: torch.ones_like(x)[:, 1], 1, "index that is in range"),
+        (lambda x: x.argmax(), "at least one element to take the maximum of"),
+        (lambda x: x.amin(1), "at least one element to take the minimum of"),
+        (lambda x: x.topk(1).indices, "at least k elements"),
+        (lambda x: torch.ones_like(x)[:, 0], "index that is in range"),
+        (lambda x: torch.ones_like(x[:, :1]).sum(), "long enough for its slice"),
     ],
-    ids=["argmax", "amin", "topk", "select"],
+    ids=["argmax", "amin", "topk", "select", "slice"],
 )
-def test_too_few_elements_is_an_error(function, length, message):
+def test_choice_among_no_elements_is_an_error(function, message):
     fast = compiled(function, torch.randn(2, 5), dynamic=LENGTH)
-    check(function, torch.randn(2, length + 1), fast=fast)
+    check(function, torch.randn(2, 1), fast=fast)
     with pytest.raises(diecast.RunError, match=message):
-        fast(torch.randn(2, length))
-
-
-def test_slice_is_never_given_a_wrong_length():
-    """Tracing takes this slice to be one shorter than its axis, but x[-0:] is all of it."""
-
-    def function(x):
-        return torch.ones_like(x[:, 1 - x.shape[1] :]).sum()
-
-    fast = compiled(function, torch.randn(2, 5), dynamic=LENGTH)
-    assert fast(torch.randn(2, 3)) == 4
-    with pytest.raises(diecast.RunError, match=r"its slice|exported for"):
-        fast(torch.randn(2, 1))
+        fast(torch.randn(2, 0))
 
 
 def test_float_division_at_zero_and_infinity():

@@ -12,7 +12,7 @@ import torch
 
 from opinfo.compare import difference
 
-PART = 300
+PART = 250
 
 
 def test_samples_match_or_are_refused_by_name():

@@ -69,7 +69,7 @@ class Builder:
             self.check(condition, f"expected {expected} in {place}")
 
     def require_at_least(self, size: Size, least: Size, expected: str) -> None:
-        """Tracing takes every dynamic size to be at least 2, so it leaves no guard for this."""
+        """Tracing takes no dynamic size to be 0, so it may leave no guard for this."""
         if not isinstance(size, int) or not isinstance(least, int):
             self.require(self.sizes.value(size) >= self.sizes.value(least), expected)
         elif size < least:

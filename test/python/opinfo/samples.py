@@ -87,14 +87,23 @@ class Sample:
         except Exception:
             return "PyTorch itself raises an error on a CPU"
         self.kernels = recording.ops
-        if self.op == "topk" and self._has_ties():
-            return "the order of equal elements is unspecified"
-        return None
+        return "the order of equal elements is unspecified" if self._reorders_ties() else None
 
-    def _has_ties(self):
-        (x, _, *options), _ = pytree.tree_unflatten(self.leaves, self.structure)
-        axis = options[0] if options else -1
-        return x.dim() > 0 and bool((x.sort(axis).values.diff(dim=axis) == 0).any())
+    def _reorders_ties(self):
+        """Whether PyTorch used its freedom to order equal elements unlike a stable sort."""
+        if self.op not in ("sort", "argsort", "topk"):
+            return False
+        (x, *args), kwargs = pytree.tree_unflatten(self.leaves, self.structure)
+        found = pytree.tree_leaves(self.expected)[-1]
+        if x.dim() == 0 or kwargs.get("stable"):
+            return False
+        if self.op == "topk":
+            k, axis, largest = (*args, *(-1, True)[len(args) - 1 :])[:3]
+            stable = x.argsort(dim=axis, descending=largest, stable=True).narrow(axis, 0, k)
+        else:
+            options = dict(zip(("dim", "descending"), args, strict=False)) | kwargs
+            stable = x.argsort(**options | {"stable": True})
+        return not torch.equal(found, stable)
 
     def in_fp64(self):
         """The result with every float argument widened. PyTorch's own, if it has no such kernel."""

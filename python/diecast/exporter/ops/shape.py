@@ -77,7 +77,7 @@ def slice_start(start: Size | None, size: Size) -> Size:
 
 
 def _check_length(b: Builder, length: Size, size: Size, start: Any, end: Any, step: Size) -> None:
-    """Tracing derives `length` as if a dynamic `size` were at least 2, and leaves no guard."""
+    """Tracing derives `length` as if a dynamic `size` were never 0, and leaves no guard."""
     end = None if end == sys.maxsize else end
     is_static = not any(isinstance(n, sympy.Basic) for n in (size, start, end, step))
     if is_static or (start in (None, 0) and end in (None, size) and step == 1):
