@@ -87,9 +87,14 @@ static void lowerCast(CastOp cast, ParamOp parameter, ValueRange operands) {
       value = saturate(b, arith::MulFOp::create(b, value, scale), value,
                        DType::F32);
     }
-    if (gather != encoding.format)
-      value = expandRound(b, saturate(b, value, value, gather.element),
-                          getFloatType(b.getContext(), gather.element));
+    if (gather != encoding.format) {
+      // Where loading would fail, an infinity shows the overflow. No fp32 value
+      // counts as beyond the range of bf16.
+      if (!parameter.getFailOnOverflow() || gather.element == DType::BF16)
+        value = saturate(b, value, value, gather.element);
+      value =
+          expandRound(b, value, getFloatType(b.getContext(), gather.element));
+    }
     return expandRound(b, value, element);
   };
   Value empty = tensor::EmptyOp::create(builder, cast.getLoc(), cast.getType(),
