@@ -89,10 +89,10 @@ class Interface:
     def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         """The call's tensors by name. Raises unless the graph stands for this call."""
         if _autocast() != self._autocast:
-            expected, found = (f"to {x}" if x else "off" for x in (self._autocast, _autocast()))
+            expected, found = (x or "off" for x in (self._autocast, _autocast()))
             raise RunError(
-                f"expected autocast {expected}, as when the model was compiled, found it {found}; "
-                "compile and call under the same torch.autocast, or set dtypes in the policy"
+                f"expected autocast to be {expected}, as when the model was compiled, found "
+                f"{found}; compile and call under the same torch.autocast"
             )
         inputs = self._bind(args, kwargs)
         if self._sharing is not None:

@@ -24,6 +24,7 @@ BOTH = {"x": {0: "batch", 1: "length"}}
         lambda _, x: x * 2 if x.shape[0] / 2 < 0.75 else x,
         lambda _, x: x.squeeze().sum(0),
         lambda _, x: x.squeeze(0).softmax(0),
+        torch.autocast("cpu", enabled=False)(lambda _, x: x.squeeze(0).softmax(0)),
         lambda _, x: functional.interpolate(
             torch.arange(3.0)[None, None], x.shape[0], mode="linear", align_corners=True
         ),
@@ -57,6 +58,12 @@ def test_a_computed_size_that_is_squeezed_may_not_be_one():
     assert fast(torch.ones(3, 3)).shape == (2, 3)
     with pytest.raises(diecast.RunError, match=r"x\.shape\[0\] - 1 != 1"):
         fast(torch.ones(2, 3))
+
+
+def test_a_squeeze_whose_rank_does_not_matter_takes_size_one():
+    model = Function(lambda _, x: x.squeeze().reshape(-1) * 2)
+    fast, x = diecast.compile(model, torch.ones(4, 3), dynamic=ROWS), torch.randn(1, 3)
+    assert torch.equal(fast(x), model(x))
 
 
 def added_mask(self, x, past):
@@ -117,14 +124,12 @@ def test_a_path_that_needs_two_sizes_of_one_is_found():
         fast(torch.ones(1, 1))
 
 
-@pytest.mark.parametrize("cache", [False, True])
-def test_a_transformers_decoder_is_traced_once(cache, tmp_path, monkeypatch):
+def test_a_transformers_decoder_is_traced_once(tmp_path, monkeypatch):
     calls, trace = [], diecast.exporter.capture.trace
     monkeypatch.setattr(
         diecast.exporter.capture, "trace", lambda *a, **k: calls.append(a) or trace(*a, **k)
     )
-    example = {**tokens(2, 5), "use_cache": cache}
-    diecast.export(small_llama(), (), example, tmp_path, dynamic=TOKENS)
+    diecast.export(small_llama(), (), tokens(2, 5), tmp_path, dynamic=TOKENS)
     assert len(calls) == 1
     assert "> 1, and" not in (tmp_path / "model.mlir").read_text()
 

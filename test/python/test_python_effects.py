@@ -20,6 +20,7 @@ from models import Function
 
 X = torch.tensor([0.5, -2.0, 3.0])
 STEPS = 0
+GENERATOR = random.Random(1)
 
 
 def stateful(function):
@@ -126,6 +127,7 @@ def make_closure():
         (lambda self, x: x + torch.from_numpy(np.random.randn(3)), "numpy.random.randn()"),
         (lambda self, x: x + torch.tensor(self.generator.normal(size=3)), "self.generator.normal"),
         (lambda self, x: x * np.random.default_rng().random(), "default_rng()"),
+        (lambda self, x, draw=GENERATOR.random: x * draw(), "the defaults of"),
         (lambda self, x: x * (time.time() % 1), "time.time()"),
         (lambda self, x: (x, perf_counter()), "perf_counter()"),
         (lambda self, x: x * datetime.datetime.now().hour, "datetime.now()"),
@@ -287,9 +289,9 @@ def test_autocast_is_traced_and_must_stay_as_it_was():
     with torch.autocast("cpu"):
         narrow = diecast.compile(model, x)
         torch.testing.assert_close(narrow(x), model(x))
-        with pytest.raises(diecast.RunError, match="expected autocast off"):
+        with pytest.raises(diecast.RunError, match="expected autocast to be off"):
             plain(x)
-    with pytest.raises(diecast.RunError, match=r"expected autocast to torch\.bfloat16"):
+    with pytest.raises(diecast.RunError, match=r"expected autocast to be torch\.bfloat16"):
         narrow(x)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import sympy
 import torch
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
@@ -21,16 +22,17 @@ _KEY = "diecast.assumptions"
 def _find_environment(program: ExportedProgram) -> Any:
     examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
     sizes = (size for x in examples if isinstance(x, torch.Tensor) for size in x.shape)
-    return next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
+    symbolic: Any = next((size for size in sizes if isinstance(size, torch.SymInt)), None)
+    return None if symbolic is None else symbolic.node.shape_env
 
 
 def _kept_axes(program: ExportedProgram) -> Iterator[sympy.Basic]:
     """A squeeze keeps a dynamic axis only while its size is not 1."""
-    for node in program.graph.nodes:
+    graphs = [m.graph for m in program.graph_module.modules() if hasattr(m, "graph")]
+    for node in (node for graph in graphs for node in graph.nodes):
         if op_name(node) in ("squeeze", "squeeze_"):
-            x, *axes = schema_arguments(node)
-            shape = x.meta["val"].shape
-            axes = axes[0] if axes and isinstance(axes[0], list | tuple) else axes
+            x, *rest = schema_arguments(node)
+            shape, axes = x.meta["val"].shape, pytree.tree_leaves(rest)
             for size in [shape[axis] for axis in axes] if axes and shape else shape:
                 if isinstance(size, torch.SymInt) and size.node.hint != 1:
                     yield sympy.Ne(plain(size), 1)
@@ -69,10 +71,10 @@ class Assumptions:
             found = dict.fromkeys(map(environment.replace, expressions))
             return [x for x in found if x.free_symbols]
 
-        guards = current([*(guard.expr for guard in environment.guards), *_kept_axes(original)])
+        guards = current(guard.expr for guard in environment.guards)
         required, branches = (
             [_in_integers(x) for x in current(decided) if x not in guards]
-            for decided in (decisions.requirements, decisions.branches)
+            for decided in (decisions.requirements, [*decisions.branches, *_kept_axes(original)])
         )
         required = [x for x in required if _can_fail(x)]
         return Assumptions([*guards, *required], branches, [], current(decisions.nonzero))

@@ -46,7 +46,7 @@ _REVEALING = [
 _ADDING = {"append", "appendleft", "extend", "insert", "update"}
 
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time")
-_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _FUNCTIONS = [
     *((time, f"{clock}{unit}") for clock in _CLOCKS for unit in ("", "_ns")),
     *((os, "urandom"), (uuid, "uuid4"), (np.random, "default_rng"), (np.random, "seed")),
@@ -55,7 +55,7 @@ _FUNCTIONS = [
         (module, name)
         for module in (random, np.random)
         for name, value in vars(module).items()
-        if isinstance(getattr(value, "__self__", None), _GENERATORS) and "state" not in name
+        if isinstance(getattr(value, "__self__", None), GENERATORS) and "state" not in name
     ),
 ]
 _STANDARD = sysconfig.get_path("stdlib")
@@ -181,7 +181,7 @@ class Sources:
     def is_source(self, value: Any) -> bool:
         owner = _owner(value)
         is_clock = owner is datetime or owner is datetime.datetime or owner is datetime.date
-        is_known = id(value) in self._functions or issubclass(type(owner), _GENERATORS)
+        is_known = id(value) in self._functions or issubclass(type(owner), GENERATORS)
         return is_clock or is_known or _is_iterator(value)
 
     def stand_in(self, source: Any, name: str) -> Any:

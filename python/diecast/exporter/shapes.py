@@ -19,6 +19,8 @@ from diecast.exporter.decisions import Decisions
 
 _aten = torch.ops.aten
 _Rule = Callable[..., Any]
+_min: _Rule = torch.sym_min
+_max: _Rule = torch.sym_max
 
 
 def _view(decisions: Decisions, rule: _Rule, mode: Any, op: Any, x: Any, shape: Any) -> Any:
@@ -29,16 +31,16 @@ def _view(decisions: Decisions, rule: _Rule, mode: Any, op: Any, x: Any, shape: 
 
 
 def _clamp(position: int, size: Any) -> Any:
-    return torch.sym_min(position, size) if position >= 0 else torch.sym_max(size + position, 0)
+    return _min(position, size) if position >= 0 else _max(size + position, 0)
 
 
 def _count_between(start: int, end: int | None, size: Any) -> Any:
     """Spelled so that x[2:] and x[:-2] get the same size, and x[-1:] gets 1."""
     if end is None or end == sys.maxsize:
-        return torch.sym_max(size - start, 0) if start >= 0 else torch.sym_min(-start, size)
+        return _max(size - start, 0) if start >= 0 else _min(-start, size)
     if start >= 0:
-        return torch.sym_max((size + end if end < 0 else _clamp(end, size)) - start, 0)
-    return torch.sym_max(_clamp(end, size) - _clamp(start, size), 0)
+        return _max((size + end if end < 0 else _clamp(end, size)) - start, 0)
+    return _max(_clamp(end, size) - _clamp(start, size), 0)
 
 
 def _slice(

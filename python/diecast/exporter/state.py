@@ -9,8 +9,11 @@ import collections
 import contextlib
 import dis
 import functools
+import pickle
+import random
 import sys
 import types
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +22,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from diecast.exporter.opaque import Opaque, is_standard
+from diecast.exporter.opaque import GENERATORS, Opaque, is_standard
 from diecast.exporter.sizes import plain
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
@@ -27,6 +30,7 @@ _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _RECORDS = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace)
 _PACKAGE = str(Path(__file__).parent.parent)
 _ABSENT = object()
+_LARGEST_COPY_BYTES = 1 << 20
 
 
 def _is_users(filename: str | None) -> bool:
@@ -70,7 +74,9 @@ def is_same(a: Any, b: Any) -> bool:
             return bool(a.layout == b.layout == torch.strided and _place(a) == _place(b))
     if isinstance(a, _SYMBOLIC):
         return bool(plain(a) == plain(b))
-    return isinstance(a, _ATOMS) and repr(a) == repr(b)
+    if isinstance(a, float):
+        return repr(a) == repr(b)
+    return isinstance(a, _ATOMS) and bool(a == b)
 
 
 @dataclass
@@ -121,9 +127,9 @@ def _read_cell(cell: types.CellType) -> dict[Any, Any]:
     return {}
 
 
-def _read_version(x: torch.Tensor) -> dict[Any, Any]:
+def _read_version(x: torch.Tensor) -> int:
     with torch._C.DisableTorchFunction():
-        return {} if x.is_inference() else {0: x._version}
+        return 0 if x.is_inference() else x._version
 
 
 class Snapshot:
@@ -188,8 +194,11 @@ class Snapshot:
         elif issubclass(kind, type):
             self._enter_class(value)
         elif issubclass(kind, torch.Tensor):
-            read = functools.partial(_read_version, value)
-            self.holders.append(Holder(value, lambda _: path, read, lambda _: None))
+            self._watch(value, path, functools.partial(_read_version, value))
+        elif issubclass(kind, types.BuiltinMethodType):
+            self._pending.append((value.__self__, path))
+        elif issubclass(kind, GENERATORS) and not issubclass(kind, random.SystemRandom):
+            self._watch(value, path, functools.partial(pickle.dumps, value))
         elif issubclass(kind, np.ndarray):
             self._enter_array(value, path)
         else:
@@ -203,7 +212,7 @@ class Snapshot:
         if isinstance(x, tuple):
             self._pending += [(item, spell(i)) for i, item in enumerate(x)]
         elif isinstance(x, dict):
-            read = functools.partial(dict, x)
+            read: Any = functools.partial(dict, x)
             write = functools.partial(_write_entries, read, x.__setitem__, x.__delitem__)
             self._add(Holder(x, spell, read, write))
         elif isinstance(x, list | collections.deque):
@@ -216,8 +225,16 @@ class Snapshot:
         def write(new: dict[Any, Any]) -> None:
             x[...] = np.frombuffer(new[0], x.dtype).reshape(x.shape)
 
-        if x.flags.writeable and not x.dtype.hasobject and not isinstance(x, np.memmap):
+        if not x.flags.writeable or x.dtype.hasobject or isinstance(x, np.memmap):
+            return
+        if x.nbytes <= _LARGEST_COPY_BYTES:
             self.holders.append(Holder(x, lambda _: path, lambda: {0: x.tobytes()}, write))
+        else:
+            self._watch(x, path, lambda: zlib.crc32(np.ascontiguousarray(x).view(np.uint8).data))
+
+    def _watch(self, value: Any, path: str, read: Callable[[], Any]) -> None:
+        """Notices a change that cannot be undone."""
+        self.holders.append(Holder(value, lambda _: path, lambda: {0: read()}, lambda _: None))
 
     def _enter_object(self, value: Any, path: str) -> None:
         module = type(value).__module__
