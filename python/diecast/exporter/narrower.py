@@ -75,6 +75,11 @@ def _narrower(dtype: torch.dtype) -> set[torch.dtype]:
     return set() if dtype == torch.bool else fitting - {dtype}
 
 
+def _held(dtype: torch.dtype) -> set[torch.dtype]:
+    """The narrower dtypes all of whose values `dtype` has."""
+    return {d for d in _narrower(dtype) if d.itemsize < dtype.itemsize or d == torch.bool}
+
+
 def _holds(dtype: torch.dtype, number: Any) -> bool:
     if not isinstance(number, int | float):
         return not isinstance(number, torch.SymInt | torch.SymFloat)
@@ -87,6 +92,18 @@ def _holds(dtype: torch.dtype, number: Any) -> bool:
 
 def _is_among(x: torch.Tensor, arguments: Any) -> bool:
     return any(leaf is x for leaf in tree_leaves(arguments))
+
+
+def _is_position(name: str, x: torch.Tensor, args: Any) -> bool:
+    return name in _TAKES_POSITIONS and _is_among(x, args[_TAKES_POSITIONS[name] :][:1])
+
+
+def _reads_values(name: str, x: torch.Tensor, args: Any, result: Any) -> bool:
+    """False for a call that moves `x`, asks about it, or takes it as positions from 0 on."""
+    if _is_position(name, x, args):
+        return name.endswith("item") or name in ("cross_entropy", "nll_loss")
+    computes = any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(result))
+    return computes and (name in _CASTS or name not in _MOVES)
 
 
 class NarrowerInputs(torch.overrides.TorchFunctionMode):
@@ -102,8 +119,7 @@ class NarrowerInputs(torch.overrides.TorchFunctionMode):
     def finish(self, result: Any) -> dict[str, list[str]]:
         """For each input, the names of the dtypes that it may be widened from."""
         for follower in self._find(result):
-            if follower.is_computed:
-                self._keep(follower, set())
+            self._keep(follower, set() if follower.is_computed else _held(follower.tensor.dtype))
         # PyTorch has no product of a narrower float and a weight, and so no result to differ from.
         allowed = self._allowed | {name: self._candidates[name] for name in self._multiplied}
         names = _INTEGERS | _FLOATS
@@ -130,6 +146,11 @@ class NarrowerInputs(torch.overrides.TorchFunctionMode):
         name = getattr(func, "__name__", "")
         name = func.__self__.__name__ if name == "__get__" else name.split(".")[0]
         name = name[2:-2] if name.startswith("__") else name
+        # An unsigned integer of the same width may be read as a negative one. Only a lookup that
+        # refuses negative positions makes that an error.
+        for follower in followers:
+            if _reads_values(name, follower.tensor, args, result):
+                self._keep(follower, _held(follower.tensor.dtype))
         others = tree_leaves((args[1:], kwargs))
         names_dtype = any(isinstance(x, torch.dtype | torch.Tensor) for x in others)
         if name in _CASTS and (names_dtype or name not in ("to", "type")):
@@ -148,7 +169,7 @@ class NarrowerInputs(torch.overrides.TorchFunctionMode):
 
     def _use(self, follower: _Follower, name: str, args: Any, kwargs: Any, result: Any) -> None:
         x, leaves = follower.tensor, tree_leaves((args, kwargs))
-        if name in _TAKES_POSITIONS and _is_among(x, args[_TAKES_POSITIONS[name] :][:1]):
+        if _is_position(name, x, args):
             masks = {torch.bool, torch.uint8} if name.endswith("item") else {torch.bool}
             self._keep(follower, set(_INTEGERS) - masks)
             return
