@@ -15,7 +15,7 @@ from opinfo.compare import difference
 _CULPRIT = re.compile(r" in module 'calls\.(\d+)[^']*'(?: \([^)]*\))?")
 DEPENDS_ON_DATA = "depends on tensor data|Pending unbacked symbols"
 _NAMES_ITS_CAUSE = re.compile(
-    rf"\baten\.\w+|{DEPENDS_ON_DATA}|found torch\.\w+|return at least one tensor"
+    rf"\b(aten|torch_nn)\.\w+|{DEPENDS_ON_DATA}|found torch\.\w+|return at least one tensor"
 )
 
 

@@ -14,6 +14,9 @@ OPS = {op.full_name: op for op in op_db}
 
 _UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided"}
 _UNINITIALISED |= {"new_empty", "new_empty_strided"}
+# Moving these samples' inputs by half a unit in the last place moves the fp64 result by up to 0.065
+# in 1600. PyTorch is 0.012 off, and Diecast 0.044.
+_ILL_CONDITIONED = {("nn.functional.multi_head_attention_forward", f"fp32#{n}") for n in (126, 174)}
 _DATA_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 # This has such a tag for its boolean masks alone.
 _INDEXING = {torch.ops.aten.index.Tensor}
@@ -79,6 +82,8 @@ class Sample:
         """Fills in `expected` and `kernels`, and returns a reason if no result can be compared."""
         if self.op in _UNINITIALISED:
             return "the result is uninitialised memory"
+        if (self.op, self.label) in _ILL_CONDITIONED:
+            return "its softmax magnifies one rounding past the tolerance"
         try:
             self.expected = self._call(_copies(self.leaves))
             # Some ops take another path while they are watched, so this run gives no result.
