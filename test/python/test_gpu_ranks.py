@@ -206,6 +206,13 @@ def test_cuda_sees_the_order_of_copies_and_kernels(llama, target):
     llama(target).check("--ranks", 2, "--gather", "staged", env=serial)
 
 
+def test_only_a_staged_shard_takes_a_fence_across_the_gpu(llama):
+    fault = {"PLANT_FROM": r"fence\.proxy\.async;", "PLANT_TO": "trap;"}
+    env = {"LD_LIBRARY_PATH": str(SHIM_FOLDER), **fault}
+    llama("sm_90a").check("--ranks", 2, "--gather", "direct", env=env)
+    assert "trap" in plant(llama("sm_90a"), **fault)
+
+
 @each_gather
 def test_a_bad_token_is_blamed_on_its_step(llama, gather):
     options = ("--simulate", "--ranks", 2, "--gather", gather)

@@ -1,4 +1,4 @@
-"""The simulator's NCCL waits and fails as the real one does."""
+"""The simulator's NCCL waits and fails as the real one does, and transfers allow for that."""
 
 import gc
 import threading
@@ -80,18 +80,36 @@ def get_async_error(sim, comm):
     return error[0]
 
 
-def test_a_transfer_names_the_processes_that_share_a_gpu(tmp_path):
-    manifest = transfer.Manifest.compile(
-        torch.nn.Linear(2, 2), torch.ones(1, 2), policy={"version": 1, "rules": []}
-    )
-
+@pytest.fixture
+def manifest():
     # A module that an earlier test has dropped may still hold the simulator.
     gc.collect()
+    policy = {"version": 1, "rules": []}
+    return transfer.Manifest.compile(torch.nn.Linear(2, 2), torch.ones(1, 2), policy=policy)
 
+
+def test_a_transfer_names_the_processes_that_share_a_gpu(tmp_path, manifest):
     def play(rank, _):
         with pytest.raises(transfer.TransferError, match="sender 0 and receiver 0 are on the same"):
             (transfer.Sender, transfer.Receiver)[rank](
                 manifest, transfer.Nccl(tmp_path, simulate=True)
             )
+
+    on_both_ranks(play)
+
+
+def test_a_receiver_hears_from_nccl_that_its_sender_gave_up(tmp_path, manifest):
+    def play(rank, pipe):
+        transport = transfer.Nccl(tmp_path, device=rank, simulate=True)
+        if rank == 0:
+            sender = transfer.Sender(manifest, transport, timeout=3)
+            with pytest.raises(transfer.TransferError, match="timed out"):
+                sender.send(1, torch.nn.Linear(2, 2))
+            pipe.send(None)
+            return
+        receiver = transfer.Receiver(manifest, transport)
+        pipe.recv()
+        with pytest.raises(transfer.TransferError, match=r"NCCL reports.*remote process exited"):
+            receiver.receive()
 
     on_both_ranks(play)
