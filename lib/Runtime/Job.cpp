@@ -58,7 +58,10 @@ public:
 
     LoadReport report;
     loadMs = measureMs([&] { report = session.loadWeights(job.weights); });
-    session.together([&] { checkDestinations(report.files); });
+    session.together([&] {
+      checkDestinations(report.files);
+      checkOwnOutputs();
+    });
     for (const std::string &warning : report.warnings)
       warn(warning);
     warnOfLostRows();
@@ -95,6 +98,17 @@ private:
     ++numWarnings;
     if (isFirst)
       std::cerr << concat("warning: ", message, "\n");
+  }
+
+  /// In training the ranks' inputs all go into the gradients, so none is lost.
+  void checkOwnOutputs() const {
+    if (std::error_code code;
+        job.inputs.find(rankField) != std::string::npos && !writesOutputs(1) &&
+        session.getFigures().ranks > 1 && schedule.reductions.empty() &&
+        !fs::is_character_file(job.outputs, code))
+      throw Error(concat(
+          "each rank has inputs of its own, but '", job.outputs,
+          "' would hold only rank 0's outputs; put {rank} in --outputs too"));
   }
 
   void warnOfLostRows() {

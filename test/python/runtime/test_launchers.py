@@ -1,4 +1,4 @@
-"""A process of another launcher's job does not take itself for rank 0 of 1."""
+"""No process takes itself for rank 0 of 1 by mistake, and no rank's outputs are lost."""
 
 import json
 
@@ -73,3 +73,14 @@ def test_mpirun_may_inherit_another_launchers_variables(model):
 def test_replicas_spread_over_the_gpus(exported):
     env = {**TORCHRUN, "LOCAL_RANK": "1", "DIECAST_REPLICAS": "1", "DIECAST_SIM_DEVICES": "2"}
     assert run(exported, env, "--target", "sm_80", "--simulate")["device_index"] == 1
+
+
+def test_ranks_with_their_own_inputs_need_their_own_outputs(model):
+    line, outputs = model.run_line(INPUTS)
+    given = line[position := line.index("--inputs") + 1]
+    for rank in range(2):
+        given.with_stem(f"in{rank}").symlink_to(given)
+    line[position] = given.with_stem("in{rank}")
+    assert "put {rank} in --outputs too" in command(*line, "--ranks", 2, status=1).stderr
+    assert not outputs.exists()
+    command(*line)
