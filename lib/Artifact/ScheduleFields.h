@@ -45,6 +45,7 @@ RECORD(Size, FIELD(op), FIELD(value), FIELD(axis), FIELD(operands));
 RECORD(Check, FIELD(condition), FIELD(message));
 RECORD(Buffer, FIELD(type), FIELD(elements));
 RECORD(Input, FIELD(name), FIELD(shape), FIELD(buffer));
+LIST(laterFields, Input, FIELD(otherTypes));
 RECORD(Output, FIELD(name), FIELD(shape), FIELD(buffer));
 RECORD(Resident, FIELD(names), FIELD(shape), FIELD(buffer));
 RECORD(Encoding, FIELD(shape), FIELD(format), FIELD(group));

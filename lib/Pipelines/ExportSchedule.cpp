@@ -110,6 +110,8 @@ private:
 
   void addInputs() {
     std::vector<std::string> names = getInputNames(entry);
+    auto others = entry->getParentOp()->getAttrOfType<DictionaryAttr>(
+        annotation::otherTypes);
     for (BlockArgument argument : entry.getArguments()) {
       if (getParameterName(entry, argument.getArgNumber()))
         continue;
@@ -123,6 +125,11 @@ private:
         input.shape.push_back(isDynamic ? -1 : size);
       }
       input.buffer = define(argument, shape);
+      if (auto types = others ? others.getAs<ArrayAttr>(input.name) : nullptr) {
+        input.otherTypes.emplace();
+        for (StringRef type : types.getAsValueRange<StringAttr>())
+          input.otherTypes->push_back(type.str());
+      }
       result.inputs.push_back(input);
     }
   }

@@ -6,6 +6,8 @@
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 
+#include <algorithm>
+
 namespace diecast {
 
 static bool fits(const std::vector<int64_t> &shape,
@@ -14,6 +16,23 @@ static bool fits(const std::vector<int64_t> &shape,
          std::ranges::equal(shape, pattern, [](int64_t found, int64_t wanted) {
            return wanted < 0 || found == wanted;
          });
+}
+
+static void checkType(const schedule::Input &input, ElementType given,
+                      DType type) {
+  auto refuse = [&](const std::string &remedy) {
+    return Error(concat("input '", input.name, "' is ", given.getName(),
+                        ", but the model expects ", getName(type), remedy));
+  };
+  if (!given.widensTo(type))
+    throw refuse("; convert it, since inputs are only ever widened");
+  // IR that lists no types has signless integers, which its ops interpret.
+  if (!input.otherTypes || (given.type == type && !given.isUnsigned))
+    return;
+  if (!std::ranges::count(*input.otherTypes, given.getName()))
+    throw refuse(concat(", and could compute something else from ",
+                        given.getName(), "; convert it if ", getName(type),
+                        " is meant, or export the model for that type"));
 }
 
 BoundInputs bindInputs(const schedule::Schedule &schedule,
@@ -35,12 +54,7 @@ BoundInputs bindInputs(const schedule::Schedule &schedule,
                          printShape(tensor->shape), ", but the model expects ",
                          printShape(input.shape),
                          "; reshape it, or export the model for this shape"));
-    if (!tensor->element.widensTo(type))
-      throw Error(concat("input '", input.name, "' is ",
-                         tensor->element.getName(), ", but the model expects ",
-                         getName(type),
-                         "; convert it, since inputs are only "
-                         "ever widened"));
+    checkType(input, tensor->element, type);
 
     int64_t count = tensor->getNumElements();
     // The kernels' ABI has no const, but no step writes to an input.

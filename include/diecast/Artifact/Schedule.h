@@ -63,6 +63,9 @@ struct Input {
   /// -1 marks a dynamic dimension.
   std::vector<int64_t> shape;
   BufferId buffer = 0;
+  /// If set, the only other element types that the input is widened from, by
+  /// name: the original model would compute something else from the rest.
+  std::optional<std::vector<std::string>> otherTypes = std::nullopt;
 };
 
 /// Outputs may share a buffer with each other, an input or a resident.

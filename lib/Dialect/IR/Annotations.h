@@ -18,6 +18,7 @@ constexpr llvm::StringLiteral state = "diecast.state";
 constexpr llvm::StringLiteral scope = "diecast.scope";
 constexpr llvm::StringLiteral functions = "diecast.functions";
 constexpr llvm::StringLiteral modules = "diecast.modules";
+constexpr llvm::StringLiteral otherTypes = "diecast.other_types";
 
 /// On the entry function: the last pass that ran on it.
 constexpr llvm::StringLiteral stage = "diecast.stage";

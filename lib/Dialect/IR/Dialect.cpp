@@ -87,6 +87,8 @@ constexpr Annotation opAnnotations[] = {
     {annotation::scope, string},
     {annotation::functions, strings},
     {annotation::modules, {"a dictionary of lists of strings", isClassTable}},
+    {annotation::otherTypes,
+     {"a dictionary of lists of strings", isClassTable}},
     {annotation::stage, string},
     {annotation::ranks, integer},
     {annotation::units,

@@ -10,7 +10,7 @@ from torch.export.graph_signature import OutputKind
 from torch.utils._pytree import tree_leaves
 
 from diecast.errors import ExportError
-from diecast.exporter.arguments import Argument
+from diecast.exporter.arguments import Argument, other_types
 from diecast.exporter.backward import differentiate
 from diecast.exporter.builder import Builder
 from diecast.exporter.guards import bind_sizes
@@ -123,7 +123,8 @@ def translate(
     signature = ",\n      ".join(declarations)
     lines = [
         *aliases,
-        f"module attributes {{diecast.modules = {{\n    {modules}}}}} {{",
+        f"module attributes {{diecast.modules = {{\n    {modules}}},",
+        f"    {other_types(arguments)}}} {{",
         f"  func.func @forward(\n      {signature})",
         f"      -> ({returned}) {{",
         *(f"    {line}" for line in body),
