@@ -56,7 +56,8 @@ module attributes {diecast.modules = {
     "layers.1.mlp.up_proj" = ["Linear"],
     "layers.1.mlp.down_proj" = ["Linear"],
     "norm" = ["RMSNorm"],
-    "lm_head" = ["Linear"]}} {
+    "lm_head" = ["Linear"]},
+    diecast.other_types = {"input_ids" = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "uint64"]}} {
   func.func @forward(
       %arg0: tensor<?x?xi64> {diecast.input = "input_ids"},
       %arg1: tensor<4096x1024xf32> {diecast.param = "embed.weight"},
@@ -95,16 +96,20 @@ module attributes {diecast.modules = {
     %6 = linalg.generic {indexing_maps = [#map0, #map0], iterator_types = #loops0, diecast.scope = ".", diecast.functions = #functions0} ins(%5 : tensor<64xi64>) outs(%4 : tensor<64xi64>) {
     ^bb0(%in0: i64, %out: i64):
       %v0 = arith.constant 32 : i64
-      %v1 = arith.remsi %in0, %v0 : i64
-      %v2 = arith.constant 0 : i64
-      %v3 = arith.cmpi ne, %v1, %v2 : i64
-      %v4 = arith.cmpi slt, %v1, %v2 : i64
-      %v5 = arith.cmpi slt, %v0, %v2 : i64
-      %v6 = arith.xori %v4, %v5 : i1
-      %v7 = arith.andi %v3, %v6 : i1
-      %v8 = arith.addi %v1, %v0 : i64
-      %v9 = arith.select %v7, %v8, %v1 : i64
-      linalg.yield %v9 : i64
+      %v1 = arith.constant -1 : i64
+      %v2 = arith.cmpi ne, %v0, %v1 : i64
+      %v3 = arith.constant 1 : i64
+      %v4 = arith.select %v2, %v0, %v3 : i64
+      %v5 = arith.remsi %in0, %v4 : i64
+      %v6 = arith.constant 0 : i64
+      %v7 = arith.cmpi ne, %v5, %v6 : i64
+      %v8 = arith.cmpi slt, %v5, %v6 : i64
+      %v9 = arith.cmpi slt, %v4, %v6 : i64
+      %v10 = arith.xori %v8, %v9 : i1
+      %v11 = arith.andi %v7, %v10 : i1
+      %v12 = arith.addi %v5, %v4 : i64
+      %v13 = arith.select %v11, %v12, %v5 : i64
+      linalg.yield %v13 : i64
     } -> tensor<64xi64>
     %7 = tensor.empty() : tensor<64xf32>
     %8 = linalg.generic {indexing_maps = [#map0, #map0], iterator_types = #loops0, diecast.scope = ".", diecast.functions = #functions0} ins(%6 : tensor<64xi64>) outs(%7 : tensor<64xf32>) {
