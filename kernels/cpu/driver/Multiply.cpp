@@ -2,6 +2,8 @@
 
 #include "cpu/driver/Part.h"
 
+#include "Support/Interruption.h"
+
 #include <cmath>
 #include <functional>
 
@@ -111,6 +113,7 @@ void multiply(const Plan &plan, void *scratch, int64_t index) {
             plan.getWorkspace(scratch, index), Window(plan.gemm, plan.tiles)};
   part.extent.rows.forEach(plan.blockRows, [&](Range rows) {
     part.extent.channels.forEach(plan.blockChannels, [&](Range channels) {
+      Interruption::poll();
       Block block{rows, channels};
       sum(part, block);
       finish(part, block);
