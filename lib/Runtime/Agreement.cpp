@@ -4,6 +4,7 @@
 
 #include "Artifact/Fingerprint.h"
 #include "Runtime/Weights.h"
+#include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Text.h"
 
 namespace diecast {
@@ -66,6 +67,46 @@ void checkAgreement(const Artifact &artifact, const SessionOptions &options,
   world.together([&] {
     for (size_t rank = 1; rank < setups.size(); ++rank)
       compare(setups.front(), setups[rank], rank);
+  });
+}
+
+/// Hashes short runs of values from all over a tensor, since a rank reads no
+/// more than its own rows in full.
+static uint64_t hashSample(const SavedTensor &tensor) {
+  constexpr int64_t runs = 8, longest = 128;
+  int64_t size = *countElements(tensor.getShape());
+  int64_t length = std::min(size, longest);
+  std::vector<float> values(runs * length);
+  for (int64_t run = 0; run < runs && length > 0; ++run)
+    tensor.readFloats((size - length) * run / (runs - 1),
+                      std::span(values).subspan(run * length, length),
+                      Format{DType::F32});
+  return hashBytes({reinterpret_cast<const char *>(values.data()),
+                    std::span(values).size_bytes()});
+}
+
+void checkSameWeights(const schedule::Schedule &schedule,
+                      const SavedWeights &saved, World &world) {
+  if (world.getSize() == std::ssize(world.getLocalRanks()))
+    return;
+  // Ranks compare the largest and the least of each hash. Its 24 bits are exact
+  // as a float, which is what ranks can reduce.
+  std::vector<float> bounds;
+  world.together([&] {
+    for (size_t id = 0; id < schedule.parameters.size(); ++id) {
+      auto hash = float(hashSample(*saved.tensors[id]) & 0xffffff);
+      bounds.insert(bounds.end(), {hash, 0x1p24F - hash});
+    }
+  });
+  world.reduceMax(bounds);
+  world.together([&] {
+    for (size_t id = 0; id < schedule.parameters.size(); ++id)
+      if (bounds[2 * id] != 0x1p24F - bounds[2 * id + 1])
+        throw Error(concat(
+            "ranks differ in the values of '",
+            schedule.parameters[id].names.front(),
+            "', of which each would supply its own rows; give every rank the "
+            "same weights, or the same seed"));
   });
 }
 

@@ -3,6 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_AGREEMENT_H
 #define DIECAST_LIB_RUNTIME_AGREEMENT_H
 
+#include "Checkpoint/SavedWeights.h"
 #include "Runtime/World.h"
 
 namespace diecast {
@@ -11,6 +12,10 @@ namespace diecast {
 /// must match. The schedule has been verified. Collective. Throws Error.
 void checkAgreement(const Artifact &artifact, const SessionOptions &options,
                     World &world);
+
+/// Throws on every rank if samples of the processes' saved parameters differ.
+void checkSameWeights(const schedule::Schedule &schedule,
+                      const SavedWeights &saved, World &world);
 
 } // namespace diecast
 

@@ -3,6 +3,7 @@
 #include "Runtime/Loader.h"
 
 #include "Artifact/Fingerprint.h"
+#include "Runtime/Agreement.h"
 #include "Runtime/ParameterEncoder.h"
 #include "diecast/Numerics/Losses.h"
 #include "diecast/Support/Arithmetic.h"
@@ -93,6 +94,7 @@ LoadReport loadWeights(const Schedule &schedule, const SavedWeights &saved,
   });
   // The all-reduce would otherwise have another length in each process.
   world.requireSame(hashBytes(isQuantised), "formats of saved weights");
+  checkSameWeights(schedule, saved, world);
   for (size_t stage = 0; stage < maxStages; ++stage)
     shareScales(encoders, stage, world);
 

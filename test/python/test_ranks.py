@@ -3,8 +3,9 @@
 import functools
 
 import pytest
+from safetensors.torch import load_file, save_file
 
-from driver import MPIRUN, command, read_outputs
+from driver import BIN, MPIRUN, command, read_outputs
 from models import fp8_rule, tokens
 from reference import relative_error, same_bits, with_fp8_channel_weights
 
@@ -44,6 +45,19 @@ def test_ranks_under_mpirun(small, compiled, name, gather):
     command(*line, "--gather", gather, launcher=launcher)
     for rank in range(2):
         assert same_bits(read_outputs(outputs.with_stem(f"rank{rank}"))[0], expected)
+
+
+def test_ranks_with_other_weights_are_refused(small, compiled, name, tmp_path):
+    folder = small(name)[0].folder
+    weights = load_file(folder / "weights.safetensors")
+    changed = next(key for key in weights if "mlp" in key and key.endswith("weight"))
+    save_file({**weights, changed: -weights[changed]}, tmp_path / "other.safetensors")
+    line, outputs = compiled(name, "bf16", 2).run_line(PROMPTS[0])
+    other = [tmp_path / "other.safetensors" if word == folder else word for word in line]
+    launcher = [*MPIRUN, "-n", "1", *map(str, [BIN / "diecast", *other]), ":", "-n", "1"]
+    message = command(*line, launcher=launcher, status=1).stderr
+    assert f"ranks differ in the values of '{changed}'" in message
+    assert not outputs.exists()
 
 
 @each_compute
