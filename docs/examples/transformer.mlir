@@ -264,7 +264,7 @@ module attributes {diecast.modules = {
       %v6 = arith.select %v4, %v1, %v5 : f32
       linalg.yield %v6 : f32
     } -> tensor<?x16x?x?xf32>
-    %62 = arith.constant 0xFF800000 : f32
+    %62 = arith.constant -3.40282347e+38 : f32
     %63 = tensor.empty(%1, %3) : tensor<?x16x?xf32>
     %64 = linalg.fill {diecast.scope = "layers.0.attn", diecast.functions = #functions0} ins(%62 : f32) outs(%63 : tensor<?x16x?xf32>) -> tensor<?x16x?xf32>
     %65 = linalg.generic {indexing_maps = [#map11, #map15], iterator_types = #loops5, diecast.scope = "layers.0.attn", diecast.functions = #functions0} ins(%61 : tensor<?x16x?x?xf32>) outs(%64 : tensor<?x16x?xf32>) {
@@ -286,8 +286,10 @@ module attributes {diecast.modules = {
     } -> tensor<?x16x?xf32>
     %69 = linalg.generic {indexing_maps = [#map11, #map15, #map11], iterator_types = #loops4, diecast.scope = "layers.0.attn", diecast.functions = #functions0} ins(%66, %68 : tensor<?x16x?x?xf32>, tensor<?x16x?xf32>) outs(%58 : tensor<?x16x?x?xf32>) {
     ^bb0(%in0: f32, %in1: f32, %out: f32):
-      %v0 = arith.divf %in0, %in1 : f32
-      linalg.yield %v0 : f32
+      %v0 = arith.constant 1.0 : f32
+      %v1 = arith.maximumf %in1, %v0 : f32
+      %v2 = arith.divf %in0, %v1 : f32
+      linalg.yield %v2 : f32
     } -> tensor<?x16x?x?xf32>
     %70 = linalg.fill {diecast.scope = "layers.0.attn", diecast.functions = #functions0} ins(%18 : f32) outs(%42 : tensor<?x16x?x64xf32>) -> tensor<?x16x?x64xf32>
     %71 = linalg.contract indexing_maps = [#map12, #map16, #map14] {diecast.scope = "layers.0.attn", diecast.functions = #functions0} ins(%69, %39 : tensor<?x16x?x?xf32>, tensor<?x?x16x64xf32>) outs(%70 : tensor<?x16x?x64xf32>) -> tensor<?x16x?x64xf32>
@@ -481,8 +483,10 @@ module attributes {diecast.modules = {
     } -> tensor<?x16x?xf32>
     %143 = linalg.generic {indexing_maps = [#map11, #map15, #map11], iterator_types = #loops4, diecast.scope = "layers.1.attn", diecast.functions = #functions0} ins(%140, %142 : tensor<?x16x?x?xf32>, tensor<?x16x?xf32>) outs(%58 : tensor<?x16x?x?xf32>) {
     ^bb0(%in0: f32, %in1: f32, %out: f32):
-      %v0 = arith.divf %in0, %in1 : f32
-      linalg.yield %v0 : f32
+      %v0 = arith.constant 1.0 : f32
+      %v1 = arith.maximumf %in1, %v0 : f32
+      %v2 = arith.divf %in0, %v1 : f32
+      linalg.yield %v2 : f32
     } -> tensor<?x16x?x?xf32>
     %144 = linalg.fill {diecast.scope = "layers.1.attn", diecast.functions = #functions0} ins(%18 : f32) outs(%42 : tensor<?x16x?x64xf32>) -> tensor<?x16x?x64xf32>
     %145 = linalg.contract indexing_maps = [#map12, #map16, #map14] {diecast.scope = "layers.1.attn", diecast.functions = #functions0} ins(%143, %118 : tensor<?x16x?x?xf32>, tensor<?x?x16x64xf32>) outs(%144 : tensor<?x16x?x64xf32>) -> tensor<?x16x?x64xf32>

@@ -98,6 +98,15 @@ def test_bits_do_not_depend_on_threads(exported):
     assert all(map(same_bits, one, three))
 
 
+def test_scores_that_are_all_minus_infinity_give_zeros(exported):
+    model, dtype = exported
+    inputs = operands(dtype, 1, 5, 5)
+    inputs["query"][:], inputs["key"][:] = -math.inf, 1
+    plain, causal, *_ = run(model, inputs)
+    assert not plain.any()
+    assert not causal.any()
+
+
 def test_nan_reaches_the_queries_that_see_it(exported):
     model, dtype = exported
     inputs = operands(dtype, 1, 5, 5)

@@ -49,7 +49,7 @@ def probabilities(
 
     inputs = [scores] if mask is None else [scores, broadcast(b, mask, scores.shape)]
     masked = b.generate(scores.shape, wide, inputs, scale_and_mask)
-    return softmax(b, masked, -1, out.dtype, safe=mask is not None)
+    return softmax(b, masked, -1, out.dtype, safe=True)
 
 
 @lowers("scaled_dot_product_attention")
