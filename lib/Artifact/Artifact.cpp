@@ -215,26 +215,26 @@ void writeArtifact(const Artifact &artifact, const fs::path &folder,
   writeFolder(artifact, folder, model.empty() ? getChecksum(origin.ir) : model);
 }
 
-/// Times decide only where no checksum was `recorded`, since a copy or a
-/// checkout changes them.
-static void checkCurrent(const fs::path &folder, const Json &recorded) {
+/// Times decide only where contents cannot, since a copy or a checkout changes
+/// them.
+static void checkCurrent(const fs::path &folder, const Artifact &artifact,
+                         const Json &recorded) {
   std::string model = getModelChecksum(folder);
   if (model.empty() || recorded == model)
     return;
-  std::error_code code;
-  if (recorded.is_null() &&
-      fs::last_write_time(folder / modelFileName, code) <=
-          fs::last_write_time(folder / scheduleFileName, code))
+  // Only version 0.1.0 lists no unread tensors, and it stamped no IR.
+  bool isCertain = !recorded.is_null() ||
+                   (!artifact.schedule.unread && isModelStamped(folder));
+  if (!isCertain && !isModelLater(folder))
     return;
   throw Error(concat(
       "the artifact in '", folder.string(), "' is ",
-      recorded.is_null() ? "older than" : "not compiled from", " the ",
-      modelFileName,
+      isCertain ? "not compiled from" : "older than", " the ", modelFileName,
       " that is now beside it; compile the model again, or run '",
       (folder / modelFileName).string(), "'",
-      recorded.is_null() ? concat("; if the folder was only copied, touch its ",
-                                  scheduleFileName)
-                         : ""));
+      isCertain ? ""
+                : concat("; if the folder was only copied, touch its ",
+                         scheduleFileName)));
 }
 
 static Error describeDamage(const fs::path &folder, std::string_view cause) {
@@ -286,7 +286,7 @@ Artifact readArtifact(const fs::path &folder) {
   if (int64_t expected = getVersion(artifact); version != expected)
     throw describeDamage(folder, concat("expected version ", expected,
                                         " for this schedule, found ", version));
-  checkCurrent(folder, model);
+  checkCurrent(folder, artifact, model);
   return artifact;
 }
 

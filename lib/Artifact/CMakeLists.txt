@@ -1,8 +1,8 @@
 find_path(DIECAST_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 diecast_add_library(DiecastArtifact
-  Artifact.cpp Fingerprint.cpp Manifest.cpp ManifestJson.cpp Schedule.cpp
-  ScheduleJson.cpp Verify.cpp
+  Artifact.cpp Fingerprint.cpp Manifest.cpp ManifestJson.cpp Origin.cpp
+  Schedule.cpp ScheduleJson.cpp Verify.cpp
   LINK DiecastNumerics)
 target_link_libraries(DiecastArtifact PRIVATE DiecastJson)
 target_include_directories(DiecastArtifact SYSTEM PRIVATE

@@ -1,5 +1,6 @@
 """No command loses a file, opens one to others, leaves weights behind, or runs a stale artifact."""
 
+import ctypes
 import json
 import os
 import shutil
@@ -75,6 +76,15 @@ def test_no_command_replaces_its_input(folder, tmp_path):
     line = ["run", "m", "--weights", "m", *RUN[:-1], "hf/shard"]
     assert "a model's weights" in command(*line, status=1).stderr
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("line", [["diecast", "explain", "-"], ["diecast-opt"]])
+def test_no_command_replaces_its_standard_input(folder, line):
+    with (folder / "model.mlir").open() as ir:
+        line = [BIN / line[0], *line[1:], "-o", ir.name]
+        assert (
+            "an input of" in subprocess.run(line, stdin=ir, capture_output=True, text=True).stderr
+        )
 
 
 def test_no_rank_replaces_an_input(folder, tmp_path):
@@ -191,6 +201,36 @@ def test_an_artifact_runs_only_beside_the_ir_that_it_knows(folder, tmp_path):
     command(*line)
     make_newer(ir, than=schedule)
     assert "is older than" in command(*line, status=1).stderr
+
+
+def test_an_artifact_of_0_1_0_survives_a_copy_and_no_later_export(folder):
+    ir, schedule = folder / "model.mlir", folder / "schedule.json"
+    line = ["run", "m", "--weights", "m", *RUN]
+    command("compile", "m", "-o", "m")
+    document = json.loads(schedule.read_text())
+    del document["checksums"]["model"], document["schedule"]["unread"]
+    text = json.dumps(document["schedule"], sort_keys=True, separators=(",", ":"))
+    xxh64 = ctypes.CDLL("libxxhash.so.0").XXH64
+    xxh64.argtypes = (ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64)
+    xxh64.restype = ctypes.c_uint64
+    document["checksums"]["schedule"] = f"{xxh64(text.encode(), len(text), 0):016x}"
+    schedule.write_text(json.dumps(document))
+    make_newer(schedule, than=ir)
+    assert "is not compiled from" in command(*line, status=1).stderr
+
+    ir.write_text("// Exported from PyTorch by Diecast.\n" + ir.read_text().partition("\n")[2])
+    os.utime(schedule, (0, 100))
+    os.utime(ir, (0, 100.5))
+    command(*line)
+    make_newer(ir, than=schedule)
+    assert "is older than" in command(*line, status=1).stderr
+
+    # A slow copy wrote the schedule, then the weights for ten seconds, and then the IR.
+    weights = folder / "weights.safetensors"
+    os.utime(schedule, (0, weights.stat().st_mtime - 0.9))
+    make_newer(weights, than=weights)
+    os.utime(ir, (0, weights.stat().st_mtime + 0.01))
+    command(*line)
 
 
 _HOLD = """
