@@ -43,7 +43,7 @@ void checkDestination(const fs::path &destination,
   if (std::error_code ignored; !fs::is_regular_file(destination, ignored))
     return;
   for (const fs::path &source : sources)
-    if (isSameFile(source, destination))
+    if (isSameFile(source == "-" ? "/dev/stdin" : source, destination))
       throw Error(concat("writing ", destination.string(),
                          " would replace an input of this command; choose "
                          "another name"));
