@@ -1,4 +1,5 @@
-// The names under which mixtures of experts were saved before they were stacks.
+// The names under which older checkpoints hold a tensor, such as experts that
+// were saved before they were stacks.
 
 #include "Checkpoint/Experts.h"
 
@@ -32,6 +33,11 @@ std::vector<SavedName> listSavedNames(const std::string &name,
   if (size_t at = ("." + name).rfind(module); at != std::string::npos)
     wholeNames.push_back(
         std::string(name).replace(at, module.size() - 2, "block_sparse_moe"));
+  // BERT's first checkpoints have TensorFlow's names.
+  for (auto [ours, theirs] : {std::pair("LayerNorm.weight", "gamma"),
+                              std::pair("LayerNorm.bias", "beta")})
+    if (name.ends_with(ours))
+      wholeNames.push_back(name.substr(0, name.rfind('.') + 1) + theirs);
 
   std::vector<SavedName> names;
   for (const std::string &whole : wholeNames) {

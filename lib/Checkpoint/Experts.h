@@ -1,4 +1,5 @@
-// The names under which mixtures of experts were saved before they were stacks.
+// The names under which older checkpoints hold a tensor, such as experts that
+// were saved before they were stacks.
 
 #ifndef DIECAST_LIB_CHECKPOINT_EXPERTS_H
 #define DIECAST_LIB_CHECKPOINT_EXPERTS_H

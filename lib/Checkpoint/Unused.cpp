@@ -49,6 +49,9 @@ constexpr const char *harmlessAnywhere[] = {
     // Records and markers.
     "num_batches_tracked", "_extra_state", "total_ops", "total_params",
     "scaled_fp8", "weight_shape",
+    // DeBERTa-v3's offsets from its generator's tables, which are in the
+    // weights.
+    "*_embeddings._weight",
     // What a model works out for itself.
     "position_ids", "*inv_freq"};
 

@@ -57,6 +57,20 @@ def test_tensors_that_change_nothing_are_passed_over(tmp_path):
     assert "is part of 'h.0.attn'" in refuse(model, of_another_model)
 
 
+def test_the_names_in_published_encoders(tmp_path):
+    names = ["word_embeddings.weight", "LayerNorm.weight", "LayerNorm.bias"]
+    model = holder(tmp_path, dict.fromkeys(names, (1,)))
+    saved = [
+        "word_embeddings.weight",
+        "LayerNorm.gamma",
+        "LayerNorm.beta",
+        "word_embeddings._weight",
+    ]
+    tensors = {name: torch.tensor([float(i)]) for i, name in enumerate(saved)}
+    found = decode(model, save(tmp_path, tensors))
+    assert [found[name].item() for name in saved] == [0, 1, 2, 3]
+
+
 def compressed(preset, **more):
     """The config that compressed-tensors writes."""
     groups = {"group_0": preset_name_to_scheme(preset, ["Linear"])}
