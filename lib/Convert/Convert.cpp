@@ -148,7 +148,8 @@ ConversionSummary convertCheckpoint(const Manifest &manifest,
   std::vector<Shard> shards =
       layOutShards(tensors, extras.copied, convention.scales, stem,
                    conversion.shardBytes ? conversion.shardBytes
-                                         : chooseShardBytes(manifest));
+                                         : chooseShardBytes(manifest),
+                   extras.metadata);
 
   std::error_code code;
   fs::path configFile = saved.folder / configFileName;

@@ -90,11 +90,34 @@ Encoding chooseEncoding(const SavedTensor &source, const Manifest &manifest) {
   return {shape, {DType::F32}, {}};
 }
 
+void addMetadata(const SavedWeights &saved, Extras &extras) {
+  std::set<const Metadata *> seen;
+  Metadata all;
+  for (const std::optional<SavedTensor> &tensor : saved.tensors)
+    if (tensor)
+      if (const Metadata *own = tensor->getParts().front().codes.metadata.get();
+          own && seen.insert(own).second)
+        all.insert(own->begin(), own->end());
+  // An export's marks would say that the output's config does not apply to it.
+  if (all["producer"] == "diecast.export")
+    return;
+  for (const auto &[key, text] : all) {
+    auto has = [&](const char *word) {
+      return toLower(key).find(word) != std::string::npos;
+    };
+    if (has("quant") || has("hash") || has("checksum"))
+      extras.leftOut.insert("__metadata__." + key);
+    else if (key != "format" && !text.empty())
+      extras.metadata.emplace(key, text);
+  }
+}
+
 } // namespace
 
 Extras findExtras(const fs::path &weights, const SavedWeights &saved,
                   const Manifest &manifest) {
   Extras extras;
+  addMetadata(saved, extras);
   std::set<std::string> series;
   for (const fs::path &file : saved.files) {
     extras.files.insert(file.lexically_normal());

@@ -22,7 +22,10 @@ struct Extras {
 
   std::vector<CopiedTensor> copied;
   std::vector<Scaled> scaled;
-  /// ComfyUI's markers, which describe the formats that the weights had.
+  /// What the checkpoint's headers say of the model, such as its licence.
+  Metadata metadata;
+  /// ComfyUI's markers, and metadata that describes the bytes or the formats
+  /// that the weights had.
   std::set<std::string> leftOut;
   /// The checkpoint's index and the files of these and the model's tensors, in
   /// normal form. A folder with no index may hold others.

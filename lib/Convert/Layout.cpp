@@ -83,21 +83,24 @@ static TensorView viewAsIntegers(const CopiedTensor &tensor) {
   return {tensor.name, {DType::I8}, {bytes}};
 }
 
-/// Gives the copies their own dtypes and shapes again.
-static std::string restoreCopies(std::string_view header,
-                                 std::span<const CopiedTensor> copies) {
+/// Gives the copies their own dtypes and shapes again, and adds the metadata.
+static std::string completeHeader(std::string_view header,
+                                  std::span<const CopiedTensor> copies,
+                                  const Metadata &metadata) {
   uint64_t length = 0;
   Json entries = parseJson(header.substr(sizeof length));
   for (const CopiedTensor &tensor : copies)
     entries[tensor.name].update(
         {{"dtype", tensor.source.dtype}, {"shape", tensor.source.shape}});
+  entries["__metadata__"].update(Json(metadata));
   std::string text = printJson(entries);
   length = roundUp(std::ssize(text), sizeof length);
   text.resize(length, ' ');
   return std::string(reinterpret_cast<char *>(&length), sizeof length) + text;
 }
 
-static void layOutShard(Shard &shard, const ScaleStyle &style) {
+static void layOutShard(Shard &shard, const ScaleStyle &style,
+                        const Metadata &metadata) {
   struct Stretch {
     std::vector<TensorView> views;
     int64_t *offset;
@@ -125,8 +128,8 @@ static void layOutShard(Shard &shard, const ScaleStyle &style) {
   for (const Stretch &stretch : stretches)
     views.insert(views.end(), stretch.views.begin(), stretch.views.end());
   shard.header = printHeader(views, /*forPyTorch=*/true);
-  if (!shard.copies.empty())
-    shard.header = restoreCopies(shard.header, shard.copies);
+  if (!shard.copies.empty() || !metadata.empty())
+    shard.header = completeHeader(shard.header, shard.copies, metadata);
   shard.bytes = std::ssize(shard.header);
   for (const Stretch &stretch : stretches) {
     *stretch.offset = shard.bytes;
@@ -161,7 +164,7 @@ static void checkNames(std::span<const ConvertedTensor> tensors,
 std::vector<Shard> layOutShards(std::span<ConvertedTensor> tensors,
                                 std::span<CopiedTensor> copies,
                                 const ScaleStyle &style, std::string_view stem,
-                                int64_t shardBytes) {
+                                int64_t shardBytes, const Metadata &metadata) {
   checkNames(tensors, copies, style);
   std::vector<Shard> shards;
   do {
@@ -185,7 +188,7 @@ std::vector<Shard> layOutShards(std::span<ConvertedTensor> tensors,
     shards[i].fileName =
         concat(stem, "-", std::setfill('0'), std::setw(5), i + 1, "-of-",
                std::setw(5), shards.size(), ".safetensors");
-    layOutShard(shards[i], style);
+    layOutShard(shards[i], style, i == 0 ? metadata : Metadata());
   }
   return shards;
 }

@@ -43,6 +43,9 @@ struct ScaleStyle {
   bool repeatsForAliases = false;
 };
 
+/// The `__metadata__` of a safetensors file.
+using Metadata = std::map<std::string, std::string>;
+
 struct Shard {
   std::string fileName;
   std::string header;
@@ -54,12 +57,12 @@ struct Shard {
   std::vector<std::string> names;
 };
 
-/// Gives each tensor its offsets. Files are named `stem-00001-of-...`. Throws
-/// Error if two would have one name.
+/// Gives each tensor its offsets. Files are named `stem-00001-of-...`, and
+/// the first gets `metadata`. Throws Error if two would have one name.
 std::vector<Shard> layOutShards(std::span<ConvertedTensor> tensors,
                                 std::span<CopiedTensor> copies,
                                 const ScaleStyle &style, std::string_view stem,
-                                int64_t shardBytes);
+                                int64_t shardBytes, const Metadata &metadata);
 
 } // namespace diecast
 

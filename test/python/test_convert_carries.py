@@ -8,6 +8,7 @@ import stat
 
 import pytest
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from driver import command
@@ -252,3 +253,17 @@ def test_the_new_output_is_flushed_before_the_earlier_one_goes(
         assert first(rf"fsync\(.*/new/{name}>") < moved
     holder_of_names = output if is_current else output.parent
     assert moved < first(rf"fsync\(\d+<{holder_of_names}>") < first(r"unlink.*\.safetensors.*= 0")
+
+
+def test_metadata_comes_along_unless_it_describes_the_old_bytes(tmp_path, model):
+    kept = {"format": "pt", "modelspec.license": "MIT", "config": '{"depth": 1}'}
+    file, output = tmp_path / "single.safetensors", tmp_path / "output"
+    tensors = {"body.fc.weight": torch.randn(128, 128)}
+    save_file(tensors, file, {**kept, "modelspec.hash_sha256": "0x1"})
+    assert "modelspec.hash_sha256" in command(*convert_line(model, file, output)).stdout
+    assert safe_open(output / SHARD, "pt").metadata() == kept
+    assert torch.equal(load(output)["body.fc.weight"], tensors["body.fc.weight"])
+
+    save_file(tensors, file, {"format": "pt", "producer": "diecast.export", "checksum": "0"})
+    command(*convert_line(model, file, output))
+    assert safe_open(output / SHARD, "pt").metadata() == {"format": "pt"}
