@@ -117,6 +117,18 @@ def test_the_pass_driver_replaces_no_input_and_nothing_when_it_fails(folder, tmp
     assert snapshot(tmp_path) == before
 
 
+def test_an_index_never_hides_an_exports_weights(folder, tmp_path):
+    model = net()
+    diecast.export(model, X, path="other")
+    (tmp_path / "p.yaml").write_text('{version: 1, rules: [{name: "*", storage: bf16}]}')
+    command("convert", "m", "--policy", "p.yaml", "--weights", "other", "-o", "m")
+    diecast.export(model, X, path=folder)
+    before = snapshot(tmp_path)
+    with pytest.raises(diecast.ExportError, match=f"{INDEX} lists another 0.bias"):
+        diecast.export(net(), X, path=folder)
+    assert snapshot(tmp_path) == before
+
+
 def test_an_export_without_weights_keeps_the_earlier_ones(folder):
     before = (folder / "weights.safetensors").read_bytes()
     diecast.export(net(nn.Tanh).to("meta"), X.to("meta"), path=folder)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from diecast._temporary import temporary_folder
@@ -48,15 +48,39 @@ def _check_edits(folder: Path, ir: bytes, replaces_weights: bool) -> None:
         raise _in_the_way(weights, "has changed since it was exported")
 
 
+def _list_shards(index: Path) -> list[Path]:
+    # Whoever loads an index that can't be read reports it.
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        shards = set(json.loads(index.read_bytes())["weight_map"].values())
+        return [index.parent / shard for shard in shards]
+    return []
+
+
+def _differ(saved: torch.Tensor, new: torch.Tensor) -> bool:
+    """Whether neither is the other, rounded. Codes of one byte mean nothing without scales."""
+    if saved.shape != new.shape or saved.dtype.itemsize == 1:
+        return False
+    pairs = ((saved.to(new.dtype), new), (saved, new.to(saved.dtype)))
+    return not any(torch.allclose(a, b, rtol=0, atol=0, equal_nan=True) for a, b in pairs)
+
+
+def _check_not_hidden(folder: Path, tensors: Mapping[str, torch.Tensor]) -> None:
+    """`--weights FOLDER` reads only what an index lists, so that must be the same model."""
+    for index in folder.glob("*.safetensors.index.json"):
+        for shard in _list_shards(index):
+            with suppress(OSError, SafetensorError), safe_open(shard, "pt") as saved:
+                for name in sorted(tensors.keys() & saved.keys()):
+                    if _differ(saved.get_tensor(name), tensors[name]):
+                        reason = f"lists another {name}, which would be read in place of the new"
+                        raise _in_the_way(index, reason)
+
+
 def _checkpoint_files(source: Path) -> list[Path]:
     """The files of weights that a library may load from this folder, or from a pipeline's part."""
     files = []
     for file in (*source.glob("*"), *source.glob("*/*")):
         if file.name.endswith(".index.json"):
-            # The library reports an index that it can't read.
-            with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-                shards = json.loads(file.read_bytes())["weight_map"].values()
-                files += [file.parent / shard for shard in set(shards)]
+            files += _list_shards(file)
         elif file.suffix in (".safetensors", ".bin") and "model" in file.stem:
             files.append(file)
     return [file for file in files if file.is_file()]
@@ -113,6 +137,7 @@ def write_export(
                 (staged / _POLICY).write_bytes(stamps.stamped_policy(policy.encode()))
             if weights is not None:
                 tensors = _storable(weights)
+                _check_not_hidden(folder, tensors)
                 save_file(tensors, staged / _WEIGHTS, stamps.weights_metadata(tensors.items()))
                 shutil.copymode(staged / _IR, staged / _WEIGHTS)
             _publish(staged, folder)
