@@ -66,6 +66,53 @@ def test_a_squeeze_whose_rank_does_not_matter_takes_size_one():
     assert torch.equal(fast(x), model(x))
 
 
+def changes_result(arrange):
+    def function(_, x):
+        h = x + 1
+        arrange(h).mul_(2)
+        return h
+
+    return function
+
+
+def changes_operand(_, x):
+    h = x + 1
+    flat = h.T.flatten()
+    h[0] = 0
+    return flat
+
+
+@pytest.mark.parametrize(
+    ("function", "copying", "sharing"),
+    [
+        (changes_result(lambda h: h.T.contiguous()), 2, 1),
+        (changes_result(lambda h: h[:, :2].reshape(-1)), 2, 1),
+        (changes_result(lambda h: h.T.contiguous()[:, :3].reshape(-1)), 5, 1),
+        (changes_operand, 2, 1),
+    ],
+)
+def test_a_change_in_place_that_reaches_further_at_one_size_is_refused_there(
+    function, copying, sharing
+):
+    model, x = Function(function), torch.randn(copying, 3)
+    fast = diecast.compile(model, torch.zeros(4, 3), dynamic=ROWS)
+    assert torch.equal(fast(x), model(x))
+    with pytest.raises(diecast.RunError, match="copies depends on them"):
+        fast(x[:sharing])
+
+
+def test_a_change_in_place_whose_reach_does_not_matter_takes_size_one():
+    def function(_, x):
+        h = x + 1
+        h.reshape(-1).mul_(2)
+        h[:, None].transpose(1, 2).flatten(1).add_(1)
+        return h, (x * 2).T.contiguous().relu_()
+
+    model, x = Function(function), torch.randn(1, 3)
+    fast = diecast.compile(model, torch.zeros(4, 3), dynamic=ROWS)
+    torch.testing.assert_close(fast(x), model(x))
+
+
 def added_mask(self, x, past):
     scores, new = x @ torch.cat([past, x]).T, x.shape[0]
     if new > 1:

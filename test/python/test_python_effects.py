@@ -1,10 +1,15 @@
 """What a model's Python code does besides calling ops gives PyTorch's result, or an error."""
 
+import array
+import collections
 import copy
+import dataclasses
 import datetime
+import functools
 import itertools
 import logging
 import random
+import threading
 import time
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +28,11 @@ STEPS = 0
 GENERATOR = random.Random(1)
 
 
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    calls: int = 0
+
+
 def stateful(function):
     model = Function(function, fc=nn.Linear(3, 3))
     vars(model).update(
@@ -32,6 +42,7 @@ def stateful(function):
         kept=None,
         total=torch.zeros(3),
         options=types.SimpleNamespace(flag=True),
+        slotted=Slotted(),
         counts=np.zeros(1),
         ticks=itertools.count(),
         generator=np.random.default_rng(0),
@@ -95,6 +106,29 @@ def counts_in_numpy(self, x):
     return x * float(self.counts[0])
 
 
+def counts_in_slots(self, x):
+    self.slotted.calls += 1
+    return x * self.slotted.calls
+
+
+def asks_for_a_type(self, x):
+    previous, self.kept = self.kept, x
+    return x - previous if isinstance(previous, torch.Tensor) else x
+
+
+def decays_rarely(self, x):
+    self.step += 1
+    y = x if self.options.flag else -x
+    if self.step % 100 == 0:
+        self.options.flag = False
+    return y
+
+
+def skips_rarely(self, x):
+    self.step += 1
+    return -x if self.step > 10 and not self.step % 7 else x
+
+
 def make_closure():
     calls = 0
 
@@ -120,6 +154,10 @@ def make_closure():
         (toggles, "self.options.flag"),
         (counts_globally, "STEPS"),
         (counts_in_numpy, "self.counts"),
+        (counts_in_slots, "self.slotted.calls"),
+        (asks_for_a_type, "self.kept"),
+        (decays_rarely, "self.options.flag"),
+        (skips_rarely, "self.step"),
         (make_closure(), "calls"),
         (lambda self, x: x * next(self.ticks), "self.ticks"),
         (lambda self, x: x * random.random(), "random.random()"),
@@ -141,12 +179,76 @@ def test_a_result_that_depends_on_python_state_is_refused(function, name, tmp_pa
     assert name in str(caught.value)
     assert all(value is before[key] for key, value in vars(model).items())
     assert (model.log, model.table, model.options.flag, STEPS) == ([], {}, True, 0)
-    assert (model.total.sum(), model.counts.sum()) == (0, 0)
+    assert (model.total.sum(), model.counts.sum(), model.slotted.calls) == (0, 0, 0)
+
+
+def in_local_storage():
+    storage = threading.local()
+    storage.counts = [0]
+    return storage
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: array.array("i", [0]), lambda: collections.UserDict({0: 0}), in_local_storage]
+)
+def test_state_in_other_standard_containers_is_found(make, tmp_path):
+    def counts(self, x):
+        table = getattr(self.kept, "counts", self.kept)
+        table[0] += 1
+        return x * table[0]
+
+    model = stateful(counts)
+    model.kept = make()
+    with pytest.raises(diecast.ExportError, match=r"depends on 'self\.kept"):
+        diecast.export(model, X, path=tmp_path)
+    assert torch.equal(model(X), X)
+
+
+def keeps_first_size(self, x):
+    self.kept = x.shape[0] if self.kept is None else self.kept
+    return x / self.kept
+
+
+def keeps_first_table(self, x):
+    if "ramp" not in self.table:
+        self.table["ramp"] = torch.arange(x.shape[0]).float()
+    return x + self.table["ramp"].mean()
+
+
+def stretches_table(self, x):
+    if x.shape[0] > self.step:
+        self.kept, self.step = torch.arange(x.shape[0]) / x.shape[0], x.shape[0]
+    return x * self.kept[: x.shape[0]]
+
+
+@pytest.mark.parametrize("function", [keeps_first_size, keeps_first_table, stretches_table])
+def test_a_result_that_depends_on_an_earlier_size_is_refused(function, tmp_path):
+    model = stateful(function)
+    with pytest.raises(diecast.ExportError, match=r"keeps x\.shape\[0\] of an earlier call"):
+        diecast.export(model, torch.zeros(4), path=tmp_path, dynamic={"x": {0: "n"}})
+    assert (model.kept, model.step, model.table) == (None, 0, {})
+
+
+def test_a_buffer_that_forward_creates_is_named(tmp_path):
+    def creates_buffer(self, x):
+        self.register_buffer("ramp", torch.arange(3))
+        return x * self.ramp
+
+    with pytest.raises(diecast.ExportError, match="forward creates the buffer 'ramp'"):
+        diecast.export(Function(creates_buffer), X, path=tmp_path)
+
+
+def test_a_memoised_function_keeps_none_of_the_tracers_tensors():
+    ramp = functools.lru_cache(lambda n: torch.arange(n))
+    model = Function(lambda _, x: x * ramp(x.shape[0]))
+    assert torch.equal(diecast.compile(model, X)(X), model(X))
 
 
 def keeps_records(self, x):
     start = time.time()
     self.step += 1
+    if self.step % 100 == 0:
+        logging.getLogger(__name__).info("another 100 calls")
     self.kept = self.fc(x)
     self.log.append(time.time() - start)
     logging.getLogger(__name__).warning(f"call {self.step} took {time.time() - start:.3f} s")
@@ -220,6 +322,17 @@ def assigns_data(self, x):
 def test_an_assignment_to_data_is_traced():
     model = stateful(assigns_data)
     torch.testing.assert_close(diecast.compile(model, X)(X * 2), model(X * 2))
+
+
+def test_a_result_may_also_feed_an_unused_op_after_no_grad():
+    def function(_, x):
+        with torch.no_grad():
+            y = x.cos()
+        h = x * y
+        return (h, h.sum(0))[0]
+
+    model = Function(function)
+    torch.testing.assert_close(diecast.compile(model, X)(X), model(X))
 
 
 def clips_weight(self, x):

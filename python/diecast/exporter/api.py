@@ -104,9 +104,9 @@ def export_submodule(
 ) -> Result:
     """Exports `model` with names relative to `root`, so that a wrapper leaves no trace."""
     check_destination(folder)
-    call = Call(model, args, kwargs, dynamic, root, train)
     with _TRACING:
         with standing_in_for_meta(model) as is_meta:
+            call = Call(model, args, kwargs, dynamic, root, train, has_weights=not is_meta)
             sees_identity = for_calls and depends_on_identity(call)
             call = sharing_as_given(call) if sees_identity else call
             traced = capture(call)

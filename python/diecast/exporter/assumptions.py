@@ -14,6 +14,8 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 from diecast.exporter.bounds import op_name
 from diecast.exporter.decisions import Decisions
 from diecast.exporter.nodes import schema_arguments
+from diecast.exporter.origin import Origin
+from diecast.exporter.sharing import find_sharing
 from diecast.exporter.sizes import plain
 
 _KEY = "diecast.assumptions"
@@ -26,10 +28,13 @@ def _find_environment(program: ExportedProgram) -> Any:
     return None if symbolic is None else symbolic.node.shape_env
 
 
+def _graphs(program: ExportedProgram) -> list[Any]:
+    return [m.graph for m in program.graph_module.modules() if hasattr(m, "graph")]
+
+
 def _kept_axes(program: ExportedProgram) -> Iterator[sympy.Basic]:
     """A squeeze keeps a dynamic axis only while its size is not 1."""
-    graphs = [m.graph for m in program.graph_module.modules() if hasattr(m, "graph")]
-    for node in (node for graph in graphs for node in graph.nodes):
+    for node in (node for graph in _graphs(program) for node in graph.nodes):
         if op_name(node) in ("squeeze", "squeeze_"):
             x, *rest = schema_arguments(node)
             shape, axes = x.meta["val"].shape, pytree.tree_leaves(rest)
@@ -60,9 +65,11 @@ class Assumptions:
     exceptions: list[sympy.Basic] = field(default_factory=list)
     """Where one of these holds the model's other path computes the same, so `branches` may fail."""
     nonzero: list[sympy.Expr] = field(default_factory=list)
+    sharing: dict[sympy.Basic, str] = field(default_factory=dict)
+    """Under each of these, the op that it names copies its operand only if it did when traced."""
 
     @staticmethod
-    def gather(original: ExportedProgram, decisions: Decisions) -> "Assumptions":
+    def gather(original: ExportedProgram, decisions: Decisions, root: str) -> "Assumptions":
         """`original` is the program as traced, before decompositions took its squeezes apart."""
         if (environment := _find_environment(original)) is None:
             return Assumptions()
@@ -77,11 +84,18 @@ class Assumptions:
             for decided in (decisions.requirements, [*decisions.branches, *_kept_axes(original)])
         )
         required = [x for x in required if _can_fail(x)]
-        return Assumptions([*guards, *required], branches, [], current(decisions.nonzero))
+        sharing = {
+            condition: f"{op_name(node)} in {Origin.of(node, root).describe()}"
+            for graph in _graphs(original)
+            for condition, node in find_sharing(graph, environment.backed_var_to_val)
+            if condition.free_symbols
+        }
+        return Assumptions([*guards, *required], branches, [], current(decisions.nonzero), sharing)
 
     def as_condition(self) -> sympy.Basic:
         """All but `nonzero`, which sympy would take for granted."""
-        return sympy.And(*self.conditions, sympy.Or(sympy.And(*self.branches), *self.exceptions))
+        paths = sympy.Or(sympy.And(*self.branches), *self.exceptions)
+        return sympy.And(*self.conditions, *self.sharing, paths)
 
     def attach(self, program: ExportedProgram) -> None:
         program.graph_module.meta[_KEY] = self

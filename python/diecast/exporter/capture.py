@@ -6,7 +6,7 @@ A second trace is made only where the first gives a reason: a test for size 1, P
 
 import contextlib
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -18,10 +18,11 @@ from torch.utils import _pytree as pytree
 from diecast.errors import ExportError
 from diecast.exporter.assumptions import Assumptions
 from diecast.exporter.effects import describe_dependence
+from diecast.exporter.history import depends_on_earlier
 from diecast.exporter.names import name_leaves
 from diecast.exporter.sizes import plain
 from diecast.exporter.state import Snapshot
-from diecast.exporter.terms import compute_the_same
+from diecast.exporter.terms import Substitution, compute_the_same
 from diecast.exporter.trace import Call, Trace, trace
 
 Axes = dict[tuple[str, int], Any]
@@ -47,7 +48,12 @@ def _match(axes: Axes, wanted: Axes) -> dict[sympy.Symbol, sympy.Expr]:
     return {size: wanted[place] for place, size in axes.items() if size.is_Symbol}
 
 
-def _resize(call: Call, axes: Axes, example: Mapping[sympy.Symbol, int]) -> Call:
+def _example_sizes(call: Call, axes: Axes) -> dict[sympy.Symbol, sympy.Integer]:
+    inputs = name_leaves(call.model, call.args, call.kwargs)
+    return {s: sympy.Integer(inputs[x].shape[axis]) for (x, axis), s in axes.items() if s.is_Symbol}
+
+
+def _resize(call: Call, axes: Axes, example: Substitution) -> Call:
     """The call with inputs of other sizes. Those that have become numbers are no longer dynamic."""
     count = len(pytree.tree_leaves((call.args, call.kwargs)))
     leaves, structure = pytree.tree_flatten((call.args, call.kwargs))
@@ -67,8 +73,7 @@ def _resize(call: Call, axes: Axes, example: Mapping[sympy.Symbol, int]) -> Call
 def _admit_ones(call: Call, traced: Trace, tried: frozenset[tuple[str, int]] = frozenset()) -> None:
     """Lets a size be 1, although the model tests for that, if both paths compute the same."""
     assumptions, axes = Assumptions.of(traced.program), _axes(call, traced)
-    shapes = name_leaves(call.model, call.args, call.kwargs)
-    example = {s: shapes[name].shape[axis] for (name, axis), s in axes.items() if s.is_Symbol}
+    example = _example_sizes(call, axes)
     for symbol in example:
         one = {symbol: sympy.S.One}
         places = {place for place, size in axes.items() if size == symbol}
@@ -78,7 +83,7 @@ def _admit_ones(call: Call, traced: Trace, tried: frozenset[tuple[str, int]] = f
             ):
                 continue
             wanted = {place: size.xreplace(one) for place, size in axes.items()}
-            small = _resize(call, wanted, {s: sympy.Integer(n) for s, n in example.items()})
+            small = _resize(call, wanted, example)
             outer, tried = tried, tried | places
             other = _trace_for_every_call(replace(small, decomposes=traced.is_decomposed))
             found = _axes(small, other)
@@ -98,6 +103,28 @@ def _agree(call: Call, traced: Trace, other: Trace) -> bool:
     return compute_the_same(traced.program, {}, other.program, sizes)
 
 
+def _check_kept_sizes(call: Call, later: Trace) -> None:
+    """The calls that came before `later` had its sizes, so try a smaller and a larger one."""
+    axes = _axes(call, later)
+    example = _example_sizes(call, axes)
+    for symbol in filter(later.kept_sizes.__contains__, example):
+        sizes = (example[symbol] // 2, example[symbol] * 2)
+        if depends_on_earlier(call, (_resize(call, axes, example | {symbol: n}) for n in sizes)):
+            name, axis = next(place for place, size in axes.items() if size == symbol)
+            raise ExportError(
+                f"can't export the model: its result depends on '{later.kept_sizes[symbol]}', "
+                f"which keeps {name}.shape[{axis}] of an earlier call; compute it in each call, or "
+                "call the model once before the export"
+            )
+
+
+def _trace_later_calls(call: Call, path: tuple[bool, ...] = ()) -> Iterator[Trace]:
+    """One for each way through the branches on changed state, such as a log every 100 calls."""
+    yield (traced := trace(call, path))
+    for count in range(traced.branches - len(path)):
+        yield from _trace_later_calls(call, (*path, *[False] * count, True))
+
+
 def _trace_for_every_call(call: Call) -> Trace:
     """Refuses a model whose later calls would compute something other than its first."""
     traced = trace(call)
@@ -105,8 +132,12 @@ def _trace_for_every_call(call: Call) -> Trace:
     kinds = {spec.kind for spec in traced.program.graph_signature.output_specs}
     # A change to a buffer or a parameter gets a more precise message later.
     is_refused = kinds - {OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION}
-    if traced.changed and not is_refused and not _agree(call, traced, trace(call, is_later=True)):
-        raise ExportError(f"can't export the model: {describe_dependence(traced.changed)}")
+    if traced.changed and not is_refused:
+        for later in _trace_later_calls(call):
+            if not _agree(call, traced, later):
+                raise ExportError(f"can't export the model: {describe_dependence(traced.changed)}")
+        if call.has_weights:
+            _check_kept_sizes(call, later)
     return traced
 
 

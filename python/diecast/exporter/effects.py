@@ -2,17 +2,19 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree as pytree
 
 from diecast.errors import ExportError
+from diecast.exporter.holder import Holder, is_same
 from diecast.exporter.opaque import Opaque, Sources
-from diecast.exporter.state import Holder, Snapshot, is_same
+from diecast.exporter.state import Snapshot
 
 _STATE_REMEDY = "pass it to forward as a tensor, and change that in place"
 _IN_PLACE = re.compile(r"(?!requires_grad)[a-z]\w*_|__(setitem|i(add|sub|mul|\w*div|mod|pow))__")
@@ -61,11 +63,13 @@ class DataAccess(torch.overrides.TorchFunctionMode):
 class Effects:
     """What one trace of a model does besides computing its result."""
 
-    def __init__(self, model: torch.nn.Module) -> None:
+    def __init__(self, model: torch.nn.Module, path: Sequence[bool]) -> None:
         self._model = model
-        self.sources = Sources()
+        self.sources = Sources(path)
         self.changed: list[str] = []
         """The names of the Python state that the model changed."""
+        self.kept_sizes: dict[sympy.Symbol, str] = {}
+        """The dynamic sizes that outlast a call which does not change them again, and where."""
 
     @contextlib.contextmanager
     def undone(self) -> Iterator[None]:
@@ -95,13 +99,18 @@ class Effects:
             others = pytree.tree_map_only(torch.Tensor, lambda x: x * x, (args, kwargs))
             self._model(*others[0], **others[1])
 
+        empty = Snapshot(self._model)
         call()
         filled = Snapshot(self._model)
         call()
         hidden = set()
         for holder, key in self._find_places(filled):
-            holder.put(key, self.sources.hide(describe_dependence([holder.spell(key)])))
+            message = describe_dependence([holder.spell(key)])
+            holder.put(key, self.sources.hide_state(message, holder.read().get(key)))
             hidden.add((id(holder.owner), key))
+        for holder, key in empty.changes():
+            kept = Snapshot([holder.read().get(key)]).find_sizes()
+            self.kept_sizes |= dict.fromkeys(kept, holder.spell(key))
         start = Snapshot(self._model)
         yield
         for holder, key in start.changes():

@@ -48,6 +48,12 @@ def bind_sizes(b: Builder, program: ExportedProgram, inputs: Sequence[tuple[str,
         either = sympy.Or(branch, *filter(b.sizes.knows, assumptions.exceptions))
         if either != sympy.true:
             require(b.sizes.value(either), f"{_spell(branch.xreplace(labels))}, and {_OTHER_PATH}")
+    for condition in filter(b.sizes.knows, assumptions.sharing):
+        require(
+            b.sizes.value(condition),
+            f"other sizes: whether {assumptions.sharing[condition]} copies depends on them, and "
+            "its operand or its result is then changed in place; change a clone instead",
+        )
     for size in filter(b.sizes.knows, dict.fromkeys(assumptions.nonzero)):
         holds = b.sizes.value(size).ne(b.sizes.value(0))
         require(holds, f"{size.xreplace(labels)} > 0, and {_OTHER_PATH}")

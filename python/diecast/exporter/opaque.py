@@ -1,7 +1,7 @@
 """Stand-ins for Python values that differ from call to call, such as a counter or the time.
 
-A model may compute with one, store it or print it. If it branches on it or gives it to PyTorch,
-its result depends on the value, and no graph can stand for it.
+A model may compute with one, store it or print it. If it gives it to PyTorch, or a branch on it
+changes the result, no graph can stand for the model.
 """
 
 import contextlib
@@ -15,11 +15,12 @@ import threading
 import time
 import types
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 from unittest import mock
 
 import numpy as np
+import torch
 from torch.utils._pytree import tree_leaves
 
 from diecast.errors import ExportError
@@ -44,6 +45,8 @@ _REVEALING = [
     "array",
 ]
 _ADDING = {"append", "appendleft", "extend", "insert", "update"}
+# Each branch on a hidden value doubles the number of traces.
+_MOST_QUESTIONS = 3
 
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time")
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
@@ -110,6 +113,35 @@ class _OpaqueFraction(Opaque):
         return False if isinstance(other, int | float) and other <= 0 else self._derive()
 
 
+class _OpaqueState(Opaque):
+    """What an earlier call left. A branch on it goes the way that the trace was told to take."""
+
+    def __init__(self, message: str, sources: "Sources", kind: type | None = None) -> None:
+        super().__init__(message, sources.uses)
+        self._sources, self._kind = sources, kind
+
+    def _derive(self, *_: Any, **__: Any) -> Opaque:
+        return _OpaqueState(self._message, self._sources)
+
+    def __bool__(self) -> bool:
+        questions, path = self._sources.questions, self._sources.path
+        if len(questions) == _MOST_QUESTIONS:
+            self.reveal()
+        questions.append(self._message)
+        return len(questions) <= len(path) and path[len(questions) - 1]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Gives the model's `isinstance` the answer that the hidden value would."""
+        code = sys._getframe(1).f_code
+        is_asked = is_model_code(code.co_filename) or code is torch.is_tensor.__code__
+        return self._kind if is_asked and self._kind else _OpaqueState
+
+
+for _name in _DERIVING:
+    setattr(_OpaqueState, f"__{_name}__", _OpaqueState._derive)
+
+
 class _Source:
     """Stands for a generator, a clock or a function of one. Only the model gets opaque values."""
 
@@ -150,7 +182,11 @@ class _Source:
 class Sources:
     """Hides randomness, clocks and iterators from one run of a model."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: Sequence[bool]) -> None:
+        """`path` are the outcomes of the first branches on hidden state. Later ones are false."""
+        self.path = path
+        self.questions: list[str] = []
+        """The message of the value that each such branch tested."""
         self.uses: list[str] = []
         self.latest: str | None = None
         """The message of the opaque value that was made last."""
@@ -161,6 +197,10 @@ class Sources:
     def hide(self, message: str, kind: type[Opaque] = Opaque) -> Opaque:
         self.latest = message
         return kind(message, self.uses)
+
+    def hide_state(self, message: str, value: Any) -> Opaque:
+        self.latest = message
+        return _OpaqueState(message, self, type(value))
 
     def draw(self, name: str, kind: type[Opaque] = Opaque) -> Opaque:
         message = f"its result depends on '{name}', which differs from call to call"
@@ -191,7 +231,8 @@ class Sources:
 
     def explain(self, error: Exception) -> str | None:
         """The message for a failure that came from an opaque value."""
-        return next(iter(self.uses), self.latest if Opaque.__name__ in str(error) else None)
+        named = self.latest if Opaque.__name__ in str(error) else None
+        return next(iter(self.uses + self.questions), named)
 
     @contextlib.contextmanager
     def hidden(self) -> Iterator[None]:

@@ -5,31 +5,34 @@ name: globals, closures and class attributes. Installed libraries' globals are t
 """
 
 import argparse
+import array
 import collections
 import contextlib
 import dis
 import functools
+import inspect
 import pickle
 import random
 import sys
+import threading
 import types
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import sympy
 import torch
 
+from diecast.exporter.holder import ABSENT, ATOMS, SYMBOLIC, Holder
 from diecast.exporter.opaque import GENERATORS, Opaque, is_standard
-from diecast.exporter.sizes import plain
 
-_ATOMS = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_RECORDS = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace)
+_RECORDS = (
+    *(torch.nn.Module, types.SimpleNamespace, argparse.Namespace, threading.local),
+    *(collections.UserDict, collections.UserList, collections.ChainMap),
+)
 _PACKAGE = str(Path(__file__).parent.parent)
-_ABSENT = object()
 _LARGEST_COPY_BYTES = 1 << 20
 
 
@@ -59,60 +62,13 @@ def _tests_identity(code: types.CodeType) -> bool:
     return any(name == "IS_OP" and names[i - 1] not in fixed for i, name in enumerate(names))
 
 
-def _place(x: torch.Tensor) -> Any:
-    sizes = (*x.shape, *x.stride(), x.storage_offset())
-    return x.untyped_storage()._cdata, x.dtype, [*map(plain, sizes)]
-
-
-def is_same(a: Any, b: Any) -> bool:
-    if a is b or type(a) is not type(b):
-        return a is b
-    if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(is_same, a, b))
-    if isinstance(a, torch.Tensor):
-        with torch._C.DisableTorchFunction():
-            return bool(a.layout == b.layout == torch.strided and _place(a) == _place(b))
-    if isinstance(a, _SYMBOLIC):
-        return bool(plain(a) == plain(b))
-    if isinstance(a, float):
-        return repr(a) == repr(b)
-    return isinstance(a, _ATOMS) and bool(a == b)
-
-
-@dataclass
-class Holder:
-    """Something whose contents can change, seen as a dict."""
-
-    owner: Any
-    spell: Callable[[Any], str]
-    """How the model's code would name an entry."""
-    read: Callable[[], dict[Any, Any]]
-    write: Callable[[dict[Any, Any]], object]
-    is_open: bool = False
-    """Whether entries come and go without changing the meaning of others, as attributes do."""
-
-    def __post_init__(self) -> None:
-        self.before = self.read()
-
-    def changes(self) -> list[Any]:
-        now = self.read()
-        return [
-            key
-            for key in {**self.before, **now}
-            if not is_same(self.before.get(key, _ABSENT), now.get(key, _ABSENT))
-        ]
-
-    def put(self, key: Any, value: Any) -> None:
-        self.write({**self.read(), key: value})
-
-
 def _write_entries(read: Callable[[], dict[Any, Any]], put: Any, remove: Any, new: Any) -> None:
     """Touches only the entries that differ, since other threads may be reading the rest."""
     old = read()
     for key in old.keys() - new.keys():
         remove(key)
     for key, value in new.items():
-        if old.get(key, _ABSENT) is not value:
+        if old.get(key, ABSENT) is not value:
             put(key, value)
 
 
@@ -137,11 +93,12 @@ class Snapshot:
         self.holders: list[Holder] = []
         self.tests_identity = False
         """Whether the user's code may ask if two tensors are one object."""
+        self._memos: list[tuple[Any, int]] = []
         self._seen: dict[Any, Any] = {}
         self._pending = collections.deque([(root, name)])
         while self._pending:
             value, path = self._pending.popleft()
-            if type(value) not in _ATOMS and id(value) not in self._seen:
+            if type(value) not in ATOMS and id(value) not in self._seen:
                 self._seen[id(value)] = value
                 self._enter(value, path)
 
@@ -152,11 +109,22 @@ class Snapshot:
         for holder in self.holders:
             if holder.changes():
                 holder.write(holder.before)
+        for memo, misses in self._memos:
+            # It may now hold the tracer's tensors, and no single entry can be removed.
+            if memo.cache_info().misses > misses:
+                memo.cache_clear()
+
+    def find_sizes(self) -> set[sympy.Symbol]:
+        """The dynamic sizes that it reaches, as numbers or as the shapes of tensors."""
+        with torch._C.DisableTorchFunction():
+            parts = [x.shape if isinstance(x, torch.Tensor) else [x] for x in self._seen.values()]
+        sizes = (size for part in parts for size in part if isinstance(size, SYMBOLIC))
+        return {symbol for size in sizes for symbol in size.node.expr.free_symbols}
 
     def _add(self, holder: Holder) -> None:
         self.holders.append(holder)
         for key, value in holder.before.items():
-            if type(value) not in _ATOMS and key != "__init__":
+            if type(value) not in ATOMS and key != "__init__":
                 self._pending.append((value, holder.spell(key)))
 
     def _add_names(self, table: dict[str, Any], prefix: str, names: Any = None) -> None:
@@ -191,6 +159,8 @@ class Snapshot:
             self._pending.append((value.fget, path))
         elif issubclass(kind, functools.partial):
             self._pending += [(x, path) for x in (value.func, value.args, value.keywords)]
+        elif issubclass(kind, functools._lru_cache_wrapper):
+            self._memos.append((value, value.cache_info().misses))
         elif issubclass(kind, type):
             self._enter_class(value)
         elif issubclass(kind, torch.Tensor):
@@ -220,6 +190,10 @@ class Snapshot:
             self._add(Holder(x, spell, read_items, lambda new: _refill(x, new.values())))
         elif isinstance(x, set):
             self._add(Holder(x, spell, lambda: dict.fromkeys(x), lambda new: _refill(x, new)))
+        elif isinstance(x, bytearray | array.array):
+            saved: Any = x[:]
+            put_back = lambda _: x.__setitem__(slice(None), saved)  # noqa: E731
+            self._add(Holder(x, lambda _: path, lambda: {0: bytes(x)}, put_back))
 
     def _enter_array(self, x: Any, path: str) -> None:
         def write(new: dict[Any, Any]) -> None:
@@ -247,6 +221,27 @@ class Snapshot:
             if isinstance(value, torch.nn.Module):
                 self._pending += [(m, f"{path}.{name}") for name, m in table["_modules"].items()]
             self._add_names(table, f"{path}.")
+        if hasattr(type(value), "__slots__"):
+            self._enter_slots(value, path)
+
+    def _enter_slots(self, value: Any, path: str) -> None:
+        tables = (vars(base) for base in type(value).__mro__ if "__slots__" in vars(base))
+        slots = {
+            k: v for table in tables for k, v in table.items() if inspect.ismemberdescriptor(v)
+        }
+
+        def read() -> dict[Any, Any]:
+            found = {}
+            for name, slot in slots.items():
+                with contextlib.suppress(AttributeError):
+                    found[name] = slot.__get__(value)
+            return found
+
+        put, remove = (
+            functools.partial(f, value) for f in (object.__setattr__, object.__delattr__)
+        )
+        write = functools.partial(_write_entries, read, put, remove)
+        self._add(Holder(value, lambda key: f"{path}.{key}", read, write, is_open=True))
 
     def _enter_class(self, kind: type) -> None:
         if _is_users(_file_of(kind.__module__)):

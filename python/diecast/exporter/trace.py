@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+import sympy
 import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
@@ -25,7 +26,7 @@ from diecast.exporter.opaque import Sources
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.origin import Origin, model_frames, recording_functions, strip_root
 from diecast.exporter.shapes import general_shapes
-from diecast.exporter.watcher import Watcher
+from diecast.exporter.watcher import Later, Watcher
 
 Dynamic = Mapping[str, Mapping[int, str]]
 """For an input's name, a label for each of its dynamic axes."""
@@ -121,6 +122,13 @@ def _decompose(program: ExportedProgram, always: bool) -> ExportedProgram:
         return cast(ExportedProgram, program.run_decompositions(table))
 
 
+def _restore_users(program: ExportedProgram) -> None:
+    """When PyTorch inlines a `no_grad` region, it forgets the unused ops that read its result."""
+    for node in program.graph.nodes:
+        for operand in node.all_input_nodes:
+            operand.users.setdefault(node)
+
+
 def _failing_module(error: Exception, model: torch.nn.Module, root: str) -> str:
     paths = {id(module): path for path, module in model.named_modules()}
     frames = traceback.walk_tb(error.__traceback__)
@@ -132,7 +140,7 @@ def _explain_failure(error: Exception, module: str, train: bool, sources: Source
     if fixed := _SPECIALISED.search(str(error)):
         name, axis, size = fixed.groups()
         return f"axis {axis} of '{name}' can't be dynamic: the traced code works only for {size}"
-    frames = model_frames(traceback.extract_tb(error.__traceback__))
+    frames = model_frames(stack := traceback.extract_tb(error.__traceback__))
     line = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else None
     place = f" in {Origin(module, (), line).describe()}" if line else ""
     cause = str(error).strip().split("\n\n")[0]
@@ -140,6 +148,8 @@ def _explain_failure(error: Exception, module: str, train: bool, sources: Source
         return f"can't {'train' if train else 'export'} the model{place}: {use or error}"
     if isinstance(error, GuardOnDataDependentSymNode):
         cause = "a branch or a size depends on tensor data"
+    elif isinstance(error, KeyError) and stack[-1].name == "_make_fx_helper":
+        cause = f"forward creates the buffer {error}; call the model once before the export"
     elif "transformers.cache_utils" in cause:
         cause = "it takes or returns a transformers cache; call it with use_cache=False"
     return f"torch.export can't trace the model{place}: {cause}"
@@ -165,6 +175,8 @@ class Call:
     """Rearranges the traced arguments before the model gets them."""
     decomposes: bool = False
     """Whether to decompose even if every op has a lowering, to compare with a graph that was."""
+    has_weights: bool = True
+    """False if the model's tensors only stand in for those on the meta device."""
 
 
 @dataclass(frozen=True)
@@ -173,16 +185,28 @@ class Trace:
     is_decomposed: bool
     changed: list[str]
     """The names of the Python state that the call changed, which has been restored."""
+    branches: int
+    """How often it branched on what earlier calls changed."""
+    kept_sizes: Mapping[sympy.Symbol, str]
+    """The dynamic sizes that the changed state holds, each with the name of a place that does."""
     other_types: Mapping[str, list[str]]
     """For each input, the other dtypes that give the same result when they are widened."""
 
 
-def _watcher(call: Call, is_later: bool) -> Watcher:
+@contextlib.contextmanager
+def running(call: Call) -> Iterator[None]:
+    """Puts the model in the modes that its graph stands for."""
+    mode = training if call.train else _inference
+    with mode(call.model), _without_fast_path(), batched_experts(call.model):
+        yield
+
+
+def _watcher(call: Call, later: Later) -> Watcher:
     def prepare(args: Any, kwargs: Any) -> tuple[Any, Any]:
         _equate_sizes(call.dynamic, call.model, args, kwargs)
         return call.prepare(args, kwargs)
 
-    return Watcher(call.model, prepare, is_later)
+    return Watcher(call.model, prepare, later)
 
 
 def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
@@ -191,9 +215,7 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
     shapes = _dynamic_shapes(name_leaves(model, args, kwargs), call.dynamic)
     try:
         with (
-            training(model) if call.train else _inference(model),
-            _without_fast_path(),
-            batched_experts(model),
+            running(call),
             recording_functions(),
             decisions.recording(),
             general_shapes(decisions),
@@ -206,6 +228,7 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
                     dynamic_shapes=shapes if call.dynamic else None,
                     strict=False,
                 )
+            _restore_users(original)
             if call.train:
                 check_mutations(original, call.root)
             with torch.no_grad():
@@ -217,16 +240,23 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
         if call.train and model.training and isinstance(error, GuardOnDataDependentSymNode):
             message += "; if only in training mode, as in LayerDrop, call model.eval()"
         raise ExportError(message) from error
-    Assumptions.gather(original, decisions).attach(program)
-    return Trace(program, program is not original, watcher.effects.changed, watcher.other_types)
+    Assumptions.gather(original, decisions, call.root).attach(program)
+    return Trace(
+        program,
+        is_decomposed=program is not original,
+        changed=watcher.effects.changed,
+        branches=len(watcher.effects.sources.questions),
+        kept_sizes=watcher.effects.kept_sizes,
+        other_types=watcher.other_types,
+    )
 
 
-def trace(call: Call, is_later: bool = False) -> Trace:
-    """With `is_later`, traces a call that has others before it. The model is left as it was."""
+def trace(call: Call, later: Later = None) -> Trace:
+    """Traces the first call, or a `later` one. The model is left as it was."""
     decisions = Decisions()
     try:
-        return _trace(call, _watcher(call, is_later), decisions)
+        return _trace(call, _watcher(call, later), decisions)
     except ExportError:
         if not decisions.met_one:
             raise
-    return _trace(call, _watcher(call, is_later), Decisions(broadcasts_ones=True))
+    return _trace(call, _watcher(call, later), Decisions(broadcasts_ones=True))

@@ -13,16 +13,19 @@ from diecast.exporter.names import name_arguments
 from diecast.exporter.narrower import NarrowerInputs
 from diecast.exporter.state import Snapshot
 
+Later = tuple[bool, ...] | None
+"""For a call that has others before it, which way its branches on what those changed go."""
+
 
 class Watcher:
     """Works through hooks, so that it sees the model's outermost call and none of the tracer."""
 
     def __init__(
-        self, model: torch.nn.Module, prepare: Callable[[Any, Any], tuple[Any, Any]], is_later: bool
+        self, model: torch.nn.Module, prepare: Callable[[Any, Any], tuple[Any, Any]], later: Later
     ) -> None:
-        """`prepare` may replace the arguments. With `is_later`, other calls come first."""
-        self._model, self._prepare, self._is_later = model, prepare, is_later
-        self.effects = Effects(model)
+        """`prepare` may replace the arguments. Unless `later` is None, other calls come first."""
+        self._model, self._prepare, self._is_later = model, prepare, later is not None
+        self.effects = Effects(model, later or ())
         self.other_types: dict[str, list[str]] = {}
         self._running = contextlib.ExitStack()
         self._depth = 0
