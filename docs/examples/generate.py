@@ -29,6 +29,8 @@ def main() -> None:
     parser.add_argument("question", nargs="?", default="What is the capital of France?")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--tokens", type=int, default=128, help="the most to generate")
+    parser.add_argument("--target", default="cpu", help="cpu, or a GPU such as sm_90a")
+    parser.add_argument("--simulate", action="store_true", help="run that GPU in the simulator")
     options = parser.parse_args()
 
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(options.model)
@@ -40,7 +42,9 @@ def main() -> None:
 
     model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.bfloat16)
     example = torch.zeros(1, 2, dtype=torch.int64)
-    fast = diecast.compile(model, (example,), CALL, policy="fp8-inference")
+    fast = diecast.compile(
+        model, (example,), CALL, "fp8-inference", options.target, simulate=options.simulate
+    )
     del model
 
     start = time.perf_counter()
