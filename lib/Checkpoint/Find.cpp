@@ -13,6 +13,7 @@
 #include "diecast/Support/Text.h"
 
 #include <cstring>
+#include <set>
 
 namespace diecast {
 namespace {
@@ -114,7 +115,18 @@ public:
       for (const std::string &name : *rest.unread)
         for (const SavedName &saved : listSavedNames(name, {}))
           model.push_back({matcher.rename(saved.stem), {}, /*isRead=*/false});
-    diecast::checkUnused(model, rest.unread.has_value(), listUnused(), config);
+    // A folder may hold inputs and outputs too. Their names have no dots, so
+    // they would seem to lie beside a weight of the root module.
+    std::set<std::filesystem::path> read;
+    for (const auto &[name, tensor] : checkpoint.tensors)
+      if (!matcher.isFree(name))
+        read.insert(tensor.file->getPath());
+    std::vector<FileTensor> unused = listUnused();
+    std::erase_if(unused, [&](const FileTensor &tensor) {
+      return tensor.name.find('.') == std::string::npos &&
+             !read.contains(tensor.file->getPath());
+    });
+    diecast::checkUnused(model, rest.unread.has_value(), unused, config);
   }
 
 private:

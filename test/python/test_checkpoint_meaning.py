@@ -43,6 +43,13 @@ def test_an_unknown_tensor_beside_a_weight_is_refused(pair, tmp_path, tensors):
     assert "'fc.input_scale' in" in refuse(pair, smoothed)
 
 
+def test_inputs_in_the_folder_do_not_lie_beside_a_weight_of_the_root(tmp_path):
+    module, x = torch.nn.Linear(2, 3), torch.randn(1, 2)
+    model = Model.export(module, {"input": x}, tmp_path / "out")
+    save_file({"input": x}, model.folder / "inputs.safetensors")
+    torch.testing.assert_close(model.run({"input": x})[0], module(x))
+
+
 def test_tensors_that_change_nothing_are_passed_over(tmp_path):
     model = holder(tmp_path, {"h.0.attn.fc.weight": (1, 2)})
     in_layer = ["fc.input_scale", "fc.k_scale", "fc._extra_state", "v_scale", "bias", "masked_bias"]

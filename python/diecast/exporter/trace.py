@@ -11,8 +11,12 @@ from typing import Any, cast
 
 import sympy
 import torch
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.export import Dim, ExportedProgram, ShapesCollection
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.experimental.symbolic_shapes import (
+    GuardOnDataDependentSymNode,
+    PendingUnbackedSymbolNotFound,
+)
 from torch.utils import _pytree as pytree
 
 from diecast.errors import ExportError
@@ -33,6 +37,12 @@ Dynamic = Mapping[str, Mapping[int, str]]
 
 _SPECIALISED = re.compile(
     r"marked L\['(\w+)'\]\S*?size\(\)\[(\d+)\] as dynamic.*constant \((\d+)\)"
+)
+_DEPENDS_ON_DATA = (
+    GuardOnDataDependentSymNode,
+    PendingUnbackedSymbolNotFound,
+    DataDependentOutputException,
+    DynamicOutputShapeException,
 )
 _METADATA_CHECKS = (
     torch.ops.aten._assert_tensor_metadata.default,
@@ -146,7 +156,7 @@ def _explain_failure(error: Exception, module: str, train: bool, sources: Source
     cause = str(error).strip().split("\n\n")[0]
     if (use := sources.explain(error)) or isinstance(error, ExportError):
         return f"can't {'train' if train else 'export'} the model{place}: {use or error}"
-    if isinstance(error, GuardOnDataDependentSymNode):
+    if isinstance(error, _DEPENDS_ON_DATA):
         cause = "a branch or a size depends on tensor data"
     elif isinstance(error, KeyError) and stack[-1].name == "_make_fx_helper":
         cause = f"forward creates the buffer {error}; call the model once before the export"

@@ -13,7 +13,7 @@ from diecast.exporter.translate import translate
 from opinfo.compare import difference
 
 _CULPRIT = re.compile(r" in module 'calls\.(\d+)[^']*'(?: \([^)]*\))?")
-DEPENDS_ON_DATA = "depends on tensor data|Pending unbacked symbols"
+DEPENDS_ON_DATA = "depends on tensor data"
 _NAMES_ITS_CAUSE = re.compile(
     rf"\b(aten|torch_nn)\.\w+|{DEPENDS_ON_DATA}|found torch\.\w+|return at least one tensor"
 )
