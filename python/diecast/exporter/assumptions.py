@@ -43,9 +43,9 @@ def _kept_axes(program: ExportedProgram) -> Iterator[sympy.Basic]:
                     yield sympy.Ne(plain(size), 1)
 
 
-def _can_fail(condition: sympy.Basic) -> bool:
-    """Whether sizes from 1 on can break it, where PyTorch only considered those from 2 on."""
-    ranges = dict.fromkeys(condition.free_symbols, ValueRanges(1, int_oo))
+def _can_fail(condition: sympy.Basic, least: int) -> bool:
+    """Whether sizes from `least` on can break it, where PyTorch only considered those from 2 on."""
+    ranges = dict.fromkeys(condition.free_symbols, ValueRanges(least, int_oo))
     return bool(condition.free_symbols) and bound_sympy(condition, ranges).lower != sympy.true
 
 
@@ -80,10 +80,11 @@ class Assumptions:
 
         guards = current(guard.expr for guard in environment.guards)
         required, branches = (
-            [_in_integers(x) for x in current(decided) if x not in guards]
+            [x for x in current(decided) if x not in guards]
             for decided in (decisions.requirements, [*decisions.branches, *_kept_axes(original)])
         )
-        required = [x for x in required if _can_fail(x)]
+        required = [_in_integers(x) for x in required if _can_fail(x, 1)]
+        branches = [_in_integers(x) for x in branches if _can_fail(x, 0)]
         sharing = {
             condition: f"{op_name(node)} in {Origin.of(node, root).describe()}"
             for graph in _graphs(original)

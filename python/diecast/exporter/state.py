@@ -36,10 +36,19 @@ _PACKAGE = str(Path(__file__).parent.parent)
 _LARGEST_COPY_BYTES = 1 << 20
 
 
+@functools.cache
+def _find_installed(folder: str) -> tuple[str, ...]:
+    """The packages that an installer put in a folder of any name, as `pip --target` does."""
+    records = Path(folder).glob("*.dist-info/RECORD")
+    tops = {line.split("/")[0] for record in records for line in record.read_text().splitlines()}
+    return tuple(f"{Path(folder).absolute() / top}/" for top in tops)
+
+
 def _is_users(filename: str | None) -> bool:
-    if filename is None:
+    if filename is None or is_standard(filename) or "-packages" in filename:
         return False
-    return not (is_standard(filename) or "-packages" in filename or filename.startswith(_PACKAGE))
+    folders = (folder for folder in sys.path if filename.startswith(str(folder)))
+    return not filename.startswith((_PACKAGE, *(p for f in folders for p in _find_installed(f))))
 
 
 def _file_of(module: str) -> str | None:
