@@ -117,6 +117,7 @@ def test_every_format_in_a_training_step(target, axis, tmp_path):
         module.get_parameter(name).requires_grad_(False)
     inputs = {"x": torch.eye(136)[::9]}
     rules = [{"name": f"w{i}", "gather": FORMATS[i], "compute": "bf16"} for i in count]
+    rules.append({"name": "w*", "overflow": "saturate"})
     model = steps.export(module, inputs, tmp_path / "out").under(*rules)
     gradients = differentiate(model, target, inputs)
     for i, format in enumerate(FORMATS):

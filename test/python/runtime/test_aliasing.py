@@ -6,10 +6,11 @@ import pytest
 import torch
 
 import diecast
+import handwritten
 from diecast import _native, _session
 from models import Function
 
-MODEL = Function(lambda _, x, y: x.add_(1) + y)
+MODEL = Function(lambda _, x, y: x.add_(1) + y.float())
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +78,19 @@ def test_the_c_api_checks_destinations_and_reads_inputs_at_each_run(fast):
         expected = x + 1 + narrow.fill_(value)
         run(result, x)
         assert torch.equal(result, expected)
-    set_inputs(x=x.view(torch.bfloat16)[0].view(2, 2), y=y)
+    with pytest.raises(diecast.RunError, match="'x' is bf16, but the model expects fp32"):
+        set_inputs(x=x.view(torch.bfloat16)[0].view(2, 2), y=y)
+
+
+def test_a_state_that_was_widened_cannot_be_written_in_place(tmp_path):
+    text = """
+      func.func @f(%x: [2]f32 {diecast.state = "x"}) -> ([2]f32 {diecast.state = "x"}) {
+        %y = arith.addf %x, %x : [2]f32
+        return %y : [2]f32
+      }"""
+    model = handwritten.write(tmp_path, text).compile()
+    session = _session.Session(model.artifact, "auto", 1, False)
+    session.load_weights(model.folder)
+    state = torch.ones(4, dtype=torch.bfloat16)[:2]
     with pytest.raises(diecast.RunError, match="in place, so expected fp32, found bf16"):
-        run(result, x)
+        session.run({}, _native.describe({"x": state}), False)

@@ -60,7 +60,12 @@ def during_a_run(action, skipping=0):
 
 
 def press_ctrl_c():
-    signal.raise_signal(signal.SIGINT)
+    # A shell's background jobs, and so some test runs, start with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        signal.raise_signal(signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def in_child(work):
