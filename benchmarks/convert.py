@@ -95,11 +95,11 @@ def main() -> None:
     torch.set_num_threads(cores)
 
     with tempfile.TemporaryDirectory() as scratch:
-        source, ours, theirs = (Path(scratch, name) for name in ("source", "ours", "theirs"))
-        write_checkpoint(source, layers)
+        ours, theirs = Path(scratch, "ours"), Path(scratch, "theirs")
         peaks = {}
-        for count in (fewer, layers):
-            model = Path(scratch, f"model{count}")
+        for count in sorted({fewer, layers}):
+            source, model = Path(scratch, f"source{count}"), Path(scratch, f"model{count}")
+            write_checkpoint(source, count)
             export_model(model, count)
             peaks[count] = convert_in_diecast(args.bin / "diecast", model, source, ours)
         jobs: dict[Path, Callable[[], object]] = {
