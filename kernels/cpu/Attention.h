@@ -41,8 +41,10 @@ struct Attention {
   float scale = 1;
   DType compute = DType::F32;
   DType scores = DType::F32;
-  bool causal = false;
   bool safe = false;
+  /// Query i sees only the keys from i + earliest to i + latest.
+  std::optional<int64_t> earliest = std::nullopt;
+  std::optional<int64_t> latest = std::nullopt;
 };
 
 /// The scratch memory of each part, which must be aligned to 64 bytes, as the

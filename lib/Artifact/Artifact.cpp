@@ -5,7 +5,6 @@
 #include "Artifact/Fingerprint.h"
 #include "Artifact/Origin.h"
 #include "Artifact/ScheduleJson.h"
-#include "Numerics/MatrixScales.h"
 #include "Support/Folders.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Artifact/Verify.h"
@@ -23,7 +22,7 @@ namespace fs = std::filesystem;
 namespace diecast {
 
 constexpr const char *formatName = "diecast-artifact";
-constexpr int64_t newestVersion = 3;
+constexpr int64_t newestVersion = 4;
 /// Of the checksum of the IR, which an artifact may lack.
 constexpr const char *modelKey = "model";
 
@@ -57,46 +56,6 @@ static bool isForGpu(const Artifact &artifact) {
   return bool(gpuabi::findTarget(artifact.schedule.target));
 }
 
-static int64_t getVersion(const schedule::Parameter &parameter) {
-  if (parameter.copyOf)
-    return 3;
-  auto isNew = [](Format format) {
-    return format.scaling == Scaling::Block || format.isMx();
-  };
-  return isNew(parameter.storage.format) || isNew(parameter.gather.format) ? 2
-                                                                           : 1;
-}
-
-static int64_t getVersion(const schedule::Schedule &schedule,
-                          const schedule::Step &step) {
-  const auto *gemm = std::get_if<schedule::FusedGemm>(&step);
-  if (!gemm)
-    return std::holds_alternative<schedule::Attention>(step) ||
-                   std::holds_alternative<schedule::Update>(step)
-               ? 3
-               : 1;
-  std::optional<MatrixScales> scales = MatrixScales::get(
-      schedule.parameters[gemm->parameter].gather, gemm->experts.has_value());
-  if (scales && scales->isPerPosition(gemm->contractionAxis))
-    return 3;
-  return gemm->experts ? 2 : 1;
-}
-
-/// The oldest that can hold the artifact, so that older runtimes can read it.
-/// Version 2 added GPU targets, `:block`, mxfp8, experts and constants, and
-/// version 3 training, attention and updates. The schedule has been verified.
-static int64_t getVersion(const Artifact &artifact) {
-  const schedule::Schedule &schedule = artifact.schedule;
-  if (!schedule.reductions.empty())
-    return 3;
-  int64_t version = isForGpu(artifact) || !artifact.constants.empty() ? 2 : 1;
-  for (const schedule::Parameter &parameter : schedule.parameters)
-    version = std::max(version, getVersion(parameter));
-  for (const schedule::Step &step : schedule.steps)
-    version = std::max(version, getVersion(schedule, step));
-  return version;
-}
-
 bool SideFile::suits(const Artifact &artifact) const {
   return !forGpu || *forGpu == isForGpu(artifact);
 }
@@ -121,7 +80,7 @@ static std::string printDocument(const Artifact &artifact,
     if (file.isPartOf(artifact))
       checksums[file.key] = getChecksum(artifact.*file.bytes);
   std::string text = concat(
-      R"({"format": ")", formatName, R"(", "version": )", getVersion(artifact),
+      R"({"format": ")", formatName, R"(", "version": )", newestVersion,
       ",\n\"checksums\": ", printJson(checksums), ",\n\"schedule\": {");
   for (const auto &[key, value] : schedule.items()) {
     text += concat(text.ends_with('{') ? "" : ",", "\n\"", key, "\": ");
@@ -264,7 +223,7 @@ Artifact readArtifact(const fs::path &folder) {
           checksums["schedule"] != getChecksum(printJson(document["schedule"])))
         throw Error(concat(scheduleFileName, " does not match its checksum"));
       model = checksums[modelKey];
-      artifact.schedule = schedule::fromJson(document["schedule"]);
+      artifact.schedule = schedule::fromJson(document["schedule"], version);
       for (const SideFile &file : sideFiles) {
         if (!file.suits(artifact) ||
             (file.optional && !checksums.contains(file.key)))
@@ -283,9 +242,6 @@ Artifact readArtifact(const fs::path &folder) {
                        ", and this Diecast reads up to version ", newestVersion,
                        "; upgrade Diecast or compile the model again"));
   schedule::verify(artifact.schedule);
-  if (int64_t expected = getVersion(artifact); version != expected)
-    throw describeDamage(folder, concat("expected version ", expected,
-                                        " for this schedule, found ", version));
   checkCurrent(folder, artifact, model);
   return artifact;
 }

@@ -32,6 +32,20 @@ BufferUses getUses(const Update &step) {
   return {{step.state, step.part}, {step.result}};
 }
 BufferUses getUses(const Dispatch &step) { return {step.inputs, step.results}; }
+BufferUses getUses(const MergedGemm &step) {
+  BufferUses all;
+  auto add = [&](const BufferUses &uses) {
+    for (BufferId id : uses.reads)
+      if (!std::ranges::count(all.writes, id))
+        all.reads.push_back(id);
+    all.writes.insert(all.writes.end(), uses.writes.begin(), uses.writes.end());
+  };
+  for (const FusedGemm &product : step.products)
+    add(getUses(product));
+  if (step.epilogue)
+    add(getUses(*step.epilogue));
+  return all;
+}
 BufferUses getUses(const Launch &step) { return {step.inputs, step.results}; }
 
 } // namespace

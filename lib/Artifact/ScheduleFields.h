@@ -22,12 +22,12 @@ static_assert(std::size(opNames) == size_t(Size::Op::Select) + 1);
 inline constexpr std::string_view stepNames[] = {
     "gather_start", "gather_wait", "release",  "decode", "lookup",
     "fused_gemm",   "matmul",      "dispatch", "launch", "reduce_start",
-    "reduce_wait",  "attention",   "update"};
+    "reduce_wait",  "attention",   "update", "merged_gemm"};
 static_assert(std::size(stepNames) == std::variant_size_v<Step>);
 
 /// A tuple of (key, member) pairs.
 template <typename Record> inline constexpr auto fields = nullptr;
-/// Those that only a GPU schedule has, so that a CPU one stays at version 1.
+/// Those that only a GPU schedule has.
 template <typename Record> inline constexpr auto gpuFields = std::tuple();
 /// Optional ones that came after version 1, and are written only when set.
 template <typename Record> inline constexpr auto laterFields = std::tuple();
@@ -73,9 +73,11 @@ RECORD(Matmul, FIELD(contractionAxis), FIELD(batch), FIELD(m), FIELD(n),
 LIST(laterFields, Matmul, FIELD(lhsAxis), FIELD(compute));
 RECORD(Dispatch, FIELD(kernel), FIELD(inputs), FIELD(results), FIELD(sizes),
        FIELD(place));
+RECORD(MergedGemm, FIELD(products), FIELD(epilogue));
+RECORD(ParameterRead, FIELD(parameter), FIELD(elements));
 RECORD(Variant, FIELD(kernel), FIELD(blocks));
 RECORD(Launch, FIELD(variants), FIELD(inputs), FIELD(results), FIELD(sizes),
-       FIELD(parameter), FIELD(reads), FIELD(place));
+       FIELD(reads), FIELD(place));
 RECORD(ReduceStart, FIELD(reduction));
 RECORD(ReduceWait, FIELD(reduction));
 RECORD(Operand, FIELD(buffer), FIELD(layout));
@@ -83,6 +85,7 @@ RECORD(Attention, FIELD(batch), FIELD(heads), FIELD(keyHeads), FIELD(queries),
        FIELD(keys), FIELD(depth), FIELD(valueDepth), FIELD(query), FIELD(key),
        FIELD(value), FIELD(mask), FIELD(result), FIELD(scale), FIELD(compute),
        FIELD(scores), FIELD(causal), FIELD(safe));
+LIST(laterFields, Attention, FIELD(shift), FIELD(window));
 RECORD(Update, FIELD(rows), FIELD(columns), FIELD(first), FIELD(count),
        FIELD(state), FIELD(part), FIELD(result));
 RECORD(Schedule, FIELD(target), FIELD(architecture), FIELD(features),

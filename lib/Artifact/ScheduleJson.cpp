@@ -176,7 +176,23 @@ Json toJson(const Schedule &schedule) {
   return Writer{schedule}.write(schedule);
 }
 
-Schedule fromJson(const Json &json) {
+/// Before version 4, a launch read at most one parameter.
+static void upgradeLaunches(Json &schedule) {
+  if (!schedule.is_object() || !schedule["steps"].is_array())
+    return;
+  for (Json &step : schedule["steps"]) {
+    if (!step.is_object() || step["step"] != "launch")
+      continue;
+    Json read = {{"parameter", step["parameter"]}, {"elements", step["reads"]}};
+    step["reads"] = Json::array();
+    if (!read["parameter"].is_null())
+      step["reads"].push_back(read);
+  }
+}
+
+Schedule fromJson(Json json, int64_t version) {
+  if (version < 4)
+    upgradeLaunches(json);
   Schedule schedule;
   Reader{schedule}.read(json, schedule);
   return schedule;

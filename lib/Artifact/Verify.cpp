@@ -249,6 +249,7 @@ private:
                 std::holds_alternative<Release>(step) ||
                 std::holds_alternative<ReduceStart>(step) ||
                 std::holds_alternative<ReduceWait>(step) ||
+                std::holds_alternative<Update>(step) ||
                 std::holds_alternative<Launch>(step) == isGpu(),
             "it is not a step for the target ", schedule.target);
     BufferUses uses = getBufferUses(step);
@@ -355,6 +356,11 @@ private:
                 step.depth, step.valueDepth});
     checkPlain(step.compute);
     checkPlain(step.scores);
+    for (std::optional<SizeId> bound : {step.shift, step.window})
+      if (bound) {
+        require(step.causal, "it has a shift or a window, but is not causal");
+        checkSizes({*bound});
+      }
     const AttentionAxes *axes = attentionAxes;
     for (const Operand *operand :
          {&step.query, &step.key, &step.value, &step.result,
@@ -381,26 +387,52 @@ private:
     checkSizes(step.sizes);
   }
 
+  void checkStep(const MergedGemm &step) {
+    require(!step.products.empty(), "it has no product");
+    auto getTraits = [](const FusedGemm &product) {
+      return std::tuple(product.input, product.m, product.k, product.compute,
+                        product.contractionAxis);
+    };
+    for (const FusedGemm &product : step.products) {
+      checkStep(product);
+      require(!product.experts &&
+                  getTraits(product) == getTraits(step.products.front()),
+              "expected products of one input, and no experts");
+    }
+    if (!step.epilogue)
+      return;
+    const Dispatch &epilogue = *step.epilogue;
+    checkStep(epilogue);
+    require(epilogue.results.size() == 1 &&
+                epilogue.sizes.size() == epilogue.inputs.size() + 1,
+            "expected an epilogue with one result, and a size for each buffer");
+    for (size_t i = 0; i < step.products.size(); ++i)
+      require(i < epilogue.inputs.size() &&
+                  epilogue.inputs[i] == step.products[i].result &&
+                  step.products[i].n == step.products.front().n,
+              "expected an epilogue that takes products of one width first");
+  }
+
   void checkStep(const Launch &step) {
     checkSizes(step.sizes);
-    int64_t rowBytes = 0;
-    if (step.parameter) {
-      const Encoding &encoding = readParameter(*step.parameter);
-      rowBytes =
-          encoding.getNumColumns() * getByteWidth(encoding.format.element);
-    }
-    if (step.reads) {
-      require(step.parameter.has_value(), "it counts reads of no parameter");
-      checkSizes({*step.reads});
+    std::vector<int64_t> pitches;
+    for (auto [parameter, elements] : step.reads) {
+      const Encoding &encoding = readParameter(parameter);
+      pitches.push_back(encoding.getNumColumns() *
+                        getByteWidth(encoding.format.element));
+      checkSizes({elements});
     }
     for (const Variant &variant : step.variants) {
       checkSizes({variant.blocks});
       const Kernel &kernel = get(schedule.kernels, variant.kernel, "kernel");
       require(!kernel.inputBox.rows || !step.inputs.empty(), "kernel ",
               variant.kernel, " has a box for an input that it is not given");
-      require(!kernel.shardBox.rows || kernel.shardBox.pitch == rowBytes,
-              "kernel ", variant.kernel, " expects a parameter with rows of ",
-              kernel.shardBox.pitch, " bytes, found ", rowBytes);
+      require(!kernel.shardBox.rows || !pitches.empty(), "kernel ",
+              variant.kernel, " has a box for a parameter that it is not given");
+      for (int64_t pitch : pitches)
+        require(!kernel.shardBox.rows || kernel.shardBox.pitch == pitch,
+                "kernel ", variant.kernel, " expects a parameter with rows of ",
+                kernel.shardBox.pitch, " bytes, found ", pitch);
     }
   }
 

@@ -17,9 +17,16 @@
 using namespace mlir;
 using namespace diecast;
 
+/// Epilogues too.
+static SmallVector<DispatchOp> listDispatches(func::FuncOp entry) {
+  SmallVector<DispatchOp> dispatches;
+  entry.walk([&](DispatchOp op) { dispatches.push_back(op); });
+  return dispatches;
+}
+
 LogicalResult diecast::checkDispatches(func::FuncOp entry) {
   SymbolTable symbols(entry->getParentOp());
-  for (DispatchOp dispatch : entry.getOps<DispatchOp>()) {
+  for (DispatchOp dispatch : listDispatches(entry)) {
     auto kernel = symbols.lookup<func::FuncOp>(dispatch.getKernel());
     if (!kernel || !kernel.getBody().hasOneBlock() ||
         kernel.getArgumentTypes() != dispatch->getOperandTypes() ||
@@ -90,7 +97,7 @@ FailureOr<SmallVector<func::FuncOp>>
 diecast::bufferizeKernels(func::FuncOp entry, ModuleOp kernels) {
   SymbolTable symbols(entry->getParentOp());
   SetVector<func::FuncOp> functions;
-  for (DispatchOp dispatch : entry.getOps<DispatchOp>())
+  for (DispatchOp dispatch : listDispatches(entry))
     functions.insert(symbols.lookup<func::FuncOp>(dispatch.getKernel()));
   for (func::FuncOp kernel : functions) {
     kernel->moveBefore(kernels.getBody(), kernels.getBody()->end());

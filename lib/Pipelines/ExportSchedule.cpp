@@ -64,19 +64,23 @@ public:
         entry->getAttrOfType<IntegerAttr>(annotation::ranks).getInt();
     addInputs();
     for (Operation &op : entry.front())
-      TypeSwitch<Operation *>(&op)
-          .Case<tensor::DimOp, tensor::EmptyOp, tensor::CastOp,
-                tensor::CollapseShapeOp, tensor::ExpandShapeOp, cf::AssertOp,
-                EncodeOp, GatherStartOp, GatherWaitOp, ReleaseOp, ReduceStartOp,
-                ReduceWaitOp, CastOp, LookupOp, FusedGemmOp, ExpertGemmOp,
-                MatmulOp, TransposedMatmulOp, AttentionOp, UpdateOp, DispatchOp,
-                LaunchOp, func::ReturnOp>([&](auto typed) { add(typed); })
-          .Default([&](Operation *other) { sizes.translate(other); });
+      translate(op);
     stored.groupUnread();
     return std::move(result);
   }
 
 private:
+  void translate(Operation &op) {
+      TypeSwitch<Operation *>(&op)
+          .Case<tensor::DimOp, tensor::EmptyOp, tensor::CastOp,
+                tensor::CollapseShapeOp, tensor::ExpandShapeOp, cf::AssertOp,
+                EncodeOp, GatherStartOp, GatherWaitOp, ReleaseOp, ReduceStartOp,
+                ReduceWaitOp, CastOp, LookupOp, FusedGemmOp, ExpertGemmOp, MergedGemmOp,
+                MatmulOp, TransposedMatmulOp, AttentionOp, UpdateOp, DispatchOp,
+                LaunchOp, func::ReturnOp>([&](auto typed) { add(typed); })
+          .Default([&](Operation *other) { sizes.translate(other); });
+  }
+
   BufferId define(Value value, std::vector<SizeId> shape) {
     BufferId buffer = result.buffers.size();
     result.buffers.push_back(
@@ -234,6 +238,23 @@ private:
   void add(FusedGemmOp op) { addGemm(op, op.getBias(), {}); }
   void add(ExpertGemmOp op) { addGemm(op, {}, op.getExperts()); }
 
+  void add(MergedGemmOp op) {
+    size_t first = result.steps.size();
+    for (Operation &part : op.getBody()->without_terminator())
+      translate(part);
+    schedule::MergedGemm merged;
+    for (const schedule::Step &step : llvm::drop_begin(result.steps, first))
+      if (const auto *product = std::get_if<schedule::FusedGemm>(&step))
+        merged.products.push_back(*product);
+      else
+        merged.epilogue = std::get<schedule::Dispatch>(step);
+    result.steps.resize(first);
+    result.steps.emplace_back(std::move(merged));
+    for (auto [outer, inner] :
+         llvm::zip(op.getResults(), op.getBody()->back().getOperands()))
+      alias(outer, inner, getShape(inner));
+  }
+
   void add(MatmulOp op) {
     std::vector<SizeId> lhs = getShape(op.getLhs());
     std::vector<SizeId> shape = getShape(op.getInit());
@@ -278,6 +299,9 @@ private:
       return schedule::Operand{getBuffer(values[tensor]),
                                layouts[tensor].str()};
     };
+    auto getBound = [&](Value bound) {
+      return bound ? std::optional(sizes.get(bound)) : std::nullopt;
+    };
     result.steps.emplace_back(schedule::Attention{
         .batch = getExtent(3, 'b'),
         .heads = getExtent(3, 'h'),
@@ -295,7 +319,9 @@ private:
         .compute = *getDType(op.getCompute()),
         .scores = *getDType(op.getScores()),
         .causal = op.getCausal(),
-        .safe = op.getSafe()});
+        .safe = op.getSafe(),
+.shift = getBound(op.getShift()),
+.window = getBound(op.getWindow())});
   }
 
   void add(UpdateOp op) {
@@ -363,10 +389,8 @@ private:
     addBuffers(op, launch);
     for (Value size : op.getSizes())
       launch.sizes.push_back(sizes.get(size));
-    if (op.getParameter()) {
-      launch.parameter = stored.get(op.getParameter());
-      launch.reads = sizes.get(op.getReads());
-    }
+    for (auto [parameter, reads] : llvm::zip(op.getParameters(), op.getReads()))
+      launch.reads.push_back({stored.get(parameter), sizes.get(reads)});
     result.steps.emplace_back(std::move(launch));
   }
 

@@ -48,14 +48,24 @@ void diecast::buildFusionPipeline(OpPassManager &passes,
     passes.addPass(createFusePass());
 }
 
+static void buildCPULowering(OpPassManager &passes) {
+  passes.addPass(createLowerToCPUPass());
+}
+
+static void buildGPULowering(OpPassManager &passes,
+                             const PipelineOptions &options) {
+  passes.addPass(createLowerToGPUPass({options.target}));
+}
+
 void diecast::buildKernelPipeline(OpPassManager &passes,
                                   const PipelineOptions &options) {
   buildFusionPipeline(passes, options);
   bool isGPU = gpuabi::findTarget(options.target);
   passes.addPass(
       createSchedulePass({.roundInputs = isGPU, .cpuSteps = !isGPU}));
-  passes.addPass(isGPU ? createLowerToGPUPass({options.target})
-                       : createLowerToCPUPass());
+  if (isGPU)
+    return buildGPULowering(passes, options);
+  buildCPULowering(passes);
 }
 
 void diecast::buildPipeline(OpPassManager &passes,

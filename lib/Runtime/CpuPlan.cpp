@@ -169,8 +169,16 @@ private:
                        .scale = std::bit_cast<float>(step.scale),
                        .compute = step.compute,
                        .scores = step.scores,
-                       .causal = step.causal,
                        .safe = step.safe};
+    // Bounds further out than these hide the same keys.
+    auto clamp = [&](__int128 bound) {
+      return int64_t(std::clamp<__int128>(bound, -all.queries, all.keys));
+    };
+    __int128 shift = step.shift ? sizes.get(*step.shift) : 0;
+    if (step.causal)
+      all.latest = clamp(shift);
+    if (step.window)
+      all.earliest = clamp(shift - sizes.get(*step.window) + 1);
     all.query = planOperand(step.query, all, all.heads, 'q');
     all.key = planOperand(step.key, all, all.keyHeads, 'k');
     all.value = planOperand(step.value, all, all.keyHeads, 'k');
@@ -210,6 +218,10 @@ private:
     for (SizeId id : step.sizes)
       plan.steps[now].sizes.push_back(sizes.get(id));
     planParts();
+  }
+
+  void planStep(const MergedGemm &) {
+    throw Error("this runtime cannot run a merged GEMM");
   }
 
   void planStep(const Launch &) {}

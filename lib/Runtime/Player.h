@@ -36,6 +36,7 @@ private:
   void play(const schedule::GatherWait &step, const StepPlan &planned);
   void play(const schedule::Release &, const StepPlan &) {}
   void play(const schedule::Launch &, const StepPlan &) {}
+  void play(const schedule::MergedGemm &, const StepPlan &) {}
   void play(const schedule::ReduceStart &step, const StepPlan &planned);
   void play(const schedule::ReduceWait &, const StepPlan &) {}
   void play(const schedule::Decode &step, const StepPlan &planned);

@@ -1,7 +1,6 @@
 """Block scales and mxfp8, from the policy to the logits, against PyTorch's roundings."""
 
 import copy
-import json
 import sys
 from unittest.mock import Mock
 
@@ -187,8 +186,6 @@ def test_language_models(language_model, format):
     assert len(matrices) == sum(p.dim() == 2 for p in module.parameters())
     assert all(use["fused"] for p in matrices for use in p["uses"])
     compiled = model.compile()
-    # The formats need version 2, and the attention step 3.
-    assert json.loads((compiled.artifact / "schedule.json").read_text())["version"] == 3
     reference = with_rounded_weights(module, format)
     for inputs in (tokens(1, 1), tokens(3, 23)):
         (logits,) = compiled.run(inputs, "--threads", 1)

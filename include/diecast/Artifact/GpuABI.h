@@ -5,14 +5,15 @@
 //
 //   the address of each input, then of each result; all aligned to 16 bytes
 //   each size
-//   if the launch has a parameter:
+//   for each parameter that the launch reads:
 //     const Shard *shards   one for each rank; a single one if it is whole
 //     rowsPerShard          at least 1; row r is in shards[r / rowsPerShard]
 //     localRow              the first row of this rank's own shard
 //     epoch                 what Shard::ready must reach
 //   if the kernel has a box:
-//     const CUtensorMap *maps   the input's, then each shard's; a map that is
-//                               not needed, or of an empty shard, is left zero
+//     const CUtensorMap *maps   the input's, then for each parameter in turn
+//                               each shard's; a map that is not needed, or of
+//                               an empty shard, is left zero
 //   Status *status
 //   step                    the launch's position in the schedule
 

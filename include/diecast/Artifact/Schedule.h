@@ -139,7 +139,7 @@ struct Kernel {
   std::string symbol;
   std::vector<std::string> failures;
   /// The rest is for GPUs: a block's threads and dynamic shared memory, and the
-  /// boxes of the launch's first input and of its parameter's shards.
+  /// boxes of the launch's first input and of its parameters' shards.
   int64_t threads = 0;
   int64_t sharedBytes = 0;
   Box inputBox = {};
@@ -231,6 +231,23 @@ struct Dispatch {
   std::string place;
 };
 
+/// What `diecast.merged_gemm` computes. The products share their input, and none
+/// has experts.
+struct MergedGemm {
+  std::vector<FusedGemm> products;
+  /// Its first inputs are the products' results, which nothing else reads. All
+  /// its buffers have one length, which is also each of its sizes, and it can
+  /// run on any stretch of them.
+  std::optional<Dispatch> epilogue;
+};
+
+/// A parameter that a kernel reads through a table of shards.
+struct ParameterRead {
+  ParameterId parameter = 0;
+  /// How many of its elements are read, each as often as it is.
+  SizeId elements = 0;
+};
+
 /// One way to do a Launch.
 struct Variant {
   KernelId kernel = 0;
@@ -239,16 +256,13 @@ struct Variant {
 
 /// Runs the first variant that has any blocks, if there is one, with the
 /// arguments that GpuABI.h lists. A GPU schedule has this step in place of the
-/// five above. Results overlap no other buffer of the call.
+/// six above. Results overlap no other buffer of the call.
 struct Launch {
   std::vector<Variant> variants;
   std::vector<BufferId> inputs;
   std::vector<BufferId> results;
   std::vector<SizeId> sizes;
-  /// What the kernel reads through a table of shards.
-  std::optional<ParameterId> parameter;
-  /// How many of that parameter's elements it reads, each as often as it does.
-  std::optional<SizeId> reads;
+  std::vector<ParameterRead> reads;
   std::string place;
 };
 
@@ -289,6 +303,8 @@ struct Attention {
   DType scores = DType::F32;
   bool causal = false;
   bool safe = false;
+  std::optional<SizeId> shift = std::nullopt;
+  std::optional<SizeId> window = std::nullopt;
 };
 
 /// result[rows, columns] = state, but with part[rows, count] in the columns
@@ -305,7 +321,7 @@ struct Update {
 
 using Step = std::variant<GatherStart, GatherWait, Release, Decode, Lookup,
                           FusedGemm, Matmul, Dispatch, Launch, ReduceStart,
-                          ReduceWait, Attention, Update>;
+                          ReduceWait, Attention, Update, MergedGemm>;
 
 struct Schedule {
   /// `cpu`, or one of gpuabi::targets.

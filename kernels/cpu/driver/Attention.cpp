@@ -127,15 +127,26 @@ private:
         visit(row++, block.keyHead * group + head, query);
   }
 
-  /// Up to the last that any row sees. One always remains if there are any, so
-  /// that a row that sees none comes out as it would have.
-  int64_t countKeys(const QueryBlock &block) const {
-    int64_t most = attention.causal
-                       ? std::min(attention.keys, block.queries.end)
-                       : attention.keys;
+  /// Those of `keys` that lie in the band of any of `queries`.
+  Range findBand(Range queries, Range keys) const {
+    if (attention.earliest)
+      keys.begin =
+          std::clamp(queries.begin + *attention.earliest, keys.begin, keys.end);
+    if (attention.latest)
+      keys.end =
+          std::clamp(queries.end + *attention.latest, keys.begin, keys.end);
+    return keys;
+  }
+
+  /// From the first to the last that any row may see. One always remains if
+  /// there are any, so that a row that sees none comes out as it would have.
+  Range findKeys(const QueryBlock &block) const {
+    auto [first, most] = findBand(block.queries, {0, attention.keys});
+    if (first == most)
+      return {0, std::min<int64_t>(attention.keys, 1)};
     if (!attention.mask || attention.mask->type != DType::Bool)
-      return most;
-    int64_t count = std::min<int64_t>(most, 1);
+      return {first, most};
+    int64_t count = first + 1;
     // From the last query, which usually sees the most.
     for (int64_t query = block.queries.end; query-- > block.queries.begin;)
       for (int64_t head = 0; head < (attention.mask->headStride ? group : 1);
@@ -151,28 +162,30 @@ private:
           --end;
         count = end;
       }
-    return count;
+    return {first, count};
   }
 
-  void readBiases(int64_t item, int64_t head, int64_t query,
-                  int64_t keys) const {
-    int64_t seen = attention.causal ? std::min(keys, query + 1) : keys;
-    std::fill(biases + seen, biases + pad(keys), hidden);
+  void readBiases(int64_t item, int64_t head, int64_t query, Range keys) const {
+    Range band = findBand({query, query + 1}, keys);
+    std::span seen(biases + (band.begin - keys.begin), band.size());
+    std::fill(biases, seen.data(), hidden);
+    std::fill(seen.data() + seen.size(), biases + pad(keys.size()), hidden);
     if (!attention.mask) {
-      std::fill_n(biases, seen, 0.0F);
+      std::ranges::fill(seen, 0.0F);
       return;
     }
-    const std::byte *mask = attention.mask->at(item, head, query);
+    const std::byte *mask = attention.mask->at(item, head, query) +
+                            band.begin * getByteWidth(attention.mask->type);
     if (attention.mask->type != DType::Bool)
-      return loadFloats(attention.mask->type, mask, std::span(biases, seen));
-    std::transform(mask, mask + seen, biases, [](std::byte isSeen) {
+      return loadFloats(attention.mask->type, mask, seen);
+    std::transform(mask, mask + seen.size(), seen.data(), [](std::byte isSeen) {
       return isSeen == std::byte() ? hidden : 0.0F;
     });
   }
 
-  void multiplyBy(Gemm gemm, const HeadRows &matrix,
-                  const QueryBlock &block) const {
-    Shard shard{matrix.at(block.item, block.keyHead, 0)};
+  void multiplyBy(Gemm gemm, const HeadRows &matrix, const QueryBlock &block,
+                  int64_t firstKey) const {
+    Shard shard{matrix.at(block.item, block.keyHead, firstKey)};
     gemm.weight.shards = &shard;
     Plan plan(backend, gemm, 1);
     packInput(plan, gemmScratch, 0);
@@ -180,13 +193,14 @@ private:
   }
 
   void compute(const QueryBlock &block) const {
-    int64_t count = block.queries.size() * group, keys = countKeys(block);
+    Range seen = findKeys(block);
+    int64_t count = block.queries.size() * group, keys = seen.size();
     int64_t bytes = attention.depth * getByteWidth(attention.query.type);
     forEachRow(block, [&](int64_t row, int64_t head, int64_t query) {
       std::copy_n(attention.query.at(block.item, head, query), bytes,
                   rows + row * bytes);
     });
-    multiplyBy(describeScores(count, keys), attention.key, block);
+    multiplyBy(describeScores(count, keys), attention.key, block, seen.begin);
 
     // Powers are rounded better than probabilities: the largest is exactly 1,
     // and among many keys they do not fall below fp16's normal range.
@@ -196,13 +210,13 @@ private:
     bool headsDiffer = attention.mask && attention.mask->headStride != 0;
     forEachRow(block, [&](int64_t row, int64_t head, int64_t query) {
       if (headsDiffer || head % group == 0)
-        readBiases(block.item, head, query, keys);
+        readBiases(block.item, head, query, seen);
       factors[row] = backend.fp32->softmaxRow(
           softmax, scores + row * pad(keys),
           weights + row * keys * getByteWidth(weightType));
     });
 
-    multiplyBy(describeSums(count, keys), attention.value, block);
+    multiplyBy(describeSums(count, keys), attention.value, block, seen.begin);
     Epilogue epilogue{rowScales, rowBiases, attention.valueDepth,
                       attention.result.type, attention.result.type};
     Sums sums{reinterpret_cast<float *>(rows), pad(attention.valueDepth)};

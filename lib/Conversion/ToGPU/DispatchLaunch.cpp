@@ -57,7 +57,7 @@ void dispatch::replaceByLaunch(DispatchOp dispatch, Kernel &kernel) {
   auto launch = LaunchOp::create(
       b, TypeRange(ValueRange(inits)), b.getArrayAttr(dispatch.getKernelAttr()),
       mirror(b, kernel.blocks, values), dispatch.getInputs(), inits, sizes,
-      Value(), Value());
+      ValueRange(), ValueRange());
   dispatch.replaceAllUsesWith(
       launch.getResults().take_front(dispatch.getNumResults()));
   dispatch.erase();

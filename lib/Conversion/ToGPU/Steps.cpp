@@ -104,7 +104,7 @@ private:
     op->replaceAllUsesWith(
         LaunchOp::create(e, init.getType(), e.getArrayAttr(kernel),
                          Values{count.ceilDiv(decodeThreads)}, indices, init,
-                         Values{count}, parameter, count));
+                         Values{count}, parameter, Values{count}));
     op->erase();
   }
 
@@ -154,7 +154,7 @@ private:
           e, getAsOpFoldResult(Value(rows + (experts + 1))), e.getI32Type());
       sorted = LaunchOp::create(e, init.getType(), e.getArrayAttr(kernel),
                                 Values{index(experts)}, op.getExperts(), init,
-                                Values{rows}, Value(), Value())
+                                Values{rows}, Values(), Values())
                    .getResult(0);
     }
     return lowerFused(op, sorted, {});
@@ -257,10 +257,14 @@ private:
     Values inits{operands.init,
                  tensor::EmptyOp::create(e, getAsOpFoldResult(partialSums),
                                          e.getF32Type())};
-    Value reads = operands.parameter ? Value(passes * n * k) : nullptr;
+    Values parameters, reads;
+    if (operands.parameter) {
+      parameters.push_back(operands.parameter);
+      reads.push_back(passes * n * k);
+    }
     return LaunchOp::create(e, ValueRange(inits).getTypes(),
                             e.getArrayAttr(names), blocks, operands.inputs,
-                            inits, Values{m, n, k, splits}, operands.parameter,
+                            inits, Values{m, n, k, splits}, parameters,
                             reads)
         .getResult(0);
   }

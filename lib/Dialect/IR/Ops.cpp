@@ -296,6 +296,8 @@ LogicalResult AttentionOp::verify() {
         std::ssize(layout) != cast<ShapedType>(tensor.getType()).getRank())
       return emitOpError("cannot lay out ")
              << tensor.getType() << " as '" << layout << "'";
+  if (!getCausal() && (getShift() || getWindow()))
+    return emitOpError("must be causal to have a shift or a window");
   return success();
 }
 
@@ -312,7 +314,7 @@ LogicalResult UpdateOp::verify() {
 LogicalResult LaunchOp::verify() {
   if (getKernels().size() != getBlocks().size())
     return emitOpError("needs one count of blocks for each kernel");
-  if (!getParameter() != !getReads())
-    return emitOpError("needs both a parameter and its reads, or neither");
+  if (getParameters().size() != getReads().size())
+    return emitOpError("needs one count of reads for each parameter");
   return success();
 }

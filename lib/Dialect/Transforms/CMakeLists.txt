@@ -29,6 +29,12 @@ diecast_add_mlir_library(DiecastTransforms
   Program.cpp
   Reductions.cpp
   Schedule.cpp
+  Schedule/Flatten.cpp
+  Schedule/InlineReads.cpp
+  Schedule/Masks.cpp
+  Schedule/MergeDispatches.cpp
+  Schedule/MergeGemms.cpp
+  Schedule/Nests.cpp
   Shard.cpp
   Sizes.cpp
   Softmax.cpp

@@ -16,7 +16,7 @@ func::FuncOp diecast::findEntry(ModuleOp module) {
   return {};
 }
 
-FailureOr<func::FuncOp> diecast::enterStage(ModuleOp module, StringRef pass,
+FailureOr<func::FuncOp> diecast::requireStage(ModuleOp module, StringRef pass,
                                             ArrayRef<StringRef> after) {
   func::FuncOp entry = findEntry(module);
   StringRef last = "none of Diecast's passes";
@@ -26,7 +26,15 @@ FailureOr<func::FuncOp> diecast::enterStage(ModuleOp module, StringRef pass,
     return emitError(module.getLoc())
            << pass << " needs the result of " << llvm::join(after, " or ")
            << ", but this IR comes from " << last;
-  entry->setAttr(annotation::stage, StringAttr::get(module.getContext(), pass));
+  return entry;
+}
+
+FailureOr<func::FuncOp> diecast::enterStage(ModuleOp module, StringRef pass,
+                                            ArrayRef<StringRef> after) {
+  FailureOr<func::FuncOp> entry = requireStage(module, pass, after);
+  if (succeeded(entry))
+    (*entry)->setAttr(annotation::stage,
+                      StringAttr::get(module.getContext(), pass));
   return entry;
 }
 

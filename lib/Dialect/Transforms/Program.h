@@ -11,8 +11,13 @@ namespace diecast {
 /// The function that `diecast-import` chose, or null.
 mlir::func::FuncOp findEntry(mlir::ModuleOp module);
 
-/// Returns the entry function and records that `pass` has run on it. Fails with
-/// an error unless the last pass to run was one of `after`.
+/// Returns the entry function for `pass`. Fails with an error unless its stage
+/// is one of `after`.
+mlir::FailureOr<mlir::func::FuncOp>
+requireStage(mlir::ModuleOp module, llvm::StringRef pass,
+             llvm::ArrayRef<llvm::StringRef> after);
+
+/// The same, and makes `pass` the stage.
 mlir::FailureOr<mlir::func::FuncOp>
 enterStage(mlir::ModuleOp module, llvm::StringRef pass,
            llvm::ArrayRef<llvm::StringRef> after);

@@ -7,6 +7,7 @@
 #include "Dialect/Transforms/Contraction.h"
 #include "Dialect/Transforms/Picks.h"
 #include "Dialect/Transforms/Program.h"
+#include "Dialect/Transforms/Schedule/InlineReads.h"
 #include "Dialect/Transforms/ScheduleSteps.h"
 #include "Dialect/Transforms/Views.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
@@ -82,19 +83,6 @@ static void pinRoundings(func::FuncOp entry) {
         builder, op->getLoc(), op->getResult(0).getType(), op->getOperand(0)));
     op->erase();
   });
-}
-
-/// The most ops that are worth computing again for each use of an element.
-constexpr int64_t cheapOps = 8;
-
-static bool isCheap(Operation *producer) {
-  int64_t count = 0;
-  producer->getRegion(0).walk([&](Operation *op) {
-    bool isSlow = isa<math::MathDialect>(op->getDialect()) ||
-                  isa<arith::DivFOp, arith::RemFOp, scf::IfOp>(op);
-    count += isSlow ? cheapOps + 1 : !isa<linalg::IndexOp, linalg::YieldOp>(op);
-  });
-  return count <= cheapOps;
 }
 
 /// Fuses unless that repeats much work, or an assertion.
@@ -181,6 +169,7 @@ static void simplify(func::FuncOp entry, bool fuse) {
       return pattern->getDebugName().ends_with("RemoveOutsDependency");
     });
     patterns.add(fuseProducer);
+    populateInlineReadsPatterns(patterns);
   }
   // Stopping early leaves correct IR.
   (void)applyPatternsGreedily(entry, std::move(patterns),
@@ -212,16 +201,20 @@ struct SchedulePass : diecast::impl::SchedulePassBase<SchedulePass> {
     }
     hoistNarrowings(*entry);
     simplifyDimsAndEraseDead(*entry);
-    if (cpuSteps) {
+    if (cpuSteps)
       formAttentions(*entry);
+
+    if (cpuSteps)
       formUpdates(*entry);
-    }
     formMatmuls(*entry, cpuSteps);
     convertToGenerics(*entry);
     widenLongSums(*entry);
     pinRoundings(*entry);
     simplify(*entry, /*fuse=*/false);
     simplify(*entry, /*fuse=*/true);
+    if (foldMasksIntoBands(*entry))
+      simplify(*entry, /*fuse=*/true);
+    replaceCopiesByReshapes(*entry);
     if (failed(outlineDispatches(*entry)))
       return signalPassFailure();
   }

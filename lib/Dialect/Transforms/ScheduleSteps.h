@@ -30,6 +30,14 @@ void convertToGenerics(mlir::func::FuncOp entry);
 /// Gives an fp64 accumulator to each generic whose fp32 sum may be long.
 void widenLongSums(mlir::func::FuncOp entry);
 
+/// Replaces the comparisons of a key's position with its query's, in the mask of
+/// each `diecast.attention`, by a shift and a window. What else the mask holds
+/// keeps only the axes on which it depends. Returns whether any mask changed.
+bool foldMasksIntoBands(mlir::func::FuncOp entry);
+
+/// Makes reshapes of the copies that move only axes of size 1.
+void replaceCopiesByReshapes(mlir::func::FuncOp entry);
+
 /// Moves each computation into a kernel function, and calls it by a dispatch.
 /// Fails with an error at a shape that is not known before a run.
 mlir::LogicalResult outlineDispatches(mlir::func::FuncOp entry);

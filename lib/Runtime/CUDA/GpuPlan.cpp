@@ -67,11 +67,11 @@ private:
     for (SizeId id : step.sizes)
       launch.sizes.push_back(sizes.get(id));
     plan.steps[now] = std::move(launch);
-    if (step.parameter)
-      countReads(*step.parameter, step.reads);
+    for (auto [parameter, elements] : step.reads)
+      countReads(parameter, elements);
   }
 
-  void countReads(ParameterId id, std::optional<SizeId> reads) {
+  void countReads(ParameterId id, SizeId reads) {
     std::optional<GroupId> group = fabric.layout.getPlacement(id).group;
     if (!group)
       return;
@@ -81,7 +81,7 @@ private:
     if (use == uses.end())
       use = uses.insert(use, {.parameter = id});
     if (int64_t elements = schedule.parameters[id].gather.getNumElements())
-      use->passes += reads ? double(sizes.getExtent(*reads)) / elements : 1;
+      use->passes += double(sizes.getExtent(reads)) / elements;
   }
 
   bool shouldStage(const ParameterUse &use) const {

@@ -162,8 +162,8 @@ void GpuPlayer::queue(size_t position) {
   if (const auto *planned = std::get_if<LaunchPlan>(&plan->steps[position])) {
     // CUDA does not see the order that flags give. It could run a kernel that
     // waits for one ahead of the copy that raises it.
-    if (std::optional<ParameterId> id = std::get<Launch>(step).parameter)
-      await(parameters[*id]);
+    for (const ParameterRead &read : std::get<Launch>(step).reads)
+      await(parameters[read.parameter]);
     launch(*planned, program.steps[position]);
   } else if (const auto *start = std::get_if<GatherStart>(&step)) {
     startGather(start->group, program.steps[position].copies);

@@ -159,10 +159,10 @@ private:
     if (!step.inputs.empty())
       maps[0] = encodeMap(kernel.inputBox, addresses.buffers[step.inputs[0]],
                           plan.getBytes(schedule, step.inputs[0]));
-    if (std::optional<ParameterId> id = step.parameter)
-      for (size_t owner = 0; owner < shards[*id].size(); ++owner)
-        maps.push_back(encodeMap(kernel.shardBox, shards[*id][owner].data,
-                                 layout.getDataBytes(*id, owner)));
+    for (auto [id, elements] : step.reads)
+      for (size_t owner = 0; owner < shards[id].size(); ++owner)
+        maps.push_back(encodeMap(kernel.shardBox, shards[id][owner].data,
+                                 layout.getDataBytes(id, owner)));
     return addTable(maps);
   }
 
@@ -175,13 +175,13 @@ private:
       for (BufferId id : *list)
         values.push_back(addresses.buffers[id]);
     values.insert(values.end(), launch.sizes.begin(), launch.sizes.end());
-    std::optional<size_t> epoch;
-    if (step.parameter) {
-      const auto &[group, slot] = layout.getPlacement(*step.parameter);
-      values.push_back(addTable(shards[*step.parameter]));
+    std::vector<size_t> epochs;
+    for (auto [id, elements] : step.reads) {
+      const auto &[group, slot] = layout.getPlacement(id);
+      values.push_back(addTable(shards[id]));
       values.push_back(slot.rowsPerRank);
       values.push_back(group ? slot.getFirstRow(rank) : 0);
-      epoch = values.size();
+      epochs.push_back(values.size());
       values.emplace_back();
     }
     if (kernel.inputBox.rows || kernel.shardBox.rows)
@@ -189,7 +189,7 @@ private:
     values.push_back(addresses.status);
     values.push_back(position);
     for (size_t i = 0; i < values.size(); ++i)
-      bound.arguments.push_back(i == epoch ? addresses.epoch : &values[i]);
+      bound.arguments.push_back(std::ranges::count(epochs, i) ? addresses.epoch : &values[i]);
   }
 
   const Fabric &fabric;

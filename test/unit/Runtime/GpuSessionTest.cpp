@@ -86,8 +86,7 @@ protected:
                     {ids},
                     {result},
                     {model.addConstant(rows)},
-                    id,
-                    elements,
+                    {{id, elements}},
                     "model.py:3"};
       schedule.steps.insert(
           schedule.steps.end(),

@@ -126,8 +126,8 @@ def Diecast_UnitOp : Diecast_Op<"unit", [RecursiveMemoryEffects, NoRegionArgumen
 }
 
 def Diecast_YieldOp : Diecast_Op<"yield", [Pure, Terminator, ReturnLike,
-    HasParent<"UnitOp">]> {
-  let summary = "Gives the results of a unit";
+    ParentOneOf<["UnitOp", "MergedGemmOp"]>]> {
+  let summary = "Gives the results of a unit or a merged GEMM";
   let arguments = (ins Variadic<AnyType>:$values);
   let builders = [OpBuilder<(ins), [{ /* no operands */ }]>];
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
@@ -286,9 +286,10 @@ def Diecast_ReduceWaitOp : Diecast_Op<"reduce_wait", [MemoryEffects<[MemWrite]>]
 }
 
 // An op whose result has the shape of `init`, whose values it ignores.
-class Diecast_DestinationOp<string mnemonic> : Diecast_Op<mnemonic,
+class Diecast_DestinationOp<string mnemonic, list<Trait> traits = []> : Diecast_Op<mnemonic,
     [Pure, DestinationStyleOpInterface,
-     TypesMatchWith<"the destination has the result's type", "result", "init", "$_self">]> {
+     TypesMatchWith<"the destination has the result's type", "result", "init", "$_self">]
+    # traits> {
   let results = (outs Diecast_FloatTensor:$result);
   let hasVerifier = 1;
   let extraClassDeclaration = [{
@@ -330,6 +331,42 @@ def Diecast_FusedGemmOp : Diecast_DestinationOp<"fused_gemm"> {
     $input `,` $weight (`bias` `(` $bias^ `:` type($bias) `)`)? `axis` $axis
     `offsets` $offsets `compute` $compute `output` $output `into` $init attr-dict
     `:` type($input) `,` qualified(type($weight)) `->` type($result)
+  }];
+}
+
+def Diecast_MergedGemmOp : Diecast_Op<"merged_gemm", [RecursiveMemoryEffects,
+    NoRegionArguments, SingleBlockImplicitTerminator<"YieldOp">]> {
+  let summary = "Runs several fused GEMMs of one input, and their epilogue, as one step";
+  let description = [{
+    Runs its block once. That holds `diecast.fused_gemm`s which agree in their
+    input, axis, dtypes and weights' format, and it yields their results in order.
+
+    The block may end in an epilogue, and then yields only its result. That is a
+    dispatch on flattened tensors whose first inputs are the products, in order.
+    Its kernel computes each element from the same element of its inputs, so it
+    can run on any stretch of them.
+
+    ```mlir
+    %y = diecast.merged_gemm -> tensor<?xbf16> {
+      %gate = diecast.fused_gemm %x, %g axis 1 ... -> tensor<?x64xbf16>
+      %up = diecast.fused_gemm %x, %u axis 1 ... -> tensor<?x64xbf16>
+      %a = tensor.collapse_shape %gate [[0, 1]] : tensor<?x64xbf16> into tensor<?xbf16>
+      %b = tensor.collapse_shape %up [[0, 1]] : tensor<?x64xbf16> into tensor<?xbf16>
+      %r = diecast.dispatch @epilogue0(%a, %b : tensor<?xbf16>, tensor<?xbf16>) into(%e) -> tensor<?xbf16>
+      diecast.yield %r : tensor<?xbf16>
+    }
+    ```
+  }];
+  let results = (outs Variadic<Diecast_FloatTensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`->` type($results) attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ::llvm::SmallVector<FusedGemmOp> getProducts();
+    /// Null if there is none.
+    DispatchOp getEpilogue();
+    /// Whether two products can be in one such op.
+    static bool canMerge(FusedGemmOp first, FusedGemmOp second);
   }];
 }
 
@@ -425,7 +462,7 @@ def Diecast_TransposedMatmulOp : Diecast_DestinationOp<"transposed_matmul"> {
   }];
 }
 
-def Diecast_AttentionOp : Diecast_DestinationOp<"attention"> {
+def Diecast_AttentionOp : Diecast_DestinationOp<"attention", [AttrSizedOperandSegments]> {
   let summary = "Computes softmax(scale Q K' + mask) V a few rows at a time";
   let description = [{
     `layouts` names the axes of the query, key, value, result and mask, if there
@@ -436,14 +473,17 @@ def Diecast_AttentionOp : Diecast_DestinationOp<"attention"> {
     queries, neighbouring heads share one.
 
     Both products round their operands to `compute`, and sum in fp32. Their
-    scores and probabilities are rounded to `scores`; the softmax is in fp32.
+    scores and probabilities are rounded to `scores`; the softmax is in fp32. If
+    `scores` is fp32, the softmax's division comes after the second product.
+
     A boolean mask hides the keys where it is false, and any other is added.
-    With `causal`, query i sees keys 0 to i. With `safe`, a query that sees no
-    key gives zeros and not NaN. Only the CPU has this op.
+    With `causal`, query i sees no key after i + `shift`, which is 0 unless it is
+    given, and with a `window` none up to i + `shift` - `window`. Both can be any
+    number. With `safe`, a query that sees no key gives zeros and not NaN.
 
     ```mlir
     %y = diecast.attention %q, %k, %v layouts ["hqd", "khd", "khe", "qhe"]
-        scale 0.25 compute bf16 scores bf16 causal into %e
+        scale 0.25 compute bf16 scores f32 causal shift(%cached) into %e
         : tensor<4x?x16xbf16>, tensor<?x2x16xbf16>, tensor<?x2x16xbf16> -> tensor<?x4x16xbf16>
     ```
   }];
@@ -453,6 +493,8 @@ def Diecast_AttentionOp : Diecast_DestinationOp<"attention"> {
     Diecast_FloatTensor:$value,
     Optional<RankedTensorOf<[Diecast_Float, I1]>>:$mask,
     Diecast_FloatTensor:$init,
+    Optional<Index>:$shift,
+    Optional<Index>:$window,
     StrArrayAttr:$layouts,
     F32Attr:$scale,
     Diecast_FloatAttr:$compute,
@@ -462,9 +504,11 @@ def Diecast_AttentionOp : Diecast_DestinationOp<"attention"> {
   let assemblyFormat = [{
     $query `,` $key `,` $value (`mask` `(` $mask^ `:` type($mask) `)`)?
     `layouts` $layouts `scale` $scale `compute` $compute `scores` $scores
-    (`causal` $causal^)? (`safe` $safe^)? `into` $init attr-dict
+    (`causal` $causal^)? (`shift` `(` $shift^ `)`)? (`window` `(` $window^ `)`)?
+    (`safe` $safe^)? `into` $init attr-dict
     `:` type($query) `,` type($key) `,` type($value) `->` type($result)
   }];
+  let useCustomPropertiesEncoding = 1;
 }
 
 def Diecast_UpdateOp : Diecast_Op<"update", [Pure, DestinationStyleOpInterface,
@@ -474,7 +518,7 @@ def Diecast_UpdateOp : Diecast_Op<"update", [Pure, DestinationStyleOpInterface,
   let description = [{
     Gives `state` with `part` in it from `offset` along `axis`; on the other axes
     the two agree. If the caller has the result written over the state, the
-    runtime moves only the part. Only the CPU has this op.
+    runtime moves only the part.
 
     ```mlir
     %n = diecast.update %k into %cache axis 0 at %past : tensor<?x32xbf16> into tensor<?x32xbf16>
@@ -527,8 +571,8 @@ def Diecast_LaunchOp : Diecast_Op<"launch", [AttrSizedOperandSegments,
   let description = [{
     Each of `kernels` has a count in `blocks`, and the first whose count is not
     zero runs. It gets the addresses of `inputs` and of the results, then
-    `sizes`, and reads `parameter` through a table of shards. `reads` is the
-    number of that parameter's elements that it reads, each as often as it does.
+    `sizes`, and reads each of `parameters` through a table of shards. `reads`
+    has the number of each one's elements that it reads, each as often as it does.
 
     ```mlir
     %y = diecast.launch [@gemm0, @gemm1] blocks(%few, %many) (%x : tensor<?x32xbf16>)
@@ -541,12 +585,12 @@ def Diecast_LaunchOp : Diecast_Op<"launch", [AttrSizedOperandSegments,
     Variadic<AnyRankedTensor>:$inputs,
     Variadic<AnyRankedTensor>:$inits,
     Variadic<Index>:$sizes,
-    Optional<Diecast_Whole>:$parameter,
-    Optional<Index>:$reads);
+    Variadic<Diecast_Whole>:$parameters,
+    Variadic<Index>:$reads);
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let assemblyFormat = [{
     $kernels `blocks` `(` $blocks `)` ` ` `(` ($inputs^ `:` type($inputs))? `)`
-    (`reading` `(` $reads^ `of` $parameter `:` qualified(type($parameter)) `)`)?
+    (`reading` `(` $reads^ `of` $parameters `:` type($parameters) `)`)?
     (`sizes` `(` $sizes^ `)`)? `into` `(` $inits `)` attr-dict (`->` type($results)^)?
   }];
   let hasVerifier = 1;

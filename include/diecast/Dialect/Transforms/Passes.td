@@ -141,8 +141,37 @@ def SchedulePass : Diecast_Pass<"diecast-schedule"> {
     Option<"roundInputs", "round-inputs", "bool", "false",
            "Round a fused GEMM's input where it is produced, as GPUs need">,
     Option<"cpuSteps", "cpu-steps", "bool", "false",
-           "Form the steps that only a CPU has: attention, updates and transposed products">,
+           "Form transposed products, and attention of any depth, which only a CPU has">,
   ];
+}
+
+def MergeGemmsPass : Diecast_Pass<"diecast-merge-gemms"> {
+  let summary = "Make one step of the fused GEMMs that share an input, and their epilogue";
+  let description = [{
+    Needs `diecast-schedule`, and is optional. Up to three products of one input,
+    such as q, k and v, become a `diecast.merged_gemm`. If one elementwise
+    dispatch is their only reader, such as a gate's activation or a residual's
+    sum, it becomes the epilogue. Each product keeps its roundings.
+
+    ```mlir
+    %q, %k, %v = diecast.merged_gemm -> tensor<?x64xbf16>, tensor<?x32xbf16>, tensor<?x32xbf16> { ... }
+    ```
+  }];
+}
+
+def MergeDispatchesPass : Diecast_Pass<"diecast-merge-dispatches"> {
+  let summary = "Make one kernel of a norm, and of neighbouring loop nests";
+  let description = [{
+    Needs `diecast-schedule`, and is optional; run it after `diecast-merge-gemms`.
+    A reduction of rows and the loop nests that go on with the same rows, as in a
+    norm or a softmax, become one kernel that finishes a row at a time. So do
+    neighbouring elementwise nests that do not depend on each other, such as RoPE
+    on queries and on keys.
+
+    ```mlir
+    %sums, %scales, %y = diecast.dispatch @kernel1_2_3(%x, %w : ...) into(%e0, %e1, %e2) -> ...
+    ```
+  }];
 }
 
 #endif // DIECAST_DIALECT_TRANSFORMS_PASSES_TD

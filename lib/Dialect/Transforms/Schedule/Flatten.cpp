@@ -1,0 +1,72 @@
+// Tensors as one axis, and the ops that see no difference.
+
+#include "Dialect/Transforms/Schedule/Flatten.h"
+
+#include "Dialect/Transforms/Builders.h"
+#include "Dialect/Transforms/ScheduleSteps.h"
+#include "Dialect/Transforms/Views.h"
+
+using namespace mlir;
+using namespace diecast;
+
+bool diecast::keepsOrder(linalg::LinalgOp op) {
+  if (!op.isAllParallelLoops())
+    return false;
+  SmallVector<AffineExpr> loops;
+  for (auto [loop, extent] : llvm::enumerate(op.getStaticLoopRanges()))
+    if (extent != 1)
+      loops.push_back(getAffineDimExpr(loop, op.getContext()));
+  return llvm::all_of(op->getOpOperands(), [&](OpOperand &operand) {
+    SmallVector<AffineExpr> axes;
+    for (auto [axis, size] :
+         llvm::zip(op.getMatchingIndexingMap(&operand).getResults(),
+                   op.getShape(&operand)))
+      if (size != 1)
+        axes.push_back(axis);
+    return op.getRank(&operand) > 0 && axes == loops;
+  });
+}
+
+Value diecast::skipReshapes(Value value) {
+  while (value.getDefiningOp() && isReshape(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+static ReassociationIndices listAxes(ShapedType type) {
+  return llvm::to_vector<2>(llvm::seq(type.getRank()));
+}
+
+Value diecast::flatten(OpBuilder &builder, Value tensor) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  if (type.getRank() > 1)
+    tensor = tensor::CollapseShapeOp::create(builder, tensor.getLoc(), tensor,
+                                             listAxes(type));
+  return castTensor(builder, tensor, type.clone({ShapedType::kDynamic}));
+}
+
+Value diecast::unflatten(OpBuilder &builder, Value flat, Value like) {
+  auto type = cast<RankedTensorType>(like.getType());
+  if (type.hasStaticShape())
+    flat = castTensor(builder, flat, type.clone({type.getNumElements()}));
+  if (type.getRank() == 1)
+    return flat;
+  return tensor::ExpandShapeOp::create(
+      builder, flat.getLoc(), type, flat, listAxes(type),
+      tensor::getMixedSizes(builder, flat.getLoc(), like));
+}
+
+void diecast::replaceCopiesByReshapes(func::FuncOp entry) {
+  for (auto op :
+       llvm::make_early_inc_range(entry.getOps<linalg::GenericOp>())) {
+    if (op->getNumOperands() != 2 || op.getNumResults() != 1 ||
+        op.getBody()->getOperations().size() != 1 ||
+        op.getBody()->back().getOperand(0) != op.getBody()->getArgument(0) ||
+        !keepsOrder(op))
+      continue;
+    OpBuilder builder(op);
+    op.getResult(0).replaceAllUsesWith(unflatten(
+        builder, flatten(builder, op->getOperand(0)), op->getOperand(1)));
+    op.erase();
+  }
+}

@@ -1,0 +1,23 @@
+// Fuses into a generic the producers of what it reads by index.
+
+#ifndef DIECAST_DIALECT_TRANSFORMS_SCHEDULE_INLINEREADS_H
+#define DIECAST_DIALECT_TRANSFORMS_SCHEDULE_INLINEREADS_H
+
+#include "mlir/IR/PatternMatch.h"
+
+namespace diecast {
+
+/// Whether a generic's body is worth computing again for each use of an element.
+bool isCheap(mlir::Operation *producer);
+
+/// The source of any casts between i64 and index that lead to `value`.
+mlir::Value skipIndexCasts(mlir::Value value);
+
+/// A cheap element is computed where it is read, so that slices, concatenations
+/// and gathers need no copy of their sources. A check that a loop's index lies
+/// within that loop folds away.
+void populateInlineReadsPatterns(mlir::RewritePatternSet &patterns);
+
+} // namespace diecast
+
+#endif // DIECAST_DIALECT_TRANSFORMS_SCHEDULE_INLINEREADS_H
