@@ -79,9 +79,9 @@ static std::string printDocument(const Artifact &artifact,
   for (const SideFile &file : sideFiles)
     if (file.isPartOf(artifact))
       checksums[file.key] = getChecksum(artifact.*file.bytes);
-  std::string text = concat(
-      R"({"format": ")", formatName, R"(", "version": )", newestVersion,
-      ",\n\"checksums\": ", printJson(checksums), ",\n\"schedule\": {");
+  std::string text =
+      concat(R"({"format": ")", formatName, R"(", "version": )", newestVersion,
+             ",\n\"checksums\": ", printJson(checksums), ",\n\"schedule\": {");
   for (const auto &[key, value] : schedule.items()) {
     text += concat(text.ends_with('{') ? "" : ",", "\n\"", key, "\": ");
     if (!value.is_array() || value.empty()) {

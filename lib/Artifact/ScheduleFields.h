@@ -20,9 +20,9 @@ static_assert(std::size(opNames) == size_t(Size::Op::Select) + 1);
 
 /// In the order of Step.
 inline constexpr std::string_view stepNames[] = {
-    "gather_start", "gather_wait", "release",  "decode", "lookup",
-    "fused_gemm",   "matmul",      "dispatch", "launch", "reduce_start",
-    "reduce_wait",  "attention",   "update", "merged_gemm"};
+    "gather_start", "gather_wait", "release",  "decode",     "lookup",
+    "fused_gemm",   "matmul",      "dispatch", "launch",     "reduce_start",
+    "reduce_wait",  "attention",   "update",   "merged_gemm"};
 static_assert(std::size(stepNames) == std::variant_size_v<Step>);
 
 /// A tuple of (key, member) pairs.

@@ -428,7 +428,8 @@ private:
       require(!kernel.inputBox.rows || !step.inputs.empty(), "kernel ",
               variant.kernel, " has a box for an input that it is not given");
       require(!kernel.shardBox.rows || !pitches.empty(), "kernel ",
-              variant.kernel, " has a box for a parameter that it is not given");
+              variant.kernel,
+              " has a box for a parameter that it is not given");
       for (int64_t pitch : pitches)
         require(!kernel.shardBox.rows || kernel.shardBox.pitch == pitch,
                 "kernel ", variant.kernel, " expects a parameter with rows of ",

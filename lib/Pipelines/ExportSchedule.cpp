@@ -71,14 +71,15 @@ public:
 
 private:
   void translate(Operation &op) {
-      TypeSwitch<Operation *>(&op)
-          .Case<tensor::DimOp, tensor::EmptyOp, tensor::CastOp,
-                tensor::CollapseShapeOp, tensor::ExpandShapeOp, cf::AssertOp,
-                EncodeOp, GatherStartOp, GatherWaitOp, ReleaseOp, ReduceStartOp,
-                ReduceWaitOp, CastOp, LookupOp, FusedGemmOp, ExpertGemmOp, MergedGemmOp,
-                MatmulOp, TransposedMatmulOp, AttentionOp, UpdateOp, DispatchOp,
-                LaunchOp, func::ReturnOp>([&](auto typed) { add(typed); })
-          .Default([&](Operation *other) { sizes.translate(other); });
+    TypeSwitch<Operation *>(&op)
+        .Case<tensor::DimOp, tensor::EmptyOp, tensor::CastOp,
+              tensor::CollapseShapeOp, tensor::ExpandShapeOp, cf::AssertOp,
+              EncodeOp, GatherStartOp, GatherWaitOp, ReleaseOp, ReduceStartOp,
+              ReduceWaitOp, CastOp, LookupOp, FusedGemmOp, ExpertGemmOp,
+              MergedGemmOp, MatmulOp, TransposedMatmulOp, AttentionOp, UpdateOp,
+              DispatchOp, LaunchOp, func::ReturnOp>(
+            [&](auto typed) { add(typed); })
+        .Default([&](Operation *other) { sizes.translate(other); });
   }
 
   BufferId define(Value value, std::vector<SizeId> shape) {
@@ -320,8 +321,8 @@ private:
         .scores = *getDType(op.getScores()),
         .causal = op.getCausal(),
         .safe = op.getSafe(),
-.shift = getBound(op.getShift()),
-.window = getBound(op.getWindow())});
+        .shift = getBound(op.getShift()),
+        .window = getBound(op.getWindow())});
   }
 
   void add(UpdateOp op) {

@@ -76,7 +76,7 @@ static BaselineChain readChain(const schedule::Schedule &schedule) {
   const Encoding &encoding = parameters[0].storage;
   auto gemms = std::ranges::count_if(schedule.steps, [](const auto &step) {
     const auto *launch = std::get_if<schedule::Launch>(&step);
-    return launch && launch->parameter;
+    return launch && !launch->reads.empty();
   });
   return {.size = int(encoding.getNumRows()),
           .weights = int(parameters.size()),

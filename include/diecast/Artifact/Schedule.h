@@ -231,8 +231,8 @@ struct Dispatch {
   std::string place;
 };
 
-/// What `diecast.merged_gemm` computes. The products share their input, and none
-/// has experts.
+/// What `diecast.merged_gemm` computes. The products share their input, and
+/// none has experts.
 struct MergedGemm {
   std::vector<FusedGemm> products;
   /// Its first inputs are the products' results, which nothing else reads. All

@@ -264,8 +264,7 @@ private:
     }
     return LaunchOp::create(e, ValueRange(inits).getTypes(),
                             e.getArrayAttr(names), blocks, operands.inputs,
-                            inits, Values{m, n, k, splits}, parameters,
-                            reads)
+                            inits, Values{m, n, k, splits}, parameters, reads)
         .getResult(0);
   }
 

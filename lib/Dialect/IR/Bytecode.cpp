@@ -7,8 +7,8 @@
 using namespace mlir;
 using namespace diecast;
 
-/// Raise it when an op's properties change, and read the older form in that op's
-/// `readProperties`. Bytecode without a version reads as version 1.
+/// Raise it when an op's properties change, and read the older form in that
+/// op's `readProperties`. Bytecode without a version reads as version 1.
 constexpr uint64_t newestVersion = 2;
 
 namespace {

@@ -47,8 +47,7 @@ static LogicalResult verifyEpilogue(MergedGemmOp op, ValueRange products) {
         input.getParentBlock() == op.getBody())
       sources.push_back(input);
   }
-  if (!llvm::equal(sources, products) ||
-      !llvm::all_equal(products.getTypes()))
+  if (!llvm::equal(sources, products) || !llvm::all_equal(products.getTypes()))
     return op.emitOpError("needs an epilogue that takes the products first, "
                           "and those of one type");
   return success();

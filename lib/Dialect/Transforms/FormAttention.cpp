@@ -179,9 +179,9 @@ static void formAttention(linalg::LinalgOp second) {
       builder, loc, sizes, getElementTypeOrSelf(result.value));
   Value attention = AttentionOp::create(
       builder, loc, destination.getType(), queries.back().value,
-      keys.back().value, values.back().value, mask.value, destination, Value(), Value(),
-      builder.getStrArrayAttr(layouts), APFloat(softmax->scale), compute,
-      softmax->rounding, softmax->causal, softmax->safe);
+      keys.back().value, values.back().value, mask.value, destination, Value(),
+      Value(), builder.getStrArrayAttr(layouts), APFloat(softmax->scale),
+      compute, softmax->rounding, softmax->causal, softmax->safe);
   result.value.replaceAllUsesWith(
       castTensor(builder, attention, result.value.getType()));
 }

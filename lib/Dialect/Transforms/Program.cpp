@@ -17,7 +17,7 @@ func::FuncOp diecast::findEntry(ModuleOp module) {
 }
 
 FailureOr<func::FuncOp> diecast::requireStage(ModuleOp module, StringRef pass,
-                                            ArrayRef<StringRef> after) {
+                                              ArrayRef<StringRef> after) {
   func::FuncOp entry = findEntry(module);
   StringRef last = "none of Diecast's passes";
   if (entry)

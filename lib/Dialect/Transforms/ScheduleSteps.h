@@ -30,9 +30,10 @@ void convertToGenerics(mlir::func::FuncOp entry);
 /// Gives an fp64 accumulator to each generic whose fp32 sum may be long.
 void widenLongSums(mlir::func::FuncOp entry);
 
-/// Replaces the comparisons of a key's position with its query's, in the mask of
-/// each `diecast.attention`, by a shift and a window. What else the mask holds
-/// keeps only the axes on which it depends. Returns whether any mask changed.
+/// Replaces the comparisons of a key's position with its query's, in the mask
+/// of each `diecast.attention`, by a shift and a window. What else the mask
+/// holds keeps only the axes on which it depends. Returns whether any mask
+/// changed.
 bool foldMasksIntoBands(mlir::func::FuncOp entry);
 
 /// Makes reshapes of the copies that move only axes of size 1.

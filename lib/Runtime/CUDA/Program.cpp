@@ -189,7 +189,8 @@ private:
     values.push_back(addresses.status);
     values.push_back(position);
     for (size_t i = 0; i < values.size(); ++i)
-      bound.arguments.push_back(std::ranges::count(epochs, i) ? addresses.epoch : &values[i]);
+      bound.arguments.push_back(std::ranges::count(epochs, i) ? addresses.epoch
+                                                              : &values[i]);
   }
 
   const Fabric &fabric;

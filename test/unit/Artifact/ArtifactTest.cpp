@@ -115,10 +115,12 @@ TEST_F(Artifacts, ReadsEveryReleasedVersionWhole) {
     writeArtifact(artifact, at(name));
     // Only launches are spelt differently now.
     std::string expected = std::regex_replace(
-        released, std::regex(R"("parameter":null,("place":"[^"]*"),"reads":null)"),
+        released,
+        std::regex(R"("parameter":null,("place":"[^"]*"),"reads":null)"),
         R"($1,"reads":[])");
     expected = std::regex_replace(
-        expected, std::regex(R"(("parameter":\d+),("place":"[^"]*"),"reads":(\d+))"),
+        expected,
+        std::regex(R"(("parameter":\d+),("place":"[^"]*"),"reads":(\d+))"),
         R"($2,"reads":[{"elements":$3,$1}])");
     auto getSchedule = [](const std::string &text) {
       return text.substr(text.find("\n\"schedule\""));

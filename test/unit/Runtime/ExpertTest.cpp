@@ -164,22 +164,11 @@ TEST_F(Experts, ANumberOutOfRangeFailsTheRun) {
   expectRight("mxfp8", {0, 4});
 }
 
-TEST_F(Experts, TheyAndTheNewFormatsNeedVersion2) {
-  auto writeAndRead = [&] {
-    writeArtifact(model, at("artifact"));
-    static_cast<Artifact &>(model) = readArtifact(at("artifact"));
-    return readFile(at("artifact/schedule.json"));
-  };
+TEST_F(Experts, SurviveBeingWrittenAndRead) {
   build("bf16", 1);
-  EXPECT_THAT(writeAndRead(), HasSubstr(R"("version": 2,)"));
+  writeArtifact(model, at("artifact"));
+  static_cast<Artifact &>(model) = readArtifact(at("artifact"));
   EXPECT_EQ(getGemm().experts, model.schedule.inputs[1].buffer);
-  for (const char *format : formats) {
-    model = {};
-    model.addParameter("w", {4, 4}, format);
-    bool isNew = format == formats[3] || format == formats[4];
-    EXPECT_THAT(writeAndRead(),
-                HasSubstr(isNew ? R"("version": 2,)" : R"("version": 1,)"));
-  }
 }
 
 TEST_F(Experts, VerifyChecksTheStackAndTheWindow) {

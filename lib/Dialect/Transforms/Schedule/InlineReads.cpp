@@ -53,15 +53,16 @@ static LogicalResult inlineRead(tensor::ExtractOp read,
     return rewriter.notifyMatchFailure(read, "that would read more memory");
 
   Location loc = read.getLoc();
-  SmallVector<Value> point =
-      applyPermutationMap(inversePermutation(producer.getIndexingMapsArray().back()),
-                          ArrayRef<Value>(SmallVector<Value>(read.getIndices())));
+  SmallVector<Value> point = applyPermutationMap(
+      inversePermutation(producer.getIndexingMapsArray().back()),
+      ArrayRef<Value>(SmallVector<Value>(read.getIndices())));
   IRMapping values;
   for (OpOperand *input : producer.getDpsInputOperands()) {
     Value element = input->get();
     if (isa<TensorType>(element.getType())) {
       SmallVector<Value> indices;
-      for (AffineExpr axis : producer.getMatchingIndexingMap(input).getResults())
+      for (AffineExpr axis :
+           producer.getMatchingIndexingMap(input).getResults())
         if (auto loop = dyn_cast<AffineDimExpr>(axis))
           indices.push_back(point[loop.getPosition()]);
         else
@@ -121,7 +122,8 @@ static LogicalResult foldBoundsCheck(arith::CmpIOp op,
   auto index = skipIndexCasts(op.getLhs()).getDefiningOp<linalg::IndexOp>();
   Value bound = skipIndexCasts(op.getRhs());
   bool asksIfLess = op.getPredicate() == arith::CmpIPredicate::slt;
-  if (!index || !(asksIfLess || op.getPredicate() == arith::CmpIPredicate::sge) ||
+  if (!index ||
+      !(asksIfLess || op.getPredicate() == arith::CmpIPredicate::sge) ||
       !(isZeroInteger(bound) || isExtent(index, bound)))
     return rewriter.notifyMatchFailure(op, "it is no check of a loop's index");
   rewriter.replaceOpWithNewOp<arith::ConstantIntOp>(

@@ -7,7 +7,8 @@
 
 namespace diecast {
 
-/// Whether a generic's body is worth computing again for each use of an element.
+/// Whether a generic's body is worth computing again for each use of an
+/// element.
 bool isCheap(mlir::Operation *producer);
 
 /// The source of any casts between i64 and index that lead to `value`.

@@ -93,7 +93,8 @@ private:
     // |x| <= y is both x <= y and -x <= y.
     auto magnitude = less.getDefiningOp<math::AbsIOp>();
     SmallVector<Linear> bounds;
-    for (int64_t sign : ArrayRef<int64_t>{-1, 1}.take_front(magnitude ? 2 : 1)) {
+    for (int64_t sign :
+         ArrayRef<int64_t>{-1, 1}.take_front(magnitude ? 2 : 1)) {
       Linear bound{.constant = predicate == slt || predicate == sgt ? -1 : 0};
       if (!add(bound, more, 1) ||
           !add(bound, magnitude ? magnitude.getOperand() : less, sign) ||
@@ -189,8 +190,8 @@ static Value solve(ImplicitLocOpBuilder &b, const Linear &bound) {
   };
   Value sum = constant(-bound.key * bound.constant);
   for (auto [size, factor] : bound.sizes) {
-    Value term = getValueOrCreateCastToIndexLike(b, b.getLoc(),
-                                                 b.getIndexType(), size);
+    Value term =
+        getValueOrCreateCastToIndexLike(b, b.getLoc(), b.getIndexType(), size);
     sum = factor * bound.key < 0 ? b.createOrFold<arith::AddIOp>(term, sum)
                                  : b.createOrFold<arith::SubIOp>(sum, term);
   }
@@ -261,11 +262,11 @@ static Laid createRest(ImplicitLocOpBuilder &b, linalg::GenericOp original,
     }
     linalg::YieldOp::create(nested, loc, isSeen);
   };
-  rest.value = linalg::GenericOp::create(
-                   b, empty.getType(), inputs, empty, maps,
-                   SmallVector(sizes.size(), utils::IteratorType::parallel),
-                   compute)
-                   .getResult(0);
+  rest.value =
+      linalg::GenericOp::create(
+          b, empty.getType(), inputs, empty, maps,
+          SmallVector(sizes.size(), utils::IteratorType::parallel), compute)
+          .getResult(0);
   return rest;
 }
 

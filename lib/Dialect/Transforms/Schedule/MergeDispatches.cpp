@@ -127,7 +127,8 @@ struct Union {
                          llvm::seq(nextInit, nextInit + op.getNumResults()));
       nextInit += op.getNumResults();
       for (Value size : op.getSizes())
-        sources.push_back(firstSize + (llvm::find(sizes, size) - sizes.begin()));
+        sources.push_back(firstSize +
+                          (llvm::find(sizes, size) - sizes.begin()));
     }
   }
 

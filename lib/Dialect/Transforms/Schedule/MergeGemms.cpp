@@ -145,8 +145,9 @@ private:
           first->isBeforeInBlock(other) && !llvm::is_contained(later, other) &&
           MergedGemmOp::canMerge(first, other))
         later.push_back(other);
-    llvm::sort(later,
-               [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+    llvm::sort(later, [](Operation *a, Operation *b) {
+      return a->isBeforeInBlock(b);
+    });
     for (FusedGemmOp other : later)
       if (products.size() < mostProducts &&
           makeAvailable(other->getOperands(), first))
@@ -168,7 +169,8 @@ private:
     SmallVector<Value> results = llvm::to_vector_of<Value>(llvm::map_range(
         products, [](FusedGemmOp op) { return op.getResult(); }));
     OpBuilder builder(products[0]);
-    MergedGemmOp merged = open(builder, products, TypeRange(ValueRange(results)));
+    MergedGemmOp merged =
+        open(builder, products, TypeRange(ValueRange(results)));
     for (auto [inner, outer] : llvm::zip(results, merged.getResults()))
       inner.replaceAllUsesWith(outer);
     YieldOp::create(builder, merged.getLoc(), results);
@@ -239,7 +241,8 @@ private:
     Value count = arith::ConstantIndexOp::create(builder, loc, 1);
     for (int64_t axis : llvm::seq(product.getType().getRank()))
       count = builder.createOrFold<arith::MulIOp>(
-          loc, builder.createOrFold<tensor::DimOp>(loc, product.getInit(), axis),
+          loc,
+          builder.createOrFold<tensor::DimOp>(loc, product.getInit(), axis),
           count);
     return tensor::EmptyOp::create(builder, loc, ArrayRef(ShapedType::kDynamic),
                                    getElementTypeOrSelf(dispatch.getResult(0)),

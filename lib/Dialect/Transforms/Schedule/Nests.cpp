@@ -17,8 +17,9 @@ static SmallVector<Value> getWritten(linalg::LinalgOp op) {
 
 static bool canBeRoot(linalg::LinalgOp op) {
   // A body with buffers of its own holds more loops.
-  return !op->walk([](memref::AllocOp) { return WalkResult::interrupt(); })
-              .wasInterrupted() &&
+  return !op->walk([](memref::AllocOp) {
+              return WalkResult::interrupt();
+            }).wasInterrupted() &&
          llvm::all_of(op.getDpsInitsMutable(), [&](OpOperand &init) {
            return op.getMatchingIndexingMap(&init).isProjectedPermutation();
          });
