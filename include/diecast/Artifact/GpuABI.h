@@ -11,9 +11,9 @@
 //     localRow              the first row of this rank's own shard
 //     epoch                 what Shard::ready must reach
 //   if the kernel has a box:
-//     const CUtensorMap *maps   the input's, then for each parameter in turn
-//                               each shard's; a map that is not needed, or of
-//                               an empty shard, is left zero
+//     const CUtensorMap *maps   the input's, then for each rank in turn that of
+//                               its shard of each parameter; a map that is not
+//                               needed, or of an empty shard, is left zero
 //   Status *status
 //   step                    the launch's position in the schedule
 

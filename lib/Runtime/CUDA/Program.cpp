@@ -159,10 +159,13 @@ private:
     if (!step.inputs.empty())
       maps[0] = encodeMap(kernel.inputBox, addresses.buffers[step.inputs[0]],
                           plan.getBytes(schedule, step.inputs[0]));
-    for (auto [id, elements] : step.reads)
-      for (size_t owner = 0; owner < shards[id].size(); ++owner)
-        maps.push_back(encodeMap(kernel.shardBox, shards[id][owner].data,
-                                 layout.getDataBytes(id, owner)));
+    // Kernels do not know the number of ranks, so parameters vary fastest.
+    for (int64_t owner = 0; owner < ranks; ++owner)
+      for (auto [id, elements] : step.reads)
+        maps.push_back(owner < std::ssize(shards[id])
+                           ? encodeMap(kernel.shardBox, shards[id][owner].data,
+                                       layout.getDataBytes(id, owner))
+                           : CUtensorMap{});
     return addTable(maps);
   }
 
