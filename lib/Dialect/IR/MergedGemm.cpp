@@ -2,6 +2,7 @@
 
 #include "diecast/Dialect/IR/Dialect.h"
 
+#include "Numerics/MatrixScales.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
@@ -18,9 +19,13 @@ DispatchOp MergedGemmOp::getEpilogue() {
 bool MergedGemmOp::canMerge(FusedGemmOp first, FusedGemmOp second) {
   auto getTraits = [](FusedGemmOp op) {
     const Encoding &weight = op.getWeight().getType().getEncoding();
+    // This decides whether scales multiply the weights or the finished sums.
+    int64_t positionsPerScale = MatrixScales::get(weight, /*isStack=*/false)
+                                    .value_or(MatrixScales())
+                                    .getExtent(op.getAxis());
     return std::tuple(op.getInput(), op.getAxis(), op.getCompute(),
                       op.getOutput(), op.getType().getElementType(),
-                      weight.format, weight.getNumColumns());
+                      weight.format, weight.getNumColumns(), positionsPerScale);
   };
   return getTraits(first) == getTraits(second);
 }
@@ -39,6 +44,9 @@ static LogicalResult verifyEpilogue(MergedGemmOp op, ValueRange products) {
       !llvm::all_of(epilogue->getOperandTypes(), isFlat))
     return op.emitOpError("needs an epilogue with one result, on float "
                           "tensors of one dynamic axis");
+  if (products.size() > 2)
+    return op.emitOpError("needs one or two products for an epilogue, found ")
+           << products.size();
   SmallVector<Value> sources;
   for (Value input : epilogue.getInputs()) {
     while (flattens(input.getDefiningOp()))
@@ -54,6 +62,9 @@ static LogicalResult verifyEpilogue(MergedGemmOp op, ValueRange products) {
 }
 
 LogicalResult MergedGemmOp::verifyRegions() {
+  auto isInside = [&](Value value) {
+    return value.getParentBlock() == getBody();
+  };
   SmallVector<Value> products;
   DispatchOp epilogue = getEpilogue();
   for (Operation &op : getBody()->without_terminator()) {
@@ -64,7 +75,10 @@ LogicalResult MergedGemmOp::verifyRegions() {
       continue;
     if (!canMerge(getProducts().front(), product))
       return emitOpError("needs products that agree in their input, axis, "
-                         "dtypes, and their weights' format and columns");
+                         "dtypes, and their weights' format, columns and "
+                         "scales along that axis");
+    if (llvm::any_of(product->getOperands(), isInside))
+      return emitOpError("needs products whose operands come from outside it");
     products.push_back(product);
   }
   if (products.empty())
