@@ -61,9 +61,7 @@ private:
     auto gap = getGapEndingAt(top);
     gap->bytes = bytes;
     top = gap->offset + bytes;
-    if (top > maxElements)
-      throw Error("the model's activations need more memory than any machine "
-                  "has; use smaller inputs");
+    checkArenaBytes(top);
     return gap;
   }
 
@@ -73,6 +71,12 @@ private:
 };
 
 } // namespace
+
+void checkArenaBytes(int64_t bytes) {
+  if (bytes > maxElements)
+    throw Error("the model's activations need more memory than any machine "
+                "has; use smaller inputs");
+}
 
 ArenaLayout layOutArena(std::span<const ArenaBlock> blocks, int64_t alignment) {
   // Event 2i is block i's beginning, and 2i + 1 its end. Each moment has a list

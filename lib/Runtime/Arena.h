@@ -24,6 +24,9 @@ struct ArenaLayout {
   int64_t bytes = 0;
 };
 
+/// Throws Error if no memory is so large.
+void checkArenaBytes(int64_t bytes);
+
 /// Blocks that are live together do not overlap. Throws Error if they outgrow
 /// any memory.
 ArenaLayout layOutArena(std::span<const ArenaBlock> blocks,

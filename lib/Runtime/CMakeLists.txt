@@ -9,7 +9,7 @@ diecast_add_library(DiecastRuntime
   Maxima.cpp Mean.cpp Membership.cpp Memory.cpp Mpi.cpp MpiScatter.cpp
   MpiWorld.cpp ParameterEncoder.cpp ParameterSource.cpp Plan.cpp Player.cpp
   Session.cpp Sizes.cpp Stats.cpp Team.cpp Watchdog.cpp Weights.cpp World.cpp
-  Plan/Aliasing.cpp
+  Plan/Aliasing.cpp Plan/Dataflow.cpp Plan/Layouts.cpp
   CUDA/CallerTensors.cpp CUDA/Nccl.cpp CUDA/RunStatus.cpp
   CUDA/Communicator.cpp CUDA/CudaBackend.cpp CUDA/Device.cpp CUDA/Driver.cpp
   CUDA/Fabric.cpp CUDA/GpuPlan.cpp CUDA/GpuPlayer.cpp CUDA/Program.cpp

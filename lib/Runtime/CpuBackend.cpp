@@ -11,7 +11,8 @@ namespace {
 class CpuBackend final : public Backend {
 public:
   CpuBackend(const Artifact &artifact, const SessionOptions &options,
-             World &world, const Team &team) {
+             World &world, const Team &team)
+      : modelPlan(artifact.schedule, ArenaLayout::alignment) {
     cpu::Isa isa = cpu::Isa::Portable;
     world.together([&] {
       if (options.simulate)
@@ -58,8 +59,9 @@ public:
   }
 
   void prepare(size_t position, BoundInputs inputs) override {
-    std::shared_ptr<const CpuPlan> plan = plans.get(
-        inputs.shapes, [&] { return makeCpuPlan(*model, inputs.shapes); });
+    std::shared_ptr<const CpuPlan> plan = plans.get(inputs.shapes, [&] {
+      return makeCpuPlan(*model, modelPlan, inputs.shapes);
+    });
     players[position].prepare(std::move(plan), std::move(inputs));
   }
 
@@ -119,6 +121,7 @@ private:
   std::optional<Model> model;
   /// For each local rank.
   std::vector<Player> players;
+  ModelPlan modelPlan;
   PlanCache<CpuPlan> plans;
 };
 

@@ -16,15 +16,15 @@ constexpr double dispatchGrain = 1 << 14;
 
 class CpuPlanner : Planner {
 public:
-  CpuPlanner(const Model &model, const InputShapes &shapes, CpuPlan &plan)
-      : Planner(model.schedule, shapes, plan), model(model), plan(plan) {}
+  CpuPlanner(const Model &model, ModelPlan &modelPlan,
+             const InputShapes &shapes, CpuPlan &plan)
+      : Planner(modelPlan, shapes, plan), model(model), plan(plan) {}
 
   void run() {
     plan.steps.resize(schedule.steps.size());
-    std::vector<int64_t> offsets =
-        planSteps(ArenaLayout::alignment, [&](const Step &step) {
-          std::visit([&](const auto &item) { planStep(item); }, step);
-        });
+    std::vector<int64_t> offsets = planSteps([&](const Step &step) {
+      std::visit([&](const auto &item) { planStep(item); }, step);
+    });
     for (size_t step = 0; step < offsets.size(); ++step)
       plan.steps[step].offset = offsets[step];
   }
@@ -239,9 +239,10 @@ private:
 
 } // namespace
 
-CpuPlan makeCpuPlan(const Model &model, const InputShapes &shapes) {
+CpuPlan makeCpuPlan(const Model &model, ModelPlan &modelPlan,
+                    const InputShapes &shapes) {
   CpuPlan plan;
-  CpuPlanner(model, shapes, plan).run();
+  CpuPlanner(model, modelPlan, shapes, plan).run();
   return plan;
 }
 

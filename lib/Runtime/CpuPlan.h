@@ -34,7 +34,8 @@ struct CpuPlan : Plan {
 };
 
 /// Throws Error if the model cannot take inputs of these shapes.
-CpuPlan makeCpuPlan(const Model &model, const InputShapes &shapes);
+CpuPlan makeCpuPlan(const Model &model, ModelPlan &modelPlan,
+                    const InputShapes &shapes);
 
 } // namespace diecast
 

@@ -97,8 +97,9 @@ public:
   void prepare(size_t position, BoundInputs inputs) override {
     hasCounted |= position == 0;
     beginCall();
-    auto plan = plans.get(inputs.shapes,
-                          [&] { return makeGpuPlan(fabric, inputs.shapes); });
+    auto plan = plans.get(inputs.shapes, [&] {
+      return makeGpuPlan(fabric, modelPlan, inputs.shapes);
+    });
     players[position].prepare(std::move(plan), std::move(inputs));
   }
 
@@ -266,6 +267,7 @@ private:
   std::optional<Masters> masters;
   std::optional<Gradients> gradients;
   std::unique_ptr<Reducer> reducer;
+  ModelPlan modelPlan{fabric.schedule, DeviceMemory::alignment};
   PlanCache<GpuPlan> plans;
   /// Whether the counters are those of a call that has run.
   bool hasCounted = true;

@@ -15,13 +15,14 @@ using namespace schedule;
 
 class GpuPlanner : Planner {
 public:
-  GpuPlanner(const Fabric &fabric, const InputShapes &shapes, GpuPlan &plan)
-      : Planner(fabric.schedule, shapes, plan), fabric(fabric), plan(plan),
+  GpuPlanner(const Fabric &fabric, ModelPlan &modelPlan,
+             const InputShapes &shapes, GpuPlan &plan)
+      : Planner(modelPlan, shapes, plan), fabric(fabric), plan(plan),
         staging(schedule.steps.size()) {}
 
   void run() {
     plan.steps.resize(schedule.steps.size());
-    planSteps(DeviceMemory::alignment, [&](const Step &step) {
+    planSteps([&](const Step &step) {
       std::visit([&](const auto &item) { planStep(item); }, step);
     });
     for (size_t i = 0; i < plan.steps.size(); ++i)
@@ -119,9 +120,10 @@ private:
 
 } // namespace
 
-GpuPlan makeGpuPlan(const Fabric &fabric, const InputShapes &shapes) {
+GpuPlan makeGpuPlan(const Fabric &fabric, ModelPlan &modelPlan,
+                    const InputShapes &shapes) {
   GpuPlan plan;
-  GpuPlanner(fabric, shapes, plan).run();
+  GpuPlanner(fabric, modelPlan, shapes, plan).run();
   return plan;
 }
 

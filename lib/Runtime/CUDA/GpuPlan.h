@@ -41,7 +41,8 @@ struct GpuPlan : Plan {
 };
 
 /// Throws Error if the model cannot take inputs of these shapes.
-GpuPlan makeGpuPlan(const Fabric &fabric, const InputShapes &shapes);
+GpuPlan makeGpuPlan(const Fabric &fabric, ModelPlan &modelPlan,
+                    const InputShapes &shapes);
 
 } // namespace diecast::cuda
 

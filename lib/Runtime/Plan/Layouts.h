@@ -1,0 +1,41 @@
+// Arena layouts with room to spare, which serve many input shapes.
+
+#ifndef DIECAST_LIB_RUNTIME_PLAN_LAYOUTS_H
+#define DIECAST_LIB_RUNTIME_PLAN_LAYOUTS_H
+
+#include "Runtime/Arena.h"
+
+#include <list>
+
+namespace diecast {
+
+/// While text is generated, a few buffers grow with each token. They grow into
+/// their spare room, so all addresses stay as they were.
+class LayoutCache {
+public:
+  explicit LayoutCache(int64_t alignment) : alignment(alignment) {}
+
+  /// The latest layout that holds `blocks` without much waste, or else a new
+  /// one, in which the blocks that `canGrow` have room to spare. It is valid
+  /// until the next call. Throws Error if they outgrow any memory.
+  const ArenaLayout &get(std::span<const ArenaBlock> blocks,
+                         const std::vector<bool> &canGrow);
+
+private:
+  struct Entry {
+    /// With their spare room.
+    std::vector<ArenaBlock> blocks;
+    double totalBytes = 0;
+    ArenaLayout layout;
+
+    bool holds(std::span<const ArenaBlock> wanted) const;
+  };
+
+  int64_t alignment;
+  /// The one that was used last comes first.
+  std::list<Entry> entries;
+};
+
+} // namespace diecast
+
+#endif // DIECAST_LIB_RUNTIME_PLAN_LAYOUTS_H
