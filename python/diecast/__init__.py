@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from diecast import _release
 from diecast.errors import CompileError, DiecastWarning, Error, ExportError, RunError
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ __all__ = [
 
 # These import PyTorch, which the launchers of the native commands must not wait for.
 _LAZY = {"compile": "_compile", "CompiledModule": "_module", "export": "exporter.api"}
+_EXPORTING = ("compile", "export")
 
 if not TYPE_CHECKING:
 
@@ -34,6 +36,9 @@ if not TYPE_CHECKING:
             return importlib.import_module("diecast.transfer")
         if name not in _LAZY:
             raise AttributeError(f"module 'diecast' has no attribute '{name}'")
+        if name in _EXPORTING and not _release.can_export():
+            # Looking at the name must work, as in `help(diecast)` or `from diecast import *`.
+            return lambda *_, **__: _release.check_exporter()
         return getattr(importlib.import_module(f"diecast.{_LAZY[name]}"), name)
 
     def __dir__() -> list[str]:

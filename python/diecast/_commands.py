@@ -1,11 +1,11 @@
-"""Starts the native commands that come with the package."""
+"""Starts the commands that come with the package."""
 
 import os
 import signal
 import sys
 from pathlib import Path
 
-from diecast import _paths
+from diecast import _paths, _release
 from diecast.errors import Error
 
 
@@ -35,3 +35,13 @@ def diecast() -> None:
 
 def diecast_opt() -> None:
     _become("diecast-opt")
+
+
+def diecast_export() -> int:
+    try:
+        _release.check_exporter()
+    except Error as error:
+        sys.exit(f"diecast-export: error: {error}")
+    from diecast.exporter.command import main
+
+    return main()

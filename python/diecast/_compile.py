@@ -1,7 +1,6 @@
 """`diecast.compile`: export, run the compiler, and load the result."""
 
 import gc
-import inspect
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -10,14 +9,12 @@ import torch
 
 from diecast._compiler import Policy, cache_options, policy_options, run_compiler
 from diecast._decoder import CompiledDecoder
-from diecast._interface import Interface
 from diecast._module import CompiledModule
 from diecast._session import Session
 from diecast._temporary import temporary_folder
 from diecast.errors import DiecastWarning, ExportError
 from diecast.exporter.api import export_model
-from diecast.exporter.cache import wants_cache
-from diecast.exporter.libraries import without_cache
+from diecast.exporter.interface import find_interface
 from diecast.exporter.trace import Dynamic
 
 
@@ -77,8 +74,7 @@ def compile(
         session.load_weights(weights)
     for message in (*messages, *session.stats()["warnings"]):
         warnings.warn(message, DiecastWarning, stacklevel=2)
-    implied = {k: v for k, v in without_cache(model, args, kwargs).items() if k not in kwargs}
-    interface = Interface(inspect.signature(model.forward), args, kwargs, implied, result)
-    if wants_cache(model, kwargs):
+    interface = find_interface(model, args, kwargs, result)
+    if interface.has_cache:
         return CompiledDecoder(session, interface, result.states)
     return CompiledModule(session, interface)

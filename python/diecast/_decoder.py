@@ -8,11 +8,10 @@ from typing import Any
 import torch
 
 from diecast import _native
-from diecast._interface import Interface
+from diecast._interface import Interface, find_tokens
 from diecast._module import CompiledModule
 from diecast._session import Session
 from diecast.errors import RunError
-from diecast.exporter.cache import find_tokens
 
 _FIRST_CAPACITY = 256
 

@@ -2,18 +2,36 @@
 
 import copy
 import inspect
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import torch
-from torch.utils import _pytree as pytree
 
+from diecast.compiled.leaves import is_empty, name_plainly
 from diecast.errors import RunError
-from diecast.exporter.names import name_arguments
-from diecast.exporter.result import Result
 
 _ABSENT = inspect.Parameter.empty
 _PLAIN = frozenset({type(None), bool, int, float, str})
+_TOKENS = ("input_ids", "inputs_embeds")
+
+Flatten = Callable[[inspect.BoundArguments], dict[str, Any]]
+
+
+class Result(Protocol):
+    """What the exporter found out about `forward`, or what a saved module says of it."""
+
+    @property
+    def states(self) -> Mapping[str, torch.Tensor]: ...
+    @property
+    def sees_order(self) -> bool: ...
+    def rebuild(self, outputs: Sequence[torch.Tensor]) -> Any: ...
+
+
+def find_tokens(keywords: Mapping[str, Any]) -> str | None:
+    """A decoder's argument whose first two axes are the batch and the new positions."""
+    return next((name for name in _TOKENS if keywords.get(name) is not None), None)
 
 
 def _describe(value: object) -> str:
@@ -30,16 +48,11 @@ def _is_same(found: object, example: object) -> bool:
     return found is example or (type(found) is type(example) and bool(found == example))
 
 
-def _is_empty(value: object) -> bool:
-    """An empty list has no leaves, but a model can tell it from None."""
-    return isinstance(value, list | tuple | dict) and not value
-
-
 def _keep(leaf: object) -> object:
     """A stand-in that holds none of the example's memory, and that no later change reaches."""
     if isinstance(leaf, torch.Tensor):
         return torch.empty(0)
-    return copy.copy(leaf) if _is_empty(leaf) else leaf
+    return copy.copy(leaf) if is_empty(leaf) else leaf
 
 
 def _autocast() -> torch.dtype | None:
@@ -53,50 +66,65 @@ def _first_names(inputs: Mapping[str, object]) -> dict[str, str]:
     return {name: firsts.setdefault(id(inputs[name]), name) for name in names}
 
 
+@dataclass(eq=False)
 class Interface:
     """What the example call fixed: which arguments are tensors, and the values of the others."""
 
-    def __init__(
-        self,
-        signature: inspect.Signature,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        implied: Mapping[str, Any],
-        result: Result,
-    ) -> None:
-        """`implied` are keywords that the export added, which a call may leave out or repeat."""
-        self.signature, self._implied, self._result = signature, implied, result
-        self.states = {name: x.dtype for name, x in result.states.items()}
-        example = self._name(args, kwargs)
-        self._example = {name: _keep(leaf) for name, leaf in example.items()}
-        self._sharing = _first_names(example) if result.sees_identity else None
-        self._autocast = _autocast()
+    signature: inspect.Signature
+    implied: Mapping[str, Any]
+    """Keywords that the export added, which a call may leave out or repeat."""
+    returns: Result
+    flatten: Flatten
+    """Names the leaves of a call's arguments."""
+    has_cache: bool
+    example: Mapping[str, Any]
+    """The example call's leaves, with empty tensors for its tensors."""
+    sharing: Mapping[str, str] | None = None
+    """Which inputs were one object, if the model can tell."""
+    autocast: torch.dtype | None = None
+    hidden_leaf: str | None = None
+    """A leaf in a container of the user's own, which only the exporter's `flatten` finds."""
+
+    def __post_init__(self) -> None:
+        self.states = {name: x.dtype for name, x in self.returns.states.items()}
         self._forms: dict[object, dict[str, int]] = {}
 
-    def _name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    def fix(self, args: Sequence[Any], kwargs: Mapping[str, Any], sees_identity: bool) -> None:
+        """Takes this call as the example."""
+        bound = self._bind_given(args, kwargs)
+        leaves = self.flatten(bound)
+        self.example = {name: _keep(leaf) for name, leaf in leaves.items()}
+        self.sharing = _first_names(leaves) if sees_identity else None
+        self.autocast = _autocast()
+        plain = name_plainly(bound, leaves)
+        hidden = (name for name, leaf in leaves.items() if plain.get(name, _ABSENT) is not leaf)
+        self.hidden_leaf = next(hidden, None)
+
+    def _bind_given(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
         """Raises TypeError as the model would. A default counts the same, given or not."""
         bound = self.signature.bind(*args, **kwargs)
-        for name, value in self._implied.items():
+        for name, value in self.implied.items():
             bound.arguments.setdefault(name, value)
-        parameters = self.signature.parameters
         for name, value in list(bound.arguments.items()):
-            if not pytree.tree_any(torch.is_tensor, value) and _is_same(
-                value, parameters[name].default
-            ):
-                del bound.arguments[name]
-        return name_arguments(bound, _is_empty) if bound.arguments else {}
+            default = self.signature.parameters[name].default
+            if type(value) is type(default):
+                alone = inspect.BoundArguments(self.signature, OrderedDict({name: value}))
+                has_tensors = any(map(torch.is_tensor, self.flatten(alone).values()))
+                if not has_tensors and _is_same(value, default):
+                    del bound.arguments[name]
+        return bound
 
     def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         """The call's tensors by name. Raises unless the graph stands for this call."""
-        if _autocast() != self._autocast:
-            expected, found = (x or "off" for x in (self._autocast, _autocast()))
+        if _autocast() != self.autocast:
+            expected, found = (x or "off" for x in (self.autocast, _autocast()))
             raise RunError(
                 f"expected autocast to be {expected}, as when the model was compiled, found "
                 f"{found}; compile and call under the same torch.autocast"
             )
         inputs = self._bind(args, kwargs)
-        if self._sharing is not None:
-            self._check_sharing(self._sharing, _first_names(inputs))
+        if self.sharing is not None:
+            self._check_sharing(self.sharing, _first_names(inputs))
         return inputs
 
     @staticmethod
@@ -128,24 +156,24 @@ class Interface:
         return {name: values[position] for name, position in self._forms[form].items()}
 
     def _check(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-        leaves = self._name(args, kwargs)
-        for name in {**self._example, **leaves}:
+        leaves = self.flatten(self._bind_given(args, kwargs))
+        for name in {**self.example, **leaves}:
             parameter = self.signature.parameters.get(name)
             default = parameter.default if parameter else _ABSENT
-            found, example = leaves.get(name, default), self._example.get(name, default)
-            if name not in leaves or name not in self._example or not _is_same(found, example):
+            found, example = leaves.get(name, default), self.example.get(name, default)
+            if name not in leaves or name not in self.example or not _is_same(found, example):
                 raise RunError(
                     f"expected {_describe(example)} for '{name}', as in the example call, found "
                     f"{_describe(found)}; compile the model again for these arguments"
                 )
-        if self._result.sees_order:
+        if self.returns.sees_order:
             self._check_order(leaves)
         return {name: leaf for name, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
 
     def _check_order(self, leaves: Mapping[str, Any]) -> None:
         expected, found = (
             [name for name in names if name not in self.signature.parameters]
-            for names in (self._example, leaves)
+            for names in (self.example, leaves)
         )
         if found != expected:
             raise RunError(
@@ -154,4 +182,4 @@ class Interface:
             )
 
     def result(self, outputs: Sequence[torch.Tensor]) -> Any:
-        return self._result.rebuild(outputs)
+        return self.returns.rebuild(outputs)

@@ -6,6 +6,7 @@ Names and locks are those of lib/Support/Temporaries.h, so each side removes wha
 import fcntl
 import os
 import shutil
+import stat
 import tempfile
 import time
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from pathlib import Path
 # A shared file system may not show another host's locks, so a temporary from there is a leftover
 # only once nothing has written it for this long.
 _DAY_SECONDS = 86_400
+_ACL = "system.posix_acl_access"
 
 
 def _host_suffix() -> str:
@@ -64,3 +66,24 @@ def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         os.close(descriptor)
+
+
+def prepare_to_replace(earlier: Path, file: Path) -> None:
+    """Flushes `file`, and lets the same people read it as could read `earlier`."""
+    with file.open("rb") as written:
+        os.fsync(written.fileno())
+    status = earlier.stat()
+    mode = status.st_mode & 0o777
+    with suppress(OSError):
+        os.chown(file, status.st_uid, -1)
+    try:
+        os.chown(file, -1, status.st_gid)
+    except OSError:
+        # Another group gets no more than everyone does.
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    # Most files have no ACL, and some file systems have none at all.
+    with suppress(OSError):
+        os.removexattr(file, _ACL)
+    with suppress(OSError):
+        os.setxattr(file, _ACL, os.getxattr(earlier, _ACL))
+    file.chmod(mode)

@@ -12,22 +12,17 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from diecast._interface import find_tokens
 from diecast.errors import ExportError
 from diecast.exporter.libraries import batched_experts
 from diecast.exporter.signatures import is_causal
 from diecast.exporter.trace import Dynamic
 
-_TOKENS = ("input_ids", "inputs_embeds")
 _PARTS = ("keys", "values")
 
 
 def wants_cache(model: torch.nn.Module, kwargs: Mapping[str, Any]) -> bool:
     return kwargs.get("use_cache") is True and is_causal(model)
-
-
-def find_tokens(keywords: Mapping[str, Any]) -> str | None:
-    """The argument whose first two axes are the batch and the new positions."""
-    return next((name for name in _TOKENS if keywords.get(name) is not None), None)
 
 
 def _window(states: Sequence[Mapping[str, torch.Tensor]], past: Any) -> Any:

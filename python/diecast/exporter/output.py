@@ -12,7 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from diecast._temporary import temporary_folder
+from diecast._temporary import prepare_to_replace, temporary_folder
 from diecast.errors import ExportError
 from diecast.exporter import stamps
 
@@ -20,7 +20,6 @@ _IR = "model.mlir"
 # Not model.safetensors: that is the checkpoint, if the folder is the model's own.
 _WEIGHTS = "weights.safetensors"
 _POLICY = "policy.yaml"
-_ACL = "system.posix_acl_access"
 
 
 def _in_the_way(file: Path, reason: str) -> ExportError:
@@ -145,27 +144,6 @@ def write_export(
         raise ExportError(f"can't write to {folder}: {error}") from error
 
 
-def _prepare_to_replace(earlier: Path, file: Path) -> None:
-    """Flushes `file`, and lets the same people read it as could read `earlier`."""
-    with file.open("rb") as written:
-        os.fsync(written.fileno())
-    status = earlier.stat()
-    mode = status.st_mode & 0o777
-    with suppress(OSError):
-        os.chown(file, status.st_uid, -1)
-    try:
-        os.chown(file, -1, status.st_gid)
-    except OSError:
-        # Another group gets no more than everyone does.
-        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
-    # Most files have no ACL, and some file systems have none at all.
-    with suppress(OSError):
-        os.removexattr(file, _ACL)
-    with suppress(OSError):
-        os.setxattr(file, _ACL, os.getxattr(earlier, _ACL))
-    file.chmod(mode)
-
-
 def _publish(staged: Path, folder: Path) -> None:
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -174,7 +152,7 @@ def _publish(staged: Path, folder: Path) -> None:
     names = [name for name in (_WEIGHTS, _POLICY, _IR) if (staged / name).exists()]
     for name in names:
         if (folder / name).exists():
-            _prepare_to_replace(folder / name, staged / name)
+            prepare_to_replace(folder / name, staged / name)
     # The earlier IR goes first and the new one comes last, so no reader finds half of each export.
     (folder / _IR).unlink(missing_ok=True)
     for name in names:
