@@ -19,6 +19,7 @@ public:
   void run() {
     findDynamicSizes();
     findLifetimes();
+    dropInnerProducts();
     for (int64_t now = 0; now < end; ++now)
       if (shouldKeep(now)) {
         steps[now].isKept = true;
@@ -69,6 +70,19 @@ private:
     for (const Output &output : schedule.outputs) {
       buffers[output.buffer].lastStep = end;
       ++buffers[output.buffer].readers;
+    }
+  }
+
+  /// An epilogue takes its products a piece at a time, from the step's scratch.
+  void dropInnerProducts() {
+    for (const Step &step : schedule.steps) {
+      const auto *merged = std::get_if<MergedGemm>(&step);
+      if (!merged || !merged->epilogue)
+        continue;
+      for (const FusedGemm &product : merged->products)
+        if (BufferFacts &facts = buffers[product.result];
+            facts.writers == 1 && facts.readers == 0)
+          facts.home = Home::Outside;
     }
   }
 

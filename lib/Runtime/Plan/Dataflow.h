@@ -9,7 +9,8 @@ namespace diecast {
 
 struct BufferFacts {
   enum class Home : uint8_t {
-    /// An input or a resident, or a buffer that no step writes.
+    /// An input or a resident, a product that only an epilogue reads, or a
+    /// buffer that no step writes.
     Outside,
     /// It shares the arena with the buffers that are not live at the same time.
     Shared,
