@@ -29,6 +29,14 @@ template <typename Target>
 }
 
 template <typename Target, DType Type>
+[[gnu::always_inline]] inline void storeNext(std::byte *&result,
+                                             Floats<Target> values) {
+  auto narrow = narrowTo<Target, Type>(values);
+  store(result, narrow);
+  result += sizeof(narrow);
+}
+
+template <typename Target, DType Type, bool DividesLater>
 float softmaxRowAs(Softmax softmax, float *scores, std::byte *result) {
   using Values = Floats<Target>;
   constexpr int lanes = Target::tiles.lanes;
@@ -52,7 +60,10 @@ float softmaxRowAs(Softmax softmax, float *scores, std::byte *result) {
     for (int64_t key = first; key < end; key += lanes) {
       Values powers = exponential<Target>(load<Values>(scores + key) - peak);
       sums += powers;
-      store(scores + key, powers);
+      if constexpr (DividesLater)
+        storeNext<Target, Type>(result, powers);
+      else
+        store(scores + key, powers);
     }
     totals += sums;
   }
@@ -61,19 +72,19 @@ float softmaxRowAs(Softmax softmax, float *scores, std::byte *result) {
   // whose keys are all hidden sums to NaN, unless it is safe.
   float total = addLanes<lanes>(totals);
   float inverse = total == 0 ? 0 : 1 / total;
-  float now = softmax.dividesLater ? 1 : inverse;
-  for (int64_t key = 0; key < softmax.keys; key += lanes) {
-    auto narrow = narrowTo<Target, Type>(load<Values>(scores + key) * now);
-    store(result, narrow);
-    result += sizeof(narrow);
-  }
-  return softmax.dividesLater ? inverse : 1;
+  if constexpr (DividesLater)
+    return inverse;
+  for (int64_t key = 0; key < softmax.keys; key += lanes)
+    storeNext<Target, Type>(result, load<Values>(scores + key) * inverse);
+  return 1;
 }
 
 template <typename Target>
 float softmaxRow(const Softmax &softmax, float *scores, std::byte *result) {
   return withPlainType(softmax.type, [&]<DType Type>() {
-    return softmaxRowAs<Target, Type>(softmax, scores, result);
+    return softmax.dividesLater
+               ? softmaxRowAs<Target, Type, true>(softmax, scores, result)
+               : softmaxRowAs<Target, Type, false>(softmax, scores, result);
   });
 }
 
