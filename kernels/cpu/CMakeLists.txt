@@ -1,6 +1,7 @@
 diecast_add_library(DiecastCPUKernels
   Gemm.cpp
   driver/Attention.cpp
+  driver/MergedGemm.cpp
   driver/Multiply.cpp
   driver/PackInput.cpp
   driver/Panels.cpp

@@ -49,6 +49,7 @@ void diecast::buildFusionPipeline(OpPassManager &passes,
 }
 
 static void buildCPULowering(OpPassManager &passes) {
+  passes.addPass(createMergeGemmsPass());
   passes.addPass(createLowerToCPUPass());
 }
 

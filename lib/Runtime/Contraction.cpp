@@ -18,6 +18,12 @@ int64_t Contraction::countParts(const cpu::Gemm &shape, int64_t rows,
       (double(rows) + double(weights) * rowsToLoad) * shape.n * shape.k, grain);
 }
 
+int64_t Contraction::countPackers(const cpu::Gemm &shape, int64_t parts,
+                                  const Team &team) {
+  return std::min(parts,
+                  team.countParts(double(shape.m) * shape.k, packingGrain));
+}
+
 Contraction::Contraction(const cpu::Gemm &shape, int64_t batch, cpu::Isa isa,
                          const Team &team)
     : shape(shape), batch(shape.m && shape.n ? batch : 0), isa(isa) {
@@ -69,8 +75,7 @@ void Contraction::run(const Operands &operands, std::byte *scratch,
   for (int64_t index = 0; index < batch; ++index) {
     cpu::Shard shard;
     cpu::Gemm gemm = select(operands, index, shard);
-    int64_t packers =
-        std::min(parts, team.countParts(double(gemm.m) * gemm.k, packingGrain));
+    int64_t packers = countPackers(gemm, parts, team);
     // The packed input lies alike in scratch for any number of parts.
     team.run(packers, [&](int64_t part) {
       cpu::packInput(isa, gemm, scratch, part, packers);

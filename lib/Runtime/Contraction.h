@@ -19,6 +19,9 @@ public:
   /// with `rows` rows of input among them.
   static int64_t countParts(const cpu::Gemm &shape, int64_t rows,
                             int64_t weights, const Team &team);
+  /// How many of `parts` are worth their cost for packing the input.
+  static int64_t countPackers(const cpu::Gemm &shape, int64_t parts,
+                              const Team &team);
   /// Reading and widening a weight costs about as much as using it this often.
   static constexpr int64_t rowsToLoad = 8;
 

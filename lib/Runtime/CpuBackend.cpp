@@ -5,6 +5,8 @@
 #include "Runtime/Machine.h"
 #include "Runtime/Player.h"
 
+#include <deque>
+
 namespace diecast {
 namespace {
 
@@ -35,10 +37,11 @@ public:
     model.emplace(Model{artifact.schedule, *kernels, *weights, *gradients,
                         world, team, isa, gather});
     for (size_t i = 0; i < world.getLocalRanks().size(); ++i)
-      players.emplace_back(*model, i);
+      players.emplace_back(*model, modelPlan, i);
   }
 
   LoadReport loadWeights(const SavedWeights &saved) override {
+    std::ranges::for_each(players, &Player::forgetWeights);
     return diecast::loadWeights(model->schedule, saved, *weights, model->world,
                                 model->team, &*masters);
   }
@@ -59,10 +62,7 @@ public:
   }
 
   void prepare(size_t position, BoundInputs inputs) override {
-    std::shared_ptr<const CpuPlan> plan = plans.get(inputs.shapes, [&] {
-      return makeCpuPlan(*model, modelPlan, inputs.shapes);
-    });
-    players[position].prepare(std::move(plan), std::move(inputs));
+    players[position].prepare(std::move(inputs));
   }
 
   const Plan &getPlan(size_t position) const override {
@@ -71,15 +71,17 @@ public:
 
   void setOutputs(size_t position,
                   std::span<void *const> destinations) override {
-    players[position].setOutputs(destinations);
+    players[position].getBuffers().setOutputs(destinations);
   }
 
   void run(const RunOptions &options) override {
     if (!options.repeatsInputs)
-      std::ranges::for_each(players, &Player::convertInputs);
+      for (Player &player : players)
+        player.getBuffers().convertInputs();
     model->team.hold([&] { playAll(); });
     forEachRank(players.size(), [&](size_t i) { players[i].throwFault(); });
-    std::ranges::for_each(players, &Player::copyOutputs);
+    for (Player &player : players)
+      player.getBuffers().copyOutputs();
   }
 
   std::vector<TensorView> getOutputs(size_t position) override {
@@ -119,10 +121,9 @@ private:
   std::optional<Masters> masters;
   std::optional<Gradients> gradients;
   std::optional<Model> model;
-  /// For each local rank.
-  std::vector<Player> players;
   ModelPlan modelPlan;
-  PlanCache<CpuPlan> plans;
+  /// For each local rank.
+  std::deque<Player> players;
 };
 
 } // namespace

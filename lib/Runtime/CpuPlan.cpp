@@ -23,32 +23,47 @@ public:
   void run() {
     plan.steps.resize(schedule.steps.size());
     std::vector<int64_t> offsets = planSteps([&](const Step &step) {
-      std::visit([&](const auto &item) { planStep(item); }, step);
+      planned = &plan.steps[now];
+      if (!isCurrent())
+        redo(step);
+      std::visit([&](const auto &item) { askForRoom(item); }, step);
     });
     for (size_t step = 0; step < offsets.size(); ++step)
       plan.steps[step].offset = offsets[step];
   }
 
 private:
-  DType getType(BufferId id) const { return schedule.buffers[id].type; }
-
-  void planContraction(const cpu::Gemm &gemm, int64_t batch) {
-    auto &contraction = plan.steps[now].contraction;
-    contraction =
-        std::make_unique<Contraction>(gemm, batch, model.isa, model.team);
-    getStepBlock(now) = {contraction->getScratchBytes(), now, now};
+  bool isCurrent() const {
+    return planned->isPlanned &&
+           std::ranges::all_of(planned->premises, [&](const auto &premise) {
+             return sizes.get(premise.first) == premise.second;
+           });
   }
 
-  void planParts() {
-    double work = 0;
+  void redo(const Step &step) {
+    planned->isPlanned = false;
+    planned->premises.clear();
     for (const std::vector<BufferId> *list : {&uses.reads, &uses.writes})
       for (BufferId id : *list)
-        work += plan.elements[id];
-    plan.steps[now].parts = model.team.countParts(work, dispatchGrain);
-    plan.steps[now].mayBeLong = work > 2 * dispatchGrain;
+        if (dataflow.buffers[id].isDynamic)
+          getSize(schedule.buffers[id].elements);
+    std::visit([&](const auto &item) { planStep(item); }, step);
+    planned->isPlanned = true;
   }
 
-  void planStep(const GatherStart &step) {
+  /// Steps read sizes through these two, which note them as premises.
+  int64_t getSize(SizeId id) {
+    return planned->premises.emplace_back(id, sizes.get(id)).second;
+  }
+  int64_t getExtent(SizeId id) {
+    return planned->premises.emplace_back(id, sizes.getExtent(id)).second;
+  }
+
+  void askForRoom(const auto &) {
+    getStepBlock(now) = {planned->scratchBytes, now, now};
+  }
+
+  void askForRoom(const GatherStart &step) {
     if (!model.gathersByCollective())
       return;
     int64_t bytes =
@@ -58,11 +73,35 @@ private:
     plan.gatheredBytes += bytes;
   }
 
-  void planStep(const GatherWait &) {}
-
-  void planStep(const Release &step) {
+  void askForRoom(const Release &step) {
     getStepBlock(gatherStarts[step.group]).lastStep = now;
   }
+
+  void askForRoom(const ReduceWait &step) {
+    int64_t start = reduceStarts[step.reduction];
+    getStepBlock(start) = {model.gradients.getScratchBytes(step.reduction),
+                           start, now};
+  }
+
+  DType getType(BufferId id) const { return schedule.buffers[id].type; }
+
+  template <typename Work> void planWork(const auto &...arguments) {
+    planned->scratchBytes =
+        planned->work.emplace<Work>(arguments..., model.isa, model.team)
+            .getScratchBytes();
+  }
+
+  void planParts() {
+    double work = 0;
+    for (const std::vector<BufferId> *list : {&uses.reads, &uses.writes})
+      for (BufferId id : *list)
+        work += plan.elements[id];
+    planned->parts = model.team.countParts(work, dispatchGrain);
+    planned->mayBeLong = work > 2 * dispatchGrain;
+  }
+
+  /// Collectives need only room, and the Planner does updates.
+  void planStep(const auto &) {}
 
   void planStep(const Decode &step) {
     requireShape(step.result, schedule.parameters[step.parameter].gather.shape);
@@ -76,8 +115,8 @@ private:
     planParts();
   }
 
-  void planStep(const FusedGemm &step) {
-    int64_t m = sizes.getExtent(step.m);
+  cpu::Gemm describe(const FusedGemm &step) {
+    int64_t m = getExtent(step.m);
     requireShape(step.input, {m, step.k});
     requireShape(step.result, {m, step.n});
     if (step.bias)
@@ -87,85 +126,104 @@ private:
         model.weights.getPlacement(step.parameter);
     bool isStack = step.experts.has_value();
     int64_t rowsPerRank = placement.slot.rowsPerRank;
-    cpu::Gemm gemm{
-        .m = m,
-        .n = step.n,
-        .k = step.k,
-        .weight = {.rowsPerShard = isStack ? weight.shape[1] : rowsPerRank,
-                   .columns =
-                       isStack ? weight.shape[2] : weight.getNumColumns(),
-                   .element = weight.format.element,
-                   .scales = *MatrixScales::get(weight, isStack)},
-        .contractionAxis = step.contractionAxis,
-        .firstRow = step.firstRow,
-        .firstColumn = step.firstColumn,
-        .compute = step.compute,
-        .output = step.output,
-        .inputType = getType(step.input),
-        .biasType = step.bias ? getType(*step.bias) : DType::F32,
-        .resultType = getType(step.result)};
-    if (!isStack)
-      return planContraction(gemm, /*batch=*/1);
-    requireShape(*step.experts, {m});
-    auto &contraction = plan.steps[now].experts;
-    contraction = std::make_unique<ExpertContraction>(
-        gemm, weight.getNumRows(), rowsPerRank, model.isa, model.team);
-    getStepBlock(now) = {contraction->getScratchBytes(), now, now};
+    return {.m = m,
+            .n = step.n,
+            .k = step.k,
+            .weight = {.rowsPerShard = isStack ? weight.shape[1] : rowsPerRank,
+                       .columns =
+                           isStack ? weight.shape[2] : weight.getNumColumns(),
+                       .element = weight.format.element,
+                       .scales = *MatrixScales::get(weight, isStack)},
+            .contractionAxis = step.contractionAxis,
+            .firstRow = step.firstRow,
+            .firstColumn = step.firstColumn,
+            .compute = step.compute,
+            .output = step.output,
+            .inputType = getType(step.input),
+            .biasType = step.bias ? getType(*step.bias) : DType::F32,
+            .resultType = getType(step.result)};
+  }
+
+  void planStep(const FusedGemm &step) {
+    cpu::Gemm gemm = describe(step);
+    if (!step.experts)
+      return planWork<Contraction>(gemm, /*batch=*/1);
+    requireShape(*step.experts, {gemm.m});
+    planWork<ExpertContraction>(
+        gemm, schedule.parameters[step.parameter].gather.getNumRows(),
+        model.weights.getPlacement(step.parameter).slot.rowsPerRank);
+  }
+
+  void planStep(const MergedGemm &step) {
+    planned->products.clear();
+    for (const FusedGemm &product : step.products) {
+      planned->products.push_back(describe(product));
+      if (step.epilogue &&
+          dataflow.buffers[product.result].home != BufferFacts::Home::Outside)
+        sizes.refuse("a product that an epilogue reads has another use");
+    }
+    if (step.epilogue) {
+      int64_t elements = plan.elements[step.products[0].result];
+      for (const auto *list : {&step.epilogue->inputs, &step.epilogue->results})
+        for (BufferId id : *list)
+          requireShape(id, {elements});
+    }
+    planWork<MergedContraction>(step, planned->products);
   }
 
   void planStep(const Matmul &step) {
-    int64_t batch = sizes.getExtent(step.batch), m = sizes.getExtent(step.m),
-            n = sizes.getExtent(step.n), k = sizes.getExtent(step.k);
+    int64_t batch = getExtent(step.batch), m = getExtent(step.m),
+            n = getExtent(step.n), k = getExtent(step.k);
     requireShape(step.lhs, {batch, m, k});
     requireShape(step.rhs, {batch, n, k});
     requireShape(step.result, {batch, m, n});
     auto [rows, columns] =
         step.contractionAxis == 1 ? std::pair(n, k) : std::pair(k, n);
     DType lhs = getType(step.lhs), result = getType(step.result);
-    planContraction({.m = m,
-                     .n = n,
-                     .k = k,
-                     .weight = {.rowsPerShard = std::max<int64_t>(rows, 1),
-                                .columns = columns,
-                                .element = getType(step.rhs)},
-                     .contractionAxis = step.contractionAxis,
-                     .compute = step.compute.value_or(lhs),
-                     .output = result,
-                     .inputType = lhs,
-                     .resultType = result,
-                     .inputAxis = step.lhsAxis.value_or(1)},
-                    batch);
+    planWork<Contraction>(
+        cpu::Gemm{.m = m,
+                  .n = n,
+                  .k = k,
+                  .weight = {.rowsPerShard = std::max<int64_t>(rows, 1),
+                             .columns = columns,
+                             .element = getType(step.rhs)},
+                  .contractionAxis = step.contractionAxis,
+                  .compute = step.compute.value_or(lhs),
+                  .output = result,
+                  .inputType = lhs,
+                  .resultType = result,
+                  .inputAxis = step.lhsAxis.value_or(1)},
+        batch);
   }
 
   /// `row` is the letter of its rows.
   cpu::HeadRows planOperand(const Operand &operand, const cpu::Attention &all,
-                            int64_t heads, char row) const {
+                            int64_t heads, char row) {
     constexpr std::string_view letters = "1bhqkde";
     std::array<int64_t, letters.size()> extents{
         1, all.batch, heads, all.queries, all.keys, all.depth, all.valueDepth};
-    std::vector<int64_t> shape;
-    shape.reserve(operand.layout.size());
+    axes.clear();
     for (char axis : operand.layout)
-      shape.push_back(extents[letters.find(axis)]);
-    requireShape(operand.buffer, shape);
+      axes.push_back(extents[letters.find(axis)]);
+    requireShape(operand.buffer, axes);
     auto getStride = [&](char axis) {
       size_t at = operand.layout.find(axis);
       return at == std::string::npos
                  ? 0
-                 : sizes.countElements(std::span(shape).subspan(at + 1));
+                 : sizes.countElements(std::span(axes).subspan(at + 1));
     };
     return {nullptr, getType(operand.buffer), getStride('b'), getStride('h'),
             getStride(row)};
   }
 
   void planStep(const Attention &step) {
-    cpu::Attention all{.batch = sizes.getExtent(step.batch),
-                       .heads = sizes.getExtent(step.heads),
-                       .keyHeads = sizes.getExtent(step.keyHeads),
-                       .queries = sizes.getExtent(step.queries),
-                       .keys = sizes.getExtent(step.keys),
-                       .depth = sizes.getExtent(step.depth),
-                       .valueDepth = sizes.getExtent(step.valueDepth),
+    cpu::Attention all{.batch = getExtent(step.batch),
+                       .heads = getExtent(step.heads),
+                       .keyHeads = getExtent(step.keyHeads),
+                       .queries = getExtent(step.queries),
+                       .keys = getExtent(step.keys),
+                       .depth = getExtent(step.depth),
+                       .valueDepth = getExtent(step.valueDepth),
                        .scale = std::bit_cast<float>(step.scale),
                        .compute = step.compute,
                        .scores = step.scores,
@@ -174,11 +232,11 @@ private:
     auto clamp = [&](__int128 bound) {
       return int64_t(std::clamp<__int128>(bound, -all.queries, all.keys));
     };
-    __int128 shift = step.shift ? sizes.get(*step.shift) : 0;
+    __int128 shift = step.shift ? getSize(*step.shift) : 0;
     if (step.causal)
       all.latest = clamp(shift);
     if (step.window)
-      all.earliest = clamp(shift - sizes.get(*step.window) + 1);
+      all.earliest = clamp(shift - getSize(*step.window) + 1);
     all.query = planOperand(step.query, all, all.heads, 'q');
     all.key = planOperand(step.key, all, all.keyHeads, 'k');
     all.value = planOperand(step.value, all, all.keyHeads, 'k');
@@ -191,59 +249,41 @@ private:
       sizes.refuse(concat(all.heads, " heads of queries cannot share ",
                           all.keyHeads, " heads of keys"));
 
-    StepPlan &planned = plan.steps[now];
     int64_t scores = sizes.countElements(
         std::array{all.batch, all.heads, all.queries, all.keys});
-    planned.parts = model.team.countParts(
+    planned->parts = model.team.countParts(
         double(scores) * double(all.depth + all.valueDepth), dispatchGrain);
-    planned.scratchBytes = cpu::getScratchBytes(model.isa, all);
-    planned.attention = std::make_unique<cpu::Attention>(all);
-    getStepBlock(now) = {planned.scratchBytes * planned.parts, now, now};
-  }
-
-  void planStep(const Update &step) {
-    int64_t rows = sizes.getExtent(step.rows),
-            columns = sizes.getExtent(step.columns),
-            first = sizes.getExtent(step.first),
-            count = sizes.getExtent(step.count);
-    requireShape(step.state, {rows, columns});
-    requireShape(step.result, {rows, columns});
-    requireShape(step.part, {rows, count});
-    if (count > 0 && count > columns - first)
-      sizes.refuse("an update lies outside its state");
-    plan.steps[now].sizes = {rows, columns, first, count};
+    planned->scratchBytes =
+        cpu::getScratchBytes(model.isa, all) * planned->parts;
+    planned->work = all;
   }
 
   void planStep(const Dispatch &step) {
+    planned->sizes.clear();
     for (SizeId id : step.sizes)
-      plan.steps[now].sizes.push_back(sizes.get(id));
+      planned->sizes.push_back(getSize(id));
     planParts();
-  }
-
-  void planStep(const MergedGemm &) {
-    throw Error("this runtime cannot run a merged GEMM");
-  }
-
-  void planStep(const Launch &) {}
-  void planStep(const ReduceStart &) {}
-
-  void planStep(const ReduceWait &step) {
-    int64_t start = reduceStarts[step.reduction];
-    getStepBlock(start) = {model.gradients.getScratchBytes(step.reduction),
-                           start, now};
   }
 
   const Model &model;
   CpuPlan &plan;
+  /// That of the step at `now`.
+  StepPlan *planned = nullptr;
+  /// The extents of one of attention's operands.
+  std::vector<int64_t> axes;
 };
 
 } // namespace
 
-CpuPlan makeCpuPlan(const Model &model, ModelPlan &modelPlan,
-                    const InputShapes &shapes) {
-  CpuPlan plan;
-  CpuPlanner(model, modelPlan, shapes, plan).run();
-  return plan;
+void CpuPlan::update(const Model &model, ModelPlan &modelPlan,
+                     const InputShapes &shapes) {
+  if (isComplete && shapes == knownShapes)
+    return;
+  isComplete = false;
+  static_cast<Plan &>(*this) = {};
+  CpuPlanner(model, modelPlan, shapes, *this).run();
+  knownShapes = shapes;
+  isComplete = true;
 }
 
 } // namespace diecast

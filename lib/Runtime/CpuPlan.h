@@ -1,8 +1,9 @@
-// How the CPU does each step, for given input shapes.
+// How the CPU does each step, for the latest input shapes.
 
 #ifndef DIECAST_LIB_RUNTIME_CPUPLAN_H
 #define DIECAST_LIB_RUNTIME_CPUPLAN_H
 
+#include "Runtime/CPU/MergedContraction.h"
 #include "Runtime/ExpertContraction.h"
 #include "Runtime/Model.h"
 #include "Runtime/Plan.h"
@@ -10,32 +11,44 @@
 
 namespace diecast {
 
-/// Kept small, since each generated token plans every step anew.
 struct StepPlan {
-  /// In the arena: a contraction's scratch, or a collective's receive buffer.
+  /// In the arena: the step's scratch, or a collective's receive buffer.
   int64_t offset = 0;
-  std::unique_ptr<Contraction> contraction;
-  /// In its place, for a FusedGemm on a stack.
-  std::unique_ptr<ExpertContraction> experts;
-  /// Without its pointers.
-  std::unique_ptr<cpu::Attention> attention;
-  /// Of each part of an Attention.
   int64_t scratchBytes = 0;
-  /// Of a Dispatch, or the four of an Update.
+  /// What does the step, without its pointers.
+  std::variant<std::monostate, Contraction, ExpertContraction,
+               MergedContraction, cpu::Attention>
+      work;
+  /// Of a MergedGemm, also without pointers.
+  std::vector<cpu::Gemm> products;
+  /// Of a Dispatch.
   std::vector<int64_t> sizes;
   int64_t parts = 1;
   /// False if its buffers are too small for a kernel to take long, even one
   /// that compares every pair of elements.
   bool mayBeLong = false;
+
+  /// Once the step is planned, every size that went into that, with its value.
+  /// The plan serves for as long as they keep those values.
+  std::vector<std::pair<schedule::SizeId, int64_t>> premises;
+  bool isPlanned = false;
 };
 
-struct CpuPlan : Plan {
+class CpuPlan : public Plan {
+public:
+  /// Redoes the steps whose sizes have changed, in the memory that they had.
+  /// Throws Error if the model cannot take inputs of these shapes, and the plan
+  /// is then of no use until a later update succeeds.
+  void update(const Model &model, ModelPlan &modelPlan,
+              const InputShapes &shapes);
+
   std::vector<StepPlan> steps;
-};
 
-/// Throws Error if the model cannot take inputs of these shapes.
-CpuPlan makeCpuPlan(const Model &model, ModelPlan &modelPlan,
-                    const InputShapes &shapes);
+private:
+  /// Those that it was last made for.
+  InputShapes knownShapes;
+  bool isComplete = false;
+};
 
 } // namespace diecast
 

@@ -12,100 +12,34 @@ namespace diecast {
 
 using namespace schedule;
 
-/// An update can work in place if nothing reads the old state afterwards.
-static std::vector<std::optional<BufferId>>
-findReplacements(const Schedule &schedule) {
-  std::vector<std::optional<BufferId>> replaces(schedule.buffers.size());
-  std::vector<bool> isReadLater(schedule.buffers.size());
-  for (const Output &output : schedule.outputs)
-    isReadLater[output.buffer] = true;
-  for (auto step = schedule.steps.rbegin(); step != schedule.steps.rend();
-       ++step) {
-    if (const auto *update = std::get_if<Update>(&*step);
-        update && !isReadLater[update->state] && update->part != update->state)
-      replaces[update->result] = update->state;
-    for (BufferId id : getBufferUses(schedule, *step).reads)
-      isReadLater[id] = true;
-  }
-  return replaces;
-}
-
-Player::Player(const Model &model, size_t position)
-    : model(model), position(position),
-      addresses(model.schedule.buffers.size()),
-      replaces(findReplacements(model.schedule)),
-      received(model.schedule.groups.size()), shards(model.world.getSize()) {
-  const Schedule &schedule = model.schedule;
-  for (size_t i = 0; i < schedule.residents.size(); ++i)
-    addresses[schedule.residents[i].buffer] = model.weights.getResident(i);
-  for (const Step &step : schedule.steps)
+Player::Player(const Model &model, ModelPlan &modelPlan, size_t position)
+    : model(model), modelPlan(modelPlan), position(position),
+      buffers(modelPlan, plan, model.weights),
+      received(model.schedule.groups.size()) {
+  for (const Step &step : model.schedule.steps) {
     if (const auto *dispatch = std::get_if<Dispatch>(&step))
       arguments.reserve(dispatch->inputs.size() + dispatch->results.size());
-}
-
-void Player::prepare(std::shared_ptr<const CpuPlan> newPlan,
-                     BoundInputs newInputs) {
-  plan = std::move(newPlan);
-  inputs = std::move(newInputs);
-  if (plan->arenaBytes > arena.getSize())
-    // A cache grows with each token. Pages that are never touched cost nothing.
-    arena = Memory(
-        std::max(plan->arenaBytes, arena.getSize() + arena.getSize() / 4),
-        "activations");
-  for (size_t id = 0; id < addresses.size(); ++id)
-    if (plan->offsets[id])
-      addresses[id] = arena.get() + *plan->offsets[id];
-  destinations.clear();
-  for (size_t i = 0; i < inputs.data.size(); ++i)
-    addresses[model.schedule.inputs[i].buffer] = inputs.data[i];
-}
-
-void Player::setOutputs(std::span<void *const> given) {
-  destinations.assign(given.begin(), given.end());
-  for (size_t i = 0; i < model.schedule.outputs.size(); ++i) {
-    BufferId id = model.schedule.outputs[i].buffer;
-    if (!plan->offsets[id])
-      continue;
-    void *destination = destinations.empty() ? nullptr : destinations[i];
-    auto readers = std::ranges::count(inputs.data, destination);
-    bool isUsable = readers == 0 ? reinterpret_cast<uintptr_t>(destination) %
-                                           ArenaLayout::alignment ==
-                                       0
-                                 : readers == 1 && replaces[id] &&
-                                       addresses[*replaces[id]] == destination;
-    addresses[id] = destination && isUsable ? destination
-                                            : arena.get() + *plan->offsets[id];
+    if (const auto *merged = std::get_if<MergedGemm>(&step))
+      products.reserve(merged->products.size());
   }
+  shards.resize(std::max<size_t>(products.capacity(), 1) *
+                model.world.getSize());
 }
 
-void Player::convertInputs() const {
-  for (size_t i = 0; i < inputs.data.size(); ++i)
-    inputs.convert(model.schedule, i);
-}
-
-void Player::copyOutputs() const {
-  // An output can be a state's old value, where the new one is about to go.
-  std::vector<std::vector<std::byte>> saved;
-  std::vector<std::span<const std::byte>> sources;
-  for (size_t i = 0; i < destinations.size(); ++i) {
-    BufferId id = model.schedule.outputs[i].buffer;
-    auto &source = sources.emplace_back(static_cast<std::byte *>(addresses[id]),
-                                        plan->getBytes(model.schedule, id));
-    if (addresses[id] != destinations[i] &&
-        std::ranges::count(destinations, addresses[id]))
-      source = saved.emplace_back(source.begin(), source.end());
-  }
-  for (size_t i = 0; i < destinations.size(); ++i)
-    if (destinations[i] && destinations[i] != sources[i].data())
-      std::ranges::copy(sources[i], static_cast<std::byte *>(destinations[i]));
+void Player::prepare(BoundInputs inputs) {
+  plan.update(model, modelPlan, inputs.shapes);
+  if (!buffers.place(std::move(inputs)))
+    hasKept = false;
 }
 
 void Player::play(size_t begin, size_t end) {
   if (begin == 0)
     fault = nullptr;
   for (size_t i = begin; i < end; ++i) {
+    if (hasKept && modelPlan.dataflow.steps[i].isKept)
+      continue;
     const Step &step = model.schedule.steps[i];
-    auto playStep = [&](const auto &item) { play(item, plan->steps[i]); };
+    auto playStep = [&](const auto &item) { play(item, plan.steps[i]); };
     if (std::holds_alternative<GatherStart>(step) ||
         std::holds_alternative<GatherWait>(step) ||
         std::holds_alternative<ReduceStart>(step)) {
@@ -120,6 +54,9 @@ void Player::play(size_t begin, size_t end) {
       model.world.progress();
     }
   }
+  // An optimiser writes to a trainable vector where steps read it.
+  if (end == plan.steps.size() && !fault && model.schedule.reductions.empty())
+    hasKept = true;
 }
 
 void Player::throwFault() const {
@@ -131,8 +68,8 @@ std::vector<TensorView> Player::getOutputs() const {
   std::vector<TensorView> outputs;
   outputs.reserve(model.schedule.outputs.size());
   for (const Output &output : model.schedule.outputs)
-    outputs.push_back(plan->viewOutput(model.schedule, outputs.size(),
-                                       addresses[output.buffer]));
+    outputs.push_back(plan.viewOutput(model.schedule, outputs.size(),
+                                      buffers[output.buffer]));
   model.gradients.view(position, outputs);
   return outputs;
 }
@@ -141,7 +78,7 @@ void Player::play(const GatherStart &step, const StepPlan &planned) {
   if (!model.gathersByCollective())
     return;
   Weights::Extent extent = model.weights.getExtent(step.group);
-  received[step.group] = arena.get() + planned.offset;
+  received[step.group] = getScratch(planned);
   model.world.startGather(step.group, extent.offset, extent.bytes,
                           received[step.group]);
 }
@@ -153,20 +90,23 @@ void Player::play(const GatherWait &step, const StepPlan &) {
 
 void Player::play(const ReduceStart &step, const StepPlan &planned) {
   for (auto [id, buffer] : model.schedule.reductions[step.reduction].gradients)
-    model.gradients.setSource(position, id, addresses[buffer]);
+    model.gradients.setSource(position, id, buffers[buffer]);
   if (position + 1 == model.world.getLocalRanks().size())
-    model.gradients.start(step.reduction, arena.get() + planned.offset);
+    model.gradients.start(step.reduction, getScratch(planned));
 }
 
-void Player::findShards(ParameterId id) {
+const cpu::Shard *Player::findShards(ParameterId id, size_t position) {
+  int64_t ranks = model.world.getSize();
+  cpu::Shard *list = &shards[position * ranks];
   const auto &[group, slot] = model.weights.getPlacement(id);
-  for (int64_t rank = 0; rank < (group ? std::ssize(shards) : 1); ++rank) {
+  for (int64_t rank = 0; rank < (group ? ranks : 1); ++rank) {
     const std::byte *buffer =
         group && model.gathersByCollective()
             ? received[*group] + rank * model.weights.getExtent(*group).bytes
             : model.weights.getBuffer(id, rank);
-    shards[rank] = {buffer + slot.dataOffset, buffer + slot.scaleOffset};
+    list[rank] = {buffer + slot.dataOffset, buffer + slot.scaleOffset};
   }
+  return list;
 }
 
 void Player::decodeRange(ParameterId id, int64_t first, int64_t count,
@@ -187,7 +127,7 @@ void Player::decodeRange(ParameterId id, int64_t first, int64_t count,
                      local * getByteWidth(encoding.format.element),
                  shard.scales, values);
     storeFloats(values, type,
-                static_cast<std::byte *>(addresses[result]) +
+                static_cast<std::byte *>(buffers[result]) +
                     (at + done) * getByteWidth(type));
     done += std::ssize(values);
   }
@@ -196,7 +136,7 @@ void Player::decodeRange(ParameterId id, int64_t first, int64_t count,
 void Player::play(const Decode &step, const StepPlan &planned) {
   findShards(step.parameter);
   model.team.run(planned.parts, [&](int64_t part) {
-    Share share(plan->elements[step.result], part, planned.parts);
+    Share share(plan.elements[step.result], part, planned.parts);
     decodeRange(step.parameter, share.begin, share.end - share.begin,
                 step.result, share.begin);
   });
@@ -206,10 +146,10 @@ void Player::play(const Lookup &step, const StepPlan &planned) {
   const Parameter &table = model.schedule.parameters[step.parameter];
   int64_t rows = table.gather.getNumRows();
   int64_t columns = table.gather.getNumColumns();
-  const auto *indices = static_cast<const int64_t *>(addresses[step.indices]);
+  const auto *indices = static_cast<const int64_t *>(buffers[step.indices]);
   findShards(step.parameter);
   model.team.run(planned.parts, [&](int64_t part) {
-    Share share(plan->elements[step.indices], part, planned.parts);
+    Share share(plan.elements[step.indices], part, planned.parts);
     for (int64_t i = share.begin; i < share.end; ++i) {
       if (indices[i] < 0 || indices[i] >= rows)
         throw Error(locate(step.place,
@@ -223,65 +163,86 @@ void Player::play(const Lookup &step, const StepPlan &planned) {
 }
 
 void Player::play(const FusedGemm &step, const StepPlan &planned) {
-  findShards(step.parameter);
-  Contraction::Operands operands{addresses[step.input], shards.data(),
-                                 step.bias ? addresses[*step.bias] : nullptr,
-                                 addresses[step.result]};
-  std::byte *scratch = arena.get() + planned.offset;
+  Contraction::Operands operands{
+      buffers[step.input], findShards(step.parameter),
+      step.bias ? buffers[*step.bias] : nullptr, buffers[step.result]};
+  std::byte *scratch = getScratch(planned);
   if (!step.experts)
-    return planned.contraction->run(operands, scratch, model.team);
+    return std::get<Contraction>(planned.work)
+        .run(operands, scratch, model.team);
 
   const Parameter &stack = model.schedule.parameters[step.parameter];
   int64_t experts = stack.gather.getNumRows();
-  const auto *chosen = static_cast<const int64_t *>(addresses[*step.experts]);
-  for (int64_t i = 0; i < plan->elements[*step.experts]; ++i)
+  const auto *chosen = static_cast<const int64_t *>(buffers[*step.experts]);
+  for (int64_t i = 0; i < plan.elements[*step.experts]; ++i)
     if (chosen[i] < 0 || chosen[i] >= experts)
       throw Error(concat("expert ", chosen[i], " at position ", i,
                          " is out of range for '", stack.names.front(),
                          "', which has ", experts, " experts"));
-  planned.experts->run(operands, chosen, scratch, model.team);
+  std::get<ExpertContraction>(planned.work)
+      .run(operands, chosen, scratch, model.team);
+}
+
+void Player::play(const MergedGemm &step, const StepPlan &planned) {
+  products = planned.products;
+  for (size_t i = 0; i < products.size(); ++i) {
+    const FusedGemm &product = step.products[i];
+    products[i].input = buffers[product.input];
+    products[i].weight.shards = findShards(product.parameter, i);
+    products[i].bias = product.bias ? buffers[*product.bias] : nullptr;
+    products[i].result = buffers[product.result];
+  }
+  std::optional<Epilogue> epilogue;
+  if (step.epilogue)
+    epilogue.emplace(model.schedule, step,
+                     model.kernels.get(step.epilogue->kernel),
+                     buffers.getAll());
+  std::get<MergedContraction>(planned.work)
+      .run(products, epilogue, getScratch(planned), model.team);
 }
 
 void Player::play(const Matmul &step, const StepPlan &planned) {
-  cpu::Shard rhs{addresses[step.rhs]};
-  planned.contraction->run(
-      {addresses[step.lhs], &rhs, nullptr, addresses[step.result]},
-      arena.get() + planned.offset, model.team);
+  cpu::Shard rhs{buffers[step.rhs]};
+  std::get<Contraction>(planned.work)
+      .run({buffers[step.lhs], &rhs, nullptr, buffers[step.result]},
+           getScratch(planned), model.team);
 }
 
 void Player::play(const Attention &step, const StepPlan &planned) {
-  cpu::Attention attention = *planned.attention;
-  attention.query.data = addresses[step.query.buffer];
-  attention.key.data = addresses[step.key.buffer];
-  attention.value.data = addresses[step.value.buffer];
-  attention.result.data = addresses[step.result.buffer];
+  cpu::Attention attention = std::get<cpu::Attention>(planned.work);
+  attention.query.data = buffers[step.query.buffer];
+  attention.key.data = buffers[step.key.buffer];
+  attention.value.data = buffers[step.value.buffer];
+  attention.result.data = buffers[step.result.buffer];
   if (step.mask)
-    attention.mask->data = addresses[step.mask->buffer];
+    attention.mask->data = buffers[step.mask->buffer];
   model.team.run(planned.parts, [&](int64_t part) {
     cpu::attend(model.isa, attention,
-                arena.get() + planned.offset + part * planned.scratchBytes,
+                getScratch(planned) +
+                    part * (planned.scratchBytes / planned.parts),
                 part, planned.parts);
   });
 }
 
 void Player::play(const Update &step, const StepPlan &planned) {
-  int64_t width = getByteWidth(model.schedule.buffers[step.result].type);
-  int64_t rows = planned.sizes[0], columns = planned.sizes[1] * width,
-          first = planned.sizes[2] * width, count = planned.sizes[3] * width;
-  const auto *state = static_cast<const std::byte *>(addresses[step.state]);
-  const auto *part = static_cast<const std::byte *>(addresses[step.part]);
-  auto *result = static_cast<std::byte *>(addresses[step.result]);
+  const PlannedUpdate &update = plan.getUpdate(&planned - plan.steps.data());
+  if (update.holdsPart(buffers.getAll()))
+    return;
+  const auto *state = static_cast<const std::byte *>(buffers[step.state]);
+  const auto *part = static_cast<const std::byte *>(buffers[step.part]);
+  auto *result = static_cast<std::byte *>(buffers[step.result]);
   if (result != state)
-    std::copy_n(state, rows * columns, result);
-  for (int64_t row = 0; row < rows && count > 0; ++row)
-    std::copy_n(part + row * count, count, result + row * columns + first);
+    std::copy_n(state, update.rows * update.columns, result);
+  for (int64_t row = 0; row < update.rows && update.count > 0; ++row)
+    std::copy_n(part + row * update.count, update.count,
+                result + row * update.columns + update.first);
 }
 
 void Player::play(const Dispatch &step, const StepPlan &planned) {
   arguments.clear();
   for (const std::vector<BufferId> *list : {&step.inputs, &step.results})
     for (BufferId id : *list)
-      arguments.push_back(addresses[id]);
+      arguments.push_back(buffers[id]);
   KernelFunction function = model.kernels.get(step.kernel);
   const Kernel &kernel = model.schedule.kernels[step.kernel];
   auto call = [&](int64_t part, int64_t parts) {

@@ -3,6 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_PLAYER_H
 #define DIECAST_LIB_RUNTIME_PLAYER_H
 
+#include "Runtime/CPU/Buffers.h"
 #include "Runtime/CpuPlan.h"
 
 namespace diecast {
@@ -10,17 +11,15 @@ namespace diecast {
 class Player {
 public:
   /// `position` is one in World::getLocalRanks.
-  Player(const Model &model, size_t position);
+  Player(const Model &model, ModelPlan &modelPlan, size_t position);
+  Player(const Player &) = delete;
 
   /// Finds memory for everything, so that `play` allocates nothing.
-  void prepare(std::shared_ptr<const CpuPlan> plan, BoundInputs inputs);
+  void prepare(BoundInputs inputs);
+  Buffers &getBuffers() { return buffers; }
 
-  /// As Backend::setOutputs.
-  void setOutputs(std::span<void *const> destinations);
-
-  /// Before a run, and after one that has succeeded.
-  void convertInputs() const;
-  void copyOutputs() const;
+  /// Has the next run decode the vectors of weights that runs share.
+  void forgetWeights() { hasKept = false; }
 
   /// Plays the steps from `begin` to `end`. After a fault it only takes part in
   /// collectives, so that no other rank is left waiting.
@@ -28,7 +27,7 @@ public:
   /// Throws the first fault since step 0, if there was one.
   void throwFault() const;
 
-  const Plan &getPlan() const { return *plan; }
+  const Plan &getPlan() const { return plan; }
   std::vector<TensorView> getOutputs() const;
 
 private:
@@ -36,7 +35,7 @@ private:
   void play(const schedule::GatherWait &step, const StepPlan &planned);
   void play(const schedule::Release &, const StepPlan &) {}
   void play(const schedule::Launch &, const StepPlan &) {}
-  void play(const schedule::MergedGemm &, const StepPlan &) {}
+  void play(const schedule::MergedGemm &step, const StepPlan &planned);
   void play(const schedule::ReduceStart &step, const StepPlan &planned);
   void play(const schedule::ReduceWait &, const StepPlan &) {}
   void play(const schedule::Decode &step, const StepPlan &planned);
@@ -47,8 +46,13 @@ private:
   void play(const schedule::Update &step, const StepPlan &planned);
   void play(const schedule::Dispatch &step, const StepPlan &planned);
 
-  /// Points `shards` at a parameter's gathered rows.
-  void findShards(schedule::ParameterId id);
+  /// Lists a parameter's gathered rows in `shards`, as the one at `position`
+  /// among those that the step reads.
+  const cpu::Shard *findShards(schedule::ParameterId id, size_t position = 0);
+
+  std::byte *getScratch(const StepPlan &planned) const {
+    return buffers.getArena() + planned.offset;
+  }
 
   /// Decodes `count` elements from position `first` of the parameter in
   /// `shards` to position `at` of `result`.
@@ -56,21 +60,19 @@ private:
                    schedule::BufferId result, int64_t at) const;
 
   const Model &model;
+  ModelPlan &modelPlan;
   size_t position;
   std::exception_ptr fault;
-  std::shared_ptr<const CpuPlan> plan;
-  BoundInputs inputs;
-  std::vector<void *> destinations;
-  Memory arena;
-  /// For each buffer.
-  std::vector<void *> addresses;
-  /// For each buffer, the state that it may be written over, if there is one.
-  std::vector<std::optional<schedule::BufferId>> replaces;
+  CpuPlan plan;
+  Buffers buffers;
+  /// Whether the arena has the results of the steps that are StepFacts::isKept.
+  bool hasKept = false;
   /// For each group, its receive buffer.
   std::vector<std::byte *> received;
   /// Filled for one step at a time.
   std::vector<cpu::Shard> shards;
   std::vector<void *> arguments;
+  std::vector<cpu::Gemm> products;
 };
 
 } // namespace diecast

@@ -59,11 +59,19 @@ Epilogue prepareEpilogue(const Part &part, const Block &block) {
   return {scales, biases, channels.size(), gemm.output, gemm.resultType};
 }
 
-void finish(const Part &part, const Block &block) {
+void finish(const Part &part, const Block &block, std::byte *piece) {
   const Plan &plan = part.plan;
   const Gemm &gemm = plan.gemm;
   Epilogue epilogue = prepareEpilogue(part, block);
   int64_t width = getByteWidth(gemm.resultType);
+  auto findRow = [&](int64_t row) {
+    if (piece)
+      return piece + (row - block.rows.begin) * epilogue.channels * width;
+    int64_t start = (gemm.rowIndices ? gemm.rowIndices[row] : row) *
+                    gemm.resultColumns.value_or(gemm.n);
+    return static_cast<std::byte *>(gemm.result) +
+           (start + block.channels.begin) * width;
+  };
   block.rows.forEach(finishedRows, [&](Range rows) {
     int64_t first = rows.begin - block.rows.begin;
     Sums sums = part.getSums();
@@ -75,13 +83,9 @@ void finish(const Part &part, const Block &block) {
     } else {
       sums = sums.from(first, 0);
     }
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      int64_t start = (gemm.rowIndices ? gemm.rowIndices[row] : row) *
-                      gemm.resultColumns.value_or(gemm.n);
+    for (int64_t row = rows.begin; row < rows.end; ++row)
       plan.engine.finishRow(epilogue, sums.at(row - rows.begin, 0),
-                            static_cast<std::byte *>(gemm.result) +
-                                (start + block.channels.begin) * width);
-    }
+                            findRow(row));
   });
 }
 
@@ -108,17 +112,25 @@ void sum(const Part &part, const Block &block) {
 
 } // namespace
 
-void multiply(const Plan &plan, void *scratch, int64_t index) {
-  Part part{plan, scratch, plan.getPart(index),
-            plan.getWorkspace(scratch, index), Window(plan.gemm, plan.tiles)};
-  part.extent.rows.forEach(plan.blockRows, [&](Range rows) {
-    part.extent.channels.forEach(plan.blockChannels, [&](Range channels) {
-      Interruption::poll();
-      Block block{rows, channels};
-      sum(part, block);
-      finish(part, block);
+void multiply(const Part &part, const Block &block, std::byte *piece) {
+  Interruption::poll();
+  sum(part, block);
+  finish(part, block, piece);
+}
+
+void multiply(const Part &part) {
+  part.extent.rows.forEach(part.plan.blockRows, [&](Range rows) {
+    part.extent.channels.forEach(part.plan.blockChannels, [&](Range channels) {
+      multiply(part, {rows, channels}, /*piece=*/nullptr);
     });
   });
+}
+
+void multiply(const Plan &plan, void *scratch, int64_t index) {
+  std::byte *workspace = static_cast<std::byte *>(scratch) +
+                         plan.getPackedBytes() +
+                         index * plan.getWorkspaceBytes();
+  multiply(Part(plan, scratch, workspace, plan.getPart(index, plan.gemm.n)));
 }
 
 } // namespace diecast::cpu

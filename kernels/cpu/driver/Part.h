@@ -9,7 +9,13 @@
 namespace diecast::cpu {
 
 struct Part {
+  Part(const Plan &plan, void *scratch, void *workspace, Block extent)
+      : plan(plan), scratch(scratch), extent(extent),
+        workspace(plan.getWorkspace(workspace)), weight(plan.gemm, plan.tiles) {
+  }
+
   const Plan &plan;
+  /// It starts with the packed input.
   void *scratch;
   Block extent;
   Workspace workspace;
@@ -23,6 +29,13 @@ struct Part {
   /// along the contraction.
   StepScales readStepScales(Range channels, Range spans) const;
 };
+
+/// Computes all of the part's extent.
+void multiply(const Part &part);
+
+/// Computes a block that is no larger than the plan's. If `piece` is given, the
+/// block is stored densely there, and not in the result.
+void multiply(const Part &part, const Block &block, std::byte *piece);
 
 /// Adds a block's products over `spans` of the contraction to the sums,
 /// widening the weight in registers.

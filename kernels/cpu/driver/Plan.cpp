@@ -87,7 +87,7 @@ int64_t Plan::getChannelUnit() const {
   return alongRows ? tileChannels : tiles.getSpanValues();
 }
 
-Block Plan::getPart(int64_t part) const {
+Block Plan::getPart(int64_t part, int64_t channels) const {
   // Parts that share channels each decode them, and parts that share rows each
   // read them. These are the costs, in rows and in channels of arithmetic.
   constexpr int64_t decodeCost = 4;
@@ -95,7 +95,7 @@ Block Plan::getPart(int64_t part) const {
   int64_t unit = getChannelUnit();
   auto getCost = [&](int64_t rowParts) {
     return (roundUp(divideUp(gemm.m, rowParts), tileRows) + decodeCost) *
-           (roundUp(divideUp(gemm.n, parts / rowParts), unit) + readCost);
+           (roundUp(divideUp(channels, parts / rowParts), unit) + readCost);
   };
   int64_t rowParts = 1;
   int64_t most = std::min(parts, divideUp(gemm.m, tileRows));
@@ -103,11 +103,11 @@ Block Plan::getPart(int64_t part) const {
     if (parts % candidate == 0 && getCost(candidate) < getCost(rowParts))
       rowParts = candidate;
   return {Range{0, gemm.m}.share(part % rowParts, rowParts, tileRows),
-          Range{0, gemm.n}.share(part / rowParts, parts / rowParts, unit)};
+          Range{0, channels}.share(part / rowParts, parts / rowParts, unit)};
 }
 
-int64_t Plan::getPackedWords() const {
-  return getPackedRows({0, gemm.m}) * depthSpans * spanWords;
+int64_t Plan::getPackedBytes() const {
+  return getPackedRows({0, gemm.m}) * depthSpans * spanWords * sizeof(Word);
 }
 
 std::array<int64_t, 8> Plan::getWorkspaceWords() const {
@@ -127,16 +127,14 @@ std::array<int64_t, 8> Plan::getWorkspaceWords() const {
           scalesVary() && streams && !alongRows ? sums : 0};
 }
 
-int64_t Plan::getScratchBytes() const {
+int64_t Plan::getWorkspaceBytes() const {
   std::array words = getWorkspaceWords();
-  return (getPackedWords() + parts * std::reduce(words.begin(), words.end())) *
-         sizeof(Word);
+  return std::reduce(words.begin(), words.end()) * sizeof(Word);
 }
 
-Workspace Plan::getWorkspace(void *scratch, int64_t part) const {
+Workspace Plan::getWorkspace(void *memory) const {
   std::array words = getWorkspaceWords();
-  Word *next = static_cast<Word *>(scratch) + getPackedWords() +
-               part * std::reduce(words.begin(), words.end());
+  Word *next = static_cast<Word *>(memory);
   auto take = [&](int index) {
     return std::exchange(next, next + words[index]);
   };

@@ -38,9 +38,18 @@ struct Workspace {
 struct Plan {
   Plan(const Backend &backend, const Gemm &gemm, int64_t parts);
 
-  int64_t getScratchBytes() const;
-  Workspace getWorkspace(void *scratch, int64_t part) const;
-  Block getPart(int64_t part) const;
+  /// Scratch holds the packed input, and then a workspace for each part.
+  int64_t getScratchBytes() const {
+    return getPackedBytes() + parts * getWorkspaceBytes();
+  }
+  int64_t getPackedBytes() const;
+  int64_t getWorkspaceBytes() const;
+  Workspace getWorkspace(void *memory) const;
+
+  /// A part's share of a result that is `channels` wide.
+  Block getPart(int64_t part, int64_t channels) const;
+  /// Parts meet at multiples of this many channels.
+  int64_t getChannelUnit() const;
 
   /// The rows that the packed tile of `rows` has room for.
   int64_t getPackedRows(Range rows) const {
@@ -100,8 +109,6 @@ struct Plan {
 private:
   void planStream();
   void planPanels();
-  int64_t getChannelUnit() const;
-  int64_t getPackedWords() const;
   /// The size in words of each member of a Workspace, in order.
   std::array<int64_t, 8> getWorkspaceWords() const;
 };

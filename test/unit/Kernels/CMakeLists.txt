@@ -4,6 +4,7 @@ diecast_add_unit_test(KernelsTests
   ConversionTest.cpp
   EmulatedAvx512.cpp
   GemmTest.cpp
+  MergedGemmTest.cpp
   Reference.cpp
   Runner.cpp
   LINK DiecastCPUKernels DiecastUpstreamLLVM)

@@ -2,7 +2,7 @@
 
 #include "Runner.h"
 
-#include "cpu/driver/Plan.h"
+#include "cpu/MergedGemm.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -73,6 +73,40 @@ std::vector<Shard> placeShards(const Problem &problem, const Layout &layout,
   return shards;
 }
 
+/// With its rows per shard, but no pointers.
+Gemm describe(const Problem &problem, const Layout &layout) {
+  Gemm gemm = problem.gemm;
+  gemm.weight.rowsPerShard = divideUp(problem.rows, layout.ranks);
+  if (gemm.weight.scales.variesAlong(0))
+    gemm.weight.rowsPerShard =
+        roundUp(gemm.weight.rowsPerShard, gemm.weight.scales.rows);
+  return gemm;
+}
+
+void placeOperands(const Problem &problem, const Layout &layout,
+                   GuardedMemory &memory, Gemm &gemm) {
+  std::vector<Shard> shards =
+      placeShards(problem, layout, gemm.weight.rowsPerShard, memory);
+  auto *table = reinterpret_cast<Shard *>(
+      memory.allocate(std::span(shards).size_bytes(), {}));
+  std::ranges::uninitialized_copy(shards, std::span(table, shards.size()));
+  gemm.weight.shards = table;
+  gemm.input = memory.place(std::span(problem.input), gemm.inputType, layout);
+  if (!problem.bias.empty())
+    gemm.bias = memory.place(std::span(problem.bias), gemm.biasType, layout);
+  gemm.result =
+      memory.allocate(gemm.m * gemm.n * getByteWidth(gemm.resultType), layout);
+}
+
+Codes readResult(const Gemm &gemm) {
+  int64_t width = getByteWidth(gemm.resultType);
+  Codes codes(gemm.m * gemm.n);
+  for (size_t i = 0; i < codes.size(); ++i)
+    std::memcpy(&codes[i],
+                static_cast<const std::byte *>(gemm.result) + i * width, width);
+  return codes;
+}
+
 } // namespace
 
 std::vector<Runner> Runner::getAll() {
@@ -87,12 +121,8 @@ std::string Runner::getName() const {
 }
 
 Codes Runner::run(const Problem &problem, const Layout &layout) const {
-  Gemm gemm = problem.gemm;
+  Gemm gemm = describe(problem, layout);
   int64_t parts = layout.parts;
-  gemm.weight.rowsPerShard = divideUp(problem.rows, layout.ranks);
-  if (gemm.weight.scales.variesAlong(0))
-    gemm.weight.rowsPerShard =
-        roundUp(gemm.weight.rowsPerShard, gemm.weight.scales.rows);
   // Sized while the pointers are still null, as an arena is.
   Plan emulated(emulatedAvx512, gemm, parts);
   int64_t scratchBytes =
@@ -101,15 +131,7 @@ Codes Runner::run(const Problem &problem, const Layout &layout) const {
   GuardedMemory memory;
   void *scratch = memory.allocate(roundUp(scratchBytes, 64),
                                   {.guardsStart = layout.guardsStart});
-  std::vector<Shard> shards =
-      placeShards(problem, layout, gemm.weight.rowsPerShard, memory);
-  gemm.weight.shards = shards.data();
-  gemm.input = memory.place(std::span(problem.input), gemm.inputType, layout);
-  if (!problem.bias.empty())
-    gemm.bias = memory.place(std::span(problem.bias), gemm.biasType, layout);
-  int64_t width = getByteWidth(gemm.resultType);
-  std::byte *result = memory.allocate(gemm.m * gemm.n * width, layout);
-  gemm.result = result;
+  placeOperands(problem, layout, memory, gemm);
 
   // Parts may run in any order. A part that wrote past its end would have its
   // mistake covered up if they ran forwards.
@@ -120,10 +142,51 @@ Codes Runner::run(const Problem &problem, const Layout &layout) const {
     isa ? multiply(*isa, gemm, scratch, part, parts)
         : multiply(emulated, scratch, part);
 
-  Codes codes(gemm.m * gemm.n);
-  for (size_t i = 0; i < codes.size(); ++i)
-    std::memcpy(&codes[i], result + i * width, width);
-  return codes;
+  return readResult(gemm);
+}
+
+std::vector<Codes> Runner::runMerged(const std::vector<Problem> &problems,
+                                     const Layout &layout,
+                                     bool inPieces) const {
+  GuardedMemory memory;
+  std::vector<Gemm> gemms;
+  for (const Problem &problem : problems) {
+    placeOperands(problem, layout, memory,
+                  gemms.emplace_back(describe(problem, layout)));
+    gemms.back().input = gemms.front().input;
+  }
+  MergedGemm merged(isa ? getBackend(*isa) : emulatedAvx512, gemms,
+                    layout.parts, inPieces);
+  std::byte *scratch = memory.allocate(roundUp(merged.getScratchBytes(), 64),
+                                       {.guardsStart = layout.guardsStart});
+  int64_t elements = 0;
+  auto copy = [&](const Piece &piece) {
+    auto [rows, channels] = piece.block;
+    elements += rows.size() * channels.size();
+    for (size_t i = 0; i < gemms.size(); ++i) {
+      int64_t width = getByteWidth(gemms[i].resultType);
+      for (int64_t row = 0; row < rows.size(); ++row)
+        std::memcpy(static_cast<std::byte *>(gemms[i].result) +
+                        ((rows.begin + row) * gemms[i].n + channels.begin) *
+                            width,
+                    piece.get(i) + row * channels.size() * width,
+                    channels.size() * width);
+      // The piece's user may write to all of its room.
+      std::memset(piece.get(i), 0xff,
+                  roundUp(rows.size() * channels.size(), Piece::unit) * width);
+    }
+  };
+  int64_t packers = divideUp(layout.parts, 2);
+  for (int64_t part = packers - 1; part >= 0; --part)
+    merged.packInput(scratch, part, packers);
+  for (int64_t part = layout.parts - 1; part >= 0; --part)
+    inPieces ? merged.multiply(scratch, part, copy)
+             : merged.multiply(scratch, part);
+  EXPECT_EQ(elements, inPieces ? gemms[0].m * gemms[0].n : 0);
+
+  std::vector<Codes> results(gemms.size());
+  std::ranges::transform(gemms, results.begin(), readResult);
+  return results;
 }
 
 } // namespace diecast::cpu::test

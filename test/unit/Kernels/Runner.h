@@ -32,6 +32,9 @@ struct Runner {
     return isa.value_or(Isa::Avx512Bf16) == Isa::Avx512Bf16;
   }
   Codes run(const Problem &problem, const Layout &layout = {}) const;
+  /// Runs problems that agree as those of a MergedGemm must.
+  std::vector<Codes> runMerged(const std::vector<Problem> &problems,
+                               const Layout &layout, bool inPieces) const;
 };
 
 /// Names a test's parameter.
