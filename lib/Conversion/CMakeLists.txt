@@ -7,6 +7,16 @@ diecast_add_mlir_library(DiecastConversion
   ToCPU/SharedLoops.cpp
   ToCPU/ToCPU.cpp
   ToGPU/Activation.cpp
+  ToGPU/Attention/Attention.cpp
+  ToGPU/Attention/Join.cpp
+  ToGPU/Attention/Lowering.cpp
+  ToGPU/Attention/Masks.cpp
+  ToGPU/Attention/PaddedTile.cpp
+  ToGPU/Attention/Products.cpp
+  ToGPU/Attention/QueryBlock.cpp
+  ToGPU/Attention/Softmax.cpp
+  ToGPU/Attention/Tiling.cpp
+  ToGPU/Collectives.cpp
   ToGPU/Decode.cpp
   ToGPU/Dispatch.cpp
   ToGPU/DispatchLaunch.cpp

@@ -47,7 +47,8 @@ def check(outputs, counters, compute, on_cpu, exact):
         assert relative_error(outputs[0], exact) <= 1.5 * relative_error(on_cpu, exact)
         # RoPE's angles are a product too, which stays in fp32.
         used = {name for name, k in counters["kernels"].items() if k["tensor_core_instructions"]}
-        assert len([name for name in used if name.startswith("matmul")]) == 2
+        assert len([name for name in used if name.startswith("attention")]) == 1
+        assert not any(name.startswith("matmul") for name in used)
         assert {name for name in counters["kernels"] if name.startswith("gemm")} < used
     assert counters["bank_conflicts"] == 0
 

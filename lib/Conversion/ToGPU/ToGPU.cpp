@@ -4,6 +4,7 @@
 
 #include "Conversion/Arithmetic.h"
 #include "Conversion/Kernels.h"
+#include "Conversion/ToGPU/Attention/Lowering.h"
 #include "Conversion/ToGPU/DispatchSteps.h"
 #include "Conversion/ToGPU/Steps.h"
 #include "Dialect/Transforms/Program.h"
@@ -158,6 +159,7 @@ struct LowerToGPUPass : diecast::impl::LowerToGPUPassBase<LowerToGPUPass> {
         b, "kernels", ArrayRef<Attribute>(describeTarget(&getContext(), chip)));
     SymbolTable(module).insert(kernels);
     if (failed(checkDispatches(entry)) ||
+        failed(lowerAttentions(entry, kernels, chip)) ||
         failed(lowerSteps(entry, kernels, chip)))
       return failure();
 

@@ -4,6 +4,7 @@
 
 #include "Dialect/Transforms/Builders.h"
 #include "Dialect/Transforms/Contraction.h"
+#include "Dialect/Transforms/Schedule/AttentionDepths.h"
 #include "Dialect/Transforms/Softmax.h"
 #include "Dialect/Transforms/Views.h"
 #include "Numerics/AttentionLayout.h"
@@ -132,7 +133,7 @@ nameProduct(linalg::LinalgOp op, unsigned known, StringRef scores, char depth) {
   return loops;
 }
 
-static void formAttention(linalg::LinalgOp second) {
+static void formAttention(linalg::LinalgOp second, bool isForCpu) {
   Value probabilities = second->getOperand(0);
   int64_t rank = cast<ShapedType>(probabilities.getType()).getRank();
   std::optional<MaskedSoftmax> softmax = matchSoftmax(probabilities);
@@ -168,6 +169,9 @@ static void formAttention(linalg::LinalgOp second) {
   Laid mask = softmax->mask ? lay(*softmax->mask, scores) : Laid();
   if (mask.value && !attentionAxes[4].allows(layouts.emplace_back(mask.layout)))
     return;
+  if (!isForCpu && !findGpuDepths(queries.back().value, keys.back().value,
+                                  values.back().value, second.getDpsInits()[0]))
+    return;
 
   OpBuilder builder(second);
   Location loc = second.getLoc();
@@ -186,9 +190,9 @@ static void formAttention(linalg::LinalgOp second) {
       castTensor(builder, attention, result.value.getType()));
 }
 
-void diecast::formAttentions(func::FuncOp entry) {
+void diecast::formAttentions(func::FuncOp entry, bool isForCpu) {
   for (auto op : entry.getOps<linalg::LinalgOp>())
     if (isContraction(op))
-      formAttention(op);
+      formAttention(op, isForCpu);
   simplifyDimsAndEraseDead(entry);
 }

@@ -201,8 +201,7 @@ struct SchedulePass : diecast::impl::SchedulePassBase<SchedulePass> {
     }
     hoistNarrowings(*entry);
     simplifyDimsAndEraseDead(*entry);
-    if (cpuSteps)
-      formAttentions(*entry);
+    formAttentions(*entry, cpuSteps);
 
     if (cpuSteps)
       formUpdates(*entry);

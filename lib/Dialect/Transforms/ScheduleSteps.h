@@ -12,8 +12,9 @@ namespace diecast {
 void insertGuards(mlir::func::FuncOp entry);
 
 /// Makes one `diecast.attention` of each softmax between two products whose
-/// scores nothing else reads.
-void formAttentions(mlir::func::FuncOp entry);
+/// scores nothing else reads. For a GPU, its depths must be ones that the
+/// kernels take.
+void formAttentions(mlir::func::FuncOp entry, bool isForCpu);
 
 /// Makes a `diecast.update` of each insertion that gives a state's new value.
 void formUpdates(mlir::func::FuncOp entry);

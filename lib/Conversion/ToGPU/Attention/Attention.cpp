@@ -1,0 +1,178 @@
+// The attention kernel: a block keeps its queries, and streams keys past them.
+
+#include "Conversion/ToGPU/Attention/Masks.h"
+#include "Conversion/ToGPU/Attention/Products.h"
+
+using namespace mlir;
+
+namespace diecast::emit::attention {
+
+namespace {
+
+/// Copies tiles of keys and of values in turn, each into a ring of its own.
+/// The values of a step arrive during its first product, and later keys during
+/// its second, so even a ring of one tile overlaps copies with arithmetic.
+class KeyStream {
+public:
+  KeyStream(const QueryBlock &block, KeyRange range, bool hasValues)
+      : block(block), e(block.e), tiling(block.tiling), range(range),
+        stages(tiling.tile.stages), hasValues(hasValues) {
+    for (int64_t step : llvm::seq(stages)) {
+      fetchKeys(e.i32(step));
+      if (step + 1 < stages)
+        fetchValues(e.i32(step));
+    }
+  }
+
+  Int countSteps() const {
+    return (range.end - range.begin).ceilDiv(tiling.tile.countKeys());
+  }
+
+  Int getFirstKey(Int step) const {
+    return range.begin + step * tiling.tile.countKeys();
+  }
+
+  Value awaitKeys(Int step) const {
+    awaitOldest();
+    fetchValues(step + (stages - 1));
+    return locateKeys(step);
+  }
+
+  Value awaitValues(Int step) const {
+    awaitOldest();
+    fetchKeys(step + stages);
+    return locateValues(step);
+  }
+
+  /// Afterwards all of shared memory is idle.
+  void close() const {
+    NVVM::CpAsyncWaitGroupOp::create(e, 0);
+    block.team.synchronize(e);
+  }
+
+private:
+  Value locateKeys(Int step) const {
+    return e.advance(block.getStages(), step % stages * tiling.getStageBytes());
+  }
+
+  Value locateValues(Int step) const {
+    return e.advance(locateKeys(step), tiling.keys.getSize());
+  }
+
+  /// Then that tile has arrived for all, and all have left the one before it.
+  void awaitOldest() const {
+    NVVM::CpAsyncWaitGroupOp::create(e, 2 * stages - 2);
+    block.team.synchronize(e);
+  }
+
+  void copy(const Operand &operand, Value base, int64_t depth, Int step,
+            const PaddedTile &layout, Value tile) const {
+    Int first = getFirstKey(step);
+    auto locate = [&](Int row, int64_t more) {
+      return block.locateKey(operand, base, first + row, more);
+    };
+    e.when(first < range.end, [&] {
+      layout.copy(e, block.team, tile,
+                  {operand.type, depth, range.end - first, locate});
+    });
+  }
+
+  // Past the end a group is empty, so that the count in flight stays the same.
+  void fetchKeys(Int step) const {
+    copy(block.attention.key, block.key, block.attention.depth, step,
+         tiling.keys, locateKeys(step));
+    NVVM::CpAsyncCommitGroupOp::create(e);
+  }
+
+  void fetchValues(Int step) const {
+    if (hasValues)
+      copy(block.attention.value, block.value, block.attention.valueDepth, step,
+           tiling.values, locateValues(step));
+    NVVM::CpAsyncCommitGroupOp::create(e);
+  }
+
+  const QueryBlock &block;
+  Kernel &e;
+  const Tiling &tiling;
+  KeyRange range;
+  int64_t stages;
+  bool hasValues;
+};
+
+} // namespace
+
+/// They arrive with the first keys.
+static void fetchQueries(const QueryBlock &block) {
+  const Attention &attention = block.attention;
+  auto locate = [&](Int row, int64_t more) {
+    return block.locateRow(attention.query, block.query, row + more);
+  };
+  block.tiling.queries.copy(
+      block.e, block.team, block.shared,
+      {attention.query.type, attention.depth, block.rowCount, locate});
+  NVVM::CpAsyncCommitGroupOp::create(block.e);
+}
+
+/// Takes `rows` through all of the block's keys. `weigh` makes the weights of a
+/// row's scores; if the rows have sums, the weighted values are added to them.
+static void sweep(const QueryBlock &block, const Masks &masks,
+                  const OnlineSoftmax &softmax, Partials &rows,
+                  function_ref<void(Partial &, Values &)> weigh) {
+  bool hasValues = !rows[0].sums.empty();
+  KeyStream stream(block, masks.getKeys(), hasValues);
+  auto takeStep = [&](Int step, const Values &carried) {
+    Partials state = unflatten(carried, rows.size());
+    RowValues scores = multiplyByKeys(block, stream.awaitKeys(step));
+    softmax.prepare(scores);
+    masks.apply(scores, stream.getFirstKey(step));
+    for (auto [row, ofRow] : llvm::zip(state, scores))
+      weigh(row, ofRow);
+    Value values = stream.awaitValues(step);
+    if (hasValues)
+      addWeightedValues(block, scores, values, state);
+    return flatten(state);
+  };
+  Values carried = block.e.loop(block.e.i32(0), stream.countSteps(), 1,
+                                flatten(rows), takeStep);
+  rows = unflatten(carried, rows.size());
+  stream.close();
+}
+
+/// Probabilities can be rounded only once their row's total is known. This
+/// second sweep starts from the peaks and totals that the first has found.
+static void sweepWithProbabilities(const QueryBlock &block, const Masks &masks,
+                                   const OnlineSoftmax &softmax,
+                                   Partials &rows) {
+  for (Partial &row : rows) {
+    if (block.tiling.tile.keyWarps > 1) {
+      SmallVector<Values> ofWarps = block.exchange(row.peak, row.total);
+      row = softmax.start(0);
+      for (const Values &ofWarp : ofWarps)
+        row = softmax.merge(row, {ofWarp[0], ofWarp[1], {}});
+    }
+    row.sums = softmax.start(block.countLaneSums()).sums;
+  }
+  sweep(block, masks, softmax, rows,
+        [&](Partial &row, Values &scores) { softmax.normalise(row, scores); });
+}
+
+void emitAttention(Kernel &kernel, const Attention &attention,
+                   const Tiling &tiling) {
+  QueryBlock block(kernel, attention, tiling);
+  fetchQueries(block);
+  Masks masks(block);
+  OnlineSoftmax softmax(block);
+
+  Partials rows(
+      block.countLaneRows(),
+      softmax.start(attention.dividesLater() ? block.countLaneSums() : 0));
+  sweep(block, masks, softmax, rows,
+        [&](Partial &row, Values &scores) { softmax.advance(row, scores); });
+  for (Partial &row : rows)
+    softmax.addTotals(row);
+  if (!attention.dividesLater())
+    sweepWithProbabilities(block, masks, softmax, rows);
+  writeResult(block, softmax, rows);
+}
+
+} // namespace diecast::emit::attention

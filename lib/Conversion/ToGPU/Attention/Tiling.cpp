@@ -1,0 +1,116 @@
+// The tables of attention's tiles, and how one is fitted to a chip.
+
+#include "Conversion/ToGPU/Attention/Attention.h"
+
+using namespace mlir;
+
+namespace diecast::emit::attention {
+
+// A kernel takes the first tile of its table that fits, and the last fits any
+// head on any chip. Few rows wait on memory, so their warps divide the keys and
+// keep several tiles in flight. Many rows wait on arithmetic, and each warp
+// takes as many of them as registers allow, to use a fragment of keys twice.
+// clang-format off
+//   warps for     a warp's           resident  most
+//   rows  keys   rows  keys  stages    blocks  depth
+constexpr Tile fewRowsOnTensorCores[] = {
+    {   1,    4,    16,   16,      2,        2,   256},
+    {   1,    4,    16,   16,      2,        1,   256},
+    {   1,    4,    16,   16,      1,        1,   256},
+    {   1,    2,    16,   16,      1,        1,   256}};
+constexpr Tile manyRowsOnTensorCores[] = {
+    {   4,    1,    32,   64,      1,        2,   128},
+    {   8,    1,    16,   64,      1,        1,   256},
+    {   4,    1,    16,   32,      1,        1,   256}};
+constexpr Tile fewRowsInFp32[] = {
+    {   1,    4,     8,   16,      2,        2,   256},
+    {   1,    4,     8,    8,      2,        2,   256},
+    {   1,    4,     8,    8,      2,        1,   256},
+    {   1,    4,     8,    8,      1,        1,   256}};
+constexpr Tile manyRowsInFp32[] = {
+    {   4,    1,    32,   32,      1,        2,    64},
+    {   4,    1,    16,   32,      1,        2,   128},
+    {   4,    1,    16,   32,      1,        1,   128},
+    {   4,    1,    16,   16,      1,        1,   256}};
+// clang-format on
+
+/// What the driver keeps of an SM's shared memory for each block.
+constexpr int64_t reservedBytes = 1024;
+
+/// The pitch is an odd multiple of `accessBytes`, what one access takes from a
+/// row, so that neighbouring rows lie in different banks.
+static PaddedTile layOut(DType type, int64_t rows, int64_t depth,
+                         int64_t accessBytes, int64_t moreColumns = 0) {
+  int64_t columns = llvm::alignTo(depth, 16);
+  int64_t accesses = llvm::divideCeil(
+      (columns + moreColumns) * getByteWidth(type), accessBytes);
+  return {type, rows, columns, (accesses | 1) * accessBytes};
+}
+
+Tiling::Tiling(const Attention &attention, const Tile &tile)
+    : tile(tile), sumRun(attention.usesTensorCores() ? 2 : 4) {
+  // Keys and values arrive in their own dtype, and are converted as they are
+  // read. Only between bf16 and fp16 is that done as they are copied.
+  auto getCopiedType = [&](const Operand &operand) {
+    return attention.usesTensorCores() && operand.type != DType::F32
+               ? attention.compute
+               : operand.type;
+  };
+  bool readsKeysInPairs =
+      attention.usesTensorCores() && attention.key.type == DType::F32;
+  queries = layOut(attention.compute, tile.countRows(), attention.depth, 16);
+  keys = layOut(getCopiedType(attention.key), tile.countKeys(), attention.depth,
+                readsKeysInPairs ? 32 : 16);
+  values = layOut(getCopiedType(attention.value), tile.countKeys(),
+                  attention.valueDepth, 16);
+  sums = layOut(DType::F32, tile.keyWarps * tile.countRows(),
+                attention.valueDepth, 16 * sumRun, /*moreColumns=*/sumRun);
+}
+
+int64_t Tiling::getSharedBytes() const {
+  return std::max(queries.getSize() + tile.stages * getStageBytes(),
+                  sums.getSize());
+}
+
+static Tiling fit(const Attention &attention, ArrayRef<Tile> table,
+                  const gpuabi::Target &chip) {
+  int64_t depth = std::max(attention.depth, attention.valueDepth);
+  for (const Tile &tile : table.drop_back()) {
+    Tiling tiling(attention, tile);
+    if (depth <= tile.mostDepth &&
+        tiling.getSharedBytes() + reservedBytes <=
+            chip.sharedKiB * 1024 / tile.residentBlocks)
+      return tiling;
+  }
+  return {attention, table.back()};
+}
+
+SmallVector<Tiling, 2> chooseTilings(const Attention &attention,
+                                     const gpuabi::Target &chip) {
+  if (attention.usesTensorCores())
+    return {fit(attention, fewRowsOnTensorCores, chip),
+            fit(attention, manyRowsOnTensorCores, chip)};
+  return {fit(attention, fewRowsInFp32, chip),
+          fit(attention, manyRowsInFp32, chip)};
+}
+
+Int countMostSplits(const Attention &attention, const Tile &tile,
+                    const gpuabi::Target &chip, Int tiles) {
+  // A probability needs the total of all keys, and no block waits for another.
+  if (!attention.dividesLater())
+    return tiles.like(1);
+  // One block joins all parts of a tile, so that must stay a short job.
+  constexpr int64_t mostJoinedRows = 1024;
+  int64_t slots = std::min(chip.multiprocessors * tile.residentBlocks,
+                           gpuabi::Status::numTickets);
+  return (tiles.like(slots) / tiles.max(1))
+      .min(mostJoinedRows / std::max<int64_t>(tile.countRows(), 16))
+      .max(1);
+}
+
+Int countUsefulSplits(const Tile &tile, Int keys) {
+  // A shorter part would move about as many bytes of results as of keys.
+  return keys.ceilDiv(std::max<int64_t>(128, 4 * tile.countRows())).max(1);
+}
+
+} // namespace diecast::emit::attention
