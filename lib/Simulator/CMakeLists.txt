@@ -6,6 +6,7 @@ add_library(DiecastSimulator MODULE
   Driver/Collective.cpp
   Driver/Communicator.cpp Driver/CopyCalls.cpp Driver/Counters.cpp
   Driver/DeviceCalls.cpp Driver/KernelCalls.cpp Driver/Machine.cpp
+  Driver/GraphCalls.cpp Driver/KernelRun.cpp
   Driver/Memory.cpp Driver/MemoryCalls.cpp Driver/NcclCalls.cpp
   Driver/Scheduler.cpp Driver/SharedFile.cpp Driver/Simulator.cpp
   Driver/StreamCalls.cpp Driver/TensorMapCalls.cpp Driver/Transfer.cpp)

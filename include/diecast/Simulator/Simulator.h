@@ -21,6 +21,14 @@ const char *diecastSimulatorGetFault();
 /// Gives the allocation at `address` a name, for faults and counters.
 void diecastSimulatorName(uint64_t address, const char *name);
 
+/// Makes `size` bytes of the program's own at `data` memory of a device, for a
+/// library such as PyTorch that cannot allocate there. They count as written.
+/// Returns their address on the device, or 0 after setting the fault.
+uint64_t diecastSimulatorAdopt(int device, void *data, uint64_t size);
+/// Ends that, unless the device's context or the machine has ended first.
+/// Returns false, and does nothing, while the device has work queued.
+bool diecastSimulatorGiveBack(uint64_t address, const void *data);
+
 /// The counters as a JSON object, valid until the next call. docs/simulator.md
 /// lists its keys.
 const char *diecastSimulatorGetCounters();

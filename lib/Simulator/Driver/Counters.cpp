@@ -68,6 +68,9 @@ std::string Counters::toJson(const AddressSpace &memory) const {
                             ",\"bytes\":", bytes, "}"));
 
   return join("{", listFields(total), ",\"launches\":", calls.launches,
+              ",\"graph_launches\":", calls.graphLaunches,
+              ",\"graph_updates\":", calls.graphUpdates,
+              ",\"graph_builds\":", calls.graphBuilds,
               ",\"synchronizations\":", calls.synchronizations,
               ",\"allocations\":", calls.allocations,
               ",\"tensor_maps\":", calls.tensorMaps,

@@ -20,6 +20,9 @@ struct Counters {
   /// What the host has asked of the driver, counted when it asks.
   struct Calls {
     int64_t launches = 0;
+    int64_t graphLaunches = 0;
+    int64_t graphUpdates = 0;
+    int64_t graphBuilds = 0;
     int64_t synchronizations = 0;
     int64_t allocations = 0;
     int64_t tensorMaps = 0;

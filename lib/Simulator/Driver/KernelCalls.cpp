@@ -3,47 +3,8 @@
 #include "Simulator/Driver/Machine.h"
 
 #include <algorithm>
-#include <cstring>
 
 using namespace diecast::simulator;
-
-namespace {
-
-class KernelRun : public Operation {
-public:
-  KernelRun(std::shared_ptr<const Kernel> kernel, Launch launch,
-            Context &context)
-      : kernel(std::move(kernel)), launch(std::move(launch)), context(context) {
-  }
-
-  std::string describe() const override { return "kernel " + kernel->name; }
-  bool release() override { return false; }
-
-  Progress advance() override {
-    if (!grid) {
-      auto &counters = context.machine.counters.kernels[kernel->name];
-      ++counters.launches;
-      grid = kernel->start(std::move(launch), context, counters);
-    }
-    try {
-      Grid::Progress progress = grid->advance();
-      if (progress == Grid::Progress::Done)
-        return Progress::Done;
-      return progress == Grid::Progress::Waiting ? Progress::Waiting
-                                                 : Progress::Running;
-    } catch (const Fault &fault) {
-      throw Fault(join("device ", context.device, ": ", fault.what()));
-    }
-  }
-
-private:
-  std::shared_ptr<const Kernel> kernel;
-  Launch launch;
-  Context &context;
-  std::unique_ptr<Grid> grid;
-};
-
-} // namespace
 
 static void unload(Machine &machine, const Module &module) {
   for (const auto &[name, function] : module.functions)
@@ -142,67 +103,20 @@ CUresult cuFuncGetParamInfo(CUfunction handle, size_t index, size_t *offset,
   });
 }
 
-static void checkLimits(const Launch &launch, const Function &function) {
-  auto checkSize = [](const char *noun, const auto &size, const auto &limit) {
-    for (int axis = 0; axis < 3; ++axis)
-      requireValue(size[axis] && size[axis] <= uint32_t(limit[axis]),
-                   "expected a ", noun, " of 1 to ", limit[axis], " along ",
-                   "xyz"[axis], ", found ", size[axis]);
-  };
-  checkSize("grid", launch.grid, Chip::grid);
-  checkSize("block", launch.block, Chip::block);
-  uint32_t threads = launch.block[0] * launch.block[1] * launch.block[2];
-  requireValue(threads <= Chip::threadsPerBlock, "expected at most ",
-               Chip::threadsPerBlock, " threads in a block, found ", threads);
-  requireValue(
-      launch.dynamicSharedBytes <= uint32_t(function.dynamicSharedLimit),
-      "expected at most ", function.dynamicSharedLimit,
-      " bytes of dynamic shared memory for ", function.kernel->name, ", found ",
-      launch.dynamicSharedBytes, "; opt in with cuFuncSetAttribute");
-}
-
-static std::vector<std::byte> packParameters(const Kernel &kernel,
-                                             void **arguments) {
-  std::vector<std::byte> bytes;
-  for (const auto &[offset, size] : kernel.parameters) {
-    requireValue(arguments && *arguments, "expected ", kernel.parameters.size(),
-                 " arguments for ", kernel.name, ", found null");
-    bytes.resize(offset + size);
-    std::memcpy(&bytes[offset], *arguments++, size);
-  }
-  return bytes;
-}
-
 CUresult cuLaunchKernel(CUfunction handle, unsigned gridX, unsigned gridY,
                         unsigned gridZ, unsigned blockX, unsigned blockY,
                         unsigned blockZ, unsigned sharedBytes, CUstream stream,
                         void **arguments, void **extra) {
   return call(__func__, [&](Machine &machine) {
-    Context &context = machine.getCurrent();
-    const Function &function = *machine.functions.get(handle);
+    int device = machine.getCurrent().device;
+    int functionDevice = machine.functions.get(handle)->device;
     int streamDevice = machine.getStream(stream)->device;
-    require(function.device == context.device && streamDevice == context.device,
+    require(functionDevice == device && streamDevice == device,
             CUDA_ERROR_INVALID_HANDLE,
-            "expected a function and a stream of the current device, ",
-            context.device, ", found those of devices ", function.device,
-            " and ", streamDevice);
-    require(!extra, CUDA_ERROR_NOT_SUPPORTED, "`extra` is not simulated");
-    Launch launch{.grid = {gridX, gridY, gridZ},
-                  .block = {blockX, blockY, blockZ},
-                  .dynamicSharedBytes = sharedBytes,
-                  .parameters = packParameters(*function.kernel, arguments),
-                  .seed = machine.seed,
-                  .residentBlocks = machine.residentBlocks};
-    checkLimits(launch, function);
-    try {
-      // Only to refuse a block that the kernel's directives forbid.
-      KernelCounters unused;
-      function.kernel->start(launch, context, unused);
-    } catch (const Fault &fault) {
-      throw Refusal(CUDA_ERROR_INVALID_VALUE, fault.what());
-    }
-    machine.counters.count(&Counters::Calls::launches);
-    machine.enqueue(stream, std::make_unique<KernelRun>(
-                                function.kernel, std::move(launch), context));
+            "expected a function and a stream of the current device, ", device,
+            ", found those of devices ", functionDevice, " and ", streamDevice);
+    KernelCall(machine, {handle, gridX, gridY, gridZ, blockX, blockY, blockZ,
+                         sharedBytes, arguments, extra, nullptr, nullptr})
+        .enqueue(machine, stream);
   });
 }

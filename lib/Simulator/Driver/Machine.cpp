@@ -117,6 +117,10 @@ void Machine::destroy(Context &context) {
   for (const auto &allocation : memory.allocations)
     if (allocation->context == context.device)
       memory.free(*allocation);
+  std::erase_if(captures, [&](const auto &capture) {
+    return streams.get(capture.first)->device == context.device;
+  });
+  executables.removeAll(context.device);
   streams.removeAll(context.device);
   events.removeAll(context.device);
   modules.removeAll(context.device);
@@ -126,10 +130,27 @@ void Machine::destroy(Context &context) {
     other.peers.erase(context.device);
 }
 
+Capture *Machine::findCapture(CUstream handle) {
+  for (auto &[captured, capture] : captures) {
+    const Stream &stream = *streams.get(captured);
+    if (isLegacy(handle)
+            ? stream.isBlocking && stream.device == getCurrent().device
+            : handle == captured)
+      return &capture;
+  }
+  return nullptr;
+}
+
 const std::shared_ptr<Stream> &Machine::getStream(CUstream handle) {
-  if (!handle || handle == CU_STREAM_LEGACY)
-    return getCurrent().nullStream;
-  return streams.get(handle);
+  if (Capture *capture = findCapture(handle)) {
+    capture->isSpoilt = true;
+    require(!isLegacy(handle), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+            "the NULL stream would wait for one that is being captured");
+    throw Refusal(
+        CUDA_ERROR_NOT_SUPPORTED,
+        "the use of a stream that is being captured is not simulated");
+  }
+  return isLegacy(handle) ? getCurrent().nullStream : streams.get(handle);
 }
 
 std::vector<Mark> Machine::markIdle(CUstream handle) {

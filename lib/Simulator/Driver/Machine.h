@@ -6,6 +6,7 @@
 #include "Simulator/Driver/Communicator.h"
 #include "Simulator/Driver/Counters.h"
 #include "Simulator/Driver/Error.h"
+#include "Simulator/Driver/Graph.h"
 #include "Simulator/Driver/Scheduler.h"
 #include "Support/NcclAPI.h"
 
@@ -30,10 +31,12 @@ struct Chip {
 /// Never the same twice in a process, so that a stale handle names nothing.
 uint64_t makeHandle();
 
-/// Objects by their handles. Each has the `device` of its context.
+/// Objects by their handles. `removeAll` needs the `device` of their context.
 template <typename Handle, typename T> class Handles {
 public:
-  explicit Handles(const char *noun) : noun(noun) {}
+  /// `code` is what a handle that names none is refused with.
+  explicit Handles(const char *noun, CUresult code = CUDA_ERROR_INVALID_HANDLE)
+      : noun(noun), code(code) {}
 
   Handle add(std::shared_ptr<T> object) {
     auto handle = std::bit_cast<Handle>(makeHandle());
@@ -43,8 +46,8 @@ public:
 
   const std::shared_ptr<T> &get(Handle handle) const {
     auto found = objects.find(handle);
-    require(found != objects.end(), CUDA_ERROR_INVALID_HANDLE, "expected ",
-            noun, ", found a handle that names none, or one that is destroyed");
+    require(found != objects.end(), code, "expected ", noun,
+            ", found a handle that names none, or one that is destroyed");
     return found->second;
   }
 
@@ -61,6 +64,7 @@ public:
 
 private:
   const char *noun;
+  CUresult code;
   std::map<Handle, std::shared_ptr<T>> objects;
 };
 
@@ -80,6 +84,11 @@ struct Module {
   int device = 0;
   std::map<std::string, CUfunction> functions;
   std::map<std::string, Allocation *> variables;
+};
+
+/// Only empty captures are simulated, which is enough to be told of one.
+struct Capture {
+  bool isSpoilt = false;
 };
 
 class Machine;
@@ -117,8 +126,11 @@ public:
   static CUcontext &getCurrentHandle();
   void destroy(Context &context);
 
-  /// A null handle is the current context's NULL stream.
+  /// A null handle is the current context's NULL stream. It refuses a stream
+  /// that is being captured, and so spoils the capture.
   const std::shared_ptr<Stream> &getStream(CUstream handle);
+  /// The capture that a use of the stream would be part of, or null.
+  Capture *findCapture(CUstream handle);
   /// Adds what the stream's being, or waiting for, the NULL stream implies.
   void enqueue(CUstream handle, std::unique_ptr<Operation> operation);
   /// What it takes for the stream to be idle.
@@ -145,10 +157,19 @@ public:
   Handles<CUevent, Event> events{"an event"};
   Handles<CUmodule, Module> modules{"a module"};
   Handles<CUfunction, Function> functions{"a function"};
+  Handles<CUgraph, Graph> graphs{"a graph", CUDA_ERROR_INVALID_VALUE};
+  Handles<CUgraphNode, GraphNode> nodes{"a node", CUDA_ERROR_INVALID_VALUE};
+  Handles<CUgraphExec, ExecutableGraph> executables{"an executable graph",
+                                                    CUDA_ERROR_INVALID_VALUE};
+  std::map<CUstream, Capture> captures;
   Handles<nccl::Comm, Communicator> communicators{"a communicator"};
   /// Of the NCCL ids that this process has made.
   std::vector<std::unique_ptr<SharedFile>> meetingPlaces;
 };
+
+inline bool isLegacy(CUstream handle) {
+  return !handle || handle == CU_STREAM_LEGACY;
+}
 
 /// Runs the body of an exported call under the machine's lock. An exception
 /// becomes the result, and the thread's fault.

@@ -27,6 +27,10 @@ Allocation::Allocation(Kind kind, int device, int context, uint64_t size,
     std::memset(getStates(), int(ByteState::Written), size);
 }
 
+Allocation::Allocation(int device, std::span<std::byte> adopted)
+    : kind(Kind::Device), device(device), context(device), size(adopted.size()),
+      data(adopted.data()), adoptedStates(size, ByteState::Written) {}
+
 Allocation::~Allocation() { free(); }
 
 Region &Allocation::getView(int viewer) {
@@ -43,6 +47,8 @@ void Allocation::setName(const std::string &text) {
 }
 
 SharedFile::Name Allocation::share() {
+  require(!isAdopted(), CUDA_ERROR_NOT_SUPPORTED, name,
+          " is the program's own memory, which cannot be shared");
   if (!file) {
     file = std::make_unique<SharedFile>(2 * size);
     file->write(0, data, 2 * size);
@@ -58,7 +64,9 @@ void Allocation::free() {
   if (file && kind != Kind::Imported)
     std::memset(getStates(), int(ByteState::Uninitialised), size);
   file.reset();
-  munmap(data, 2 * size);
+  if (!isAdopted())
+    munmap(data, 2 * size);
+  adoptedStates = std::vector<ByteState>();
   data = nullptr;
   for (auto &[viewer, view] : views)
     view.size = 0;
@@ -71,8 +79,8 @@ std::span<std::byte> Range::getData() const {
 }
 
 std::span<ByteState> Range::getStates() const {
-  std::byte *states = getData().data() + allocation->size;
-  return {reinterpret_cast<ByteState *>(states), size};
+  size_t count = getData().size();
+  return {allocation->getStates() + offset, count};
 }
 
 void Range::setStates(ByteState state) const {

@@ -22,14 +22,18 @@ public:
   /// allocation. An imported one comes with its file.
   Allocation(Kind kind, int device, int context, uint64_t size,
              std::unique_ptr<SharedFile> imported = nullptr);
+  /// Device memory whose bytes are the program's own, and count as written.
+  Allocation(int device, std::span<std::byte> adopted);
   ~Allocation();
 
   bool isOnHost() const {
     return kind == Kind::Pageable || kind == Kind::Pinned;
   }
   bool isFreed() const { return !data; }
-  ByteState *getStates() const {
-    return reinterpret_cast<ByteState *>(data + size);
+  bool isAdopted() const { return !adoptedStates.empty(); }
+  ByteState *getStates() {
+    return isAdopted() ? adoptedStates.data()
+                       : reinterpret_cast<ByteState *>(data + size);
   }
 
   Region &getView(int viewer);
@@ -55,6 +59,8 @@ public:
 
 private:
   std::unique_ptr<SharedFile> file;
+  /// Other allocations keep their states behind their bytes.
+  std::vector<ByteState> adoptedStates;
 };
 
 /// Bytes within one allocation.

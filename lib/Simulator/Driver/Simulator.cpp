@@ -103,6 +103,34 @@ void diecastSimulatorName(uint64_t address, const char *name) {
   });
 }
 
+uint64_t diecastSimulatorAdopt(int device, void *data, uint64_t size) {
+  uint64_t address = 0;
+  call(__func__, [&](Machine &machine) {
+    machine.getDevice(device);
+    requireValue(data && size, "expected memory, and a size above 0");
+    std::span bytes(static_cast<std::byte *>(data), size);
+    address =
+        machine.memory.add(std::make_shared<Allocation>(device, bytes)).address;
+    machine.counters.count(&Counters::Calls::allocations);
+  });
+  return address;
+}
+
+bool diecastSimulatorGiveBack(uint64_t address, const void *data) {
+  bool isFree = true;
+  callEarly(__func__, [&](Machine &machine) {
+    Allocation *allocation = machine.memory.find(address);
+    // A later machine uses the same addresses for other memory.
+    if (!allocation || allocation->data != data)
+      return;
+    // Waiting could take a finding away from the call that it belongs to.
+    isFree = machine.scheduler.markEnds(allocation->device).empty();
+    if (isFree)
+      machine.memory.free(*allocation);
+  });
+  return isFree;
+}
+
 const char *diecastSimulatorGetCounters() {
   std::string &text = getProcess().counters;
   callEarly(__func__, [&](Machine &machine) {

@@ -13,8 +13,45 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
-  return call(__func__,
-              [&](Machine &machine) { machine.streams.remove(stream); });
+  return call(__func__, [&](Machine &machine) {
+    machine.streams.remove(stream);
+    machine.captures.erase(stream);
+  });
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  return call(__func__, [&](Machine &machine) {
+    require(!isLegacy(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+            "the NULL stream cannot be captured");
+    machine.streams.get(stream);
+    require(machine.captures.try_emplace(stream).second,
+            CUDA_ERROR_ILLEGAL_STATE, "the stream is being captured already");
+  });
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+  return call(__func__, [&](Machine &machine) {
+    at(graph) = nullptr;
+    auto capture = machine.captures.extract(stream);
+    require(!capture.empty(), CUDA_ERROR_ILLEGAL_STATE,
+            "the stream is not being captured");
+    require(!capture.mapped().isSpoilt, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+            "a call failed during the capture");
+    *graph = machine.graphs.add(std::make_shared<Graph>());
+  });
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+  return call(__func__, [&](Machine &machine) {
+    const Capture *capture = machine.findCapture(stream);
+    if (!capture)
+      machine.getStream(stream);
+    require(!capture || !isLegacy(stream), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+            "the NULL stream would wait for one that is being captured");
+    at(status) = !capture            ? CU_STREAM_CAPTURE_STATUS_NONE
+                 : capture->isSpoilt ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                     : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  });
 }
 
 CUresult cuStreamQuery(CUstream stream) {
