@@ -11,6 +11,8 @@ diecast_add_library(DiecastRuntime
   Session.cpp Sizes.cpp Stats.cpp Team.cpp Watchdog.cpp Weights.cpp World.cpp
   Plan/Aliasing.cpp Plan/Dataflow.cpp Plan/Layouts.cpp
   CPU/Buffers.cpp CPU/Epilogue.cpp CPU/MergedContraction.cpp
+  CUDA/GatherStream.cpp CUDA/Gathers.cpp CUDA/Launcher.cpp CUDA/Tables.cpp
+  CUDA/UpdateKernel.cpp
   CUDA/CallerTensors.cpp CUDA/Nccl.cpp CUDA/RunStatus.cpp
   CUDA/Communicator.cpp CUDA/CudaBackend.cpp CUDA/Device.cpp CUDA/Driver.cpp
   CUDA/Fabric.cpp CUDA/GpuPlan.cpp CUDA/GpuPlayer.cpp CUDA/Program.cpp

@@ -107,8 +107,12 @@ def test_ranks_under_mpirun(llama, target, gather):
 
 @each_gather
 def test_repeats_are_counted_alone(llama, gather):
-    once, thrice = (llama().check("--ranks", 2, "--gather", gather, "--repeat", n) for n in (1, 3))
-    assert fetched(once) == fetched(thrice) > 0
+    runs = [llama().check("--ranks", 2, "--gather", gather, "--repeat", n) for n in (1, 2, 3)]
+    # Only the first run reads rank 1's half of the seven norms' weights, unless all is gathered.
+    norms = 0 if gather == "collective" else 7 * 32 * 4
+    assert fetched(runs[0]) - norms == fetched(runs[1]) == fetched(runs[2]) > 0
+    assert runs[0]["link_bytes"] - norms == runs[2]["link_bytes"]
+    assert runs[2]["simulator"]["graph_launches"] == (2 if gather == "direct" else 0)
 
 
 @each_gather

@@ -9,11 +9,17 @@
 namespace diecast::cuda {
 
 using namespace schedule;
+using Home = BufferFacts::Home;
 
-CallerTensors::CallerTensors(const Schedule &schedule, const Device &device,
+/// What GpuABI.h promises a kernel of its buffers.
+constexpr int64_t kernelAlignment = 16;
+
+CallerTensors::CallerTensors(const ModelPlan &modelPlan, const Device &device,
                              std::vector<CUdeviceptr> &addresses)
-    : schedule(schedule), device(device), driver(device.driver),
-      addresses(addresses), copies(device, "inputs"),
+    : schedule(modelPlan.schedule), dataflow(modelPlan.dataflow),
+      device(device), driver(device.driver), addresses(addresses),
+      copies(device, "inputs"), rooms(schedule.inputs.size()),
+      states(device, "states"),
       results(device, "outputs", DeviceMemory::Place::Pinned) {
   for (const Output &output : schedule.outputs)
     isState.push_back(findState(schedule, output).has_value());
@@ -71,7 +77,12 @@ void CallerTensors::setInputs(const Plan &newPlan, CUdeviceptr newArena,
     if (!tensor.isUsableInPlace() ||
         std::ranges::count(schedule.outputs, input.buffer, &Output::buffer)) {
       tensor.offset = total;
-      total += roundUp(tensor.bytes, DeviceMemory::alignment);
+      // A mask that grows with each token should seldom move the others.
+      if (tensor.bytes > rooms[i] || addSpareRoom(tensor.bytes) < rooms[i])
+        rooms[i] = dataflow.buffers[input.buffer].isDynamic
+                       ? addSpareRoom(tensor.bytes)
+                       : tensor.bytes;
+      total += roundUp(rooms[i], DeviceMemory::alignment);
     }
   }
   copies.reserve(total);
@@ -94,17 +105,46 @@ void CallerTensors::setOutputs(std::span<void *const> destinations) {
     }
   }
   outputs.clear();
+  stateBytes = 0;
   for (const Output &output : schedule.outputs)
     if (std::optional<int64_t> offset = plan->offsets[output.buffer])
-      addresses[output.buffer] = arena + *offset;
+      addresses[output.buffer] =
+          dataflow.buffers[output.buffer].home == Home::State ? 0
+                                                              : arena + *offset;
   results.reserve(total);
   outputs = std::move(located);
-  // A kernel's result must not overlap what it or a later one reads, so a
-  // state's new value is made in the arena, and then copied over the old.
   for (const Tensor &tensor : outputs)
-    if (plan->offsets[tensor.buffer] && tensor.isUsableInPlace() &&
-        !std::ranges::count(inputs, tensor.address, &Tensor::address))
+    if (plan->offsets[tensor.buffer] && canWriteTo(tensor))
       addresses[tensor.buffer] = tensor.address;
+}
+
+/// A result must not overlap what its kernel or a later one reads. So unless an
+/// Update replaces it, an input gets its new value by a copy after the run.
+bool CallerTensors::canWriteTo(const Tensor &destination) const {
+  if (!destination.isUsableInPlace())
+    return false;
+  auto readers =
+      std::ranges::count(inputs, destination.address, &Tensor::address);
+  std::optional<BufferId> state = dataflow.buffers[destination.buffer].replaces;
+  return readers == 0 ||
+         (readers == 1 && state && addresses[*state] == destination.address);
+}
+
+void CallerTensors::placeStates() {
+  for (const PlannedUpdate &update : plan->updates) {
+    if (dataflow.buffers[update.result].home != Home::State ||
+        addresses[update.result] || update.columns == 0)
+      continue;
+    stateBytes = plan->arenaBytes - plan->statesOffset;
+    states.reserve(stateBytes);
+    addresses[update.result] =
+        states.get() + (*plan->offsets[update.result] - plan->statesOffset);
+  }
+  // A part that another step reads may be read by TMA.
+  plan->placeParts(addresses, arena, [&](BufferId part) {
+    return dataflow.buffers[part].readers == 1 ? kernelAlignment
+                                               : gpuabi::shardAlignment;
+  });
 }
 
 bool CallerTensors::isAnyOnDevice() const {

@@ -13,14 +13,20 @@ namespace diecast::cuda {
 /// Members need the device's Scope, and throw Error.
 class CallerTensors {
 public:
-  /// It sets the `addresses` of the buffers of inputs and outputs.
-  CallerTensors(const schedule::Schedule &schedule, const Device &device,
+  /// It sets the `addresses` of the buffers of inputs and outputs, and of the
+  /// parts of updates.
+  CallerTensors(const ModelPlan &modelPlan, const Device &device,
                 std::vector<CUdeviceptr> &addresses);
 
   /// Outputs then go nowhere but to the arena. `plan` must last until the next
   /// call.
   void setInputs(const Plan &plan, CUdeviceptr arena, BoundInputs inputs);
   void setOutputs(std::span<void *const> destinations);
+  /// Before a run. Only now is it known which states work in place, and so
+  /// need no memory for their new values.
+  void placeStates();
+  /// What the others take.
+  int64_t getStateBytes() const { return stateBytes; }
 
   bool isAnyOnDevice() const;
   /// Whether a run must have ended before the caller gets the host's memory
@@ -54,8 +60,10 @@ private:
 
   Tensor locate(const std::string &name, schedule::BufferId buffer,
                 const void *data) const;
+  bool canWriteTo(const Tensor &destination) const;
 
   const schedule::Schedule &schedule;
+  const Dataflow &dataflow;
   const Device &device;
   const Driver &driver;
   std::vector<CUdeviceptr> &addresses;
@@ -68,6 +76,11 @@ private:
   std::vector<Tensor> inputs, outputs;
   /// Of the inputs that kernels cannot read where they lie.
   DeviceMemory copies;
+  /// For each input, the bytes that it has there.
+  std::vector<int64_t> rooms;
+  /// Stands for the last part of the arena.
+  DeviceMemory states;
+  int64_t stateBytes = 0;
   /// Outputs on their way to the host, so that one wait serves for all.
   DeviceMemory results;
 };

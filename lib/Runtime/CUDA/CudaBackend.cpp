@@ -51,7 +51,7 @@ public:
       : world(world), team(team), fabric(artifact, options, world) {
     world.together([&] {
       for (int64_t rank : world.getLocalRanks())
-        players.emplace_back(fabric, rank);
+        players.emplace_back(fabric, modelPlan, rank);
       masters.emplace(fabric.schedule, fabric.layout, world);
       gradients.emplace(fabric.schedule, fabric.layout, world, team);
       reducer = createReducer(fabric, players, *gradients);
@@ -143,7 +143,7 @@ public:
   }
 
   void wait() override {
-    breakOffOnError([&] { forEachPlayer(&GpuPlayer::finish); });
+    breakOffOnError([&] { finish(); });
     readCounters();
     throwFailure();
   }
@@ -164,7 +164,7 @@ public:
     if (hasRun) {
       const GpuPlan &plan = players.front().getPlan();
       plan.report(figures);
-      figures.arenaBytes += plan.stagingBytes;
+      figures.arenaBytes = players.front().getArenaBytes();
       figures.linkBytes =
           players.front().getLinkBytes() + reducer->getLinkBytes();
       figures.stagedParameters = plan.stagedParameters;
@@ -184,7 +184,15 @@ private:
 
   /// No rank goes on, and reads another's rows, until all have arrived.
   void upload(const std::function<void(GpuPlayer &)> &copy) {
+    forEachPlayer(&GpuPlayer::dropKeptResults);
     world.together([&] { forEachPlayer(copy); });
+  }
+
+  /// Blocks the host once, for any number of ranks.
+  void finish() {
+    for (size_t i = 1; i < players.size(); ++i)
+      players.front().follow(players[i]);
+    forEachRank(1, [&](size_t) { players.front().finish(); });
   }
 
   void beginCall() {
@@ -209,21 +217,32 @@ private:
                   [&](size_t i) { players[i].queue(position); });
   }
 
-  /// Throws only if the driver gives an error, or on an interruption.
+  void queueSteps() {
+    if (std::ranges::all_of(players, &GpuPlayer::hasOnlyKernels))
+      return forEachPlayer(&GpuPlayer::queueAll);
+    // A full stream blocks the host, so no rank's whole run is queued first.
+    for (size_t step = 0; step < fabric.schedule.steps.size(); ++step)
+      queue(step);
+  }
+
+  /// Throws only for a stream that cannot be used, an error of the driver, or
+  /// an interruption.
   void play(const RunOptions &options, bool waits) {
+    std::vector<CUstream> streams;
+    forEachRank(players.size(), [&](size_t i) {
+      std::optional<CUstream> given;
+      if (!options.streams.empty())
+        given = static_cast<CUstream>(options.streams[i]);
+      streams.push_back(players[i].chooseStream(given));
+    });
     breakOffOnError([&] {
       forEachRank(players.size(), [&](size_t i) {
-        std::optional<CUstream> stream;
-        if (!options.streams.empty())
-          stream = static_cast<CUstream>(options.streams[i]);
-        players[i].start(stream, options.repeatsInputs);
+        players[i].start(streams[i], options.repeatsInputs);
       });
-      // A full stream blocks the host, so no rank's whole run is queued first.
-      for (size_t step = 0; step < fabric.schedule.steps.size(); ++step)
-        queue(step);
+      queueSteps();
       forEachPlayer([&](GpuPlayer &player) { player.end(waits); });
       if (waits)
-        forEachPlayer(&GpuPlayer::finish);
+        finish();
       reducer->finish();
     });
   }
@@ -262,12 +281,12 @@ private:
   World &world;
   const Team &team;
   Fabric fabric;
+  ModelPlan modelPlan{fabric.schedule, DeviceMemory::alignment};
   /// For each local rank.
   std::deque<GpuPlayer> players;
   std::optional<Masters> masters;
   std::optional<Gradients> gradients;
   std::unique_ptr<Reducer> reducer;
-  ModelPlan modelPlan{fabric.schedule, DeviceMemory::alignment};
   PlanCache<GpuPlan> plans;
   /// Whether the counters are those of a call that has run.
   bool hasCounted = true;

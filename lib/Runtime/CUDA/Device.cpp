@@ -137,6 +137,24 @@ Owned<CUevent> Device::createEvent() const {
   return {event, getDeleter(driver.cuEventDestroy)};
 }
 
+void Device::order(CUstream earlier, CUstream later, CUevent event) const {
+  const char *action = "order two streams";
+  driver.check(driver.cuEventRecord(event, earlier), action);
+  driver.check(driver.cuStreamWaitEvent(later, event, 0), action);
+}
+
+std::pair<Owned<CUmodule>, CUfunction>
+Device::loadOwnKernel(const char *ptx, const char *symbol) const {
+  Scope scope(*this);
+  const char *action = "load the runtime's kernel";
+  CUmodule loaded = nullptr;
+  driver.check(driver.cuModuleLoadData(&loaded, ptx), action);
+  Owned<CUmodule> owner{loaded, getDeleter(driver.cuModuleUnload)};
+  CUfunction function = nullptr;
+  driver.check(driver.cuModuleGetFunction(&function, loaded, symbol), action);
+  return {std::move(owner), function};
+}
+
 CUresult DeviceMemory::allocate(int64_t bytes) {
   const Driver &driver = device.driver;
   CUdeviceptr onDevice = 0;

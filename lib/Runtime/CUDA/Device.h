@@ -54,6 +54,14 @@ public:
   Owned<CUstream> createStream() const;
   Owned<CUevent> createEvent() const;
 
+  /// Makes `later` wait for what is queued on `earlier`. That and `event` must
+  /// be this device's. It needs the Scope.
+  void order(CUstream earlier, CUstream later, CUevent event) const;
+
+  /// Loads one of the runtime's kernels, which serve artifacts of any version.
+  std::pair<Owned<CUmodule>, CUfunction>
+  loadOwnKernel(const char *ptx, const char *symbol) const;
+
   /// Makes `destroy` ready for a destructor, which has no use for its result.
   template <typename Result, typename Handle>
   std::function<void(Handle)> getDeleter(Result (*destroy)(Handle)) const {
@@ -101,6 +109,7 @@ public:
   ~DeviceMemory() { free(); }
 
   CUdeviceptr get() const { return address; }
+  int64_t getSize() const { return size; }
   std::byte *getPointer() const { return std::bit_cast<std::byte *>(address); }
 
   /// Makes room for `bytes`. Returns true if that took a new allocation, which

@@ -33,6 +33,13 @@ namespace diecast::cuda {
   X(cuEventRecord)                                                             \
   X(cuFuncSetAttribute)                                                        \
   X(cuGetErrorName)                                                            \
+  X(cuGraphAddKernelNode)                                                      \
+  X(cuGraphCreate)                                                             \
+  X(cuGraphDestroy)                                                            \
+  X(cuGraphExecDestroy)                                                        \
+  X(cuGraphExecKernelNodeSetParams)                                            \
+  X(cuGraphInstantiate)                                                        \
+  X(cuGraphLaunch)                                                             \
   X(cuInit)                                                                    \
   X(cuIpcCloseMemHandle)                                                       \
   X(cuIpcGetMemHandle)                                                         \
@@ -52,6 +59,7 @@ namespace diecast::cuda {
   X(cuPointerGetAttributes)                                                    \
   X(cuStreamCreate)                                                            \
   X(cuStreamDestroy)                                                           \
+  X(cuStreamIsCapturing)                                                       \
   X(cuStreamQuery)                                                             \
   X(cuStreamSynchronize)                                                       \
   X(cuStreamWaitEvent)                                                         \

@@ -17,42 +17,44 @@ class GpuPlanner : Planner {
 public:
   GpuPlanner(const Fabric &fabric, ModelPlan &modelPlan,
              const InputShapes &shapes, GpuPlan &plan)
-      : Planner(modelPlan, shapes, plan), fabric(fabric), plan(plan),
-        staging(schedule.steps.size()) {}
+      : Planner(modelPlan, shapes, plan), fabric(fabric), plan(plan) {}
 
   void run() {
     plan.steps.resize(schedule.steps.size());
     planSteps([&](const Step &step) {
       std::visit([&](const auto &item) { planStep(item); }, step);
     });
-    for (size_t i = 0; i < plan.steps.size(); ++i)
-      if (auto *gather = std::get_if<GatherPlan>(&plan.steps[i]))
-        staging[i].bytes += stage(*gather);
+    for (GatherId id = 0; id < staging.size(); ++id)
+      staging[id].bytes += stage(plan.gathers[id]);
     ArenaLayout layout = layOutArena(staging, DeviceMemory::alignment);
-    for (size_t i = 0; i < plan.steps.size(); ++i)
-      if (auto *gather = std::get_if<GatherPlan>(&plan.steps[i]))
-        gather->offset = layout.offsets[i];
+    for (GatherId id = 0; id < staging.size(); ++id)
+      plan.gathers[id].offset = layout.offsets[id];
     plan.stagingBytes = layout.bytes;
     plan.stagedParameters = std::ssize(staged);
   }
 
 private:
-  /// GatherWait needs nothing, and the rest are a CPU's.
+  /// The rest need no more than Planner does, or are a CPU's.
   void planStep(const auto &) {}
 
   void planStep(const GatherStart &step) {
-    plan.steps[now] = GatherPlan();
-    staging[now] = {0, now, std::ssize(schedule.steps)};
+    plan.steps[now] = plan.gathers.size();
+    plan.gathers.push_back({.group = step.group});
+    staging.push_back({0, now, std::ssize(schedule.steps)});
     if (fabric.getMode() != GatherMode::Collective)
       return;
-    staging[now].bytes =
+    staging.back().bytes =
         fabric.layout.getExtent(step.group).bytes * fabric.getSize();
     plan.allGathers += 1;
-    plan.gatheredBytes += staging[now].bytes;
+    plan.gatheredBytes += staging.back().bytes;
+  }
+
+  GatherId findGather(GroupId group) const {
+    return std::get<GatherId>(plan.steps[gatherStarts[group]]);
   }
 
   void planStep(const Release &step) {
-    staging[gatherStarts[step.group]].lastStep = now;
+    staging[findGather(step.group)].lastStep = now;
   }
 
   void planStep(const Launch &step) {
@@ -61,13 +63,14 @@ private:
     });
     if (variant == step.variants.end())
       return;
-    LaunchPlan launch{variant->kernel, sizes.get(variant->blocks), {}};
+    LaunchPlan launch{variant->kernel, sizes.get(variant->blocks),
+                      plan.sizes.size(), step.sizes.size()};
     if (launch.blocks > INT32_MAX)
       sizes.refuse(concat("a kernel would need ", launch.blocks,
                           " blocks, more than a GPU can launch"));
     for (SizeId id : step.sizes)
-      launch.sizes.push_back(sizes.get(id));
-    plan.steps[now] = std::move(launch);
+      plan.sizes.push_back(sizes.get(id));
+    plan.steps[now] = launch;
     for (auto [parameter, elements] : step.reads)
       countReads(parameter, elements);
   }
@@ -76,11 +79,11 @@ private:
     std::optional<GroupId> group = fabric.layout.getPlacement(id).group;
     if (!group)
       return;
-    std::vector<ParameterUse> &uses =
-        std::get<GatherPlan>(plan.steps[gatherStarts[*group]]).uses;
+    std::vector<ParameterUse> &uses = plan.gathers[findGather(*group)].uses;
     auto use = std::ranges::find(uses, id, &ParameterUse::parameter);
     if (use == uses.end())
       use = uses.insert(use, {.parameter = id});
+    use->isForKeptSteps &= dataflow.steps[now].isKept;
     if (int64_t elements = schedule.parameters[id].gather.getNumElements())
       use->passes += double(sizes.getExtent(reads)) / elements;
   }
@@ -113,12 +116,23 @@ private:
 
   const Fabric &fabric;
   GpuPlan &plan;
-  /// For each step.
+  /// For each gather.
   std::vector<ArenaBlock> staging;
   std::set<ParameterId> staged;
 };
 
 } // namespace
+
+bool GpuPlan::gathersAs(const GpuPlan &other) const {
+  auto getPlace = [](const ParameterUse &use) {
+    return std::tuple(use.parameter, use.isForKeptSteps, use.offset);
+  };
+  return std::ranges::equal(
+      gathers, other.gathers, [&](const GatherPlan &a, const GatherPlan &b) {
+        return a.offset == b.offset &&
+               std::ranges::equal(a.uses, b.uses, {}, getPlace, getPlace);
+      });
+}
 
 GpuPlan makeGpuPlan(const Fabric &fabric, ModelPlan &modelPlan,
                     const InputShapes &shapes) {

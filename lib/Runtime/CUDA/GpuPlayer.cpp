@@ -13,19 +13,18 @@ namespace diecast::cuda {
 
 using namespace schedule;
 
-GpuPlayer::GpuPlayer(const Fabric &fabric, int64_t rank)
-    : fabric(fabric), schedule(fabric.schedule), rank(rank),
-      device(*fabric.getRank(rank).device), driver(device.driver),
-      tensors(schedule, device, addresses.buffers),
+GpuPlayer::GpuPlayer(const Fabric &fabric, const ModelPlan &modelPlan,
+                     int64_t rank)
+    : fabric(fabric), schedule(fabric.schedule), dataflow(modelPlan.dataflow),
+      rank(rank), device(*fabric.getRank(rank).device), driver(device.driver),
+      tensors(modelPlan, device, addresses.buffers),
       activations(device, "activations"), staging(device, "staging"),
-      tables(device, "tables"), flags(device, "flags"),
-      own(device.createStream()), transfer(device.createStream()),
-      compute(own.get()), handover(device.createEvent()),
-      status(device, own.get()), gathers(schedule.groups.size()),
-      parameters(schedule.parameters.size()), outputs(schedule.outputs.size()) {
+      flags(device, "flags"), own(device.createStream()), compute(own.get()),
+      handover(device.createEvent()), status(device, own.get()),
+      gathers(fabric, device), program(fabric, rank), launcher(device),
+      outputs(schedule.outputs.size()) {
   addresses.buffers.resize(schedule.buffers.size());
   addresses.status = status.getAddress();
-  addresses.epoch = &epoch;
   for (size_t i = 0; i < schedule.residents.size(); ++i)
     addresses.buffers[schedule.residents[i].buffer] =
         fabric.getResident(i, rank);
@@ -96,7 +95,10 @@ void GpuPlayer::prepare(std::shared_ptr<const GpuPlan> newPlan,
   }
   Device::Scope scope(device);
   plan = std::move(newPlan);
-  activations.reserve(plan->arenaBytes);
+  if (plan->statesOffset > activations.getSize()) {
+    hasKeptResults = false;
+    activations.reserve(plan->statesOffset);
+  }
   for (size_t id = 0; id < plan->offsets.size(); ++id)
     if (plan->offsets[id])
       addresses.buffers[id] = activations.get() + *plan->offsets[id];
@@ -110,75 +112,92 @@ void GpuPlayer::setOutputs(std::span<void *const> destinations) {
   tensors.setOutputs(destinations);
 }
 
-void GpuPlayer::order(CUstream earlier, CUstream later) {
-  const char *action = "order two streams";
-  driver.check(driver.cuEventRecord(handover.get(), earlier), action);
-  driver.check(driver.cuStreamWaitEvent(later, handover.get(), 0), action);
-}
-
 void GpuPlayer::moveTo(CUstream stream) {
   if (stream != compute)
-    order(compute, stream);
+    device.order(compute, stream, handover.get());
   compute = stream;
 }
 
-/// New addresses of tensors change the launches' arguments, and seldom the
-/// tables.
-void GpuPlayer::bind() {
-  if (plan == boundPlan && addresses == boundAddresses)
-    return;
-  boundPlan = nullptr;
-  std::vector<std::byte> uploaded = std::exchange(program.tables, {});
-  Program next;
-  // Arguments hold the tables' addresses, so if those move they are made again.
-  do {
-    addresses.tables = tables.get();
-    next = bindProgram(fabric, *plan, rank, addresses);
-  } while (tables.reserve(std::ssize(next.tables)));
-  if (next.tables != uploaded || addresses.tables != boundAddresses.tables)
-    upload(tables.get(), next.tables.data(), std::ssize(next.tables));
-  program = std::move(next);
-  boundAddresses = addresses;
-  boundPlan = plan;
+/// A captured run would be replayed after its arena and tables have gone to
+/// other runs.
+CUstream GpuPlayer::chooseStream(std::optional<CUstream> given) const {
+  if (!given && !tensors.isAnyOnDevice())
+    return own.get();
+  Device::Scope scope(device);
+  CUstream stream = given.value_or(CU_STREAM_LEGACY);
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUresult result = driver.cuStreamIsCapturing(stream, &capture);
+  // That is the legacy stream's answer while a stream that it waits for is.
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
+      (result == CUDA_SUCCESS && capture != CU_STREAM_CAPTURE_STATUS_NONE))
+    throw Error("cannot run on a stream that a CUDA graph is capturing; call "
+                "the model outside the capture, where it replays graphs of its "
+                "own");
+  driver.check(result, "use the stream");
+  return stream;
 }
 
-void GpuPlayer::start(std::optional<CUstream> stream, bool repeatsInputs) {
+void GpuPlayer::start(CUstream stream, bool repeatsInputs) {
   Device::Scope scope(device);
   hasFetchedOutputs = false;
   ++uncheckedRuns;
-  moveTo(
-      stream.value_or(tensors.isAnyOnDevice() ? CU_STREAM_LEGACY : own.get()));
-  bind();
-  epoch = uint32_t(epoch + 1);
+  runsKeptSteps = !hasKeptResults;
+  tensors.placeStates();
+  moveTo(stream);
+  program.bind(plan, addresses, runsKeptSteps, compute);
   if (!repeatsInputs)
     tensors.queueInputs(compute);
 }
 
-// Everything waits only for what was queued before it. So a run cannot
-// deadlock even where the two streams share one hardware queue.
 void GpuPlayer::queue(size_t position) {
+  if (dataflow.steps[position].isKept && !runsKeptSteps)
+    return;
   Device::Scope scope(device);
   const Step &step = schedule.steps[position];
-  if (const auto *planned = std::get_if<LaunchPlan>(&plan->steps[position])) {
+  if (const KernelCall &call = program.getCall(position); call.function) {
     // CUDA does not see the order that flags give. It could run a kernel that
     // waits for one ahead of the copy that raises it.
-    for (const ParameterRead &read : std::get<Launch>(step).reads)
-      await(parameters[read.parameter]);
-    launch(*planned, program.steps[position]);
+    if (const auto *launch = std::get_if<Launch>(&step))
+      for (const ParameterRead &read : launch->reads)
+        gathers.awaitParameter(read.parameter, compute);
+    launcher.launch(call, compute);
   } else if (const auto *start = std::get_if<GatherStart>(&step)) {
-    startGather(start->group, program.steps[position].copies);
+    gathers.start(start->group,
+                  program.getCopies(std::get<GatherId>(plan->steps[position])),
+                  runsKeptSteps, program.getEpoch(), compute);
   } else if (const auto *release = std::get_if<Release>(&step)) {
-    await(gathers[release->group]);
+    gathers.awaitGroup(release->group, compute);
   } else if (const auto *wait = std::get_if<GatherWait>(&step);
              wait && fabric.getMode() == GatherMode::Collective) {
-    await(gathers[wait->group]);
+    gathers.awaitGroup(wait->group, compute);
   }
+}
+
+/// Copies come with a new epoch for every node in every run, and NCCL and
+/// reductions with work on the host between the kernels.
+bool GpuPlayer::hasOnlyKernels() const {
+  return !program.hasCopies() && schedule.reductions.empty();
+}
+
+/// Kept steps read no buffer and have memory of their own. So they can go
+/// first, and one graph serves the runs with them and those without.
+void GpuPlayer::queueAll() {
+  Device::Scope scope(device);
+  calls.clear();
+  for (size_t i = 0; i < schedule.steps.size(); ++i) {
+    const KernelCall &call = program.getCall(i);
+    if (call.function && !dataflow.steps[i].isKept)
+      calls.push_back(&call);
+    else if (call.function && runsKeptSteps)
+      launcher.launch(call, compute);
+  }
+  launcher.launchAll(calls, compute);
 }
 
 void GpuPlayer::end(bool isWaitedFor) {
   Device::Scope scope(device);
-  for (Arrival &gather : gathers)
-    await(gather);
+  hasKeptResults = true;
+  gathers.awaitAll(compute);
   tensors.queueOutputs(compute);
   if (isWaitedFor)
     status.fetch(compute);
@@ -187,12 +206,15 @@ void GpuPlayer::end(bool isWaitedFor) {
   moveTo(own.get());
 }
 
+void GpuPlayer::forgetDeviceContents() {
+  program.forgetTables();
+  hasKeptResults = false;
+}
+
 void GpuPlayer::breakOff() {
-  // The tables may never have arrived.
-  boundPlan = nullptr;
-  program.tables.clear();
+  forgetDeviceContents();
   Device::Scope scope(device);
-  for (CUstream stream : {std::exchange(compute, own.get()), transfer.get()})
+  for (CUstream stream : {std::exchange(compute, own.get()), gathers.get()})
     driver.cuStreamSynchronize(stream);
   try {
     status.fetch(compute);
@@ -205,60 +227,9 @@ void GpuPlayer::breakOff() {
   }
 }
 
-void GpuPlayer::expect(Arrival &arrival) {
-  if (!arrival.event)
-    arrival.event = device.createEvent();
-  driver.check(driver.cuEventRecord(arrival.event.get(), transfer.get()),
-               "start a gather");
-  arrival.isPending = true;
-}
-
-void GpuPlayer::await(Arrival &arrival) {
-  if (std::exchange(arrival.isPending, false))
-    driver.check(driver.cuStreamWaitEvent(compute, arrival.event.get(), 0),
-                 "wait for a gather");
-}
-
-void GpuPlayer::startGather(GroupId group, const std::vector<Copy> &copies) {
-  if (copies.empty())
-    return;
-  // Earlier kernels may still read the staging memory.
-  order(compute, transfer.get());
-  for (const Copy &copy : copies) {
-    queueCopy(copy);
-    if (copy.completes)
-      expect(parameters[*copy.completes]);
-  }
-  expect(gathers[group]);
-}
-
-void GpuPlayer::queueCopy(const Copy &copy) {
-  if (fabric.gathersByNccl())
-    return fabric.getCommunicator()->allGather(copy.source, copy.destination,
-                                               copy.bytes, transfer.get());
-  // The first works without peer access, and the second on an IPC mapping.
-  driver.check(fabric.getMode() == GatherMode::Collective
-                   ? driver.cuMemcpyPeerAsync(
-                         copy.destination, device.getContext(), copy.source,
-                         fabric.getRank(copy.owner).device->getContext(),
-                         copy.bytes, transfer.get())
-                   : driver.cuMemcpyDtoDAsync(copy.destination, copy.source,
-                                              copy.bytes, transfer.get()),
-               "copy a shard");
-  // By default a memory barrier comes before the write.
-  if (copy.flag)
-    driver.check(driver.cuStreamWriteValue32(transfer.get(), copy.flag, epoch,
-                                             CU_STREAM_WRITE_VALUE_DEFAULT),
-                 "raise a shard's flag");
-}
-
-void GpuPlayer::launch(const LaunchPlan &planned, BoundStep &bound) {
-  const Kernel &kernel = schedule.kernels[planned.kernel];
-  driver.check(driver.cuLaunchKernel(device.getFunction(planned.kernel),
-                                     planned.blocks, 1, 1, kernel.threads, 1, 1,
-                                     kernel.sharedBytes, compute,
-                                     bound.arguments.data(), nullptr),
-               "launch a kernel");
+void GpuPlayer::follow(const GpuPlayer &other) {
+  Device::Scope scope(other.device);
+  other.device.order(other.compute, compute, other.handover.get());
 }
 
 void GpuPlayer::finish() {
@@ -286,6 +257,7 @@ void GpuPlayer::finish() {
 std::string GpuPlayer::takeFailure() {
   Device::Scope scope(device);
   uint64_t failure = *status.peek();
+  forgetDeviceContents();
   status.clear();
   uncheckedRuns = 0;
   size_t position = failure >> 32;
@@ -307,6 +279,14 @@ void GpuPlayer::throwFailure() {
     throw Error(
         (isCertain ? "" : "the latest call or an earlier one failed: ") +
         takeFailure());
+}
+
+int64_t GpuPlayer::getArenaBytes() const {
+  return plan->statesOffset + tensors.getStateBytes() + plan->stagingBytes;
+}
+
+int64_t GpuPlayer::getLinkBytes() const {
+  return countLinkBytes(fabric, *plan, rank, runsKeptSteps);
 }
 
 std::vector<TensorView> GpuPlayer::getOutputs() {

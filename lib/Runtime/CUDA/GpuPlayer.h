@@ -4,6 +4,8 @@
 #define DIECAST_LIB_RUNTIME_CUDA_GPUPLAYER_H
 
 #include "Runtime/CUDA/CallerTensors.h"
+#include "Runtime/CUDA/GatherStream.h"
+#include "Runtime/CUDA/Launcher.h"
 #include "Runtime/CUDA/Program.h"
 
 namespace diecast::cuda {
@@ -12,7 +14,7 @@ namespace diecast::cuda {
 /// borrow the caller's stream for the first. Members throw Error.
 class GpuPlayer {
 public:
-  GpuPlayer(const Fabric &fabric, int64_t rank);
+  GpuPlayer(const Fabric &fabric, const ModelPlan &modelPlan, int64_t rank);
   GpuPlayer(const GpuPlayer &) = delete;
   ~GpuPlayer();
 
@@ -21,6 +23,9 @@ public:
   /// The same for some parameters alone.
   void uploadParameters(const Weights &weights,
                         std::span<const schedule::ParameterId> ids);
+  /// Has the next run decode vectors of weights again. It must follow any
+  /// change of any rank's weights.
+  void dropKeptResults() { hasKeptResults = false; }
   /// Returns once the bytes have arrived, as the kernels queued so far leave
   /// them.
   void download(void *destination, CUdeviceptr source, int64_t bytes) const;
@@ -30,15 +35,24 @@ public:
   void prepare(std::shared_ptr<const GpuPlan> plan, BoundInputs inputs);
   void setOutputs(std::span<void *const> destinations);
 
+  /// The stream for a run that is `given` this one, or none. It throws if the
+  /// caller is capturing that stream, and then leaves the capture as it was.
+  CUstream chooseStream(std::optional<CUstream> given) const;
   /// Begins a run, whose steps are then queued in their order.
-  void start(std::optional<CUstream> stream, bool repeatsInputs);
+  void start(CUstream stream, bool repeatsInputs);
   void queue(size_t position);
+  /// Whether the run is nothing but kernels. `queueAll` can then take the place
+  /// of `queue`, and launches them as a graph.
+  bool hasOnlyKernels() const;
+  void queueAll();
   /// Queues the outputs' copies, and gives the caller's stream back.
   void end(bool isWaitedFor);
   /// In its place, after an error of the driver. It does not throw, and leaves
   /// a kernel's failure for throwFailure.
   void breakOff();
 
+  /// Between runs: has `finish` wait for what `other` has queued too.
+  void follow(const GpuPlayer &other);
   /// Waits for all that is queued.
   void finish();
   /// Then throws the first failure that a kernel has recorded, if one has.
@@ -46,62 +60,54 @@ public:
 
   int64_t getRank() const { return rank; }
   CUstream getComputeStream() const { return compute; }
-  CUstream getTransferStream() const { return transfer.get(); }
+  CUstream getTransferStream() const { return gathers.get(); }
   CUdeviceptr getAddress(schedule::BufferId id) const {
     return addresses.buffers[id];
   }
   const GpuPlan &getPlan() const { return *plan; }
   const CallerTensors &getTensors() const { return tensors; }
-  int64_t getLinkBytes() const { return program.linkBytes; }
+  /// These two are of the latest run.
+  int64_t getArenaBytes() const;
+  int64_t getLinkBytes() const;
 
   /// Fetches them on the first call after a run.
   std::vector<TensorView> getOutputs();
 
 private:
   void upload(CUdeviceptr destination, const void *source, int64_t bytes);
-  /// Makes `later` wait for what is queued on `earlier`.
-  void order(CUstream earlier, CUstream later);
   void moveTo(CUstream stream);
-  void bind();
+  /// For when queued work may have been lost, or have gone wrong.
+  void forgetDeviceContents();
   std::string takeFailure();
-
-  /// Copies on the transfer stream that kernels have to wait for.
-  struct Arrival {
-    Owned<CUevent> event;
-    /// True until the compute stream has been told to wait for it.
-    bool isPending = false;
-  };
-  void expect(Arrival &arrival);
-  void await(Arrival &arrival);
-
-  void startGather(schedule::GroupId group, const std::vector<Copy> &copies);
-  void queueCopy(const Copy &copy);
-  void launch(const LaunchPlan &planned, BoundStep &bound);
 
   const Fabric &fabric;
   const schedule::Schedule &schedule;
+  const Dataflow &dataflow;
   int64_t rank;
   const Device &device;
   const Driver &driver;
 
   Addresses addresses;
   CallerTensors tensors;
-  DeviceMemory activations, staging, tables, flags;
+  DeviceMemory activations, staging, flags;
   /// Between runs, `compute` is `own`, which follows all earlier work. That
   /// keeps runs on different streams from sharing the arena at once.
-  Owned<CUstream> own, transfer;
+  Owned<CUstream> own;
   CUstream compute;
   Owned<CUevent> handover;
   RunStatus status;
-  /// For each group, and for each parameter.
-  std::vector<Arrival> gathers, parameters;
+  GatherStream gathers;
+  Program program;
+  /// After `program`, since its graphs name that one's kernel.
+  Launcher launcher;
+  /// Filled for one run at a time.
+  std::vector<const KernelCall *> calls;
 
   std::shared_ptr<const GpuPlan> plan;
-  /// What `program` was bound for.
-  std::shared_ptr<const GpuPlan> boundPlan;
-  Addresses boundAddresses;
-  Program program;
-  uint64_t epoch = 0;
+  /// Whether the arena has the results of the kept steps, and whether the
+  /// latest run made them.
+  bool hasKeptResults = false;
+  bool runsKeptSteps = true;
   /// Since failures were last looked for.
   int64_t uncheckedRuns = 0;
   std::vector<Memory> outputs;

@@ -3,58 +3,87 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_PROGRAM_H
 #define DIECAST_LIB_RUNTIME_CUDA_PROGRAM_H
 
-#include "Runtime/CUDA/GpuPlan.h"
+#include "Runtime/CUDA/Gathers.h"
+#include "Runtime/CUDA/Tables.h"
+#include "Runtime/CUDA/UpdateKernel.h"
 
 namespace diecast::cuda {
-
-/// From `owner`'s weights to this rank's staging memory.
-struct Copy {
-  CUdeviceptr destination = 0;
-  CUdeviceptr source = 0;
-  int64_t bytes = 0;
-  int64_t owner = 0;
-  /// 0, or a flag to raise to the epoch afterwards.
-  CUdeviceptr flag = 0;
-  /// The parameter that has arrived whole once this copy has, if there is one.
-  std::optional<schedule::ParameterId> completes = std::nullopt;
-};
-
-struct BoundStep {
-  /// Of a GatherStart. Under NCCL there is one, which stands for an all-gather.
-  std::vector<Copy> copies;
-  /// Of a Launch: its arguments, and the list of them that the driver takes.
-  std::vector<uint64_t> values;
-  std::vector<void *> arguments;
-};
-
-struct Program {
-  std::vector<BoundStep> steps;
-  /// To be uploaded: the tables of shards and the tensor maps.
-  std::vector<std::byte> tables;
-  /// What this rank is expected to fetch from other cards in a run.
-  int64_t linkBytes = 0;
-};
 
 struct Addresses {
   /// For each buffer.
   std::vector<CUdeviceptr> buffers;
   CUdeviceptr staging = 0;
-  CUdeviceptr tables = 0;
   CUdeviceptr status = 0;
-  /// Room for countFlags of them, none of which is ahead of the epoch.
+  /// As bindGathers takes them.
   CUdeviceptr flags = 0;
-  /// On the host. Launches take their epoch from here.
-  uint64_t *epoch = nullptr;
-
-  bool operator==(const Addresses &) const = default;
 };
 
-/// The most flags that any plan raises.
-int64_t countFlags(const Fabric &fabric);
+/// It lasts from run to run, and redoes only what a new plan or new addresses
+/// change. Members need the device's Scope, and throw Error.
+class Program {
+public:
+  Program(const Fabric &fabric, int64_t rank);
 
-/// The rank's device must be selected. Throws Error.
-Program bindProgram(const Fabric &fabric, const GpuPlan &plan, int64_t rank,
-                    const Addresses &addresses);
+  /// Binds a run, and queues the upload of the tables that are new to the GPU.
+  void bind(const std::shared_ptr<const GpuPlan> &plan,
+            const Addresses &addresses, bool runsKeptSteps, CUstream stream);
+  /// For when queued work may have been lost.
+  void forgetTables();
+
+  /// The rest is about the run that was bound last.
+  const KernelCall &getCall(size_t step) const { return steps[step].call; }
+  const std::vector<Copy> &getCopies(size_t gather) const {
+    return gathers[gather].copies;
+  }
+  /// Whether any gather copies. If none does, no kernel reads a flag.
+  bool hasCopies() const { return isCopying; }
+  uint32_t getEpoch() const { return epoch; }
+
+private:
+  /// All that a launch's tables depend on, beside the gathers.
+  struct TableKey {
+    schedule::KernelId kernel = 0;
+    CUdeviceptr input = 0;
+    int64_t inputBytes = 0;
+
+    bool operator==(const TableKey &) const = default;
+  };
+
+  struct BoundStep {
+    KernelCall call;
+    /// What the next two were made for, unless they are out of date.
+    std::optional<TableKey> key;
+    /// For each parameter that it reads.
+    std::vector<CUdeviceptr> shardTables;
+    std::optional<CUdeviceptr> mapTable;
+  };
+
+  void dropKeys();
+  void bindSteps(const Addresses &addresses);
+  void bindLaunch(size_t position, const LaunchPlan &launch,
+                  const Addresses &addresses);
+  void bindTables(const schedule::Launch &step, const TableKey &key,
+                  BoundStep &bound);
+  ShardList findShards(schedule::ParameterId id) const;
+
+  const Fabric &fabric;
+  const schedule::Schedule &schedule;
+  int64_t rank;
+  const Device &device;
+  Tables tables;
+  /// Only if the schedule has an Update.
+  std::optional<UpdateKernel> updateKernel;
+
+  std::shared_ptr<const GpuPlan> plan;
+  CUdeviceptr staging = 0;
+  std::vector<BoundGather> gathers;
+  /// For each group, its latest gather as of the step that is being bound.
+  std::vector<size_t> held;
+  std::vector<BoundStep> steps;
+  bool isCopying = false;
+  /// It counts the runs that copy.
+  uint32_t epoch = 0;
+};
 
 } // namespace diecast::cuda
 

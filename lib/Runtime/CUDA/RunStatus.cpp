@@ -14,7 +14,6 @@ constexpr double longestFlagWaitSeconds = 10;
 
 constexpr int reporterThreads = 256;
 
-/// It belongs to the runtime, so that it serves artifacts of every version.
 constexpr const char *reporterPtx = R"(
 .version 7.0
 .target sm_80
@@ -62,12 +61,8 @@ RunStatus::RunStatus(const Device &device, CUstream idle)
   word.reserve(sizeof(uint64_t));
   Device::Scope scope(device);
   clear();
-  const char *action = "load the runtime's kernel";
-  CUmodule loaded = nullptr;
-  driver.check(driver.cuModuleLoadData(&loaded, reporterPtx), action);
-  module = {loaded, device.getDeleter(driver.cuModuleUnload)};
-  driver.check(driver.cuModuleGetFunction(&reporter, loaded, "report_failure"),
-               action);
+  std::tie(module, reporter) =
+      device.loadOwnKernel(reporterPtx, "report_failure");
 }
 
 void RunStatus::fetch(CUstream stream) const {

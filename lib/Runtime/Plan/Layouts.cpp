@@ -13,11 +13,6 @@ constexpr size_t mostLayouts = 8;
 /// small buffers over many pages.
 constexpr double mostWaste = 1.5;
 
-/// The constant lets a small buffer, such as a mask, grow for many tokens.
-static int64_t addRoom(int64_t bytes) {
-  return bytes + bytes / 16 + (16 << 10);
-}
-
 bool LayoutCache::Entry::holds(std::span<const ArenaBlock> wanted) const {
   return std::ranges::equal(
       wanted, blocks, [](const ArenaBlock &block, const ArenaBlock &room) {
@@ -30,7 +25,7 @@ bool LayoutCache::Entry::holds(std::span<const ArenaBlock> wanted) const {
 const ArenaLayout &LayoutCache::get(std::span<const ArenaBlock> blocks,
                                     const std::vector<bool> &canGrow) {
   auto getRoom = [&](size_t i) {
-    return canGrow[i] ? addRoom(blocks[i].bytes) : blocks[i].bytes;
+    return canGrow[i] ? addSpareRoom(blocks[i].bytes) : blocks[i].bytes;
   };
   double totalBytes = 0;
   for (size_t i = 0; i < blocks.size(); ++i)

@@ -9,6 +9,12 @@
 
 namespace diecast {
 
+/// The room for a buffer that may grow. The constant lets a small one, such as
+/// a mask, grow for many tokens.
+inline int64_t addSpareRoom(int64_t bytes) {
+  return bytes + bytes / 16 + (16 << 10);
+}
+
 /// While text is generated, a few buffers grow with each token. They grow into
 /// their spare room, so all addresses stay as they were.
 class LayoutCache {

@@ -24,7 +24,7 @@ set_target_properties(RuntimeTestKernels RuntimeTestRank RuntimeTestTrainer
 diecast_add_unit_test(RuntimeTests
   ExpertTest.cpp GpuSessionTest.cpp JobTest.cpp LoadingTest.cpp
   MpiTrainingTest.cpp NcclAPITest.cpp PlanningTest.cpp SessionTest.cpp
-  BandTest.cpp MergedGemmTest.cpp ReplanningTest.cpp
+  BandTest.cpp DataflowTest.cpp MergedGemmTest.cpp ReplanningTest.cpp
   TeamTest.cpp TrainingTest.cpp
   LINK DiecastCUDAHeaders RuntimeTestModels)
 diecast_use_simulator(RuntimeTests)

@@ -1,5 +1,6 @@
 // Tests sessions on the simulator, with a kernel written by hand.
 
+#include "Runtime/CUDA/Driver.h"
 #include "Runtime/TinyModel.h"
 
 namespace diecast::test {
@@ -123,6 +124,29 @@ protected:
       }
   }
 
+  /// One of the simulator's counters, for the latest call.
+  int64_t count(const std::string &key) const {
+    std::string text = session->getFigures().simulatorCounters;
+    return std::stoll(text.substr(text.find('"' + key + '"') + key.size() + 3));
+  }
+
+  /// Has the last lookup fill the end of a state, which becomes the one output.
+  void addCache() {
+    Schedule &schedule = model.schedule;
+    BufferId state = model.addInput("cache", DType::F32);
+    BufferId part = schedule.outputs.back().buffer;
+    SizeId length = model.getLength(state), added = model.getLength(part);
+    Update update{model.addConstant(1),
+                  length,
+                  model.addSize({Size::Op::Sub, 0, 0, {length, added}}),
+                  added,
+                  state,
+                  part,
+                  model.addBuffer(length)};
+    schedule.steps.emplace_back(update);
+    schedule.outputs = {{"cache", {length}, update.result}};
+  }
+
   Builder model;
   std::optional<Session> session;
 };
@@ -153,6 +177,57 @@ TEST_F(GpuSessions, StageWhatIsReadMoreThanOnce) {
   EXPECT_EQ(figures.gather, GatherMode::Staged);
   EXPECT_EQ(figures.stagedParameters, 2);
   EXPECT_EQ(figures.linkBytes, remoteBytes);
+}
+
+TEST_F(GpuSessions, ReplayAStepOnEveryRanksOwnState) {
+  constexpr int64_t ranks = 3, tokens = 6;
+  std::vector caches(ranks, std::vector<float>(tokens * columns));
+  addCache();
+  open(ranks);
+  decltype(diecastSimulatorAdopt) *adopt = nullptr;
+  cuda::openSimulator().find("diecastSimulatorAdopt", adopt);
+  std::vector<void *> onDevice(ranks);
+  for (int rank = 0; rank < ranks; ++rank)
+    onDevice[rank] = std::bit_cast<void *>(
+        adopt(rank, caches[rank].data(), tokens * columns * sizeof(float)));
+
+  for (int64_t token = 0; token < tokens; ++token) {
+    std::vector<std::vector<int64_t>> ids(ranks);
+    std::vector<std::vector<TensorView>> inputs(ranks);
+    for (int rank = 0; rank < ranks; ++rank) {
+      ids[rank] = {3 * token + rank};
+      inputs[rank] = viewIds(ids[rank]);
+      inputs[rank].push_back(
+          {"cache", {}, {(token + 1) * columns}, onDevice[rank]});
+    }
+    session->setInputs(inputs);
+    for (int rank = 0; rank < ranks; ++rank)
+      session->setOutputs(rank, {&onDevice[rank], 1});
+    session->run();
+    if (token < 2)
+      continue;
+    // The Update launches nothing, and only the last lookup's result moves.
+    EXPECT_EQ(count("launches"), 3 * ranks);
+    EXPECT_EQ(count("graph_launches"), ranks);
+    EXPECT_EQ(count("graph_updates"), ranks);
+    EXPECT_EQ(count("graph_builds") + count("allocations"), 0);
+    EXPECT_EQ(count("synchronizations"), 1);
+    EXPECT_EQ(count("host_to_device_bytes"), ranks * 8);
+  }
+  for (int rank = 0; rank < ranks; ++rank)
+    for (int64_t i = 0; i < tokens * columns; ++i)
+      EXPECT_EQ(
+          caches[rank][i],
+          model.weights["a"][(i / columns * 3 + rank) * columns + i % columns]);
+}
+
+TEST_F(GpuSessions, TakeTurnsBetweenGraphsAndStagedRuns) {
+  open(2);
+  for (int64_t length : {1, 30, 2, 30, 1}) {
+    run(std::vector<int64_t>(length, 13));
+    EXPECT_EQ(count("graph_launches"), length < 30 ? 2 : 0);
+    EXPECT_EQ(count("graph_updates"), 0);
+  }
 }
 
 TEST_F(GpuSessions, GoOnAfterAKernelFails) {
