@@ -286,7 +286,7 @@ LogicalResult diecast::lowerSteps(func::FuncOp entry, gpu::GPUModuleOp kernels,
   StepLowering lowering(entry, kernels, target.capability);
   SmallVector<Operation *> steps;
   for (Operation &op : entry.front()) {
-    if (isa<TransposedMatmulOp, AttentionOp, UpdateOp>(op))
+    if (isa<TransposedMatmulOp, AttentionOp>(op))
       return op.emitOpError("is for a CPU; for a GPU, run diecast-schedule "
                             "without cpu-steps");
     if (isa<FusedGemmOp, ExpertGemmOp, MatmulOp, CastOp, LookupOp>(op))

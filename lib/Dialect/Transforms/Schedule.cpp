@@ -203,8 +203,7 @@ struct SchedulePass : diecast::impl::SchedulePassBase<SchedulePass> {
     simplifyDimsAndEraseDead(*entry);
     formAttentions(*entry, cpuSteps);
 
-    if (cpuSteps)
-      formUpdates(*entry);
+    formUpdates(*entry);
     formMatmuls(*entry, cpuSteps);
     convertToGenerics(*entry);
     widenLongSums(*entry);

@@ -1,7 +1,7 @@
 // DEFINE: %{run} = diecast-opt %s --split-input-file --diecast-import --diecast-apply-policy \
 // DEFINE:   --diecast-layerwise-cast --diecast-shard
 // RUN: %{run} --diecast-schedule=cpu-steps | diecast-opt --split-input-file | FileCheck %s
-// RUN: %{run} --diecast-schedule | not grep diecast.update
+// RUN: %{run} --diecast-schedule | grep diecast.update
 
 // Attention reads a cache where it lies, after the one part that changes.
 
