@@ -11,6 +11,7 @@ from diecast import _native
 from diecast._interface import Interface, find_tokens
 from diecast._module import CompiledModule
 from diecast._session import Session
+from diecast.compiled.simulated import SimulatedGpu
 from diecast.errors import RunError
 
 _FIRST_CAPACITY = 256
@@ -24,6 +25,9 @@ def _list_dtypes(examples: Mapping[str, torch.Tensor]) -> str:
 class KVCache:
     """The keys and values of the positions so far. A call that is given it adds its own."""
 
+    _simulated: SimulatedGpu | None = None
+    """The device that has adopted the buffers, if one has."""
+
     def __init__(self, examples: Mapping[str, torch.Tensor], batch: int) -> None:
         self._length = 0
         self._dtypes = _list_dtypes(examples)
@@ -32,7 +36,7 @@ class KVCache:
         self._described: ctypes.Array[_native.Tensor] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_described": None}
+        return {**vars(self), "_described": None, "_simulated": None}
 
     def __copy__(self) -> "KVCache":
         """Two caches with the same buffers would overwrite each other's positions."""
@@ -45,11 +49,14 @@ class KVCache:
         """Keeps the first `length` positions, or if that is negative, drops that many."""
         self._length = len(range(self._length)[:length])
 
-    def _describe(self, length: int, device: torch.device | None) -> "ctypes.Array[_native.Tensor]":
-        """The first `length` positions, for which it makes room on `device` or else the CPU."""
+    def _describe(
+        self, length: int, device: torch.device | None, simulated: SimulatedGpu | None
+    ) -> "ctypes.Array[_native.Tensor]":
+        """The first `length` positions, for which it makes room on either GPU or else the CPU."""
         # The last buffer is replaced last, so a growth that was interrupted is taken up again.
         last = next(reversed(self._buffers.values()))
-        if length > len(last) or (last.device != device if device else not last.is_cpu):
+        moves = last.device != device if device else not last.is_cpu
+        if length > len(last) or moves or self._simulated not in (None, simulated):
             self._described = None
             capacity = max(_FIRST_CAPACITY, length + length // 2)
             for name, old in self._buffers.items():
@@ -57,7 +64,11 @@ class KVCache:
                     new = old.new_empty(capacity, *old.shape[1:], device=device or "cpu")
                 new[: self._length] = old[: self._length]
                 self._buffers[name] = new
-        if self._described is None:
+        if self._simulated is not simulated:
+            self._described, self._simulated = None, simulated
+        if self._described is None and simulated:
+            self._described = simulated.describe(self._buffers)
+        elif self._described is None:
             self._described = _native.describe(self._buffers, device)
         for state in self._described:
             state.shape[0] = length
@@ -71,6 +82,7 @@ class CompiledDecoder(CompiledModule):
         super().__init__(session, interface)
         self._examples = examples
         self._dtypes = _list_dtypes(examples)
+        self._simulated = SimulatedGpu.find(session.stats())
 
     def _check_cache(self, cache: object) -> KVCache:
         if not isinstance(cache, KVCache):
@@ -96,7 +108,8 @@ class CompiledDecoder(CompiledModule):
         with state.lock:
             session = state.session
             dense = {name: session.as_dense(name, x) for name, x in inputs.items()}
-            states = cache._describe(cache._length + new, session.device)
+            simulated = None if session.device else self._simulated
+            states = cache._describe(cache._length + new, session.device, simulated)
             result = state.interface.result(session.run(dense, states, self._is_on_device(inputs)))
             result = type(result)(**result, past_key_values=cache)
             cache._length += new

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -126,6 +127,35 @@ def test_a_state_changes_where_it_lies(cuda):
             fast(state, state)
 
 
+def write_columns(self, x, y):
+    x[:, 1:3] = y + 1
+    return x.sum(0)
+
+
+def test_an_update_writes_only_its_part(cuda):
+    model, x, y = Function(write_columns), torch.arange(20.0).view(4, 5), torch.ones(4, 2)
+    fast = compile_for(cuda, model, (x.clone(), y))
+    with cuda:
+        state = cuda.upload(x)
+        assert torch.equal(fast(state, y).cpu(), model(x, y))
+        fast.synchronize()
+        memory = fast.stats()["simulator"]["memory"]
+        assert [b["written"] for b in memory if b["size"] == x.nbytes] == [y.nbytes]
+        assert torch.equal(state.cpu(), x)
+
+
+def test_a_stream_that_is_being_captured_is_refused(cuda):
+    fast = compile_for(cuda, Function(lambda _, x: x + 1), torch.ones(4))
+    with cuda:
+        x = cuda.upload(torch.ones(4))
+        cuda.sim.call("cuStreamBeginCapture_v2", cuda.stream, 0)
+        with pytest.raises(diecast.RunError, match="a CUDA graph is capturing"):
+            fast(x)
+        # This fails if the capture has been spoilt.
+        cuda.sim.call("cuStreamEndCapture", cuda.stream, np.zeros(1, np.uint64))
+        assert fast(x).cpu().tolist() == [2] * 4
+
+
 def test_a_failure_that_nobody_waits_for_gives_nan_and_then_an_error(cuda):
     model, good, bad = torch.nn.Embedding(5, 4), torch.tensor([1, 4]), torch.tensor([1, 5])
     fast = compile_for(cuda, model, good)
@@ -150,9 +180,15 @@ def test_a_cache_stays_on_the_gpu(cuda):
         result = fast(cuda.upload(ids[:, :5]), use_cache=True)
         call = {"past_key_values": result.past_key_values, "use_cache": True}
         logits = fast(cuda.upload(ids[:, 5:6]), **call).logits
-        assert traffic(fast.stats())[:2] == [0, 0]
-        assert fast.stats()["simulator"]["device_to_host_bytes"] == 0
+        assert traffic(fast.stats()) == [0, 0, 0, 0]
         assert relative_error(logits.cpu(), expected[:, 5:6]) < 1e-5
+
+        # Each step is queued, and so updates the graph, before the one before it has run.
+        call["past_key_values"].crop(2)
+        steps = [fast(cuda.upload(ids[:, i : i + 1]), **call).logits for i in range(2, 6)]
+        assert traffic(fast.stats()) == [0, 0, 0, 0]
+        assert fast.stats()["simulator"]["graph_launches"] == 1
+        assert relative_error(torch.cat([x.cpu() for x in steps], 1), expected[:, 2:6]) < 1e-5
 
         # With ids on the host, only they and the logits cross.
         assert relative_error(fast(ids[:, 6:], **call).logits, expected[:, 6:]) < 1e-5
