@@ -16,19 +16,31 @@ Buffers::Buffers(const ModelPlan &modelPlan, const Plan &plan,
 
 bool Buffers::place(BoundInputs newInputs) {
   inputs = std::move(newInputs);
-  bool fits = plan.arenaBytes <= arena.getSize();
+  bool fits = plan.statesOffset <= arena.getSize();
   if (!fits)
-    // A cache grows with each token. Pages that are never touched cost nothing.
-    arena =
-        Memory(std::max(plan.arenaBytes, arena.getSize() + arena.getSize() / 4),
-               "activations");
-  for (size_t id = 0; id < addresses.size(); ++id)
+    arena = Memory(
+        std::max(plan.statesOffset, arena.getSize() + arena.getSize() / 4),
+        "activations");
+  // A cache grows with each token. Pages that are never touched cost nothing,
+  // and none of these is if the caller has its states updated in place.
+  constexpr int64_t spareBytes = 16 << 20;
+  if (int64_t bytes = plan.arenaBytes - plan.statesOffset;
+      bytes > states.getSize())
+    states = Memory(bytes + bytes / 4 + spareBytes, "states");
+  for (BufferId id = 0; id < addresses.size(); ++id)
     if (plan.offsets[id])
-      addresses[id] = arena.get() + *plan.offsets[id];
+      addresses[id] = findHome(id);
   destinations.clear();
   for (size_t i = 0; i < inputs.data.size(); ++i)
     addresses[schedule.inputs[i].buffer] = inputs.data[i];
   return fits;
+}
+
+/// The place of a buffer that has an offset, if it is not the caller's memory.
+std::byte *Buffers::findHome(BufferId id) const {
+  if (dataflow.buffers[id].home == BufferFacts::Home::State)
+    return states.get() + (*plan.offsets[id] - plan.statesOffset);
+  return arena.get() + *plan.offsets[id];
 }
 
 /// Whether steps may write an output straight to its destination.
@@ -48,9 +60,8 @@ void Buffers::setOutputs(std::span<void *const> given) {
     BufferId id = schedule.outputs[i].buffer;
     if (!plan.offsets[id])
       continue;
-    addresses[id] = !given.empty() && canWriteTo(id, given[i])
-                        ? given[i]
-                        : arena.get() + *plan.offsets[id];
+    addresses[id] =
+        !given.empty() && canWriteTo(id, given[i]) ? given[i] : findHome(id);
   }
   plan.placeParts<void *>(addresses, arena.get(), [&](BufferId id) {
     return getByteWidth(schedule.buffers[id].type);

@@ -30,6 +30,7 @@ public:
   std::byte *getArena() const { return arena.get(); }
 
 private:
+  std::byte *findHome(schedule::BufferId id) const;
   bool canWriteTo(schedule::BufferId id, void *destination) const;
 
   const schedule::Schedule &schedule;
@@ -38,6 +39,8 @@ private:
   BoundInputs inputs;
   std::vector<void *> destinations;
   Memory arena;
+  /// The arena's last part, which is apart so that it can grow alone.
+  Memory states;
   /// For each buffer.
   std::vector<void *> addresses;
 };

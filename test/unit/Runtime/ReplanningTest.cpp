@@ -128,6 +128,19 @@ TEST_F(Replanning, EarlierShapesLeaveNoTrace) {
     expectFresh(session, caches, rows, length);
 }
 
+TEST_F(Replanning, DecodingKeepsItsMemory) {
+  build(2);
+  Session session(model, {.threads = 1});
+  session.loadWeights(at("w"));
+  Caches caches = makeCaches();
+  call(session, caches, 1, 1);
+  const void *first = session.getOutputs(0).back().data;
+  for (int64_t length = 2; length < 500; ++length) {
+    call(session, caches, 1, length);
+    ASSERT_EQ(session.getOutputs(0).back().data, first) << length;
+  }
+}
+
 TEST_F(Replanning, RefusedShapesLeaveNoTrace) {
   build(2);
   Session session(model, {.threads = 1});
