@@ -19,6 +19,8 @@ diecast_add_mlir_library(DiecastConversion
   ToGPU/Collectives.cpp
   ToGPU/Decode.cpp
   ToGPU/Dispatch.cpp
+  ToGPU/Dispatch/Grid.cpp
+  ToGPU/Dispatch/Iterations.cpp
   ToGPU/DispatchLaunch.cpp
   ToGPU/DispatchNest.cpp
   ToGPU/DispatchReduction.cpp

@@ -109,32 +109,6 @@ diecast::bufferizeKernels(func::FuncOp entry, ModuleOp kernels) {
   return SmallVector<func::FuncOp>(functions.takeVector());
 }
 
-SmallVector<linalg::LinalgOp> diecast::findNest(func::FuncOp kernel) {
-  SmallVector<linalg::LinalgOp> ops;
-  for (Operation &op : kernel.front()) {
-    if (auto linalgOp = dyn_cast<linalg::LinalgOp>(op))
-      ops.push_back(linalgOp);
-    else if (!isMemoryEffectFree(&op) &&
-             !hasSingleEffect<MemoryEffects::Read>(&op))
-      return {};
-  }
-  if (ops.empty())
-    return {};
-  linalg::LinalgOp root = ops.back();
-  // A body with buffers of its own holds more loops.
-  if (root->walk([](memref::AllocOp) { return WalkResult::interrupt(); })
-          .wasInterrupted())
-    return {};
-  for (OpOperand &init : root.getDpsInitsMutable())
-    if (!root.getMatchingIndexingMap(&init).isProjectedPermutation())
-      return {};
-  for (linalg::LinalgOp start : ArrayRef(ops).drop_back())
-    if (!isa<linalg::FillOp, linalg::CopyOp>(start) ||
-        !llvm::is_contained(root.getDpsInits(), start.getDpsInits()[0]))
-      return {};
-  return ops;
-}
-
 FailureOr<linalg::LinalgLoops> diecast::lowerToLoops(linalg::LinalgOp op) {
   IRRewriter rewriter(op);
   FailureOr<linalg::LinalgLoops> loops = linalg::linalgOpToLoops(rewriter, op);

@@ -19,10 +19,6 @@ mlir::LogicalResult checkDispatches(mlir::func::FuncOp entry);
 mlir::FailureOr<llvm::SmallVector<mlir::func::FuncOp>>
 bufferizeKernels(mlir::func::FuncOp entry, mlir::ModuleOp kernels);
 
-/// The linalg ops of a kernel that is one loop nest, after those that put
-/// initial values in its destinations. Empty for any other kernel.
-llvm::SmallVector<mlir::linalg::LinalgOp> findNest(mlir::func::FuncOp kernel);
-
 /// Replaces `op` by `scf.for` loops, and returns them from the outermost. Fails
 /// with an error.
 mlir::FailureOr<llvm::SmallVector<mlir::Operation *, 4>>

@@ -50,11 +50,13 @@ void diecast::buildFusionPipeline(OpPassManager &passes,
 
 static void buildCPULowering(OpPassManager &passes) {
   passes.addPass(createMergeGemmsPass());
+  passes.addPass(createMergeDispatchesPass());
   passes.addPass(createLowerToCPUPass());
 }
 
 static void buildGPULowering(OpPassManager &passes,
                              const PipelineOptions &options) {
+  passes.addPass(createMergeDispatchesPass());
   passes.addPass(createLowerToGPUPass({options.target}));
 }
 

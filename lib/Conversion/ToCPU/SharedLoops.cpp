@@ -4,6 +4,7 @@
 
 #include "Conversion/Kernels.h"
 #include "Dialect/Transforms/Program.h"
+#include "Dialect/Transforms/Schedule/Nests.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -73,9 +74,11 @@ static Value openTileLoop(ImplicitLocOpBuilder &b, func::FuncOp kernel,
   return loop.getInductionVar();
 }
 
-/// Opens the loop over the tiles of `root`, and returns the current one.
-static SmallVector<Bounds>
-openTile(ImplicitLocOpBuilder &b, func::FuncOp kernel, linalg::LinalgOp root) {
+/// Opens the loop over the tiles of `root`, and returns the current one. With
+/// `rowLoops`, a tile is one iteration of that many loops.
+static SmallVector<Bounds> openTile(ImplicitLocOpBuilder &b,
+                                    func::FuncOp kernel, linalg::LinalgOp root,
+                                    unsigned rowLoops) {
   struct Split {
     unsigned loop;
     Value size, step, count;
@@ -84,7 +87,10 @@ openTile(ImplicitLocOpBuilder &b, func::FuncOp kernel, linalg::LinalgOp root) {
   Value count = arith::ConstantIndexOp::create(b, 1);
   for (auto [loop, range] :
        llvm::enumerate(root.createLoopRanges(b, b.getLoc()))) {
-    int64_t step = loop + 1 == root.getNumLoops() ? innermostTile : 1;
+    if (rowLoops && loop >= rowLoops)
+      break;
+    int64_t step =
+        !rowLoops && loop + 1 == root.getNumLoops() ? innermostTile : 1;
     bool isIndependent =
         llvm::all_of(root.getDpsInitsMutable(), [&](OpOperand &init) {
           return root.getMatchingIndexingMap(&init).isFunctionOfDim(loop);
@@ -116,7 +122,7 @@ openTile(ImplicitLocOpBuilder &b, func::FuncOp kernel, linalg::LinalgOp root) {
   return tile;
 }
 
-/// Lowers a kernel that is not one loop nest as a single tile.
+/// Lowers a kernel that is not loop nests alone as a single tile.
 static LogicalResult lowerWhole(func::FuncOp kernel) {
   auto ops = llvm::to_vector(
       llvm::make_pointer_range(kernel.front().without_terminator()));
@@ -131,31 +137,45 @@ static LogicalResult lowerWhole(func::FuncOp kernel) {
                      .wasInterrupted());
 }
 
+/// Moves the nest to the end of `block`, and lowers one tile of it.
+static LogicalResult lowerNest(Nest nest, Block *block,
+                               SmallVector<Bounds> tile) {
+  tile.resize(nest.root.getNumLoops());
+  for (linalg::LinalgOp start : nest.starts) {
+    OpOperand *init =
+        llvm::find_if(nest.root.getDpsInitsMutable(), [&](OpOperand &each) {
+          return each.get() == start.getDpsInits()[0];
+        });
+    AffineMap map = nest.root.getMatchingIndexingMap(init);
+    SmallVector<Bounds> part;
+    for (unsigned axis : llvm::seq(map.getNumResults()))
+      part.push_back(tile[map.getDimPosition(axis)]);
+    start->moveBefore(block->getTerminator());
+    if (failed(lowerTile(start, part)))
+      return failure();
+  }
+  nest.root->moveBefore(block->getTerminator());
+  return lowerTile(nest.root, tile);
+}
+
 LogicalResult diecast::lowerToSharedLoops(func::FuncOp kernel) {
   Type index = IndexType::get(kernel.getContext());
   kernel.front().addArguments({index, index},
                               {kernel.getLoc(), kernel.getLoc()});
   updateSignature(kernel);
-  SmallVector<linalg::LinalgOp> nest = findNest(kernel);
-  if (nest.empty())
+  std::optional<Nests> nests = findNests(kernel);
+  if (!nests)
     return lowerWhole(kernel);
-  linalg::LinalgOp root = nest.pop_back_val();
-  ImplicitLocOpBuilder b(root.getLoc(), root);
-  SmallVector<Bounds> tile = openTile(b, kernel, root);
-  Operation *end = b.getBlock()->getTerminator();
-  for (linalg::LinalgOp start : nest) {
-    OpOperand *init =
-        llvm::find_if(root.getDpsInitsMutable(), [&](OpOperand &each) {
-          return each.get() == start.getDpsInits()[0];
-        });
-    AffineMap map = root.getMatchingIndexingMap(init);
-    SmallVector<Bounds> part;
-    for (unsigned axis : llvm::seq(map.getNumResults()))
-      part.push_back(tile[map.getDimPosition(axis)]);
-    start->moveBefore(end);
-    if (failed(lowerTile(start, part)))
+  ImplicitLocOpBuilder b(kernel.getLoc(), kernel.getContext());
+  SmallVector<Bounds> tile;
+  for (const Nest &nest : nests->all) {
+    // Nests that share rows share one loop over them.
+    if (!nests->rowLoops || &nest == nests->all.begin()) {
+      b.setInsertionPoint(nests->rowLoops ? nests->all.back().root : nest.root);
+      tile = openTile(b, kernel, nest.root, nests->rowLoops);
+    }
+    if (failed(lowerNest(nest, b.getBlock(), tile)))
       return failure();
   }
-  root->moveBefore(end);
-  return lowerTile(root, tile);
+  return success();
 }

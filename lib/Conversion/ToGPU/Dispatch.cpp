@@ -85,7 +85,7 @@ static SmallVector<Operation *> listOps(Kernel &kernel) {
       llvm::make_pointer_range(kernel.function.front().without_terminator()));
 }
 
-/// A kernel that is not one loop nest runs on a single thread.
+/// A kernel that is not loop nests alone runs on a single thread.
 static LogicalResult lowerWhole(Kernel &kernel) {
   func::FuncOp function = kernel.function;
   ImplicitLocOpBuilder b(function.getLoc(), function.getBody());
@@ -122,7 +122,7 @@ static LogicalResult skipAfterFailure(Kernel &kernel) {
   b.setInsertionPoint(choice.thenYield());
   for (linalg::LinalgOp fill : clearDestinations(b, kernel))
     if (kernel.threads == 1 ? failed(lowerToLoops(fill))
-                            : failed(spreadNest(kernel, fill)))
+                            : failed(spreadNests(kernel, {{Nest{fill}}})))
       return failure();
   return success();
 }
@@ -159,12 +159,12 @@ FailureOr<Kernel> dispatch::lowerToThreads(func::FuncOp function,
       {function.getLoc(), function.getLoc()});
 
   llvm::for_each(kernel.destinations, buildInPlace);
-  SmallVector<linalg::LinalgOp> nest = findNest(function);
-  if (nest.empty() || !canSpread(nest.back())) {
+  std::optional<Nests> nests = findNests(function);
+  if (!nests || !canSpread(*nests)) {
     if (failed(lowerWhole(kernel)))
       return failure();
   } else {
-    FailureOr<Value> blocks = spreadNest(kernel, nest);
+    FailureOr<Value> blocks = spreadNests(kernel, *nests);
     if (failed(blocks))
       return failure();
     kernel.threads = nestThreads;

@@ -2,7 +2,6 @@
 
 #include "Conversion/ToGPU/DispatchReduction.h"
 
-#include "Conversion/ToGPU/DispatchSteps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -137,28 +136,30 @@ Values Reduction::combineWarp(ImplicitLocOpBuilder &b, Values parts) const {
 constexpr int64_t numWarps = nestThreads / warpSize;
 
 /// Shared memory for one value of each warp.
-static Value createSlots(ImplicitLocOpBuilder &b, func::FuncOp kernel,
-                         Type element, size_t position) {
+static Value createSlots(ImplicitLocOpBuilder &b, Kernel &kernel,
+                         Type element) {
   auto type = MemRefType::get(
       numWarps, element, AffineMap(),
       b.getI64IntegerAttr(static_cast<int64_t>(NVVM::NVVMMemorySpace::Shared)));
-  std::string name = (kernel.getName() + "_totals" + Twine(position)).str();
+  std::string name =
+      (kernel.function.getName() + "_totals" + Twine(kernel.sharedArrays++))
+          .str();
   // Unless it is stated, LLVM assumes a greater alignment than it declares.
-  OpBuilder outside(kernel);
+  OpBuilder outside(kernel.function);
   memref::GlobalOp::create(outside, b.getLoc(), name,
                            b.getStringAttr("private"), type, b.getUnitAttr(),
                            /*constant=*/false, b.getI64IntegerAttr(16));
   return memref::GetGlobalOp::create(b, type, name);
 }
 
-Values Reduction::combineBlock(ImplicitLocOpBuilder &b, func::FuncOp kernel,
+Values Reduction::combineBlock(ImplicitLocOpBuilder &b, Kernel &kernel,
                                Value thread, ValueRange totals) const {
   auto constant = [&](int64_t value) -> Value {
     return arith::ConstantIndexOp::create(b, value);
   };
   Values slots;
   for (Value total : totals)
-    slots.push_back(createSlots(b, kernel, total.getType(), slots.size()));
+    slots.push_back(createSlots(b, kernel, total.getType()));
   Value warp = arith::DivUIOp::create(b, thread, constant(warpSize));
   Value lane = arith::RemUIOp::create(b, thread, constant(warpSize));
   scf::IfOp::create(

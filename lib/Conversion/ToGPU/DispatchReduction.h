@@ -3,8 +3,8 @@
 #ifndef DIECAST_CONVERSION_TOGPU_DISPATCHREDUCTION_H
 #define DIECAST_CONVERSION_TOGPU_DISPATCHREDUCTION_H
 
+#include "Conversion/ToGPU/DispatchSteps.h"
 #include "Conversion/ToGPU/KernelABI.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace diecast::dispatch {
@@ -26,7 +26,7 @@ public:
 
   /// Combines the totals of the warps. Every thread of the block must come
   /// here, and gets the total.
-  Values combineBlock(mlir::ImplicitLocOpBuilder &b, mlir::func::FuncOp kernel,
+  Values combineBlock(mlir::ImplicitLocOpBuilder &b, Kernel &kernel,
                       mlir::Value thread, mlir::ValueRange totals) const;
 
 private:

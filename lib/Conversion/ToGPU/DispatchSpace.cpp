@@ -37,7 +37,8 @@ Space::Space(ImplicitLocOpBuilder &b, linalg::LinalgOp op,
              int64_t longestRun) {
   numRuns = arith::ConstantIndexOp::create(b, 1);
   for (unsigned loop : loops) {
-    if (axes.empty() || !stepTogether(op, axes.back().loops.back(), loop))
+    if (axes.empty() || !op ||
+        !stepTogether(op, axes.back().loops.back(), loop))
       axes.push_back({{}, numRuns});
     axes.back().loops.push_back(loop);
   }

@@ -15,6 +15,7 @@ using Point = llvm::SmallVector<mlir::Value>;
 class Space {
 public:
   /// `extents` has one for each loop of the op, and `loops` picks from those.
+  /// Without an op, every index is exact.
   Space(mlir::ImplicitLocOpBuilder &b, mlir::linalg::LinalgOp op,
         llvm::ArrayRef<unsigned> loops, llvm::ArrayRef<mlir::Value> extents,
         int64_t longestRun);

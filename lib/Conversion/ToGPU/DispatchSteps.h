@@ -3,6 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_DISPATCHSTEPS_H
 #define DIECAST_CONVERSION_TOGPU_DISPATCHSTEPS_H
 
+#include "Dialect/Transforms/Schedule/Nests.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -20,6 +21,8 @@ struct Kernel {
   llvm::SmallVector<mlir::Value> destinations;
   llvm::SmallVector<mlir::Attribute> failures;
   int64_t threads = 1;
+  /// How many arrays it has in shared memory.
+  int64_t sharedArrays = 0;
   /// These two are computed from the arguments alone, by arithmetic that the
   /// runtime can do too. If there is scratch, it is one more destination.
   mlir::Value blocks;
@@ -31,14 +34,13 @@ struct Kernel {
 mlir::FailureOr<Kernel> lowerToThreads(mlir::func::FuncOp function,
                                        unsigned numResults, bool followsCheck);
 
-/// Whether threads can compute the outputs of a nest's last op apart, and the
-/// runtime can count them.
-bool canSpread(mlir::linalg::LinalgOp root);
+/// Whether threads can compute the outputs of each nest apart, and the runtime
+/// can count them.
+bool canSpread(const Nests &nests);
 
-/// Replaces the ops of findNest by loops that any number of blocks can share,
-/// and returns the best number.
-mlir::FailureOr<mlir::Value>
-spreadNest(Kernel &kernel, llvm::ArrayRef<mlir::linalg::LinalgOp> nest);
+/// Replaces the nests by loops that any number of blocks can share, and returns
+/// the best number.
+mlir::FailureOr<mlir::Value> spreadNests(Kernel &kernel, const Nests &nests);
 
 /// The bytes of a buffer whose dynamic dimensions are 1.
 int64_t getStaticBytes(mlir::MemRefType type);

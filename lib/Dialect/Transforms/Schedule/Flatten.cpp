@@ -27,6 +27,30 @@ bool diecast::keepsOrder(linalg::LinalgOp op) {
   });
 }
 
+AffineMap diecast::getUnitReshapeMap(Operation *op) {
+  auto merge = dyn_cast_if_present<tensor::CollapseShapeOp>(op);
+  auto split = dyn_cast_if_present<tensor::ExpandShapeOp>(op);
+  if (!merge && !split)
+    return {};
+  RankedTensorType finer = merge ? merge.getSrcType() : split.getResultType();
+  Builder b(op);
+  SmallVector<AffineExpr> indices(
+      cast<ShapedType>(op->getOperand(0).getType()).getRank(),
+      b.getAffineConstantExpr(0));
+  for (auto [whole, parts] :
+       llvm::enumerate(merge ? merge.getReassociationIndices()
+                             : split.getReassociationIndices())) {
+    llvm::erase_if(parts,
+                   [&](int64_t at) { return finer.getDimSize(at) == 1; });
+    if (parts.size() > 1)
+      return {};
+    for (int64_t part : parts)
+      indices[merge ? part : whole] = b.getAffineDimExpr(merge ? whole : part);
+  }
+  return AffineMap::get(cast<ShapedType>(op->getResult(0).getType()).getRank(),
+                        0, indices, op->getContext());
+}
+
 Value diecast::skipReshapes(Value value) {
   while (value.getDefiningOp() && isReshape(value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);

@@ -11,6 +11,10 @@ namespace diecast {
 /// Their shapes can differ in axes of size 1, and none has rank 0.
 bool keepsOrder(mlir::linalg::LinalgOp op);
 
+/// If `op` is a reshape that only adds or drops axes of size 1, the map from
+/// the indices of its result to those of its source. Otherwise null.
+mlir::AffineMap getUnitReshapeMap(mlir::Operation *op);
+
 /// The value at the start of the reshapes that lead to `value`.
 mlir::Value skipReshapes(mlir::Value value);
 

@@ -2,7 +2,7 @@
 
 #include "Dialect/Transforms/Schedule/InlineReads.h"
 
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "Dialect/Transforms/Schedule/Flatten.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
@@ -81,6 +81,34 @@ static LogicalResult inlineRead(tensor::ExtractOp read,
   return success();
 }
 
+/// Elementwise fusion stops at a reshape. Where that only adds or drops axes of
+/// size 1, and the source is computed from indices alone, it need not.
+static LogicalResult readPastUnitReshape(linalg::GenericOp op,
+                                         PatternRewriter &rewriter) {
+  for (OpOperand *input : op.getDpsInputOperands()) {
+    AffineMap map = op.getMatchingIndexingMap(input);
+    Value source = input->get();
+    while (AffineMap step = getUnitReshapeMap(source.getDefiningOp())) {
+      map = step.compose(map);
+      source = source.getDefiningOp()->getOperand(0);
+    }
+    auto producer = source.getDefiningOp<linalg::GenericOp>();
+    if (source == input->get() || !producer || producer.getNumDpsInputs() > 0 ||
+        !canInline(producer) || !isCheap(producer) ||
+        !op.isAllParallelLoops() ||
+        !op.getIndexingMapsArray().back().isPermutation())
+      continue;
+    SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+    maps[input->getOperandNumber()] = map;
+    rewriter.modifyOpInPlace(op, [&] {
+      input->set(source);
+      op.setIndexingMapsAttr(rewriter.getAffineMapArrayAttr(maps));
+    });
+    return success();
+  }
+  return rewriter.notifyMatchFailure(op, "it reads no such reshape");
+}
+
 static bool isWide(Value value) {
   return value.getType().isIndex() || value.getType().isInteger(64);
 }
@@ -132,5 +160,8 @@ static LogicalResult foldBoundsCheck(arith::CmpIOp op,
 }
 
 void diecast::populateInlineReadsPatterns(RewritePatternSet &patterns) {
-  patterns.add(inlineRead).add(foldIndexCasts).add(foldBoundsCheck);
+  patterns.add(inlineRead)
+      .add(readPastUnitReshape)
+      .add(foldIndexCasts)
+      .add(foldBoundsCheck);
 }

@@ -2,6 +2,7 @@
 
 #include "Dialect/Transforms/ScheduleSteps.h"
 
+#include "Dialect/Transforms/Schedule/Flatten.h"
 #include "Dialect/Transforms/Schedule/InlineReads.h"
 #include "Dialect/Transforms/Sizes.h"
 #include "diecast/Dialect/IR/Dialect.h"
@@ -93,8 +94,7 @@ private:
     // |x| <= y is both x <= y and -x <= y.
     auto magnitude = less.getDefiningOp<math::AbsIOp>();
     SmallVector<Linear> bounds;
-    for (int64_t sign :
-         ArrayRef<int64_t>{-1, 1}.take_front(magnitude ? 2 : 1)) {
+    for (int64_t sign = -1; sign <= (magnitude ? 1 : -1); sign += 2) {
       Linear bound{.constant = predicate == slt || predicate == sgt ? -1 : 0};
       if (!add(bound, more, 1) ||
           !add(bound, magnitude ? magnitude.getOperand() : less, sign) ||
@@ -154,31 +154,13 @@ struct Band {
 
 /// Goes back through the reshapes that only add or drop axes of size 1.
 static Laid skipUnitAxes(Laid laid) {
-  auto getShape = [](Value value) {
-    return cast<ShapedType>(value.getType()).getShape();
-  };
-  for (Operation *op = laid.value.getDefiningOp();
-       isa_and_present<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op);
-       op = laid.value.getDefiningOp()) {
-    ArrayRef<int64_t> source = getShape(op->getOperand(0));
-    ArrayRef<int64_t> result = getShape(laid.value);
-    auto merge = dyn_cast<tensor::CollapseShapeOp>(op);
-    ArrayRef<int64_t> finer = merge ? source : result;
-    for (const ReassociationIndices &group :
-         merge ? merge.getReassociationIndices()
-               : cast<tensor::ExpandShapeOp>(op).getReassociationIndices())
-      if (llvm::count_if(group, [&](int64_t at) { return finer[at] != 1; }) > 1)
-        return laid;
-    std::string letters, layout;
-    for (auto [letter, size] : llvm::zip(laid.layout, result))
-      if (size != 1)
-        letters += letter;
-    if (letters.size() != source.size() - llvm::count(source, 1))
-      return laid;
-    const char *next = letters.data();
-    for (int64_t size : source)
-      layout += size == 1 ? '1' : *next++;
-    laid = {op->getOperand(0), layout};
+  while (AffineMap map = getUnitReshapeMap(laid.value.getDefiningOp())) {
+    std::string layout;
+    for (AffineExpr axis : map.getResults()) {
+      auto kept = dyn_cast<AffineDimExpr>(axis);
+      layout += kept ? laid.layout[kept.getPosition()] : '1';
+    }
+    laid = {laid.value.getDefiningOp()->getOperand(0), layout};
   }
   return laid;
 }

@@ -66,6 +66,9 @@ static std::optional<unsigned> countRowLoops(ArrayRef<Nest> nests) {
     linalg::LinalgOp writer = nest.root;
     for (auto [init, written] :
          llvm::zip(writer.getDpsInitsMutable(), getWritten(writer))) {
+      // Other views of a buffer would hide what reads it.
+      if (isa<MemRefType>(written.getType()) && !isa<BlockArgument>(written))
+        return std::nullopt;
       rowLoops = std::min(rowLoops, countLeadingLoops(init));
       for (OpOperand &use : written.getUses()) {
         Operation *user = use.getOwner();
