@@ -210,9 +210,11 @@ struct SchedulePass : diecast::impl::SchedulePassBase<SchedulePass> {
     pinRoundings(*entry);
     simplify(*entry, /*fuse=*/false);
     simplify(*entry, /*fuse=*/true);
-    if (foldMasksIntoBands(*entry))
-      simplify(*entry, /*fuse=*/true);
     replaceCopiesByReshapes(*entry);
+    if (simplifyMasks(*entry)) {
+      simplify(*entry, /*fuse=*/true);
+      replaceCopiesByReshapes(*entry);
+    }
     if (failed(outlineDispatches(*entry)))
       return signalPassFailure();
   }

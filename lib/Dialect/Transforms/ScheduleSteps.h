@@ -35,7 +35,7 @@ void widenLongSums(mlir::func::FuncOp entry);
 /// of each `diecast.attention`, by a shift and a window. What else the mask
 /// holds keeps only the axes on which it depends. Returns whether any mask
 /// changed.
-bool foldMasksIntoBands(mlir::func::FuncOp entry);
+bool simplifyMasks(mlir::func::FuncOp entry);
 
 /// Makes reshapes of the copies that move only axes of size 1.
 void replaceCopiesByReshapes(mlir::func::FuncOp entry);

@@ -4,7 +4,7 @@
 
 // CHECK-LABEL: @cached
 // CHECK: %[[KEYS:.*]] = tensor.dim %arg1
-// CHECK: %[[PAST:.*]] = arith.subi %[[KEYS]], %c4
+// CHECK: %[[PAST:.*]] = arith.addi %[[KEYS]], %c-4
 // CHECK-NOT: diecast.dispatch
 // CHECK: diecast.attention %arg0, %arg1, %arg1 layouts {{.*}} causal shift(%[[PAST]]) window(%
 !q = tensor<4x16xf32>
@@ -178,3 +178,32 @@ func.func @no_band(%q: !q, %k: !k) -> !q attributes {diecast.stage = "diecast-sh
       scale 1.0 compute f32 scores f32 into %q : !q, !k, !k -> !q
   return %y : !q
 }
+
+// -----
+
+// A mask that is the same for all queries keeps one row.
+
+// CHECK-LABEL: @padding
+// CHECK: mask(%{{.*}} : tensor<?xf32>) layouts ["qd", "kd", "ke", "qe", "k"] {{.*}} scores f32 into
+!q = tensor<4x16xf32>
+!k = tensor<?x16xf32>
+!mask = tensor<4x?xf32>
+func.func @padding(%q: !q, %k: !k) -> !q attributes {diecast.stage = "diecast-shard"} {
+  %c0 = arith.constant 0 : index
+  %c4 = arith.constant 4 : index
+  %keys = tensor.dim %k, %c0 : !k
+  %e = tensor.empty(%keys) : !mask
+  %mask = linalg.map outs(%e : !mask) (%out: f32) {
+    %i = linalg.index 0 : index
+    %j = linalg.index 1 : index
+    %hidden = arith.cmpi sgt, %j, %c4 : index
+    %zero = arith.constant 0.0 : f32
+    %low = arith.constant -1.0e30 : f32
+    %bias = arith.select %hidden, %low, %zero : f32
+    linalg.yield %bias : f32
+  }
+  %y = diecast.attention %q, %k, %k mask(%mask : !mask) layouts ["qd", "kd", "ke", "qe", "qk"]
+      scale 1.0 compute f32 scores f32 into %q : !q, !k, !k -> !q
+  return %y : !q
+}
+

@@ -16,7 +16,9 @@ bool diecast::isCheap(Operation *producer) {
   producer->getRegion(0).walk([&](Operation *op) {
     bool isSlow = isa<math::MathDialect>(op->getDialect()) ||
                   isa<arith::DivFOp, arith::RemFOp>(op) || op->getNumRegions();
-    count += isSlow ? mostOps + 1 : !isa<linalg::IndexOp, linalg::YieldOp>(op);
+    count +=
+        isSlow ? mostOps + 1
+               : !isa<linalg::IndexOp, linalg::YieldOp, arith::IndexCastOp>(op);
   });
   return count <= mostOps;
 }

@@ -28,7 +28,8 @@ struct Linear {
 struct Parts {
   /// Each is at least 0 where a key is seen, and depends on key - query.
   SmallVector<Linear> bounds;
-  /// Each has the given value where a key is seen.
+  /// Each has the given value where a key is seen. Without bounds there is only
+  /// one, which is the mask's element.
   SmallVector<std::pair<Value, bool>> others;
 };
 
@@ -39,30 +40,26 @@ public:
   Splitter(StringRef loops, const SizeAnalysis &sizes)
       : loops(loops), sizes(sizes) {}
 
-  /// Empty for a mask that is added, unless it adds only 0 and -inf.
-  std::optional<Parts> run(Value element) {
+  /// A mask that is added has no bounds, unless it adds only 0 and -inf.
+  Parts run(Value element) {
     if (element.getType().isInteger(1))
       split(element, true);
-    else if (!splitAdded(element))
-      return std::nullopt;
-    return parts;
+    else
+      splitAdded(element);
+    return parts.bounds.empty() ? Parts{.others = {{element, true}}} : parts;
   }
 
 private:
-  bool splitAdded(Value element) {
+  void splitAdded(Value element) {
     // Neither of those values changes when it is rounded.
-    if (auto round = element.getDefiningOp<RoundOp>())
-      return splitAdded(round.getSource());
+    while (auto round = element.getDefiningOp<RoundOp>())
+      element = round.getSource();
     auto choice = element.getDefiningOp<arith::SelectOp>();
-    if (!choice)
-      return false;
     for (bool wanted : {true, false})
-      if (matchPattern(choice->getOperand(wanted ? 1 : 2), m_AnyZeroFloat()) &&
-          matchPattern(choice->getOperand(wanted ? 2 : 1), m_NegInfFloat())) {
+      if (choice &&
+          matchPattern(choice->getOperand(wanted ? 1 : 2), m_AnyZeroFloat()) &&
+          matchPattern(choice->getOperand(wanted ? 2 : 1), m_NegInfFloat()))
         split(choice.getCondition(), wanted);
-        return true;
-      }
-    return false;
   }
 
   void split(Value condition, bool wanted) {
@@ -144,6 +141,7 @@ struct Laid {
 };
 
 /// What stands for a mask. Query i sees keys from i + earliest to i + latest.
+/// Each part can be null, but `earliest` never comes without `latest`.
 struct Band {
   Value earliest;
   Value latest;
@@ -180,7 +178,7 @@ static Value solve(ImplicitLocOpBuilder &b, const Linear &bound) {
   return sum;
 }
 
-/// A boolean mask of the other conditions, without the axes on which none of
+/// A mask of the other conditions, without the axes on which none of
 /// them depends.
 static Laid createRest(ImplicitLocOpBuilder &b, linalg::GenericOp original,
                        StringRef loops, const Parts &parts) {
@@ -227,7 +225,8 @@ static Laid createRest(ImplicitLocOpBuilder &b, linalg::GenericOp original,
   for (AffineMap &map : maps)
     map = compressDims(map, unused);
   maps.push_back(b.getMultiDimIdentityMap(sizes.size()));
-  Value empty = tensor::EmptyOp::create(b, sizes, b.getI1Type());
+  Value empty =
+      tensor::EmptyOp::create(b, sizes, parts.others[0].first.getType());
   auto compute = [&](OpBuilder &nested, Location loc, ValueRange arguments) {
     IRMapping values;
     values.map(elements, arguments);
@@ -235,12 +234,15 @@ static Laid createRest(ImplicitLocOpBuilder &b, linalg::GenericOp original,
       nested.clone(*step, values)->walk([&](linalg::IndexOp index) {
         index.setDim(renumbered[index.getDim()]);
       });
-    Value yes = arith::ConstantIntOp::create(nested, loc, 1, 1), isSeen = yes;
+    Value isSeen;
     for (auto [condition, wanted] : parts.others) {
       Value holds = values.lookupOrDefault(condition);
       if (!wanted)
-        holds = arith::XOrIOp::create(nested, loc, holds, yes);
-      isSeen = nested.createOrFold<arith::AndIOp>(loc, holds, isSeen);
+        holds = arith::XOrIOp::create(
+            nested, loc, holds,
+            arith::ConstantIntOp::create(nested, loc, 1, 1));
+      isSeen =
+          isSeen ? arith::AndIOp::create(nested, loc, isSeen, holds) : holds;
     }
     linalg::YieldOp::create(nested, loc, isSeen);
   };
@@ -260,14 +262,12 @@ static std::optional<Band> findBand(Laid mask, const SizeAnalysis &sizes) {
       !op.getIndexingMapsArray().back().isIdentity() ||
       !mask.layout.ends_with('k'))
     return std::nullopt;
-  std::optional<Parts> parts =
+  Parts parts =
       Splitter(mask.layout, sizes).run(op.getBody()->back().getOperand(0));
-  if (!parts || parts->bounds.empty())
-    return std::nullopt;
 
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Band band;
-  for (const Linear &bound : parts->bounds) {
+  for (const Linear &bound : parts.bounds) {
     Value limit = solve(b, bound);
     if (bound.key > 0)
       band.earliest = band.earliest
@@ -277,15 +277,20 @@ static std::optional<Band> findBand(Laid mask, const SizeAnalysis &sizes) {
       band.latest =
           band.latest ? arith::MinSIOp::create(b, band.latest, limit) : limit;
   }
-  if (!band.latest)
+  if (band.earliest && !band.latest)
     band.latest = b.createOrFold<tensor::DimOp>(op.getDpsInits()[0],
                                                 mask.layout.size() - 1);
-  if (!parts->others.empty())
-    band.rest = createRest(b, op, mask.layout, *parts);
+  if (!parts.others.empty())
+    band.rest = createRest(b, op, mask.layout, parts);
+  if (!band.latest && (StringRef(band.rest.layout).contains('q') ||
+                       !StringRef(mask.layout).contains('q'))) {
+    band.rest.value.getDefiningOp()->erase();
+    return std::nullopt;
+  }
   return band;
 }
 
-static void applyBand(AttentionOp op, const Band &band) {
+static void setBounds(AttentionOp op, const Band &band) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Value shift = band.latest;
   if (op.getCausal())
@@ -298,6 +303,12 @@ static void applyBand(AttentionOp op, const Band &band) {
     op.getWindowMutable().assign(b.createOrFold<arith::AddIOp>(
         b.createOrFold<arith::SubIOp>(shift, band.earliest),
         arith::ConstantIndexOp::create(b, 1)));
+}
+
+static void applyBand(AttentionOp op, const Band &band) {
+  if (band.latest)
+    setBounds(op, band);
+  Builder b(op);
   SmallVector<Attribute> layouts(op.getLayouts().getValue().drop_back());
   op.getMaskMutable().clear();
   if (band.rest.value) {
@@ -307,7 +318,7 @@ static void applyBand(AttentionOp op, const Band &band) {
   op.setLayoutsAttr(b.getArrayAttr(layouts));
 }
 
-bool diecast::foldMasksIntoBands(func::FuncOp entry) {
+bool diecast::simplifyMasks(func::FuncOp entry) {
   SizeAnalysis sizes(entry.front());
   // Layers share their mask.
   DenseMap<std::pair<Value, Attribute>, std::optional<Band>> bands;
