@@ -29,6 +29,7 @@ diecast_add_mlir_library(DiecastTransforms
   Program.cpp
   Reductions.cpp
   Schedule.cpp
+  Schedule/Copies.cpp
   Schedule/Epilogues.cpp
   Schedule/Flatten.cpp
   Schedule/InlineReads.cpp

@@ -210,10 +210,10 @@ struct SchedulePass : diecast::impl::SchedulePassBase<SchedulePass> {
     pinRoundings(*entry);
     simplify(*entry, /*fuse=*/false);
     simplify(*entry, /*fuse=*/true);
-    replaceCopiesByReshapes(*entry);
+    removeCopies(*entry);
     if (simplifyMasks(*entry)) {
       simplify(*entry, /*fuse=*/true);
-      replaceCopiesByReshapes(*entry);
+      removeCopies(*entry);
     }
     if (failed(outlineDispatches(*entry)))
       return signalPassFailure();

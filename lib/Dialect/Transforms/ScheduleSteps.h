@@ -37,8 +37,9 @@ void widenLongSums(mlir::func::FuncOp entry);
 /// changed.
 bool simplifyMasks(mlir::func::FuncOp entry);
 
-/// Makes reshapes of the copies that move only axes of size 1.
-void replaceCopiesByReshapes(mlir::func::FuncOp entry);
+/// Makes reshapes of the copies that move only axes of size 1, and has a fused
+/// GEMM or an attention write its result as the copy after it would.
+void removeCopies(mlir::func::FuncOp entry);
 
 /// Moves each computation into a kernel function, and calls it by a dispatch.
 /// Fails with an error at a shape that is not known before a run.

@@ -66,21 +66,3 @@ func.func @in_range(%x: tensor<4xf32>, %y: tensor<3xf32>) -> tensor<4xf32> {
   }
   return %r : tensor<4xf32>
 }
-
-// -----
-
-// A transpose that moves only axes of size 1 is a reshape.
-
-// CHECK-LABEL: @unit_transpose
-// CHECK: tensor.expand_shape {{.*}} into tensor<?x1x4xf32>
-// CHECK: diecast.dispatch {{.*}} -> tensor<4x1x?xf32>
-// CHECK-NOT: diecast.dispatch
-func.func @unit_transpose(%x: tensor<1x?x4xf32>) -> (tensor<?x1x4xf32>, tensor<4x1x?xf32>) {
-  %c1 = arith.constant 1 : index
-  %n = tensor.dim %x, %c1 : tensor<1x?x4xf32>
-  %e = tensor.empty(%n) : tensor<?x1x4xf32>
-  %a = linalg.transpose ins(%x : tensor<1x?x4xf32>) outs(%e : tensor<?x1x4xf32>) permutation = [1, 0, 2]
-  %f = tensor.empty(%n) : tensor<4x1x?xf32>
-  %b = linalg.transpose ins(%x : tensor<1x?x4xf32>) outs(%f : tensor<4x1x?xf32>) permutation = [2, 0, 1]
-  return %a, %b : tensor<?x1x4xf32>, tensor<4x1x?xf32>
-}

@@ -3,7 +3,6 @@
 #include "Dialect/Transforms/Schedule/Flatten.h"
 
 #include "Dialect/Transforms/Builders.h"
-#include "Dialect/Transforms/ScheduleSteps.h"
 #include "Dialect/Transforms/Views.h"
 
 using namespace mlir;
@@ -78,53 +77,4 @@ Value diecast::unflatten(OpBuilder &builder, Value flat, Value like) {
   return tensor::ExpandShapeOp::create(
       builder, flat.getLoc(), type, flat, listAxes(type),
       tensor::getMixedSizes(builder, flat.getLoc(), like));
-}
-
-/// Groups each axis of size 1 with a neighbour that is longer.
-static SmallVector<ReassociationIndices> groupUnitAxes(ShapedType type) {
-  SmallVector<ReassociationIndices> groups;
-  ReassociationIndices pending;
-  for (auto [axis, size] : llvm::enumerate(type.getShape())) {
-    pending.push_back(axis);
-    if (size != 1)
-      groups.push_back(std::exchange(pending, {}));
-  }
-  if (!groups.empty())
-    groups.back().append(pending);
-  return groups;
-}
-
-/// `source` with the shape of `like`, which differs only in axes of size 1.
-static Value moveUnitAxes(OpBuilder &builder, Value source, Value like) {
-  auto from = cast<RankedTensorType>(source.getType());
-  auto to = cast<RankedTensorType>(like.getType());
-  if (from == to)
-    return source;
-  Location loc = source.getLoc();
-  if (llvm::is_contained(from.getShape(), 1))
-    source = tensor::CollapseShapeOp::create(builder, loc, source,
-                                             groupUnitAxes(from));
-  SmallVector<ReassociationIndices> groups = groupUnitAxes(to);
-  source = castTensor(builder, source,
-                      tensor::CollapseShapeOp::inferCollapsedType(to, groups));
-  if (source.getType() == to)
-    return source;
-  return tensor::ExpandShapeOp::create(
-      builder, loc, to, source, groups,
-      tensor::getMixedSizes(builder, loc, like));
-}
-
-void diecast::replaceCopiesByReshapes(func::FuncOp entry) {
-  for (auto op :
-       llvm::make_early_inc_range(entry.getOps<linalg::GenericOp>())) {
-    if (op->getNumOperands() != 2 || op.getNumResults() != 1 ||
-        op.getBody()->getOperations().size() != 1 ||
-        op.getBody()->back().getOperand(0) != op.getBody()->getArgument(0) ||
-        !keepsOrder(op))
-      continue;
-    OpBuilder builder(op);
-    op.getResult(0).replaceAllUsesWith(
-        moveUnitAxes(builder, op->getOperand(0), op->getOperand(1)));
-    op.erase();
-  }
 }
