@@ -67,3 +67,23 @@ func.func @unbounded(%x: tensor<2xf32>, %lengths: tensor<2xi64>) -> tensor<2xf32
   }
   return %r : tensor<2xf32>
 }
+
+// -----
+
+// A warp takes a row through a whole softmax. Its maximum and sum stay in
+// registers, and its powers go through memory, behind a barrier.
+
+// CHECK-LABEL: func.func @softmax
+// CHECK: diecast.launch
+// CHECK-NOT: diecast.launch
+// CHECK-COUNT-5: nvvm.shfl.sync
+// CHECK: llvm.call @__nv_expf
+// CHECK: nvvm.bar.warp.sync
+// CHECK-COUNT-5: nvvm.shfl.sync
+// CHECK-NOT: nvvm.bar
+// CHECK: llvm.fdiv
+!t = tensor<?x64xf32>
+func.func @softmax(%x: !t) -> !t {
+  %y = linalg.softmax dimension(1) ins(%x : !t) outs(%x : !t) -> !t
+  return %y : !t
+}

@@ -53,7 +53,9 @@ def test_results(exported, target):
     model = exported.compile("--target", target)
     for sizes in ((2, 2), (3, 140), (70, 9), (67, 80)):
         given = inputs(*sizes)
-        outputs = model.run(given, "--target", "cpu") if target == "cpu" else simulate(model, given)[0]
+        outputs = (
+            model.run(given, "--target", "cpu") if target == "cpu" else simulate(model, given)[0]
+        )
         expected = Masked()(given["query"].double(), given["key"].double(), given["padding"])
         for actual, wanted in zip(outputs, expected, strict=True):
             assert not actual[wanted == 0].any()

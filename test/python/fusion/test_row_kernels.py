@@ -21,14 +21,14 @@ class Rows(torch.nn.Module):
     def normalise(self, x):
         # The residual is a result too, and later loops of its own kernel read it.
         residual = x + x.cos()
-        return [residual, rms_norm(residual, x.shape[-1:], eps=1e-6), *self.others(x.flip(-1))]
-
-    def others(self, x):
-        return layer_norm(x, x.shape[-1:]), (x * 3).softmax(-1)
+        row = x.shape[-1:]
+        return residual, rms_norm(residual, row, eps=1e-6), layer_norm(x, row), (x * 3).softmax(-1)
 
 
 def inputs(rows):
-    return {name: torch.randn(2, rows, width) + 1 for name, width in zip("abc", WIDTHS, strict=True)}
+    return {
+        name: torch.randn(2, rows, width) + 1 for name, width in zip("abc", WIDTHS, strict=True)
+    }
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def check(outputs, given):
 def test_on_the_cpu(exported):
     model = exported.compile("--target", "cpu")
     steps = json.loads((model.artifact / "schedule.json").read_text())["schedule"]["steps"]
-    assert len(steps) <= 3 * len(WIDTHS)
+    assert len(steps) == 3 * len(WIDTHS)
     for rows in (1, 37):
         given = inputs(rows)
         one, three = (model.run(given, "--target", "cpu", "--threads", n) for n in (1, 3))
@@ -60,4 +60,4 @@ def test_on_a_gpu(exported):
         given = inputs(rows)
         outputs, counters = simulate(model, given, env={"DIECAST_SIM_SEED": str(seed)})
         check(outputs, given)
-        assert counters["launches"] <= 3 * len(WIDTHS)
+        assert counters["launches"] == 3 * len(WIDTHS)

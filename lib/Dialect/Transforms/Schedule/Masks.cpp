@@ -88,13 +88,16 @@ private:
     Value less = compare.getLhs(), more = compare.getRhs();
     if (predicate == sgt || predicate == sge)
       std::swap(less, more);
-    // |x| <= y is both x <= y and -x <= y.
-    auto magnitude = less.getDefiningOp<math::AbsIOp>();
+    // A magnitude or a maximum is below a limit if both of its terms are.
+    SmallVector<std::pair<Value, int64_t>> terms{{less, 1}};
+    if (auto magnitude = less.getDefiningOp<math::AbsIOp>())
+      terms = {{magnitude.getOperand(), 1}, {magnitude.getOperand(), -1}};
+    else if (auto maximum = less.getDefiningOp<arith::MaxSIOp>())
+      terms = {{maximum.getLhs(), 1}, {maximum.getRhs(), 1}};
     SmallVector<Linear> bounds;
-    for (int64_t sign = -1; sign <= (magnitude ? 1 : -1); sign += 2) {
+    for (auto [term, sign] : terms) {
       Linear bound{.constant = predicate == slt || predicate == sgt ? -1 : 0};
-      if (!add(bound, more, 1) ||
-          !add(bound, magnitude ? magnitude.getOperand() : less, sign) ||
+      if (!add(bound, more, 1) || !add(bound, term, -sign) ||
           std::abs(bound.key) != 1 || bound.query != -bound.key)
         return false;
       bounds.push_back(bound);
