@@ -25,9 +25,9 @@ def traffic(stats):
 
 
 @pytest.fixture
-def cuda(monkeypatch):
+def cuda(request, monkeypatch):
     gc.collect()
-    simulated = SimulatedCuda(80, monkeypatch)
+    simulated = SimulatedCuda(getattr(request, "param", 80), monkeypatch)
     yield simulated
     gc.collect()
     simulated.sim.library.diecastSimulatorReset(1, 80)
@@ -98,6 +98,20 @@ def test_cuda_tensors_go_in_and_come_out_with_no_copy(cuda):
         torch.testing.assert_close(fast(cuda.upload(x, offset=1)).cpu(), model(x))
         torch.testing.assert_close(fast(cuda.upload(x.half())).cpu(), model(x.half().float()))
         torch.testing.assert_close(fast(x), model(x))
+
+
+@pytest.mark.parametrize("cuda", [90], indirect=True)
+def test_an_input_that_moves_gets_a_new_tensor_map_and_no_more(cuda):
+    model, inputs = torch.nn.Linear(64, 8, bias=False).bfloat16(), torch.randn(40, 4, 64).bfloat16()
+    fast = cuda.lend(diecast.compile(model, inputs[0], target="sm_90a", simulate=True))
+    with cuda:
+        # So many that later tables take the memory of earlier ones, while those runs are queued.
+        results = [fast(cuda.upload(inputs[0]))]
+        for x in inputs[1:]:
+            results.append(fast(cuda.upload(x)))
+            assert traffic(fast.stats())[:2] == [0, 0]
+            assert fast.stats()["simulator"]["tensor_maps"] == 1
+        torch.testing.assert_close(torch.stack([y.cpu() for y in results]), model(inputs))
 
 
 def test_memory_of_another_gpu_is_refused(cuda):
