@@ -6,7 +6,6 @@ diecast_add_mlir_library(DiecastConversion
   ToCPU/KernelABI.cpp
   ToCPU/SharedLoops.cpp
   ToCPU/ToCPU.cpp
-  ToGPU/Activation.cpp
   ToGPU/Attention/Attention.cpp
   ToGPU/Attention/Join.cpp
   ToGPU/Attention/Lowering.cpp
@@ -29,6 +28,10 @@ diecast_add_mlir_library(DiecastConversion
   ToGPU/Emitter.cpp
   ToGPU/Epilogue.cpp
   ToGPU/Fragments.cpp
+  ToGPU/Gemm/Launch.cpp
+  ToGPU/Gemm/Lowering.cpp
+  ToGPU/Gemm/Producer.cpp
+  ToGPU/Gemm/Weight.cpp
   ToGPU/GemmBlock.cpp
   ToGPU/Hopper.cpp
   ToGPU/Kernel.cpp
@@ -38,6 +41,7 @@ diecast_add_mlir_library(DiecastConversion
   ToGPU/ShardTable.cpp
   ToGPU/SharedTile.cpp
   ToGPU/SpecialisedGemm.cpp
+  ToGPU/StepBuilder.cpp
   ToGPU/Steps.cpp
   ToGPU/Tiling.cpp
   ToGPU/ToGPU.cpp

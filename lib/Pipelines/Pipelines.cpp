@@ -56,6 +56,7 @@ static void buildCPULowering(OpPassManager &passes) {
 
 static void buildGPULowering(OpPassManager &passes,
                              const PipelineOptions &options) {
+  passes.addPass(createMergeGemmsPass());
   passes.addPass(createMergeDispatchesPass());
   passes.addPass(createLowerToGPUPass({options.target}));
 }

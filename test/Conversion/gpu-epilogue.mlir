@@ -5,20 +5,23 @@
 
 // UNROUNDED: needs an input of its compute dtype on a GPU; run diecast-schedule with round-inputs=true
 
-// A gated MLP is three GEMMs, after one rounding of its input. The second does the gate, and
-// rounds for the third. The first cannot, since the second has not run by then.
+// A gated MLP is two GEMMs, after one rounding of its input. The first reads two weights, does the
+// gate, and rounds for the second.
 // CHECK:      %[[X:.*]] = diecast.launch [@kernel0] {{.*}} -> tensor<8x32xbf16>
 // CHECK-NOT:  diecast.launch
-// CHECK:      %[[GATE:.*]]:2 = diecast.launch [@gemm16_0] {{.*}} (%[[X]] : {{.*}} -> tensor<8x64xf32>
+// CHECK:      %[[FLAT:.*]]:2 = diecast.launch [@gemm16_0] {{.*}} (%[[X]] : tensor<8x32xbf16>)
+// CHECK-SAME:   reading({{.*}} of %[[W:[0-9]+]]#0, %[[W]]#1 : {{.*}} -> tensor<?xbf16>, tensor<0xf32>
 // CHECK-NOT:  diecast.launch
-// CHECK:      %[[UP:.*]]:2 = diecast.launch [@gemm16_1] {{.*}} (%[[X]], %[[GATE]]#0 : {{.*}} -> tensor<8x64xbf16>
+// CHECK:      %[[STATIC:.*]] = tensor.cast %[[FLAT]]#0
+// CHECK-NEXT: %[[H:.*]] = tensor.expand_shape %[[STATIC]]
 // CHECK-NOT:  diecast.launch
-// CHECK:      diecast.launch [@gemm16_2] {{.*}} (%[[UP]]#0 : {{.*}} -> tensor<8x32xf32>
+// CHECK:      diecast.launch [@gemm16_1] {{.*}} (%[[H]] : {{.*}} -> tensor<8x32xf32>
 // CHECK-NOT:  diecast.launch
-// CHECK:      llvm.func @gemm16_1
+// CHECK:      llvm.func @gemm16_0
 // CHECK:      nvvm.cp.async.shared.global
 // CHECK:      nvvm.mma.sync
-// CHECK:      llvm.func @gemm16_2
+// CHECK:      llvm.call @__nv_tanhf
+// CHECK:      llvm.func @gemm16_1
 func.func @forward(%x: tensor<8x32xf32>,
                    %gate: tensor<32x64xf32> {diecast.param = "gate.weight"},
                    %up: tensor<32x64xf32> {diecast.param = "up.weight"},

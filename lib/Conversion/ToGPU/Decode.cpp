@@ -14,7 +14,7 @@ namespace diecast::emit {
 
 static Value decodeElement(Emitter &e, const ShardTable &shards, Int row,
                            Int column) {
-  Format format = shards.getEncoding().format;
+  Format format = shards.getFormat();
   shards.await(row);
   Value address = e.advance(shards.getRowAddress(row),
                             column * getByteWidth(format.element));

@@ -1,30 +1,37 @@
-// Takes a block's sums to the result: splits, scale, bias and activation.
+// Takes a block's sums to the result: splits, scale, bias and epilogue.
 
 #include "Conversion/ToGPU/Fragments.h"
 #include "Conversion/ToGPU/GemmBlock.h"
 #include "Conversion/ToGPU/Widen.h"
 #include "diecast/Artifact/GpuABI.h"
-#include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
 
 namespace diecast::emit {
 
+/// Wide accesses need every row of every result to begin at a multiple of 4.
+static int64_t chooseRun(const Gemm &gemm) {
+  auto isAligned = [](const Gemm::Product &product) {
+    return ShapedType::isStatic(product.n) && product.n % 4 == 0;
+  };
+  return llvm::all_of(gemm.products, isAligned) ? 4 : 1;
+}
+
 namespace {
 
 /// The sums go through shared memory. That transposes them for coalesced
-/// stores, and lets one short loop serve any number of accumulators.
-class Epilogue {
+/// stores, and lets one short loop serve any number of accumulators. A
+/// thread then has the same features of each part of the tile.
+class ResultWriter {
 public:
-  Epilogue(const GemmBlock &block, const Team &team, Value shared)
+  ResultWriter(const GemmBlock &block, const Team &team, Value shared)
       : block(block), e(block.e), gemm(block.gemm), tile(block.tiling.tile),
         team(team), shared(shared), f32(e.getF32Type()),
-        isScaled(gemm.parameter && gemm.k > 0 && !gemm.scalesVary() &&
-                 gemm.parameter->encoding.format.isScaled()),
-        run(ShapedType::isStatic(gemm.n) && gemm.n % 4 == 0 ? 4 : 1),
-        feature(team.thread % (tile.features / run) * run) {}
+        isScaled(gemm.hasParameters() && gemm.k > 0 && !gemm.scalesVary() &&
+                 gemm.getEncoding().format.isScaled()),
+        parts(block.tiling.parts), features(block.tiling.countPartFeatures()),
+        run(chooseRun(gemm)), feature(team.thread % (features / run) * run) {}
 
   void emit(ArrayRef<Value> sums) {
     team.synchronize(e);
@@ -43,12 +50,20 @@ private:
     return e.advance(shared, (row * block.tiling.getSumPitch() + column) * 4);
   }
 
+  /// This thread's features of a part, in a row.
+  Value locateOwn(Int row, int64_t part) const {
+    return locate(row, feature + part * features);
+  }
+
   void shareSums(ArrayRef<Value> sums) const {
     Fragments fragments(block, team);
     for (int64_t fragment : llvm::seq(block.tiling.countFragments())) {
-      Value starts[] = {
-          locate(fragments.getFirstRow(), fragments.getFeature(fragment, 0)),
-          locate(fragments.getFirstRow(), fragments.getFeature(fragment, 1))};
+      auto findStart = [&](int half) {
+        return locate(fragments.getFirstRow(),
+                      fragments.getFeature(fragment, half) +
+                          fragments.getPart() * features);
+      };
+      Value starts[] = {findStart(0), findStart(1)};
       for (int64_t row = 0; row < tile.rows; row += 8)
         for (int odd : {0, 1}) {
           int64_t skip = (row + odd) * block.tiling.getSumPitch() * 4;
@@ -65,10 +80,12 @@ private:
 
   /// Each is read once, from a shard that the block has waited for.
   void shareScales() const {
-    Int own = block.firstFeature + team.thread;
+    Int own = block.firstFeature + team.thread % features;
     e.when((team.thread < tile.features) & (own < block.n), [&] {
-      Value bits = block.loadScale(own, block.firstStep * block.tiling.depth);
-      e.store(widenScale(e, bits, gemm.parameter->encoding.format),
+      Int part = parts == 1 ? e.i32(0) : team.thread / features;
+      Value bits = block.getWeight(part).loadScale(own, block.firstStep *
+                                                            block.tiling.depth);
+      e.store(widenScale(e, bits, gemm.getEncoding().format),
               locate(e.i32(tile.rows), team.thread));
     });
   }
@@ -79,25 +96,26 @@ private:
 
   /// This thread has `run` features in each of these rows of the tile.
   void forEachRow(function_ref<void(Int)> body) const {
-    int64_t threadsPerRow = tile.features / run;
+    int64_t threadsPerRow = features / run;
     e.loop(team.thread / threadsPerRow,
            (block.m - block.firstRow).min(tile.rows), team.size / threadsPerRow,
            body);
   }
 
-  Value locatePartial(Int split, Int row) const {
-    Int part = (block.tile * block.splits + split).toI64();
-    return e.advance(block.partialSums,
-                     ((part * tile.rows + row) * tile.features + feature) * 4);
+  Value locatePartial(Int split, Int row, int64_t part) const {
+    Int slot = (block.tile * block.splits + split).toI64();
+    Int index = (slot * tile.rows + row) * tile.features + feature;
+    return e.advance(block.partialSums, (index + part * features) * 4);
   }
 
   /// Gives true in the last of a tile's blocks to get here, which then has the
-  /// sum of all parts, in the order of k. No block waits for another.
+  /// sum of all splits, in the order of k. No block waits for another.
   Int joinSplits() const {
     ifFeatureExists([&] {
       forEachRow([&](Int row) {
-        e.store(e.load(f32, run, locate(row, feature)),
-                locatePartial(block.split, row));
+        for (int64_t part : llvm::seq(parts))
+          e.store(e.load(f32, run, locateOwn(row, part)),
+                  locatePartial(block.split, row, part));
       });
     });
     Int isLast = takeTicket().equals(block.splits - 1);
@@ -131,14 +149,17 @@ private:
 
   void addPartials(Int row) const {
     auto add = [&](Int split, Values sums) {
-      Values terms = e.load(f32, run, locatePartial(split, row));
+      Values terms;
+      for (int64_t part : llvm::seq(parts))
+        terms.append(e.load(f32, run, locatePartial(split, row, part)));
       for (auto [sum, term] : llvm::zip(sums, terms))
         sum = arith::AddFOp::create(e, sum, term);
       return sums;
     };
-    e.store(e.loop(e.i32(0), block.splits, 1, Values(run, e.f32(0)), add,
-                   /*unroll=*/4),
-            locate(row, feature));
+    Values sums = e.loop(e.i32(0), block.splits, 1,
+                         Values(parts * run, e.f32(0)), add, /*unroll=*/4);
+    for (int64_t part : llvm::seq(parts))
+      e.store(ArrayRef(sums).slice(part * run, run), locateOwn(row, part));
   }
 
   Value locateElement(Value base, Type type, Int index) const {
@@ -149,53 +170,71 @@ private:
     return e.load(type, run, locateElement(base, type, index));
   }
 
-  Values activate(ArrayRef<Value> products, Int index) const {
-    linalg::GenericOp op = gemm.activation;
-    Block &body = *op.getBody();
-    SmallVector<Values> arguments;
-    const Value *base = block.operands.begin();
-    for (BlockArgument argument : op.getRegionInputArgs())
-      arguments.push_back(argument.getArgNumber() == gemm.productOperand
-                              ? Values(products)
-                              : loadRun(*base++, argument.getType(), index));
-    IRMapping values;
-    for (auto constant : op->getBlock()->getOps<arith::ConstantOp>())
-      e.clone(*constant, values);
-    Values results;
-    for (int64_t i : llvm::seq(run)) {
-      for (auto [argument, given] : llvm::zip(body.getArguments(), arguments))
-        values.map(argument, given[i]);
-      for (Operation &step : body.without_terminator())
-        e.clone(step, values);
-      results.push_back(values.lookup(body.getTerminator()->getOperand(0)));
+  /// As fp32; none if no product that the part can be has a bias.
+  Values loadBiases(int64_t part, Int column) const {
+    Int product = block.getProduct(e.i32(part)).getIndex();
+    Values biases;
+    for (auto [index, base] : llvm::enumerate(block.biases)) {
+      Int isOwn = product.equals(int64_t(index));
+      if (!base || isOwn.getConstant() == 0)
+        continue;
+      // Adding -0 changes nothing, where +0 would change the sign of a zero.
+      biases.resize(run, e.f32(-0.0F));
+      biases = e.unpack(e.whenOr(isOwn, e.pack(biases), [&] {
+        Values values = loadRun(base, gemm.products[index].biasType, column);
+        for (Value &value : values)
+          value = e.round(value, f32);
+        return e.pack(values);
+      }));
     }
+    return biases;
+  }
+
+  /// What a product's own result would hold.
+  Values finishSums(Value sums, ValueRange scales, ValueRange biases) const {
+    Values values = e.load(f32, run, sums);
+    for (auto [value, scale] : llvm::zip(values, scales))
+      value = arith::MulFOp::create(e, value, scale);
+    for (auto [value, bias] : llvm::zip(values, biases))
+      value = arith::AddFOp::create(e, value, bias);
+    Type output = getFloatType(e.getContext(), gemm.output);
+    for (Value &value : values)
+      value = e.round(e.round(value, output), gemm.resultType);
+    return values;
+  }
+
+  /// `runs` has the values of each product.
+  Values applyEpilogue(SmallVector<Values> runs, Int index) const {
+    for (auto [base, operand] :
+         llvm::zip(block.operands, gemm.epilogue->operands))
+      runs.push_back(loadRun(base, getElementTypeOrSelf(operand), index));
+    Values results;
+    for (int64_t i : llvm::seq(run))
+      results.push_back(gemm.epilogue->build(
+          e, llvm::map_to_vector(runs, [&](Values &it) { return it[i]; })));
     return results;
   }
 
   void writeResult() const {
     ifFeatureExists([&] {
       Int column = (block.firstFeature + feature).toI64();
-      Values scales, biases;
-      if (isScaled)
-        scales = e.load(f32, run, locate(e.i32(tile.rows), feature));
-      if (block.bias)
-        biases = loadRun(block.bias, gemm.biasType, column);
-      Type output = getFloatType(e.getContext(), gemm.output);
-      auto writeRow = [&](Int row) {
-        Values values = e.load(f32, run, locate(row, feature));
-        for (auto [value, scale] : llvm::zip(values, scales))
-          value = arith::MulFOp::create(e, value, scale);
-        for (auto [value, bias] : llvm::zip(values, biases))
-          value = arith::AddFOp::create(e, value, e.round(bias, f32));
-        for (Value &value : values)
-          value = e.round(e.round(value, output), gemm.resultType);
+      SmallVector<Values> scales(parts), biases(parts);
+      for (int64_t part : llvm::seq(parts)) {
+        if (isScaled)
+          scales[part] = e.load(f32, run, locateOwn(e.i32(tile.rows), part));
+        biases[part] = loadBiases(part, column);
+      }
+      Value result = block.getProduct(e.i32(0)).pick(
+          block.results, [](Value it) { return it; });
+      forEachRow([&](Int row) {
+        SmallVector<Values> runs;
+        for (int64_t part : llvm::seq(parts))
+          runs.push_back(
+              finishSums(locateOwn(row, part), scales[part], biases[part]));
         Int index = block.getResultRow(block.firstRow + row) * block.n + column;
-        if (gemm.activation)
-          values = activate(values, index);
-        e.store(values,
-                locateElement(block.result, values[0].getType(), index));
-      };
-      forEachRow(writeRow);
+        Values values = gemm.epilogue ? applyEpilogue(runs, index) : runs[0];
+        e.store(values, locateElement(result, values[0].getType(), index));
+      });
     });
   }
 
@@ -207,6 +246,9 @@ private:
   Value shared;
   Type f32;
   bool isScaled;
+  int64_t parts;
+  /// Of each part.
+  int64_t features;
   /// How many adjacent features a thread has, and the first of them.
   int64_t run;
   Int feature;
@@ -216,7 +258,7 @@ private:
 
 void emitEpilogue(const GemmBlock &block, const Team &team, Value shared,
                   ArrayRef<Value> sums) {
-  Epilogue(block, team, shared).emit(sums);
+  ResultWriter(block, team, shared).emit(sums);
 }
 
 } // namespace diecast::emit

@@ -12,8 +12,20 @@ namespace diecast::emit {
 Fragments::Fragments(const GemmBlock &block, const Team &team)
     : block(block), e(block.e), gemm(block.gemm), tiling(block.tiling),
       element(gemm.getWeightType()), width(getByteWidth(element)),
-      warp(team.getWarp()), lane(team.getLane()), group(lane / 4),
-      inGroup(lane % 4) {}
+      lane(team.getLane()), group(lane / 4), inGroup(lane % 4), part(e.i32(0)),
+      warp(team.getWarp()) {
+  if (tiling.parts == 1)
+    return;
+  int64_t warpsPerPart = tiling.tile.warps / tiling.parts;
+  part = warp / warpsPerPart;
+  warp = warp % warpsPerPart;
+}
+
+Fragments::Stage Fragments::getStage(Value input, Value weights,
+                                     Values scales) const {
+  return {input, e.advance(weights, part * tiling.weight.getSize()),
+          std::move(scales)};
+}
 
 int64_t Fragments::countSums() const {
   return tiling.countFragments() * tiling.tile.rows / 2;
@@ -66,16 +78,17 @@ Values Fragments::loadScales(Int step) const {
   Values scales;
   if (!gemm.scalesVary() || gemm.k == 0)
     return scales;
+  Weight weight = block.getWeight(part);
   for (int64_t depth = 0; depth < tiling.depth; depth += tiling.scaleDepth) {
     Int position = step * tiling.depth + depth;
     // A lane holds one of each 32, and not the 8 that it multiplies by.
     if (gemm.hasScalePerPosition()) {
-      scales.push_back(block.loadScale(block.firstFeature,
-                                       (position + lane).min(block.k - 1)));
+      scales.push_back(weight.loadScale(block.firstFeature,
+                                        (position + lane).min(block.k - 1)));
       continue;
     }
     for (int64_t i : llvm::seq(2 * tiling.countFragments()))
-      scales.push_back(block.loadScale(
+      scales.push_back(weight.loadScale(
           (block.firstFeature + getFeature(i / 2, i % 2)).min(block.n - 1),
           position.min(block.k - 1)));
   }
@@ -88,7 +101,7 @@ Value Fragments::getScale(const Stage &stage, int64_t fragment, int half,
     return {};
   int64_t first = depth / tiling.scaleDepth * tiling.countFragments();
   return widenScale(e, stage.scales[2 * (first + fragment) + half],
-                    gemm.parameter->encoding.format);
+                    gemm.getEncoding().format);
 }
 
 Values Fragments::getPositionScales(const Stage &stage, int64_t depth,
@@ -97,8 +110,8 @@ Values Fragments::getPositionScales(const Stage &stage, int64_t depth,
   Values scales;
   if (stage.scales.empty() || !gemm.hasScalePerPosition())
     return scales;
-  Value own = widenScale(e, stage.scales[depth / warpSize],
-                         gemm.parameter->encoding.format);
+  Value own =
+      widenScale(e, stage.scales[depth / warpSize], gemm.getEncoding().format);
   for (int64_t offset : offsets)
     scales.push_back(NVVM::ShflOp::create(
         e, e.getF32Type(), e.i32(-1), own, (first + offset) % warpSize,

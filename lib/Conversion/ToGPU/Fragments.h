@@ -15,7 +15,7 @@ namespace diecast::emit {
 /// fragment, then by those 8 rows, then by the half of the fragment.
 class Fragments {
 public:
-  /// A stage's tiles in shared memory, and this lane's scales for them.
+  /// This warp's tiles of a stage, and this lane's scales for them.
   struct Stage {
     mlir::Value input;
     mlir::Value weight;
@@ -23,6 +23,9 @@ public:
   };
 
   Fragments(const GemmBlock &block, const Team &team);
+
+  /// `weights` is the first part's tile.
+  Stage getStage(mlir::Value input, mlir::Value weights, Values scales) const;
 
   /// Gives the sums after `multiply` has added each of the block's steps.
   /// Scales that vary along the contraction come straight from global memory,
@@ -33,7 +36,9 @@ public:
 
   int64_t countSums() const;
   int64_t findSum(int64_t fragment, int64_t row, int half, int odd) const;
-  /// Within the tile: this lane's feature, and the first of its rows.
+  /// The part of the tile that this warp works on.
+  Int getPart() const { return part; }
+  /// Within that: this lane's feature, and the first of its rows.
   Int getFeature(int64_t fragment, int half) const;
   Int getFirstRow() const { return inGroup * 2; }
   /// Whether the second half's feature comes right after the first's.
@@ -79,9 +84,12 @@ private:
   const Tiling &tiling;
   DType element;
   int64_t width;
-  Int warp, lane;
+  Int lane;
   /// g and t.
   Int group, inGroup;
+  Int part;
+  /// Among those of its part.
+  Int warp;
 };
 
 } // namespace diecast::emit

@@ -5,19 +5,20 @@
 
 #include "Conversion/ToGPU/SharedTile.h"
 #include "Conversion/ToGPU/Tiles.h"
+#include "Dialect/Transforms/Schedule/Epilogues.h"
 #include "Numerics/MatrixScales.h"
 #include "diecast/Artifact/GpuABI.h"
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace diecast::emit {
 
-/// result = activation(round(output, input * weight * scale + bias)), in the
-/// terms of `diecast.fused_gemm`, or a batch of plain products.
+/// The products round(output, input * weight * scale + bias) of one input, in
+/// the terms of `diecast.merged_gemm`, or a batch of plain products. Each has a
+/// result, unless an epilogue makes one of them all.
 ///
 /// Its kernels take these buffers: the input, the weight unless it is a
-/// parameter, the routes for a stack, the bias, the activation's other
-/// operands; then the result and the partial sums. Their sizes are m, n, k and
-/// the number of splits of k.
+/// parameter, the routes for a stack, the biases, the epilogue's operands; then
+/// the results and the partial sums. Their sizes are m, the first product's n,
+/// k and the number of splits of k.
 struct Gemm {
   struct Window {
     Encoding encoding;
@@ -27,33 +28,51 @@ struct Gemm {
     bool isStack = false;
   };
 
-  /// Dynamic only without a parameter.
-  int64_t n = 0;
+  struct Product {
+    /// Dynamic only without a parameter.
+    int64_t n = 0;
+    std::optional<Window> parameter;
+    /// Null without a bias.
+    mlir::Type biasType;
+  };
+
+  /// Several only as `MergedGemmOp::canMerge` allows.
+  llvm::SmallVector<Product, 1> products;
   int64_t k = 0;
   int64_t axis = 1;
   /// The input's dtype.
   DType compute = DType::F32;
   DType output = DType::F32;
-  /// Of the values that the activation, if any, is given.
+  /// Of the values that the epilogue, if any, is given.
   mlir::Type resultType;
-  std::optional<Window> parameter;
-  /// Null without a bias.
-  mlir::Type biasType;
-  /// Null, or an elementwise op whose input `productOperand` is the product.
-  mlir::linalg::GenericOp activation;
-  unsigned productOperand = 0;
+  std::optional<Epilogue> epilogue;
 
-  bool hasExperts() const { return parameter && parameter->isStack; }
+  /// How many products each block computes. An epilogue needs the sums of all
+  /// its products in one place, so they divide a tile's features evenly.
+  int64_t countParts() const { return epilogue ? std::ssize(products) : 1; }
+  /// Those that blocks choose from: one for each result.
+  llvm::ArrayRef<Product> getAlternatives() const {
+    return llvm::ArrayRef(products).drop_back(countParts() - 1);
+  }
+
+  bool hasParameters() const { return products[0].parameter.has_value(); }
+  /// The first parameter's. The others agree in their format and columns, and
+  /// in how scales vary along the contraction.
+  const Encoding &getEncoding() const {
+    return products[0].parameter->encoding;
+  }
+  bool hasExperts() const {
+    return hasParameters() && products[0].parameter->isStack;
+  }
   /// Whether scales multiply the weights as they are widened, and not the sums.
   bool scalesVary() const { return getScales().variesAlong(axis); }
   bool hasScalePerPosition() const { return getScales().isPerPosition(axis); }
   MatrixScales getScales() const {
-    return parameter
-               ? *MatrixScales::get(parameter->encoding, parameter->isStack)
-               : MatrixScales();
+    return hasParameters() ? *MatrixScales::get(getEncoding(), hasExperts())
+                           : MatrixScales();
   }
   DType getWeightType() const {
-    return parameter ? parameter->encoding.format.element : compute;
+    return hasParameters() ? getEncoding().format.element : compute;
   }
 };
 
@@ -61,8 +80,12 @@ struct Gemm {
 struct Tiling {
   Tiling(const Gemm &gemm, const Tile &tile, const gpuabi::Target &chip);
 
-  /// A stage holds the input's tile, and then the weight's.
-  int64_t getStageBytes() const { return input.getSize() + weight.getSize(); }
+  /// A stage holds the input's tile, and then a weight's for each part.
+  int64_t getStageBytes() const {
+    return input.getSize() + parts * weight.getSize();
+  }
+  /// Those that a tile has of each of its products.
+  int64_t countPartFeatures() const { return tile.features / parts; }
   /// The 16 features of an MMA that each warp has.
   int64_t countFragments() const { return tile.features / tile.warps / 16; }
   int64_t countThreads() const;
@@ -72,6 +95,7 @@ struct Tiling {
 
   Tile tile;
   gpuabi::Target chip;
+  int64_t parts;
   int64_t depth;
   /// How many positions of a stage one load of scales serves, if those vary.
   int64_t scaleDepth;
@@ -88,6 +112,9 @@ llvm::SmallVector<Tiling> chooseTilings(const Gemm &gemm, int capability);
 
 /// The most tiles that `rows` rows can take, however experts divide them.
 Int countRowTiles(const Gemm &gemm, const Tiling &tiling, Int rows);
+
+/// The tiles across all results, of which the first is `n` wide.
+Int countFeatureTiles(const Gemm &gemm, const Tiling &tiling, Int n);
 
 /// Into how many parts to split k, when the result has `tiles` tiles. It
 /// depends on shapes alone, and so does the order of each sum.

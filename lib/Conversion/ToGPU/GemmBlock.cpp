@@ -29,55 +29,68 @@ Matrix GemmBlock::getInput(Value base) const {
   return matrix;
 }
 
-Matrix GemmBlock::getWindow(Int rows, Int columns) const {
-  const Gemm::Window &window = *gemm.parameter;
-  int64_t width = getByteWidth(window.encoding.format.element);
-  int64_t pitch = route ? window.encoding.shape[2] * width : shards->getPitch();
-  int64_t firstByte = window.firstColumn * width;
-  // An expert's matrix is one row of the parameter.
-  Value matrix = route ? shards->getRowAddress(route->expert) : nullptr;
-  auto getRow = [=, this](Int rowInWindow) {
-    Int row = rowInWindow + gemm.parameter->firstRow;
-    return e.advance(matrix ? e.advance(matrix, row.toI64() * pitch)
-                            : shards->getRowAddress(row),
-                     firstByte);
-  };
-  return {getRow, rows, columns * width, width,
-          e.constant((pitch | firstByte) % chunkBytes == 0, e.getI1Type())};
+Weight GemmBlock::getWeight(Int part) const {
+  return {e, gemm, tables, getProduct(part),
+          route ? std::optional(route->expert) : std::nullopt};
 }
 
 GemmBlock::GemmBlock(Kernel &kernel, const Gemm &gemm, const Tiling &tiling)
     : e(kernel), gemm(gemm), tiling(tiling) {
   Value inputBase = e.addPointer();
-  Value weightBase = gemm.parameter ? nullptr : e.addPointer();
+  Value weightBase = gemm.hasParameters() ? nullptr : e.addPointer();
   Value routes = gemm.hasExperts() ? e.addPointer() : nullptr;
-  bias = gemm.biasType ? e.addPointer() : nullptr;
-  if (linalg::GenericOp activation = gemm.activation)
-    for (int64_t i = 1; i < activation.getNumDpsInputs(); ++i)
-      operands.push_back(e.addPointer());
-  result = e.addPointer();
+  for (const Gemm::Product &product : gemm.products)
+    biases.push_back(product.biasType ? e.addPointer() : nullptr);
+  auto addPointers = [&](size_t count) {
+    Values pointers;
+    while (pointers.size() < count)
+      pointers.push_back(e.addPointer());
+    return pointers;
+  };
+  operands = addPointers(gemm.epilogue ? gemm.epilogue->operands.size() : 0);
+  results = addPointers(gemm.getAlternatives().size());
   partialSums = e.addPointer();
   auto addSize = [&](int64_t known) {
     Int given = e.addInteger();
     return ShapedType::isDynamic(known) ? given.toI32() : e.i32(known);
   };
   m = addSize(ShapedType::kDynamic);
-  n = addSize(gemm.n);
+  n = addSize(gemm.products[0].n);
   k = addSize(gemm.k);
   splits = addSize(ShapedType::kDynamic);
-  if (gemm.parameter)
-    shards.emplace(e, gemm.parameter->encoding);
+  for (const Gemm::Product &product : gemm.products)
+    if (product.parameter)
+      tables.emplace_back(e, product.parameter->encoding);
 
   findTile(routes);
   input = getInput(inputBase);
   auto [rows, columns] = gemm.axis == 1 ? std::pair(n, k) : std::pair(k, n);
-  weight = shards ? getWindow(rows, columns)
-                  : getDenseMatrix(e, weightBase, batch, rows, columns,
-                                   gemm.compute);
+  for (int64_t part : llvm::seq(tiling.parts))
+    weights.push_back(weightBase ? getDenseMatrix(e, weightBase, batch, rows,
+                                                  columns, gemm.compute)
+                                 : getWeight(e.i32(part)).getMatrix());
   if (tiling.tile.engine == Engine::Wgmma &&
-      (input.isAligned | weight.isAligned).getConstant() != 0)
+      (input.isAligned | weights[0].isAligned).getConstant() != 0)
     maps = e.addPointer();
   e.addStatus();
+}
+
+/// The results' tiles lie side by side. Gives the place of `featureTile` among
+/// those of its own result, and makes `n` the width of that.
+Int GemmBlock::findProduct(Int featureTile) {
+  ArrayRef<Gemm::Product> products = gemm.getAlternatives();
+  firstProduct = e.i32(0);
+  if (products.size() == 1)
+    return featureTile;
+  SmallVector<int64_t> starts{0};
+  for (const Gemm::Product &product : products.drop_back()) {
+    starts.push_back(starts.back() +
+                     llvm::divideCeilSigned(product.n, tiling.tile.features));
+    firstProduct = firstProduct + (featureTile >= starts.back()).toI32();
+  }
+  Choice choice(e, firstProduct);
+  n = choice.pickNumber(products, std::mem_fn(&Gemm::Product::n));
+  return featureTile - choice.pickNumber(starts, [](int64_t it) { return it; });
 }
 
 void GemmBlock::findTile(Value routes) {
@@ -91,27 +104,27 @@ void GemmBlock::findTile(Value routes) {
   endStep = getStart(split + 1);
 
   Int rowTiles = countRowTiles(gemm, tiling, m);
-  Int featureTiles = n.ceilDiv(tiling.tile.features);
-  batch = shards ? e.i32(0) : tile / (rowTiles * featureTiles);
+  Int featureTiles = countFeatureTiles(gemm, tiling, n);
+  batch = gemm.hasParameters() ? e.i32(0) : tile / (rowTiles * featureTiles);
   Int inItem = tile - batch * rowTiles * featureTiles;
   Int bandStart = inItem / (featureTiles * rowTilesInBand) * rowTilesInBand;
   Int inBand = inItem - bandStart * featureTiles;
   Int height = (rowTiles - bandStart).min(rowTilesInBand);
-  Int featureTile = inBand / height;
+  Int featureTile = findProduct(inBand / height);
+  int64_t features = tiling.countPartFeatures();
   // Each rank begins with its own rows, while the others' are on their way,
   // and no two ranks then read from one owner at once.
-  if (shards && !routes && gemm.axis == 1) {
-    Int local =
-        (shards->getLocalRow() - gemm.parameter->firstRow).max(0).min(n);
-    featureTile =
-        (featureTile + local.ceilDiv(tiling.tile.features)) % featureTiles;
+  if (gemm.hasParameters() && !routes && gemm.axis == 1) {
+    Weight weight = getWeight(e.i32(0));
+    Int local = (weight.shards.getLocalRow() - weight.firstRow).max(0).min(n);
+    featureTile = (featureTile + local.ceilDiv(features)) % n.ceilDiv(features);
   }
-  firstFeature = featureTile * tiling.tile.features;
+  firstFeature = featureTile * features;
   Int rowTile = bandStart + inBand % height;
   hasWork = e.constant(1, e.getI1Type());
   if (routes) {
-    route.emplace(e, routes, gemm.parameter->encoding.getNumRows(),
-                  tiling.tile.rows, rowTile);
+    route.emplace(e, routes, gemm.getEncoding().getNumRows(), tiling.tile.rows,
+                  rowTile);
     rowTile = route->tile;
     m = route->rows;
     hasWork = m > 0;
@@ -125,31 +138,19 @@ Int GemmBlock::getWeightRow(Int step) const {
 
 Int GemmBlock::getWeightByte(Int step) const {
   return (gemm.axis == 1 ? step * tiling.depth : firstFeature) *
-         weight.elementBytes;
-}
-
-Value GemmBlock::loadScale(Int feature, Int position) const {
-  const Gemm::Window &window = *gemm.parameter;
-  Int row = (gemm.axis == 1 ? feature : position) + window.firstRow;
-  Int column = (gemm.axis == 1 ? position : feature) + window.firstColumn;
-  if (!route)
-    return shards->loadScale(row, column);
-  return shards->loadScale(route->expert,
-                           row * window.encoding.shape[2] + column);
+         weights[0].elementBytes;
 }
 
 Int GemmBlock::getResultRow(Int row) const {
   return route ? route->getRow(row).toI64() : batch.toI64() * m + row;
 }
 
-void GemmBlock::awaitWeight(Int first, Int end) const {
-  if (!shards || gemm.k == 0)
+void GemmBlock::awaitWeights(Int first, Int end) const {
+  if (!gemm.hasParameters() || gemm.k == 0)
     return;
-  if (route)
-    return shards->await(route->expert);
-  Int endRow = (getWeightRow(end - 1) + tiling.weight.rows).min(weight.rows);
-  shards->await(getWeightRow(first) + gemm.parameter->firstRow,
-                endRow + (gemm.parameter->firstRow - 1));
+  for (int64_t part : llvm::seq(tiling.parts))
+    getWeight(e.i32(part))
+        .await(getWeightRow(first), getWeightRow(end - 1) + tiling.weight.rows);
 }
 
 } // namespace diecast::emit

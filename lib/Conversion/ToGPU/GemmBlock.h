@@ -3,9 +3,8 @@
 #ifndef DIECAST_CONVERSION_TOGPU_GEMMBLOCK_H
 #define DIECAST_CONVERSION_TOGPU_GEMMBLOCK_H
 
-#include "Conversion/ToGPU/Gemm.h"
+#include "Conversion/ToGPU/Gemm/Weight.h"
 #include "Conversion/ToGPU/Routes.h"
-#include "Conversion/ToGPU/ShardTable.h"
 
 namespace diecast::emit {
 
@@ -13,17 +12,18 @@ struct GemmBlock {
   /// Adds the kernel's arguments.
   GemmBlock(Kernel &kernel, const Gemm &gemm, const Tiling &tiling);
 
-  /// Where a step's tile of the weight begins, in the matrix `weight`.
+  /// The product that has a part of this block's tile, and its parameter.
+  Choice getProduct(Int part) const { return {e, firstProduct + part}; }
+  Weight getWeight(Int part) const;
+
+  /// Where a step's tile begins in each of `weights`.
   Int getWeightRow(Int step) const;
   Int getWeightByte(Int step) const;
 
-  /// Waits for the shards that hold the weight's tiles of the steps from
-  /// `first` to just before `end`.
-  void awaitWeight(Int first, Int end) const;
+  /// Waits for the shards that hold all parts' tiles of the steps from `first`
+  /// to just before `end`.
+  void awaitWeights(Int first, Int end) const;
 
-  /// The stored bits of the scale at a feature and a position of the
-  /// contraction.
-  mlir::Value loadScale(Int feature, Int position) const;
   /// Where a row of the matrix `input` lies among all rows of the result.
   Int getResultRow(Int row) const;
 
@@ -31,23 +31,24 @@ struct GemmBlock {
   const Gemm &gemm;
   const Tiling &tiling;
 
-  std::optional<ShardTable> shards;
   /// For a wgmma kernel with an operand whose rows are aligned.
   mlir::Value maps;
-  mlir::Value bias;
-  /// The activation's other operands.
+  /// One for each product; null if it has none.
+  Values biases;
+  /// The epilogue's.
   Values operands;
-  mlir::Value result;
+  Values results;
   mlir::Value partialSums;
 
   /// False in a block to which the experts' rows leave no tile.
   Int hasWork;
-  /// This block's item of the batch, or its expert's rows and matrix. The
-  /// weight is [n, k] or [k, n].
+  /// This block's item of the batch, or its expert's rows and matrix. Each
+  /// part has a weight, which is [n, k] or [k, n].
   Matrix input;
-  Matrix weight;
+  llvm::SmallVector<Matrix, 2> weights;
   Int m, n, k, splits;
-  /// Its tile: a number over all batches, and where it begins.
+  /// Its tile: a number over all batches and results, and where it begins in
+  /// its own.
   Int tile;
   Int firstRow;
   Int firstFeature;
@@ -58,9 +59,11 @@ struct GemmBlock {
 
 private:
   void findTile(mlir::Value routes);
+  Int findProduct(Int featureTile);
   Matrix getInput(mlir::Value base) const;
-  Matrix getWindow(Int rows, Int columns) const;
 
+  std::vector<ShardTable> tables;
+  Int firstProduct;
   Int batch;
   std::optional<Route> route;
 };

@@ -99,15 +99,20 @@ static void computeTile(const GemmBlock &block) {
   };
 
   TileCopier inputs(e, team, tiling.input, block.input);
-  TileCopier weights(e, team, tiling.weight, block.weight);
   inputs.keepRows(block.firstRow);
-  if (block.gemm.axis == 1)
-    weights.keepRows(block.firstFeature);
+  std::vector<TileCopier> weights;
+  for (const Matrix &weight : block.weights) {
+    weights.emplace_back(e, team, tiling.weight, weight);
+    if (block.gemm.axis == 1)
+      weights.back().keepRows(block.firstFeature);
+  }
   // Past the end a group is empty, so that the count in flight stays the same.
   auto fetch = [&](Int step) {
     e.when(step < block.endStep, [&] {
       auto [input, weight] = getStage(step);
-      weights.copy(weight, block.getWeightRow(step), block.getWeightByte(step));
+      for (int64_t part : llvm::seq(tiling.parts))
+        weights[part].copy(e.advance(weight, part * tiling.weight.getSize()),
+                           block.getWeightRow(step), block.getWeightByte(step));
       inputs.copy(input, block.firstRow, step * tiling.input.bytes);
     });
     NVVM::CpAsyncCommitGroupOp::create(e);
@@ -120,13 +125,13 @@ static void computeTile(const GemmBlock &block) {
     team.synchronize(e);
     fetch(step + ahead);
     auto [input, weight] = getStage(step);
-    Fragments::Stage stage{input, weight, scales};
+    Fragments::Stage stage = fragments.getStage(input, weight, scales);
     return tiling.tile.engine == Engine::Mma
                ? multiplyOnTensorCores(block, fragments, stage, sums)
                : multiplyInFp32(block, fragments, stage, sums);
   };
 
-  block.awaitWeight(block.firstStep, block.endStep);
+  block.awaitWeights(block.firstStep, block.endStep);
   e.loop(block.firstStep, block.firstStep + ahead, 1, fetch);
   emitEpilogue(block, team, shared, fragments.accumulate(multiplyStage));
 }

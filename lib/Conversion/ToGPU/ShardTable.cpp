@@ -14,12 +14,22 @@ using gpuabi::Status;
 constexpr int64_t pollNanoseconds = 200;
 
 ShardTable::ShardTable(Kernel &kernel, Encoding encoding)
-    : e(kernel), encoding(std::move(encoding)), shards(e.addPointer()),
-      rowsPerShard(e.addInteger().toI32()), localRow(e.addInteger().toI32()),
-      epoch(e.addInteger().toI32()) {}
+    : e(kernel), encodings{std::move(encoding)}, choice(e, e.i32(0)),
+      shards(e.addPointer()), rowsPerShard(e.addInteger().toI32()),
+      localRow(e.addInteger().toI32()), epoch(e.addInteger().toI32()) {}
+
+ShardTable::ShardTable(ArrayRef<ShardTable> tables, const Choice &choice)
+    : e(tables[0].e), choice(choice),
+      shards(choice.pick(tables, std::mem_fn(&ShardTable::shards))) {
+  for (const ShardTable &table : tables)
+    encodings.push_back(table.encodings[0]);
+  for (Int ShardTable::*field :
+       {&ShardTable::rowsPerShard, &ShardTable::localRow, &ShardTable::epoch})
+    this->*field = e.wrap(choice.pick(tables, std::mem_fn(field)));
+}
 
 int64_t ShardTable::getPitch() const {
-  return encoding.getNumColumns() * getByteWidth(encoding.format.element);
+  return encodings[0].getNumColumns() * getByteWidth(getFormat().element);
 }
 
 Value ShardTable::loadField(Int shard, int64_t offset) const {
@@ -78,20 +88,39 @@ Value ShardTable::getRowAddress(Int row) const {
                    getRowInShard(row).toI64() * getPitch());
 }
 
-Value ShardTable::loadScale(Int row, Int column) const {
+/// What a position along `axes` of the parameter, counted in row-major order,
+/// adds to the index of its scale.
+static Int findScale(const Encoding &encoding, llvm::iota_range<size_t> axes,
+                     Int position) {
   std::vector<int64_t> counts = encoding.getScaleShape();
-  Int index = e.i64(0);
-  int64_t stride = 1;
-  for (int64_t axis = std::ssize(counts) - 1; axis >= 0; --axis) {
+  Int index = position.like(0).toI64();
+  for (size_t axis : llvm::reverse(axes)) {
     int64_t extent = encoding.shape[axis];
-    Int position = axis == 0 ? getRowInShard(row) : column % extent;
+    int64_t stride = llvm::product_of(ArrayRef(counts).drop_front(axis + 1));
     if (counts[axis] > 1)
-      index = index + (position / encoding.group[axis]).toI64() * stride;
-    stride *= counts[axis];
-    column = column / extent;
+      index = index + ((axis == 0 ? position : position % extent) /
+                       encoding.group[axis])
+                              .toI64() *
+                          stride;
+    position = position / extent;
   }
+  return index;
+}
+
+Value ShardTable::loadScale(Int row, Int column) const {
+  // Apart, so that a loop along one axis has no choice to make for the other.
+  auto find = [&](bool isRow, Int position) {
+    return e.wrap(choice.pick(encodings, [&](const Encoding &encoding) {
+      size_t rank = encoding.shape.size(), rowAxes = std::min<size_t>(rank, 1);
+      return findScale(encoding,
+                       isRow ? llvm::seq(rowAxes) : llvm::seq(rowAxes, rank),
+                       position);
+    }));
+  };
+  Int index = find(/*isRow=*/true, getRowInShard(row));
+  index = index + find(/*isRow=*/false, column);
   Value scales = loadField(getShard(row), offsetof(Shard, scales));
-  int64_t bytes = encoding.format.getScaleBytes();
+  int64_t bytes = getFormat().getScaleBytes();
   return e
       .wrap(
           e.load(e.getIntegerType(8 * bytes), e.advance(scales, index * bytes)))

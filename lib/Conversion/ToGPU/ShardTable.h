@@ -3,6 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_SHARDTABLE_H
 #define DIECAST_CONVERSION_TOGPU_SHARDTABLE_H
 
+#include "Conversion/ToGPU/Gemm/Choice.h"
 #include "Conversion/ToGPU/Kernel.h"
 
 namespace diecast::emit {
@@ -12,8 +13,10 @@ class ShardTable {
 public:
   /// Adds the kernel's arguments for a parameter.
   ShardTable(Kernel &kernel, Encoding encoding);
+  /// The chosen one of `tables`, whose parameters agree in format and columns.
+  ShardTable(llvm::ArrayRef<ShardTable> tables, const Choice &choice);
 
-  const Encoding &getEncoding() const { return encoding; }
+  Format getFormat() const { return encodings[0].format; }
   int64_t getPitch() const;
   /// The first row that this rank owns.
   Int getLocalRow() const { return localRow; }
@@ -36,7 +39,9 @@ private:
   void awaitShard(Int shard) const;
 
   Kernel &e;
-  Encoding encoding;
+  /// Of each parameter that this may be, and which it is.
+  std::vector<Encoding> encodings;
+  Choice choice;
   mlir::Value shards;
   Int rowsPerShard;
   Int localRow;

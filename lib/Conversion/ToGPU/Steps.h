@@ -9,9 +9,9 @@
 
 namespace diecast {
 
-/// Rewrites each fused GEMM, expert GEMM, matmul, cast and lookup as a launch,
-/// and takes elementwise dispatches into the epilogues of the first three. The
-/// functions of such dispatches are left behind, perhaps unused.
+/// Rewrites each GEMM, matmul, cast and lookup as a launch, and takes
+/// elementwise dispatches into the epilogues of the first two. The functions of
+/// such dispatches are left behind, perhaps unused.
 ///
 /// Each kernel is an `llvm.func` in `kernels`, with `nvvm.kernel`,
 /// `nvvm.reqntid` and the annotations of a GPU kernel. Its body may hold ops of

@@ -29,21 +29,23 @@ static_assert(
     }));
 
 Tiling::Tiling(const Gemm &gemm, const Tile &tile, const gpuabi::Target &chip)
-    : tile(tile), chip(chip), residentBlocks(tile.residentBlocks) {
+    : tile(tile), chip(chip), parts(gemm.countParts()),
+      residentBlocks(tile.residentBlocks) {
   int64_t width = getByteWidth(gemm.getWeightType());
   depth = std::max(tile.depth / width, tile.leastDepth);
   scaleDepth = depth;
   if (gemm.hasScalePerPosition()) {
     scaleDepth = warpSize;
   } else if (gemm.scalesVary()) {
-    int64_t first =
-        gemm.axis == 1 ? gemm.parameter->firstColumn : gemm.parameter->firstRow;
-    scaleDepth =
-        std::gcd(std::gcd(depth, first), gemm.getScales().getExtent(gemm.axis));
+    scaleDepth = std::gcd(depth, gemm.getScales().getExtent(gemm.axis));
+    for (const Gemm::Product &product : gemm.products)
+      scaleDepth =
+          std::gcd(scaleDepth, gemm.axis == 1 ? product.parameter->firstColumn
+                                              : product.parameter->firstRow);
   }
   input = {tile.rows, depth * getByteWidth(gemm.compute)};
-  weight = gemm.axis == 1 ? SharedTile{tile.features, depth * width}
-                          : SharedTile{depth, tile.features * width};
+  weight = gemm.axis == 1 ? SharedTile{countPartFeatures(), depth * width}
+                          : SharedTile{depth, countPartFeatures() * width};
 
   // The sums, and a row for the scales and the ticket.
   int64_t epilogueBytes = (tile.rows + 1) * getSumPitch() * 4;
@@ -68,7 +70,8 @@ SmallVector<Tiling> chooseTilings(const Gemm &gemm, int capability) {
   if (gemm.compute == DType::F32)
     engine = Engine::Fma;
   // TMA cannot collect an expert's rows from all over the input.
-  else if (chip.hasWgmma && gemm.parameter && !gemm.hasExperts() && gemm.k > 0)
+  else if (chip.hasWgmma && gemm.hasParameters() && !gemm.hasExperts() &&
+           gemm.k > 0)
     engine = Engine::Wgmma;
   SmallVector<Tiling> tilings;
   for (const Tile &tile : tiles)
@@ -80,8 +83,14 @@ SmallVector<Tiling> chooseTilings(const Gemm &gemm, int capability) {
 Int countRowTiles(const Gemm &gemm, const Tiling &tiling, Int rows) {
   if (!gemm.hasExperts())
     return rows.ceilDiv(tiling.tile.rows);
-  return (rows / tiling.tile.rows + gemm.parameter->encoding.getNumRows())
-      .min(rows);
+  return (rows / tiling.tile.rows + gemm.getEncoding().getNumRows()).min(rows);
+}
+
+Int countFeatureTiles(const Gemm &gemm, const Tiling &tiling, Int n) {
+  Int tiles = n.ceilDiv(tiling.countPartFeatures());
+  for (const Gemm::Product &product : gemm.getAlternatives().drop_front())
+    tiles = tiles + llvm::divideCeilSigned(product.n, tiling.tile.features);
+  return tiles;
 }
 
 Int countSplits(const Tiling &tiling, Int tiles, Int k) {

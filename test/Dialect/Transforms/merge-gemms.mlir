@@ -104,6 +104,26 @@ func.func @saved(%x: !x, %wg: !w {diecast.param = "gate.weight"}, %wu: !w {dieca
 
 // -----
 
+// A rounding that changes no value becomes the product's type, and so keeps no siblings apart.
+
+// CHECK-LABEL: func.func @narrowed
+// CHECK:      diecast.merged_gemm -> tensor<4x32xbf16>, tensor<4x32xbf16> {
+// CHECK-NOT:  diecast.dispatch
+// CHECK-NOT:  func.func private
+!x = tensor<4x32xf32>
+!y = tensor<4x32xbf16>
+!w = tensor<32x32xf32>
+func.func @narrowed(%x: !x, %wq: !w {diecast.param = "q.weight"}, %wk: !w {diecast.param = "k.weight"}) -> (!y, !y) {
+  %zero = arith.constant dense<0.0> : !x
+  %q = linalg.matmul ins(%x, %wq : !x, !w) outs(%zero : !x) -> !x
+  %k = linalg.matmul ins(%x, %wk : !x, !w) outs(%zero : !x) -> !x
+  %a = arith.truncf %q : !x to !y
+  %b = arith.truncf %k : !x to !y
+  return %a, %b : !y, !y
+}
+
+// -----
+
 // Weights of different layers are not gathered at the same time. A reader that changes the order of
 // the elements is no epilogue, nor is one that needs a later result.
 

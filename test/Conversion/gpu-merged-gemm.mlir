@@ -1,0 +1,60 @@
+// RUN: diecast-opt %s --split-input-file --diecast-pipeline="policy=%inputs/fp8.yaml target=sm_90a" | FileCheck %s
+// RUN: diecast-opt %s --split-input-file --diecast-import --diecast-apply-policy=policy=%inputs/fp8.yaml \
+// RUN:   --diecast-layerwise-cast --diecast-shard --diecast-fuse --diecast-schedule=round-inputs --diecast-merge-gemms \
+// RUN:   | sed 's/math.tanh \(%[a-z0-9_]*\) : f32/llvm.fneg \1 : f32/' \
+// RUN:   | not diecast-opt --split-input-file --diecast-lower-to-gpu=target=sm_90a 2>&1 | FileCheck %s --check-prefix=OPAQUE
+
+// Products of 200, 8 and 8 features take 2, 1 and 1 tiles of one launch. Each has its own result and
+// count of reads, and they share the 8 wgmmas of one loop.
+
+// CHECK-LABEL: func.func @side_by_side
+// CHECK-DAG:  %[[TILES:.*]] = arith.constant 4 : index
+// CHECK-DAG:  %[[WIDE:.*]] = arith.constant 6400 : index
+// CHECK-DAG:  %[[NARROW:.*]] = arith.constant 256 : index
+// CHECK:      %[[R:.*]]:4 = diecast.launch [@gemm16_0] blocks(%[[TILES]])
+// CHECK-SAME:   reading(%[[WIDE]], %[[NARROW]], %[[NARROW]] of
+// CHECK-NOT:  diecast.launch
+// CHECK:      return %[[R]]#0, %[[R]]#1, %[[R]]#2
+// CHECK:      llvm.func @gemm16_0
+// CHECK-COUNT-8: wgmma.mma_async
+// CHECK-NOT:  wgmma.mma_async
+!x = tensor<4x32xf32>
+!w = tensor<8x32xf32>
+!y = tensor<4x8xf32>
+#x = affine_map<(m, n, k) -> (m, k)>
+#w = affine_map<(m, n, k) -> (n, k)>
+#y = affine_map<(m, n, k) -> (m, n)>
+func.func @side_by_side(%x: !x, %wq: tensor<200x32xf32> {diecast.param = "q.weight"},
+                        %wk: !w {diecast.param = "k.weight"}, %wv: !w {diecast.param = "v.weight"})
+    -> (tensor<4x200xf32>, !y, !y) {
+  %wide = arith.constant dense<0.0> : tensor<4x200xf32>
+  %zero = arith.constant dense<0.0> : !y
+  %q = linalg.matmul indexing_maps = [#x, #w, #y] ins(%x, %wq : !x, tensor<200x32xf32>) outs(%wide : tensor<4x200xf32>) -> tensor<4x200xf32>
+  %k = linalg.matmul indexing_maps = [#x, #w, #y] ins(%x, %wk : !x, !w) outs(%zero : !y) -> !y
+  %v = linalg.matmul indexing_maps = [#x, #w, #y] ins(%x, %wv : !x, !w) outs(%zero : !y) -> !y
+  return %q, %k, %v : tensor<4x200xf32>, !y, !y
+}
+
+// -----
+
+// A product of activations takes its epilogue too, though it is in no merged GEMM.
+
+// OPAQUE: 'diecast.merged_gemm' op needs an epilogue whose kernel is one elementwise linalg.generic
+// CHECK-LABEL: func.func @epilogues
+// CHECK:      diecast.launch [@kernel0]
+// CHECK-NOT:  diecast.launch
+// CHECK:      diecast.launch [@gemm16_0]
+// CHECK-NOT:  diecast.launch
+// CHECK:      diecast.launch [@matmul16_0] {{.*}}, %arg1, %arg0 : tensor<4x32xf32>, tensor<32x32xf32>, tensor<4x32xf32>)
+// CHECK-NOT:  diecast.launch
+// CHECK:      return
+!x = tensor<4x32xf32>
+!w = tensor<32x32xf32>
+func.func @epilogues(%x: !x, %other: !w, %w: !w {diecast.param = "weight"}) -> !x {
+  %zero = arith.constant dense<0.0> : !x
+  %a = linalg.matmul ins(%x, %w : !x, !w) outs(%zero : !x) -> !x
+  %t = math.tanh %a : !x
+  %b = linalg.matmul ins(%t, %other : !x, !w) outs(%zero : !x) -> !x
+  %y = arith.subf %x, %b : !x
+  return %y : !x
+}
