@@ -11,8 +11,10 @@ import pytest
 from gpu import TARGETS
 from products import Product, Products
 from sass import find_early_writes
+from siblings import Groups, Siblings
 
 TOOLS = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13" / "bin"
+each_target = pytest.mark.parametrize("target", [*TARGETS, "sm_86", "sm_100", "sm_120"])
 # Each way of copying and widening a weight, and a contraction of a single step.
 PRODUCTS = [
     *Product(1024, 1024, "fp8_e4m3:channel", "bf16", bias=True, output="bf16").with_backward(),
@@ -33,11 +35,10 @@ def run(tool, *arguments):
     return done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("target", [*TARGETS, "sm_100", "sm_120"])
-def test_no_tile_spills_and_each_uses_its_units(target, tmp_path):
-    model = Products(tmp_path, PRODUCTS).model
+def assemble(model, target, folder):
+    """The SASS of each GEMM kernel, once it is known that no kernel spills."""
     artifact = model.compile("--target", target, "--ptx-only").artifact
-    cubin = tmp_path / "kernels.cubin"
+    cubin = folder / "kernels.cubin"
     report = run("ptxas", "-v", f"-arch={target}", artifact / "kernels.ptx", "-o", cubin)
     assert "C75" not in report
 
@@ -45,8 +46,12 @@ def test_no_tile_spills_and_each_uses_its_units(target, tmp_path):
     kernels = {piece.split()[0]: piece for piece in pieces}
     spills = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report)
     assert spills == [("0", "0")] * len(kernels)
+    return {name: code for name, code in kernels.items() if name.startswith("gemm")}
 
-    gemms = {name: code for name, code in kernels.items() if name.startswith("gemm")}
+
+@each_target
+def test_no_tile_spills_and_each_uses_its_units(target, tmp_path):
+    gemms = assemble(Products(tmp_path, PRODUCTS).model, target, tmp_path)
     hopper = target == "sm_90a"
     tensor_core = {name for name, code in gemms.items() if ("HGMMA" if hopper else "HMMA") in code}
     rows = [int(re.match(r"gemm(\d+)", name)[1]) for name in tensor_core]
@@ -65,3 +70,18 @@ def test_no_tile_spills_and_each_uses_its_units(target, tmp_path):
     for name in tensor_core if hopper else ():
         assert find_early_writes(gemms[name]) == [], name
         assert find_early_writes(gemms[name].replace("gsb0, 0x1", "gsb0, 0x5")), name
+
+
+@each_target
+def test_merged_products_do_not_spill(target, tmp_path):
+    """Scales that vary along the contraction leave the fewest registers."""
+    groups = [
+        Siblings((4096, 1024, 1024), 1024, "mxfp8", biased=(0, 2)),
+        Siblings((2048, 2048), 1024, "mxfp8", gated=True),
+    ]
+    gemms = assemble(Groups(tmp_path, groups).model, target, tmp_path)
+    hopper = target == "sm_90a"
+    assert len(gemms) == len(groups) * (3 + hopper)
+    for name, code in gemms.items():
+        assert ("UTMALDG" if hopper else "LDGSTS") in code, name
+        assert find_early_writes(code) == [], name

@@ -70,7 +70,8 @@ def test_each_group_is_one_launch_with_exact_bits(target, cases, tmp_path):
 
 @each_target
 @pytest.mark.parametrize("gated", [False, True])
-def test_weights_are_read_once_and_only_results_are_written(target, gated, tmp_path):
+def test_traffic(target, gated, tmp_path):
+    """Weights are read once, only results are written, and gathers are as `explain` says."""
     group = Siblings((256, 256) if gated else (256, 128, 128), 256, gated=gated)
     groups = Groups(tmp_path, [group])
     model = groups.model.compile("--target", target, "--ptx-only")
@@ -80,3 +81,11 @@ def test_weights_are_read_once_and_only_results_are_written(target, gated, tmp_p
         # The rounded input, and the results.
         written = sum(block["written"] for block in counters["memory"])
         assert written == 2 * m * group.k + 4 * m * (256 if gated else 512)
+
+    gathers = groups.model.explain("--target", target, "--ranks", 2)["gathers"]
+    (limit,) = {each["staged_above_rows"] for each in gathers}
+    for m, key in ((limit, "link_bytes"), (limit + 1, "staged_link_bytes")):
+        counters = check(groups, model, [m], "--ranks", 2)
+        fetched = sum(link["bytes"] for link in counters["links"] if link["to"] == 0)
+        assert fetched == sum(each[key] for each in gathers)
+        assert (count_bytes(counters, "staging", "read") > 0) == (m > limit)
