@@ -58,3 +58,22 @@ func.func @epilogues(%x: !x, %other: !w, %w: !w {diecast.param = "weight"}) -> !
   %y = arith.subf %x, %b : !x
   return %y : !x
 }
+
+// -----
+
+// The sum is the epilogue of the later product, and the earlier one is its operand.
+
+// CHECK-LABEL: func.func @sum_of_products
+// CHECK:      %[[A:.*]]:2 = diecast.launch [@matmul16_0] {{.*}} (%arg0, %arg1 :
+// CHECK:      diecast.launch [@gemm16_0] {{.*}} (%{{[0-9]+}}, %[[A]]#0 :
+// CHECK-NOT:  diecast.launch
+// CHECK:      return
+!x = tensor<4x32xf32>
+!w = tensor<32x32xf32>
+func.func @sum_of_products(%x: !x, %other: !w, %w: !w {diecast.param = "weight"}) -> !x {
+  %zero = arith.constant dense<0.0> : !x
+  %a = linalg.matmul ins(%x, %other : !x, !w) outs(%zero : !x) -> !x
+  %b = linalg.matmul ins(%x, %w : !x, !w) outs(%zero : !x) -> !x
+  %y = arith.subf %a, %b : !x
+  return %y : !x
+}

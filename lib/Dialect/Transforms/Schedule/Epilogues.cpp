@@ -63,7 +63,8 @@ static linalg::GenericOp getElementwiseOp(func::FuncOp kernel) {
 std::optional<Epilogue> diecast::findEpilogue(ValueRange products,
                                               const SymbolTable &symbols) {
   DispatchOp dispatch = findOnlyReader(products);
-  if (!dispatch)
+  // In another block, it is the epilogue of a later product already.
+  if (!dispatch || dispatch->getBlock() != products[0].getParentBlock())
     return std::nullopt;
   auto kernel = symbols.lookup<func::FuncOp>(dispatch.getKernel());
   Epilogue found{dispatch, getElementwiseOp(kernel), {}, {}};
