@@ -40,8 +40,30 @@ DiecastError *diecastSessionCreateOnDevice(const char *artifact,
 /// It waits for the runs that are queued.
 void diecastSessionDestroy(DiecastSession *session);
 
-/// `path` is a safetensors file, an index file or a folder.
+/// `path` is a safetensors file, an index file or a folder. This and the next
+/// two wait for the runs that are queued. If one of them refuses its input, the
+/// session keeps the weights that it had.
 DiecastError *diecastSessionLoadWeights(DiecastSession *session,
+                                        const char *path);
+
+/// The same from memory, matched and checked as a checkpoint's tensors are.
+/// Each is whole, on the host or on the session's GPU, where kernels then
+/// encode it. They are read after the work that is queued on `stream`, which is
+/// as in diecastSessionEnqueue, and are not needed once this returns.
+DiecastError *diecastSessionSetWeights(DiecastSession *session,
+                                       const DiecastTensor *tensors,
+                                       int64_t numTensors, void *stream);
+
+/// The same for some of the weights, while the others stay. A tensor that is
+/// not the model's is an error.
+DiecastError *diecastSessionReplaceWeights(DiecastSession *session,
+                                           const DiecastTensor *tensors,
+                                           int64_t numTensors, void *stream);
+
+/// Writes the weights as the session holds them to a safetensors file, from
+/// which diecastSessionLoadWeights takes the same bits. Every rank must call
+/// it, and the first one writes.
+DiecastError *diecastSessionSaveWeights(DiecastSession *session,
                                         const char *path);
 
 /// The model's inputs, with no data, and -1 for each dynamic extent. They last
@@ -107,6 +129,10 @@ typedef struct DiecastMaster {
 DiecastError *diecastSessionGetMasters(DiecastSession *session,
                                        const DiecastMaster **masters,
                                        int64_t *numMasters);
+
+/// The most rows that any rank has of the master at `index`.
+DiecastError *diecastSessionGetRowsPerRank(DiecastSession *session,
+                                           int64_t index, int64_t *rows);
 
 /// Call this before a run if the masters may have been written. It compares a
 /// hash of them, and the run encodes them again if they differ on any rank.

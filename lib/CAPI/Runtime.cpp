@@ -117,6 +117,40 @@ DiecastError *diecastSessionLoadWeights(DiecastSession *session,
   });
 }
 
+static DiecastError *takeWeights(DiecastSession *session,
+                                 decltype(&Session::setWeights) take,
+                                 const DiecastTensor *tensors,
+                                 int64_t numTensors, void *stream) {
+  return withSession(session, [&](DiecastSession &self) {
+    std::vector<TensorView> views;
+    self.session.together([&] { views = unwrap(tensors, numTensors); });
+    self.warnings = (self.session.*take)(views, {&stream, 1}).warnings;
+    self.mastersHash.reset();
+  });
+}
+
+DiecastError *diecastSessionSetWeights(DiecastSession *session,
+                                       const DiecastTensor *tensors,
+                                       int64_t numTensors, void *stream) {
+  return takeWeights(session, &Session::setWeights, tensors, numTensors,
+                     stream);
+}
+
+DiecastError *diecastSessionReplaceWeights(DiecastSession *session,
+                                           const DiecastTensor *tensors,
+                                           int64_t numTensors, void *stream) {
+  return takeWeights(session, &Session::replaceWeights, tensors, numTensors,
+                     stream);
+}
+
+DiecastError *diecastSessionSaveWeights(DiecastSession *session,
+                                        const char *path) {
+  return guard([&] {
+    checkGiven(path, "a path for the weights");
+    require(session, "a session").session.saveWeights(path);
+  });
+}
+
 DiecastError *diecastSessionGetInputs(DiecastSession *session,
                                       const DiecastTensor **inputs,
                                       int64_t *numInputs) {
@@ -216,6 +250,20 @@ DiecastError *diecastSessionGetMasters(DiecastSession *session,
   });
 }
 
+static const MasterShard &getShard(const DiecastSession &self, int64_t index) {
+  if (index < 0 || index >= std::ssize(self.shards))
+    throw Error(concat("expected the index of one of ", self.shards.size(),
+                       " masters, found ", index));
+  return self.shards[index];
+}
+
+DiecastError *diecastSessionGetRowsPerRank(DiecastSession *session,
+                                           int64_t index, int64_t *rows) {
+  return withSession(session, [&](DiecastSession &self) {
+    require(rows, "a place for the rows") = getShard(self, index).rowsPerRank;
+  });
+}
+
 DiecastError *diecastSessionCheckMasters(DiecastSession *session,
                                          bool *haveChanged) {
   return withSession(session, [&](DiecastSession &self) {
@@ -234,11 +282,9 @@ DiecastError *diecastSessionCheckMasters(DiecastSession *session,
 DiecastError *diecastSessionGatherMaster(DiecastSession *session, int64_t index,
                                          void *destination) {
   return withSession(session, [&](DiecastSession &self) {
-    if (index < 0 || index >= std::ssize(self.shards))
-      throw Error(concat("expected the index of one of ", self.shards.size(),
-                         " masters, found ", index));
+    const MasterShard &shard = getShard(self, index);
     DiecastTensor whole = self.masters[index].rows;
-    whole.shape = self.shards[index].wholeShape.data();
+    whole.shape = shard.wholeShape.data();
     whole.data = destination;
     unwrap(whole);
     self.session.gatherMaster(index, destination);

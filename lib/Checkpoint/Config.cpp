@@ -2,6 +2,7 @@
 
 #include "Checkpoint/Config.h"
 
+#include "Checkpoint/Marks.h"
 #include "Checkpoint/Schemes.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"
@@ -131,21 +132,25 @@ static Config readConfigFiles(const fs::path &folder) {
   return found;
 }
 
-static bool isFromExporter(const FileTensor &tensor) {
+static bool isFromDiecast(const FileTensor &tensor) {
   auto producer = tensor.metadata->find("producer");
   return producer != tensor.metadata->end() &&
-         producer->second == "diecast.export";
+         (producer->second == "diecast.export" ||
+          producer->second == sessionProducer);
 }
 
 Config readConfig(const Checkpoint &checkpoint) {
+  if (checkpoint.folder.empty())
+    return {};
   std::set<const InputFile *> files;
   bool isExport = !checkpoint.tensors.empty();
   for (const auto &[name, tensor] : checkpoint.tensors)
     if (files.insert(tensor.file.get()).second) {
       checkMetadata(tensor);
-      isExport &= isFromExporter(tensor);
+      isExport &= isFromDiecast(tensor);
     }
-  // An export has the values that PyTorch had, even in the model's own folder.
+  // What an export or a session saved needs no config, even if it lies in the
+  // model's own folder.
   return isExport ? Config() : readConfigFiles(checkpoint.folder);
 }
 

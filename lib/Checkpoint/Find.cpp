@@ -56,7 +56,20 @@ bool areEqual(const Side &a, const Side &b, int64_t count, Read read) {
   return true;
 }
 
+/// As a tied tensor in memory is under each of its names.
+bool areSameMemory(const SavedPart &a, const SavedPart &b) {
+  auto isSame = [](const FileTensor &left, const FileTensor &right) {
+    return left.memory && right.memory && left.dtype == right.dtype &&
+           left.shape == right.shape && left.memory->data == right.memory->data;
+  };
+  return isSame(a.codes, b.codes) &&
+         (a.scales && b.scales ? isSame(*a.scales, *b.scales)
+                               : !a.scales && !b.scales);
+}
+
 bool haveEqualValues(const SavedTensor &a, const SavedTensor &b) {
+  if (std::ranges::equal(a.getParts(), b.getParts(), areSameMemory))
+    return true;
   if (a.getElementType().isFloat() != b.getElementType().isFloat())
     return false;
   int64_t count = *countElements(a.getShape());
@@ -117,14 +130,14 @@ public:
           model.push_back({matcher.rename(saved.stem), {}, /*isRead=*/false});
     // A folder may hold inputs and outputs too. Their names have no dots, so
     // they would seem to lie beside a weight of the root module.
-    std::set<std::filesystem::path> read;
+    std::set<const InputFile *> read;
     for (const auto &[name, tensor] : checkpoint.tensors)
       if (!matcher.isFree(name))
-        read.insert(tensor.file->getPath());
+        read.insert(tensor.file.get());
     std::vector<FileTensor> unused = listUnused();
     std::erase_if(unused, [&](const FileTensor &tensor) {
       return tensor.name.find('.') == std::string::npos &&
-             !read.contains(tensor.file->getPath());
+             !read.contains(tensor.file.get());
     });
     diecast::checkUnused(model, rest.unread.has_value(), unused, config);
   }
@@ -143,7 +156,7 @@ private:
         "tensor '", names.front(), "'",
         aliases.empty() ? ""
                         : concat(" (also named ", printNames(aliases), ")"),
-        " is missing from '", checkpoint.path.string(), "'",
+        " is missing from ", checkpoint.describe(),
         nearest ? concat(", where the nearest name is '", *nearest, "'") : "",
         suggestForMissing(names.front())));
   }
@@ -274,6 +287,8 @@ std::vector<std::filesystem::path> listFiles(const Checkpoint &checkpoint,
   for (const std::optional<SavedTensor> &tensor : weights.tensors)
     for (size_t i = 0; tensor && i < tensor->getParts().size(); ++i) {
       const SavedPart &part = tensor->getParts()[i];
+      if (!part.codes.file)
+        continue;
       files.insert(part.codes.file->getPath());
       files.insert(part.scales.value_or(part.codes).file->getPath());
     }
@@ -283,6 +298,14 @@ std::vector<std::filesystem::path> listFiles(const Checkpoint &checkpoint,
 } // namespace
 
 SavedWeights findSavedWeights(const std::filesystem::path &path,
+                              std::span<const WeightRequest> requests,
+                              std::string_view defaults,
+                              const RestOfModel *rest) {
+  return findSavedWeights(path.empty() ? Checkpoint() : openCheckpoint(path),
+                          requests, defaults, rest);
+}
+
+SavedWeights findSavedWeights(const Checkpoint &checkpoint,
                               std::span<const WeightRequest> requests,
                               std::string_view defaults,
                               const RestOfModel *rest) {
@@ -297,12 +320,12 @@ SavedWeights findSavedWeights(const std::filesystem::path &path,
     if (fallback != fallbacks.end() && fallback->second.shape != request.shape)
       fallbacks.erase(fallback);
     request.isOptional |= fallbacks.contains(request.names.front());
-    if (path.empty() && !request.isOptional)
+    if (checkpoint.path.empty() && checkpoint.tensors.empty() &&
+        !request.isOptional)
       throw Error(concat("the model needs weights, such as '",
                          request.names.front(), "'; pass --weights"));
   }
 
-  Checkpoint checkpoint = path.empty() ? Checkpoint() : openCheckpoint(path);
   Finder finder(checkpoint, wanted);
   SavedWeights weights{.folder = checkpoint.folder};
   for (size_t i = 0; i < wanted.size(); ++i)

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_CHECKPOINT_HEADER_H
 #define DIECAST_LIB_CHECKPOINT_HEADER_H
 
-#include "diecast/Numerics/Tensor.h"
+#include "diecast/Checkpoint/Safetensors.h"
 
 namespace diecast {
 
@@ -14,7 +14,12 @@ constexpr int64_t maxTensors = 1'000'000;
 
 /// What comes before the data, if `tensors` follow in this order. Their data is
 /// not read. transformers wants the mark of a file `forPyTorch`. Throws Error.
-std::string printHeader(std::span<const TensorView> tensors, bool forPyTorch);
+std::string
+printHeader(std::span<const TensorView> tensors, bool forPyTorch,
+            const std::map<std::string, std::string> &metadata = {});
+
+/// The entry that a header would have for a tensor in memory.
+FileTensor viewAsFileTensor(const TensorView &tensor);
 
 } // namespace diecast
 

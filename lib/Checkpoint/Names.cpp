@@ -78,9 +78,9 @@ Renaming NameMatcher::chooseRenaming() const {
       const auto &[tensor, name] = *found.begin();
       throw Error(concat("tensor '", wanted[tensor].names.front(),
                          "' could be '", best.apply(finds[best][tensor]),
-                         "' or '", candidate.apply(name), "' in '",
-                         checkpoint.path.string(),
-                         "'; save the tensors under the model's own names"));
+                         "' or '", candidate.apply(name), "' in ",
+                         checkpoint.describe(),
+                         "; save the tensors under the model's own names"));
     }
     if (found.size() > most) {
       best = candidate;

@@ -1,4 +1,4 @@
-// Opens a checkpoint given as a file, an index or a folder.
+// Opens a checkpoint given as a file, an index, a folder or tensors in memory.
 
 #include "diecast/Checkpoint/Checkpoint.h"
 
@@ -182,6 +182,21 @@ Checkpoint openCheckpoint(const fs::path &path) {
     checkpoint.listedFiles.push_back(path);
   }
   return checkpoint;
+}
+
+Checkpoint viewAsCheckpoint(std::span<const TensorView> tensors) {
+  Checkpoint checkpoint;
+  for (const TensorView &tensor : tensors) {
+    if (checkpoint.tensors.contains(tensor.name))
+      throw Error(concat("expected one tensor named '", tensor.name,
+                         "', found two; give each its own name"));
+    checkpoint.tensors.emplace(tensor.name, viewAsFileTensor(tensor));
+  }
+  return checkpoint;
+}
+
+std::string Checkpoint::describe() const {
+  return path.empty() ? "the given tensors" : concat("'", path.string(), "'");
 }
 
 } // namespace diecast

@@ -213,11 +213,36 @@ ElementType FileTensor::getElementType() const {
 
 void FileTensor::read(int64_t first, int64_t count, void *destination) const {
   int64_t width = getByteWidth(getElementType().type);
-  file->read(offset + first * width, count * width, destination);
+  readBytes(first * width, count * width, destination);
+}
+
+void FileTensor::readBytes(int64_t first, int64_t count,
+                           void *destination) const {
+  if (!memory)
+    file->read(offset + first, count, destination);
+  else if (count > 0 && memory->device)
+    memory->download(destination, memory->data + first, count);
+  else if (count > 0)
+    std::memcpy(destination, memory->data + first, count);
+}
+
+std::string FileTensor::readBytes(int64_t first, int64_t count) const {
+  std::string text(count, '\0');
+  readBytes(first, count, text.data());
+  return text;
 }
 
 std::string FileTensor::describe() const {
-  return concat("tensor '", name, "' in '", file->getPath().string(), "'");
+  return concat("tensor '", name, "'",
+                file ? concat(" in '", file->getPath().string(), "'") : "");
+}
+
+FileTensor viewAsFileTensor(const TensorView &tensor) {
+  return {.name = tensor.name,
+          .dtype = std::string(spell(tensor.element)),
+          .shape = tensor.shape,
+          .bytes = tensor.getByteSize(),
+          .memory = LentMemory{static_cast<const std::byte *>(tensor.data)}};
 }
 
 std::vector<FileTensor> openSafetensors(const std::filesystem::path &path) {
@@ -243,10 +268,13 @@ std::vector<FileTensor> openSafetensors(const std::filesystem::path &path) {
   return tensors;
 }
 
-std::string printHeader(std::span<const TensorView> tensors, bool forPyTorch) {
+std::string printHeader(std::span<const TensorView> tensors, bool forPyTorch,
+                        const std::map<std::string, std::string> &metadata) {
   Json json = Json::object();
   if (forPyTorch)
     json[metadataKey] = {{"format", "pt"}};
+  for (const auto &[key, text] : metadata)
+    json[metadataKey][key] = text;
   int64_t end = 0;
   for (const TensorView &tensor : tensors) {
     if (tensor.name == metadataKey || json.contains(tensor.name))

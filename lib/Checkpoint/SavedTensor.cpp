@@ -110,19 +110,18 @@ static void readRepeatedScales(const SavedPart &part, int64_t groupRows,
 void SavedTensor::readScales(const Encoding &encoding, int64_t first,
                              int64_t count, void *destination) const {
   int64_t perPart = divideUp(encoding.getNumScales(), std::ssize(parts));
-  forEachPiece(first, count, perPart,
-               [&](int64_t index, int64_t start, int64_t length, int64_t done) {
-                 const SavedPart &part = parts[index];
-                 if (encoding.format.isMx())
-                   return part.scales->file->read(
-                       part.scales->offset + start, length,
-                       static_cast<std::byte *>(destination) + done);
-                 std::span out(static_cast<float *>(destination) + done,
-                               length);
-                 if (countElements(part.scales->shape) == perPart)
-                   return readScaleValues(*part.scales, start, out);
-                 readRepeatedScales(part, encoding.group[1], start, out);
-               });
+  forEachPiece(
+      first, count, perPart,
+      [&](int64_t index, int64_t start, int64_t length, int64_t done) {
+        const SavedPart &part = parts[index];
+        if (encoding.format.isMx())
+          return part.scales->readBytes(
+              start, length, static_cast<std::byte *>(destination) + done);
+        std::span out(static_cast<float *>(destination) + done, length);
+        if (countElements(part.scales->shape) == perPart)
+          return readScaleValues(*part.scales, start, out);
+        readRepeatedScales(part, encoding.group[1], start, out);
+      });
 }
 
 /// Reads only the scales that the stretch needs: those of the smallest slab of

@@ -48,6 +48,10 @@ SavedWeights findSavedWeights(const std::filesystem::path &path,
                               std::span<const WeightRequest> requests,
                               std::string_view defaults = {},
                               const RestOfModel *rest = nullptr);
+SavedWeights findSavedWeights(const Checkpoint &checkpoint,
+                              std::span<const WeightRequest> requests,
+                              std::string_view defaults = {},
+                              const RestOfModel *rest = nullptr);
 
 } // namespace diecast
 

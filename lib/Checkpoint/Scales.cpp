@@ -2,6 +2,7 @@
 
 #include "Checkpoint/Scales.h"
 
+#include "Checkpoint/Marks.h"
 #include "Numerics/FloatBits.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
@@ -155,6 +156,9 @@ void interpretScales(SavedPart &part, const Quantization &quantization) {
   Readings readings = findReadings(part, quantization);
   if (readings.empty())
     throw describeMisfit(part, quantization);
+  for (const auto &reading : Readings(readings))
+    if (hasMark(part.codes, groupMark, printShape(reading.first)))
+      readings = {reading};
   if (readings.size() > 1)
     throw Error(concat(
         "the scale ", scales.describe(), ", of shape ",
@@ -170,8 +174,8 @@ void readScaleValues(const FileTensor &scales, int64_t first,
                      std::span<float> values) {
   int64_t count = std::ssize(values);
   if (holdsExponents(scales)) {
-    std::ranges::transform(scales.file->read(scales.offset + first, count),
-                           values.begin(), decodeE8M0);
+    std::ranges::transform(scales.readBytes(first, count), values.begin(),
+                           decodeE8M0);
   } else if (DType type = scales.getElementType().type; type == DType::F32) {
     scales.read(first, count, values.data());
   } else {

@@ -222,7 +222,7 @@ void checkComfyMarker(const FileTensor &marker) {
   constexpr int64_t longest = 1 << 16;
   Checker(comfyLayerKeys, marker.describe())
       .check(parseDescription(
-          marker.file->read(marker.offset, std::min(marker.bytes, longest))));
+          marker.readBytes(0, std::min(marker.bytes, longest))));
 }
 
 } // namespace diecast

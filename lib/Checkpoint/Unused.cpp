@@ -49,6 +49,8 @@ constexpr const char *harmlessAnywhere[] = {
     // Records and markers.
     "num_batches_tracked", "_extra_state", "total_ops", "total_params",
     "scaled_fp8", "weight_shape",
+    // Forms that a session saved for another model's backward pass.
+    "*_diecast_copy*",
     // DeBERTa-v3's offsets from its generator's tables, which are in the
     // weights.
     "*_embeddings._weight",
@@ -101,15 +103,11 @@ std::string getModuleName(const std::string &name) {
   return name.substr(0, name.rfind('.') + 1);
 }
 
-std::string describe(const FileTensor &tensor) {
-  return tensor.file ? tensor.describe() : concat("tensor '", tensor.name, "'");
-}
-
 bool isAllZeros(const FileTensor &tensor) {
   constexpr int64_t longest = 1 << 24;
-  return tensor.file && tensor.bytes <= longest &&
-         tensor.file->read(tensor.offset, tensor.bytes)
-                 .find_first_not_of('\0') == std::string::npos;
+  return tensor.hasData() && tensor.bytes <= longest &&
+         tensor.readBytes(0, tensor.bytes).find_first_not_of('\0') ==
+             std::string::npos;
 }
 
 bool holdsIntegers(const FileTensor &tensor) {
@@ -181,7 +179,7 @@ private:
 
   static void checkBesideWeight(const FileTensor &tensor,
                                 const ModelTensor &weight) {
-    if (tensor.file && ("." + tensor.name).ends_with(".comfy_quant"))
+    if (tensor.hasData() && ("." + tensor.name).ends_with(".comfy_quant"))
       return checkComfyMarker(tensor);
     bool isStack = weight.shape.size() == 3;
     if (matches(activationScales, tensor.name) &&
@@ -191,7 +189,7 @@ private:
     if (isBias && isAllZeros(tensor))
       return;
     throw Error(concat(
-        describe(tensor), " lies beside '", weight.name,
+        tensor.describe(), " lies beside '", weight.name,
         "', whose values may mean something else without it, but neither the "
         "model nor Diecast takes it; ",
         isBias ? "pass the weights that the model was exported with"
@@ -210,7 +208,7 @@ private:
         matches(harmlessInLayers, tensor.name) ||
         matches(activationScales, tensor.name))
       return;
-    throw Error(concat(describe(tensor), " is part of '",
+    throw Error(concat(tensor.describe(), " is part of '",
                        owner.substr(0, owner.size() - 1),
                        "', but the model has no such tensor there; pass the "
                        "weights that the model was exported with, or remove it "
@@ -225,13 +223,13 @@ private:
     // One more entry that is like no layer is a head, as in a Sequential.
     auto [first, end] = shapes.equal_range(eraseIndices(tensor.name));
     bool isHead = index >= length && std::none_of(first, end, [&](auto &like) {
-                    return !tensor.file || like.second == tensor.shape;
+                    return !tensor.hasData() || like.second == tensor.shape;
                   });
     if (isDraft || matches(listsOfHeads, list) ||
         (isHead && heads.try_emplace(list, index).first->second == index))
       return;
     throw Error(concat(
-        "the checkpoint has more layers than the model: ", describe(tensor),
+        "the checkpoint has more layers than the model: ", tensor.describe(),
         " is in '", list, index, "', which the model lacks; pass the weights ",
         "that the model was exported with, or remove the extra layers. If "
         "they are draft layers, config.json must count them in "

@@ -19,7 +19,7 @@ struct ModelTensor {
 };
 
 /// Unless `model` is `whole`, with its unread tensors, only what lies beside an
-/// fp8 tensor can be judged. An unused tensor with no `file` is judged by its
+/// fp8 tensor can be judged. An unused tensor with no data is judged by its
 /// name alone. Throws Error.
 void checkUnused(std::span<const ModelTensor> model, bool whole,
                  std::span<const FileTensor> unused, const Config &config);

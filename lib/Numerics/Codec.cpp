@@ -4,10 +4,10 @@
 
 #include "Numerics/Avx2.h"
 #include "Numerics/FloatBits.h"
+#include "Numerics/ValueCodec.h"
 #include "diecast/Numerics/Tensor.h"
 #include "diecast/Support/Arithmetic.h"
 
-#include <cfloat>
 #include <cmath>
 #include <cstring>
 
@@ -88,41 +88,16 @@ void withScales(const Run &run, const Scale *scales, Function function) {
   });
 }
 
-/// Magnitudes order as their bits do, and integer maxima vectorise.
-int32_t getMagnitudeBits(float value) {
-  return std::bit_cast<int32_t>(value) & magnitudeMask;
-}
-
-int32_t getFiniteMagnitudeBits(float value) {
-  int32_t bits = getMagnitudeBits(value);
-  return bits < int32_t(infinityBits) ? bits : 0;
-}
-
-/// The bits of the largest magnitude that saturating changes no more than
-/// rounding does. In a type with fp32's exponents, that is any finite one.
-template <typename Bits> constexpr int32_t getLargestHeld() {
-  if constexpr (Bits::rebias == 0)
-    return infinityBits - 1;
-  else
-    // A tie goes to the even code.
-    return Bits::maxBits + (1 << Bits::dropped) / 2 -
-           (Bits::maxBits >> Bits::dropped & 1);
-}
-
-/// Quotients whose magnitude has bits in (clipsAbove, clipsUpTo] count as
-/// clipped.
 template <typename Bits, typename Scale>
 [[gnu::always_inline]] inline Losses
 encodeValues(const float *__restrict values, int64_t length, Scale scale,
              int32_t clipsAbove, typename Bits::Code *__restrict codes) {
-  constexpr int32_t clipsUpTo = infinityBits - Bits::hasInfinity;
   int32_t clipped = 0, zeroed = 0;
   for (int64_t i = 0; i < length; ++i) {
     float quotient = values[i] / scale(i);
-    int32_t magnitude = getMagnitudeBits(quotient);
     uint32_t code = Bits::encode(quotient, /*saturate=*/true);
     codes[i] = code;
-    clipped += (magnitude > clipsAbove) & (magnitude <= clipsUpTo);
+    clipped += isClipped<Bits>(quotient, clipsAbove);
     bool wasZero = getMagnitudeBits(values[i]) == 0;
     zeroed += !wasZero & Bits::isZero(code);
   }
@@ -173,22 +148,10 @@ void decodeWith(const Encoding &encoding, int64_t first, const void *codes,
   forEachRun(encoding, first, std::ssize(values), [&](Run run) {
     withScales(run, scales, [&](int64_t start, int64_t length, auto scale) {
       float *out = values.data() + start;
-      for (int64_t i = 0; i < length; ++i) {
-        float product = out[i] * scale(i);
-        bool overflowed = std::isinf(product) && !std::isinf(out[i]);
-        out[i] = overflowed ? std::copysign(FLT_MAX, product) : product;
-      }
+      for (int64_t i = 0; i < length; ++i)
+        out[i] = applyScale(out[i], scale(i));
     });
   });
-}
-
-/// The E8M0 byte of a group whose largest magnitude is the finite `amax`.
-uint8_t findMxScale(Scaling scaling, float amax) {
-  // e4m3's largest value is 1.75 times 2^8.
-  if (scaling == Scaling::MxFloor)
-    return std::max((getMagnitudeBits(amax) >> 23) - 8, 0);
-  // Transformer Engine multiplies, which can round otherwise than dividing.
-  return divideUp(getMagnitudeBits(amax * (1.0f / 448)), 1 << 23);
 }
 
 } // namespace
@@ -217,15 +180,13 @@ void updateAmax(const Encoding &encoding, int64_t first,
 
 float computeScale(Format format, float amax) {
   if (format.isMx())
-    return decodeE8M0(findMxScale(format.scaling, amax));
-  return amax == 0 ? 1 : std::max(amax / getMaxFinite(format.element), FLT_MIN);
+    return computeMxScale(amax, format.scaling == Scaling::MxFloor);
+  return computeFloatScale(amax, getMaxFinite(format.element));
 }
 
 void storeScales(Format format, std::span<const float> scales, void *stored) {
   if (format.isMx())
-    std::ranges::transform(
-        scales, static_cast<uint8_t *>(stored),
-        [](float scale) { return getMagnitudeBits(scale) >> 23; });
+    std::ranges::transform(scales, static_cast<uint8_t *>(stored), encodeE8M0);
   else if (!scales.empty())
     std::memcpy(stored, scales.data(), scales.size_bytes());
 }
@@ -238,14 +199,13 @@ Losses encode(const Encoding &encoding, int64_t first,
     auto *out = static_cast<typename Bits::Code *>(codes);
     forEachRun(encoding, first, std::ssize(values), [&](Run run) {
       if constexpr (sizeof(*out) == 1) {
-        // amax / scale can round to just above the maximum, which is no loss.
-        // A scale that was rounded down really cuts values off.
-        bool clips = !format.isScaled() || format.scaling == Scaling::MxFloor;
         const float one = 1;
         losses += encodeFp8<Bits>(
             format.element, run, values.data(),
             format.isScaled() ? scales : &one,
-            clips ? getLargestHeld<Bits>() : infinityBits - 1, out);
+            getLargestUnclipped<Bits>(format.isScaled(),
+                                      format.scaling == Scaling::MxFloor),
+            out);
       } else {
         losses += runVectorised([&] {
           return encodeValues<Bits>(
@@ -277,27 +237,18 @@ void decodeStored(const Encoding &encoding, int64_t first, const void *codes,
                values);
 }
 
+Narrowing Narrowing::get(const Format &format) {
+  return {.roundsAgain = !format.isScaled() && format.element != DType::F32,
+          .isBF16 = format.element == DType::BF16,
+          .roundsScalesDown = format.scaling == Scaling::MxFloor};
+}
+
 Losses narrowDoubles(const double *source, Format format,
                      std::span<float> values) {
-  bool roundsAgain = !format.isScaled() && format.element != DType::F32;
+  Narrowing narrowing = Narrowing::get(format);
   Losses losses;
-  for (size_t i = 0; i < values.size(); ++i) {
-    double wide = source[i];
-    bool clips = std::isfinite(wide) && std::abs(wide) > FLT_MAX;
-    float value = float(clips ? std::copysign(double(FLT_MAX), wide) : wide);
-    // bf16 takes FLT_MAX for a value that it holds. To `mxfp8:floor`, which may
-    // clip, such a value is the infinity that it would be in fp32.
-    losses += {clips && (!roundsAgain || format.element == DType::BF16),
-               !roundsAgain && wide != 0 && value == 0,
-               clips && format.scaling == Scaling::MxFloor};
-    if (roundsAgain && std::isfinite(wide) && value != wide) {
-      // Round to odd: an inexact value can then never pass for a tie.
-      uint32_t towardsZero =
-          std::bit_cast<uint32_t>(value) - (std::abs(value) > std::abs(wide));
-      value = std::bit_cast<float>(towardsZero | 1);
-    }
-    values[i] = value;
-  }
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = narrowing.apply(source[i], losses);
   return losses;
 }
 

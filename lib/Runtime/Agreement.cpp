@@ -94,7 +94,8 @@ void checkSameWeights(const schedule::Schedule &schedule,
   std::vector<float> bounds;
   world.together([&] {
     for (size_t id = 0; id < schedule.parameters.size(); ++id) {
-      auto hash = float(hashSample(*saved.tensors[id]) & 0xffffff);
+      const std::optional<SavedTensor> &tensor = saved.tensors[id];
+      auto hash = float(tensor ? hashSample(*tensor) & 0xffffff : 0);
       bounds.insert(bounds.end(), {hash, 0x1p24F - hash});
     }
   });

@@ -18,8 +18,13 @@ class Backend {
 public:
   virtual ~Backend() = default;
 
-  /// Collective.
-  virtual LoadReport loadWeights(const SavedWeights &saved) = 0;
+  /// Makes the caller's `tensors` in memory readable. `streams` are as in
+  /// Session::setWeights.
+  virtual void locateWeights(Checkpoint & /*tensors*/,
+                             std::span<void *const> /*streams*/) {}
+
+  /// If it `keepsOld` weights, an Error leaves them as they were. Collective.
+  virtual LoadReport loadWeights(const FoundWeights &found, bool keepsOld) = 0;
 
   /// Finds memory for everything, so that `run` allocates nothing.
   virtual void prepare(size_t position, BoundInputs inputs) = 0;
@@ -53,6 +58,10 @@ public:
   /// for a parameter that is whole.
   virtual void readScales(schedule::ParameterId id, int64_t rank,
                           std::byte *scales) const = 0;
+  /// The same for its WeightLayout::getDataBytes.
+  virtual void readCodes(schedule::ParameterId id, int64_t rank,
+                         std::byte *codes) const = 0;
+  virtual void readResident(size_t position, std::byte *values) const = 0;
 };
 
 /// Both are collective.

@@ -4,6 +4,7 @@
 #include "Runtime/Loader.h"
 #include "Runtime/Machine.h"
 #include "Runtime/Player.h"
+#include "Runtime/Weights/Replace.h"
 
 #include <deque>
 
@@ -40,9 +41,12 @@ public:
       players.emplace_back(*model, modelPlan, i);
   }
 
-  LoadReport loadWeights(const SavedWeights &saved) override {
+  LoadReport loadWeights(const FoundWeights &found, bool keepsOld) override {
     std::ranges::for_each(players, &Player::forgetWeights);
-    return diecast::loadWeights(model->schedule, saved, *weights, model->world,
+    if (keepsOld)
+      return replaceWeights(model->schedule, found, *weights, model->world,
+                            model->team, *masters);
+    return diecast::loadWeights(model->schedule, found, *weights, model->world,
                                 model->team, &*masters);
   }
 
@@ -59,6 +63,18 @@ public:
     std::copy_n(weights->getBuffer(id, rank) +
                     weights->getPlacement(id).slot.scaleOffset,
                 weights->getScaleBytes(id, rank), scales);
+  }
+
+  void readCodes(schedule::ParameterId id, int64_t rank,
+                 std::byte *codes) const override {
+    std::copy_n(weights->getBuffer(id, rank) +
+                    weights->getPlacement(id).slot.dataOffset,
+                weights->getDataBytes(id, rank), codes);
+  }
+
+  void readResident(size_t position, std::byte *values) const override {
+    std::copy_n(weights->getResident(position),
+                weights->getResidentExtent(position).bytes, values);
   }
 
   void prepare(size_t position, BoundInputs inputs) override {

@@ -44,6 +44,24 @@ static PaddedScales arrange(const Parameter &parameter,
                      printShape(parameter.gather.shape)));
 }
 
+void gatherScaleGrid(const WeightLayout &layout, ParameterId id,
+                     const Backend &backend, World &world,
+                     std::span<std::byte> grid) {
+  const auto &[group, slot] = layout.getPlacement(id);
+  if (!group || slot.sharesScales)
+    return world.together([&] {
+      backend.readScales(id, group ? world.getLocalRanks().front() : 0,
+                         grid.data());
+    });
+  int64_t stride = layout.getScaleBytes(id, 0);
+  world.together([&] {
+    for (int64_t rank : world.getLocalRanks())
+      if (layout.getScaleBytes(id, rank) > 0)
+        backend.readScales(id, rank, &grid[rank * stride]);
+  });
+  world.gatherInPlace(grid, stride);
+}
+
 ArrangedScales gatherScales(const Schedule &schedule, const std::string &name,
                             const std::string &layout, bool backward,
                             const Backend &backend, World &world) {
@@ -51,24 +69,15 @@ ArrangedScales gatherScales(const Schedule &schedule, const std::string &name,
   std::vector<std::byte> grid;
   ArrangedScales result;
   ParameterId id = 0;
-  int64_t stride = 0;
   world.together([&] {
     id = findForm(schedule, name, backward);
     padded = arrange(schedule.parameters[id], layout);
     grid.resize(schedule.parameters[id].gather.getNumScales());
     result = {padded.getShape(), std::vector<std::byte>(padded.getSize())};
-    WeightLayout weights(schedule, world.getSize());
-    const auto &[group, slot] = weights.getPlacement(id);
-    if (!group || slot.sharesScales)
-      return backend.readScales(id, group ? world.getLocalRanks().front() : 0,
-                                grid.data());
-    stride = slot.scalesPerRank;
-    for (int64_t rank : world.getLocalRanks())
-      if (weights.getScaleBytes(id, rank) > 0)
-        backend.readScales(id, rank, &grid[rank * stride]);
   });
   world.requireSame(id, "choice of parameter");
-  world.gatherInPlace(grid, stride);
+  gatherScaleGrid(WeightLayout(schedule, world.getSize()), id, backend, world,
+                  grid);
   padded.apply(grid.data(), result.bytes.data());
   return result;
 }

@@ -7,6 +7,12 @@
 
 namespace diecast {
 
+/// Fills `grid` with all ranks' scales of a parameter, as shards hold them.
+/// Collective. Throws Error.
+void gatherScaleGrid(const WeightLayout &layout, schedule::ParameterId id,
+                     const Backend &backend, World &world,
+                     std::span<std::byte> grid);
+
 /// As Session::gatherScales, once the weights are up to date. Collective.
 ArrangedScales gatherScales(const schedule::Schedule &schedule,
                             const std::string &name, const std::string &layout,

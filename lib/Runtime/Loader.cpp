@@ -4,34 +4,12 @@
 
 #include "Artifact/Fingerprint.h"
 #include "Runtime/Agreement.h"
-#include "Runtime/ParameterEncoder.h"
 #include "diecast/Numerics/Losses.h"
 #include "diecast/Support/Arithmetic.h"
 
 namespace diecast {
 
 using namespace schedule;
-
-constexpr size_t maxStages = ParameterEncoder::maxStages;
-
-SavedWeights findWeights(const Artifact &artifact, const std::string &path) {
-  const Schedule &schedule = artifact.schedule;
-  std::vector<WeightRequest> requests;
-  for (const Parameter &parameter : schedule.parameters)
-    if (!parameter.copyOf)
-      requests.push_back({parameter.names, parameter.storage.shape});
-  for (const Resident &resident : schedule.residents)
-    requests.push_back({resident.names, resident.shape,
-                        schedule.buffers[resident.buffer].type});
-  RestOfModel rest{schedule.unread};
-  SavedWeights saved =
-      findSavedWeights(path, requests, artifact.constants, &rest);
-  for (ParameterId id = 0; id < schedule.parameters.size(); ++id)
-    if (std::optional<ParameterId> original = schedule.parameters[id].copyOf)
-      saved.tensors.insert(saved.tensors.begin() + id,
-                           std::optional(saved.tensors[*original]));
-  return saved;
-}
 
 /// Finds the scales that span processes, with one all-reduce for all of them.
 static void shareScales(std::vector<ParameterEncoder> &encoders, size_t stage,
@@ -53,7 +31,7 @@ static void shareScales(std::vector<ParameterEncoder> &encoders, size_t stage,
                           std::span(amax).subspan(begin, ends[i] - begin));
 }
 
-static std::array<Losses, maxStages> finish(ParameterEncoder &encoder) {
+static StageLosses finish(ParameterEncoder &encoder) {
   // Measuring here, and not before, reads from disk only once.
   if (!encoder.needsOtherProcesses())
     for (size_t stage = 0; stage < maxStages; ++stage)
@@ -73,55 +51,80 @@ static void reportLosses(const Parameter &parameter, size_t stage,
       warnings.push_back(std::move(warning));
 }
 
-LoadReport loadWeights(const Schedule &schedule, const SavedWeights &saved,
-                       const Weights &weights, World &world, const Team &team,
-                       const Masters *masters) {
-  std::vector<ParameterEncoder> encoders;
-  std::string isQuantised;
+/// Adds up the processes' `losses` of each parameter. Collective.
+static std::vector<std::string>
+reportAllLosses(const Schedule &schedule, const WeightLayout &layout,
+                std::span<const StageLosses> losses, World &world) {
+  // The three counts of each parameter's stages, in turn.
+  std::vector<int64_t> counts;
+  for (ParameterId id = 0; id < losses.size(); ++id) {
+    bool counted =
+        layout.getPlacement(id).group || world.getLocalRanks().front() == 0;
+    for (Losses each : losses[id])
+      counts.insert(counts.end(),
+                    {counted * each.clipped, counted * each.zeroed,
+                     counted * each.infinite});
+  }
+  world.reduceSum(counts);
+  std::vector<std::string> warnings;
   world.together([&] {
-    for (ParameterId id = 0; id < schedule.parameters.size(); ++id) {
+    for (ParameterId id = 0; id < losses.size(); ++id)
+      for (size_t stage = 0; stage < maxStages; ++stage) {
+        const int64_t *found = &counts[3 * (id * maxStages + stage)];
+        reportLosses(schedule.parameters[id], stage,
+                     {found[0], found[1], found[2]}, warnings);
+      }
+  });
+  return warnings;
+}
+
+LoadReport loadWeights(const Schedule &schedule, const FoundWeights &found,
+                       const Weights &weights, World &world, const Team &team,
+                       const Masters *masters,
+                       const EncodedElsewhere &elsewhere) {
+  std::string isGiven, isQuantised;
+  for (const std::optional<SavedTensor> &tensor : found.tensors)
+    isGiven += char(tensor.has_value());
+  world.requireSame(hashBytes(isGiven), "choice of weights to replace");
+
+  auto isLoadedHere = [&](size_t place) {
+    return found.tensors[place] && !elsewhere.contains(place);
+  };
+  std::vector<ParameterEncoder> encoders;
+  std::vector<StageLosses> losses(schedule.parameters.size());
+  world.together([&] {
+    for (ParameterId id = 0; id < losses.size(); ++id) {
+      if (!isLoadedHere(id))
+        continue;
       const ParameterEncoder &encoder = encoders.emplace_back(
-          schedule, id, createFileSource(*saved.tensors[id]), weights, masters,
-          world, team);
-      isQuantised += char(encoder.needsScales(0));
+          schedule, id, createFileSource(*found.tensors[id]), weights, masters,
+          world, team, found.isGathered[id]);
+      isQuantised +=
+          {char(encoder.needsScales(0)), char(encoder.needsScales(1))};
     }
-    for (size_t i = 0; i < schedule.residents.size(); ++i) {
-      const Resident &resident = schedule.residents[i];
-      saved.tensors[encoders.size() + i]->readWidened(
-          0, *countElements(resident.shape),
-          schedule.buffers[resident.buffer].type, weights.getResident(i));
-    }
+    for (size_t i = 0; i < schedule.residents.size(); ++i)
+      if (const Resident &resident = schedule.residents[i];
+          isLoadedHere(losses.size() + i))
+        found.tensors[losses.size() + i]->readWidened(
+            0, *countElements(resident.shape),
+            schedule.buffers[resident.buffer].type, weights.getResident(i));
   });
   // The all-reduce would otherwise have another length in each process.
   world.requireSame(hashBytes(isQuantised), "formats of saved weights");
-  checkSameWeights(schedule, saved, world);
+  checkSameWeights(schedule, found, world);
   for (size_t stage = 0; stage < maxStages; ++stage)
     shareScales(encoders, stage, world);
 
-  // The three counts of each parameter's stages, in turn.
-  std::vector<int64_t> counts;
   world.together([&] {
-    for (ParameterEncoder &encoder : encoders) {
-      bool counted = encoder.isSharded() || world.getLocalRanks().front() == 0;
-      for (Losses losses : finish(encoder))
-        counts.insert(counts.end(),
-                      {counted * losses.clipped, counted * losses.zeroed,
-                       counted * losses.infinite});
-    }
+    auto encoder = encoders.begin();
+    for (ParameterId id = 0; id < losses.size(); ++id)
+      if (isLoadedHere(id))
+        losses[id] = finish(*encoder++);
+      else if (elsewhere.contains(id))
+        losses[id] = elsewhere.at(id);
   });
-  world.reduceSum(counts);
   world.publishShards();
-
-  LoadReport report{.files = saved.files};
-  world.together([&] {
-    for (ParameterId id = 0; id < encoders.size(); ++id)
-      for (size_t stage = 0; stage < encoders[id].getNumStages(); ++stage) {
-        const int64_t *found = &counts[3 * (id * maxStages + stage)];
-        reportLosses(schedule.parameters[id], stage,
-                     {found[0], found[1], found[2]}, report.warnings);
-      }
-  });
-  return report;
+  return {reportAllLosses(schedule, weights, losses, world), found.files};
 }
 
 UpdateReport encodeMasters(const Schedule &schedule, const Masters &masters,

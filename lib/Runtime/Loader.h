@@ -3,23 +3,22 @@
 #ifndef DIECAST_LIB_RUNTIME_LOADER_H
 #define DIECAST_LIB_RUNTIME_LOADER_H
 
-#include "Checkpoint/SavedWeights.h"
-#include "Runtime/Masters.h"
-#include "Runtime/Team.h"
-#include "Runtime/Weights.h"
-#include "Runtime/World.h"
+#include "Runtime/ParameterEncoder.h"
+#include "Runtime/Weights/Find.h"
 
 namespace diecast {
 
-/// Gives a tensor for each parameter, and then one for each resident, from the
-/// checkpoint or else the artifact's constants. Throws Error.
-SavedWeights findWeights(const Artifact &artifact, const std::string &path);
+/// Weights that a GPU encodes, by their places in FoundWeights, and what it has
+/// found that they lose in this process's rows.
+using EncodedElsewhere = std::map<size_t, StageLosses>;
 
-/// Fills `masters` too, if given. Collective. Throws Error.
+/// Fills `masters` too, if given. Of the weights that are encoded `elsewhere`,
+/// it only reports. Collective. Throws Error.
 LoadReport loadWeights(const schedule::Schedule &schedule,
-                       const SavedWeights &saved, const Weights &weights,
+                       const FoundWeights &found, const Weights &weights,
                        World &world, const Team &team,
-                       const Masters *masters = nullptr);
+                       const Masters *masters = nullptr,
+                       const EncodedElsewhere &elsewhere = {});
 
 struct UpdateReport {
   /// 1 if any scale spans ranks.

@@ -82,6 +82,7 @@ std::vector<MasterShard> Masters::view(int64_t rank) const {
                       .wholeShape = parameter.storage.shape,
                       .shape = layout.getShardShape(id, rank),
                       .firstRow = group ? slot.getFirstRow(rank) : 0,
+                      .rowsPerRank = slot.getNumRows(0),
                       .isSharded = group.has_value(),
                       .type = parameter.storage.format.element,
                       .data = get(id, rank)});

@@ -24,21 +24,26 @@ struct ParameterEncoder::Chunk {
   std::byte *master = nullptr;
 };
 
+std::vector<const Encoding *> listStages(const schedule::Parameter &parameter,
+                                         bool isGathered) {
+  if (isGathered || parameter.gather == parameter.storage)
+    return {&parameter.gather};
+  return {&parameter.storage, &parameter.gather};
+}
+
 ParameterEncoder::ParameterEncoder(const schedule::Schedule &schedule,
                                    schedule::ParameterId id,
                                    std::unique_ptr<ParameterSource> source,
                                    const Weights &weights,
                                    const Masters *masters, const World &world,
-                                   const Team &team)
-    : id(id), source(std::move(source)),
-      isStored(this->source->isEncodedAs(schedule.parameters[id].storage)),
-      weights(weights), masters(masters), placement(weights.getPlacement(id)),
-      world(world), team(team),
+                                   const Team &team, bool isGathered)
+    : id(id), source(std::move(source)), weights(weights), masters(masters),
+      placement(weights.getPlacement(id)), world(world), team(team),
       ranks(placement.group ? world.getLocalRanks() : std::vector<int64_t>{0}) {
-  const schedule::Parameter &parameter = schedule.parameters[id];
-  stages.push_back({parameter.storage, {}});
-  if (parameter.gather != parameter.storage)
-    stages.push_back({parameter.gather, {}});
+  for (const Encoding *encoding :
+       listStages(schedule.parameters[id], isGathered))
+    stages.push_back({*encoding, {}});
+  isStored = this->source->isEncodedAs(stages.front().encoding);
 }
 
 bool ParameterEncoder::needsScales(size_t stage) const {
@@ -137,11 +142,11 @@ void ParameterEncoder::copyScales(int64_t rank) const {
     storeScales(format, std::span(scales).subspan(first, count), stored);
 }
 
-std::array<Losses, ParameterEncoder::maxStages> ParameterEncoder::encode() {
+StageLosses ParameterEncoder::encode() {
   const Stage &last = stages.back();
-  std::vector<std::array<Losses, maxStages>> lossesOfPart(team.getNumThreads());
+  std::vector<StageLosses> lossesOfPart(team.getNumThreads());
   forEachChunk([&](Chunk &chunk) {
-    std::array<Losses, maxStages> &losses = lossesOfPart[chunk.part];
+    StageLosses &losses = lossesOfPart[chunk.part];
     if (isCopy()) {
       source->copyCodes(chunk.first, chunk.values.size(), chunk.destination);
     } else {
@@ -164,8 +169,8 @@ std::array<Losses, ParameterEncoder::maxStages> ParameterEncoder::encode() {
   for (Stage &stage : stages)
     stage.scales = std::vector<float>();
 
-  std::array<Losses, maxStages> total;
-  for (const std::array<Losses, maxStages> &losses : lossesOfPart)
+  StageLosses total;
+  for (const StageLosses &losses : lossesOfPart)
     for (size_t stage = 0; stage < maxStages; ++stage)
       total[stage] += losses[stage];
   return total;

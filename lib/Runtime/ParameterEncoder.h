@@ -10,21 +10,27 @@
 
 namespace diecast {
 
+constexpr size_t maxStages = 2;
+using StageLosses = std::array<Losses, maxStages>;
+
+/// The encodings that a parameter's values pass through. For values that are
+/// gathered already, that is the gather format alone.
+std::vector<const Encoding *> listStages(const schedule::Parameter &parameter,
+                                         bool isGathered);
+
 /// Values pass through the storage format and then, if it differs, the gather
 /// format. Each is a stage; a source in the storage format has passed the
 /// first. Only a small chunk is ever in fp32, so the rows are read once for
 /// each scaled stage's maxima and once more to encode them.
 class ParameterEncoder {
 public:
-  static constexpr size_t maxStages = 2;
-
   /// The stored values also go to the parameter's `masters`, if it has any.
   ParameterEncoder(const schedule::Schedule &schedule, schedule::ParameterId id,
                    std::unique_ptr<ParameterSource> source,
                    const Weights &weights, const Masters *masters,
-                   const World &world, const Team &team);
+                   const World &world, const Team &team,
+                   bool isGathered = false);
 
-  size_t getNumStages() const { return stages.size(); }
   Format getFormat(size_t stage) const { return stages[stage].encoding.format; }
   bool isSharded() const { return placement.group.has_value(); }
 
@@ -42,7 +48,7 @@ public:
 
   /// Fills the shards, and returns each stage's losses in them. It uses up the
   /// scales.
-  std::array<Losses, maxStages> encode();
+  StageLosses encode();
 
 private:
   struct Stage {
@@ -61,8 +67,8 @@ private:
 
   schedule::ParameterId id;
   std::unique_ptr<ParameterSource> source;
-  /// True if the source is in the storage format.
-  bool isStored;
+  /// True if the source is in the first stage's format.
+  bool isStored = false;
   const Weights &weights;
   const Masters *masters;
   const Weights::Placement &placement;

@@ -7,6 +7,7 @@
 #include "Runtime/GatheredScales.h"
 #include "Runtime/Plan/Aliasing.h"
 #include "Runtime/Watchdog.h"
+#include "Runtime/Weights/Save.h"
 #include "Support/Interruption.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Artifact/Verify.h"
@@ -103,6 +104,39 @@ struct Session::State {
                          " has succeeded"));
   }
 
+  void checkStreams(std::span<void *const> streams) const {
+    if (size_t ranks = world->getLocalRanks().size();
+        !streams.empty() && streams.size() != ranks)
+      throw Error(concat("expected a stream for each of ", ranks,
+                         " ranks, found ", streams.size()));
+  }
+
+  /// Both are collective.
+  LoadReport load(const FoundWeights &found, Coverage coverage) {
+    LoadReport report = backend->loadWeights(found, /*keepsOld=*/hasWeights);
+    constants.reset();
+    hasWeights = true;
+    hasOutputs = false;
+    // A master that stays may have been written since it was last encoded.
+    mastersChanged &= coverage == Coverage::Some;
+    return report;
+  }
+
+  LoadReport load(std::span<const TensorView> tensors,
+                  std::span<void *const> streams, Coverage coverage) {
+    checkProcess();
+    FoundWeights found;
+    world->together([&] {
+      require(hasWeights || coverage == Coverage::All, "replace weights",
+              "loadWeights or setWeights");
+      checkStreams(streams);
+      Checkpoint checkpoint = viewAsCheckpoint(tensors);
+      backend->locateWeights(checkpoint, streams);
+      found = findWeights(artifact, std::move(checkpoint), coverage);
+    });
+    return load(found, coverage);
+  }
+
   /// Brings the gathered forms up to date. Collective.
   void beginRun() {
     mastersChanged = world->beginRun(mastersChanged);
@@ -137,13 +171,26 @@ const std::vector<int64_t> &Session::getLocalRanks() const {
 LoadReport Session::loadWeights(const std::string &path) {
   if (state->constants && path.empty())
     return *state->constants;
-  state->constants.reset();
-  state->hasWeights = state->hasOutputs = state->mastersChanged = false;
-  SavedWeights saved;
-  together([&] { saved = findWeights(state->artifact, path); });
-  LoadReport report = state->backend->loadWeights(saved);
-  state->hasWeights = true;
-  return report;
+  FoundWeights found;
+  together([&] { found = findWeights(state->artifact, path); });
+  return state->load(found, Coverage::All);
+}
+
+LoadReport Session::setWeights(std::span<const TensorView> tensors,
+                               std::span<void *const> streams) {
+  return state->load(tensors, streams, Coverage::All);
+}
+
+LoadReport Session::replaceWeights(std::span<const TensorView> tensors,
+                                   std::span<void *const> streams) {
+  return state->load(tensors, streams, Coverage::Some);
+}
+
+void Session::saveWeights(const std::string &path) {
+  together([&] {
+    State::require(state->hasWeights, "save weights", "loadWeights");
+  });
+  diecast::saveWeights(state->schedule, *state->backend, *state->world, path);
 }
 
 void Session::setInputs(std::span<const std::vector<TensorView>> inputs) {
@@ -202,10 +249,7 @@ static void runInterruptibly(const std::function<bool()> &isInterrupted,
 
 void Session::run(const RunOptions &options) {
   state->checkProcess();
-  if (size_t count = options.streams.size();
-      count && count != getLocalRanks().size())
-    throw Error(concat("expected a stream for each of ", getLocalRanks().size(),
-                       " ranks, found ", count));
+  state->checkStreams(options.streams);
   state->hasOutputs = false;
   // All processes know alike whether these calls have succeeded.
   if (!state->hasWeights || !state->hasInputs)

@@ -12,7 +12,8 @@ from diecast._decoder import CompiledDecoder
 from diecast._module import CompiledModule
 from diecast._session import Session
 from diecast._temporary import temporary_folder
-from diecast.errors import DiecastWarning, ExportError
+from diecast.compiled.keys import list_keys
+from diecast.errors import DiecastWarning
 from diecast.exporter.api import export_model
 from diecast.exporter.interface import find_interface
 from diecast.exporter.trace import Dynamic
@@ -36,7 +37,8 @@ def compile(
     Under mpirun each process is one rank, and all must make the same calls.
 
     Args:
-        model: The module to compile. It is left as it was, and its weights are copied.
+        model: The module to compile. It is left as it was, and its weights are copied:
+            on the GPU, if they are on the one that the module will use.
         args: Example positional arguments of `forward`. Tensors become inputs; any other value is
             fixed.
         kwargs: Example keyword arguments. With `use_cache=True`, a transformers decoder takes and
@@ -59,19 +61,18 @@ def compile(
     kwargs = kwargs or {}
     with temporary_folder() as folder:
         options = [*policy_options(policy, folder), f"--target={target}", *cache_options()]
-        result = export_model(model, args, kwargs, dynamic or {}, folder, train)
+        weights: dict[str, torch.Tensor] = {}
+        result = export_model(model, args, kwargs, dynamic or {}, folder, train, weights=weights)
         result.check()
-        weights = folder / "weights.safetensors"
-        if not weights.exists():
-            raise ExportError("expected a model with weights, found one on the meta device")
-        options += [f"--weights={weights.name}", *(["--ptx-only"] if simulate else [])]
+        options += ["--ptx-only"] if simulate else []
         # Names are relative, so that every rank builds the same artifact, and the cache finds it.
         messages = run_compiler(folder, ["compile", "model.mlir", "-o", "artifact", *options])
         if simulate:
             # The simulator serves one session, and a module that nobody uses may still hold it.
             gc.collect()
         session = Session(folder / "artifact", gather, threads or 0, simulate)
-        session.load_weights(weights)
+    session.set_weights(weights)
+    session.keys = list_keys(model, weights)
     for message in (*messages, *session.stats()["warnings"]):
         warnings.warn(message, DiecastWarning, stacklevel=2)
     interface = find_interface(model, args, kwargs, result)

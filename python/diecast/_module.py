@@ -4,7 +4,7 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from diecast._gradients import Account, Receipt
 from diecast._interface import Interface
 from diecast._session import Master, Session
 from diecast.compiled.aliasing import check_apart
+from diecast.compiled.keys import match_keys
 from diecast.errors import DiecastWarning, Error, RunError
 
 
@@ -161,14 +162,55 @@ class CompiledModule(torch.nn.Module):
             self._notice_changes()
             return self._diecast.session.gather_scales(name, layout, backward)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *more: Any) -> None:
-        """Takes this rank's rows of a whole parameter, so that any number of ranks can resume."""
-        for master in self._diecast.masters:
-            for key in (prefix + name for name in master.names):
-                value = state_dict.get(key)
-                if torch.is_tensor(value) and value.dim() and value.shape == master.whole_shape:
-                    state_dict[key] = value[master.rows]
-        super()._load_from_state_dict(state_dict, prefix, *more)
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        """Takes new weights as the original would, with no compile. Every rank must call it.
+
+        The policy encodes them, on the module's GPU if they are there. If this raises, nothing has
+        changed. A module that trains also takes its own `state_dict()`.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"expected a dict of tensors, found {type(state_dict).__name__}")
+        match = match_keys(state_dict, self._diecast.session.keys, self._diecast.masters)
+        match.check(strict)
+        result = super().load_state_dict(state_dict, strict=False, assign=assign)
+        return type(result)(match.missing, match.unexpected)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Any,
+        prefix: str,
+        metadata: Any,
+        strict: bool,
+        missing: list[str],
+        unexpected: list[str],
+        errors: list[str],
+    ) -> None:
+        """PyTorch calls this also when it loads a module that holds this one."""
+        state = self._diecast
+        ours = [key for key in state_dict if key.startswith(prefix)]
+        given = {key.removeprefix(prefix): state_dict.pop(key) for key in ours}
+        match = match_keys(given, state.session.keys, state.masters)
+        match.check(strict=False)
+        messages = []
+        if match.whole:
+            with state.lock:
+                state.session.replace_weights(match.whole)
+                messages = state.session.stats()["warnings"]
+        # PyTorch copies into the parameters, and lists those that are missing. That holder's own
+        # state dict has nothing else of ours.
+        state_dict.update({prefix + key: rows for key, rows in match.rows.items()})
+        own = {name for master in state.masters for name in master.names}
+        missing += [
+            prefix + k for k in match.missing if given and (k not in own or k in match.rows)
+        ]
+        unexpected += [prefix + key for key in match.unexpected]
+        super()._load_from_state_dict(
+            state_dict, prefix, metadata, strict, missing, unexpected, errors
+        )
+        for message in messages:
+            warnings.warn(message, DiecastWarning, stacklevel=5)
 
 
 class _Part(torch.nn.Module):

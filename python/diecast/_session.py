@@ -38,6 +38,9 @@ def _method(name: str, *parameters: Any) -> Any:
 _create = _method("Create", c_void_p, c_void_p)
 _destroy = _native.function("diecastSessionDestroy", None, c_void_p)
 _load_weights = _method("LoadWeights", c_char_p)
+_set_weights = _method("SetWeights", c_void_p, c_int64, c_void_p)
+_replace_weights = _method("ReplaceWeights", c_void_p, c_int64, c_void_p)
+_save_weights = _method("SaveWeights", c_char_p)
 _get_inputs = _method("GetInputs", c_void_p, c_void_p)
 _set_inputs = _method("SetInputs", c_void_p, c_int64, c_void_p, c_void_p)
 _run = _method("Run", c_void_p, c_int64)
@@ -45,10 +48,17 @@ _enqueue = _method("Enqueue", c_void_p, c_int64, c_void_p)
 _wait = _method("Wait")
 _set_interrupt_check = _method("SetInterruptCheck", c_void_p, c_void_p)
 _get_masters = _method("GetMasters", c_void_p, c_void_p)
+_get_rows_per_rank = _method("GetRowsPerRank", c_int64, c_void_p)
 _check_masters = _method("CheckMasters", c_void_p)
 _gather_master = _method("GatherMaster", c_int64, c_void_p)
 _gather_scales = _method("GatherScales", c_char_p, c_char_p, c_bool, c_void_p)
 _get_stats = _method("GetStats", c_void_p)
+
+Keys = dict[str, tuple[str | None, list[int] | None]]
+"""For each key of a model's state dict, the weight that it sets and its shape. JSON can hold it.
+
+A tensor that a hook computes has no weight, and extra state has no shape either.
+"""
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,13 @@ class Master:
     """The session's own memory."""
     rows: slice
     whole_shape: torch.Size
+    is_known_whole: bool
+    """Whether every rank can tell by its shape that a tensor is the whole, and not its own rows."""
+
+
+def _check_has_data(name: str, tensor: torch.Tensor) -> None:
+    if tensor.is_meta or tensor.is_nested or tensor.layout != torch.strided:
+        raise RunError(f"expected a dense tensor with data for '{name}'; convert it")
 
 
 class Session:
@@ -76,6 +93,8 @@ class Session:
         """The GPU whose tensors the runtime reads and writes where they lie, if there is one."""
         if stats["target"] != "cpu" and not simulate and torch.cuda.is_available():
             self.device = torch.device("cuda", stats["device_index"])
+        self.keys: Keys = {}
+        """Those of the original model, for whoever opens the session to fill in."""
         inputs, count = POINTER(_native.Tensor)(), c_int64()
         _get_inputs(handle, byref(inputs), byref(count))
         self._dtypes = {x.name.decode(): _native.DTYPES[x.dtype] for x in inputs[: count.value]}
@@ -86,10 +105,30 @@ class Session:
     def load_weights(self, path: Path) -> None:
         _load_weights(self._handle, os.fsencode(path))
 
+    def set_weights(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        self._take_weights(_set_weights, tensors)
+
+    def replace_weights(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        """Changes these weights alone, or if it raises, none."""
+        self._take_weights(_replace_weights, tensors)
+
+    def _take_weights(self, take: Any, tensors: Mapping[str, torch.Tensor]) -> None:
+        for name, tensor in tensors.items():
+            _check_has_data(name, tensor)
+        dense = {name: _native.as_dense(x, self.device) for name, x in tensors.items()}
+        stream = torch.cuda.current_stream(self.device).cuda_stream if self.device else None
+        take(self._handle, _native.describe(dense, self.device), len(dense), stream)
+
+    def save_weights(self, path: Path) -> None:
+        """Writes a file from which `load_weights` takes the same bits.
+
+        Every rank must call it, and the first one writes.
+        """
+        _save_weights(self._handle, os.fsencode(path))
+
     def as_dense(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         """The input itself, unless the runtime cannot read it where it lies."""
-        if tensor.is_meta or tensor.is_nested or tensor.layout != torch.strided:
-            raise RunError(f"expected a dense tensor with data for '{name}'; convert it")
+        _check_has_data(name, tensor)
         # The runtime widens inputs only on the host.
         stays = self.device and tensor.dtype == self._dtypes.get(name)
         return _native.as_dense(tensor, self.device if stays else None)
@@ -131,12 +170,15 @@ class Session:
         masters, count = POINTER(_Master)(), c_int64()
         _get_masters(self._handle, byref(masters), byref(count))
         result = []
-        for master in masters[: count.value]:
+        is_alone, most = self.stats()["ranks"] == 1, c_int64()
+        for index, master in enumerate(masters[: count.value]):
             data = master.rows.view(owner=self)
             names = [master.rows.name, *itertools.takewhile(bool, master.aliases)]
             rows = slice(master.first_row, master.first_row + (len(data) if data.dim() else 1))
             shape = torch.Size([master.num_rows, *data.shape[1:]] if data.dim() else [])
-            result.append(Master([name.decode() for name in names], data, rows, shape))
+            _get_rows_per_rank(self._handle, index, byref(most))
+            is_known = is_alone or most.value < master.num_rows
+            result.append(Master([name.decode() for name in names], data, rows, shape, is_known))
         return result
 
     def check_masters(self) -> bool:

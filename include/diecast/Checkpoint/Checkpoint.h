@@ -20,11 +20,18 @@ struct Checkpoint {
   /// Where the files and their config.json are. In a Hugging Face cache, that
   /// is a snapshot.
   std::filesystem::path folder = {};
+
+  /// `'path'`, or words for tensors in memory, for messages.
+  std::string describe() const;
 };
 
 /// Opens a safetensors file, an index file or a folder, which may be a model's
 /// in a Hugging Face cache. Throws Error.
 Checkpoint openCheckpoint(const std::filesystem::path &path);
+
+/// Makes a checkpoint of tensors in memory, whose data must outlive it. Throws
+/// Error if two have one name.
+Checkpoint viewAsCheckpoint(std::span<const TensorView> tensors);
 
 struct TensorRequest {
   /// Any of these will do. If the checkpoint has several, they must be equal.

@@ -76,7 +76,8 @@ struct SessionFigures {
   int64_t linkBytes = 0;
   int64_t stagedParameters = 0;
   /// A JSON object about all of this process's ranks, from setInputs or a
-  /// repeated run on, but for loading. Empty on hardware.
+  /// repeated run on, or about taking weights from memory if that came last.
+  /// It leaves out loading files. Empty on hardware.
   std::string simulatorCounters;
 
   /// These are for training, and of the latest run.
@@ -97,6 +98,8 @@ struct MasterShard {
   /// The whole shape, but for its rows, of which there may be none.
   std::vector<int64_t> shape;
   int64_t firstRow = 0;
+  /// The most that a rank has, which is the same on all.
+  int64_t rowsPerRank = 1;
   /// False for a scalar. Every rank then has all of it and of its gradient, and
   /// the ranks of one process have the same `data`.
   bool isSharded = true;
@@ -133,7 +136,28 @@ public:
 
   /// Reads and encodes these ranks' rows. `path` is a safetensors file, an
   /// index file or a folder; it may be empty if the model needs no weights.
+  ///
+  /// This and the next two wait for the runs that are queued. If one of them
+  /// refuses its input, the session keeps the weights that it had.
   LoadReport loadWeights(const std::string &path);
+
+  /// The same from memory, matched and checked as a checkpoint's tensors are.
+  /// Each is whole, on the host or on a local rank's GPU, where kernels then
+  /// encode it. They are read after the work that is queued on `streams`, which
+  /// are as in RunOptions, and are not needed once this returns.
+  LoadReport setWeights(std::span<const TensorView> tensors,
+                        std::span<void *const> streams = {});
+
+  /// The same for some of the weights, while the others stay. A tensor that is
+  /// not the model's is an error, and so is a prefix added to a name.
+  LoadReport replaceWeights(std::span<const TensorView> tensors,
+                            std::span<void *const> streams = {});
+
+  /// Writes all ranks' weights to one safetensors file, whole or not at all:
+  /// masters as they are stored, and the rest as they are gathered, with their
+  /// scales. loadWeights gives any number of ranks the same bits from it. Under
+  /// mpirun the first process writes it.
+  void saveWeights(const std::string &path);
 
   /// Checks each local rank's inputs, matched by name, and plans its memory.
   /// Each run reads their data, which is on the host or on the rank's GPU. A

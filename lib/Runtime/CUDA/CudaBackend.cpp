@@ -4,6 +4,8 @@
 #include "Runtime/CUDA/Reducer.h"
 #include "Runtime/Loader.h"
 #include "Runtime/Watchdog.h"
+#include "Runtime/Weights/GpuLoader.h"
+#include "Runtime/Weights/Replace.h"
 #include "Support/Interruption.h"
 
 #include <utility>
@@ -12,23 +14,6 @@ namespace diecast {
 namespace {
 
 using namespace cuda;
-
-/// Room for this process's weights, whose pages cost nothing until written.
-struct HostWeights {
-  /// Collective.
-  HostWeights(const WeightLayout &layout, World &world) {
-    world.together([&] {
-      std::vector<std::byte *> shards(world.getSize());
-      for (int64_t rank : world.getLocalRanks())
-        shards[rank] =
-            memory.emplace_back(layout.getShardBytes(), "weights").get();
-      weights.emplace(layout, std::move(shards));
-    });
-  }
-
-  std::vector<Memory> memory;
-  std::optional<Weights> weights;
-};
 
 /// Keeps work that is no part of a call out of the simulator's counters.
 struct Uncounted {
@@ -58,15 +43,29 @@ public:
     });
   }
 
-  /// Encodes them as for the CPU, in host memory that is then freed.
-  LoadReport loadWeights(const SavedWeights &saved) override {
-    Uncounted uncounted(fabric.getDriver());
+  /// Taking weights from memory counts as a call of its own.
+  void locateWeights(Checkpoint &tensors,
+                     std::span<void *const> streams) override {
+    hasCounted = true;
+    beginCall();
+    hasCounted = true;
+    cuda::locateWeights(fabric, world, streams, tensors);
+  }
+
+  LoadReport loadWeights(const FoundWeights &found, bool keepsOld) override {
+    std::optional<Uncounted> uncounted;
+    if (!found.isInMemory)
+      uncounted.emplace(fabric.getDriver());
     // Any rank's queued runs may still read this one's rows.
     upload(&GpuPlayer::finish);
-    HostWeights host(fabric.layout, world);
-    LoadReport report = diecast::loadWeights(
-        fabric.schedule, saved, *host.weights, world, team, &*masters);
-    upload([&](GpuPlayer &player) { player.uploadWeights(*host.weights); });
+    LoadReport report = cuda::loadWeights(
+        fabric, found, world, team, *masters, keepsOld,
+        [&](const Weights &host, std::span<const schedule::ParameterId> ids) {
+          forEachPlayer(
+              [&](GpuPlayer &player) { player.uploadParameters(host, ids); });
+        });
+    if ((hasCountedLoad = found.isInMemory))
+      readCounters();
     return report;
   }
 
@@ -92,6 +91,22 @@ public:
     player.download(scales,
                     fabric.getBuffer(id, player.getRank()) + slot.scaleOffset,
                     fabric.layout.getScaleBytes(id, rank));
+  }
+
+  void readCodes(schedule::ParameterId id, int64_t rank,
+                 std::byte *codes) const override {
+    const auto &[group, slot] = fabric.layout.getPlacement(id);
+    const GpuPlayer &player =
+        players[group ? rank - players.front().getRank() : 0];
+    player.download(codes,
+                    fabric.getBuffer(id, player.getRank()) + slot.dataOffset,
+                    fabric.layout.getDataBytes(id, rank));
+  }
+
+  void readResident(size_t position, std::byte *values) const override {
+    const GpuPlayer &player = players.front();
+    player.download(values, fabric.getResident(position, player.getRank()),
+                    fabric.layout.getResidentExtent(position).bytes);
   }
 
   void prepare(size_t position, BoundInputs inputs) override {
@@ -168,8 +183,9 @@ public:
       figures.linkBytes =
           players.front().getLinkBytes() + reducer->getLinkBytes();
       figures.stagedParameters = plan.stagedParameters;
-      figures.simulatorCounters = counters;
     }
+    if (hasRun || hasCountedLoad)
+      figures.simulatorCounters = counters;
     if (figures.gather == GatherMode::Auto)
       figures.gather =
           figures.stagedParameters ? GatherMode::Staged : GatherMode::Direct;
@@ -196,6 +212,7 @@ private:
   }
 
   void beginCall() {
+    hasCountedLoad = false;
     if (const Driver &driver = fabric.getDriver();
         std::exchange(hasCounted, false) && driver.isSimulated())
       driver.diecastSimulatorClearCounters();
@@ -290,6 +307,8 @@ private:
   PlanCache<GpuPlan> plans;
   /// Whether the counters are those of a call that has run.
   bool hasCounted = true;
+  /// Whether they are those of taking weights from memory.
+  bool hasCountedLoad = false;
   std::string counters;
 };
 

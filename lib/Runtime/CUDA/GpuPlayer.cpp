@@ -5,7 +5,6 @@
 #include "Runtime/Backend.h"
 #include "Support/Interruption.h"
 
-#include <numeric>
 #include <thread>
 #include <utility>
 
@@ -73,17 +72,6 @@ void GpuPlayer::uploadParameters(const Weights &weights,
     upload(destination + slot.scaleOffset, source + slot.scaleOffset,
            weights.getScaleBytes(id, group ? rank : 0));
   }
-  finish();
-}
-
-void GpuPlayer::uploadWeights(const Weights &weights) {
-  Device::Scope scope(device);
-  std::vector<ParameterId> all(schedule.parameters.size());
-  std::iota(all.begin(), all.end(), 0);
-  uploadParameters(weights, all);
-  for (size_t i = 0; i < schedule.residents.size(); ++i)
-    upload(fabric.getResident(i, rank), weights.getResident(i),
-           weights.getResidentExtent(i).bytes);
   finish();
 }
 

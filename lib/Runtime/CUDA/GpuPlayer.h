@@ -18,9 +18,8 @@ public:
   GpuPlayer(const GpuPlayer &) = delete;
   ~GpuPlayer();
 
-  /// Copies this rank's rows and all that is whole, but no padding.
-  void uploadWeights(const Weights &weights);
-  /// The same for some parameters alone.
+  /// Copies this rank's rows of some parameters, but no padding. Every change
+  /// of the weights comes with a call, even if it has nothing to copy.
   void uploadParameters(const Weights &weights,
                         std::span<const schedule::ParameterId> ids);
   /// Has the next run decode vectors of weights again. It must follow any

@@ -72,10 +72,12 @@ def export_model(
     folder: Path,
     train: bool,
     for_calls: bool = True,
+    weights: dict[str, torch.Tensor] | None = None,
 ) -> Result:
     """`export`, which also tells how the outputs make up what `forward` returns.
 
     `for_calls` is for a graph that takes Python objects, whose order and identity a model can see.
+    Given `weights`, it puts the model's own tensors there by name, and writes no file of them.
     """
     if not isinstance(model, torch.nn.Module):
         raise ExportError(f"expected a torch.nn.Module, found {type(model).__name__}")
@@ -88,8 +90,12 @@ def export_model(
             )
         with _TRACING:
             call = make_caching(model, args, kwargs, dynamic or {})
-        return export_submodule(call.model, "model", (), call.keywords, call.dynamic, folder)
-    return export_submodule(model, "", args, kwargs, dynamic or {}, folder, train, for_calls)
+        return export_submodule(
+            call.model, "model", (), call.keywords, call.dynamic, folder, weights=weights
+        )
+    return export_submodule(
+        model, "", args, kwargs, dynamic or {}, folder, train, for_calls, weights
+    )
 
 
 def export_submodule(
@@ -101,6 +107,7 @@ def export_submodule(
     folder: Path,
     train: bool = False,
     for_calls: bool = False,
+    weights: dict[str, torch.Tensor] | None = None,
 ) -> Result:
     """Exports `model` with names relative to `root`, so that a wrapper leaves no trace."""
     check_destination(folder)
@@ -119,7 +126,11 @@ def export_submodule(
             ir = translate(model, traced.program, arguments, literals, root, train)
             sees_order = for_calls and depends_on_order(call, traced)
         policy = starter_policy(model.get_submodule(root))
-    weights = {a.names[0]: a.data for a in arguments if a.data is not None}
-    write_export(folder, ir, None if is_meta else weights, policy)
+    tensors = {a.names[0]: a.data for a in arguments if a.data is not None}
+    if weights is not None:
+        if is_meta:
+            raise ExportError("expected a model with weights, found one on the meta device")
+        weights |= tensors
+    write_export(folder, ir, tensors if weights is None and not is_meta else None, policy)
     result = Result.of(traced.program, arguments)
     return replace(result, sees_order=sees_order, sees_identity=sees_identity)

@@ -76,6 +76,9 @@ class SimulatedCuda(TorchFunctionMode):
             return self._copy("DtoD" if args[2].is_cuda else "HtoD", args[0], args[2])
         if function is torch.Tensor.__getitem__ and args[0].is_cuda:
             return args[0].narrow(0, 0, args[1].stop)
+        if function is torch.Tensor.clone and type(args[0]) is torch.Tensor and args[0].is_cuda:
+            self._copy("DtoD", result := self.empty(args[0].shape, args[0].dtype), args[0])
+            return result
         if function is torch.Tensor.cpu and args[0].is_cuda:
             return self.download(args[0])
         return function(*args, **kwargs)

@@ -15,11 +15,14 @@ set(examples ${PROJECT_SOURCE_DIR}/docs/examples)
 diecast_add_library(ExamplesInC ${examples}/c/compile.c ${examples}/c/run.c)
 diecast_add_mlir_library(ExampleOfPasses ${examples}/passes/Main.cpp)
 
-# A program with CUDA calls of its own, which test/python/runtime runs. The
+# Programs with CUDA calls of their own, which test/python/runtime runs. The
 # simulator is a module, so it is linked by its path.
-diecast_add_executable(Borrow Borrow.c LINK DiecastRuntimeC DiecastCUDAHeaders)
-target_link_options(Borrow PRIVATE $<TARGET_FILE:DiecastSimulator>)
-set_target_properties(Borrow PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-add_dependencies(Borrow DiecastSimulator)
-add_dependencies(unit-tests Borrow)
+foreach(name Borrow OwnWeights)
+  diecast_add_executable(${name} ${name}.c
+    LINK DiecastRuntimeC DiecastCUDAHeaders)
+  target_link_options(${name} PRIVATE $<TARGET_FILE:DiecastSimulator>)
+  set_target_properties(${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(${name} DiecastSimulator)
+  add_dependencies(unit-tests ${name})
+endforeach()

@@ -47,3 +47,7 @@ if(DIECAST_NCCL_INCLUDE_DIR)
   set_source_files_properties(NcclAPITest.cpp PROPERTIES COMPILE_DEFINITIONS
     "__CUDA_FP16_H__;__CUDA_BF16_H__;__CUDA_FP8_H__")
 endif()
+
+diecast_add_unit_test(WeightsTests GpuEncodingTest.cpp ReplacingTest.cpp
+  LINK DiecastCUDAHeaders DiecastJson RuntimeTestModels)
+diecast_use_simulator(WeightsTests)

@@ -1,0 +1,286 @@
+// Encodes tensors that are on one GPU, with the kernels of Kernels.cpp.
+
+#include "Runtime/Weights/GpuEncoder.h"
+
+#include "diecast/Support/Arithmetic.h"
+
+namespace diecast::cuda {
+
+using namespace encoder;
+using namespace schedule;
+
+/// The build writes that file.
+constexpr const char *encoderPtx =
+#include "Runtime/Weights/Kernels.ptx.inc"
+    ;
+
+static_assert(int(Element::F32) == int(DType::F32) &&
+              int(Element::BF16) == int(DType::BF16) &&
+              int(Element::F16) == int(DType::F16) &&
+              int(Element::E4M3) == int(DType::E4M3) &&
+              int(Element::E5M2) == int(DType::E5M2) &&
+              int(Element::E4M3FNUZ) == int(DType::E4M3FNUZ) &&
+              int(Element::F64) == int(DType::F64));
+static_assert(sizeof(Counts) == sizeof(Losses));
+
+static Grid describeGrid(const std::vector<int64_t> &shape,
+                         const std::vector<int64_t> &group) {
+  Grid grid;
+  int64_t axis = std::ssize(group) - 1, inner = 1;
+  for (; axis >= 0 && group[axis] >= shape[axis]; --axis)
+    inner *= shape[axis];
+  if (axis < 0)
+    return grid;
+  grid.line = shape[axis] * inner;
+  grid.span = group[axis] * inner;
+  for (int64_t stride = 1; axis > 0; --axis) {
+    stride *= divideUp(shape[axis], group[axis]);
+    grid.outer[grid.numAxes++] = {shape[axis - 1], group[axis - 1], stride};
+  }
+  return grid;
+}
+
+static Source describeSource(const SavedPart &part, Format storage) {
+  Source source{.codes = part.codes.memory->data,
+                .element = Element(part.codes.getElementType().type),
+                .narrowing = Narrowing::get(storage)};
+  if (part.scales) {
+    // Scales in memory are plain floats, or exponents as bytes.
+    DType type = part.scales->getElementType().type;
+    source.scales = part.scales->memory->data;
+    source.scaleElement = isPlainFloat(type) ? Element(type) : Element::E8M0;
+    source.grid = describeGrid(part.codes.shape, part.group);
+  }
+  return source;
+}
+
+/// Calls `function` with each part that the elements of `rows` lie in, their
+/// start and count in it, and how many came before.
+template <typename Function>
+static void forEachPart(const SavedTensor &tensor, WeightLayout::Rows rows,
+                        Function function) {
+  int64_t size = *countElements(tensor.getParts().front().codes.shape);
+  for (int64_t done = 0; done < rows.count;) {
+    int64_t start = (rows.first + done) % size;
+    int64_t count = std::min(rows.count - done, size - start);
+    function(tensor.getParts()[(rows.first + done) / size], start, count, done);
+    done += count;
+  }
+}
+
+std::optional<int> GpuEncoder::findDevice(const SavedTensor &tensor) {
+  auto locate = [](const FileTensor &each) {
+    return each.memory ? each.memory->device : std::nullopt;
+  };
+  std::optional<int> device = locate(tensor.getParts().front().codes);
+  for (const SavedPart &part : tensor.getParts())
+    if (locate(part.codes) != device ||
+        (part.scales && locate(*part.scales) != device))
+      return std::nullopt;
+  return tensor.getShape().size() <= maxAxes ? device : std::nullopt;
+}
+
+GpuEncoder::GpuEncoder(const Fabric &fabric, std::span<const int64_t> ranks,
+                       const Device &device, const FoundWeights &found,
+                       std::span<const ParameterId> ids)
+    : fabric(fabric), ranks(ranks), device(device), driver(device.driver),
+      grids{{device, "scales of a stored weight"},
+            {device, "scales of a gathered weight"}},
+      exponents(device, "exponents of a weight"),
+      outgoing(device, "another GPU's rows"), counts(device, "losses"),
+      stream(device.createStream()) {
+  for (ParameterId id : ids) {
+    const Parameter &parameter = fabric.schedule.parameters[id];
+    Job job{id, *found.tensors[id],
+            listStages(parameter, found.isGathered[id])};
+    job.isStored = job.tensor.holds(*job.stages.front());
+    jobs.push_back(std::move(job));
+  }
+  reserve();
+
+  Device::Scope scope(device);
+  const char *action = "load the kernels that encode weights";
+  CUmodule loaded = nullptr;
+  driver.check(driver.cuModuleLoadData(&loaded, encoderPtx), action);
+  module = {loaded, device.getDeleter(driver.cuModuleUnload)};
+  for (auto [function, name] : {std::pair(&clearWords, "clearWords"),
+                                std::pair(&passOverValues, "passOverValues"),
+                                std::pair(&finishScales, "finishScales")})
+    driver.check(driver.cuModuleGetFunction(function, loaded, name), action);
+}
+
+/// After a fault, kernels may still read the caller's tensors.
+GpuEncoder::~GpuEncoder() {
+  device.getDeleter(driver.cuStreamSynchronize)(stream.get());
+}
+
+/// All of it at once, so that a lack of memory is found before any write.
+void GpuEncoder::reserve() {
+  int64_t scales[maxStages] = {}, rows = 0;
+  bool hasMx = false;
+  for (const Job &job : jobs) {
+    for (size_t i = 0; i < job.stages.size(); ++i) {
+      scales[i] = std::max(scales[i], job.stages[i]->getNumScales());
+      hasMx |= job.stages[i]->format.isMx();
+    }
+    if (std::ranges::any_of(ranks, [&](int64_t rank) { return !isHere(rank); }))
+      rows = std::max(rows, fabric.layout.getDataBytes(job.id, 0));
+  }
+  for (size_t i = 0; i < maxStages; ++i)
+    grids[i].reserve(scales[i] * sizeof(float));
+  exponents.reserve(hasMx ? std::ranges::max(scales) : 0);
+  outgoing.reserve(rows);
+  counts.reserve(jobs.size() * sizeof(StageLosses));
+}
+
+void GpuEncoder::launch(CUfunction function, int64_t threads,
+                        std::vector<void *> arguments) const {
+  driver.check(driver.cuLaunchKernel(function,
+                                     divideUp(threads, threadsPerBlock), 1, 1,
+                                     threadsPerBlock, 1, 1, 0, stream.get(),
+                                     arguments.data(), nullptr),
+               "launch a kernel");
+}
+
+void GpuEncoder::clear(const DeviceMemory &memory, int64_t words) const {
+  CUdeviceptr address = memory.get();
+  launch(clearWords, words, {&address, &words});
+}
+
+Stage GpuEncoder::describeStage(const Job &job, size_t stage) const {
+  const Encoding &encoding = *job.stages[stage];
+  return {.element = Element(encoding.format.element),
+          .roundsScalesDown = encoding.format.scaling == Scaling::MxFloor,
+          .scales = encoding.format.isScaled()
+                        ? std::bit_cast<float *>(grids[stage].get())
+                        : nullptr,
+          .grid = describeGrid(encoding.shape, encoding.group)};
+}
+
+void GpuEncoder::pass(const Job &job, Task task, size_t stage,
+                      WeightLayout::Rows rows, CUdeviceptr codes,
+                      CUdeviceptr losses) const {
+  Pass pass{.task = task,
+            .goesThroughStorage = stage > 0 && !job.isStored,
+            .storage = describeStage(job, 0),
+            .last = describeStage(job, stage)};
+  if (losses) {
+    pass.storageLosses = std::bit_cast<Counts *>(losses);
+    pass.lastLosses = pass.storageLosses + stage;
+  }
+  int64_t width = getByteWidth(job.stages[stage]->format.element);
+  forEachPart(
+      job.tensor, rows,
+      [&](const SavedPart &part, int64_t start, int64_t count, int64_t done) {
+        pass.source = describeSource(part, job.stages.front()->format);
+        pass.source.first = start;
+        pass.first = rows.first + done;
+        pass.count = count;
+        pass.codes = std::bit_cast<void *>(codes ? codes + done * width : 0);
+        launch(passOverValues, divideUp(count, valuesPerThread), {&pass});
+      });
+}
+
+/// Every process has the whole tensor, so none needs another's maxima.
+void GpuEncoder::findScales(const Job &job) const {
+  for (size_t stage = 0; stage < job.stages.size(); ++stage) {
+    const Encoding &encoding = *job.stages[stage];
+    bool isGiven = stage == 0 && job.isStored;
+    if (!encoding.format.isScaled() || (isGiven && !job.isCopy()))
+      continue;
+    clear(grids[stage], encoding.getNumScales());
+    pass(job, isGiven ? Task::TakeScales : Task::Measure, stage,
+         {0, encoding.getNumElements()});
+    Scales scales{.grid = std::bit_cast<float *>(grids[stage].get()),
+                  .bytes = encoding.format.isMx()
+                               ? std::bit_cast<uint8_t *>(exponents.get())
+                               : nullptr,
+                  .count = encoding.getNumScales(),
+                  .maxFinite = getMaxFinite(encoding.format.element),
+                  .areMaxima = !isGiven,
+                  .roundsDown = encoding.format.scaling == Scaling::MxFloor};
+    launch(finishScales, scales.count, {&scales});
+  }
+}
+
+void GpuEncoder::check(EncodedElsewhere &losses) const {
+  Device::Scope scope(device);
+  std::vector<StageLosses> found(jobs.size());
+  int64_t bytes = std::span(found).size_bytes();
+  clear(counts, bytes / sizeof(uint32_t));
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    const Job &job = jobs[i];
+    if (job.isCopy())
+      continue;
+    findScales(job);
+    bool isSharded = fabric.layout.getPlacement(job.id).group.has_value();
+    for (int64_t rank : isSharded ? ranks : ranks.first(1))
+      pass(job, Task::Encode, job.stages.size() - 1,
+           fabric.layout.getRows(job.id, rank), /*codes=*/0,
+           counts.get() + i * sizeof(StageLosses));
+  }
+  driver.check(
+      driver.cuMemcpyDtoHAsync(found.data(), counts.get(), bytes, stream.get()),
+      "copy from the GPU");
+  finish();
+  for (size_t i = 0; i < jobs.size(); ++i)
+    losses[jobs[i].id] = found[i];
+}
+
+void GpuEncoder::send(int64_t rank, CUdeviceptr to, CUdeviceptr from,
+                      int64_t bytes) const {
+  if (bytes > 0)
+    driver.check(driver.cuMemcpyPeerAsync(
+                     to, fabric.getRank(rank).device->getContext(), from,
+                     device.getContext(), bytes, stream.get()),
+                 "copy a weight");
+}
+
+void GpuEncoder::writeShard(const Job &job, int64_t rank) const {
+  const WeightLayout &layout = fabric.layout;
+  const auto &[group, slot] = layout.getPlacement(job.id);
+  int64_t owner = group ? rank : 0;
+  size_t last = job.stages.size() - 1;
+  Format format = job.stages[last]->format;
+  CUdeviceptr buffer = fabric.getBuffer(job.id, rank);
+  CUdeviceptr codes = buffer + slot.dataOffset;
+  WeightLayout::Rows rows = layout.getRows(job.id, rank);
+  if (job.isCopy()) {
+    int64_t width = getByteWidth(format.element);
+    forEachPart(
+        job.tensor, rows,
+        [&](const SavedPart &part, int64_t start, int64_t count, int64_t done) {
+          auto from = std::bit_cast<CUdeviceptr>(part.codes.memory->data);
+          send(rank, codes + done * width, from + start * width, count * width);
+        });
+  } else if (isHere(rank)) {
+    pass(job, Task::Encode, last, rows, codes);
+  } else {
+    // A copy reaches a GPU to which kernels have no peer access.
+    pass(job, Task::Encode, last, rows, outgoing.get());
+    send(rank, codes, outgoing.get(), layout.getDataBytes(job.id, owner));
+  }
+  int64_t firstScale = slot.sharesScales ? 0 : owner * slot.scalesPerRank;
+  send(rank, buffer + slot.scaleOffset,
+       (format.isMx() ? exponents : grids[last]).get() +
+           firstScale * format.getScaleBytes(),
+       layout.getScaleBytes(job.id, owner));
+}
+
+void GpuEncoder::write() const {
+  Device::Scope scope(device);
+  for (const Job &job : jobs) {
+    // Keeping every tensor's scales from `check` would take an eighth of an
+    // mxfp8 model's size.
+    findScales(job);
+    for (int64_t rank : ranks)
+      writeShard(job, rank);
+  }
+}
+
+void GpuEncoder::finish() const {
+  Device::Scope scope(device);
+  driver.check(driver.cuStreamSynchronize(stream.get()), "encode weights");
+}
+
+} // namespace diecast::cuda

@@ -1,0 +1,116 @@
+"""Matches a state dict of the original model to a compiled one's weights, by PyTorch's rules."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from diecast._session import Keys, Master
+from diecast.errors import RunError
+
+
+class StateDictError(RunError, RuntimeError):
+    """It is a RuntimeError too, since that is what PyTorch raises."""
+
+
+def _identify(tensor: torch.Tensor) -> object:
+    """Equal for the same view of the same memory."""
+    if tensor.numel() == 0:
+        return id(tensor)
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def list_keys(model: torch.nn.Module, weights: Mapping[str, torch.Tensor]) -> Keys:
+    """Goes by memory, since a hook may save a weight under another name."""
+    names = {_identify(tensor): name for name, tensor in weights.items()}
+    keys: Keys = {}
+    for key, value in model.state_dict(keep_vars=True).items():
+        is_weight = torch.is_tensor(value) and not f".{key}".endswith("._extra_state")
+        keys[key] = (names.get(_identify(value)), [*value.shape]) if is_weight else (None, None)
+    return keys
+
+
+@dataclass
+class Match:
+    whole: dict[str, torch.Tensor] = field(default_factory=dict)
+    """For the runtime to encode, by its names."""
+    rows: dict[str, torch.Tensor] = field(default_factory=dict)
+    """For PyTorch to copy into the module's parameters, by their keys."""
+    missing: list[str] = field(default_factory=list)
+    unexpected: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+    def check(self, strict: bool) -> None:
+        lists = {"Missing": self.missing, "Unexpected": self.unexpected} if strict else {}
+        quoted = {kind: ", ".join(f'"{key}"' for key in keys) for kind, keys in lists.items()}
+        lines = [f"{kind} key(s) in state_dict: {text}." for kind, text in quoted.items() if text]
+        if lines := lines + self.faults:
+            start = "Error(s) in loading state_dict for a compiled module, which is unchanged:"
+            raise StateDictError("\n\t".join([start, *lines]))
+
+
+def _find_fault(key: str, value: Any, name: str | None, shapes: Sequence[list[int]]) -> str | None:
+    if not torch.is_tensor(value):
+        return f"expected a tensor for {key}, found {type(value).__name__}"
+    if [*value.shape] not in shapes:
+        return f"size mismatch for {key}: expected {shapes[0]}, found {[*value.shape]}"
+    if value.is_meta:
+        return f"expected data for {key}, found a tensor on the meta device"
+    if name is None:
+        return f"a hook computes {key} when the model is saved; load the model, and compile again"
+    return None
+
+
+def _take_scales(match: Match, key: str, name: str, given: Mapping[str, Any]) -> None:
+    """Codes without their scales would be other weights, so those are never passed over."""
+    module, place = key[: key.rfind(".") + 1], name[: name.rfind(".") + 1]
+    for other in [k for k in match.unexpected if k.startswith(module)]:
+        leaf = other.removeprefix(module)
+        if other.startswith(f"{key}_"):
+            match.whole[name + other.removeprefix(key)] = given[other]
+        elif leaf in ("scale", f"scale_{key.removeprefix(module)}"):
+            match.whole[place + leaf] = given[other]
+        else:
+            continue
+        match.unexpected.remove(other)
+
+
+def match_keys(given: Mapping[str, Any], keys: Keys, masters: Sequence[Master]) -> Match:
+    """`given` may also be the compiled module's own state dict, of this rank's rows."""
+    own = {name: master for master in masters for name in master.names}
+    if own and given.keys() == own.keys():
+        keys = {key: (master.names[0], [*master.whole_shape]) for key, master in own.items()}
+    match = Match(
+        missing=[key for key in keys if key not in given],
+        unexpected=[key for key in given if key not in keys],
+    )
+    # Of the keys of a tied tensor, the model's last one counts.
+    latest: dict[str, tuple[str, torch.Tensor]] = {}
+    for key, (name, shape) in keys.items():
+        # Extra state is fixed at compile time, like the model's other attributes.
+        if key not in given or shape is None:
+            continue
+        value, master = given[key], own.get(name or "")
+        if not shape and torch.is_tensor(value) and value.shape == (1,):
+            value = value.view(())
+        shapes = [shape, [*master.data.shape]] if master else [shape]
+        if fault := _find_fault(key, value, name, shapes):
+            match.faults.append(fault)
+        elif name is not None:
+            latest[name] = key, value
+
+    for name, (key, value) in latest.items():
+        master = own.get(name)
+        is_whole = master is None or value.shape == master.whole_shape
+        if master and not (is_whole and master.is_known_whole):
+            rows = value[master.rows] if is_whole and value.dim() else value
+            match.rows |= dict.fromkeys(master.names, rows)
+            continue
+        match.whole[name] = value
+        if value.is_floating_point() and value.itemsize == 1:
+            _take_scales(match, key, name, given)
+        if master:
+            # The runtime fills it. A copy onto itself still tells autograd that it has changed.
+            match.rows |= dict.fromkeys(master.names, master.data)
+    return match

@@ -1,0 +1,333 @@
+"""Weights come from memory, on the host or the simulated GPU, and change in a live module."""
+
+import copy
+import gc
+import json
+import os
+import subprocess
+import sys
+import weakref
+
+import pytest
+import torch
+from simulated_tensors import SimulatedCuda
+
+import diecast
+from diecast import _compile, _session
+from driver import BUILD, MPI_AS_ROOT, MPIRUN, ROOT, command
+from reference import relative_error
+
+GPU = {"target": "sm_80", "simulate": True}
+IDS = torch.tensor([3, 0, 39, 17])
+FP8 = {"version": 1, "rules": [{"module": "up", "kind": "weight", "storage": "fp8_e4m3:tensor"}]}
+
+
+class Net(torch.nn.Module):
+    """It has a tie, a norm, every kind of buffer, and a parameter that it never reads."""
+
+    def __init__(self, seed):
+        super().__init__()
+        torch.manual_seed(seed)
+        self.embed = torch.nn.Embedding(40, 32)
+        self.norm = torch.nn.LayerNorm(32)
+        self.up = torch.nn.Linear(32, 32)
+        self.head = torch.nn.Linear(32, 40, bias=False)
+        self.head.weight = self.embed.weight
+        self.spare = torch.nn.Parameter(torch.randn(2), requires_grad=False)
+        self.register_buffer("gain", torch.rand(()) + 1)
+        self.register_buffer("order", torch.randperm(40))
+        self.register_buffer("unsaved", torch.arange(40.0), persistent=False)
+        with torch.no_grad():
+            self.norm.weight.uniform_(0.5, 2)
+
+    def forward(self, ids):
+        y = self.head(self.up(self.norm(self.embed(self.order[ids])))) * self.gain + self.unsaved
+        return y.square().mean(), y
+
+
+def logits(module):
+    return module(IDS)[1]
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    return diecast.compile(Net(0), IDS, policy=FP8)
+
+
+@pytest.fixture
+def fast(compiled):
+    compiled.load_state_dict(Net(0).state_dict())
+    return compiled
+
+
+def test_compiling_writes_no_weights_and_keeps_none(monkeypatch):
+    files, run_compiler = [], _compile.run_compiler
+
+    def list_files(folder, arguments):
+        files.extend(path.name for path in folder.rglob("*"))
+        return run_compiler(folder, arguments)
+
+    monkeypatch.setattr(_compile, "run_compiler", list_files)
+    model = Net(1)
+    fast, expected = diecast.compile(model, IDS), logits(model)
+    assert sorted(files) == ["model.mlir", "policy.yaml"]
+    weight = weakref.ref(model.up.weight.untyped_storage())
+    del model
+    gc.collect()
+    assert weight() is None
+    torch.testing.assert_close(logits(fast), expected)
+
+
+def test_new_weights_give_the_bits_of_a_fresh_module(fast):
+    model = Net(1)
+    state = model.state_dict()
+    state["up.weight"] = state["up.weight"].T.contiguous().T
+    state["norm.weight"] = state["norm.weight"].double()
+    assert fast.load_state_dict(state) == ([], [])
+    assert torch.equal(logits(fast), logits(diecast.compile(model, IDS, policy=FP8)))
+    assert relative_error(logits(fast), logits(model)) < 0.05
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [[], ["norm.weight", "gain"], ["head.weight"], ["embed.weight", "head.weight"], ["order"]],
+)
+def test_keys_count_as_in_pytorch(fast, keys):
+    model, new = Net(0), Net(1).state_dict()
+    new["head.weight"] = -new["head.weight"]
+    state = {key: new[key] for key in reversed(keys)} | {"unsaved": torch.ones(40), "up.other": 1}
+    before = logits(fast)
+    with pytest.raises(RuntimeError, match=r'(?s)Missing key.*"spare".*Unexpected key.*"unsaved"'):
+        fast.load_state_dict(state)
+    assert torch.equal(logits(fast), before)
+
+    expected = model.load_state_dict(state, strict=False)
+    assert fast.load_state_dict(state, strict=False) == expected
+    found = logits(fast)
+    assert relative_error(found, logits(model)) < 0.05
+    fast.load_state_dict(model.state_dict())
+    assert torch.equal(logits(fast), found)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("up.bias", torch.ones(31), "size mismatch for up.bias"),
+        ("spare", torch.ones(3), "size mismatch for spare"),
+        ("up.bias", [1.0] * 32, "expected a tensor for up.bias"),
+        ("up.bias", torch.ones(32, device="meta"), "meta device"),
+        ("order", torch.ones(40), "'order' is fp32, but the model expects int64"),
+        ("up.weight", torch.full((32, 32), torch.inf), "has 1024 infinite values"),
+    ],
+)
+def test_bad_input_changes_nothing(fast, key, value, message):
+    before = logits(fast)
+    with pytest.raises(diecast.RunError, match=message):
+        fast.load_state_dict(Net(1).state_dict() | {key: value})
+    assert torch.equal(logits(fast), before)
+
+
+def test_codes_keep_their_scale_and_losses_are_warned_of(fast):
+    model = Net(0)
+    codes = (model.up.weight * 1024).to(torch.float8_e4m3fn)
+    model.up.weight.copy_(codes.float() / 256)
+    state = {"up.weight": codes, "up.weight_scale": torch.tensor(1 / 256)}
+    assert fast.load_state_dict(state, strict=False).unexpected_keys == []
+    assert relative_error(logits(fast), logits(model)) < 1e-5
+    model.up.weight[0, 0] = 1e9
+    with pytest.warns(diecast.DiecastWarning, match=r"'up.weight'.*\[underflow\]"):
+        fast.load_state_dict(model.state_dict())
+
+
+def test_a_module_that_holds_a_compiled_one_loads_it(fast):
+    holder = torch.nn.ModuleList([fast, torch.nn.Linear(2, 2)])
+    original = torch.nn.ModuleList([Net(1), torch.nn.Linear(2, 2)])
+    holder.load_state_dict(holder.state_dict())
+    holder.load_state_dict(state := original.state_dict())
+    assert relative_error(logits(fast), logits(original[0])) < 0.05
+    assert torch.equal(holder[1].weight, original[1].weight)
+    del state["0.gain"]
+    assert holder.load_state_dict(state, strict=False) == (["0.gain"], [])
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """Every module takes the simulator for PyTorch's GPU, from its first weights on."""
+    gc.collect()
+    simulated, start = SimulatedCuda(80, monkeypatch), _session.Session.__init__
+
+    def lend(session, *arguments, **options):
+        start(session, *arguments, **options)
+        session.device = simulated.device
+
+    monkeypatch.setattr(_session.Session, "__init__", lend)
+    yield simulated
+    gc.collect()
+    simulated.sim.library.diecastSimulatorReset(1, 80)
+
+
+def crossed(fast):
+    """The bytes that went to the GPU, and those that came back."""
+    counters = fast.stats()["simulator"]
+    return counters["host_to_device_bytes"], counters["device_to_host_bytes"]
+
+
+def test_cuda_tensors_are_encoded_where_they_are(cuda):
+    fast, states = diecast.compile(Net(0), IDS, policy=FP8, **GPU), []
+    with cuda:
+        ids, results = cuda.upload(IDS), []
+        for seed in 1, 2:
+            states.append(Net(seed).state_dict())
+            # Neither the call before nor these copies have run yet, and they share no stream.
+            cuda.stream = cuda.new_stream()
+            fast.load_state_dict({key: cuda.upload(x) for key, x in states[-1].items()})
+            # Six counts of losses come back for each of the six floating-point weights.
+            assert crossed(fast) == (0, 6 * 6 * 8)
+            results.append(fast(ids)[1])
+        fast.synchronize()
+        for state, result in zip(states, results, strict=True):
+            fast.load_state_dict(state)
+            assert crossed(fast)[0] > 32 * 32
+            assert torch.equal(logits(fast), result.cpu())
+
+        cuda.sim.use(0)
+        with pytest.raises(diecast.RunError, match="is on GPU 0, but the model is on GPU 1"):
+            fast.load_state_dict({"up.bias": cuda.empty((32,), torch.float32)}, strict=False)
+
+
+def test_a_replaced_norm_or_bias_takes_effect(cuda):
+    """They are stored in bf16, so a call keeps their decoded values for the next."""
+    model, kinds = Net(0), ("other", "bias")
+    policy = {"version": 1, "rules": [{"kind": k, "storage": "bf16"} for k in kinds]}
+    with pytest.warns(diecast.DiecastWarning, match="narrows the norm"):
+        fast = diecast.compile(model, IDS, policy=policy, **GPU)
+    with cuda:
+        for key, move in ("norm.weight", cuda.upload), ("up.bias", torch.clone):
+            for _ in range(3):
+                before = logits(fast)
+            state = {key: torch.randn(32) * 4}
+            model.load_state_dict(state, strict=False)
+            fast.load_state_dict({key: move(state[key])}, strict=False)
+            assert relative_error(before, logits(model)) > 0.1
+            assert relative_error(logits(fast), logits(model)) < 0.01
+
+
+def test_a_model_on_the_gpu_compiles_with_no_trip_through_the_host(cuda):
+    model, x = torch.nn.Linear(32, 48), torch.randn(4, 32)
+    on_gpu = copy.deepcopy(model)
+    for name, parameter in model.named_parameters():
+        setattr(on_gpu, name, torch.nn.Parameter(cuda.upload(parameter.detach()), False))
+    policy = {"version": 1, "rules": [{"kind": "weight", "storage": "mxfp8"}]}
+    with cuda:
+        fast = diecast.compile(on_gpu, cuda.upload(x), policy=policy, **GPU)
+    assert crossed(fast) == (0, 2 * 6 * 8)
+    found = fast(x)
+    fast.load_state_dict(model.state_dict())
+    assert torch.equal(fast(x), found)
+    assert relative_error(found, model(x)) < 0.05
+
+
+def test_a_c_program_gives_and_replaces_its_own_weights(tmp_path):
+    (policy := tmp_path / "policy").write_text(
+        "{version: 1, rules: [{kind: weight, storage: mxfp8, compute: fp32}]}"
+    )
+    model, artifact = ROOT / "test/Inputs/linear.mlir", tmp_path / "artifact"
+    command("compile", model, "--policy", policy, "--target=sm_80", "--ptx-only", "-o", artifact)
+    program = BUILD / "test/unit/Embedding/OwnWeights"
+    done = subprocess.run([program, artifact, tmp_path / "saved"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    *lines, stats = done.stdout.split("\n", 4)
+    x = torch.tensor([[1.0, 2, 3, 4], [-1, 0, 1, 0]])
+    product = x @ ((torch.arange(24) % 8 - 7) / 64).view(6, 4).T
+    for line, bias in zip(lines, [0, *[torch.arange(6) / 8] * 3], strict=True):
+        found = torch.tensor([*map(float, line.split())]).view(2, 6)
+        torch.testing.assert_close(found, torch.tanh(product + bias))
+    counters = json.loads(stats)["simulator"]
+    assert (counters["host_to_device_bytes"], counters["device_to_host_bytes"]) == (0, 2 * 6 * 8)
+
+
+def train(file, **options):
+    """Gives a module that trains another model's weights, frozen ones included."""
+
+    def build(seed):
+        model = Net(seed)
+        model.up.requires_grad_(False)
+        return model
+
+    def step(module):
+        module.zero_grad()
+        with torch.enable_grad():
+            return [module(IDS)[1], *(p.grad for p in module.parameters())]
+
+    rule = {"module": "embed", "gather": "fp16", "compute": "fp32"}
+    options |= {"policy": {"version": 1, "rules": [*FP8["rules"], rule]}, "train": True}
+    with pytest.warns(diecast.DiecastWarning, match="narrow-gather"):
+        fast = diecast.compile(build(1), IDS, **options)
+    expected = step(fast)
+    fast._diecast.session.save_weights(file)
+    optimiser = torch.optim.SGD(fast.parameters(), lr=0.001)
+    for restore in (
+        lambda: fast.load_state_dict(build(1).state_dict()),
+        lambda: fast._diecast.session.load_weights(file),
+    ):
+        fast.load_state_dict(build(0).state_dict())
+        assert relative_error(step(fast)[0], logits(build(0))) < 0.05
+        restore()
+        torch.testing.assert_close(step(fast), expected, rtol=0, atol=0)
+
+    # Only the last rank's rows overflow.
+    bad = build(0).state_dict()
+    bad["embed.weight"][-1] = 1e6
+    with pytest.raises(diecast.RunError, match="clipped 32 values"):
+        fast.load_state_dict(bad)
+    torch.testing.assert_close(step(fast), expected, rtol=0, atol=0)
+
+    # A step of the optimiser outlasts a change of other weights.
+    optimiser.step()
+    model = build(1)
+    model.load_state_dict(fast.full_state_dict() | {"gain": torch.tensor(9.0)}, strict=False)
+    fast.load_state_dict({"gain": torch.tensor(9.0)}, strict=False)
+    assert relative_error(step(fast)[0], logits(model)) < 0.05
+    return fast
+
+
+def test_a_module_that_trains(tmp_path):
+    train(tmp_path / "saved")
+
+
+def change_as_a_rank(file):
+    rank = train(file).stats()["rank"]
+    cuda = SimulatedCuda(80, pytest.MonkeyPatch())
+    cuda.sim.use(rank)
+    cuda.device, cuda.stream = torch.device("cuda", rank), cuda.new_stream()
+    fast = cuda.lend(train(file, **GPU))
+    before = logits(fast)
+    with pytest.raises(diecast.RunError, match="differ in their choice of weights"):
+        fast.load_state_dict([{"up.bias": torch.ones(32)}, {"gain": torch.ones(())}][rank], False)
+    with pytest.raises(diecast.RunError, match=r"differ in the values of 'up\.bias'"):
+        fast.load_state_dict({"up.bias": torch.ones(32) * rank}, strict=False)
+    assert torch.equal(logits(fast), before)
+
+    # One rank's tensor is on its GPU, and then both are. The scale comes from the last row.
+    weight = torch.randn(32, 32) * torch.arange(32.0)[:, None]
+    fast.load_state_dict({"up.weight": weight}, strict=False)
+    expected = logits(fast)
+    for ranks in [0], [0, 1]:
+        fast.load_state_dict({"up.weight": -weight}, strict=False)
+        given = cuda.upload(weight) if rank in ranks else weight
+        fast.load_state_dict({"up.weight": given}, strict=False)
+        assert (crossed(fast)[0] == 0) == (len(ranks) == 2)
+        assert torch.equal(logits(fast), expected)
+    print(f"rank {rank} passed")
+
+
+def test_under_mpirun(tmp_path):
+    environment = {**os.environ, **MPI_AS_ROOT, "PYTHONPATH": str(ROOT / "test/python")}
+    line = [*MPIRUN, "-n", "2", sys.executable, __file__, tmp_path / "saved"]
+    done = subprocess.run(line, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("passed")) == (0, 2), done.stderr
+
+
+if __name__ == "__main__":
+    with torch.no_grad():
+        change_as_a_rank(sys.argv[1])
