@@ -2,6 +2,7 @@
 
 #include "Conversion/ToGPU/Attention/Masks.h"
 #include "Conversion/ToGPU/Attention/Products.h"
+#include "Conversion/ToGPU/Collectives.h"
 
 using namespace mlir;
 
@@ -172,6 +173,9 @@ void emitAttention(Kernel &kernel, const Attention &attention,
     softmax.addTotals(row);
   if (!attention.dividesLater())
     sweepWithProbabilities(block, masks, softmax, rows);
+  // Kept through the sweep, the block's position would cost registers that the
+  // widest tiles lack. The shuffle stops the assembler from reusing it.
+  block.findTile(kernel.wrap(readLane(kernel, kernel.block, kernel.i32(0))));
   writeResult(block, softmax, rows);
 }
 

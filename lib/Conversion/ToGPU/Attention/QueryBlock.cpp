@@ -49,22 +49,26 @@ QueryBlock::QueryBlock(Kernel &kernel, const Attention &attention,
   e.addStatus();
   shared = e.allocateShared(tiling.getSharedBytes());
 
-  // Under a causal mask the last rows see the most keys. They go first, so that
-  // the launch ends on short blocks.
-  int64_t tileRows = tiling.tile.countRows();
-  Int rows = queries * group, rowTiles = rows.ceilDiv(tileRows);
-  split = e.block % splits;
-  tile = e.block / splits;
-  keyHead = tile % keyHeads;
-  firstRow = (rowTiles - 1 - tile / keyHeads % rowTiles) * tileRows;
-  item = tile / keyHeads / rowTiles;
-  rowCount = (rows - firstRow).min(tileRows);
+  findTile(e.block);
 
   Int warp = team.getWarp();
   warpRow = warp % tiling.tile.rowWarps * tiling.tile.warpRows;
   warpKey = warp % tiling.tile.keyWarps * tiling.tile.warpKeys;
   lane = team.getLane();
   inQuad = lane % 4;
+}
+
+void QueryBlock::findTile(Int block) {
+  // Under a causal mask the last rows see the most keys. They go first, so that
+  // the launch ends on short blocks.
+  int64_t tileRows = tiling.tile.countRows();
+  Int rows = queries * group, rowTiles = rows.ceilDiv(tileRows);
+  split = block % splits;
+  tile = block / splits;
+  keyHead = tile % keyHeads;
+  firstRow = (rowTiles - 1 - tile / keyHeads % rowTiles) * tileRows;
+  item = tile / keyHeads / rowTiles;
+  rowCount = (rows - firstRow).min(tileRows);
 }
 
 Int QueryBlock::getStride(const Operand &operand, char axis, Int heads) const {

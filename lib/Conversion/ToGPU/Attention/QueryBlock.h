@@ -27,6 +27,8 @@ RowValues splitRows(llvm::ArrayRef<mlir::Value> values, size_t rows);
 struct QueryBlock {
   /// Adds the kernel's arguments.
   QueryBlock(Kernel &kernel, const Attention &attention, const Tiling &tiling);
+  /// Sets the fields from `tile` to `rowCount`, for the block of that number.
+  void findTile(Int block);
 
   int64_t countLaneRows() const { return tiling.tile.warpRows / 8; }
   int64_t countLaneKeys() const { return tiling.tile.warpKeys / 4; }

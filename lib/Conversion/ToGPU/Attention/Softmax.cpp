@@ -79,9 +79,17 @@ void OnlineSoftmax::advance(Partial &row, Values &scores) const {
     peak = greater(peak, score);
   peak = reduceLanes(e, peak, 4, greater);
 
+  // After the first few tiles, a peak seldom rises. The branch also makes the
+  // assembler scale the sums in place, where it would else spill registers.
+  Value rises =
+      LLVM::FCmpOp::create(e, LLVM::FCmpPredicate::ogt, peak, row.peak);
   Value decay = getPower(std::exchange(row.peak, peak), peak);
-  for (Value &sum : row.sums)
-    sum = LLVM::FMulOp::create(e, sum, decay);
+  if (!row.sums.empty())
+    row.sums = updateWhen(e, e.wrap(rises), row.sums, [&](Values sums) {
+      for (Value &sum : sums)
+        sum = LLVM::FMulOp::create(e, sum, decay);
+      return sums;
+    });
   Value added;
   for (Value &score : scores) {
     score = getPower(score, peak);

@@ -19,7 +19,8 @@ constexpr Tile fewRowsOnTensorCores[] = {
     {   1,    4,    16,   16,      1,        1,   256},
     {   1,    2,    16,   16,      1,        1,   256}};
 constexpr Tile manyRowsOnTensorCores[] = {
-    {   4,    1,    32,   64,      1,        2,   128},
+    {   4,    1,    32,   64,      1,        2,    64},
+    {   4,    1,    32,   48,      1,        2,   128},
     {   8,    1,    16,   64,      1,        1,   256},
     {   4,    1,    16,   32,      1,        1,   256}};
 constexpr Tile fewRowsInFp32[] = {
@@ -77,7 +78,11 @@ static Tiling fit(const Attention &attention, ArrayRef<Tile> table,
   int64_t depth = std::max(attention.depth, attention.valueDepth);
   for (const Tile &tile : table.drop_back()) {
     Tiling tiling(attention, tile);
-    if (depth <= tile.mostDepth &&
+    // The tiles with most rows have no registers left to copy through.
+    bool copiesAsync =
+        tiling.keys.takesAsync(attention.key.type, attention.depth) &&
+        tiling.values.takesAsync(attention.value.type, attention.valueDepth);
+    if (depth <= tile.mostDepth && (copiesAsync || tile.warpRows <= 16) &&
         tiling.getSharedBytes() + reservedBytes <=
             chip.sharedKiB * 1024 / tile.residentBlocks)
       return tiling;
