@@ -73,16 +73,25 @@ int64_t Tiling::getSharedBytes() const {
                   sums.getSize());
 }
 
+/// A warp of 32 rows has no registers to spare for copying keys and values,
+/// nor, unless its heads are shallow, for each row's part of a mask.
+static bool fitsRegisters(const Attention &attention, const Tiling &tiling) {
+  int64_t depth = std::max(attention.depth, attention.valueDepth);
+  bool copiesAsync =
+      tiling.keys.takesAsync(attention.key.type, attention.depth) &&
+      tiling.values.takesAsync(attention.value.type, attention.valueDepth);
+  bool masksRows = attention.mask && (attention.mask->layout.contains('q') ||
+                                      attention.mask->layout.contains('h'));
+  return depth <= tiling.tile.mostDepth &&
+         (tiling.tile.warpRows < 32 ||
+          (copiesAsync && (!masksRows || depth <= 80)));
+}
+
 static Tiling fit(const Attention &attention, ArrayRef<Tile> table,
                   const gpuabi::Target &chip) {
-  int64_t depth = std::max(attention.depth, attention.valueDepth);
   for (const Tile &tile : table.drop_back()) {
     Tiling tiling(attention, tile);
-    // The tiles with most rows have no registers left to copy through.
-    bool copiesAsync =
-        tiling.keys.takesAsync(attention.key.type, attention.depth) &&
-        tiling.values.takesAsync(attention.value.type, attention.valueDepth);
-    if (depth <= tile.mostDepth && (copiesAsync || tile.warpRows <= 16) &&
+    if (fitsRegisters(attention, tiling) &&
         tiling.getSharedBytes() + reservedBytes <=
             chip.sharedKiB * 1024 / tile.residentBlocks)
       return tiling;
