@@ -95,7 +95,7 @@ static bool shouldFuse(OpOperand *operand) {
   bool isOnlyReader = llvm::all_of(producer->getUsers(), [&](Operation *user) {
     return user == consumer || isa<tensor::DimOp>(user);
   });
-  if (isOnlyReader && consumer.getMatchingIndexingMap(operand).isPermutation())
+  if (isOnlyReader && readsEachOnce(*operand))
     return true;
   // Reading several tensors again costs more than reading their result.
   return isCheap(producer) && producer.getNumDpsInputs() <= 1 &&

@@ -66,3 +66,20 @@ func.func @in_range(%x: tensor<4xf32>, %y: tensor<3xf32>) -> tensor<4xf32> {
   }
   return %r : tensor<4xf32>
 }
+
+// -----
+
+// Axes of size 1 do not stop fusion, as with a single head of keys.
+
+// CHECK-LABEL: @unit_axes
+// CHECK: diecast.dispatch
+// CHECK-NOT: diecast.dispatch
+func.func @unit_axes(%x: tensor<4x8xf32>, %y: tensor<4x4xf32>) -> tensor<1x4x8xf32> {
+  %a = math.sin %x : tensor<4x8xf32>
+  %b = tensor.expand_shape %a [[0, 1], [2]] output_shape [1, 4, 8] : tensor<4x8xf32> into tensor<1x4x8xf32>
+  %c = arith.negf %y : tensor<4x4xf32>
+  %d = tensor.expand_shape %c [[0, 1], [2]] output_shape [1, 4, 4] : tensor<4x4xf32> into tensor<1x4x4xf32>
+  %e = tensor.concat dim(2) %d, %d : (tensor<1x4x4xf32>, tensor<1x4x4xf32>) -> tensor<1x4x8xf32>
+  %r = arith.addf %b, %e : tensor<1x4x8xf32>
+  return %r : tensor<1x4x8xf32>
+}

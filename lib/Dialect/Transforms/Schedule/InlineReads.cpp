@@ -23,6 +23,16 @@ bool diecast::isCheap(Operation *producer) {
   return count <= mostOps;
 }
 
+bool diecast::readsEachOnce(OpOperand &operand) {
+  auto op = cast<linalg::LinalgOp>(operand.getOwner());
+  AffineMap map = op.getMatchingIndexingMap(&operand);
+  return map.isProjectedPermutation(/*allowZeroInResults=*/true) &&
+         llvm::all_of(
+             llvm::enumerate(op.getStaticLoopRanges()), [&](auto loop) {
+               return loop.value() == 1 || map.isFunctionOfDim(loop.index());
+             });
+}
+
 /// The elementwise generic that runs `op` at most once for each element.
 static linalg::GenericOp getElementwiseParent(Operation *op) {
   do
@@ -41,6 +51,19 @@ static bool canInline(linalg::GenericOp op) {
          });
 }
 
+/// Each result of `map` is one of its dimensions, or zero.
+static Value createRead(OpBuilder &builder, Value tensor, AffineMap map,
+                        ValueRange point) {
+  SmallVector<Value> indices;
+  for (AffineExpr axis : map.getResults())
+    if (auto loop = dyn_cast<AffineDimExpr>(axis))
+      indices.push_back(point[loop.getPosition()]);
+    else
+      indices.push_back(
+          arith::ConstantIndexOp::create(builder, tensor.getLoc(), 0));
+  return tensor::ExtractOp::create(builder, tensor.getLoc(), tensor, indices);
+}
+
 static LogicalResult inlineRead(tensor::ExtractOp read,
                                 PatternRewriter &rewriter) {
   auto producer = read.getTensor().getDefiningOp<linalg::GenericOp>();
@@ -54,23 +77,15 @@ static LogicalResult inlineRead(tensor::ExtractOp read,
   if (!isOnlyReader && producer.getNumDpsInputs() > 1)
     return rewriter.notifyMatchFailure(read, "that would read more memory");
 
-  Location loc = read.getLoc();
   SmallVector<Value> point = applyPermutationMap(
       inversePermutation(producer.getIndexingMapsArray().back()),
       ArrayRef<Value>(SmallVector<Value>(read.getIndices())));
   IRMapping values;
   for (OpOperand *input : producer.getDpsInputOperands()) {
     Value element = input->get();
-    if (isa<TensorType>(element.getType())) {
-      SmallVector<Value> indices;
-      for (AffineExpr axis :
-           producer.getMatchingIndexingMap(input).getResults())
-        if (auto loop = dyn_cast<AffineDimExpr>(axis))
-          indices.push_back(point[loop.getPosition()]);
-        else
-          indices.push_back(arith::ConstantIndexOp::create(rewriter, loc, 0));
-      element = tensor::ExtractOp::create(rewriter, loc, element, indices);
-    }
+    if (isa<TensorType>(element.getType()))
+      element = createRead(rewriter, element,
+                           producer.getMatchingIndexingMap(input), point);
     values.map(producer.getMatchingBlockArgument(input), element);
   }
   for (Operation &step : producer.getBody()->without_terminator())
@@ -83,32 +98,65 @@ static LogicalResult inlineRead(tensor::ExtractOp read,
   return success();
 }
 
-/// Elementwise fusion stops at a reshape. Where that only adds or drops axes of
-/// size 1, and the source is computed from indices alone, it need not.
-static LogicalResult readPastUnitReshape(linalg::GenericOp op,
-                                         PatternRewriter &rewriter) {
-  for (OpOperand *input : op.getDpsInputOperands()) {
-    AffineMap map = op.getMatchingIndexingMap(input);
-    Value source = input->get();
-    while (AffineMap step = getUnitReshapeMap(source.getDefiningOp())) {
-      map = step.compose(map);
-      source = source.getDefiningOp()->getOperand(0);
+namespace {
+
+/// A generic's result, behind reshapes that only add or drop axes of size 1.
+struct Reshaped {
+  /// `map` gives the indices at which `value` is read.
+  Reshaped(Value value, AffineMap map) : map(map) {
+    Value source = value;
+    for (; AffineMap step = getUnitReshapeMap(source.getDefiningOp());
+         source = source.getDefiningOp()->getOperand(0)) {
+      this->map = step.compose(this->map);
+      isShared |= !source.hasOneUse();
     }
-    auto producer = source.getDefiningOp<linalg::GenericOp>();
-    if (source == input->get() || !producer || producer.getNumDpsInputs() > 0 ||
-        !canInline(producer) || !isCheap(producer) ||
-        !op.isAllParallelLoops() ||
-        !op.getIndexingMapsArray().back().isPermutation())
+    isShared |= !source.hasOneUse();
+    if (auto op = source.getDefiningOp<linalg::GenericOp>();
+        op && source != value && canInline(op))
+      producer = op;
+  }
+
+  /// Null if there is no such reshape, or no elementwise generic.
+  linalg::GenericOp producer;
+  /// Where the producer's result is read.
+  AffineMap map;
+  bool isShared = false;
+};
+
+} // namespace
+
+/// Fusion stops at a reshape, so these two patterns read past one.
+static LogicalResult readPastReshape(linalg::GenericOp op,
+                                     PatternRewriter &rewriter) {
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  if (!op.isAllParallelLoops() || !maps.back().isPermutation())
+    return rewriter.notifyMatchFailure(op, "it is not elementwise");
+  for (OpOperand *input : op.getDpsInputOperands()) {
+    AffineMap &map = maps[input->getOperandNumber()];
+    Reshaped read(input->get(), map);
+    if (!read.producer ||
+        ((read.isShared || !readsEachOnce(*input)) &&
+         (read.producer.getNumDpsInputs() > 0 || !isCheap(read.producer))))
       continue;
-    SmallVector<AffineMap> maps = op.getIndexingMapsArray();
-    maps[input->getOperandNumber()] = map;
+    map = read.map;
     rewriter.modifyOpInPlace(op, [&] {
-      input->set(source);
+      input->set(read.producer.getResult(0));
       op.setIndexingMapsAttr(rewriter.getAffineMapArrayAttr(maps));
     });
     return success();
   }
-  return rewriter.notifyMatchFailure(op, "it reads no such reshape");
+  return rewriter.notifyMatchFailure(op, "no producer would then fuse");
+}
+
+static LogicalResult extractPastReshape(tensor::ExtractOp op,
+                                        PatternRewriter &rewriter) {
+  Reshaped read(op.getTensor(),
+                rewriter.getMultiDimIdentityMap(op.getIndices().size()));
+  if (!read.producer)
+    return rewriter.notifyMatchFailure(op, "it reads no reshaped generic");
+  rewriter.replaceOp(op, createRead(rewriter, read.producer.getResult(0),
+                                    read.map, op.getIndices()));
+  return success();
 }
 
 static bool isWide(Value value) {
@@ -163,7 +211,8 @@ static LogicalResult foldBoundsCheck(arith::CmpIOp op,
 
 void diecast::populateInlineReadsPatterns(RewritePatternSet &patterns) {
   patterns.add(inlineRead)
-      .add(readPastUnitReshape)
+      .add(readPastReshape)
+      .add(extractPastReshape)
       .add(foldIndexCasts)
       .add(foldBoundsCheck);
 }

@@ -11,6 +11,9 @@ namespace diecast {
 /// element.
 bool isCheap(mlir::Operation *producer);
 
+/// Whether a linalg op reads no element of its operand twice.
+bool readsEachOnce(mlir::OpOperand &operand);
+
 /// The source of any casts between i64 and index that lead to `value`.
 mlir::Value skipIndexCasts(mlir::Value value);
 
