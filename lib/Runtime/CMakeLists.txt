@@ -36,7 +36,7 @@ add_custom_command(OUTPUT ${ptx} ${ptx}.inc
   COMMAND ${CMAKE_CXX_COMPILER} --target=nvptx64-nvidia-cuda -march=sm_80
     --cuda-feature=+ptx70 -std=c++20 -O2 -ffreestanding -nostdlibinc -nogpulib
     -ffp-contract=off -fno-jump-tables
-    -Wall -Wextra $<$<BOOL:${DIECAST_WERROR}>:-Werror>
+    -Wall -Wextra -Wno-unknown-cuda-version $<$<BOOL:${DIECAST_WERROR}>:-Werror>
     -I ${PROJECT_SOURCE_DIR}/lib -MD -MF ${ptx}.d -S -o ${ptx}
     ${CMAKE_CURRENT_SOURCE_DIR}/Weights/Kernels.cpp
   COMMAND ${CMAKE_COMMAND} -DFROM=${ptx} -DTO=${ptx}.inc

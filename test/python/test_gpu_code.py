@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from driver import BUILD
 from gpu import TARGETS
 from products import Product, Products
 from sass import find_early_writes
@@ -70,6 +71,13 @@ def test_no_tile_spills_and_each_uses_its_units(target, tmp_path):
     for name in tensor_core if hopper else ():
         assert find_early_writes(gemms[name]) == [], name
         assert find_early_writes(gemms[name].replace("gsb0, 0x1", "gsb0, 0x5")), name
+
+
+@each_target
+def test_the_kernels_that_encode_weights_assemble_with_no_stack(target, tmp_path):
+    ptx = BUILD / "lib/Runtime/generated/Runtime/Weights/Kernels.ptx"
+    report = run("ptxas", "-v", f"-arch={target}", ptx, "-o", tmp_path / "cubin")
+    assert re.findall(r"(\d+) bytes stack frame", report) == ["0"] * 3
 
 
 @each_target

@@ -18,8 +18,7 @@ public:
   GpuPlayer(const GpuPlayer &) = delete;
   ~GpuPlayer();
 
-  /// Copies this rank's rows of some parameters, but no padding. Every change
-  /// of the weights comes with a call, even if it has nothing to copy.
+  /// Copies this rank's rows of some parameters, but no padding.
   void uploadParameters(const Weights &weights,
                         std::span<const schedule::ParameterId> ids);
   /// Has the next run decode vectors of weights again. It must follow any

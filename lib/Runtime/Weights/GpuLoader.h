@@ -13,8 +13,7 @@ namespace diecast::cuda {
 void locateWeights(const Fabric &fabric, const World &world,
                    std::span<void *const> streams, Checkpoint &tensors);
 
-/// Copies parameters that the host has encoded to each local rank's GPU. It is
-/// called in every load that changes the weights, even with none to copy.
+/// Copies parameters that the host has encoded to each local rank's GPU.
 using Upload = std::function<void(const Weights &,
                                   std::span<const schedule::ParameterId>)>;
 

@@ -53,7 +53,8 @@ def _call(model: Any, cache: Sequence[Mapping[str, torch.Tensor]], **keywords: A
     torch._check(length >= new)  # type: ignore[no-untyped-call]
     # Without a mask, transformers looks for packed sequences at every call.
     if keywords.get("attention_mask") is None:
-        keywords["attention_mask"] = torch.ones(batch, length, dtype=torch.bool)
+        device = cache[0]["keys"].device
+        keywords["attention_mask"] = torch.ones(batch, length, dtype=torch.bool, device=device)
     result = model(**keywords, past_key_values=_window(cache, length - new))
     return type(result)(**{k: v for k, v in result.items() if k != "past_key_values"})
 
@@ -118,7 +119,7 @@ def _find_layers(model: Any, keywords: Mapping[str, Any]) -> list[Any]:
 
 
 def make_caching(
-    model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic: Dynamic
+    model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic: Dynamic
 ) -> CachingCall:
     names = inspect.signature(model.forward).parameters
     keywords = {**dict(zip(names, args, strict=False)), **kwargs}
@@ -130,9 +131,11 @@ def make_caching(
     batch, new = keywords[tokens].shape[:2]
     # Sizes that happen to be equal would be traced as one.
     length = 2 * new + batch
+    # A model on the meta device is traced as if it were on the CPU.
+    device = "cpu" if model.device.type == "meta" else model.device
     cache = [
         {
-            part: torch.zeros(length, batch, x.shape[1], x.shape[3], dtype=x.dtype)
+            part: torch.zeros(length, batch, x.shape[1], x.shape[3], dtype=x.dtype, device=device)
             for part, x in zip(_PARTS, (layer.keys, layer.values), strict=True)
         }
         for layer in _find_layers(model, keywords)

@@ -4,11 +4,13 @@ They are real tensors, with real pointers, strides and devices. PyTorch's own CU
 on them, so this stands in for its allocator, its copies and its current stream.
 """
 
+import copy
 import math
 from types import SimpleNamespace
 
 import numpy as np
 import torch
+from torch._subclasses import FakeTensor
 from torch.overrides import TorchFunctionMode
 
 from simulator import Simulator
@@ -55,6 +57,13 @@ class SimulatedCuda(TorchFunctionMode):
         self._copy("HtoD", result, tensor)
         return result
 
+    def move(self, model):
+        """A copy of `model` whose parameters and buffers are on the GPU."""
+        moved = {id(x): self.upload(x.detach()) for x in (*model.parameters(), *model.buffers())}
+        for parameter in model.parameters():
+            moved[id(parameter)] = torch.nn.Parameter(moved[id(parameter)], requires_grad=False)
+        return copy.deepcopy(model, moved)
+
     def download(self, tensor):
         result = torch.empty(tensor.shape, dtype=tensor.dtype)
         self._copy("DtoH", result, tensor)
@@ -66,9 +75,14 @@ class SimulatedCuda(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        # An export traces with tensors that have no memory.
+        if args and isinstance(args[0], FakeTensor):
+            return function(*args, **kwargs)
         is_new = kwargs.get("device") == self.device
         if is_new and function is torch.empty:
             return self.empty(args[0], kwargs["dtype"])
+        if is_new and function is torch.zeros and all(isinstance(n, int) for n in args):
+            return self.upload(torch.zeros(args, dtype=kwargs["dtype"]))
         if is_new and function is torch.Tensor.new_empty:
             # Kernels read a state whole, and the simulator objects to bytes never written.
             return self.upload(torch.zeros(args[1:], dtype=args[0].dtype))
@@ -76,7 +90,7 @@ class SimulatedCuda(TorchFunctionMode):
             return self._copy("DtoD" if args[2].is_cuda else "HtoD", args[0], args[2])
         if function is torch.Tensor.__getitem__ and args[0].is_cuda:
             return args[0].narrow(0, 0, args[1].stop)
-        if function is torch.Tensor.clone and type(args[0]) is torch.Tensor and args[0].is_cuda:
+        if function is torch.Tensor.clone and args[0].is_cuda:
             self._copy("DtoD", result := self.empty(args[0].shape, args[0].dtype), args[0])
             return result
         if function is torch.Tensor.cpu and args[0].is_cuda:

@@ -1,6 +1,5 @@
 """Weights come from memory, on the host or the simulated GPU, and change in a live module."""
 
-import copy
 import gc
 import json
 import os
@@ -10,11 +9,14 @@ import weakref
 
 import pytest
 import torch
+import transformers
 from simulated_tensors import SimulatedCuda
 
 import diecast
 from diecast import _compile, _session
+from diecast.exporter import cache
 from driver import BUILD, MPI_AS_ROOT, MPIRUN, ROOT, command
+from models import randomized, small_llama, tokens
 from reference import relative_error
 
 GPU = {"target": "sm_80", "simulate": True}
@@ -212,19 +214,23 @@ def test_a_replaced_norm_or_bias_takes_effect(cuda):
             assert relative_error(logits(fast), logits(model)) < 0.01
 
 
-def test_a_model_on_the_gpu_compiles_with_no_trip_through_the_host(cuda):
-    model, x = torch.nn.Linear(32, 48), torch.randn(4, 32)
-    on_gpu = copy.deepcopy(model)
-    for name, parameter in model.named_parameters():
-        setattr(on_gpu, name, torch.nn.Parameter(cuda.upload(parameter.detach()), False))
-    policy = {"version": 1, "rules": [{"kind": "weight", "storage": "mxfp8"}]}
+def test_a_model_on_the_gpu_compiles_with_no_trip_through_the_host(cuda, monkeypatch):
+    config, ids = small_llama(tied=True).config, tokens(1, 6)["input_ids"]
+    config.num_hidden_layers = 1
+    model = randomized(transformers.LlamaForCausalLM(config))
+    # PyTorch cannot run the example on the simulator, to find the shapes of its cache.
+    layers = model(ids, use_cache=True).past_key_values.layers
+    monkeypatch.setattr(cache, "_find_layers", lambda *_: layers)
+    policy = {"version": 1, "rules": [{"module": "*.mlp", "storage": "mxfp8"}]}
     with cuda:
-        fast = diecast.compile(on_gpu, cuda.upload(x), policy=policy, **GPU)
-    assert crossed(fast) == (0, 2 * 6 * 8)
-    found = fast(x)
-    fast.load_state_dict(model.state_dict())
-    assert torch.equal(fast(x), found)
-    assert relative_error(found, model(x)) < 0.05
+        example = cuda.move(model), cuda.upload(ids), {"use_cache": True}
+        fast = diecast.compile(*example, policy=policy, **GPU)
+        # RoPE's frequencies are a buffer.
+        assert crossed(fast) == (0, (len([*model.parameters()]) + 1) * 6 * 8)
+        found = fast(ids, use_cache=True).logits
+        fast.load_state_dict(model.state_dict())
+        assert torch.equal(fast(ids, use_cache=True).logits, found)
+    assert relative_error(found, model(ids).logits) < 0.05
 
 
 def test_a_c_program_gives_and_replaces_its_own_weights(tmp_path):

@@ -164,6 +164,23 @@ TEST_F(GpuSessions, TakeNewShapesInEveryMode) {
     }
 }
 
+TEST_F(GpuSessions, EveryRankReadsReplacedWeightsAfterQueuedRuns) {
+  std::vector<float> &values = model.weights["b"];
+  TensorView tensor{"b", {DType::F32}, {rows, columns}, values.data()};
+  for (GatherMode mode :
+       {GatherMode::Direct, GatherMode::Staged, GatherMode::Collective}) {
+    open(3, mode);
+    std::vector<int64_t> ids = {0, 19, 8};
+    session->setInputs(std::vector(3, viewIds(ids)));
+    session->run({.waits = false});
+    session->run({.waits = false});
+    for (float &value : values)
+      value += 1;
+    session->replaceWeights({&tensor, 1});
+    run(ids);
+  }
+}
+
 TEST_F(GpuSessions, StageWhatIsReadMoreThanOnce) {
   constexpr int64_t remoteBytes = 3 * (rows / 2) * columns * sizeof(float);
   open(2);
