@@ -64,7 +64,8 @@ public:
           forEachPlayer(
               [&](GpuPlayer &player) { player.uploadParameters(host, ids); });
         });
-    if ((hasCountedLoad = found.isInMemory))
+    hasCountedLoad = found.isInMemory;
+    if (hasCountedLoad)
       readCounters();
     return report;
   }
