@@ -207,11 +207,13 @@ def test_a_replaced_norm_or_bias_takes_effect(cuda):
         for key, move in ("norm.weight", cuda.upload), ("up.bias", torch.clone):
             for _ in range(3):
                 before = logits(fast)
+            launches = fast.stats()["simulator"]["launches"]
             state = {key: torch.randn(32) * 4}
             model.load_state_dict(state, strict=False)
             fast.load_state_dict({key: move(state[key])}, strict=False)
             assert relative_error(before, logits(model)) > 0.1
             assert relative_error(logits(fast), logits(model)) < 0.01
+            assert fast.stats()["simulator"]["launches"] > launches
 
 
 def test_a_model_on_the_gpu_compiles_with_no_trip_through_the_host(cuda, monkeypatch):
