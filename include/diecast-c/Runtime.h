@@ -66,6 +66,11 @@ DiecastError *diecastSessionReplaceWeights(DiecastSession *session,
 DiecastError *diecastSessionSaveWeights(DiecastSession *session,
                                         const char *path);
 
+/// Waits until every rank has called it. If any gave a `message`, which tells
+/// of a fault in work of the caller's own, it returns an error on all of them.
+DiecastError *diecastSessionShareFault(DiecastSession *session,
+                                       const char *message);
+
 /// The model's inputs, with no data, and -1 for each dynamic extent. They last
 /// as long as the session.
 DiecastError *diecastSessionGetInputs(DiecastSession *session,

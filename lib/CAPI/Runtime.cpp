@@ -151,6 +151,16 @@ DiecastError *diecastSessionSaveWeights(DiecastSession *session,
   });
 }
 
+DiecastError *diecastSessionShareFault(DiecastSession *session,
+                                       const char *message) {
+  return withSession(session, [&](DiecastSession &self) {
+    self.session.together([&] {
+      if (message)
+        throw Error(message);
+    });
+  });
+}
+
 DiecastError *diecastSessionGetInputs(DiecastSession *session,
                                       const DiecastTensor **inputs,
                                       int64_t *numInputs) {

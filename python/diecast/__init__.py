@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from diecast import transfer
     from diecast._compile import compile
     from diecast._module import CompiledModule
+    from diecast.compiled.loading import load
     from diecast.exporter.api import export
 
 __version__ = "0.1.0"
@@ -22,11 +23,17 @@ __all__ = [
     "RunError",
     "compile",
     "export",
+    "load",
     "transfer",
 ]
 
 # These import PyTorch, which the launchers of the native commands must not wait for.
-_LAZY = {"compile": "_compile", "CompiledModule": "_module", "export": "exporter.api"}
+_LAZY = {
+    "compile": "_compile",
+    "CompiledModule": "_module",
+    "export": "exporter.api",
+    "load": "compiled.loading",
+}
 _EXPORTING = ("compile", "export")
 
 if not TYPE_CHECKING:

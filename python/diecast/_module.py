@@ -5,6 +5,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from diecast._interface import Interface
 from diecast._session import Master, Session
 from diecast.compiled.aliasing import check_apart
 from diecast.compiled.keys import match_keys
+from diecast.compiled.saving import save_module
 from diecast.errors import DiecastWarning, Error, RunError
 
 
@@ -161,6 +163,18 @@ class CompiledModule(torch.nn.Module):
         with self._diecast.lock:
             self._notice_changes()
             return self._diecast.session.gather_scales(name, layout, backward)
+
+    def save(self, folder: str | os.PathLike[str], *, weights: bool = True) -> None:
+        """Writes what `diecast.load` opens, in place of an earlier save. Every rank must call it.
+
+        Args:
+            folder: Its other files are left alone.
+            weights: Whether to save the weights too, as the module now holds them.
+        """
+        state = self._diecast
+        with state.lock:
+            self._notice_changes()
+            save_module(Path(folder), state.session, state.interface, weights)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False

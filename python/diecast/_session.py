@@ -41,6 +41,7 @@ _load_weights = _method("LoadWeights", c_char_p)
 _set_weights = _method("SetWeights", c_void_p, c_int64, c_void_p)
 _replace_weights = _method("ReplaceWeights", c_void_p, c_int64, c_void_p)
 _save_weights = _method("SaveWeights", c_char_p)
+_share_fault = _method("ShareFault", c_char_p)
 _get_inputs = _method("GetInputs", c_void_p, c_void_p)
 _set_inputs = _method("SetInputs", c_void_p, c_int64, c_void_p, c_void_p)
 _run = _method("Run", c_void_p, c_int64)
@@ -93,6 +94,8 @@ class Session:
         """The GPU whose tensors the runtime reads and writes where they lie, if there is one."""
         if stats["target"] != "cpu" and not simulate and torch.cuda.is_available():
             self.device = torch.device("cuda", stats["device_index"])
+        self.artifact = {file.name: file.read_bytes() for file in artifact.iterdir()}
+        """The artifact's files, for a save after its folder has gone."""
         self.keys: Keys = {}
         """Those of the original model, for whoever opens the session to fill in."""
         inputs, count = POINTER(_native.Tensor)(), c_int64()
@@ -100,7 +103,7 @@ class Session:
         self._dtypes = {x.name.decode(): _native.DTYPES[x.dtype] for x in inputs[: count.value]}
 
     def __reduce__(self) -> NoReturn:
-        raise Error("a compiled module cannot be copied or pickled; save its state_dict instead")
+        raise Error("a compiled module cannot be copied or pickled; use its save and diecast.load")
 
     def load_weights(self, path: Path) -> None:
         _load_weights(self._handle, os.fsencode(path))
@@ -125,6 +128,10 @@ class Session:
         Every rank must call it, and the first one writes.
         """
         _save_weights(self._handle, os.fsencode(path))
+
+    def share_fault(self, message: str | None) -> None:
+        """Waits for every rank, and raises on all of them if any has a message."""
+        _share_fault(self._handle, message and message.encode(errors="replace"))
 
     def as_dense(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         """The input itself, unless the runtime cannot read it where it lies."""

@@ -44,7 +44,8 @@ def describe_damage(folder: Path, cause: str) -> RunError:
 @dataclass(frozen=True)
 class Saved:
     folder: Path
-    call: Mapping[str, Any]
+    module: Mapping[str, Any]
+    """How it is called, and the keys of its state dict."""
     files: Mapping[str, str]
     """The SHA-256 of each."""
 
@@ -91,9 +92,9 @@ def read_folder(folder: Path) -> Saved:
     files = index.get("files")
     names = files if isinstance(files, dict) else ()
     parts = [name for name in names if not _WEIGHTS_FILE.fullmatch(name)]
-    if "call" not in index or not parts or not all(map(_ARTIFACT_FILE.fullmatch, parts)):
-        raise describe_damage(folder, f"expected a call, an artifact and weights in {_INDEX}")
-    return Saved(folder, index["call"], index["files"])
+    if "module" not in index or not parts or not all(map(_ARTIFACT_FILE.fullmatch, parts)):
+        raise describe_damage(folder, f"expected a module and its files in {_INDEX}")
+    return Saved(folder, index["module"], index["files"])
 
 
 def _stage(
@@ -182,7 +183,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 def write_folder(
     folder: Path,
-    call: Mapping[str, Any],
+    module: Mapping[str, Any],
     artifact: Mapping[str, bytes],
     write_weights: Callable[[Path], None] | None,
 ) -> None:
@@ -191,7 +192,7 @@ def write_folder(
         folder.mkdir(parents=True, exist_ok=True)
         with temporary_folder(folder) as staged:
             files = _stage(staged, artifact, write_weights)
-            index = {"format": _FORMAT, "version": _VERSION, "files": files, "call": call}
+            index = {"format": _FORMAT, "version": _VERSION, "files": files, "module": module}
             text = json.dumps({**index, "checksum": _hash_json(index)}, indent=1)
             (staged / _INDEX).write_text(text + "\n", encoding="ascii")
             with _locked(folder):
