@@ -109,6 +109,13 @@ public:
     check(cudaDeviceSynchronize());
   }
 
+  const uint16_t *read() {
+    result.resize(size_t(chain.rows) * chain.size);
+    check(cudaMemcpy(result.data(), activations[(chain.gemms - 1) % 2].get(),
+                     result.size() * sizeof(uint16_t), cudaMemcpyDeviceToHost));
+    return result.data();
+  }
+
 private:
   const Values *getWeight(int i) {
     if (!chain.casts)
@@ -137,6 +144,7 @@ private:
   std::vector<Memory<uint16_t>> activations;
   std::vector<Memory<Values>> wide;
   std::vector<Memory<Codes>> narrow;
+  std::vector<uint16_t> result;
   cublasHandle_t handle = nullptr;
 };
 
@@ -166,4 +174,8 @@ const char *prepareBaseline(const BaselineChain *chain) {
 
 const char *runBaseline() {
   return catchErrors([] { runner->run(); });
+}
+
+const char *readBaseline(const uint16_t **result) {
+  return catchErrors([&] { *result = runner->read(); });
 }

@@ -22,6 +22,8 @@ extern "C" {
 const char *prepareBaseline(const BaselineChain *chain);
 /// Returns when the GPU has finished.
 const char *runBaseline();
+/// Copies the result to the host, where it lasts until the next call.
+const char *readBaseline(const uint16_t **result);
 }
 
 #endif // DIECAST_TOOLS_GPU_KIT_BASELINE_H

@@ -1,6 +1,7 @@
 find_package(benchmark REQUIRED)
 
 diecast_add_executable(diecast-gpu-kit
-  Benchmark.cpp Card.cpp GemmCheck.cpp Main.cpp ModelCheck.cpp Weights.cpp
+  Benchmark.cpp Chain.cpp Device.cpp GemmCheck.cpp Main.cpp ModelCheck.cpp
+  Weights.cpp
   LINK DiecastRuntime DiecastCUDAHeaders benchmark::benchmark)
 diecast_use_simulator(diecast-gpu-kit)

@@ -10,7 +10,7 @@ namespace diecast::kit {
 using Path = std::filesystem::path;
 
 /// Prints the first GPU's capability, the number of GPUs, and its name.
-void describeCard();
+void describeDevice();
 
 /// Checks the Linears that the file `layers` lists, at rows for every tile.
 void checkGemms(const Artifact &artifact, const SessionOptions &options,

@@ -8,6 +8,7 @@
 #include <bit>
 #include <cmath>
 #include <fstream>
+#include <iostream>
 
 namespace diecast::kit {
 namespace {
@@ -22,9 +23,13 @@ constexpr int64_t numRows = std::ranges::max(rowCounts) + numStarts;
 /// A line of the layers' file, which suites.py writes, and its tensors.
 struct Layer {
   std::string name;
+  /// The layer whose input it reads: itself, or an earlier one.
+  std::string source;
   int64_t n = 0, k = 0, groupN = 0, groupK = 0;
   int axis = 0, largest = 0, outputBits = 0;
   bool hasEpilogue = false;
+  /// Whether its result is no output, but multiplies the next layer's.
+  bool isGate = false;
   std::vector<float> input, weight, bias, expected;
 };
 
@@ -33,9 +38,10 @@ struct Layer {
 static std::vector<Layer> readLayers(const Path &path) {
   std::vector<Layer> layers;
   std::ifstream file(path);
-  for (Layer layer; file >> layer.name >> layer.n >> layer.k >> layer.groupN >>
-                    layer.groupK >> layer.axis >> layer.largest >>
-                    layer.outputBits >> layer.hasEpilogue;) {
+  for (Layer layer; file >> layer.name >> layer.source >> layer.n >> layer.k >>
+                    layer.groupN >> layer.groupK >> layer.axis >>
+                    layer.largest >> layer.outputBits >> layer.hasEpilogue >>
+                    layer.isGate;) {
     if (std::min({layer.n, layer.k, layer.groupN, layer.groupK,
                   int64_t(layer.largest)}) < 1)
       break;
@@ -79,7 +85,7 @@ static void drawAndSolve(Layer &layer, Random &random) {
     for (int64_t i = 0; i < k; ++i)
       for (int64_t j = 0; j < n; ++j)
         layer.weight[j * k + i] = weight[i * n + j];
-  for (int64_t i = 0; i < numRows * k; ++i)
+  while (std::ssize(layer.input) < numRows * k)
     layer.input.push_back(random.draw(-4, 4));
   for (int64_t j = 0; j < n; ++j)
     layer.bias.push_back(layer.hasEpilogue ? random.draw(-99, 99) : 0);
@@ -95,6 +101,23 @@ static void drawAndSolve(Layer &layer, Random &random) {
       layer.expected.push_back(layer.hasEpilogue && sum < 0
                                    ? 0
                                    : roundToBits(sum, layer.outputBits));
+  }
+}
+
+static void drawAndSolve(std::vector<Layer> &layers) {
+  Random random;
+  const Layer *gate = nullptr;
+  for (Layer &layer : layers) {
+    auto source = std::ranges::find(layers, layer.source, &Layer::name);
+    if (source == layers.end() || (gate && gate->n != layer.n))
+      throw Error(concat("expected a source for ", layer.name,
+                         ", and the width of its gate"));
+    layer.input = source->input;
+    drawAndSolve(layer, random);
+    if (gate)
+      std::ranges::transform(layer.expected, gate->expected,
+                             layer.expected.begin(), std::multiplies());
+    gate = layer.isGate ? &layer : nullptr;
   }
 }
 
@@ -140,10 +163,11 @@ static std::string runOnce(Session &session, const std::vector<Layer> &layers,
   for (int64_t rank : session.getLocalRanks()) {
     std::vector<TensorView> &views = inputs.emplace_back();
     for (const Layer &layer : layers)
-      views.push_back({layer.name,
-                       {},
-                       {rows, layer.k},
-                       &layer.input[getStart(rank) * layer.k]});
+      if (layer.source == layer.name)
+        views.push_back({layer.name,
+                         {},
+                         {rows, layer.k},
+                         &layer.input[getStart(rank) * layer.k]});
   }
   session.setInputs(inputs);
   session.run();
@@ -151,12 +175,16 @@ static std::string runOnce(Session &session, const std::vector<Layer> &layers,
   std::string faults;
   for (int64_t rank : session.getLocalRanks()) {
     std::vector<TensorView> outputs = session.getOutputs(rank);
-    for (size_t i = 0; i < layers.size(); ++i)
-      if (std::string fault =
-              compare(layers[i], outputs.at(i), getStart(rank), rows);
-          !fault.empty())
-        faults += concat("\n  ", layers[i].name, ", ", rows, " rows, rank ",
-                         rank, ": ", fault);
+    size_t position = 0;
+    for (const Layer &layer : layers) {
+      if (layer.isGate)
+        continue;
+      std::string fault =
+          compare(layer, outputs.at(position++), getStart(rank), rows);
+      if (!fault.empty())
+        faults += concat("\n  ", layer.name, ", ", rows, " rows, rank ", rank,
+                         ": ", fault);
+    }
   }
   return faults;
 }
@@ -164,17 +192,21 @@ static std::string runOnce(Session &session, const std::vector<Layer> &layers,
 void checkGemms(const Artifact &artifact, const SessionOptions &options,
                 const Path &list) {
   std::vector<Layer> layers = readLayers(list);
-  Random random;
-  for (Layer &layer : layers)
-    drawAndSolve(layer, random);
+  drawAndSolve(layers);
   Session session(artifact, options);
   loadLayers(session, layers);
 
   // Time on a GPU is dear, so one run tells all that is wrong.
   std::string faults;
   int64_t turn = 0;
-  for (int64_t rows : rowCounts)
+  for (int64_t rows : rowCounts) {
     faults += runOnce(session, layers, rows, turn++);
+    // After a hang, the log tells how far it came. The simulator adds which
+    // kernels ran.
+    std::cout << concat("ran ", rows, " rows ",
+                        session.getFigures().simulatorCounters, "\n")
+              << std::flush;
+  }
   session.together([&] {
     if (!faults.empty())
       throw Error("results differ from the reference:" + faults);

@@ -1,4 +1,4 @@
-// The command line of `diecast-gpu-kit`, which the kit's script runs.
+// The command line of `diecast-gpu-kit`, which the kit's runner runs.
 
 #include "Commands.h"
 #include "Runtime/GatherModes.h"
@@ -12,7 +12,7 @@
 using namespace diecast;
 
 static constexpr const char *usage = R"(expected one of
-  diecast-gpu-kit card
+  diecast-gpu-kit device
   diecast-gpu-kit gemms ARTIFACT LAYERS
   diecast-gpu-kit record ARTIFACT LOGITS
   diecast-gpu-kit model ARTIFACT EXACT_LOGITS CPU_LOGITS
@@ -47,8 +47,8 @@ static void runCommand(std::span<char *> arguments) {
   auto is = [&](std::string_view command, size_t operands) {
     return words.size() == operands + 1 && words[0] == command;
   };
-  if (is("card", 0))
-    kit::describeCard();
+  if (is("device", 0))
+    kit::describeDevice();
   else if (is("gemms", 2))
     kit::checkGemms(readArtifact(words[1]), options, words[2]);
   else if (is("record", 2))

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 # The largest whole number in a weight. Every smaller one is exact in the type, and for fp8 its
@@ -35,7 +35,7 @@ class Model:
 
 @dataclass(frozen=True)
 class Layer:
-    """A Linear with its own input and output. Its epilogue is a bias, a rounding and a ReLU."""
+    """A Linear, whose epilogue is a bias, a rounding and a ReLU."""
 
     storage: str
     compute: str
@@ -43,11 +43,16 @@ class Layer:
     n: int
     k: int
     has_epilogue: bool
+    role: str = ""
+    """Tells apart the layers that read one input. A `gate` multiplies the next layer's result."""
+    source: "Layer | None" = None
+    """The earlier layer whose input it reads."""
 
     @property
     def name(self) -> str:
         storage = self.storage.replace(":", "_")
-        return f"{storage}_{self.compute}_{ORIENTATIONS[self.axis]}_{self.n}x{self.k}"
+        name = f"{storage}_{self.compute}_{ORIENTATIONS[self.axis]}_{self.n}x{self.k}"
+        return f"{self.role}_{name}" if self.role else name
 
     @property
     def output(self) -> str:
@@ -57,7 +62,8 @@ class Layer:
         group = GROUPS.get(self.storage, (1, self.k))
         largest = LARGEST[self.storage.replace("mxfp8", "fp8_e4m3").split(":")[0]]
         epilogue = (SIGNIFICAND_BITS[self.output], int(self.has_epilogue))
-        fields = (self.name, self.n, self.k, *group, self.axis, largest, *epilogue)
+        names, is_gate = (self.name, (self.source or self).name), int(self.role == "gate")
+        fields = (*names, self.n, self.k, *group, self.axis, largest, *epilogue, is_gate)
         return " ".join(map(str, fields)) + "\n"
 
 
@@ -104,19 +110,25 @@ def write_epilogue(y: str, bias: str, n: int) -> str:
 
 
 def build_suite(layers: list[Layer]) -> Model:
-    arguments, body, results, rules = [], "", {}, []
+    arguments, body, results, rules, gate = [], "", {}, [], ""
     for i, layer in enumerate(layers):
         name, y, shape = layer.name, f"%y{i}", (layer.n, layer.k, layer.axis)
-        arguments += [
-            f'%x{i}: tensor<?x{layer.k}xf32> {{diecast.input = "{name}"}}',
-            f'%w{i}: {write_weight_type(*shape, "f32")} {{diecast.param = "{name}.weight"}}',
-        ]
-        body += write_product(y, f"%x{i}", f"%w{i}", *shape, "f32")
+        x, result = f"%x{layers.index(layer.source or layer)}", f"tensor<?x{layer.n}xf32>"
+        if not layer.source:
+            arguments.append(f'{x}: tensor<?x{layer.k}xf32> {{diecast.input = "{name}"}}')
+        weight = write_weight_type(*shape, "f32")
+        arguments.append(f'%w{i}: {weight} {{diecast.param = "{name}.weight"}}')
+        body += write_product(y, x, f"%w{i}", *shape, "f32")
         if layer.has_epilogue:
             arguments.append(f'%b{i}: tensor<{layer.n}xf32> {{diecast.param = "{name}.bias"}}')
             body += write_epilogue(y, f"%b{i}", layer.n)
             y += ".result"
-        results[y] = f"tensor<?x{layer.n}xf32>"
+        if gate:
+            body += f"\n  %gated{i} = arith.mulf {gate}, {y} : {result}"
+            y = f"%gated{i}"
+        gate = y if layer.role == "gate" else ""
+        if not gate:
+            results[y] = result
         # By default a weight that is wider than its compute would be narrowed at loading.
         formats = {"storage": layer.storage, "gather": layer.storage}
         dtypes = {"compute": layer.compute, "output": layer.output}
@@ -132,6 +144,33 @@ def build_quick_suite() -> Model:
             Layer("fp8_e4m3:channel", "bf16", 1, 144, 528, has_epilogue=True),
             Layer("fp8_e5m2:tensor", "fp16", 0, 37, 77, has_epilogue=False),
             Layer("bf16", "fp32", 1, 2, 40, has_epilogue=False),
+        ]
+    )
+
+
+def list_merged(storage: str, compute: str, axis: int, widths: list[int], k: int) -> list[Layer]:
+    """Products of one input, which become one launch: q, k and v, or a gate and up."""
+    is_gated = len(widths) == 2
+    roles = ["gate", "up"] if is_gated else ["q", "k", "v"]
+    first = Layer(storage, compute, axis, widths[0], k, is_gated, roles[0])
+    others = zip(roles[1:], widths[1:], strict=True)
+    return [first, *(replace(first, n=n, role=role, source=first) for role, n in others)]
+
+
+def build_quick_merged_suite() -> Model:
+    fp8 = ("fp8_e4m3:channel", "bf16", 1)
+    return build_suite([*list_merged(*fp8, [48, 16, 16], 80), *list_merged(*fp8, [40, 40], 80)])
+
+
+def build_merged_suite() -> Model:
+    """Whole and partial tiles, split sums, and scales that vary along the sum."""
+    return build_suite(
+        [
+            *list_merged("fp8_e4m3:channel", "bf16", 1, [512, 128, 128], 4096),
+            *list_merged("fp8_e4m3:channel", "bf16", 1, [896, 896], 1024),
+            *list_merged("bf16", "bf16", 0, [208, 72, 72], 1040),
+            *list_merged("fp8_e4m3:block", "fp16", 1, [400, 400], 1040),
+            *list_merged("fp8_e4m3:tensor", "fp32", 1, [131, 131], 77),
         ]
     )
 

@@ -13,7 +13,6 @@ from diecast.compiled.leaves import name_plainly
 from diecast.compiled.values import UnsavableError, decode, encode
 from diecast.errors import RunError
 
-_KINDS = {kind.name.lower(): kind for kind in type(inspect.Parameter.KEYWORD_ONLY)}
 _REMEDY = "use tensors, numbers, strings, tuples, lists, dicts, named tuples and dataclasses"
 
 
@@ -100,7 +99,8 @@ def _restore_parameter(saved: Mapping[str, Any]) -> inspect.Parameter:
         default = decode(saved["default"])(())
     elif "default_type" in saved:
         default = _UnsavedDefault(saved["default_type"])
-    return inspect.Parameter(saved["name"], _KINDS[saved["kind"]], default=default)
+    kind = getattr(inspect.Parameter, saved["kind"].upper())
+    return inspect.Parameter(saved["name"], kind, default=default)
 
 
 def restore_call(saved: Mapping[str, Any]) -> Interface:

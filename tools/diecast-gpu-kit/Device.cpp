@@ -19,7 +19,7 @@ static void check(CUresult result) {
     throw Error(concat("found no GPU to use: CUDA error ", int(result)));
 }
 
-void describeCard() {
+void describeDevice() {
   int count = 0, major = 0, minor = 0;
   CUdevice device = 0;
   char name[256] = "";

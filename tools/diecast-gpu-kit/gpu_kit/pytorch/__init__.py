@@ -1,0 +1,1 @@
+"""The steps that use the Python API beside PyTorch, and their models."""
