@@ -125,6 +125,7 @@ static Method makeBaseline(const Path &library, BaselineChain chain,
 static Method makeOwn(Session &session, const schedule::Schedule &schedule,
                       const BaselineChain &chain) {
   std::vector<TensorView> weights;
+  weights.reserve(schedule.parameters.size());
   for (const schedule::Parameter &parameter : schedule.parameters)
     weights.push_back({parameter.names.front(),
                        {DType::BF16},
