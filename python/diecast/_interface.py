@@ -123,6 +123,11 @@ class Interface:
                 f"{found}; compile and call under the same torch.autocast"
             )
         inputs = self._bind(args, kwargs)
+        if torch.is_autocast_enabled("cuda") and any(x.is_cuda for x in inputs.values()):
+            raise RunError(
+                "CUDA's autocast would change the original model's dtypes, but not these, which "
+                'the policy sets; make the call under torch.autocast("cuda", enabled=False)'
+            )
         if self.sharing is not None:
             self._check_sharing(self.sharing, _first_names(inputs))
         return inputs

@@ -43,11 +43,11 @@ def LowerToGPUPass : Pass<"diecast-lower-to-gpu", "::mlir::ModuleOp"> {
   let summary = "Lower every step to launches of kernels in the NVVM dialect";
   let description = [{
     Needs `diecast-schedule`, with `round-inputs` for the fewest kernels.
-    Fused GEMMs, matmuls, casts, lookups and dispatches each become a
-    `diecast.launch` of functions in `gpu.module @kernels`, whose arguments
-    `GpuABI.h` lists. A dispatch that is one loop nest is spread over the grid,
-    and a warp or a block shares each output of a reduction. Any other dispatch
-    runs on one thread.
+    Fused and merged GEMMs, matmuls, attention, casts, lookups and dispatches each
+    become a `diecast.launch` of functions in `gpu.module @kernels`, whose
+    arguments `GpuABI.h` lists. A dispatch of loop nests is spread over the grid,
+    and a warp or a block shares each row of a reduction. Any other dispatch runs
+    on one thread. Updates of states stay, for the runtime.
 
     ```mlir
     %y = diecast.launch [@kernel0] blocks(%n) (%x : tensor<?xf32>) sizes(%m, %m) into(%e) -> tensor<?xf32>

@@ -1,9 +1,9 @@
 // Takes a block's sums to the result: splits, scale, bias and epilogue.
 
+#include "Conversion/ToGPU/Collectives.h"
 #include "Conversion/ToGPU/Fragments.h"
 #include "Conversion/ToGPU/GemmBlock.h"
 #include "Conversion/ToGPU/Widen.h"
-#include "diecast/Artifact/GpuABI.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
@@ -118,33 +118,12 @@ private:
                   locatePartial(block.split, row, part));
       });
     });
-    Int isLast = takeTicket().equals(block.splits - 1);
+    Int isLast = arrivesLast(e, team, block.tile, block.splits,
+                             locate(e.i32(tile.rows), e.i32(tile.features)));
     e.when(isLast, [&] {
       ifFeatureExists([&] { forEachRow([&](Int row) { addPartials(row); }); });
     });
     return isLast;
-  }
-
-  /// How many blocks came before. Their partial sums are visible afterwards.
-  Int takeTicket() const {
-    Value slot = locate(e.i32(tile.rows), e.i32(tile.features));
-    auto fence = [&] {
-      LLVM::FenceOp::create(e, LLVM::AtomicOrdering::acq_rel, "device");
-    };
-    team.synchronize(e);
-    e.when(team.thread.equals(0), [&] {
-      Value counter = e.advance(
-          e.getStatusField(offsetof(gpuabi::Status, tickets)), block.tile * 4);
-      fence();
-      // It wraps to zero, ready for the next launch.
-      Value ticket = LLVM::AtomicRMWOp::create(
-          e, LLVM::AtomicBinOp::uinc_wrap, counter, block.splits - 1,
-          LLVM::AtomicOrdering::monotonic, "device");
-      fence();
-      e.store(ticket, slot);
-    });
-    team.synchronize(e);
-    return e.wrap(e.load(e.getI32Type(), slot));
   }
 
   void addPartials(Int row) const {

@@ -2,6 +2,7 @@
 
 #include "Conversion/ToGPU/Fragments.h"
 
+#include "Conversion/ToGPU/Collectives.h"
 #include "Conversion/ToGPU/Widen.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -61,16 +62,6 @@ Value Fragments::locateWeight(Value tile, Int feature, Int depth) const {
   if (gemm.axis == 1)
     return tiling.weight.locate(e, tile, feature, depth * width);
   return tiling.weight.locate(e, tile, depth, feature * width);
-}
-
-Values Fragments::loadMatrices(Value address, int count, bool transpose) const {
-  Type type = LLVM::LLVMStructType::getLiteral(
-      e.getContext(), SmallVector<Type>(count, e.getI32Type()));
-  return e.unpack(NVVM::LdMatrixOp::create(
-      e, type, address, count,
-      transpose ? NVVM::MMALayout::col : NVVM::MMALayout::row,
-      e.getAttr<NVVM::LdStMatrixShapeAttr>(8, 8),
-      NVVM::LdStMatrixEltType::B16));
 }
 
 /// Beyond the weight, any scale serves: its codes are zero or go unused.
@@ -159,9 +150,10 @@ Values Fragments::loadFp8(const Stage &stage, int64_t fragment, int64_t depth,
   if (gemm.axis == 0) {
     // A word has two features at one position, then both at the next.
     Values words =
-        loadMatrices(tiling.weight.locate(e, tile, lane % 16,
-                                          getFirstFeature(fragment), depth),
-                     2, /*transpose=*/true);
+        loadFragments(e,
+                      tiling.weight.locate(e, tile, lane % 16,
+                                           getFirstFeature(fragment), depth),
+                      2, /*transpose=*/true);
     return {widen(0, words[0], 0, 2), widen(1, words[0], 1, 3),
             widen(2, words[1], 0, 2), widen(3, words[1], 1, 3)};
   }
@@ -191,7 +183,7 @@ Values Fragments::loadHalves(Value tile, int64_t fragment,
   Value address = gemm.axis == 1
                       ? locateWeight(tile, feature + lane % 8, position)
                       : locateWeight(tile, feature, position + lane % 8);
-  Values words = loadMatrices(address, 4, /*transpose=*/gemm.axis == 0);
+  Values words = loadFragments(e, address, 4, /*transpose=*/gemm.axis == 0);
   if (element != gemm.compute)
     for (Value &word : words)
       word = roundPair(e, widenPair(e, e.wrap(word), element), gemm.compute);
@@ -228,9 +220,10 @@ SmallVector<Values> Fragments::loadWeights(const Stage &stage,
 }
 
 Values Fragments::loadInput(Value tile, int64_t row, int64_t depth) const {
-  return loadMatrices(tiling.input.locate(e, tile, lane / 16 * 8 + lane % 8,
-                                          (lane / 8 % 2 * 8 + depth) * 2, row),
-                      4, /*transpose=*/false);
+  return loadFragments(e,
+                       tiling.input.locate(e, tile, lane / 16 * 8 + lane % 8,
+                                           (lane / 8 % 2 * 8 + depth) * 2, row),
+                       4, /*transpose=*/false);
 }
 
 Values Fragments::loadWeightFloats(Value tile, int64_t fragment, int half,

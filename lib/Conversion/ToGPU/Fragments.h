@@ -71,7 +71,6 @@ private:
   /// The address of the weight at a feature and a position in the contraction.
   mlir::Value locateWeight(mlir::Value tile, Int feature, Int depth) const;
   Int getFirstFeature(int64_t fragment) const;
-  Values loadMatrices(mlir::Value address, int count, bool transpose) const;
   Values loadScales(Int step) const;
   Values loadFp8(const Stage &stage, int64_t fragment, int64_t depth,
                  llvm::ArrayRef<mlir::Value> positionScales) const;

@@ -1,35 +1,12 @@
 // The GEMM in which every warp copies by cp.async, and multiplies.
 
+#include "Conversion/ToGPU/Collectives.h"
 #include "Conversion/ToGPU/Fragments.h"
 #include "Conversion/ToGPU/Widen.h"
 
 using namespace mlir;
 
 namespace diecast::emit {
-
-/// sums += a * b, for 16 features, 8 rows and 16 positions.
-static void multiply(Emitter &e, DType type, ArrayRef<Value> a,
-                     ArrayRef<Value> b, MutableArrayRef<Value> sums) {
-  auto toOperands = [&](ArrayRef<Value> words) {
-    return llvm::map_to_vector(words, [&](Value word) {
-      return type == DType::BF16
-                 ? word
-                 : e.bitcast(word, VectorType::get(2, e.getF16Type()));
-    });
-  };
-  auto operands =
-      type == DType::BF16 ? NVVM::MMATypes::bf16 : NVVM::MMATypes::f16;
-  Type result = LLVM::LLVMStructType::getLiteral(
-      e.getContext(), SmallVector<Type>(4, e.getF32Type()));
-  Values left = toOperands(a);
-  Values right = toOperands(b);
-  Value product = NVVM::MmaOp::create(
-      e, result, left, right, ValueRange(ArrayRef<Value>(sums)),
-      ArrayRef<int64_t>{16, 8, 16}, std::nullopt, std::nullopt,
-      std::array{operands, operands},
-      std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});
-  llvm::copy(e.unpack(product), sums.begin());
-}
 
 static Values multiplyOnTensorCores(const GemmBlock &block,
                                     const Fragments &fragments,
@@ -42,10 +19,11 @@ static Values multiplyOnTensorCores(const GemmBlock &block,
       Values b = fragments.loadInput(stage.input, row, depth);
       for (int64_t fragment : llvm::seq(tiling.countFragments()))
         for (int64_t next : {0, 1})
-          multiply(block.e, block.gemm.compute, a[fragment],
-                   ArrayRef(b).slice(2 * next, 2),
-                   MutableArrayRef(sums).slice(
-                       fragments.findSum(fragment, row + 8 * next, 0, 0), 4));
+          multiplyFragments(
+              block.e, block.gemm.compute, a[fragment],
+              ArrayRef(b).slice(2 * next, 2),
+              MutableArrayRef(sums).slice(
+                  fragments.findSum(fragment, row + 8 * next, 0, 0), 4));
     }
   }
   return sums;

@@ -67,7 +67,7 @@ LogicalResult diecast::lowerSteps(func::FuncOp entry, gpu::GPUModuleOp kernels,
   GemmLowering gemms(e, entry->getParentOp(), target.capability);
   SmallVector<Operation *> steps;
   for (Operation &op : entry.front()) {
-    if (isa<TransposedMatmulOp, AttentionOp>(op))
+    if (isa<TransposedMatmulOp>(op))
       return op.emitOpError("is for a CPU; for a GPU, run diecast-schedule "
                             "without cpu-steps");
     if (isa<MergedGemmOp, FusedGemmOp, ExpertGemmOp, MatmulOp, CastOp,

@@ -221,6 +221,14 @@ def _watcher(call: Call, later: Later) -> Watcher:
 
 def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
     model, example = call.model, (tuple(call.args), dict(call.kwargs))
+    if torch.is_autocast_enabled("cuda") and any(
+        isinstance(x, torch.Tensor) and x.is_cuda
+        for x in (*model.parameters(), *pytree.tree_leaves(example))
+    ):
+        raise ExportError(
+            "a model on a GPU cannot be traced under torch.autocast; trace it outside, and give "
+            "the policy a rule with 'compute'"
+        )
     args, kwargs = pytree.tree_map_only(torch.Tensor, _own_copy, example)
     shapes = _dynamic_shapes(name_leaves(model, args, kwargs), call.dynamic)
     try:

@@ -12,6 +12,8 @@ from reference import relative_error
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TARGET = ("--target", "sm_90a")
+# The prompt, and a step on its cache. Each takes the simulator about a quarter of a minute.
+TOKENS = 2
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +54,8 @@ def generate(model, count, *options):
 
 def test_fp32_compute_gives_the_cpus_tokens(exported):
     model = with_fp8(exported, "fp32")
-    expected, exact = generate(model.compile("--target", "cpu"), 8, "--target", "cpu")
-    actual, logits = generate(model.compile(*TARGET), 8, "--simulate", "--ranks", 2)
+    expected, exact = generate(model.compile("--target", "cpu"), TOKENS, "--target", "cpu")
+    actual, logits = generate(model.compile(*TARGET), TOKENS, "--simulate", "--ranks", 2)
     assert actual == expected
     assert relative_error(logits, exact) < 1e-5
 

@@ -235,6 +235,21 @@ def test_a_model_on_the_gpu_compiles_with_no_trip_through_the_host(cuda, monkeyp
     assert relative_error(found, model(ids).logits) < 0.05
 
 
+def test_cuda_autocast_is_refused_for_cuda_tensors_alone(cuda, request):
+    model, x = torch.nn.Linear(8, 8), torch.randn(2, 8)
+    fast = cuda.lend(diecast.compile(model, x, **GPU))
+    expected = fast(x)
+    # Without a GPU, torch.autocast would switch itself off.
+    torch.set_autocast_enabled("cuda", True)
+    request.addfinalizer(lambda: torch.set_autocast_enabled("cuda", False))
+    assert torch.equal(fast(x), expected)
+    with cuda:
+        with pytest.raises(diecast.RunError, match="CUDA's autocast"):
+            fast(cuda.upload(x))
+        with pytest.raises(diecast.ExportError, match="cannot be traced under torch"):
+            diecast.compile(cuda.move(model), cuda.upload(x), **GPU)
+
+
 def test_a_c_program_gives_and_replaces_its_own_weights(tmp_path):
     (policy := tmp_path / "policy").write_text(
         "{version: 1, rules: [{kind: weight, storage: mxfp8, compute: fp32}]}"

@@ -339,12 +339,13 @@ def Diecast_MergedGemmOp : Diecast_Op<"merged_gemm", [RecursiveMemoryEffects,
   let summary = "Runs several fused GEMMs of one input, and their epilogue, as one step";
   let description = [{
     Runs its block once. That holds `diecast.fused_gemm`s which agree in their
-    input, axis, dtypes and weights' format, and it yields their results in order.
+    input, axis and dtypes, and in their weights' format, columns and scales along
+    that axis. It yields their results in order.
 
-    The block may end in an epilogue, and then yields only its result. That is a
-    dispatch on flattened tensors whose first inputs are the products, in order.
-    Its kernel computes each element from the same element of its inputs, so it
-    can run on any stretch of them.
+    A block of one or two products may end in an epilogue, and then yields only
+    its result. That is a dispatch on flattened tensors whose first inputs are the
+    products, in order. Its kernel computes each element from the same element of
+    its inputs, so it can run on any stretch of them.
 
     ```mlir
     %y = diecast.merged_gemm -> tensor<?xbf16> {

@@ -127,10 +127,11 @@ def SchedulePass : Diecast_Pass<"diecast-schedule"> {
   let summary = "Fuse the rest of the graph and outline it into dispatches";
   let description = [{
     Needs `diecast-shard` or `diecast-fuse`. Adds the checks that keep every
-    access in bounds, turns the remaining matrix products into `diecast.matmul`,
-    fuses elementwise ops, and moves each computation into a kernel function.
-    Equal kernels are shared. What stays in the entry function is a list of
-    steps, with the arithmetic on sizes that they need. `diecast-pipeline` sets
+    access in bounds, and forms `diecast.attention`, `diecast.update` and
+    `diecast.matmul`. It fuses elementwise ops, turns causal masks and sliding
+    windows into attention's bounds, and moves each computation into a kernel
+    function. Equal kernels are shared. What stays in the entry function is a list
+    of steps, with the arithmetic on sizes that they need. `diecast-pipeline` sets
     `cpu-steps` for a CPU, and `round-inputs` for a GPU.
 
     ```mlir
@@ -148,10 +149,11 @@ def SchedulePass : Diecast_Pass<"diecast-schedule"> {
 def MergeGemmsPass : Diecast_Pass<"diecast-merge-gemms"> {
   let summary = "Make one step of the fused GEMMs that share an input, and their epilogue";
   let description = [{
-    Needs `diecast-schedule`, and is optional. Up to three products of one input,
-    such as q, k and v, become a `diecast.merged_gemm`. If one elementwise
-    dispatch is their only reader, such as a gate's activation or a residual's
-    sum, it becomes the epilogue. Each product keeps its roundings.
+    Needs `diecast-schedule`, and is optional. One or two products whose only
+    reader is an elementwise dispatch, such as a gate's activation or a residual's
+    sum, become a `diecast.merged_gemm` with that as its epilogue. Up to three of
+    the rest that share an input, such as q, k and v, then merge too. Each product
+    keeps its roundings.
 
     ```mlir
     %q, %k, %v = diecast.merged_gemm -> tensor<?x64xbf16>, tensor<?x32xbf16>, tensor<?x32xbf16> { ... }

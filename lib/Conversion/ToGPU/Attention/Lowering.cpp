@@ -3,18 +3,17 @@
 #include "Conversion/ToGPU/Attention/Lowering.h"
 
 #include "Conversion/ToGPU/Attention/Attention.h"
+#include "Conversion/ToGPU/StepBuilder.h"
 #include "Dialect/Transforms/Schedule/AttentionDepths.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "diecast/Support/Text.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/Support/ScopedPrinter.h"
 
 using namespace mlir;
 
 namespace diecast::emit::attention {
-
-/// Kernels count rows and keys, and add them to each other, in 32 bits.
-constexpr int64_t longestAxis = 1 << 29;
 
 namespace {
 
@@ -24,7 +23,7 @@ enum Role : uint8_t { Query, Key, ValueRows, Result, Mask };
 /// The sizes of one op, as arithmetic in the entry function.
 class Extents {
 public:
-  Extents(Emitter &e, AttentionOp op)
+  Extents(StepBuilder &e, AttentionOp op)
       : e(e), tensors{op.getQuery(), op.getKey(), op.getValue(), op.getInit()},
         layouts(op.getLayouts().getAsValueRange<StringAttr>()) {
     if (op.getMask())
@@ -67,13 +66,12 @@ public:
 
 private:
   Int getAxis(size_t role, int64_t axis) const {
-    return e.wrap(e.createOrFold<tensor::DimOp>(tensors[role], axis));
+    return e.getExtent(tensors[role], axis);
   }
 
   Int get(Role role, char letter) const {
     size_t axis = layouts[role].find(letter);
-    return axis == StringRef::npos ? e.constant(1, e.getIndexType())
-                                   : getAxis(role, axis);
+    return axis == StringRef::npos ? e.index(1) : getAxis(role, axis);
   }
 
   void require(Int condition, StringRef message) const {
@@ -81,7 +79,7 @@ private:
       cf::AssertOp::create(e, condition, message);
   }
 
-  Emitter &e;
+  StepBuilder &e;
   Values tensors;
   SmallVector<StringRef> layouts;
 };
@@ -89,7 +87,7 @@ private:
 class Lowering {
 public:
   Lowering(gpu::GPUModuleOp module, const gpuabi::Target &chip)
-      : e(module.getLoc(), module.getContext()), module(module), chip(chip) {}
+      : e(module), chip(chip) {}
 
   LogicalResult lower(AttentionOp op) {
     std::optional<AttentionDepths> depths =
@@ -143,16 +141,12 @@ private:
              attention.depth, attention.valueDepth, tiling.tile.countRows()})};
     for (Type type : op->getOperandTypes())
       traits.push_back(TypeAttr::get(getElementTypeOrSelf(type)));
-    Attribute &name = kernels[e.getArrayAttr(traits)];
-    if (!name) {
-      Kernel kernel(module, e.getLoc(), tiling.tile.countThreads());
-      kernel.setResidentBlocks(tiling.tile.residentBlocks);
-      emitAttention(kernel, attention, tiling);
-      int64_t rows = tiling.tile.countRows();
-      name = FlatSymbolRefAttr::get(
-          kernel.finish(concat("attention", rows, "_", counts[rows]++)));
-    }
-    return name;
+    std::string key = llvm::to_string(e.getArrayAttr(traits));
+    return e.getKernel(concat("attention", tiling.tile.countRows(), "_"), key,
+                       tiling.tile.countThreads(), [&](Kernel &kernel) {
+                         kernel.setResidentBlocks(tiling.tile.residentBlocks);
+                         emitAttention(kernel, attention, tiling);
+                       });
   }
 
   /// The row count picks a tile when the model runs, unless it is static. The
@@ -213,13 +207,8 @@ private:
         .getResult(0);
   }
 
-  /// In the entry function.
-  Emitter e;
-  gpu::GPUModuleOp module;
+  StepBuilder e;
   const gpuabi::Target &chip;
-  DenseMap<Attribute, Attribute> kernels;
-  /// Of kernels, by their rows.
-  DenseMap<int64_t, int64_t> counts;
 };
 
 } // namespace

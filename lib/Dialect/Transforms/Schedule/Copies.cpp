@@ -46,7 +46,8 @@ static Value moveUnitAxes(OpBuilder &builder, Value source, Value like) {
 }
 
 /// A fused GEMM that rounds to `element` anyway can write it. Makes it do so,
-/// if `value` is its result and nothing else reads that.
+/// if `value` is its result and nothing else reads that. In an fp32 graph, q, k
+/// and v would otherwise get an epilogue each, which would keep them apart.
 static bool narrowProduct(Value value, Type element) {
   Operation *source = value.hasOneUse() ? value.getDefiningOp() : nullptr;
   if (source && isReshape(source)) {

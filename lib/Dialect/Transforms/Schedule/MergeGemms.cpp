@@ -79,7 +79,6 @@ public:
   /// too. So in a block whose attention and MLP read one input, the MLP's
   /// products take their activation, and leave q, k and v to each other.
   void run() {
-    forEachUnmerged([&](FusedGemmOp product) { narrowResult(product); });
     forEachUnmerged([&](FusedGemmOp first) {
       for (FusedGemmOp second : findSiblings(first))
         if (second.getType() == first.getType() &&
@@ -97,29 +96,6 @@ private:
     for (FusedGemmOp op : llvm::to_vector(entry.getOps<FusedGemmOp>()))
       if (op->getParentOp() == entry)
         merge(op);
-  }
-
-  /// In an fp32 graph with 16-bit products, attention narrows q, k and v again.
-  /// That changes no value, and as three epilogues it would keep them apart.
-  void narrowResult(FusedGemmOp product) {
-    std::optional<Epilogue> epilogue =
-        findEpilogue(product->getResults(), symbols);
-    if (!epilogue || !epilogue->operands.empty() ||
-        !product.getType().getElementType().isF32())
-      return;
-    Operation *end = epilogue->op.getBody()->getTerminator();
-    auto round = end->getOperand(0).getDefiningOp<RoundOp>();
-    if (!round || !isa<BlockArgument>(round.getSource()) ||
-        round.getType() != product.getOutput())
-      return;
-    replaced.push_back(epilogue->op->getParentOfType<func::FuncOp>());
-    product.getResult().replaceAllUsesWith(product.getInit());
-    OpBuilder builder(product);
-    product.getInitMutable().assign(
-        createEmptyLike(builder, product.getInit(), round.getType()));
-    setElementType(product, round.getType());
-    builder.setInsertionPointAfter(product);
-    epilogue->replace(flatten(builder, product));
   }
 
   bool mergeWithEpilogue(ArrayRef<FusedGemmOp> products) {
