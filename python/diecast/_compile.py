@@ -70,7 +70,7 @@ def compile(
         if simulate:
             # The simulator serves one session, and a module that nobody uses may still hold it.
             gc.collect()
-        session = Session(folder / "artifact", gather, threads or 0, simulate)
+        session = Session([*(folder / "artifact").iterdir()], gather, threads or 0, simulate)
     session.set_weights(weights)
     session.keys = list_keys(model, weights)
     for message in (*messages, *session.stats()["warnings"]):

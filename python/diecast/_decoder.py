@@ -27,6 +27,8 @@ class KVCache:
 
     _simulated: SimulatedGpu | None = None
     """The device that has adopted the buffers, if one has."""
+    _stream: torch.cuda.Stream | None = None
+    """The stream of the latest work on the buffers, if they are on a GPU."""
 
     def __init__(self, examples: Mapping[str, torch.Tensor], batch: int) -> None:
         self._length = 0
@@ -36,7 +38,22 @@ class KVCache:
         self._described: ctypes.Array[_native.Tensor] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_described": None, "_simulated": None}
+        self._take_turn()
+        return {**vars(self), "_described": None, "_simulated": None, "_stream": None}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
+        self._take_turn()
+
+    def _take_turn(self) -> None:
+        """Orders the current stream after earlier work on the buffers, which users cannot reach."""
+        first = next(iter(self._buffers.values()))
+        stream = torch.cuda.current_stream(first.device) if first.is_cuda else None
+        if stream is not None and self._stream is not None and stream != self._stream:
+            stream.wait_stream(self._stream)
+            for buffer in self._buffers.values():
+                buffer.record_stream(stream)
+        self._stream = stream
 
     def __copy__(self) -> "KVCache":
         """Two caches with the same buffers would overwrite each other's positions."""
@@ -53,6 +70,7 @@ class KVCache:
         self, length: int, device: torch.device | None, simulated: SimulatedGpu | None
     ) -> "ctypes.Array[_native.Tensor]":
         """The first `length` positions, for which it makes room on either GPU or else the CPU."""
+        self._take_turn()
         # The last buffer is replaced last, so a growth that was interrupted is taken up again.
         last = next(reversed(self._buffers.values()))
         moves = last.device != device if device else not last.is_cpu
@@ -64,6 +82,7 @@ class KVCache:
                     new = old.new_empty(capacity, *old.shape[1:], device=device or "cpu")
                 new[: self._length] = old[: self._length]
                 self._buffers[name] = new
+            self._stream = torch.cuda.current_stream(device) if device else None
         if self._simulated is not simulated:
             self._described, self._simulated = None, simulated
         if self._described is None and simulated:

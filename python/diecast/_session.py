@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,7 +58,7 @@ _get_stats = _method("GetStats", c_void_p)
 Keys = dict[str, tuple[str | None, list[int] | None]]
 """For each key of a model's state dict, the weight that it sets and its shape. JSON can hold it.
 
-A tensor that a hook computes has no weight, and extra state has no shape either.
+A tensor that cannot be replaced alone has no weight, and extra state has no shape either.
 """
 
 
@@ -81,10 +81,11 @@ def _check_has_data(name: str, tensor: torch.Tensor) -> None:
 
 
 class Session:
-    def __init__(self, artifact: Path, gather: str, threads: int, simulate: bool) -> None:
+    def __init__(self, files: Sequence[Path], gather: str, threads: int, simulate: bool) -> None:
+        """`files` are an artifact's, whose folder may hold others too."""
         self._handle = handle = c_void_p()
         options = _Options(gather.encode(), threads, simulate)
-        _create(os.fsencode(artifact), byref(options), byref(handle))
+        _create(os.fsencode(files[0].parent), byref(options), byref(handle))
         # Ranks on GPUs must end a session together, and their garbage collectors keep no step.
         if (stats := self.stats())["ranks"] == 1 or stats["target"] == "cpu":
             weakref.finalize(self, _destroy, self._handle).atexit = False
@@ -94,7 +95,7 @@ class Session:
         """The GPU whose tensors the runtime reads and writes where they lie, if there is one."""
         if stats["target"] != "cpu" and not simulate and torch.cuda.is_available():
             self.device = torch.device("cuda", stats["device_index"])
-        self.artifact = {file.name: file.read_bytes() for file in artifact.iterdir()}
+        self.artifact = {file.name: file.read_bytes() for file in files}
         """The artifact's files, for a save after its folder has gone."""
         self.keys: Keys = {}
         """Those of the original model, for whoever opens the session to fill in."""

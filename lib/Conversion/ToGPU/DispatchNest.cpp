@@ -35,7 +35,7 @@ static bool hasKnownShape(Value operand) {
 }
 
 bool dispatch::canSpread(const Nests &nests) {
-  return llvm::all_of(nests.all, [&](Nest nest) {
+  return llvm::all_of(nests.all, [&](const Nest &nest) {
     linalg::LinalgOp root = nest.root;
     for (auto [result, init] : llvm::enumerate(root.getDpsInitsMutable())) {
       for (unsigned loop : llvm::seq(root.getNumLoops()))

@@ -33,6 +33,7 @@ diecast_add_mlir_library(DiecastTransforms
   Schedule/Epilogues.cpp
   Schedule/Flatten.cpp
   Schedule/InlineReads.cpp
+  Schedule/MaskParts.cpp
   Schedule/Masks.cpp
   Schedule/MergeDispatches.cpp
   Schedule/MergeGemms.cpp

@@ -16,17 +16,19 @@ Buffers::Buffers(const ModelPlan &modelPlan, const Plan &plan,
 
 bool Buffers::place(BoundInputs newInputs) {
   inputs = std::move(newInputs);
-  bool fits = plan.statesOffset <= arena.getSize();
-  if (!fits)
-    arena = Memory(
-        std::max(plan.statesOffset, arena.getSize() + arena.getSize() / 4),
-        "activations");
   // A cache grows with each token. Pages that are never touched cost nothing,
   // and none of these is if the caller has its states updated in place.
   constexpr int64_t spareBytes = 16 << 20;
   if (int64_t bytes = plan.arenaBytes - plan.statesOffset;
       bytes > states.getSize())
     states = Memory(bytes + bytes / 4 + spareBytes, "states");
+  // Nothing may throw after this, or the caller would not learn that what it
+  // kept in the arena is gone.
+  bool fits = plan.statesOffset <= arena.getSize();
+  if (!fits)
+    arena = Memory(
+        std::max(plan.statesOffset, arena.getSize() + arena.getSize() / 4),
+        "activations");
   for (BufferId id = 0; id < addresses.size(); ++id)
     if (plan.offsets[id])
       addresses[id] = findHome(id);

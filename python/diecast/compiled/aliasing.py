@@ -1,9 +1,9 @@
-"""Refuses a state that shares memory with another input.
+"""Finds tensors that share memory, and refuses a state that does so with another input.
 
-The runtime checks that too, but sees only the copies of tensors that it cannot use where they lie.
+The runtime checks states too, but sees only copies of the tensors that it cannot use in place.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import SimpleNamespace
 
 import numpy as np
@@ -25,16 +25,32 @@ def _addresses(tensor: torch.Tensor) -> "np.ndarray":
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
+def _overlap(x: torch.Tensor, y: torch.Tensor) -> bool:
+    """Views that only interleave are apart."""
+    if x.device != y.device or not (x.numel() and y.numel()):
+        return False
+    return bool(np.shares_memory(_addresses(x), _addresses(y)))
+
+
+def find_overlapping(tensors: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """Each that shares an element with another, perhaps more than once."""
+    ordered = sorted(tensors, key=torch.Tensor.data_ptr)
+    for position, first in enumerate(ordered):
+        _, end = np.lib.array_utils.byte_bounds(_addresses(first)) if first.numel() else (0, 0)
+        for second in ordered[position + 1 :]:
+            if second.data_ptr() >= end:
+                break
+            if _overlap(first, second):
+                yield from (first, second)
+
+
 def check_apart(
     states: Iterable[str], copied: list[str], inputs: Mapping[str, torch.Tensor]
 ) -> None:
-    """Looks at pairs of which one is `copied`. Views that only interleave are apart."""
+    """Looks at pairs of which one is `copied`."""
     for state in states:
         for name in inputs if state in copied else copied:
-            x, y = inputs[state], inputs[name]
-            if name == state or x.device != y.device or not (x.numel() and y.numel()):
-                continue
-            if np.shares_memory(_addresses(x), _addresses(y)):
+            if name != state and _overlap(inputs[state], inputs[name]):
                 raise RunError(
                     f"the model changes '{state}' in place, but it shares memory with '{name}'; "
                     "pass a copy of one of them"

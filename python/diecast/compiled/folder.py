@@ -60,9 +60,8 @@ class Saved:
             raise RunError(f"cannot read '{path}': {error.strerror}") from None
         return path
 
-    def find_artifact(self) -> Path:
-        paths = [self._check(name) for name in self.files if _ARTIFACT_FILE.fullmatch(name)]
-        return paths[0].parent
+    def find_artifact(self) -> list[Path]:
+        return [self._check(name) for name in self.files if _ARTIFACT_FILE.fullmatch(name)]
 
     def find_weights(self) -> Path | None:
         return next(map(self._check, filter(_WEIGHTS_FILE.fullmatch, self.files)), None)
@@ -71,7 +70,9 @@ class Saved:
 def read_folder(folder: Path) -> Saved:
     try:
         index = json.loads((folder / _INDEX).read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
+    except NotADirectoryError:
+        raise RunError(f"expected a saved module's folder, found the file '{folder}'") from None
+    except FileNotFoundError:
         raise RunError(
             f"'{folder}' is not a saved module: it has no {_INDEX}; make one with "
             "diecast.compile(...).save(folder)"

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from diecast._session import Keys, Master
+from diecast.compiled.aliasing import find_overlapping
 from diecast.errors import RunError
 
 
@@ -21,13 +22,43 @@ def _identify(tensor: torch.Tensor) -> object:
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
+def _list_held(model: torch.nn.Module) -> list[torch.Tensor]:
+    """The model's weights, with a tie as one, and the tensors among its other attributes."""
+    weights = [*model.parameters(), *model.buffers()]
+    attributes: list[object] = []
+    for module in model.modules():
+        for value in vars(module).values():
+            items = value.values() if isinstance(value, dict) else value
+            attributes += items if isinstance(value, list | tuple | dict) else [value]
+    # An attribute that is no weight is compiled as a constant, whatever it views.
+    known = set(map(id, weights))
+    constants = {id(x): x for x in attributes if torch.is_tensor(x) and id(x) not in known}
+    ties = {_identify(x): x for x in filter(_is_dense, weights)}
+    return [*ties.values(), *filter(_is_dense, constants.values())]
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta)
+
+
 def list_keys(model: torch.nn.Module, weights: Mapping[str, torch.Tensor]) -> Keys:
     """Goes by memory, since a hook may save a weight under another name."""
     names = {_identify(tensor): name for name, tensor in weights.items()}
+    # In PyTorch, loading one of these changes other tensors too.
+    for tensor in find_overlapping(_list_held(model)):
+        names.pop(_identify(tensor), None)
+    hooked = tuple(
+        path and f"{path}."
+        for path, module in model.named_modules(remove_duplicate=False)
+        if module._load_state_dict_post_hooks
+    )
     keys: Keys = {}
     for key, value in model.state_dict(keep_vars=True).items():
-        is_weight = torch.is_tensor(value) and not f".{key}".endswith("._extra_state")
-        keys[key] = (names.get(_identify(value)), [*value.shape]) if is_weight else (None, None)
+        if not torch.is_tensor(value) or f".{key}".endswith("._extra_state"):
+            keys[key] = None, None
+        else:
+            name = None if key.startswith(hooked) else names.get(_identify(value))
+            keys[key] = name, [*value.shape]
     return keys
 
 
@@ -58,7 +89,10 @@ def _find_fault(key: str, value: Any, name: str | None, shapes: Sequence[list[in
     if value.is_meta:
         return f"expected data for {key}, found a tensor on the meta device"
     if name is None:
-        return f"a hook computes {key} when the model is saved; load the model, and compile again"
+        return (
+            f"{key} cannot be replaced alone, since a hook computes it or runs once it is loaded, "
+            "or another of the model's tensors views its memory; load the model, and compile again"
+        )
     return None
 
 

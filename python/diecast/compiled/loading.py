@@ -46,7 +46,7 @@ def load(
     saved = read_folder(Path(folder))
     try:
         interface = restore_call(saved.module["call"])
-        keys = {key: (name, shape) for key, (name, shape) in saved.module["keys"].items()}
+        keys = {key: (name, shape) for key, (name, shape) in saved.module["keys"]}
     except (LookupError, TypeError, ValueError) as error:
         raise describe_damage(saved.folder, f"cannot read its call ({error!r})") from error
     weights = saved.find_weights() if weights is None else weights

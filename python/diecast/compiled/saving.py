@@ -10,7 +10,8 @@ from diecast.compiled.folder import write_folder
 
 
 def describe_module(interface: Interface, keys: Mapping[str, object]) -> dict[str, object]:
-    return {"call": describe_call(interface), "keys": keys}
+    # A list, since the order of tied keys counts, and tools that rewrite JSON may sort an object.
+    return {"call": describe_call(interface), "keys": [*keys.items()]}
 
 
 def save_module(folder: Path, session: Session, interface: Interface, has_weights: bool) -> None:

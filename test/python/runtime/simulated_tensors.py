@@ -6,7 +6,7 @@ on them, so this stands in for its allocator, its copies and its current stream.
 
 import copy
 import math
-from types import SimpleNamespace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,7 +15,18 @@ from torch.overrides import TorchFunctionMode
 
 from simulator import Simulator
 
-_NON_BLOCKING = 1
+_NON_BLOCKING, _NO_TIMING = 1, 2
+
+
+@dataclass
+class _Stream:
+    sim: Simulator
+    cuda_stream: int
+
+    def wait_stream(self, other):
+        event = self.sim.create("cuEventCreate", _NO_TIMING)
+        self.sim.call("cuEventRecord", event, other.cuda_stream)
+        self.sim.call("cuStreamWaitEvent", self.cuda_stream, event, 0)
 
 
 class SimulatedCuda(TorchFunctionMode):
@@ -26,8 +37,11 @@ class SimulatedCuda(TorchFunctionMode):
         self.sim, self.device = Simulator(capability, devices=2), torch.device("cuda", 1)
         self.sim.use(1)
         self.stream = self.new_stream()
-        stream = lambda _: SimpleNamespace(cuda_stream=self.stream)  # noqa: E731
-        monkeypatch.setattr(torch.cuda, "current_stream", stream)
+        self.recorded = []
+        """The stream of each call of `record_stream`."""
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda _: _Stream(self.sim, self.stream))
+        record = lambda _, stream: self.recorded.append(stream.cuda_stream)  # noqa: E731
+        monkeypatch.setattr(torch.Tensor, "record_stream", record)
 
     def new_stream(self):
         return self.sim.create("cuStreamCreate", _NON_BLOCKING)

@@ -89,7 +89,7 @@ def test_a_state_that_was_widened_cannot_be_written_in_place(tmp_path):
         return %y : [2]f32
       }"""
     model = handwritten.write(tmp_path, text).compile()
-    session = _session.Session(model.artifact, "auto", 1, False)
+    session = _session.Session([*model.artifact.iterdir()], "auto", 1, False)
     session.load_weights(model.folder)
     state = torch.ones(4, dtype=torch.bfloat16)[:2]
     with pytest.raises(diecast.RunError, match="in place, so expected fp32, found bf16"):

@@ -204,6 +204,15 @@ def test_a_cache_stays_on_the_gpu(cuda):
         assert fast.stats()["simulator"]["graph_launches"] == 1
         assert relative_error(torch.cat([x.cpu() for x in steps], 1), expected[:, 2:6]) < 1e-5
 
+        # On another stream, the allocator is told before any buffer can be freed.
+        assert not cuda.recorded
+        call["past_key_values"].crop(5)
+        ids_there = cuda.upload(ids[:, 5:6])
+        cuda.sim.call("cuStreamSynchronize", cuda.stream)
+        cuda.stream = cuda.new_stream()
+        assert relative_error(fast(ids_there, **call).logits.cpu(), expected[:, 5:6]) < 1e-5
+        assert cuda.recorded == [cuda.stream] * 2 * model.config.num_hidden_layers
+
         # With ids on the host, only they and the logits cross.
         assert relative_error(fast(ids[:, 6:], **call).logits, expected[:, 6:]) < 1e-5
         waits, _, *crossed = traffic(fast.stats())

@@ -292,6 +292,29 @@ def test_an_index_that_an_editor_has_saved_again_is_read(linear, saved):
     assert torch.equal(diecast.load(saved)(linear[1]), linear[2](linear[1]))
 
 
+def test_stray_files_beside_the_artifact_are_no_part_of_it(linear, saved):
+    (artifact,) = saved.glob("artifact-*")
+    (artifact / ".DS_Store").write_text("a file manager's")
+    (artifact / ".ipynb_checkpoints").mkdir()
+    diecast.load(saved).save(saved)
+    assert torch.equal(diecast.load(saved)(linear[1]), linear[2](linear[1]))
+    assert (artifact / ".DS_Store").exists()
+    with pytest.raises(diecast.RunError, match="found the file"):
+        diecast.load(saved / "module.json")
+
+
+def test_the_last_of_tied_keys_counts_after_the_index_was_sorted(tmp_path):
+    model = Function(lambda self, x: x * self.z + self.a, z=torch.ones(4))
+    model.a, x = model.z, torch.randn(4)
+    diecast.compile(model, x).save(tmp_path)
+    index = tmp_path / "module.json"
+    index.write_text(json.dumps(json.loads(index.read_text()), sort_keys=True))
+    fast, weights = diecast.load(tmp_path), {"z": torch.randn(4), "a": torch.randn(4)}
+    fast.load_state_dict(weights)
+    model.load_state_dict(weights)
+    assert torch.equal(fast(x), model(x))
+
+
 def test_a_save_replaces_the_earlier_one_and_nothing_else(linear, saved):
     _, x, fast = linear
     (saved / "weights.safetensors").write_text("the user's")

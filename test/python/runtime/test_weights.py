@@ -3,9 +3,11 @@
 import gc
 import json
 import os
+import resource
 import subprocess
 import sys
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,7 +18,7 @@ import diecast
 from diecast import _compile, _session
 from diecast.exporter import cache
 from driver import BUILD, MPI_AS_ROOT, MPIRUN, ROOT, command
-from models import randomized, small_llama, tokens
+from models import Function, randomized, small_llama, tokens
 from reference import relative_error
 
 GPU = {"target": "sm_80", "simulate": True}
@@ -139,6 +141,58 @@ def test_codes_keep_their_scale_and_losses_are_warned_of(fast):
     model.up.weight[0, 0] = 1e9
     with pytest.warns(diecast.DiecastWarning, match=r"'up.weight'.*\[underflow\]"):
         fast.load_state_dict(model.state_dict())
+
+
+class Entangled(torch.nn.Module):
+    """Loading any weight but the biases, or the halves of `flat`, would change another tensor."""
+
+    def __init__(self):
+        super().__init__()
+        self.viewed, self.aliased, self.first, self.second = (torch.nn.Linear(4, 4) for _ in "1234")
+        self.rows, self.aliases = self.viewed.weight.detach()[:2], [self.aliased.weight.detach()]
+        self.second.weight = torch.nn.Parameter(self.first.weight.data.T)
+        self.hooked = torch.nn.Linear(4, 4, bias=False)
+        self.hooked.register_load_state_dict_post_hook(lambda *_: None)
+        flat = torch.randn(4, 2)
+        self.even, self.odd = torch.nn.Parameter(flat[:, 0]), torch.nn.Parameter(flat[:, 1])
+
+    def forward(self, x):
+        y = self.hooked(self.second(self.first(self.aliased(self.viewed(x)))))
+        return y * self.even + self.odd + self.rows.sum() + self.aliases[0].sum()
+
+
+def test_a_weight_that_others_depend_on_is_not_replaced_alone():
+    model, x = Entangled(), torch.randn(4)
+    fast = diecast.compile(model, x)
+    for key, value in model.state_dict().items():
+        new = {key: torch.randn(value.shape)}
+        if key.endswith("weight"):
+            with pytest.raises(diecast.RunError, match=f"{key} cannot be replaced alone"):
+                fast.load_state_dict(new, strict=False)
+        else:
+            fast.load_state_dict(new, strict=False)
+            model.load_state_dict(new, strict=False)
+        assert relative_error(fast(x), model(x)) < 1e-5
+
+
+def test_a_call_that_ran_out_of_memory_leaves_no_stale_weights():
+    def forward(self, x, state):
+        state[: x.shape[0]] = y = (x * self.gain).softmax(-1)
+        return y + 1
+
+    model, x = Function(forward, gain=torch.randn(16)), torch.randn(3, 16)
+    axes = {"x": {0: "rows"}, "y": {0: "length"}}
+    fast = diecast.compile(model, (x, torch.zeros(9, 16)), dynamic=axes, threads=1)
+    expected, huge = fast(x, torch.zeros(9, 16)), torch.empty(1 << 24, 16)
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + huge.nbytes // 2, limits[1]))
+    try:
+        with pytest.raises(diecast.RunError, match="cannot allocate"):
+            fast(torch.randn(1000, 16), huge)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+    assert torch.equal(fast(x, torch.zeros(9, 16)), expected)
 
 
 def test_a_module_that_holds_a_compiled_one_loads_it(fast):

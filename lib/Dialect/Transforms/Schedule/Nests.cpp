@@ -76,8 +76,8 @@ static std::optional<unsigned> countRowLoops(ArrayRef<Nest> nests) {
             isa<tensor::DimOp, memref::DimOp, func::ReturnOp>(user) ||
             llvm::is_contained(nest.starts, user))
           continue;
-        const Nest *reader =
-            llvm::find_if(nests, [&](Nest each) { return each.root == user; });
+        const Nest *reader = llvm::find_if(
+            nests, [&](const Nest &each) { return each.root == user; });
         if (reader == nests.end() || reader <= &nest ||
             cast<linalg::LinalgOp>(user).isDpsInit(&use))
           return std::nullopt;
