@@ -5,8 +5,10 @@
 // CHECK-LABEL: @cached
 // CHECK: %[[KEYS:.*]] = tensor.dim %arg1
 // CHECK: %[[PAST:.*]] = arith.addi %[[KEYS]], %c-4
+// CHECK: %[[ABOVE:.*]] = arith.maxsi %[[PAST]], %c-4
+// CHECK: %[[SHIFT:.*]] = arith.minsi %[[ABOVE]], %[[KEYS]]
 // CHECK-NOT: diecast.dispatch
-// CHECK: diecast.attention %arg0, %arg1, %arg1 layouts {{.*}} causal shift(%[[PAST]]) window(%
+// CHECK: diecast.attention %arg0, %arg1, %arg1 layouts {{.*}} causal shift(%[[SHIFT]]) window(%
 !q = tensor<4x16xf32>
 !k = tensor<?x16xf32>
 !mask = tensor<4x?xi1>

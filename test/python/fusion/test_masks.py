@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 
 import pytest
 import torch
@@ -26,6 +27,7 @@ class Masked(torch.nn.Module):
             (j <= own) & (j > own - 5) & kept,
             ~((j > own) | (own - j >= 3)),
             (i - j).abs() <= 2,
+            j > i + (keys - sys.maxsize),
             (j < i - 3) & (j > i + 3),
             torch.zeros(queries, keys, dtype=query.dtype).masked_fill(j > own, -math.inf),
             torch.ones(queries, keys, dtype=torch.bool).tril(1),
@@ -66,5 +68,5 @@ def test_no_mask_has_a_row_for_each_query(exported):
     model = exported.compile("--target", "cpu")
     steps = json.loads((model.artifact / "schedule.json").read_text())["schedule"]["steps"]
     masks = [step["mask"] for step in steps if step["step"] == "attention"]
-    assert len(masks) == 10
+    assert len(masks) == 11
     assert [mask["layout"] for mask in masks if mask] == ["bk", "bk"]

@@ -133,6 +133,22 @@ static Laid createRest(ImplicitLocOpBuilder &b, linalg::GenericOp original,
   return rest;
 }
 
+/// Gives the band both bounds, near enough for their distance not to overflow,
+/// as it would for a size that means "no window". They hide the same keys.
+static void closeWindow(ImplicitLocOpBuilder &b, Band &band, Value mask,
+                        StringRef layout) {
+  Value keys = b.createOrFold<tensor::DimOp>(mask, layout.find('k'));
+  Value least = b.createOrFold<arith::SubIOp>(
+      arith::ConstantIndexOp::create(b, 0),
+      b.createOrFold<tensor::DimOp>(mask, layout.find('q')));
+  for (Value *bound : {&band.earliest, &band.latest})
+    if (!*bound)
+      *bound = keys;
+    else if (!getConstantIntValue(*bound))
+      *bound = arith::MinSIOp::create(
+          b, arith::MaxSIOp::create(b, *bound, least), keys);
+}
+
 static std::optional<Band> findBand(Laid mask, const SizeAnalysis &sizes) {
   mask = skipUnitAxes(mask);
   auto op = mask.value.getDefiningOp<linalg::GenericOp>();
@@ -156,9 +172,8 @@ static std::optional<Band> findBand(Laid mask, const SizeAnalysis &sizes) {
       band.latest =
           band.latest ? arith::MinSIOp::create(b, band.latest, limit) : limit;
   }
-  if (band.earliest && !band.latest)
-    band.latest = b.createOrFold<tensor::DimOp>(op.getDpsInits()[0],
-                                                mask.layout.size() - 1);
+  if (band.earliest)
+    closeWindow(b, band, op.getDpsInits()[0], mask.layout);
   if (!parts.others.empty())
     band.rest = createRest(b, op, mask.layout, parts);
   if (!band.latest && (StringRef(band.rest.layout).contains('q') ||
