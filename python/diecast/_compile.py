@@ -14,7 +14,7 @@ from diecast._session import Session
 from diecast._temporary import temporary_folder
 from diecast.compiled.keys import list_keys
 from diecast.errors import DiecastWarning
-from diecast.exporter.api import export_model
+from diecast.exporter.api import TRACING, export_model
 from diecast.exporter.interface import find_interface
 from diecast.exporter.trace import Dynamic
 
@@ -72,7 +72,9 @@ def compile(
             gc.collect()
         session = Session([*(folder / "artifact").iterdir()], gather, threads or 0, simulate)
     session.set_weights(weights)
-    session.keys = list_keys(model, weights)
+    with TRACING:
+        # While another thread traces this model, its tensors are stand-ins.
+        session.keys = list_keys(model, weights)
     for message in (*messages, *session.stats()["warnings"]):
         warnings.warn(message, DiecastWarning, stacklevel=2)
     interface = find_interface(model, args, kwargs, result)

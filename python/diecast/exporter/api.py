@@ -27,7 +27,7 @@ from diecast.exporter.trace import Call, Dynamic
 from diecast.exporter.translate import translate
 
 # Tracing replaces the model's tensors, and parts of PyTorch for the whole process, for a while.
-_TRACING = threading.RLock()
+TRACING = threading.RLock()
 
 
 def export(
@@ -88,7 +88,7 @@ def export_model(
             raise ExportError(
                 "a training step has no KV cache; call the model with use_cache=False"
             )
-        with _TRACING:
+        with TRACING:
             call = make_caching(model, args, kwargs, dynamic or {})
         return export_submodule(
             call.model, "model", (), call.keywords, call.dynamic, folder, weights=weights
@@ -111,7 +111,7 @@ def export_submodule(
 ) -> Result:
     """Exports `model` with names relative to `root`, so that a wrapper leaves no trace."""
     check_destination(folder)
-    with _TRACING:
+    with TRACING:
         with standing_in_for_meta(model) as is_meta:
             call = Call(model, args, kwargs, dynamic, root, train, has_weights=not is_meta)
             sees_identity = for_calls and depends_on_identity(call)
