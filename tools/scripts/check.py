@@ -16,6 +16,9 @@ from tidy import Tidy
 
 ROOT = Path(__file__).resolve().parents[2]
 CPP_FOLDERS = ["include", "lib", "kernels", "tools", "test", "docs"]
+PTX_SOURCE = "lib/Runtime/Weights/Kernels.cpp"
+PTX_FLAGS = ["--target=nvptx64-nvidia-cuda", "-march=sm_80", "-nogpulib", "-std=c++20"]
+PTX_FLAGS += ["-ffreestanding", "-nostdlibinc", f"-I{ROOT}/lib"]
 SCRIPTS = ["tools/dev", "tools/diecast-gpu-kit/run", "test/python/two_hosts.sh", ".ci/run"]
 TYPED = ["python", "benchmarks", "tools", "docs", "setup.py"]
 
@@ -90,6 +93,8 @@ def list_stages(command: str, build: Path) -> Stages:
         "build": lambda: run("cmake", "--build", build, "--", "-k0"),
         "clang-format": lambda: run("clang-format-22", "--dry-run", "--Werror", *cpp),
         "clang-tidy": lambda: judge(Tidy(ROOT, build).check_all(cpp)),
+        # A custom command compiles this file, so CMake lists no flags for it.
+        "PTX tidy": lambda: run("clang-tidy-22", "--quiet", PTX_SOURCE, "--", *PTX_FLAGS),
         "shellcheck": lambda: run("shellcheck", "-ax", *SCRIPTS),
         "ruff check": lambda: run("ruff", "check", *python),
         "ruff format": lambda: run("ruff", "format", "--diff", *python),
