@@ -1,7 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
 project(Diecast VERSION 0.1.0 LANGUAGES C CXX)
 
-option(DIECAST_BUILD_TESTS "Build the tests and benchmarks" ON)
+include(CMakeDependentOption)
+option(DIECAST_BUILD_RUNTIME
+  "Build what runs models, which needs CUDA's and MPI's headers" ON)
+cmake_dependent_option(DIECAST_BUILD_TESTS "Build the tests and benchmarks" ON
+  DIECAST_BUILD_RUNTIME OFF)
+option(DIECAST_COVERAGE "Count the lines of passes and verifiers that run" OFF)
 option(DIECAST_WERROR "Treat warnings as errors" OFF)
 option(DIECAST_SANITIZE "Build with ASan and UBSan, and link the fuzzers" OFF)
 
@@ -11,7 +16,9 @@ include(DiecastTargets)
 include(DiecastMLIR)
 include(DiecastCUDA)
 
-add_subdirectory(kernels/cpu)
+if(DIECAST_BUILD_RUNTIME)
+  add_subdirectory(kernels/cpu)
+endif()
 add_subdirectory(lib)
 add_subdirectory(tools)
 if(DIECAST_BUILD_TESTS)

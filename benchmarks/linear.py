@@ -116,7 +116,7 @@ class DiecastLayers:
         self.layers = layers
         self.run_ms = 0.0
 
-    def play(self, x: Tensor, repeats: int) -> None:
+    def execute(self, x: Tensor, repeats: int) -> None:
         save_file({"x": x}, self.folder / "inputs.safetensors")
         run_command(
             *self.command,
@@ -131,12 +131,12 @@ class DiecastLayers:
         self.run_ms = json.loads((self.folder / "stats.json").read_text())["run_ms"]
 
     def run(self, x: Tensor) -> Tensor:
-        self.play(x, 1)
+        self.execute(x, 1)
         outputs = load_file(self.folder / "outputs.safetensors")
         return outputs[f"output{self.layers - 1}"]
 
     def time(self, x: Tensor) -> float:
-        self.play(x, max(1, round(SECONDS_PER_ROUND * 1000 / self.run_ms)))
+        self.execute(x, max(1, round(SECONDS_PER_ROUND * 1000 / self.run_ms)))
         return self.run_ms / self.layers
 
 

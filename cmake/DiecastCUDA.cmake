@@ -14,6 +14,13 @@ find_path(DIECAST_CUDA_ROOT include/cuda.h NO_DEFAULT_PATH
   VALIDATOR diecast_check_cuda_root
   PATHS ${DIECAST_CUDA_DIR} ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /usr
         ${PROJECT_SOURCE_DIR}/build/cuda)
+if(NOT DIECAST_BUILD_RUNTIME)
+  # The compiler looks for ptxas and libdevice when it runs.
+  if(NOT DIECAST_CUDA_ROOT)
+    set(DIECAST_CUDA_ROOT /usr/local/cuda)
+  endif()
+  return()
+endif()
 if(NOT DIECAST_CUDA_ROOT)
   message(FATAL_ERROR
     "Diecast needs CUDA 13, and found no include/cuda.h of it. Build with "

@@ -34,14 +34,15 @@ function(diecast_use_precompiled_header name)
     <mlir/IR/DialectImplementation.h>
     <mlir/Pass/PassManager.h>
     <mlir/Transforms/GreedyPatternRewriteDriver.h>
-    <llvm/ADT/TypeSwitch.h>)
+    <llvm/ADT/TypeSwitch.h>
+    <diecast/Dialect/IR/Dialect.h>)
   if(name STREQUAL "DiecastDialect")
     diecast_precompile(${name} ${headers})
   elseif(name STREQUAL "DiecastConversion")
     diecast_precompile(${name} ${headers}
       <mlir/Dialect/GPU/IR/GPUDialect.h>
       <mlir/Dialect/LLVMIR/NVVMDialect.h>)
-  elseif(name STREQUAL "DiecastPipelines")
+  elseif(name MATCHES "^Diecast(Target|Pipelines)$")
     diecast_precompile(${name} REUSE_FROM DiecastConversion)
   else()
     diecast_precompile(${name} REUSE_FROM DiecastDialect)
@@ -55,4 +56,11 @@ function(diecast_add_mlir_library name)
   # These libraries spend their time inside MLIR's, so they gain nothing from
   # slow optimisation.
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  if(DIECAST_COVERAGE AND CMAKE_CURRENT_SOURCE_DIR MATCHES
+     "/lib/(Dialect/[A-Za-z]+|Conversion)$")
+    # Counting in upstream's headers too would slow the build and every run.
+    target_compile_options(${name} PRIVATE -fprofile-instr-generate
+      -fcoverage-mapping -fprofile-list=${PROJECT_SOURCE_DIR}/cmake/coverage.list)
+    target_link_options(${name} PUBLIC -fprofile-instr-generate)
+  endif()
 endfunction()

@@ -4,12 +4,29 @@ if(DIECAST_SANITIZE)
   include(DiecastSanitizers)
 endif()
 
+# A path that goes up would reach another library's private headers.
+function(diecast_refuse_parent_includes name)
+  get_target_property(type ${name} TYPE)
+  if(NOT type STREQUAL "OBJECT_LIBRARY")
+    add_custom_command(TARGET ${name} PRE_LINK VERBATIM
+      COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}
+        -P ${PROJECT_SOURCE_DIR}/cmake/RefuseParentIncludes.cmake)
+  endif()
+endfunction()
+
+# For the tests of a library, and for its parts in other folders.
+function(diecast_allow_private_headers name folder)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/${folder})
+endfunction()
+
 function(diecast_configure_target name)
   target_compile_features(${name} PUBLIC cxx_std_20)
   set_target_properties(${name} PROPERTIES
     CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF POSITION_INDEPENDENT_CODE ON)
+  # Of the headers outside include/, a target finds only its own folder's.
   target_include_directories(${name}
-    PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_SOURCE_DIR}/lib)
+    PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  diecast_refuse_parent_includes(${name})
   # Contraction would make results depend on what the compiler inlines.
   target_compile_options(${name} PRIVATE
     -Wall -Wextra -Wno-missing-designated-field-initializers -ffp-contract=off

@@ -11,8 +11,6 @@ diecast_add_library(DiecastCPUKernels
   driver/Window.cpp
   simd/Portable.cpp
   LINK DiecastNumerics)
-target_include_directories(DiecastCPUKernels
-  PUBLIC ${PROJECT_SOURCE_DIR}/kernels ${PROJECT_SOURCE_DIR}/lib)
 
 # No -mavx flags: simd/Vector.h says why.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")

@@ -1,8 +1,8 @@
 // Chooses an instruction set's microkernels and hands them to the driver.
 
-#include "cpu/Gemm.h"
+#include "diecast/Kernels/Gemm.h"
 
-#include "cpu/driver/Plan.h"
+#include "diecast/Kernels/Plan.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>

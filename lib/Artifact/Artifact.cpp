@@ -2,14 +2,14 @@
 
 #include "diecast/Artifact/Artifact.h"
 
-#include "Artifact/Fingerprint.h"
-#include "Artifact/Origin.h"
-#include "Artifact/ScheduleJson.h"
-#include "Support/Folders.h"
+#include "ScheduleJson.h"
+#include "diecast/Artifact/Fingerprint.h"
 #include "diecast/Artifact/GpuABI.h"
+#include "diecast/Artifact/Origin.h"
 #include "diecast/Artifact/Verify.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"
+#include "diecast/Support/Folders.h"
 #include "diecast/Support/Text.h"
 
 #include <unistd.h>

@@ -1,8 +1,8 @@
 // Hashes the parts of an artifact.
 
-#include "Artifact/Fingerprint.h"
+#include "diecast/Artifact/Fingerprint.h"
 
-#include "Artifact/ScheduleJson.h"
+#include "ScheduleJson.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

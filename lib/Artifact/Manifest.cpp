@@ -1,6 +1,6 @@
 // Checks a manifest's tensors, and lays them out.
 
-#include "Artifact/Manifest.h"
+#include "diecast/Artifact/Manifest.h"
 
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"

@@ -1,9 +1,9 @@
 // Reads and writes a manifest as JSON.
 
-#include "Artifact/Manifest.h"
+#include "diecast/Artifact/Manifest.h"
 
-#include "Support/Json.h"
 #include "diecast/Support/Error.h"
+#include "diecast/Support/Json.h"
 #include "diecast/Support/Text.h"
 
 namespace diecast {

@@ -1,9 +1,9 @@
 // Tells whether an artifact with no checksum of its IR is older than that IR.
 
-#include "Artifact/Origin.h"
+#include "diecast/Artifact/Origin.h"
 
-#include "Support/Folders.h"
 #include "diecast/Support/Files.h"
+#include "diecast/Support/Folders.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

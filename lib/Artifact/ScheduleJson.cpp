@@ -1,8 +1,8 @@
 // Turns a schedule into JSON and back.
 
-#include "Artifact/ScheduleJson.h"
+#include "ScheduleJson.h"
 
-#include "Artifact/ScheduleFields.h"
+#include "ScheduleFields.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"

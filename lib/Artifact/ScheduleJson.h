@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_ARTIFACT_SCHEDULEJSON_H
 #define DIECAST_LIB_ARTIFACT_SCHEDULEJSON_H
 
-#include "Support/Json.h"
 #include "diecast/Artifact/Schedule.h"
+#include "diecast/Support/Json.h"
 
 namespace diecast::schedule {
 

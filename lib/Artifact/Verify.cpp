@@ -1,10 +1,10 @@
-// Checks that a schedule can be played.
+// Checks that a schedule can be executed.
 
 #include "diecast/Artifact/Verify.h"
 
-#include "Numerics/AttentionLayout.h"
-#include "Numerics/MatrixScales.h"
 #include "diecast/Artifact/GpuABI.h"
+#include "diecast/Numerics/AttentionLayout.h"
+#include "diecast/Numerics/MatrixScales.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"

@@ -1,6 +1,6 @@
 // Carries errors and tensors between the C API and C++.
 
-#include "CAPI/Boundary.h"
+#include "Boundary.h"
 
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"

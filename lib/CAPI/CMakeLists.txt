@@ -18,9 +18,11 @@ endfunction()
 set_source_files_properties(Boundary.cpp PROPERTIES
   COMPILE_DEFINITIONS DIECAST_VERSION="${PROJECT_VERSION}")
 
-diecast_add_c_library(DiecastRuntimeC
-  Checkpoint.cpp ForkLock.cpp Runtime.cpp Transfer.cpp TransferLinks.cpp
-  LINK DiecastRuntime DiecastJson DiecastTransfer)
-diecast_use_simulator(DiecastRuntimeC)
+if(DIECAST_BUILD_RUNTIME)
+  diecast_add_c_library(DiecastRuntimeC
+    Checkpoint.cpp ForkLock.cpp Runtime.cpp Transfer.cpp TransferLinks.cpp
+    LINK DiecastRuntime DiecastJson DiecastTransfer)
+  diecast_use_simulator(DiecastRuntimeC)
+endif()
 
 diecast_add_c_library(DiecastCompilerC Compiler.cpp LINK DiecastPipelines)

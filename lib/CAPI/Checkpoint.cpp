@@ -1,9 +1,9 @@
 // Lets the Python package's exporter read checkpoints as the runtime does.
 
-#include "CAPI/Checkpoint.h"
+#include "Checkpoint.h"
 
-#include "CAPI/Boundary.h"
-#include "Checkpoint/Dequantize.h"
+#include "Boundary.h"
+#include "diecast/Checkpoint/Dequantize.h"
 
 using namespace diecast;
 using capi::guard;

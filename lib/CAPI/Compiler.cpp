@@ -2,7 +2,7 @@
 
 #include "diecast-c/Compiler.h"
 
-#include "CAPI/Boundary.h"
+#include "Boundary.h"
 #include "diecast/Pipelines/Compile.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"

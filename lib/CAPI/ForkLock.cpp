@@ -1,6 +1,6 @@
 // Keeps a fork from copying a session that another thread is rearranging.
 
-#include "CAPI/ForkLock.h"
+#include "ForkLock.h"
 
 #include <pthread.h>
 

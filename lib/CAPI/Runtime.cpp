@@ -2,15 +2,15 @@
 
 #include "diecast-c/Runtime.h"
 
-#include "CAPI/Boundary.h"
-#include "CAPI/ForkLock.h"
-#include "Runtime/GatherModes.h"
-#include "Runtime/Stats.h"
-#include "Runtime/World.h"
-#include "Support/Json.h"
-#include "Transfer/Message.h"
+#include "Boundary.h"
+#include "ForkLock.h"
+#include "diecast/Distributed/GatherMode.h"
+#include "diecast/Distributed/World.h"
 #include "diecast/Runtime/Session.h"
+#include "diecast/Runtime/Stats.h"
+#include "diecast/Support/Json.h"
 #include "diecast/Support/Text.h"
+#include "diecast/Transfer/Message.h"
 
 using namespace diecast;
 using namespace diecast::capi;

@@ -2,10 +2,10 @@
 
 #include "diecast-c/Transfer.h"
 
-#include "CAPI/Boundary.h"
-#include "CAPI/TransferLinks.h"
-#include "Transfer/Transfer.h"
+#include "Boundary.h"
+#include "TransferLinks.h"
 #include "diecast/Support/Text.h"
+#include "diecast/Transfer/Transfer.h"
 
 using namespace diecast;
 using namespace diecast::transfer;

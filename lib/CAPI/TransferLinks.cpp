@@ -1,10 +1,10 @@
 // A transport whose messages the Python package moves.
 
-#include "CAPI/TransferLinks.h"
+#include "TransferLinks.h"
 
-#include "Transfer/Links.h"
-#include "Transfer/Meeting.h"
 #include "diecast/Support/Text.h"
+#include "diecast/Transfer/Links.h"
+#include "diecast/Transfer/Rendezvous.h"
 
 using namespace diecast::transfer;
 
@@ -54,12 +54,13 @@ std::unique_ptr<Transport> openForeignLinks(const Party &party,
                                             const std::filesystem::path &folder,
                                             const DiecastLinks &calls) {
   auto links = std::make_unique<ForeignLinks>(party, calls);
-  Meeting meeting = meet(folder, party, party.getSize(),
-                         std::string_view(calls.address, calls.addressBytes));
+  Rendezvous rendezvous =
+      meet(folder, party, party.getSize(),
+           std::string_view(calls.address, calls.addressBytes));
   int64_t numPeers = party.isSender() ? party.getSize() : party.senders;
   for (int64_t peer = 0; peer < numPeers; ++peer)
     if (peer != party.rank)
-      links->connect(peer, toBytes(meeting.cards[peer]));
+      links->connect(peer, toBytes(rendezvous.addresses[peer]));
   return openLinks(party, std::move(links), calls.longestMessage);
 }
 

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_CAPI_TRANSFERLINKS_H
 #define DIECAST_LIB_CAPI_TRANSFERLINKS_H
 
-#include "Transfer/Transport.h"
+#include "diecast/Transfer/Transport.h"
 
 /// The members of transfer::Links as C functions. One that fails writes why to
 /// `fault`, which has 512 bytes.

@@ -1,9 +1,9 @@
 // Reads and writes the config.json of a Hugging Face folder.
 
-#include "Checkpoint/Config.h"
+#include "diecast/Checkpoint/Config.h"
 
-#include "Checkpoint/Marks.h"
-#include "Checkpoint/Schemes.h"
+#include "Schemes.h"
+#include "diecast/Checkpoint/Marks.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"
 #include "diecast/Support/Text.h"

@@ -1,8 +1,8 @@
 // Reads a checkpoint for another loader, which matches names to a model itself.
 
-#include "Checkpoint/Dequantize.h"
+#include "diecast/Checkpoint/Dequantize.h"
 
-#include "Checkpoint/SavedWeights.h"
+#include "diecast/Checkpoint/SavedWeights.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // The names under which older checkpoints hold a tensor, such as experts that
 // were saved before they were stacks.
 
-#include "Checkpoint/Experts.h"
+#include "Experts.h"
 
 #include "diecast/Support/Text.h"
 

@@ -1,14 +1,14 @@
 // Finds all of a model's tensors in a checkpoint, with their scales.
 
-#include "Checkpoint/SavedWeights.h"
+#include "diecast/Checkpoint/SavedWeights.h"
 
-#include "Checkpoint/Experts.h"
-#include "Checkpoint/Names.h"
-#include "Checkpoint/Scales.h"
-#include "Checkpoint/Unused.h"
-#include "Support/MemoryFile.h"
+#include "Experts.h"
+#include "Names.h"
+#include "diecast/Checkpoint/Scales.h"
+#include "diecast/Checkpoint/Unused.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
+#include "diecast/Support/MemoryFile.h"
 #include "diecast/Support/Spelling.h"
 #include "diecast/Support/Text.h"
 

@@ -1,6 +1,6 @@
 // Matches the names that a model has to those that a checkpoint has.
 
-#include "Checkpoint/Names.h"
+#include "Names.h"
 
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"

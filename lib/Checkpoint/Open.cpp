@@ -2,9 +2,9 @@
 
 #include "diecast/Checkpoint/Checkpoint.h"
 
-#include "Checkpoint/Header.h"
-#include "Support/Json.h"
+#include "diecast/Checkpoint/Header.h"
 #include "diecast/Support/Error.h"
+#include "diecast/Support/Json.h"
 #include "diecast/Support/Text.h"
 
 #include <set>

@@ -2,10 +2,10 @@
 
 #include "diecast/Checkpoint/Safetensors.h"
 
-#include "Checkpoint/Header.h"
-#include "Support/Json.h"
+#include "diecast/Checkpoint/Header.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
+#include "diecast/Support/Json.h"
 #include "diecast/Support/Text.h"
 
 #include <cstring>

@@ -1,8 +1,8 @@
 // Reads one of a model's tensors, however a checkpoint holds it.
 
-#include "Checkpoint/SavedTensor.h"
+#include "diecast/Checkpoint/SavedTensor.h"
 
-#include "Checkpoint/Scales.h"
+#include "diecast/Checkpoint/Scales.h"
 #include "diecast/Numerics/Losses.h"
 #include "diecast/Support/Arithmetic.h"
 

@@ -1,9 +1,9 @@
 // Finds the scales beside a tensor, and which values each one covers.
 
-#include "Checkpoint/Scales.h"
+#include "diecast/Checkpoint/Scales.h"
 
-#include "Checkpoint/Marks.h"
-#include "Numerics/FloatBits.h"
+#include "diecast/Checkpoint/Marks.h"
+#include "diecast/Numerics/FloatBits.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"

@@ -1,7 +1,7 @@
 // What Diecast knows of the ways in which a checkpoint says how it is
 // quantised. Anything else could change what a tensor means, and is refused.
 
-#include "Checkpoint/Schemes.h"
+#include "Schemes.h"
 
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"

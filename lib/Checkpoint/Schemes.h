@@ -4,8 +4,8 @@
 #ifndef DIECAST_LIB_CHECKPOINT_SCHEMES_H
 #define DIECAST_LIB_CHECKPOINT_SCHEMES_H
 
-#include "Support/Json.h"
 #include "diecast/Checkpoint/Safetensors.h"
+#include "diecast/Support/Json.h"
 
 namespace diecast {
 

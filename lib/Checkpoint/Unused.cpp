@@ -5,9 +5,9 @@
 // in. Beside a weight, in a layer and in a list of layers, only what the tables
 // name may be unused. Elsewhere it belongs to a part that the model leaves out.
 
-#include "Checkpoint/Unused.h"
+#include "diecast/Checkpoint/Unused.h"
 
-#include "Checkpoint/Schemes.h"
+#include "Schemes.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"

@@ -1,6 +1,6 @@
 // Rewrites of scalar arithmetic that every target shares.
 
-#include "Conversion/Arithmetic.h"
+#include "Arithmetic.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"

@@ -3,7 +3,7 @@
 #ifndef DIECAST_CONVERSION_ARITHMETIC_H
 #define DIECAST_CONVERSION_ARITHMETIC_H
 
-#include "Conversion/FloatBits.h"
+#include "FloatBits.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 

@@ -15,37 +15,37 @@ diecast_add_mlir_library(DiecastConversion
   ToGPU/Attention/QueryBlock.cpp
   ToGPU/Attention/Softmax.cpp
   ToGPU/Attention/Tiling.cpp
-  ToGPU/Collectives.cpp
   ToGPU/Decode.cpp
-  ToGPU/Dispatch.cpp
+  ToGPU/Dispatch/Dispatch.cpp
   ToGPU/Dispatch/Grid.cpp
   ToGPU/Dispatch/Iterations.cpp
-  ToGPU/DispatchLaunch.cpp
-  ToGPU/DispatchNest.cpp
-  ToGPU/DispatchReduction.cpp
-  ToGPU/DispatchScratch.cpp
-  ToGPU/DispatchSpace.cpp
-  ToGPU/Emitter.cpp
-  ToGPU/Epilogue.cpp
-  ToGPU/Fragments.cpp
+  ToGPU/Dispatch/Launch.cpp
+  ToGPU/Dispatch/Nest.cpp
+  ToGPU/Dispatch/Reduction.cpp
+  ToGPU/Dispatch/Scratch.cpp
+  ToGPU/Dispatch/Space.cpp
+  ToGPU/Emit/Collectives.cpp
+  ToGPU/Emit/Emitter.cpp
+  ToGPU/Emit/Kernel.cpp
+  ToGPU/Emit/KernelABI.cpp
+  ToGPU/Emit/ShardTable.cpp
+  ToGPU/Emit/SharedTile.cpp
+  ToGPU/Emit/StepBuilder.cpp
+  ToGPU/Gemm/Block.cpp
+  ToGPU/Gemm/Epilogue.cpp
+  ToGPU/Gemm/Fragments.cpp
   ToGPU/Gemm/Launch.cpp
   ToGPU/Gemm/Lowering.cpp
+  ToGPU/Gemm/Pipelined.cpp
   ToGPU/Gemm/Producer.cpp
+  ToGPU/Gemm/Routes.cpp
+  ToGPU/Gemm/Specialised.cpp
+  ToGPU/Gemm/Tiling.cpp
   ToGPU/Gemm/Weight.cpp
-  ToGPU/GemmBlock.cpp
-  ToGPU/Hopper.cpp
-  ToGPU/Kernel.cpp
-  ToGPU/KernelABI.cpp
-  ToGPU/PipelinedGemm.cpp
-  ToGPU/Routes.cpp
-  ToGPU/ShardTable.cpp
-  ToGPU/SharedTile.cpp
-  ToGPU/SpecialisedGemm.cpp
-  ToGPU/StepBuilder.cpp
+  ToGPU/Gemm/Widen.cpp
+  ToGPU/NVIDIA/Hopper.cpp
   ToGPU/Steps.cpp
-  ToGPU/Tiling.cpp
   ToGPU/ToGPU.cpp
-  ToGPU/Widen.cpp
   ToLinalg/EncodeConstant.cpp
   ToLinalg/LayOutScales.cpp
   ToLinalg/ToLinalg.cpp

@@ -1,7 +1,7 @@
 // Float conversions as integer arithmetic, where upstream's are missing or
 // inexact.
 
-#include "Conversion/FloatBits.h"
+#include "FloatBits.h"
 
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,8 +1,8 @@
 // The steps of a kernel's lowering that every target shares.
 
-#include "Conversion/Kernels.h"
+#include "Kernels.h"
 
-#include "Dialect/Transforms/Program.h"
+#include "diecast/Dialect/Analysis/Program.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"

@@ -1,2 +1,3 @@
 add_subdirectory(IR)
+add_subdirectory(Analysis)
 add_subdirectory(Transforms)

@@ -1,6 +1,6 @@
 // Tells from the environment which launcher started this process.
 
-#include "Distributed/Launcher.h"
+#include "diecast/Distributed/Launcher.h"
 
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"

@@ -1,8 +1,8 @@
 // Chooses AVX2, and encodes fp8 with it.
 
-#include "Numerics/Avx2.h"
+#include "diecast/Numerics/Avx2.h"
 
-#include "Numerics/FloatBits.h"
+#include "diecast/Numerics/FloatBits.h"
 
 #include <cstdlib>
 

@@ -1,4 +1,12 @@
 diecast_add_library(DiecastNumerics
-  Avx2.cpp Codec.cpp DType.cpp Format.cpp Losses.cpp MatrixScales.cpp ScaleLayout.cpp ShardLayout.cpp
+  Avx2.cpp
+  Codec.cpp
+  DType.cpp
+  Format.cpp
+  Losses.cpp
+  MatrixScales.cpp
+  Maxima.cpp
+  ScaleLayout.cpp
+  ShardLayout.cpp
   Tensor.cpp
   LINK DiecastSupport)

@@ -2,10 +2,10 @@
 
 #include "diecast/Numerics/Codec.h"
 
-#include "Numerics/Avx2.h"
-#include "Numerics/FloatBits.h"
-#include "Numerics/ValueCodec.h"
+#include "diecast/Numerics/Avx2.h"
+#include "diecast/Numerics/FloatBits.h"
 #include "diecast/Numerics/Tensor.h"
+#include "diecast/Numerics/ValueCodec.h"
 #include "diecast/Support/Arithmetic.h"
 
 #include <cmath>

@@ -2,7 +2,7 @@
 
 #include "diecast/Numerics/DType.h"
 
-#include "Numerics/FloatBits.h"
+#include "diecast/Numerics/FloatBits.h"
 #include "diecast/Support/Text.h"
 
 #include <array>

@@ -1,6 +1,6 @@
 // A weight's scales as a fused GEMM sees them, and which weights it can read.
 
-#include "Numerics/MatrixScales.h"
+#include "diecast/Numerics/MatrixScales.h"
 
 namespace diecast {
 

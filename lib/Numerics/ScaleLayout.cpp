@@ -1,8 +1,8 @@
 // The table of scale layouts, and the one function that applies them.
 
-#include "Numerics/ScaleLayout.h"
+#include "diecast/Numerics/ScaleLayout.h"
 
-#include "Numerics/MatrixScales.h"
+#include "diecast/Numerics/MatrixScales.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Text.h"
 

@@ -2,8 +2,8 @@
 
 #include "diecast/Numerics/Tensor.h"
 
-#include "Numerics/Avx2.h"
-#include "Numerics/FloatBits.h"
+#include "diecast/Numerics/Avx2.h"
+#include "diecast/Numerics/FloatBits.h"
 #include "diecast/Support/Arithmetic.h"
 
 #include <cstring>

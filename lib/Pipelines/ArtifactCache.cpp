@@ -1,9 +1,9 @@
 // Keeps compiled artifacts in a folder, by a hash of what they were made from.
 
-#include "Pipelines/ArtifactCache.h"
+#include "ArtifactCache.h"
 
-#include "Support/Temporaries.h"
 #include "diecast/Support/Error.h"
+#include "diecast/Support/Temporaries.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"

@@ -2,12 +2,12 @@
 
 #include "diecast/Pipelines/Compile.h"
 
-#include "Dialect/Transforms/Program.h"
-#include "Pipelines/ArtifactCache.h"
-#include "Pipelines/DeviceCode.h"
-#include "Pipelines/ExportSchedule.h"
-#include "Pipelines/NativeCode.h"
-#include "Pipelines/PackConstants.h"
+#include "ArtifactCache.h"
+#include "diecast/Dialect/Analysis/Program.h"
+#include "diecast/Target/DeviceCode.h"
+#include "diecast/Target/ExportSchedule.h"
+#include "diecast/Target/NativeCode.h"
+#include "diecast/Target/PackConstants.h"
 
 using namespace mlir;
 using namespace diecast;

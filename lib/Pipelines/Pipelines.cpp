@@ -2,11 +2,11 @@
 
 #include "diecast/Pipelines/Pipelines.h"
 
-#include "Numerics/ScaleLayout.h"
-#include "Pipelines/ReadCheckpoint.h"
+#include "ReadCheckpoint.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Conversion/Passes.h"
 #include "diecast/Dialect/Transforms/Passes.h"
+#include "diecast/Numerics/ScaleLayout.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/Pass/PassOptions.h"

@@ -1,10 +1,10 @@
 // Compares a model's parameters with a checkpoint's headers.
 
-#include "Pipelines/ReadCheckpoint.h"
+#include "ReadCheckpoint.h"
 
-#include "Checkpoint/SavedWeights.h"
-#include "Dialect/IR/Annotations.h"
-#include "Dialect/Transforms/Constants.h"
+#include "diecast/Checkpoint/SavedWeights.h"
+#include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Dialect/Transforms/Import/Constants.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 

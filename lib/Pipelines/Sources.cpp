@@ -1,9 +1,9 @@
 // Lists the files that a command reads, so that it writes over none of them.
 
-#include "Pipelines/Sources.h"
+#include "diecast/Pipelines/Sources.h"
 
-#include "Checkpoint/Config.h"
 #include "diecast/Checkpoint/Checkpoint.h"
+#include "diecast/Checkpoint/Config.h"
 #include "diecast/Policy/Policy.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"

@@ -1,6 +1,6 @@
 // Collects the faults of a policy, so that one run reports them all.
 
-#include "Policy/Faults.h"
+#include "Faults.h"
 
 #include "diecast/Support/Text.h"
 

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_POLICY_FIELDS_H
 #define DIECAST_LIB_POLICY_FIELDS_H
 
-#include "Policy/Ties.h"
+#include "Ties.h"
 
 namespace diecast::policy {
 

@@ -1,6 +1,6 @@
 // Finds the decisions that are legal, and seldom meant.
 
-#include "Policy/Hazards.h"
+#include "Hazards.h"
 
 #include "diecast/Support/Text.h"
 

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_POLICY_HAZARDS_H
 #define DIECAST_LIB_POLICY_HAZARDS_H
 
-#include "Policy/Fields.h"
-#include "Policy/Matcher.h"
+#include "Fields.h"
+#include "Matcher.h"
 
 namespace diecast::policy {
 

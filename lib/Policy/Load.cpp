@@ -1,7 +1,7 @@
 // Loads a policy, with the files and presets that it extends.
 
-#include "Policy/Parse.h"
-#include "Policy/YamlLimits.h"
+#include "Parse.h"
+#include "YamlLimits.h"
 #include "diecast/Support/Spelling.h"
 #include "diecast/Support/Text.h"
 
@@ -160,7 +160,7 @@ void Loader::add(const Source &source, const Place &place) {
   if (open.size() > maxDepth)
     return faults.add(place, concat("expected at most ", maxDepth,
                                     " nested 'extends'; flatten them"));
-  // Playing a shared base again would undo the file that extended it first.
+  // Applying a shared base again would undo the file that extended it first.
   if (!seen.insert(identity).second)
     return;
 

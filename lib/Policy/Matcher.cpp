@@ -1,6 +1,6 @@
 // Finds what a rule's selectors select in a model.
 
-#include "Policy/Matcher.h"
+#include "Matcher.h"
 
 #include "diecast/Support/Text.h"
 

@@ -3,9 +3,9 @@
 #ifndef DIECAST_LIB_POLICY_MATCHER_H
 #define DIECAST_LIB_POLICY_MATCHER_H
 
-#include "Policy/Faults.h"
-#include "Policy/ModuleTree.h"
-#include "Policy/Rule.h"
+#include "Faults.h"
+#include "ModuleTree.h"
+#include "Rule.h"
 
 namespace diecast::policy {
 

@@ -1,6 +1,6 @@
 // The modules of a model, and where each use of a tensor lies among them.
 
-#include "Policy/ModuleTree.h"
+#include "ModuleTree.h"
 
 #include "llvm/ADT/DenseSet.h"
 

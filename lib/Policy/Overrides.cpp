@@ -1,6 +1,6 @@
 // Finds the rules of which later rules leave nothing.
 
-#include "Policy/Overrides.h"
+#include "Overrides.h"
 
 #include "diecast/Support/Text.h"
 

@@ -3,9 +3,9 @@
 #ifndef DIECAST_LIB_POLICY_OVERRIDES_H
 #define DIECAST_LIB_POLICY_OVERRIDES_H
 
-#include "Policy/Fields.h"
-#include "Policy/Matcher.h"
-#include "Policy/Units.h"
+#include "Fields.h"
+#include "Matcher.h"
+#include "Units.h"
 
 namespace diecast::policy {
 

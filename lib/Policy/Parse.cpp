@@ -1,8 +1,8 @@
 // Turns one policy file's YAML into rules, and checks all that needs no model.
 
-#include "Policy/Parse.h"
+#include "Parse.h"
 
-#include "Policy/Yaml.h"
+#include "Yaml.h"
 #include "diecast/Support/Spelling.h"
 #include "diecast/Support/Text.h"
 

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_POLICY_PARSE_H
 #define DIECAST_LIB_POLICY_PARSE_H
 
-#include "Policy/Faults.h"
-#include "Policy/Rule.h"
+#include "Faults.h"
+#include "Rule.h"
 
 namespace diecast::policy {
 

@@ -1,6 +1,6 @@
 // A glob or `re:` pattern, and the names of a model that it matches.
 
-#include "Policy/Pattern.h"
+#include "Pattern.h"
 
 #include "diecast/Support/Spelling.h"
 

@@ -1,9 +1,9 @@
-// Plays a policy's rules in order, and fills in the defaults.
+// Applies a policy's rules in order, and fills in the defaults.
 
 #include "diecast/Policy/Resolve.h"
 
-#include "Policy/Hazards.h"
-#include "Policy/Overrides.h"
+#include "Hazards.h"
+#include "Overrides.h"
 #include "diecast/Support/Text.h"
 
 using llvm::BitVector;

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_POLICY_RULE_H
 #define DIECAST_LIB_POLICY_RULE_H
 
-#include "Policy/Pattern.h"
+#include "Pattern.h"
 #include "diecast/Numerics/Format.h"
 
 #include <array>

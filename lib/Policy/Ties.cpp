@@ -1,6 +1,6 @@
 // Checks that rules agree on the storage of a tensor that modules share.
 
-#include "Policy/Ties.h"
+#include "Ties.h"
 
 #include "diecast/Support/Text.h"
 

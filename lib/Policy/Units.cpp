@@ -1,6 +1,6 @@
 // Divides the uses of a model's tensors into casting units.
 
-#include "Policy/Units.h"
+#include "Units.h"
 
 #include "diecast/Support/Text.h"
 

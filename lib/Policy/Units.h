@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_POLICY_UNITS_H
 #define DIECAST_LIB_POLICY_UNITS_H
 
-#include "Policy/ModuleTree.h"
+#include "ModuleTree.h"
 
 namespace diecast::policy {
 

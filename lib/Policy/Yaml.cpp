@@ -1,8 +1,8 @@
 // Reads one YAML document into a tree with places, aliases and merges resolved.
 
-#include "Policy/Yaml.h"
+#include "Yaml.h"
 
-#include "Policy/YamlLimits.h"
+#include "YamlLimits.h"
 #include "diecast/Support/Text.h"
 
 #include "llvm/ADT/STLExtras.h"

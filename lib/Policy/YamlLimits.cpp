@@ -1,6 +1,6 @@
 // Bounds what a policy file can cost, before its YAML is built.
 
-#include "Policy/YamlLimits.h"
+#include "YamlLimits.h"
 
 #include "diecast/Support/Text.h"
 

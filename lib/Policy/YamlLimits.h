@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_POLICY_YAMLLIMITS_H
 #define DIECAST_LIB_POLICY_YAMLLIMITS_H
 
-#include "Policy/Faults.h"
+#include "Faults.h"
 
 namespace diecast::policy {
 

@@ -1,9 +1,9 @@
 // Draws the map of bytes and the plot of errors in a report's HTML form.
 
-#include "Report/Charts.h"
+#include "Charts.h"
 
-#include "Report/Fold.h"
-#include "Report/Tables.h"
+#include "Fold.h"
+#include "Tables.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
 

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_REPORT_CHARTS_H
 #define DIECAST_LIB_REPORT_CHARTS_H
 
-#include "Report/Markup.h"
+#include "Markup.h"
 #include "diecast/Report/Report.h"
 
 namespace diecast {

@@ -1,6 +1,6 @@
 // Reads the groups and reduce-scatters of a sharded function.
 
-#include "Report/Collectives.h"
+#include "Collectives.h"
 
 #include "diecast/Numerics/ShardLayout.h"
 

@@ -3,7 +3,7 @@
 #ifndef DIECAST_REPORT_COLLECTIVES_H
 #define DIECAST_REPORT_COLLECTIVES_H
 
-#include "Dialect/Transforms/Program.h"
+#include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Report/Report.h"
 
 namespace diecast {

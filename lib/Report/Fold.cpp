@@ -1,6 +1,6 @@
 // Folds the names of repeated layers into one, such as `h.{0-11}.mlp`.
 
-#include "Report/Fold.h"
+#include "Fold.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"

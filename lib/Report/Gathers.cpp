@@ -2,9 +2,9 @@
 
 #include "diecast/Report/Report.h"
 
-#include "Numerics/ScaleLayout.h"
-#include "Report/Collectives.h"
+#include "Collectives.h"
 #include "diecast/Artifact/GpuABI.h"
+#include "diecast/Numerics/ScaleLayout.h"
 #include "diecast/Numerics/ShardLayout.h"
 
 #include <cmath>

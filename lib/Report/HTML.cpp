@@ -1,7 +1,7 @@
 // Prints a report as one self-contained page.
 
-#include "Report/Charts.h"
-#include "Report/Tables.h"
+#include "Charts.h"
+#include "Tables.h"
 #include "llvm/ADT/MapVector.h"
 
 using namespace mlir;

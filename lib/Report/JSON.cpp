@@ -2,7 +2,7 @@
 
 #include "diecast/Report/Report.h"
 
-#include "Report/Shares.h"
+#include "Shares.h"
 #include "llvm/Support/JSON.h"
 
 using namespace mlir;

@@ -2,12 +2,12 @@
 
 #include "diecast/Report/Report.h"
 
-#include "Dialect/IR/Annotations.h"
-#include "Dialect/Transforms/Choices.h"
-#include "Dialect/Transforms/Gradients.h"
-#include "Dialect/Transforms/Uses.h"
-#include "Report/Collectives.h"
-#include "Report/Shares.h"
+#include "Collectives.h"
+#include "Shares.h"
+#include "diecast/Dialect/Analysis/Choices.h"
+#include "diecast/Dialect/Analysis/Gradients.h"
+#include "diecast/Dialect/Analysis/Uses.h"
+#include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Numerics/ShardLayout.h"
 
 using namespace mlir;

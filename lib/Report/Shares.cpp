@@ -1,8 +1,8 @@
 // Counts the bytes that each rank stores, gathers and sends.
 
-#include "Report/Shares.h"
+#include "Shares.h"
 
-#include "Report/Collectives.h"
+#include "Collectives.h"
 #include "diecast/Numerics/ShardLayout.h"
 #include "llvm/ADT/StringSet.h"
 

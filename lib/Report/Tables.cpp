@@ -1,9 +1,9 @@
 // Puts a report into the words and tables that its text and HTML forms share.
 
-#include "Report/Tables.h"
+#include "Tables.h"
 
-#include "Report/Fold.h"
-#include "Report/Shares.h"
+#include "Fold.h"
+#include "Shares.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"

@@ -1,6 +1,6 @@
 // Prints a report for people to read.
 
-#include "Report/Tables.h"
+#include "Tables.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Format.h"
 

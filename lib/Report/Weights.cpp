@@ -2,7 +2,7 @@
 
 #include "diecast/Report/Report.h"
 
-#include "Checkpoint/SavedWeights.h"
+#include "diecast/Checkpoint/SavedWeights.h"
 #include "diecast/Numerics/Losses.h"
 #include "diecast/Support/Text.h"
 

@@ -1,9 +1,9 @@
 // Compares what each process is about to run, and names what differs.
 
-#include "Runtime/Agreement.h"
+#include "Agreement.h"
 
-#include "Artifact/Fingerprint.h"
-#include "Runtime/Weights.h"
+#include "Weights/Weights.h"
+#include "diecast/Artifact/Fingerprint.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Text.h"
 

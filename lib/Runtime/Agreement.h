@@ -3,8 +3,9 @@
 #ifndef DIECAST_LIB_RUNTIME_AGREEMENT_H
 #define DIECAST_LIB_RUNTIME_AGREEMENT_H
 
-#include "Checkpoint/SavedWeights.h"
-#include "Runtime/World.h"
+#include "diecast/Checkpoint/SavedWeights.h"
+#include "diecast/Distributed/World.h"
+#include "diecast/Runtime/Session.h"
 
 namespace diecast {
 

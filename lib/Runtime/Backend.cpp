@@ -1,6 +1,6 @@
 // Words the failures of steps, alike for every target.
 
-#include "Runtime/Backend.h"
+#include "Backend.h"
 
 #include "diecast/Support/Text.h"
 

@@ -3,17 +3,18 @@
 #ifndef DIECAST_LIB_RUNTIME_BACKEND_H
 #define DIECAST_LIB_RUNTIME_BACKEND_H
 
-#include "Runtime/Gradients.h"
-#include "Runtime/Inputs.h"
-#include "Runtime/Loader.h"
-#include "Runtime/Plan.h"
-#include "Runtime/Team.h"
-#include "Runtime/World.h"
+#include "Inputs.h"
+#include "Plan/Plan.h"
+#include "Training/Gradients.h"
+#include "Weights/Loader.h"
+#include "diecast/Distributed/World.h"
+#include "diecast/Runtime/Session.h"
+#include "diecast/Support/ThreadPool.h"
 
 namespace diecast {
 
-/// Holds the weights of this process's ranks, and plays the schedule on them. A
-/// `position` is one in World::getLocalRanks. Members throw Error.
+/// Holds the weights of this process's ranks, and executes the schedule on
+/// them. A `position` is one in World::getLocalRanks. Members throw Error.
 class Backend {
 public:
   virtual ~Backend() = default;
@@ -31,7 +32,7 @@ public:
 
   virtual const Plan &getPlan(size_t position) const = 0;
 
-  /// Plays on every local rank. It is called inside World::together.
+  /// Executes on every local rank. It is called inside World::together.
   virtual void run(const RunOptions &options) = 0;
   /// As Session::wait.
   virtual void wait() {}
@@ -67,10 +68,11 @@ public:
 /// Both are collective.
 std::unique_ptr<Backend> createCpuBackend(const Artifact &artifact,
                                           const SessionOptions &options,
-                                          World &world, const Team &team);
+                                          World &world, const ThreadPool &pool);
 std::unique_ptr<Backend> createCudaBackend(const Artifact &artifact,
                                            const SessionOptions &options,
-                                           World &world, const Team &team);
+                                           World &world,
+                                           const ThreadPool &pool);
 
 /// Calls `work` with each of `count` positions, and blames an Error on its
 /// rank. Under mpirun there is one, and `together` adds its rank.

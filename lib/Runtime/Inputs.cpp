@@ -1,6 +1,6 @@
 // Matches a caller's tensors to a model's inputs.
 
-#include "Runtime/Inputs.h"
+#include "Inputs.h"
 
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"

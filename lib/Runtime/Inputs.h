@@ -3,9 +3,9 @@
 #ifndef DIECAST_LIB_RUNTIME_INPUTS_H
 #define DIECAST_LIB_RUNTIME_INPUTS_H
 
-#include "Runtime/Memory.h"
 #include "diecast/Artifact/Schedule.h"
 #include "diecast/Numerics/Tensor.h"
+#include "diecast/Support/Memory.h"
 
 namespace diecast {
 

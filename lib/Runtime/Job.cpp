@@ -2,9 +2,9 @@
 
 #include "diecast/Runtime/Job.h"
 
-#include "Runtime/Inputs.h"
-#include "Runtime/Loader.h"
-#include "Runtime/Stats.h"
+#include "Inputs.h"
+#include "Weights/Loader.h"
+#include "diecast/Runtime/Stats.h"
 #include "diecast/Support/Text.h"
 
 #include <chrono>

@@ -2,15 +2,15 @@
 
 #include "diecast/Runtime/Session.h"
 
-#include "Runtime/Agreement.h"
-#include "Runtime/Backend.h"
-#include "Runtime/GatheredScales.h"
-#include "Runtime/Plan/Aliasing.h"
-#include "Runtime/Watchdog.h"
-#include "Runtime/Weights/Save.h"
-#include "Support/Interruption.h"
+#include "Agreement.h"
+#include "Backend.h"
+#include "Plan/Aliasing.h"
+#include "Weights/GatheredScales.h"
+#include "Weights/Save.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Artifact/Verify.h"
+#include "diecast/Distributed/Watchdog.h"
+#include "diecast/Support/Interruption.h"
 #include "diecast/Support/Text.h"
 
 #include <unistd.h>
@@ -62,7 +62,7 @@ struct Session::State {
   const Artifact &artifact;
   const schedule::Schedule &schedule;
   std::unique_ptr<World> world;
-  Team team;
+  ThreadPool pool;
   std::unique_ptr<Backend> backend;
   bool hasWeights = schedule.parameters.empty() && schedule.residents.empty();
   bool hasInputs = false;
@@ -150,11 +150,11 @@ Session::Session(const Artifact &artifact, const SessionOptions &options) {
   std::unique_ptr<World> world = createWorld(artifact.schedule, options);
   checkAgreement(artifact, options, *world);
   int64_t cores = world->shareCores();
-  state =
-      std::make_unique<State>(artifact, artifact.schedule, std::move(world),
-                              Team(options.threads ? options.threads : cores));
+  state = std::make_unique<State>(
+      artifact, artifact.schedule, std::move(world),
+      ThreadPool(options.threads ? options.threads : cores));
   auto create = state->isOnGpu ? createCudaBackend : createCpuBackend;
-  state->backend = create(artifact, options, *state->world, state->team);
+  state->backend = create(artifact, options, *state->world, state->pool);
   if (!artifact.constants.empty() && holdsAllWeights(artifact))
     state->constants = {loadWeights("").warnings, {}};
 }
@@ -331,7 +331,7 @@ SessionFigures Session::getFigures() const {
   if (state->trains())
     figures.masterBytes = state->backend->getMasters().getBytes();
   figures.ranks = state->world->getSize();
-  figures.threads = state->team.getNumThreads();
+  figures.threads = state->pool.getNumThreads();
   return figures;
 }
 

@@ -1,8 +1,8 @@
 // Prints a session's figures as JSON.
 
-#include "Runtime/Stats.h"
+#include "diecast/Runtime/Stats.h"
 
-#include "Runtime/GatherModes.h"
+#include "diecast/Distributed/GatherMode.h"
 #include "diecast/Support/Text.h"
 
 #include <iomanip>

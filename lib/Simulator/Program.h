@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_PROGRAM_H
 #define DIECAST_LIB_SIMULATOR_PROGRAM_H
 
-#include "Simulator/Device.h"
+#include "Device.h"
 
 #include <functional>
 #include <memory>

@@ -1,6 +1,6 @@
 // Decides who may read the files that Diecast writes.
 
-#include "Support/Access.h"
+#include "diecast/Support/Access.h"
 
 #include <linux/limits.h>
 #include <sys/stat.h>

@@ -2,9 +2,9 @@
 
 #include "diecast/Support/Files.h"
 
-#include "Support/Access.h"
-#include "Support/Temporaries.h"
+#include "diecast/Support/Access.h"
 #include "diecast/Support/Error.h"
+#include "diecast/Support/Temporaries.h"
 #include "diecast/Support/Text.h"
 
 #include <fcntl.h>

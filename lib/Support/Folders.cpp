@@ -1,6 +1,6 @@
 // Lists and makes folders.
 
-#include "Support/Folders.h"
+#include "diecast/Support/Folders.h"
 
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"

@@ -1,6 +1,6 @@
 // Parses and prints the JSON inside files that cannot be trusted.
 
-#include "Support/Json.h"
+#include "diecast/Support/Json.h"
 
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"

@@ -1,6 +1,6 @@
 // A file in memory, for code that can only read a path.
 
-#include "Support/MemoryFile.h"
+#include "diecast/Support/MemoryFile.h"
 
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"

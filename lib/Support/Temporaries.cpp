@@ -1,9 +1,9 @@
 // Makes temporary files and folders that a later run removes after a kill.
 
-#include "Support/Temporaries.h"
+#include "diecast/Support/Temporaries.h"
 
-#include "Support/Folders.h"
 #include "diecast/Support/Error.h"
+#include "diecast/Support/Folders.h"
 #include "diecast/Support/Text.h"
 
 #include <fcntl.h>

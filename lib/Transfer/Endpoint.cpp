@@ -1,6 +1,6 @@
 // Matches tensors with the manifest, and guards a process's transport.
 
-#include "Transfer/Transfer.h"
+#include "diecast/Transfer/Transfer.h"
 
 #include "diecast/Support/Text.h"
 
@@ -10,7 +10,7 @@ Endpoint::Endpoint(Manifest given, std::unique_ptr<Transport> transport,
                    int64_t threads)
     : manifest(std::move(given)),
       identity(getChecksum(toBytes(manifest.print()))),
-      transport(std::move(transport)), team(threads) {}
+      transport(std::move(transport)), pool(threads) {}
 
 Rows Endpoint::getRows(const Shard &shard,
                        const Manifest::Tensor &tensor) const {

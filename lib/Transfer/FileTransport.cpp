@@ -5,10 +5,10 @@
 //   version-8-ID/notes/      messages among senders; only until it is complete
 //   version-8-ID/fault       why the senders gave it up
 
-#include "Support/Folders.h"
-#include "Transfer/Meeting.h"
 #include "diecast/Support/Files.h"
+#include "diecast/Support/Folders.h"
 #include "diecast/Support/Text.h"
+#include "diecast/Transfer/Rendezvous.h"
 
 #include <algorithm>
 #include <iomanip>
@@ -74,7 +74,7 @@ public:
       beginReading();
   }
 
-  void playRound(Audience audience, Bytes &message, const Take &take) override {
+  void runRound(Audience audience, Bytes &message, const Take &take) override {
     if (party.isSender() && audience != Audience::Senders) {
       uint64_t size = message.size();
       output->append(toText(std::as_bytes(std::span(&size, 1))));
@@ -138,9 +138,10 @@ void FileTransport::await(std::string_view awaited,
 
 void FileTransport::beginWriting(int64_t version) {
   output.reset();
-  Meeting meeting = meet(folder, party, party.senders, std::to_string(version));
-  current = concat("version-", meeting.cards[0], "-", std::setfill('0'),
-                   std::setw(idDigits), meeting.id);
+  Rendezvous rendezvous =
+      meet(folder, party, party.senders, std::to_string(version));
+  current = concat("version-", rendezvous.addresses[0], "-", std::setfill('0'),
+                   std::setw(idDigits), rendezvous.id);
   if (party.rank == 0) {
     std::string newest = readNewest();
     for (const std::string &name : listNames(folder))

@@ -1,6 +1,6 @@
 // Makes a transport of any way in which one process can message another.
 
-#include "Transfer/Links.h"
+#include "diecast/Transfer/Links.h"
 
 #include <list>
 #include <mutex>
@@ -30,7 +30,7 @@ public:
 
   bool hasWayBack() const override { return true; }
 
-  void playRound(Audience audience, Bytes &message, const Take &take) override {
+  void runRound(Audience audience, Bytes &message, const Take &take) override {
     try {
       std::vector<int64_t> listeners;
       for (int64_t rank = 0; rank < party.getSize(); ++rank)

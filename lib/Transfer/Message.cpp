@@ -1,6 +1,6 @@
 // Packs numbers and text into messages that carry their own checksum.
 
-#include "Transfer/Message.h"
+#include "diecast/Transfer/Message.h"
 
 #include "diecast/Support/Error.h"
 

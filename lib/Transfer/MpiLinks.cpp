@@ -1,10 +1,10 @@
 // Transfers between the processes of one mpirun job.
 
-#include "Runtime/Mpi.h"
-#include "Runtime/Watchdog.h"
-#include "Runtime/World.h"
-#include "Transfer/Links.h"
+#include "diecast/Distributed/Mpi.h"
+#include "diecast/Distributed/Watchdog.h"
+#include "diecast/Distributed/World.h"
 #include "diecast/Support/Text.h"
+#include "diecast/Transfer/Links.h"
 
 namespace diecast::transfer {
 namespace {

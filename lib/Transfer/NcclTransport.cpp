@@ -1,10 +1,10 @@
 // Transfers by NCCL's broadcast, through a buffer on each process's GPU.
 
-#include "Runtime/CUDA/Nccl.h"
-#include "Runtime/Watchdog.h"
-#include "Transfer/Meeting.h"
+#include "diecast/Distributed/Nccl.h"
+#include "diecast/Distributed/Watchdog.h"
 #include "diecast/Support/Files.h"
 #include "diecast/Support/Text.h"
+#include "diecast/Transfer/Rendezvous.h"
 
 #include <array>
 #include <bit>
@@ -29,10 +29,10 @@ public:
     nccl::UniqueId id = party.rank == 0 ? nccl.makeId() : nccl::UniqueId();
     std::string address(id.internal, sizeof id.internal);
     address.append(device.getUuid().bytes, sizeof(CUuuid));
-    Meeting meeting = meet(folder, party, party.getSize(), address);
-    meetingId = meeting.id;
-    checkDevices(meeting.cards);
-    meeting.cards[0].copy(id.internal, sizeof id.internal);
+    Rendezvous rendezvous = meet(folder, party, party.getSize(), address);
+    rendezvousId = rendezvous.id;
+    checkDevices(rendezvous.addresses);
+    rendezvous.addresses[0].copy(id.internal, sizeof id.internal);
     nccl.join(id, party.getSize(), party.rank);
     // NCCL connects inside its first collective, in a call that cannot be given
     // up. Now, unlike at the first transfer, every process is known to be
@@ -57,7 +57,7 @@ public:
 
   bool hasWayBack() const override { return true; }
 
-  void playRound(Audience audience, Bytes &message, const Take &take) override {
+  void runRound(Audience audience, Bytes &message, const Take &take) override {
     cuda::Device::Scope scope(device);
     bool hears = party.hears(party.rank, audience);
     for (int64_t speaker = 0; speaker < party.getSize(); ++speaker) {
@@ -86,7 +86,7 @@ public:
 
 private:
   std::string getAnnouncement() const {
-    return concat(meetingId, " ", numBegun);
+    return concat(rendezvousId, " ", numBegun);
   }
 
   /// NCCL would refuse this too, but only as "invalid usage".
@@ -153,7 +153,7 @@ private:
   }
 
   std::filesystem::path bell;
-  uint64_t meetingId = 0;
+  uint64_t rendezvousId = 0;
   int64_t numBegun = 0;
   Bytes incoming;
 

@@ -1,11 +1,11 @@
 // Which rows of a tensor each sender sends, and the bytes that they make.
 
-#include "Transfer/Piece.h"
+#include "diecast/Transfer/Piece.h"
 
-#include "Transfer/Message.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
+#include "diecast/Transfer/Message.h"
 
 #include <algorithm>
 #include <utility>

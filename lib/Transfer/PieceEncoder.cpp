@@ -1,9 +1,9 @@
 // Casts one sender's rows of a tensor to the manifest's format.
 
-#include "Transfer/PieceEncoder.h"
+#include "PieceEncoder.h"
 
-#include "Runtime/Maxima.h"
 #include "diecast/Numerics/Losses.h"
+#include "diecast/Numerics/Maxima.h"
 
 #include <functional>
 
@@ -36,8 +36,8 @@ std::vector<float> PieceEncoder::measure(int64_t firstBand,
   if (begin >= end)
     return maxima;
 
-  std::vector<Maxima> parts(team.countParts(end - begin, 4 * chunkElements));
-  team.run(std::ssize(parts), [&](int64_t index) {
+  std::vector<Maxima> parts(pool.countParts(end - begin, 4 * chunkElements));
+  pool.run(std::ssize(parts), [&](int64_t index) {
     Share share(end - begin, index, std::ssize(parts));
     forEachChunk(begin + share.begin, begin + share.end,
                  [&](int64_t at, std::span<const float> values) {
@@ -93,8 +93,8 @@ Losses PieceEncoder::encode(std::byte *destination) const {
       destination + piece.getScalesPosition());
   int64_t begin = piece.rows.first * columns;
   int64_t origin = piece.firstBand * piece.bandRows * columns;
-  std::vector<Losses> parts(team.countParts(count, 4 * chunkElements));
-  team.run(std::ssize(parts), [&](int64_t index) {
+  std::vector<Losses> parts(pool.countParts(count, 4 * chunkElements));
+  pool.run(std::ssize(parts), [&](int64_t index) {
     Share share(count, index, std::ssize(parts));
     Losses encoded;
     parts[index] = forEachChunk(

@@ -3,10 +3,10 @@
 #ifndef DIECAST_LIB_TRANSFER_PIECEENCODER_H
 #define DIECAST_LIB_TRANSFER_PIECEENCODER_H
 
-#include "Runtime/Team.h"
-#include "Transfer/Piece.h"
 #include "diecast/Numerics/Codec.h"
 #include "diecast/Numerics/Tensor.h"
+#include "diecast/Support/ThreadPool.h"
+#include "diecast/Transfer/Piece.h"
 
 #include <map>
 
@@ -19,9 +19,9 @@ class PieceEncoder {
 public:
   /// `source` has the piece's rows, and may be null if there are none.
   PieceEncoder(const Encoding &encoding, Piece piece, const TensorView *source,
-               const Team &team)
+               const ThreadPool &pool)
       : piece(std::move(piece)), encoding(encoding), source(source),
-        team(team) {}
+        pool(pool) {}
 
   /// The amax of each scale of these bands, over this sender's rows.
   std::vector<float> measure(int64_t firstBand, int64_t endBand) const;
@@ -43,7 +43,7 @@ private:
 
   const Encoding &encoding;
   const TensorView *source;
-  const Team &team;
+  const ThreadPool &pool;
   std::map<int64_t, std::vector<float>> sharedMaxima;
 };
 

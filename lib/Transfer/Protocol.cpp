@@ -1,6 +1,6 @@
-// The rounds of one transfer, as far as senders and receivers play them alike.
+// The rounds of one transfer, as far as senders and receivers run them alike.
 
-#include "Transfer/Protocol.h"
+#include "Protocol.h"
 
 #include "diecast/Numerics/Losses.h"
 #include "diecast/Support/Text.h"
@@ -22,9 +22,9 @@ void Protocol::attempt(const std::function<void()> &work) {
   }
 }
 
-void Protocol::play(Audience audience, Bytes &message,
-                    const Transport::Take &take) {
-  transport.playRound(audience, message, [&](int64_t sender, ByteSpan bytes) {
+void Protocol::exchange(Audience audience, Bytes &message,
+                        const Transport::Take &take) {
+  transport.runRound(audience, message, [&](int64_t sender, ByteSpan bytes) {
     attempt([&] { take(sender, bytes); });
   });
 }
@@ -66,8 +66,8 @@ void Protocol::takeOffer(int64_t sender, ByteSpan message) {
   }
 }
 
-void Protocol::playOffers(int64_t offered, std::span<const Rows> held,
-                          const std::string &refusal) {
+void Protocol::exchangeOffers(int64_t offered, std::span<const Rows> held,
+                              const std::string &refusal) {
   MessageWriter writer;
   writer.add(getProtocolVersion(transport));
   writer.add(numGroups).add(offered).add(party.senders);
@@ -77,8 +77,8 @@ void Protocol::playOffers(int64_t offered, std::span<const Rows> held,
   Bytes message = writer.finish();
   const std::vector<Manifest::Tensor> &tensors = manifest.getTensors();
   rows.resize(tensors.size() * party.senders);
-  play(Audience::Everyone, message,
-       std::bind_front(&Protocol::takeOffer, this));
+  exchange(Audience::Everyone, message,
+           std::bind_front(&Protocol::takeOffer, this));
   attempt([&] {
     for (size_t i = 0; i < tensors.size(); ++i)
       assignRows(tensors[i],
@@ -86,7 +86,8 @@ void Protocol::playOffers(int64_t offered, std::span<const Rows> held,
   });
 }
 
-std::vector<std::string> Protocol::playVerdicts(std::span<const Losses> own) {
+std::vector<std::string>
+Protocol::exchangeVerdicts(std::span<const Losses> own) {
   const std::vector<Manifest::Tensor> &tensors = manifest.getTensors();
   // Each sender judges its own rows, and the others hear of it as a fault.
   attempt([&] {
@@ -102,7 +103,7 @@ std::vector<std::string> Protocol::playVerdicts(std::span<const Losses> own) {
   Bytes message = writer.finish();
 
   std::vector<Losses> total(tensors.size());
-  play(Audience::Everyone, message, [&](int64_t sender, ByteSpan bytes) {
+  exchange(Audience::Everyone, message, [&](int64_t sender, ByteSpan bytes) {
     std::string name = party.getName(sender);
     MessageReader reader(bytes, "the closing message from " + name);
     if (std::string reason = reader.readText(); !reason.empty())
@@ -117,13 +118,13 @@ std::vector<std::string> Protocol::playVerdicts(std::span<const Losses> own) {
   return warnings;
 }
 
-void Protocol::playReplies() {
+void Protocol::exchangeReplies() {
   if (!transport.hasWayBack())
     return;
   Bytes message = MessageWriter().add(fault).finish();
   std::string first;
   int64_t refusals = 0;
-  play(Audience::Replies, message, [&](int64_t receiver, ByteSpan bytes) {
+  exchange(Audience::Replies, message, [&](int64_t receiver, ByteSpan bytes) {
     std::string name = party.getName(receiver);
     std::string reason =
         MessageReader(bytes, "the reply from " + name).readText();

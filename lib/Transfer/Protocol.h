@@ -1,4 +1,4 @@
-// The rounds of one transfer, as far as senders and receivers play them alike.
+// The rounds of one transfer, as far as senders and receivers run them alike.
 //
 //   round        to         each sender says
 //   offers       everyone   its manifest, the version, and the rows it holds
@@ -9,15 +9,15 @@
 // On a transport with a way back, each receiver then replies to the senders,
 // with why it refused the version if it did.
 //
-// A process that finds a fault still plays every round, with empty messages, so
+// A process that finds a fault still runs every round, with empty messages, so
 // that all are in step for the next version.
 
 #ifndef DIECAST_LIB_TRANSFER_PROTOCOL_H
 #define DIECAST_LIB_TRANSFER_PROTOCOL_H
 
-#include "Transfer/Piece.h"
-#include "Transfer/Transport.h"
 #include "diecast/Numerics/Codec.h"
+#include "diecast/Transfer/Piece.h"
+#include "diecast/Transfer/Transport.h"
 
 namespace diecast::transfer {
 
@@ -29,18 +29,18 @@ public:
         party(transport.party), numGroups(std::ssize(manifest.getGroups())) {}
 
   /// `held` has a sender's rows of each tensor, unless it has a `refusal`.
-  void playOffers(int64_t offered = 0, std::span<const Rows> held = {},
-                  const std::string &refusal = "");
+  void exchangeOffers(int64_t offered = 0, std::span<const Rows> held = {},
+                      const std::string &refusal = "");
 
   /// An Error that `take` throws becomes the fault. It is not called after one.
-  void play(Audience audience, Bytes &message, const Transport::Take &take);
+  void exchange(Audience audience, Bytes &message, const Transport::Take &take);
 
   /// Takes a sender's losses of each tensor, and returns the warnings about all
   /// senders'.
-  std::vector<std::string> playVerdicts(std::span<const Losses> own = {});
+  std::vector<std::string> exchangeVerdicts(std::span<const Losses> own = {});
 
   /// A receiver's refusal becomes a fault of the senders'.
-  void playReplies();
+  void exchangeReplies();
 
   /// Empty while all is well. Only then may the rest be asked for.
   const std::string &getFault() const { return fault; }

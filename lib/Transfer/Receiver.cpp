@@ -1,9 +1,9 @@
 // Checks a version beside the current one, switches to it, and decodes it.
 
-#include "Transfer/Transfer.h"
+#include "diecast/Transfer/Transfer.h"
 
-#include "Transfer/PieceEncoder.h"
-#include "Transfer/Protocol.h"
+#include "PieceEncoder.h"
+#include "Protocol.h"
 #include "diecast/Support/Text.h"
 
 namespace diecast::transfer {
@@ -44,17 +44,17 @@ void Receiver::takeGroup(const Protocol &protocol, const Manifest::Group &group,
   }
 }
 
-void Receiver::play(Protocol &protocol) {
+void Receiver::run(Protocol &protocol) {
   Bytes none;
   transport->begin(0);
-  protocol.playOffers();
-  protocol.play(Audience::Senders, none, nullptr);
+  protocol.exchangeOffers();
+  protocol.exchange(Audience::Senders, none, nullptr);
   for (int64_t group = 0; group < protocol.getNumGroups(); ++group)
-    protocol.play(
+    protocol.exchange(
         Audience::Receivers, none, [&](int64_t sender, ByteSpan message) {
           takeGroup(protocol, manifest.getGroups()[group], sender, message);
         });
-  protocol.playVerdicts();
+  protocol.exchangeVerdicts();
 }
 
 int64_t Receiver::receive(double seconds) {
@@ -69,14 +69,14 @@ int64_t Receiver::receive(double seconds) {
       }
       if (next.getSize() < manifest.getByteSize())
         next = Memory(manifest.getByteSize(), "a version of the weights");
-      play(protocol);
+      run(protocol);
       if (protocol.getFault().empty()) {
         std::scoped_lock lock(mutex);
         std::swap(current, next);
         version = protocol.getVersion();
         hasSwitched = true;
       }
-      protocol.playReplies();
+      protocol.exchangeReplies();
     });
   } catch (const Error &error) {
     fault = error.what();
@@ -131,8 +131,8 @@ void Receiver::decode(const Manifest::Tensor &tensor, Rows rows,
   DType from = encoding.format.element, to = destination.element.type;
   int64_t first = std::max<int64_t>(rows.first, 0) * encoding.getNumColumns();
   int64_t count = rows.count * encoding.getNumColumns();
-  int64_t parts = team.countParts(count, 4 * chunkElements);
-  team.run(parts, [&](int64_t part) {
+  int64_t parts = pool.countParts(count, 4 * chunkElements);
+  pool.run(parts, [&](int64_t part) {
     Share share(count, part, parts);
     std::vector<float> buffer(std::min(count, chunkElements));
     for (int64_t at = share.begin; at < share.end; at += chunkElements) {

@@ -1,9 +1,9 @@
 // Casts a sender's shards, and sends them group by group.
 
-#include "Transfer/Transfer.h"
+#include "diecast/Transfer/Transfer.h"
 
-#include "Transfer/PieceEncoder.h"
-#include "Transfer/Protocol.h"
+#include "PieceEncoder.h"
+#include "Protocol.h"
 #include "diecast/Support/Text.h"
 
 #include <cstring>
@@ -36,15 +36,15 @@ namespace {
 class Sending {
 public:
   Sending(const Manifest &manifest, Protocol &protocol, int64_t rank,
-          std::span<const TensorView *const> sources, const Team &team)
+          std::span<const TensorView *const> sources, const ThreadPool &pool)
       : manifest(manifest), protocol(protocol), rank(rank) {
     for (size_t i = 0; isWell() && i < sources.size(); ++i)
       encoders.emplace_back(manifest.getTensors()[i].encoding,
-                            protocol.getPiece(i, rank), sources[i], team);
+                            protocol.getPiece(i, rank), sources[i], pool);
   }
 
   /// Returns the warnings about what all senders lost.
-  std::vector<std::string> play() {
+  std::vector<std::string> run() {
     shareMaxima();
     std::vector<Losses> losses(encoders.size());
     Bytes message;
@@ -52,9 +52,9 @@ public:
       message.clear();
       if (isWell())
         encodeGroup(manifest.getGroups()[group], message, losses);
-      protocol.play(Audience::Receivers, message, nullptr);
+      protocol.exchange(Audience::Receivers, message, nullptr);
     }
-    return protocol.playVerdicts(losses);
+    return protocol.exchangeVerdicts(losses);
   }
 
 private:
@@ -68,8 +68,8 @@ private:
         writer.add(std::as_bytes(std::span(maxima)));
       }
     Bytes message = writer.finish();
-    protocol.play(Audience::Senders, message,
-                  std::bind_front(&Sending::takeMaxima, this));
+    protocol.exchange(Audience::Senders, message,
+                      std::bind_front(&Sending::takeMaxima, this));
   }
 
   void takeMaxima(int64_t sender, ByteSpan message) {
@@ -141,11 +141,11 @@ std::vector<std::string> Sender::send(int64_t version,
     useTransport([&] {
       try {
         transport->begin(version);
-        protocol.playOffers(version, held, refusal);
+        protocol.exchangeOffers(version, held, refusal);
         warnings =
-            Sending(manifest, protocol, transport->party.rank, sources, team)
-                .play();
-        protocol.playReplies();
+            Sending(manifest, protocol, transport->party.rank, sources, pool)
+                .run();
+        protocol.exchangeReplies();
         transport->end(protocol.getFault());
       } catch (const Error &error) {
         transport->end(error.what());

@@ -1,6 +1,6 @@
 // Names the processes of a transfer, and waits for them.
 
-#include "Transfer/Transport.h"
+#include "diecast/Transfer/Transport.h"
 
 #include "diecast/Support/Text.h"
 

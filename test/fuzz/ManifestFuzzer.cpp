@@ -1,7 +1,7 @@
 // Any text is refused with an Error, or is a sound manifest that reads back.
 
-#include "Artifact/Manifest.h"
 #include "Fuzzer.h"
+#include "diecast/Artifact/Manifest.h"
 #include "diecast/Support/Error.h"
 
 using namespace diecast;

@@ -1,7 +1,7 @@
 // Any text is refused with a place, or is a policy that decides a small model.
 
 #include "Fuzzer.h"
-#include "Policy/Parse.h"
+#include "Parse.h"
 #include "diecast/Policy/Resolve.h"
 
 using namespace diecast;

@@ -1,9 +1,9 @@
 // Any file is refused with an Error, or has tensors that can all be read.
 
-#include "Checkpoint/SavedWeights.h"
 #include "Fuzzer.h"
-#include "Support/MemoryFile.h"
+#include "diecast/Checkpoint/SavedWeights.h"
 #include "diecast/Support/Error.h"
+#include "diecast/Support/MemoryFile.h"
 
 using namespace diecast;
 

@@ -22,7 +22,7 @@ FEW = tokens(1, 3)
 # More rows than one tile of any target covers.
 MANY = tokens(33, 8)
 NO_PEERS = {"DIECAST_SIM_PEER_ACCESS": "0"}
-ONE_CARD = {"DIECAST_SIM_DEVICES": "1"}
+ONE_GPU = {"DIECAST_SIM_DEVICES": "1"}
 ENDLESS_KERNEL = ["PLANT_FROM=ret;", "PLANT_TO={ again: bra again; }"]
 STAGING_RACE = "of 'staging', which a copy in flight may be writing"
 
@@ -116,15 +116,15 @@ def test_repeats_are_counted_alone(llama, gather):
 
 
 @each_gather
-def test_ranks_share_a_card(llama, gather):
-    stats = llama().check("--ranks", 3, "--gather", gather, env=ONE_CARD)
+def test_ranks_share_a_gpu(llama, gather):
+    stats = llama().check("--ranks", 3, "--gather", gather, env=ONE_GPU)
     assert fetched(stats) == stats["link_bytes"] == 0
 
 
-def test_processes_share_a_card_except_through_nccl(llama):
-    llama().check("mpirun", "--gather", "staged", env=ONE_CARD)
+def test_processes_share_a_gpu_except_through_nccl(llama):
+    llama().check("mpirun", "--gather", "staged", env=ONE_GPU)
     options = ("--simulate", "--gather", "collective")
-    message = llama().fail(*options, launcher=[*MPIRUN, "-n", "2"], env=ONE_CARD)
+    message = llama().fail(*options, launcher=[*MPIRUN, "-n", "2"], env=ONE_GPU)
     assert "NCCL, which needs a GPU for each" in message
 
 

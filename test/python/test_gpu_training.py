@@ -100,12 +100,12 @@ def uneven(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("launch", "cards", "by_nccl"), [(False, 3, False), (True, 3, True), (True, 1, False)]
+    ("launch", "gpus", "by_nccl"), [(False, 3, False), (True, 3, True), (True, 1, False)]
 )
-def test_shards_scalars_and_reduce_dtypes(uneven, launch, cards, by_nccl):
+def test_shards_scalars_and_reduce_dtypes(uneven, launch, gpus, by_nccl):
     model, module = uneven
     batches = [{"x": torch.randint(-20, 20, (39,)) * 3.0} for _ in range(3)]
-    env = {"DIECAST_SIM_DEVICES": str(cards)}
+    env = {"DIECAST_SIM_DEVICES": str(gpus)}
     step = simulate(model, batches, launch=launch, env=env)
     expected = steps.autograd(module, batches)[1]
     # A third is not exact in fp16.

@@ -323,7 +323,7 @@ def test_ipc_shares_bytes_and_their_states():
 
 @forks
 def test_all_gather_and_a_rank_that_stays_away():
-    def play(rank, pipe):
+    def work(rank, pipe):
         sim, name = Simulator(devices=2), np.zeros(128, np.uint8)
         sim.use(rank)
         if rank == 0:
@@ -350,14 +350,14 @@ def test_all_gather_and_a_rank_that_stays_away():
         else:
             sim.call("ncclCommDestroy", ranks)
 
-    assert in_processes(lambda pipe: play(0, pipe), lambda pipe: play(1, pipe)) == [0, 0]
+    assert in_processes(lambda pipe: work(0, pipe), lambda pipe: work(1, pipe)) == [0, 0]
 
 
 @forks
 def test_reductions_in_a_group():
     fp16, fp32, total, average = 6, 7, 0, 4
 
-    def play(rank, pipe):
+    def work(rank, pipe):
         sim, name = Simulator(devices=2), np.zeros(128, np.uint8)
         sim.use(rank)
         if rank == 0:
@@ -392,7 +392,7 @@ def test_reductions_in_a_group():
         with refused("CUDA_ERROR_.*", "expected every rank to make an all-reduce"):
             sim.synchronize()
 
-    assert in_processes(lambda pipe: play(0, pipe), lambda pipe: play(1, pipe)) == [0, 0]
+    assert in_processes(lambda pipe: work(0, pipe), lambda pipe: work(1, pipe)) == [0, 0]
 
 
 @forks
@@ -404,10 +404,10 @@ def test_reductions_in_a_group():
     ],
 )
 def test_the_shim_plants_faults(settings, monkeypatch):
-    def play(_):
+    def work(_):
         for name, value in settings.items():
             monkeypatch.setenv(name, value)
         with refused("LAUNCH_FAILED", "staging"):
             stage_twice(Simulator(library=SHIM_FOLDER / "libDiecastSimulator.so"))
 
-    assert in_processes(play) == [0]
+    assert in_processes(work) == [0]

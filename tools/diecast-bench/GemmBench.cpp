@@ -1,7 +1,7 @@
 // Times the fused GEMM on each instruction set that this processor has.
 
 #include "WeightPool.h"
-#include "cpu/Gemm.h"
+#include "diecast/Kernels/Gemm.h"
 
 #include <benchmark/benchmark.h>
 #include <omp.h>

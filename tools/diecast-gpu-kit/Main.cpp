@@ -1,7 +1,7 @@
 // The command line of `diecast-gpu-kit`, which the kit's runner runs.
 
 #include "Commands.h"
-#include "Runtime/GatherModes.h"
+#include "diecast/Distributed/GatherMode.h"
 #include "diecast/Support/Text.h"
 
 #include <benchmark/benchmark.h>

@@ -20,7 +20,7 @@ SHAPES = [
     (131, 77),  # rows that are not aligned
     (208, 1040),  # aligned rows, and partial tiles
     (144, 8448),  # deep enough for every tile to split its sum
-    (17408, 64),  # more blocks than a card has multiprocessors
+    (17408, 64),  # more blocks than a GPU has multiprocessors
     (2, 2),  # an empty shard
 ]
 

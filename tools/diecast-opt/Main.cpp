@@ -1,10 +1,10 @@
 // mlir-opt, with Diecast's dialect, passes and pipelines.
 
-#include "Pipelines/Sources.h"
-#include "Support/MemoryFile.h"
 #include "diecast/Pipelines/Pipelines.h"
+#include "diecast/Pipelines/Sources.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"
+#include "diecast/Support/MemoryFile.h"
 #include "mlir/InitAllPasses.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Config/llvm-config.h"

@@ -6,6 +6,6 @@ diecast_add_executable(diecast
   ManifestCommand.cpp
   ProgressBar.cpp
   Source.cpp
-  LINK DiecastConvert DiecastPipelines DiecastReport DiecastRuntime)
+  LINK DiecastCheckpointWriter DiecastPipelines DiecastReport DiecastRuntime)
 target_compile_definitions(diecast PRIVATE DIECAST_VERSION="${PROJECT_VERSION}")
 diecast_use_simulator(diecast)

@@ -2,14 +2,14 @@
 
 #include "Commands.h"
 
-#include "Artifact/Origin.h"
 #include "Destinations.h"
-#include "Pipelines/PackConstants.h"
 #include "Source.h"
+#include "diecast/Artifact/Origin.h"
 #include "diecast/Pipelines/Compile.h"
 #include "diecast/Report/Report.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"
+#include "diecast/Target/PackConstants.h"
 
 #include <chrono>
 

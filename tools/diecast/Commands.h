@@ -3,7 +3,7 @@
 #ifndef DIECAST_TOOLS_DIECAST_COMMANDS_H
 #define DIECAST_TOOLS_DIECAST_COMMANDS_H
 
-#include "Artifact/Manifest.h"
+#include "diecast/Artifact/Manifest.h"
 #include "diecast/Pipelines/Pipelines.h"
 #include "diecast/Runtime/Job.h"
 #include "mlir/IR/BuiltinOps.h"

@@ -2,16 +2,16 @@
 
 #include "Commands.h"
 
-#include "Convert/Convert.h"
 #include "Destinations.h"
-#include "Dialect/IR/Annotations.h"
-#include "Dialect/Transforms/Program.h"
-#include "Pipelines/Manifest.h"
-#include "Pipelines/PackConstants.h"
 #include "ProgressBar.h"
 #include "Source.h"
+#include "diecast/CheckpointWriter/Convert.h"
+#include "diecast/Dialect/Analysis/Program.h"
+#include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
+#include "diecast/Target/Manifest.h"
+#include "diecast/Target/PackConstants.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Threading.h"
 

@@ -2,9 +2,9 @@
 
 #include "Destinations.h"
 
-#include "Pipelines/Sources.h"
 #include "Source.h"
-#include "Support/Access.h"
+#include "diecast/Pipelines/Sources.h"
+#include "diecast/Support/Access.h"
 
 #include <regex>
 

@@ -1,7 +1,7 @@
 // The command line of `diecast`.
 
 #include "Commands.h"
-#include "Runtime/GatherModes.h"
+#include "diecast/Distributed/GatherMode.h"
 #include "diecast/Runtime/Session.h"
 #include "diecast/Support/Arithmetic.h"
 #include "llvm/ADT/StringExtras.h"

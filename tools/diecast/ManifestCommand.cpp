@@ -3,8 +3,8 @@
 #include "Commands.h"
 
 #include "Destinations.h"
-#include "Pipelines/Manifest.h"
 #include "Source.h"
+#include "diecast/Target/Manifest.h"
 
 using namespace mlir;
 

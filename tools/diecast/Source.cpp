@@ -2,7 +2,7 @@
 
 #include "Source.h"
 
-#include "Artifact/Origin.h"
+#include "diecast/Artifact/Origin.h"
 #include "diecast/Pipelines/Pipelines.h"
 #include "diecast/Runtime/Job.h"
 #include "diecast/Support/Error.h"

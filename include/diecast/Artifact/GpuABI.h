@@ -25,7 +25,7 @@
 
 namespace diecast::gpuabi {
 
-/// A kind of GPU, with the figures of the card that its tiles are sized for.
+/// A kind of GPU, with the figures of the GPU that its tiles are sized for.
 struct Target {
   /// One that ends in `a` has instructions that later GPUs lack.
   std::string_view name;

@@ -1,4 +1,4 @@
-// The program that the runtime plays on each rank.
+// The program that the runtime executes on each rank.
 
 #ifndef DIECAST_ARTIFACT_SCHEDULE_H
 #define DIECAST_ARTIFACT_SCHEDULE_H

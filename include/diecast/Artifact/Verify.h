@@ -1,4 +1,4 @@
-// Checks that a schedule can be played.
+// Checks that a schedule can be executed.
 
 #ifndef DIECAST_ARTIFACT_VERIFY_H
 #define DIECAST_ARTIFACT_VERIFY_H

@@ -4,26 +4,14 @@
 #define DIECAST_RUNTIME_SESSION_H
 
 #include "diecast/Artifact/Artifact.h"
+#include "diecast/Distributed/GatherMode.h"
+#include "diecast/Distributed/PeerError.h"
 #include "diecast/Numerics/Tensor.h"
-#include "diecast/Support/Error.h"
 
 #include <functional>
 #include <memory>
 
 namespace diecast {
-
-/// How ranks get at each other's rows: by reading the owner's memory, by an
-/// all-gather per group or, on GPUs, by copies that kernels wait for shard by
-/// shard. Auto is Collective unless ranks can read each other's memory; then it
-/// is Direct, or on GPUs Staged for the parameters that are read more than
-/// once.
-enum class GatherMode : uint8_t { Auto, Direct, Collective, Staged };
-
-/// A fault of an MPI job, which its first process reports.
-class PeerError : public Error {
-public:
-  using Error::Error;
-};
 
 struct SessionOptions {
   /// 0 takes the size of the MPI job, or else the artifact's default.
@@ -72,7 +60,7 @@ struct SessionFigures {
   /// The rest is for GPUs, and of that rank and run too.
   std::string device;
   int deviceIndex = 0;
-  /// What it is predicted to fetch from other cards.
+  /// What it is predicted to fetch from other GPUs.
   int64_t linkBytes = 0;
   int64_t stagedParameters = 0;
   /// A JSON object about all of this process's ranks, from setInputs or a
@@ -131,7 +119,7 @@ public:
   Session(const Artifact &artifact, const SessionOptions &options);
   ~Session();
 
-  /// The ranks that this process plays.
+  /// The ranks that this process executes.
   const std::vector<int64_t> &getLocalRanks() const;
 
   /// Reads and encodes these ranks' rows. `path` is a safetensors file, an
@@ -176,7 +164,7 @@ public:
   /// not call it alike.
   void setOutputs(int64_t rank, std::span<void *const> destinations);
 
-  /// Plays the schedule on each local rank. If it throws, destinations hold
+  /// Executes the schedule on each local rank. If it throws, destinations hold
   /// nothing of use.
   void run(const RunOptions &options = {});
 

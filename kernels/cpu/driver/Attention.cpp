@@ -1,8 +1,8 @@
 // Runs attention in blocks: a GEMM, a softmax of each row, and another GEMM.
 
-#include "cpu/Attention.h"
+#include "diecast/Kernels/Attention.h"
 
-#include "cpu/driver/Plan.h"
+#include "diecast/Kernels/Plan.h"
 #include "diecast/Numerics/Tensor.h"
 
 #include <numeric>

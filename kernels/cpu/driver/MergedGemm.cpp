@@ -1,8 +1,8 @@
 // Shares out the blocks of several GEMMs of one input.
 
-#include "cpu/MergedGemm.h"
+#include "diecast/Kernels/MergedGemm.h"
 
-#include "cpu/driver/Part.h"
+#include "driver/Part.h"
 
 namespace diecast::cpu {
 

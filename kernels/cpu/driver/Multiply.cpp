@@ -1,8 +1,8 @@
 // Computes a part block by block: sums first, then scale, bias and rounding.
 
-#include "cpu/driver/Part.h"
+#include "driver/Part.h"
 
-#include "Support/Interruption.h"
+#include "diecast/Support/Interruption.h"
 
 #include <cmath>
 #include <functional>

@@ -1,7 +1,7 @@
 // Rounds the input to the compute dtype and lays it out in tiles.
 
-#include "cpu/driver/Plan.h"
-#include "cpu/driver/Window.h"
+#include "diecast/Kernels/Plan.h"
+#include "driver/Window.h"
 
 namespace diecast::cpu {
 

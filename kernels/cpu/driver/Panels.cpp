@@ -1,6 +1,6 @@
 // The path for many rows: decodes a panel of the weight once and reuses it.
 
-#include "cpu/driver/Part.h"
+#include "driver/Part.h"
 
 namespace diecast::cpu {
 namespace {

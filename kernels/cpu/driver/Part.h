@@ -3,8 +3,8 @@
 #ifndef DIECAST_KERNELS_CPU_DRIVER_PART_H
 #define DIECAST_KERNELS_CPU_DRIVER_PART_H
 
-#include "cpu/driver/Plan.h"
-#include "cpu/driver/Window.h"
+#include "diecast/Kernels/Plan.h"
+#include "driver/Window.h"
 
 namespace diecast::cpu {
 

@@ -1,6 +1,6 @@
 // Turns a GEMM's shape and the tile table into block sizes.
 
-#include "cpu/driver/Plan.h"
+#include "diecast/Kernels/Plan.h"
 
 #include <numeric>
 

@@ -1,6 +1,6 @@
 // Finds a window's scales in the table of shards, and spreads them out in fp32.
 
-#include "cpu/driver/Part.h"
+#include "driver/Part.h"
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 // The path for few rows, where reading the weight is most of the work.
 
-#include "cpu/driver/Part.h"
+#include "driver/Part.h"
 
 namespace diecast::cpu {
 

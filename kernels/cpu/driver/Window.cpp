@@ -1,6 +1,6 @@
 // Finds a window's rows in the table of shards.
 
-#include "cpu/driver/Window.h"
+#include "driver/Window.h"
 
 namespace diecast::cpu {
 

@@ -3,8 +3,8 @@
 #ifndef DIECAST_KERNELS_CPU_DRIVER_WINDOW_H
 #define DIECAST_KERNELS_CPU_DRIVER_WINDOW_H
 
-#include "cpu/Backend.h"
-#include "cpu/driver/Range.h"
+#include "diecast/Kernels/Backend.h"
+#include "diecast/Kernels/Range.h"
 
 namespace diecast::cpu {
 

@@ -1,13 +1,13 @@
 // The microkernels for AVX2 with FMA and F16C.
 
-#include "cpu/Backend.h"
+#include "diecast/Kernels/Backend.h"
 
 #include <immintrin.h>
 
 #pragma clang attribute push([[gnu::target("avx2,fma,f16c")]],                 \
                              apply_to = function)
 
-#include "cpu/simd/Engine.h"
+#include "simd/Engine.h"
 
 namespace diecast::cpu {
 namespace {

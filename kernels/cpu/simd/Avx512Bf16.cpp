@@ -1,6 +1,6 @@
 // Compiles the AVX-512 microkernels with the real instructions.
 
-#include "cpu/Backend.h"
+#include "diecast/Kernels/Backend.h"
 
 #include <immintrin.h>
 
@@ -8,7 +8,7 @@
     [[gnu::target("avx512bf16,avx512vbmi,avx512bw,avx512dq,avx512vl")]],       \
     apply_to = function)
 
-#include "cpu/simd/Avx512Bf16.h"
+#include "simd/Avx512Bf16.h"
 
 #pragma clang attribute pop
 

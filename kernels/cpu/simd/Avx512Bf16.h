@@ -6,7 +6,7 @@
 #ifndef DIECAST_KERNELS_CPU_SIMD_AVX512BF16_H
 #define DIECAST_KERNELS_CPU_SIMD_AVX512BF16_H
 
-#include "cpu/simd/Engine.h"
+#include "simd/Engine.h"
 
 namespace diecast::cpu {
 namespace {

@@ -3,7 +3,7 @@
 #ifndef DIECAST_KERNELS_CPU_SIMD_DECODE_H
 #define DIECAST_KERNELS_CPU_SIMD_DECODE_H
 
-#include "cpu/simd/Scales.h"
+#include "simd/Scales.h"
 
 namespace diecast::cpu {
 namespace {

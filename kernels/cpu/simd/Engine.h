@@ -3,11 +3,11 @@
 #ifndef DIECAST_KERNELS_CPU_SIMD_ENGINE_H
 #define DIECAST_KERNELS_CPU_SIMD_ENGINE_H
 
-#include "cpu/simd/Epilogue.h"
-#include "cpu/simd/Softmax.h"
-#include "cpu/simd/Stream.h"
-#include "cpu/simd/Tile.h"
-#include "cpu/simd/Transpose.h"
+#include "simd/Epilogue.h"
+#include "simd/Softmax.h"
+#include "simd/Stream.h"
+#include "simd/Tile.h"
+#include "simd/Transpose.h"
 
 namespace diecast::cpu {
 namespace {

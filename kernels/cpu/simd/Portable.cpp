@@ -1,6 +1,6 @@
 // The microkernels for any processor, on 128-bit vectors.
 
-#include "cpu/simd/Engine.h"
+#include "simd/Engine.h"
 
 namespace diecast::cpu {
 namespace {

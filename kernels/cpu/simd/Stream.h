@@ -3,7 +3,7 @@
 #ifndef DIECAST_KERNELS_CPU_SIMD_STREAM_H
 #define DIECAST_KERNELS_CPU_SIMD_STREAM_H
 
-#include "cpu/simd/Decode.h"
+#include "simd/Decode.h"
 
 namespace diecast::cpu {
 namespace {

@@ -3,7 +3,7 @@
 #ifndef DIECAST_KERNELS_CPU_SIMD_TILE_H
 #define DIECAST_KERNELS_CPU_SIMD_TILE_H
 
-#include "cpu/simd/Vector.h"
+#include "simd/Vector.h"
 
 namespace diecast::cpu {
 namespace {

@@ -10,7 +10,7 @@
 #ifndef DIECAST_KERNELS_CPU_SIMD_VECTOR_H
 #define DIECAST_KERNELS_CPU_SIMD_VECTOR_H
 
-#include "cpu/Backend.h"
+#include "diecast/Kernels/Backend.h"
 
 namespace diecast::cpu {
 namespace {

@@ -1,8 +1,8 @@
 // Expands narrow floats and math functions into what a CPU has.
 
-#include "Conversion/ToCPU/KernelSteps.h"
+#include "ToCPU/KernelSteps.h"
 
-#include "Conversion/Arithmetic.h"
+#include "Arithmetic.h"
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"

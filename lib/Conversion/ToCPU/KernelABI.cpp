@@ -1,8 +1,8 @@
 // How kernels receive their buffers and report failure.
 
-#include "Conversion/ToCPU/KernelSteps.h"
+#include "ToCPU/KernelSteps.h"
 
-#include "Conversion/Kernels.h"
+#include "Kernels.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;

@@ -1,10 +1,10 @@
 // Lowers a kernel to loops whose tiles threads can share.
 
-#include "Conversion/ToCPU/KernelSteps.h"
+#include "ToCPU/KernelSteps.h"
 
-#include "Conversion/Kernels.h"
-#include "Dialect/Transforms/Program.h"
-#include "Dialect/Transforms/Schedule/Nests.h"
+#include "Kernels.h"
+#include "diecast/Dialect/Analysis/Nests.h"
+#include "diecast/Dialect/Analysis/Program.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

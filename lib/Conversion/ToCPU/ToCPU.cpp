@@ -2,10 +2,10 @@
 
 #include "diecast/Conversion/Passes.h"
 
-#include "Conversion/Kernels.h"
-#include "Conversion/ToCPU/KernelSteps.h"
-#include "Dialect/IR/Annotations.h"
-#include "Dialect/Transforms/Program.h"
+#include "Kernels.h"
+#include "ToCPU/KernelSteps.h"
+#include "diecast/Dialect/Analysis/Program.h"
+#include "diecast/Dialect/IR/Annotations.h"
 #include "mlir/Conversion/Passes.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Pipelines/Passes.h"

@@ -1,10 +1,10 @@
 // The kernel that decodes a parameter, whole or the rows that are asked for.
 
-#include "Conversion/ToGPU/Decode.h"
+#include "ToGPU/Decode.h"
 
-#include "Conversion/FloatBits.h"
-#include "Conversion/ToGPU/ShardTable.h"
-#include "Conversion/ToGPU/Widen.h"
+#include "FloatBits.h"
+#include "ToGPU/Emit/ShardTable.h"
+#include "ToGPU/Gemm/Widen.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "diecast/Support/Text.h"
 

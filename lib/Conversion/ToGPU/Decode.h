@@ -3,7 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_DECODE_H
 #define DIECAST_CONVERSION_TOGPU_DECODE_H
 
-#include "Conversion/ToGPU/Kernel.h"
+#include "ToGPU/Emit/Kernel.h"
 
 namespace diecast::emit {
 

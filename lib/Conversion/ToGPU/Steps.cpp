@@ -1,9 +1,9 @@
 // Generates kernels for the steps that a CPU's runtime does by itself.
 
-#include "Conversion/ToGPU/Steps.h"
+#include "ToGPU/Steps.h"
 
-#include "Conversion/ToGPU/Decode.h"
-#include "Conversion/ToGPU/Gemm/Lowering.h"
+#include "ToGPU/Decode.h"
+#include "ToGPU/Gemm/Lowering.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;

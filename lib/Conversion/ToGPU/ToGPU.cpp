@@ -2,12 +2,12 @@
 
 #include "diecast/Conversion/Passes.h"
 
-#include "Conversion/Arithmetic.h"
-#include "Conversion/Kernels.h"
-#include "Conversion/ToGPU/Attention/Lowering.h"
-#include "Conversion/ToGPU/DispatchSteps.h"
-#include "Conversion/ToGPU/Steps.h"
-#include "Dialect/Transforms/Program.h"
+#include "Arithmetic.h"
+#include "Kernels.h"
+#include "ToGPU/Attention/Lowering.h"
+#include "ToGPU/Dispatch/Steps.h"
+#include "ToGPU/Steps.h"
+#include "diecast/Dialect/Analysis/Program.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"

@@ -1,8 +1,8 @@
 // Encodes a weight that is a constant, when it is compiled.
 
-#include "Conversion/ToLinalg/EncodeConstant.h"
+#include "ToLinalg/EncodeConstant.h"
 
-#include "Dialect/Transforms/Constants.h"
+#include "diecast/Dialect/Transforms/Import/Constants.h"
 #include "diecast/Numerics/Losses.h"
 #include "diecast/Numerics/Tensor.h"
 #include "diecast/Support/Error.h"

@@ -1,9 +1,9 @@
 // Lowers diecast.scales to a generic.
 
-#include "Conversion/ToLinalg/LayOutScales.h"
+#include "ToLinalg/LayOutScales.h"
 
-#include "Dialect/Transforms/Builders.h"
-#include "Numerics/ScaleLayout.h"
+#include "diecast/Dialect/Analysis/Builders.h"
+#include "diecast/Numerics/ScaleLayout.h"
 
 using namespace mlir;
 using namespace diecast;

@@ -2,16 +2,16 @@
 
 #include "diecast/Conversion/Passes.h"
 
-#include "Conversion/FloatBits.h"
-#include "Conversion/ToLinalg/EncodeConstant.h"
-#include "Conversion/ToLinalg/LayOutScales.h"
-#include "Dialect/IR/Annotations.h"
-#include "Dialect/Transforms/Builders.h"
-#include "Dialect/Transforms/Constants.h"
-#include "Dialect/Transforms/Picks.h"
-#include "Dialect/Transforms/Program.h"
-#include "Dialect/Transforms/Units.h"
-#include "Dialect/Transforms/Uses.h"
+#include "FloatBits.h"
+#include "ToLinalg/EncodeConstant.h"
+#include "ToLinalg/LayOutScales.h"
+#include "diecast/Dialect/Analysis/Builders.h"
+#include "diecast/Dialect/Analysis/Program.h"
+#include "diecast/Dialect/Analysis/Uses.h"
+#include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Dialect/Transforms/Cast/Units.h"
+#include "diecast/Dialect/Transforms/Import/Constants.h"
+#include "diecast/Dialect/Transforms/Import/Picks.h"
 
 using namespace mlir;
 using namespace diecast;

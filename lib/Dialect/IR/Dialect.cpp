@@ -2,7 +2,7 @@
 
 #include "diecast/Dialect/IR/Dialect.h"
 
-#include "Dialect/IR/Annotations.h"
+#include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Support/Spelling.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 

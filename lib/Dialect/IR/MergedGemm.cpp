@@ -2,7 +2,7 @@
 
 #include "diecast/Dialect/IR/Dialect.h"
 
-#include "Numerics/MatrixScales.h"
+#include "diecast/Numerics/MatrixScales.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;

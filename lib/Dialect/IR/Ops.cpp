@@ -2,10 +2,10 @@
 
 #include "diecast/Dialect/IR/Dialect.h"
 
-#include "Dialect/IR/Annotations.h"
-#include "Numerics/AttentionLayout.h"
-#include "Numerics/MatrixScales.h"
-#include "Numerics/ScaleLayout.h"
+#include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Numerics/AttentionLayout.h"
+#include "diecast/Numerics/MatrixScales.h"
+#include "diecast/Numerics/ScaleLayout.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/TypeUtilities.h"

@@ -1,51 +1,35 @@
 diecast_add_mlir_library(DiecastTransforms
-  ApplyPolicy.cpp
-  Attention.cpp
-  Backward.cpp
-  Builders.cpp
-  Constants.cpp
-  Contraction.cpp
-  FormAttention.cpp
-  FormUpdates.cpp
-  Fuse.cpp
-  FuseGemm.cpp
-  FuseLookup.cpp
-  Gathers.cpp
-  GemmForm.cpp
-  Generics.cpp
-  Gradients.cpp
-  Groups.cpp
-  Guards.cpp
-  Import.cpp
-  IndirectWeights.cpp
-  InPlace.cpp
-  InputCheck.cpp
-  LayerwiseCast.cpp
-  LongSums.cpp
-  Matmuls.cpp
-  Normalize.cpp
-  Outline.cpp
-  Picks.cpp
-  Program.cpp
-  Reductions.cpp
-  Schedule.cpp
+  Cast/LayerwiseCast.cpp
+  Cast/Units.cpp
+  Cast/WideValues.cpp
+  Fuse/Fuse.cpp
+  Fuse/FuseGemm.cpp
+  Fuse/FuseLookup.cpp
+  Fuse/GemmForm.cpp
+  Import/Constants.cpp
+  Import/Import.cpp
+  Import/InputCheck.cpp
+  Import/Normalize.cpp
+  Import/Picks.cpp
+  Policy/ApplyPolicy.cpp
   Schedule/Copies.cpp
-  Schedule/Epilogues.cpp
-  Schedule/Flatten.cpp
+  Schedule/FormAttention.cpp
+  Schedule/FormUpdates.cpp
+  Schedule/Generics.cpp
+  Schedule/Guards.cpp
   Schedule/InlineReads.cpp
+  Schedule/LongSums.cpp
   Schedule/MaskParts.cpp
   Schedule/Masks.cpp
+  Schedule/Matmuls.cpp
   Schedule/MergeDispatches.cpp
   Schedule/MergeGemms.cpp
-  Schedule/Nests.cpp
-  Shard.cpp
-  Sizes.cpp
-  Softmax.cpp
-  Units.cpp
-  Uses.cpp
-  Views.cpp
-  WideValues.cpp
-  LINK DiecastDialect DiecastPolicy)
+  Schedule/Outline.cpp
+  Schedule/Schedule.cpp
+  Shard/Gathers.cpp
+  Shard/Reductions.cpp
+  Shard/Shard.cpp
+  LINK DiecastAnalysis DiecastPolicy)
 
 diecast_tablegen(DiecastTransforms Dialect/Transforms/Passes.td
   diecast/Dialect/Transforms/Passes.h.inc -gen-pass-decls -name Transforms)

@@ -1,6 +1,6 @@
 // Gives each buffer its address, and moves what has to cross to the caller.
 
-#include "Runtime/CPU/Buffers.h"
+#include "CPU/Buffers.h"
 
 namespace diecast {
 

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_RUNTIME_CPU_BUFFERS_H
 #define DIECAST_LIB_RUNTIME_CPU_BUFFERS_H
 
-#include "Runtime/Plan.h"
-#include "Runtime/Weights.h"
+#include "Plan/Plan.h"
+#include "Weights/Weights.h"
 
 namespace diecast {
 

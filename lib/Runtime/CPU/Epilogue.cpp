@@ -1,8 +1,8 @@
 // Runs a merged GEMM's elementwise kernel on a piece of its products.
 
-#include "Runtime/CPU/Epilogue.h"
+#include "CPU/Epilogue.h"
 
-#include "Runtime/Backend.h"
+#include "Backend.h"
 
 namespace diecast {
 

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_RUNTIME_CPU_EPILOGUE_H
 #define DIECAST_LIB_RUNTIME_CPU_EPILOGUE_H
 
-#include "cpu/MergedGemm.h"
 #include "diecast/Artifact/Schedule.h"
+#include "diecast/Kernels/MergedGemm.h"
 
 namespace diecast {
 

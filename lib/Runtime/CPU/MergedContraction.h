@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_RUNTIME_CPU_MERGEDCONTRACTION_H
 #define DIECAST_LIB_RUNTIME_CPU_MERGEDCONTRACTION_H
 
-#include "Runtime/CPU/Epilogue.h"
-#include "Runtime/Team.h"
+#include "CPU/Epilogue.h"
+#include "diecast/Support/ThreadPool.h"
 
 namespace diecast {
 
@@ -13,13 +13,13 @@ public:
   /// `shapes` are those of the step's products, and need no pointers.
   MergedContraction(const schedule::MergedGemm &step,
                     std::span<const cpu::Gemm> shapes, cpu::Isa isa,
-                    const Team &team);
+                    const ThreadPool &pool);
 
   int64_t getScratchBytes() const { return gemmBytes + parts * epilogueBytes; }
 
   void run(std::span<const cpu::Gemm> products,
            const std::optional<Epilogue> &epilogue, std::byte *scratch,
-           const Team &team) const;
+           const ThreadPool &pool) const;
 
 private:
   cpu::Isa isa;

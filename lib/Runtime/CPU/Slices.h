@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_CPU_SLICES_H
 #define DIECAST_LIB_RUNTIME_CPU_SLICES_H
 
-#include "Support/Interruption.h"
+#include "diecast/Support/Interruption.h"
 
 namespace diecast {
 

@@ -1,8 +1,8 @@
 // Borrows one rank's inputs and destinations, or copies them.
 
-#include "Runtime/CUDA/CallerTensors.h"
+#include "CUDA/CallerTensors.h"
 
-#include "Runtime/Plan/Aliasing.h"
+#include "Plan/Aliasing.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Text.h"
 

@@ -3,9 +3,9 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_CALLERTENSORS_H
 #define DIECAST_LIB_RUNTIME_CUDA_CALLERTENSORS_H
 
-#include "Runtime/CUDA/RunStatus.h"
-#include "Runtime/Inputs.h"
-#include "Runtime/Plan.h"
+#include "CUDA/RunStatus.h"
+#include "Inputs.h"
+#include "Plan/Plan.h"
 
 namespace diecast::cuda {
 

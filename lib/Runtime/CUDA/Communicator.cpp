@@ -1,6 +1,6 @@
 // All-gathers and reductions between processes, by NCCL.
 
-#include "Runtime/CUDA/Communicator.h"
+#include "CUDA/Communicator.h"
 
 namespace diecast::cuda {
 

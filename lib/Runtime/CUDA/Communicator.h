@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_COMMUNICATOR_H
 #define DIECAST_LIB_RUNTIME_CUDA_COMMUNICATOR_H
 
-#include "Runtime/CUDA/Nccl.h"
-#include "Runtime/World.h"
+#include "diecast/Distributed/Nccl.h"
+#include "diecast/Distributed/World.h"
 
 namespace diecast::cuda {
 

@@ -1,12 +1,12 @@
-// Plays a schedule on GPUs, all of this process's ranks at once.
+// Executes a schedule on GPUs, all of this process's ranks at once.
 
-#include "Runtime/Backend.h"
-#include "Runtime/CUDA/Reducer.h"
-#include "Runtime/Loader.h"
-#include "Runtime/Watchdog.h"
-#include "Runtime/Weights/GpuLoader.h"
-#include "Runtime/Weights/Replace.h"
-#include "Support/Interruption.h"
+#include "Backend.h"
+#include "CUDA/Reducer.h"
+#include "Weights/GpuLoader.h"
+#include "Weights/Loader.h"
+#include "Weights/Replace.h"
+#include "diecast/Distributed/Watchdog.h"
+#include "diecast/Support/Interruption.h"
 
 #include <utility>
 
@@ -32,14 +32,14 @@ struct Uncounted {
 class CudaBackend final : public Backend {
 public:
   CudaBackend(const Artifact &artifact, const SessionOptions &options,
-              World &world, const Team &team)
-      : world(world), team(team), fabric(artifact, options, world) {
+              World &world, const ThreadPool &pool)
+      : world(world), pool(pool), fabric(artifact, options, world) {
     world.together([&] {
       for (int64_t rank : world.getLocalRanks())
-        players.emplace_back(fabric, modelPlan, rank);
+        executors.emplace_back(fabric, modelPlan, rank);
       masters.emplace(fabric.schedule, fabric.layout, world);
-      gradients.emplace(fabric.schedule, fabric.layout, world, team);
-      reducer = createReducer(fabric, players, *gradients);
+      gradients.emplace(fabric.schedule, fabric.layout, world, pool);
+      reducer = createReducer(fabric, executors, *gradients);
     });
   }
 
@@ -57,12 +57,13 @@ public:
     if (!found.isInMemory)
       uncounted.emplace(fabric.getDriver());
     // Any rank's queued runs may still read this one's rows.
-    upload(&GpuPlayer::finish);
+    upload(&GpuExecutor::finish);
     LoadReport report = cuda::loadWeights(
-        fabric, found, world, team, *masters, keepsOld,
+        fabric, found, world, pool, *masters, keepsOld,
         [&](const Weights &host, std::span<const schedule::ParameterId> ids) {
-          forEachPlayer(
-              [&](GpuPlayer &player) { player.uploadParameters(host, ids); });
+          forEachExecutor([&](GpuExecutor &executor) {
+            executor.uploadParameters(host, ids);
+          });
         });
     hasCountedLoad = found.isInMemory;
     if (hasCountedLoad)
@@ -74,9 +75,9 @@ public:
     beginCall();
     HostWeights host(fabric.layout, world);
     UpdateReport report = diecast::encodeMasters(fabric.schedule, *masters,
-                                                 *host.weights, world, team);
-    upload([&](GpuPlayer &player) {
-      player.uploadParameters(*host.weights, masters->getForms());
+                                                 *host.weights, world, pool);
+    upload([&](GpuExecutor &executor) {
+      executor.uploadParameters(*host.weights, masters->getForms());
     });
     return report;
   }
@@ -87,27 +88,27 @@ public:
   void readScales(schedule::ParameterId id, int64_t rank,
                   std::byte *scales) const override {
     const auto &[group, slot] = fabric.layout.getPlacement(id);
-    const GpuPlayer &player =
-        players[group ? rank - players.front().getRank() : 0];
-    player.download(scales,
-                    fabric.getBuffer(id, player.getRank()) + slot.scaleOffset,
-                    fabric.layout.getScaleBytes(id, rank));
+    const GpuExecutor &executor =
+        executors[group ? rank - executors.front().getRank() : 0];
+    executor.download(
+        scales, fabric.getBuffer(id, executor.getRank()) + slot.scaleOffset,
+        fabric.layout.getScaleBytes(id, rank));
   }
 
   void readCodes(schedule::ParameterId id, int64_t rank,
                  std::byte *codes) const override {
     const auto &[group, slot] = fabric.layout.getPlacement(id);
-    const GpuPlayer &player =
-        players[group ? rank - players.front().getRank() : 0];
-    player.download(codes,
-                    fabric.getBuffer(id, player.getRank()) + slot.dataOffset,
-                    fabric.layout.getDataBytes(id, rank));
+    const GpuExecutor &executor =
+        executors[group ? rank - executors.front().getRank() : 0];
+    executor.download(
+        codes, fabric.getBuffer(id, executor.getRank()) + slot.dataOffset,
+        fabric.layout.getDataBytes(id, rank));
   }
 
   void readResident(size_t position, std::byte *values) const override {
-    const GpuPlayer &player = players.front();
-    player.download(values, fabric.getResident(position, player.getRank()),
-                    fabric.layout.getResidentExtent(position).bytes);
+    const GpuExecutor &executor = executors.front();
+    executor.download(values, fabric.getResident(position, executor.getRank()),
+                      fabric.layout.getResidentExtent(position).bytes);
   }
 
   void prepare(size_t position, BoundInputs inputs) override {
@@ -116,17 +117,17 @@ public:
     auto plan = plans.get(inputs.shapes, [&] {
       return makeGpuPlan(fabric, modelPlan, inputs.shapes);
     });
-    players[position].prepare(std::move(plan), std::move(inputs));
+    executors[position].prepare(std::move(plan), std::move(inputs));
   }
 
   const Plan &getPlan(size_t position) const override {
-    return players[position].getPlan();
+    return executors[position].getPlan();
   }
 
   void setOutputs(size_t position,
                   std::span<void *const> destinations) override {
     beginCall();
-    players[position].setOutputs(destinations);
+    executors[position].setOutputs(destinations);
   }
 
   void run(const RunOptions &options) override {
@@ -134,10 +135,11 @@ public:
     hasCounted = true;
     bool isCollective =
         fabric.getCommunicator() || !fabric.schedule.reductions.empty();
-    bool waits = options.waits || isCollective ||
-                 std::ranges::any_of(players, [](const GpuPlayer &player) {
-                   return player.getTensors().holdsHostMemory();
-                 });
+    bool waits =
+        options.waits || isCollective ||
+        std::ranges::any_of(executors, [](const GpuExecutor &executor) {
+          return executor.getTensors().holdsHostMemory();
+        });
     if (isCollective) {
       // A rank that stops short leaves the others waiting, in NCCL or in a
       // reduction through the host.
@@ -146,16 +148,16 @@ public:
                         fabric.schedule.reductions.empty()
                             ? "finish its all-gathers"
                             : "finish its collectives");
-      world.abandonOnError([&] { play(options, waits); });
+      world.abandonOnError([&] { execute(options, waits); });
     } else {
-      play(options, waits);
+      execute(options, waits);
     }
     readCounters();
     if (!waits)
       return;
     throwFailure();
-    for (const GpuPlayer &player : players)
-      player.getTensors().deliver();
+    for (const GpuExecutor &executor : executors)
+      executor.getTensors().deliver();
   }
 
   void wait() override {
@@ -165,24 +167,24 @@ public:
   }
 
   std::vector<TensorView> getOutputs(size_t position) override {
-    std::vector<TensorView> outputs = players[position].getOutputs();
+    std::vector<TensorView> outputs = executors[position].getOutputs();
     gradients->view(position, outputs);
     readCounters();
     return outputs;
   }
 
   SessionFigures getFigures(bool hasRun) const override {
-    const Device &device = *fabric.getRank(players.front().getRank()).device;
+    const Device &device = *fabric.getRank(executors.front().getRank()).device;
     SessionFigures figures{.gather = fabric.getMode(),
                            .weightBytes = fabric.layout.getBytesPerRank(),
                            .device = device.getName(),
                            .deviceIndex = device.getOrdinal()};
     if (hasRun) {
-      const GpuPlan &plan = players.front().getPlan();
+      const GpuPlan &plan = executors.front().getPlan();
       plan.report(figures);
-      figures.arenaBytes = players.front().getArenaBytes();
+      figures.arenaBytes = executors.front().getArenaBytes();
       figures.linkBytes =
-          players.front().getLinkBytes() + reducer->getLinkBytes();
+          executors.front().getLinkBytes() + reducer->getLinkBytes();
       figures.stagedParameters = plan.stagedParameters;
     }
     if (hasRun || hasCountedLoad)
@@ -194,22 +196,22 @@ public:
   }
 
 private:
-  template <typename Work> void forEachPlayer(const Work &work) {
-    forEachRank(players.size(),
-                [&](size_t i) { std::invoke(work, players[i]); });
+  template <typename Work> void forEachExecutor(const Work &work) {
+    forEachRank(executors.size(),
+                [&](size_t i) { std::invoke(work, executors[i]); });
   }
 
   /// No rank goes on, and reads another's rows, until all have arrived.
-  void upload(const std::function<void(GpuPlayer &)> &copy) {
-    forEachPlayer(&GpuPlayer::dropKeptResults);
-    world.together([&] { forEachPlayer(copy); });
+  void upload(const std::function<void(GpuExecutor &)> &copy) {
+    forEachExecutor(&GpuExecutor::dropKeptResults);
+    world.together([&] { forEachExecutor(copy); });
   }
 
   /// Blocks the host once, for any number of ranks.
   void finish() {
-    for (size_t i = 1; i < players.size(); ++i)
-      players.front().follow(players[i]);
-    forEachRank(1, [&](size_t) { players.front().finish(); });
+    for (size_t i = 1; i < executors.size(); ++i)
+      executors.front().follow(executors[i]);
+    forEachRank(1, [&](size_t) { executors.front().finish(); });
   }
 
   void beginCall() {
@@ -231,13 +233,13 @@ private:
     else if (const auto *wait = std::get_if<schedule::ReduceWait>(&step))
       reducer->wait(wait->reduction);
     else
-      forEachRank(players.size(),
-                  [&](size_t i) { players[i].queue(position); });
+      forEachRank(executors.size(),
+                  [&](size_t i) { executors[i].queue(position); });
   }
 
   void queueSteps() {
-    if (std::ranges::all_of(players, &GpuPlayer::hasOnlyKernels))
-      return forEachPlayer(&GpuPlayer::queueAll);
+    if (std::ranges::all_of(executors, &GpuExecutor::hasOnlyKernels))
+      return forEachExecutor(&GpuExecutor::queueAll);
     // A full stream blocks the host, so no rank's whole run is queued first.
     for (size_t step = 0; step < fabric.schedule.steps.size(); ++step)
       queue(step);
@@ -245,20 +247,20 @@ private:
 
   /// Throws only for a stream that cannot be used, an error of the driver, or
   /// an interruption.
-  void play(const RunOptions &options, bool waits) {
+  void execute(const RunOptions &options, bool waits) {
     std::vector<CUstream> streams;
-    forEachRank(players.size(), [&](size_t i) {
+    forEachRank(executors.size(), [&](size_t i) {
       std::optional<CUstream> given;
       if (!options.streams.empty())
         given = static_cast<CUstream>(options.streams[i]);
-      streams.push_back(players[i].chooseStream(given));
+      streams.push_back(executors[i].chooseStream(given));
     });
     breakOffOnError([&] {
-      forEachRank(players.size(), [&](size_t i) {
-        players[i].start(streams[i], options.repeatsInputs);
+      forEachRank(executors.size(), [&](size_t i) {
+        executors[i].start(streams[i], options.repeatsInputs);
       });
       queueSteps();
-      forEachPlayer([&](GpuPlayer &player) { player.end(waits); });
+      forEachExecutor([&](GpuExecutor &executor) { executor.end(waits); });
       if (waits)
         finish();
       reducer->finish();
@@ -274,7 +276,7 @@ private:
         throw;
       if (Communicator *communicator = fabric.getCommunicator())
         communicator->abort();
-      forEachPlayer(&GpuPlayer::breakOff);
+      forEachExecutor(&GpuExecutor::breakOff);
       // The kernels after one that fails read what it did not write, which the
       // simulator reports. The failure is the cause.
       throwFailure();
@@ -285,9 +287,9 @@ private:
   /// Every rank's failure is taken, so that none is left for the next call.
   void throwFailure() {
     std::optional<std::string> first;
-    for (size_t i = 0; i < players.size(); ++i) {
+    for (size_t i = 0; i < executors.size(); ++i) {
       try {
-        players[i].throwFailure();
+        executors[i].throwFailure();
       } catch (const Error &error) {
         first = first.value_or(blameRank(i, error.what()));
       }
@@ -297,11 +299,11 @@ private:
   }
 
   World &world;
-  const Team &team;
+  const ThreadPool &pool;
   Fabric fabric;
   ModelPlan modelPlan{fabric.schedule, DeviceMemory::alignment};
   /// For each local rank.
-  std::deque<GpuPlayer> players;
+  std::deque<GpuExecutor> executors;
   std::optional<Masters> masters;
   std::optional<Gradients> gradients;
   std::unique_ptr<Reducer> reducer;
@@ -317,8 +319,9 @@ private:
 
 std::unique_ptr<Backend> createCudaBackend(const Artifact &artifact,
                                            const SessionOptions &options,
-                                           World &world, const Team &team) {
-  return std::make_unique<CudaBackend>(artifact, options, world, team);
+                                           World &world,
+                                           const ThreadPool &pool) {
+  return std::make_unique<CudaBackend>(artifact, options, world, pool);
 }
 
 } // namespace diecast

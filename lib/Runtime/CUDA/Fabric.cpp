@@ -1,6 +1,6 @@
 // Gives ranks their GPUs, and connects them by peer access, IPC or NCCL.
 
-#include "Runtime/CUDA/Fabric.h"
+#include "CUDA/Fabric.h"
 
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Text.h"
@@ -14,12 +14,12 @@ Fabric::Fabric(const Artifact &artifact, const SessionOptions &options,
     : schedule(artifact.schedule), layout(schedule, world.getSize()),
       world(world), ranks(world.getSize()) {
   world.together([&] { openDevices(artifact, options); });
-  std::vector<CUuuid> cards;
+  std::vector<CUuuid> uuids;
   for (int64_t rank : world.getLocalRanks())
-    cards.push_back(ranks[rank].device->getUuid());
-  cards = world.exchange(cards);
+    uuids.push_back(ranks[rank].device->getUuid());
+  uuids = world.exchange(uuids);
   for (size_t rank = 0; rank < ranks.size(); ++rank)
-    ranks[rank].card = cards[rank];
+    ranks[rank].uuid = uuids[rank];
   try {
     connect(options.gather);
   } catch (...) {
@@ -82,7 +82,7 @@ void Fabric::connect(GatherMode wanted) {
     return;
   int64_t rank = world.getLocalRanks().front();
   world.together([&] {
-    if (!hasCardToItself(rank))
+    if (!hasGpuToItself(rank))
       throw Error("collective gathers between processes use NCCL, which needs "
                   "a GPU for each, and found two on one; start fewer, or run "
                   "the ranks in one process with --ranks");
@@ -94,7 +94,7 @@ void Fabric::connect(GatherMode wanted) {
 bool Fabric::canReduceByNccl() {
   if (schedule.reductions.empty())
     return false;
-  int64_t obstacles = !hasCardToItself(world.getLocalRanks().front());
+  int64_t obstacles = !hasGpuToItself(world.getLocalRanks().front());
   try {
     loadNccl(getDriver());
   } catch (const Error &) {
@@ -132,7 +132,7 @@ std::string Fabric::mapOtherProcesses() {
   std::vector<Export> offers = world.exchange(std::vector{offer});
   hasExported = true;
 
-  // Opening is the test of peer access: another process's card may not even be
+  // Opening is the test of peer access: another process's GPU may not even be
   // visible in this one.
   for (int64_t rank = 0; rank < getSize(); ++rank) {
     if (ranks[rank].device)
@@ -164,13 +164,13 @@ void Fabric::disconnect() {
     std::ignore = holdings.release();
 }
 
-bool Fabric::shareCard(int64_t first, int64_t second) const {
-  return std::ranges::equal(ranks[first].card.bytes, ranks[second].card.bytes);
+bool Fabric::shareGpu(int64_t first, int64_t second) const {
+  return std::ranges::equal(ranks[first].uuid.bytes, ranks[second].uuid.bytes);
 }
 
-bool Fabric::hasCardToItself(int64_t rank) const {
+bool Fabric::hasGpuToItself(int64_t rank) const {
   for (int64_t other = 0; other < getSize(); ++other)
-    if (other != rank && shareCard(rank, other))
+    if (other != rank && shareGpu(rank, other))
       return false;
   return true;
 }

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_FABRIC_H
 #define DIECAST_LIB_RUNTIME_CUDA_FABRIC_H
 
-#include "Runtime/CUDA/Communicator.h"
-#include "Runtime/Weights.h"
+#include "CUDA/Communicator.h"
+#include "Weights/Weights.h"
 
 #include <deque>
 
@@ -13,9 +13,9 @@ namespace diecast::cuda {
 class Fabric {
 public:
   struct Rank {
-    /// Null if another process plays it.
+    /// Null if another process executes it.
     const Device *device = nullptr;
-    CUuuid card{};
+    CUuuid uuid{};
     /// Its shards, and then what is whole. 0 if another process has them and
     /// they are not mapped into this one.
     CUdeviceptr weights = 0;
@@ -30,8 +30,8 @@ public:
   const Driver &getDriver() const { return *holdings->driver; }
   const Rank &getRank(int64_t rank) const { return ranks[rank]; }
   int64_t getSize() const { return std::ssize(ranks); }
-  bool shareCard(int64_t first, int64_t second) const;
-  bool hasCardToItself(int64_t rank) const;
+  bool shareGpu(int64_t first, int64_t second) const;
+  bool hasGpuToItself(int64_t rank) const;
 
   /// Auto only where ranks read each other's memory: a plan then chooses
   /// between Direct and Staged for each parameter.

@@ -1,6 +1,6 @@
 // Queues a gather's copies, and orders kernels after them.
 
-#include "Runtime/CUDA/GatherStream.h"
+#include "CUDA/GatherStream.h"
 
 #include <utility>
 

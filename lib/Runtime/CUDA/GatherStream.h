@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_GATHERSTREAM_H
 #define DIECAST_LIB_RUNTIME_CUDA_GATHERSTREAM_H
 
-#include "Runtime/CUDA/Gathers.h"
+#include "CUDA/Gathers.h"
 
 namespace diecast::cuda {
 

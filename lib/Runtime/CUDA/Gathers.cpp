@@ -1,6 +1,6 @@
 // Lists a rank's copies and shards, and counts the bytes that cross links.
 
-#include "Runtime/CUDA/Gathers.h"
+#include "CUDA/Gathers.h"
 
 #include <cmath>
 
@@ -153,7 +153,7 @@ int64_t countLinkBytes(const Fabric &fabric, const GpuPlan &plan, int64_t rank,
                        bool runsKeptSteps) {
   double bytes = 0;
   for (int64_t owner = 0; owner < fabric.getSize(); ++owner)
-    if (!fabric.shareCard(rank, owner))
+    if (!fabric.shareGpu(rank, owner))
       for (const GatherPlan &gather : plan.gathers)
         bytes += countFetched(fabric, gather, owner, runsKeptSteps);
   return std::llround(bytes);

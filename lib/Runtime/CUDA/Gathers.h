@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_GATHERS_H
 #define DIECAST_LIB_RUNTIME_CUDA_GATHERS_H
 
-#include "Runtime/CUDA/GpuPlan.h"
+#include "CUDA/GpuPlan.h"
 
 namespace diecast::cuda {
 

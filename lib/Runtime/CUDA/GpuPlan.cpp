@@ -1,6 +1,6 @@
 // Picks each launch's variant, and each parameter's way across the links.
 
-#include "Runtime/CUDA/GpuPlan.h"
+#include "CUDA/GpuPlan.h"
 
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Support/Arithmetic.h"

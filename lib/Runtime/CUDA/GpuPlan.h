@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_GPUPLAN_H
 #define DIECAST_LIB_RUNTIME_CUDA_GPUPLAN_H
 
-#include "Runtime/CUDA/Fabric.h"
-#include "Runtime/Plan.h"
+#include "CUDA/Fabric.h"
+#include "Plan/Plan.h"
 
 namespace diecast::cuda {
 

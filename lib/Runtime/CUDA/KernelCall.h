@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_KERNELCALL_H
 #define DIECAST_LIB_RUNTIME_CUDA_KERNELCALL_H
 
-#include "Runtime/CUDA/Driver.h"
+#include "diecast/CUDA/Driver.h"
 
 #include <vector>
 

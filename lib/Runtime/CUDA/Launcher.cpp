@@ -1,6 +1,6 @@
 // Builds, updates and launches the graphs of a rank's runs.
 
-#include "Runtime/CUDA/Launcher.h"
+#include "CUDA/Launcher.h"
 
 #include <algorithm>
 

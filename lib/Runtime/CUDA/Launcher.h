@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_LAUNCHER_H
 #define DIECAST_LIB_RUNTIME_CUDA_LAUNCHER_H
 
-#include "Runtime/CUDA/Device.h"
-#include "Runtime/CUDA/KernelCall.h"
+#include "CUDA/KernelCall.h"
+#include "diecast/CUDA/Device.h"
 
 #include <list>
 #include <span>

@@ -1,6 +1,6 @@
 // Makes the arguments and tables of a rank's launches.
 
-#include "Runtime/CUDA/Program.h"
+#include "CUDA/Program.h"
 
 namespace diecast::cuda {
 

@@ -3,9 +3,9 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_PROGRAM_H
 #define DIECAST_LIB_RUNTIME_CUDA_PROGRAM_H
 
-#include "Runtime/CUDA/Gathers.h"
-#include "Runtime/CUDA/Tables.h"
-#include "Runtime/CUDA/UpdateKernel.h"
+#include "CUDA/Gathers.h"
+#include "CUDA/Tables.h"
+#include "CUDA/UpdateKernel.h"
 
 namespace diecast::cuda {
 

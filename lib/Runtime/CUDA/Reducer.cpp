@@ -1,6 +1,6 @@
 // The two ways to reduce gradients: by NCCL, and through the host.
 
-#include "Runtime/CUDA/Reducer.h"
+#include "CUDA/Reducer.h"
 
 #include "diecast/Support/Arithmetic.h"
 
@@ -13,18 +13,18 @@ int64_t getWidth(const Schedule &schedule, const Gradient &gradient) {
   return getByteWidth(schedule.buffers[gradient.buffer].type);
 }
 
-/// Needs no link between the cards, and sums as a CPU job does. The GPU is idle
+/// Needs no link between the GPUs, and sums as a CPU job does. The GPU is idle
 /// meanwhile.
 class HostReducer final : public Reducer {
 public:
-  HostReducer(const Schedule &schedule, const std::deque<GpuPlayer> &players,
-              Gradients &gradients)
-      : schedule(schedule), players(players), gradients(gradients) {
+  HostReducer(const Schedule &schedule,
+              const std::deque<GpuExecutor> &executors, Gradients &gradients)
+      : schedule(schedule), executors(executors), gradients(gradients) {
     int64_t most = 0;
     for (ReductionId id = 0; id < schedule.reductions.size(); ++id) {
       int64_t bytes = gradients.getScratchBytes(id);
       for (const Gradient &gradient : schedule.reductions[id].gradients)
-        bytes += std::ssize(players) * getRoom(gradient);
+        bytes += std::ssize(executors) * getRoom(gradient);
       most = std::max(most, bytes);
     }
     memory = Memory(most, "gradients");
@@ -35,10 +35,10 @@ public:
 
   void wait(ReductionId id) override {
     std::byte *next = memory.get();
-    for (size_t i = 0; i < players.size(); ++i)
+    for (size_t i = 0; i < executors.size(); ++i)
       for (const Gradient &gradient : schedule.reductions[id].gradients) {
-        players[i].download(next, players[i].getAddress(gradient.buffer),
-                            getBytes(gradient));
+        executors[i].download(next, executors[i].getAddress(gradient.buffer),
+                              getBytes(gradient));
         gradients.setSource(i, gradient.parameter, next);
         next += getRoom(gradient);
       }
@@ -59,7 +59,7 @@ private:
   }
 
   const Schedule &schedule;
-  const std::deque<GpuPlayer> &players;
+  const std::deque<GpuExecutor> &executors;
   Gradients &gradients;
   Memory memory;
 };
@@ -68,15 +68,15 @@ private:
 /// buffers while later kernels run.
 class NcclReducer final : public Reducer {
 public:
-  NcclReducer(const Fabric &fabric, const GpuPlayer &player,
+  NcclReducer(const Fabric &fabric, const GpuExecutor &executor,
               Gradients &gradients)
       : fabric(fabric), schedule(fabric.schedule), layout(fabric.layout),
-        player(player), rank(player.getRank()),
+        executor(executor), rank(executor.getRank()),
         device(*fabric.getRank(rank).device), driver(device.driver),
         gradients(gradients), offsets(schedule.parameters.size()),
         results(device, "gradients"), ownStream(device.createStream()),
         // Kernels wait for staged copies, which must not wait for other ranks.
-        stream(fabric.gathersByNccl() ? player.getTransferStream()
+        stream(fabric.gathersByNccl() ? executor.getTransferStream()
                                       : ownStream.get()),
         computed(device.createEvent()) {
     int64_t total = 0, most = 0;
@@ -98,7 +98,7 @@ public:
     const char *action = "start a reduce-scatter";
     Device::Scope scope(device);
     driver.check(
-        driver.cuEventRecord(computed.get(), player.getComputeStream()),
+        driver.cuEventRecord(computed.get(), executor.getComputeStream()),
         action);
     driver.check(driver.cuStreamWaitEvent(stream, computed.get(), 0), action);
     fabric.getCommunicator()->group([&] {
@@ -109,16 +109,17 @@ public:
   }
 
   void wait(ReductionId id) override {
-    driver.check(
-        driver.cuStreamWaitEvent(player.getComputeStream(), done[id].get(), 0),
-        "wait for a reduce-scatter");
+    driver.check(driver.cuStreamWaitEvent(executor.getComputeStream(),
+                                          done[id].get(), 0),
+                 "wait for a reduce-scatter");
   }
 
   void finish() override {
     for (const Reduction &reduction : schedule.reductions)
       for (const Gradient &gradient : reduction.gradients) {
-        player.download(rows.get(), results.get() + offsets[gradient.parameter],
-                        getOwnBytes(gradient));
+        executor.download(rows.get(),
+                          results.get() + offsets[gradient.parameter],
+                          getOwnBytes(gradient));
         gradients.store(0, gradient.parameter, rows.get(),
                         dividesFirst(gradient) ? 1 : fabric.getSize());
       }
@@ -142,7 +143,7 @@ private:
     const Communicator &nccl = *fabric.getCommunicator();
     ParameterId id = gradient.parameter;
     Communicator::Sum sum{
-        player.getAddress(gradient.buffer), results.get() + offsets[id],
+        executor.getAddress(gradient.buffer), results.get() + offsets[id],
         layout.getRows(id, 0).count, schedule.buffers[gradient.buffer].type,
         dividesFirst(gradient)};
     if (sum.count == 0)
@@ -165,7 +166,7 @@ private:
   const Fabric &fabric;
   const Schedule &schedule;
   const WeightLayout &layout;
-  const GpuPlayer &player;
+  const GpuExecutor &executor;
   int64_t rank;
   const Device &device;
   const Driver &driver;
@@ -186,11 +187,11 @@ private:
 } // namespace
 
 std::unique_ptr<Reducer> createReducer(const Fabric &fabric,
-                                       const std::deque<GpuPlayer> &players,
+                                       const std::deque<GpuExecutor> &executors,
                                        Gradients &gradients) {
   if (fabric.getCommunicator() && !fabric.schedule.reductions.empty())
-    return std::make_unique<NcclReducer>(fabric, players.front(), gradients);
-  return std::make_unique<HostReducer>(fabric.schedule, players, gradients);
+    return std::make_unique<NcclReducer>(fabric, executors.front(), gradients);
+  return std::make_unique<HostReducer>(fabric.schedule, executors, gradients);
 }
 
 } // namespace diecast::cuda

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_REDUCER_H
 #define DIECAST_LIB_RUNTIME_CUDA_REDUCER_H
 
-#include "Runtime/CUDA/GpuPlayer.h"
-#include "Runtime/Gradients.h"
+#include "CUDA/GpuExecutor.h"
+#include "Training/Gradients.h"
 
 namespace diecast::cuda {
 
@@ -13,20 +13,20 @@ class Reducer {
 public:
   virtual ~Reducer() = default;
 
-  /// For the two steps, once the players have queued all before them.
+  /// For the two steps, once the executors have queued all before them.
   virtual void start(schedule::ReductionId id) = 0;
   virtual void wait(schedule::ReductionId id) = 0;
   /// After the last step. The means are then in `gradients`.
   virtual void finish() = 0;
 
-  /// What a rank fetches from other cards in a run.
+  /// What a rank fetches from other GPUs in a run.
   virtual int64_t getLinkBytes() const = 0;
 };
 
 /// By NCCL if the fabric has a communicator, and else through the host's
 /// memory. The arguments outlive it. Throws Error.
 std::unique_ptr<Reducer> createReducer(const Fabric &fabric,
-                                       const std::deque<GpuPlayer> &players,
+                                       const std::deque<GpuExecutor> &executors,
                                        Gradients &gradients);
 
 } // namespace diecast::cuda

@@ -1,8 +1,8 @@
 // Brings the failures that kernels record to the host.
 
-#include "Runtime/CUDA/RunStatus.h"
+#include "CUDA/RunStatus.h"
 
-#include "Runtime/Watchdog.h"
+#include "diecast/Distributed/Watchdog.h"
 
 namespace diecast::cuda {
 

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_RUNSTATUS_H
 #define DIECAST_LIB_RUNTIME_CUDA_RUNSTATUS_H
 
-#include "Runtime/CUDA/Device.h"
+#include "diecast/CUDA/Device.h"
 
 namespace diecast::cuda {
 

@@ -1,6 +1,6 @@
 // Encodes each tensor map once, and uploads each table once.
 
-#include "Runtime/CUDA/Tables.h"
+#include "CUDA/Tables.h"
 
 #include "diecast/Support/Arithmetic.h"
 

@@ -1,6 +1,6 @@
 // Copies an Update's part, and its state unless the result lies there.
 
-#include "Runtime/CUDA/UpdateKernel.h"
+#include "CUDA/UpdateKernel.h"
 
 #include "diecast/Support/Arithmetic.h"
 

@@ -3,9 +3,9 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_UPDATEKERNEL_H
 #define DIECAST_LIB_RUNTIME_CUDA_UPDATEKERNEL_H
 
-#include "Runtime/CUDA/Device.h"
-#include "Runtime/CUDA/KernelCall.h"
-#include "Runtime/Plan.h"
+#include "CUDA/KernelCall.h"
+#include "Plan/Plan.h"
+#include "diecast/CUDA/Device.h"
 
 namespace diecast::cuda {
 

@@ -1,6 +1,6 @@
 // Refuses tensors of the caller's that share memory where a run writes to it.
 
-#include "Runtime/Plan/Aliasing.h"
+#include "Plan/Aliasing.h"
 
 #include "diecast/Support/Text.h"
 

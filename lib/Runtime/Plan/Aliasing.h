@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_RUNTIME_PLAN_ALIASING_H
 #define DIECAST_LIB_RUNTIME_PLAN_ALIASING_H
 
-#include "Runtime/Inputs.h"
-#include "Runtime/Plan.h"
+#include "Inputs.h"
+#include "Plan/Plan.h"
 
 namespace diecast {
 

@@ -1,6 +1,6 @@
 // Finds buffers' lifetimes, the steps to keep, and the updates in place.
 
-#include "Runtime/Plan/Dataflow.h"
+#include "Plan/Dataflow.h"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 // Chooses among the arena layouts so far, or makes one with room to spare.
 
-#include "Runtime/Plan/Layouts.h"
+#include "Plan/Layouts.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_PLAN_LAYOUTS_H
 #define DIECAST_LIB_RUNTIME_PLAN_LAYOUTS_H
 
-#include "Runtime/Arena.h"
+#include "Plan/Arena.h"
 
 #include <list>
 

@@ -1,9 +1,9 @@
 // Matches a model's weights to the tensors of a checkpoint, or of the caller.
 
-#include "Runtime/Weights/Find.h"
+#include "Weights/Find.h"
 
-#include "Checkpoint/Marks.h"
-#include "Runtime/Masters.h"
+#include "Training/Masters.h"
+#include "diecast/Checkpoint/Marks.h"
 #include "diecast/Support/Spelling.h"
 
 namespace diecast {

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_RUNTIME_WEIGHTS_FIND_H
 #define DIECAST_LIB_RUNTIME_WEIGHTS_FIND_H
 
-#include "Checkpoint/SavedWeights.h"
 #include "diecast/Artifact/Artifact.h"
+#include "diecast/Checkpoint/SavedWeights.h"
 
 namespace diecast {
 

@@ -1,6 +1,6 @@
 // Encodes tensors that are on one GPU, with the kernels of Kernels.cpp.
 
-#include "Runtime/Weights/GpuEncoder.h"
+#include "Weights/GpuEncoder.h"
 
 #include "diecast/Support/Arithmetic.h"
 

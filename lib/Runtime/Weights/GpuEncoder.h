@@ -3,9 +3,9 @@
 #ifndef DIECAST_LIB_RUNTIME_WEIGHTS_GPUENCODER_H
 #define DIECAST_LIB_RUNTIME_WEIGHTS_GPUENCODER_H
 
-#include "Runtime/CUDA/Fabric.h"
-#include "Runtime/Loader.h"
-#include "Runtime/Weights/KernelABI.h"
+#include "CUDA/Fabric.h"
+#include "Weights/KernelABI.h"
+#include "Weights/Loader.h"
 
 namespace diecast::cuda {
 

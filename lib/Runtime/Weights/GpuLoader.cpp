@@ -1,9 +1,9 @@
 // Brings new weights to a session's GPUs, from wherever each tensor lies.
 
-#include "Runtime/Weights/GpuLoader.h"
+#include "Weights/GpuLoader.h"
 
-#include "Runtime/Weights/GpuEncoder.h"
-#include "Runtime/Weights/Replace.h"
+#include "Weights/GpuEncoder.h"
+#include "Weights/Replace.h"
 #include "diecast/Support/Text.h"
 
 namespace diecast::cuda {
@@ -144,8 +144,9 @@ static void writeResidents(const Fabric &fabric, const World &world,
 }
 
 LoadReport loadWeights(const Fabric &fabric, const FoundWeights &found,
-                       World &world, const Team &team, const Masters &masters,
-                       bool keepsOld, const Upload &upload) {
+                       World &world, const ThreadPool &pool,
+                       const Masters &masters, bool keepsOld,
+                       const Upload &upload) {
   const Schedule &schedule = fabric.schedule;
   auto assigned = assignParameters(schedule, found, world);
   std::deque<GpuEncoder> encoders;
@@ -164,7 +165,7 @@ LoadReport loadWeights(const Fabric &fabric, const FoundWeights &found,
   HostWeights host(fabric.layout, world);
   NewMasters newMasters(schedule, fabric.layout, world, masters, keepsOld);
   LoadReport report =
-      diecast::loadWeights(schedule, found, *host.weights, world, team,
+      diecast::loadWeights(schedule, found, *host.weights, world, pool,
                            &newMasters.get(), elsewhere);
 
   // Only a fault of a GPU can stop the rest. No rank goes on, and reads

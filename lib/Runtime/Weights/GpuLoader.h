@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_RUNTIME_WEIGHTS_GPULOADER_H
 #define DIECAST_LIB_RUNTIME_WEIGHTS_GPULOADER_H
 
-#include "Runtime/CUDA/Fabric.h"
-#include "Runtime/Loader.h"
+#include "CUDA/Fabric.h"
+#include "Weights/Loader.h"
 
 namespace diecast::cuda {
 
@@ -20,8 +20,9 @@ using Upload = std::function<void(const Weights &,
 /// Nothing changes before every check has passed, but the masters unless it
 /// `keepsOld` ones. No rank may have runs queued. Collective. Throws Error.
 LoadReport loadWeights(const Fabric &fabric, const FoundWeights &found,
-                       World &world, const Team &team, const Masters &masters,
-                       bool keepsOld, const Upload &upload);
+                       World &world, const ThreadPool &pool,
+                       const Masters &masters, bool keepsOld,
+                       const Upload &upload);
 
 } // namespace diecast::cuda
 

@@ -5,7 +5,7 @@
 #ifndef DIECAST_LIB_RUNTIME_WEIGHTS_KERNELABI_H
 #define DIECAST_LIB_RUNTIME_WEIGHTS_KERNELABI_H
 
-#include "Numerics/ValueCodec.h"
+#include "diecast/Numerics/ValueCodec.h"
 
 namespace diecast::encoder {
 

@@ -4,7 +4,7 @@
 // that in the runtime. So they serve artifacts of every version, and share
 // their arithmetic with the host's encoder.
 
-#include "Runtime/Weights/KernelABI.h"
+#include "Weights/KernelABI.h"
 
 namespace diecast::encoder {
 namespace {

@@ -1,6 +1,6 @@
 // Encodes new weights beside the old ones, so that a fault changes nothing.
 
-#include "Runtime/Weights/Replace.h"
+#include "Weights/Replace.h"
 
 namespace diecast {
 
@@ -47,10 +47,10 @@ static void copyParameter(ParameterId id, int64_t rank, const Weights &from,
 
 LoadReport replaceWeights(const Schedule &schedule, const FoundWeights &found,
                           const Weights &weights, World &world,
-                          const Team &team, const Masters &masters) {
+                          const ThreadPool &pool, const Masters &masters) {
   HostWeights staged(weights, world);
   NewMasters newMasters(schedule, weights, world, masters, /*keepsOld=*/true);
-  LoadReport report = loadWeights(schedule, found, *staged.weights, world, team,
+  LoadReport report = loadWeights(schedule, found, *staged.weights, world, pool,
                                   &newMasters.get());
   // No peer reads these shards meanwhile, as every run ends with a barrier.
   for (ParameterId id = 0; id < schedule.parameters.size(); ++id) {

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_WEIGHTS_REPLACE_H
 #define DIECAST_LIB_RUNTIME_WEIGHTS_REPLACE_H
 
-#include "Runtime/Loader.h"
+#include "Weights/Loader.h"
 
 namespace diecast {
 
@@ -40,7 +40,7 @@ private:
 /// the tensors may lie in them.
 LoadReport replaceWeights(const schedule::Schedule &schedule,
                           const FoundWeights &found, const Weights &weights,
-                          World &world, const Team &team,
+                          World &world, const ThreadPool &pool,
                           const Masters &masters);
 
 } // namespace diecast

@@ -1,11 +1,11 @@
 // Writes a session's weights as it holds them, one tensor at a time.
 
-#include "Runtime/Weights/Save.h"
+#include "Weights/Save.h"
 
-#include "Checkpoint/Header.h"
-#include "Checkpoint/Marks.h"
-#include "Checkpoint/Scales.h"
-#include "Runtime/GatheredScales.h"
+#include "Weights/GatheredScales.h"
+#include "diecast/Checkpoint/Header.h"
+#include "diecast/Checkpoint/Marks.h"
+#include "diecast/Checkpoint/Scales.h"
 
 #include <set>
 

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_WEIGHTS_SAVE_H
 #define DIECAST_LIB_RUNTIME_WEIGHTS_SAVE_H
 
-#include "Runtime/Backend.h"
+#include "Backend.h"
 
 namespace diecast {
 

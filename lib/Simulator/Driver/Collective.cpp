@@ -1,9 +1,9 @@
 // The sizes and the arithmetic of NCCL's collectives.
 
-#include "Simulator/Driver/Collective.h"
+#include "Driver/Collective.h"
 
-#include "Simulator/Driver/Error.h"
-#include "Simulator/Ptx/Floats.h"
+#include "Driver/Error.h"
+#include "Ptx/Floats.h"
 
 #include <cstring>
 

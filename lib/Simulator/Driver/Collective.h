@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_DRIVER_COLLECTIVE_H
 #define DIECAST_LIB_SIMULATOR_DRIVER_COLLECTIVE_H
 
-#include "Support/NcclAPI.h"
+#include "diecast/CUDA/NcclAPI.h"
 
 #include <cstddef>
 #include <cstdint>

@@ -1,10 +1,10 @@
 // Passes each rank's bytes, with their states, through a shared file.
 
-#include "Simulator/Driver/Communicator.h"
+#include "Driver/Communicator.h"
 
-#include "Simulator/Driver/Error.h"
-#include "Simulator/Driver/Scheduler.h"
-#include "Simulator/Driver/Transfer.h"
+#include "Driver/Error.h"
+#include "Driver/Scheduler.h"
+#include "Driver/Transfer.h"
 
 #include <algorithm>
 #include <atomic>
@@ -145,13 +145,13 @@ private:
   Counters::Links &links;
 };
 
-std::unique_ptr<SharedFile> Communicator::makeMeetingPlace() {
+std::unique_ptr<SharedFile> Communicator::makeRendezvous() {
   return std::make_unique<SharedFile>(getOutbox(mostRanks));
 }
 
-Communicator::Communicator(const SharedFile::Name &meetingPlace, int ranks,
+Communicator::Communicator(const SharedFile::Name &rendezvous, int ranks,
                            int rank, int device)
-    : ranks(ranks), rank(rank), device(device), file(meetingPlace) {
+    : ranks(ranks), rank(rank), device(device), file(rendezvous) {
   requireValue(0 <= rank && rank < ranks && ranks <= mostRanks,
                "expected one of at most ", mostRanks, " ranks, found rank ",
                rank, " of ", ranks);

@@ -3,9 +3,9 @@
 #ifndef DIECAST_LIB_SIMULATOR_DRIVER_COMMUNICATOR_H
 #define DIECAST_LIB_SIMULATOR_DRIVER_COMMUNICATOR_H
 
-#include "Simulator/Driver/Collective.h"
-#include "Simulator/Driver/Counters.h"
-#include "Simulator/Driver/Stream.h"
+#include "Driver/Collective.h"
+#include "Driver/Counters.h"
+#include "Driver/Stream.h"
 
 namespace diecast::simulator {
 
@@ -15,10 +15,10 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 public:
   static constexpr int mostRanks = 64;
 
-  static std::unique_ptr<SharedFile> makeMeetingPlace();
+  static std::unique_ptr<SharedFile> makeRendezvous();
 
   /// Returns once all ranks have come.
-  Communicator(const SharedFile::Name &meetingPlace, int ranks, int rank,
+  Communicator(const SharedFile::Name &rendezvous, int ranks, int rank,
                int device);
   Communicator(const Communicator &) = delete;
   Communicator &operator=(const Communicator &) = delete;

@@ -1,7 +1,7 @@
 // The driver's calls that copy and set memory, and when each of them returns.
 
-#include "Simulator/Driver/Machine.h"
-#include "Simulator/Driver/Transfer.h"
+#include "Driver/Machine.h"
+#include "Driver/Transfer.h"
 
 #include <cstring>
 

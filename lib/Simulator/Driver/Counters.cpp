@@ -1,8 +1,8 @@
 // Writes the counters as JSON.
 
-#include "Simulator/Driver/Counters.h"
+#include "Driver/Counters.h"
 
-#include "Simulator/Driver/Error.h"
+#include "Driver/Error.h"
 
 #include <iomanip>
 

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_SIMULATOR_DRIVER_COUNTERS_H
 #define DIECAST_LIB_SIMULATOR_DRIVER_COUNTERS_H
 
-#include "Simulator/Driver/Memory.h"
-#include "Simulator/Program.h"
+#include "Driver/Memory.h"
+#include "Program.h"
 
 namespace diecast::simulator {
 

@@ -1,6 +1,6 @@
 // The driver's calls for errors, devices, contexts and peer access.
 
-#include "Simulator/Driver/Machine.h"
+#include "Driver/Machine.h"
 
 #include <algorithm>
 #include <cstdio>

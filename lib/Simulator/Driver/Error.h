@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_DRIVER_ERROR_H
 #define DIECAST_LIB_SIMULATOR_DRIVER_ERROR_H
 
-#include "Simulator/Device.h"
+#include "Device.h"
 
 #include <cuda.h>
 

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_SIMULATOR_DRIVER_GRAPH_H
 #define DIECAST_LIB_SIMULATOR_DRIVER_GRAPH_H
 
-#include "Simulator/Driver/KernelRun.h"
-#include "Simulator/Driver/Stream.h"
+#include "Driver/KernelRun.h"
+#include "Driver/Stream.h"
 
 namespace diecast::simulator {
 

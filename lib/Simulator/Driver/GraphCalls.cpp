@@ -1,6 +1,6 @@
 // The driver's calls that build, update and launch graphs.
 
-#include "Simulator/Driver/Machine.h"
+#include "Driver/Machine.h"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 // The driver's calls that load modules and launch their kernels.
 
-#include "Simulator/Driver/Machine.h"
+#include "Driver/Machine.h"
 
 #include <algorithm>
 

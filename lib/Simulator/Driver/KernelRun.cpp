@@ -1,6 +1,6 @@
 // Checks a launch of a kernel, and runs it when its turn has come.
 
-#include "Simulator/Driver/Machine.h"
+#include "Driver/Machine.h"
 
 #include <cstring>
 

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_SIMULATOR_DRIVER_KERNELRUN_H
 #define DIECAST_LIB_SIMULATOR_DRIVER_KERNELRUN_H
 
-#include "Simulator/Driver/Error.h"
-#include "Simulator/Program.h"
+#include "Driver/Error.h"
+#include "Program.h"
 
 namespace diecast::simulator {
 

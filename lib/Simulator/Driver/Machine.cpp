@@ -1,6 +1,6 @@
 // Sets up the devices, and keeps the rules of contexts and of the NULL stream.
 
-#include "Simulator/Driver/Machine.h"
+#include "Driver/Machine.h"
 
 #include <algorithm>
 #include <charconv>

@@ -3,19 +3,19 @@
 #ifndef DIECAST_LIB_SIMULATOR_DRIVER_MACHINE_H
 #define DIECAST_LIB_SIMULATOR_DRIVER_MACHINE_H
 
-#include "Simulator/Driver/Communicator.h"
-#include "Simulator/Driver/Counters.h"
-#include "Simulator/Driver/Error.h"
-#include "Simulator/Driver/Graph.h"
-#include "Simulator/Driver/Scheduler.h"
-#include "Support/NcclAPI.h"
+#include "Driver/Communicator.h"
+#include "Driver/Counters.h"
+#include "Driver/Error.h"
+#include "Driver/Graph.h"
+#include "Driver/Scheduler.h"
+#include "diecast/CUDA/NcclAPI.h"
 
 #include <bit>
 #include <set>
 
 namespace diecast::simulator {
 
-/// The common card of a compute capability.
+/// The common GPU of a compute capability.
 struct Chip {
   int capability;
   int multiprocessors;
@@ -164,7 +164,7 @@ public:
   std::map<CUstream, Capture> captures;
   Handles<nccl::Comm, Communicator> communicators{"a communicator"};
   /// Of the NCCL ids that this process has made.
-  std::vector<std::unique_ptr<SharedFile>> meetingPlaces;
+  std::vector<std::unique_ptr<SharedFile>> rendezvousFiles;
 };
 
 inline bool isLegacy(CUstream handle) {

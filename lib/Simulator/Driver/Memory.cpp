@@ -1,8 +1,8 @@
 // Keeps each allocation's bytes and their states, and finds them by address.
 
-#include "Simulator/Driver/Memory.h"
+#include "Driver/Memory.h"
 
-#include "Simulator/Driver/Error.h"
+#include "Driver/Error.h"
 
 #include <cstring>
 #include <sys/mman.h>

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_SIMULATOR_DRIVER_MEMORY_H
 #define DIECAST_LIB_SIMULATOR_DRIVER_MEMORY_H
 
-#include "Simulator/Device.h"
-#include "Simulator/Driver/SharedFile.h"
+#include "Device.h"
+#include "Driver/SharedFile.h"
 
 #include <map>
 #include <memory>

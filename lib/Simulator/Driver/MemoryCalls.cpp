@@ -1,6 +1,6 @@
 // The driver's calls that allocate memory and share it between processes.
 
-#include "Simulator/Driver/Machine.h"
+#include "Driver/Machine.h"
 
 #include <cstring>
 #include <unistd.h>

@@ -1,8 +1,8 @@
 // The calls of NCCL that the runtime makes.
 
-#include "Simulator/Driver/Communicator.h"
-#include "Simulator/Driver/Machine.h"
-#include "Support/NcclAPI.h"
+#include "Driver/Communicator.h"
+#include "Driver/Machine.h"
+#include "diecast/CUDA/NcclAPI.h"
 
 #include <cstring>
 #include <tuple>
@@ -107,8 +107,8 @@ const char *ncclGetErrorString(Result result) {
 Result ncclGetUniqueId(UniqueId *id) {
   return translate(callEarly(__func__, [&](Machine &machine) {
     at(id) = {};
-    machine.meetingPlaces.push_back(Communicator::makeMeetingPlace());
-    SharedFile::Name name = machine.meetingPlaces.back()->getName();
+    machine.rendezvousFiles.push_back(Communicator::makeRendezvous());
+    SharedFile::Name name = machine.rendezvousFiles.back()->getName();
     std::memcpy(id->internal, &name, sizeof name);
   }));
 }

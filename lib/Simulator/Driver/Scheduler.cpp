@@ -1,8 +1,8 @@
 // Chooses what runs next: kernels first, then transfers, then the clock.
 
-#include "Simulator/Driver/Scheduler.h"
+#include "Driver/Scheduler.h"
 
-#include "Simulator/Driver/Error.h"
+#include "Driver/Error.h"
 
 #include <algorithm>
 #include <set>

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_DRIVER_SCHEDULER_H
 #define DIECAST_LIB_SIMULATOR_DRIVER_SCHEDULER_H
 
-#include "Simulator/Driver/Stream.h"
+#include "Driver/Stream.h"
 
 #include <chrono>
 #include <random>

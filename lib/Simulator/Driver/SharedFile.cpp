@@ -1,8 +1,8 @@
 // Shares memory between processes through memfd and /proc.
 
-#include "Simulator/Driver/SharedFile.h"
+#include "Driver/SharedFile.h"
 
-#include "Simulator/Driver/Error.h"
+#include "Driver/Error.h"
 
 #include <cerrno>
 #include <cstring>

@@ -2,7 +2,7 @@
 
 #include "diecast/Simulator/Simulator.h"
 
-#include "Simulator/Driver/Machine.h"
+#include "Driver/Machine.h"
 
 #include <algorithm>
 #include <mutex>

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_DRIVER_STREAM_H
 #define DIECAST_LIB_SIMULATOR_DRIVER_STREAM_H
 
-#include "Simulator/Driver/Memory.h"
+#include "Driver/Memory.h"
 
 #include <deque>
 

@@ -1,6 +1,6 @@
 // The driver's calls for streams and events.
 
-#include "Simulator/Driver/Machine.h"
+#include "Driver/Machine.h"
 
 using namespace diecast::simulator;
 

@@ -1,6 +1,6 @@
 // Encodes tensor maps, under the constraints that cuda.h states.
 
-#include "Simulator/Driver/Machine.h"
+#include "Driver/Machine.h"
 
 #include <algorithm>
 #include <cstring>

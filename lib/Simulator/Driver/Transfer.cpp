@@ -1,8 +1,8 @@
 // Copies and fills memory, and finds the races in doing so.
 
-#include "Simulator/Driver/Transfer.h"
+#include "Driver/Transfer.h"
 
-#include "Simulator/Driver/Error.h"
+#include "Driver/Error.h"
 
 #include <algorithm>
 #include <cstring>

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_SIMULATOR_DRIVER_TRANSFER_H
 #define DIECAST_LIB_SIMULATOR_DRIVER_TRANSFER_H
 
-#include "Simulator/Driver/Counters.h"
-#include "Simulator/Driver/Stream.h"
+#include "Driver/Counters.h"
+#include "Driver/Stream.h"
 
 namespace diecast::simulator {
 

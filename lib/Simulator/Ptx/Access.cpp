@@ -1,8 +1,8 @@
 // A warp's checked accesses to every state space.
 
-#include "Simulator/Ptx/Access.h"
+#include "Ptx/Access.h"
 
-#include "Simulator/Ptx/Message.h"
+#include "Ptx/Message.h"
 
 #include <algorithm>
 #include <cstring>

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_ACCESS_H
 #define DIECAST_LIB_SIMULATOR_PTX_ACCESS_H
 
-#include "Simulator/Ptx/Block.h"
+#include "Ptx/Block.h"
 
 namespace diecast::simulator::ptx {
 

@@ -1,9 +1,9 @@
 // Flattens a kernel and the functions that it calls into one list.
 
-#include "Simulator/Ptx/Assembler.h"
+#include "Ptx/Assembler.h"
 
-#include "Simulator/Ptx/Instructions.h"
-#include "Simulator/Ptx/RegisterWatch.h"
+#include "Ptx/Instructions.h"
+#include "Ptx/RegisterWatch.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_ASSEMBLER_H
 #define DIECAST_LIB_SIMULATOR_PTX_ASSEMBLER_H
 
-#include "Simulator/Ptx/Symbols.h"
+#include "Ptx/Symbols.h"
 
 namespace diecast::simulator::ptx {
 

@@ -1,7 +1,7 @@
 // cp.async, from global to shared memory.
 
-#include "Simulator/Ptx/Access.h"
-#include "Simulator/Ptx/Instructions.h"
+#include "Ptx/Access.h"
+#include "Ptx/Instructions.h"
 
 #include <cstring>
 

@@ -1,9 +1,9 @@
 // Atomic operations.
 
-#include "Simulator/Ptx/Access.h"
-#include "Simulator/Ptx/Floats.h"
-#include "Simulator/Ptx/Lanewise.h"
-#include "Simulator/Ptx/Reduction.h"
+#include "Ptx/Access.h"
+#include "Ptx/Floats.h"
+#include "Ptx/Lanewise.h"
+#include "Ptx/Reduction.h"
 
 #include <cstring>
 

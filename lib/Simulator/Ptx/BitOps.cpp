@@ -1,6 +1,6 @@
 // Logic, shifts and bit fields.
 
-#include "Simulator/Ptx/Lanewise.h"
+#include "Ptx/Lanewise.h"
 
 #include <algorithm>
 

@@ -1,8 +1,8 @@
 // A block of threads: what its warps share, and the turns that they take.
 
-#include "Simulator/Ptx/Block.h"
+#include "Ptx/Block.h"
 
-#include "Simulator/Ptx/Message.h"
+#include "Ptx/Message.h"
 
 #include <algorithm>
 

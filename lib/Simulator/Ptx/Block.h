@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_BLOCK_H
 #define DIECAST_LIB_SIMULATOR_PTX_BLOCK_H
 
-#include "Simulator/Ptx/MemoryBarriers.h"
-#include "Simulator/Ptx/Warp.h"
+#include "Ptx/MemoryBarriers.h"
+#include "Ptx/Warp.h"
 
 #include <random>
 

@@ -1,8 +1,8 @@
 // cp.async.bulk: the copies of the tensor memory accelerator.
 
-#include "Simulator/Ptx/Access.h"
-#include "Simulator/Ptx/Instructions.h"
-#include "Simulator/Ptx/Swizzle.h"
+#include "Ptx/Access.h"
+#include "Ptx/Instructions.h"
+#include "Ptx/Swizzle.h"
 
 #include <algorithm>
 #include <cstring>

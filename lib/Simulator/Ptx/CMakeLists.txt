@@ -6,6 +6,7 @@ diecast_add_library(DiecastPtx
   MemoryBarriers.cpp MoveOps.cpp OperandParser.cpp Order.cpp Parser.cpp
   Program.cpp RegisterWatch.cpp SharedMemory.cpp Symbols.cpp Types.cpp
   Warp.cpp WarpGroupOps.cpp)
+diecast_allow_private_headers(DiecastPtx lib/Simulator)
 target_compile_options(DiecastPtx PRIVATE -fno-math-errno)
 
 # The loops over lanes are several times as fast with AVX2 and FMA. Results are

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_CODE_H
 #define DIECAST_LIB_SIMULATOR_PTX_CODE_H
 
-#include "Simulator/Program.h"
-#include "Simulator/Ptx/Syntax.h"
+#include "Program.h"
+#include "Ptx/Syntax.h"
 
 #include <bit>
 
@@ -91,7 +91,7 @@ struct Instruction {
     /// A plain `mov`.
     Copy,
     /// A barrier at which lanes may meet from different instructions.
-    Meeting,
+    Barrier,
     WarpGroupProduct,
   };
   Role role = Role::Other;

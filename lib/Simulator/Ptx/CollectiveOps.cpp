@@ -1,8 +1,8 @@
 // Exchanges between the lanes of a warp.
 
-#include "Simulator/Ptx/Instructions.h"
-#include "Simulator/Ptx/Reduction.h"
-#include "Simulator/Ptx/Warp.h"
+#include "Ptx/Instructions.h"
+#include "Ptx/Reduction.h"
+#include "Ptx/Warp.h"
 
 namespace diecast::simulator::ptx {
 namespace {

@@ -1,7 +1,7 @@
 // Comparisons.
 
-#include "Simulator/Ptx/Floats.h"
-#include "Simulator/Ptx/Lanewise.h"
+#include "Ptx/Floats.h"
+#include "Ptx/Lanewise.h"
 
 namespace diecast::simulator::ptx {
 namespace {

@@ -1,7 +1,7 @@
 // Branches, exits, sleeps and block-wide barriers.
 
-#include "Simulator/Ptx/Block.h"
-#include "Simulator/Ptx/Instructions.h"
+#include "Ptx/Block.h"
+#include "Ptx/Instructions.h"
 
 namespace diecast::simulator::ptx {
 
@@ -47,7 +47,7 @@ static Handler decodeBarrier(Decoder &d) {
   if (d.take("warp")) {
     d.expect("sync");
     d.takeMembers();
-    d.instruction.role = Instruction::Role::Meeting;
+    d.instruction.role = Instruction::Role::Barrier;
     return synchroniseWarp;
   }
   if (d.take("cluster"))
@@ -63,7 +63,7 @@ static Handler decodeBarrier(Decoder &d) {
   } else {
     d.addRow(sinkRow);
     if (!isAligned)
-      d.instruction.role = Instruction::Role::Meeting;
+      d.instruction.role = Instruction::Role::Barrier;
   }
   d.addSource(b32);
   if (!d.hasOperand() || d.isPredicate(d.peek()))

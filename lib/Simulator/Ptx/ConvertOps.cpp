@@ -1,7 +1,7 @@
 // The cvt instruction.
 
-#include "Simulator/Ptx/Floats.h"
-#include "Simulator/Ptx/Lanewise.h"
+#include "Ptx/Floats.h"
+#include "Ptx/Lanewise.h"
 
 namespace diecast::simulator::ptx {
 

@@ -1,6 +1,6 @@
 // Turns the modifiers and operands of one operation into an instruction.
 
-#include "Simulator/Ptx/Decoder.h"
+#include "Ptx/Decoder.h"
 
 #include <algorithm>
 #include <cctype>

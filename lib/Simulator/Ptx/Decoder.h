@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_DECODER_H
 #define DIECAST_LIB_SIMULATOR_PTX_DECODER_H
 
-#include "Simulator/Ptx/Message.h"
-#include "Simulator/Ptx/Symbols.h"
+#include "Ptx/Message.h"
+#include "Ptx/Symbols.h"
 
 namespace diecast::simulator::ptx {
 

@@ -1,7 +1,7 @@
 // Floating-point arithmetic.
 
-#include "Simulator/Ptx/Floats.h"
-#include "Simulator/Ptx/Lanewise.h"
+#include "Ptx/Floats.h"
+#include "Ptx/Lanewise.h"
 
 #include <cfenv>
 

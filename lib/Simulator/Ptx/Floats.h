@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_FLOATS_H
 #define DIECAST_LIB_SIMULATOR_PTX_FLOATS_H
 
-#include "Simulator/Ptx/Code.h"
+#include "Ptx/Code.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,8 +1,8 @@
 // How the lanes of a warp hold the tiles of a tensor-core product.
 
-#include "Simulator/Ptx/Fragments.h"
+#include "Ptx/Fragments.h"
 
-#include "Simulator/Ptx/Message.h"
+#include "Ptx/Message.h"
 
 #include <cstring>
 

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_FRAGMENTS_H
 #define DIECAST_LIB_SIMULATOR_PTX_FRAGMENTS_H
 
-#include "Simulator/Ptx/Floats.h"
-#include "Simulator/Ptx/Warp.h"
+#include "Ptx/Floats.h"
+#include "Ptx/Warp.h"
 
 namespace diecast::simulator::ptx {
 

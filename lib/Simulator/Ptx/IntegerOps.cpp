@@ -1,6 +1,6 @@
 // Integer arithmetic.
 
-#include "Simulator/Ptx/Lanewise.h"
+#include "Ptx/Lanewise.h"
 
 #include <algorithm>
 

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_LANEWISE_H
 #define DIECAST_LIB_SIMULATOR_PTX_LANEWISE_H
 
-#include "Simulator/Ptx/Instructions.h"
-#include "Simulator/Ptx/Warp.h"
+#include "Ptx/Instructions.h"
+#include "Ptx/Warp.h"
 
 #include <utility>
 

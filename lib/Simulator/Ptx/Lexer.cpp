@@ -1,8 +1,8 @@
 // Splits PTX into words and punctuation.
 
-#include "Simulator/Ptx/Lexer.h"
+#include "Ptx/Lexer.h"
 
-#include "Simulator/Ptx/Message.h"
+#include "Ptx/Message.h"
 
 #include <algorithm>
 #include <cctype>

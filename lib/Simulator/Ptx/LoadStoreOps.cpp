@@ -1,7 +1,7 @@
 // Loads, stores and fences.
 
-#include "Simulator/Ptx/Access.h"
-#include "Simulator/Ptx/Lanewise.h"
+#include "Ptx/Access.h"
+#include "Ptx/Lanewise.h"
 
 #include <cstring>
 

@@ -1,8 +1,8 @@
 // mma.sync, and the loads and stores of its fragments.
 
-#include "Simulator/Ptx/Access.h"
-#include "Simulator/Ptx/Fragments.h"
-#include "Simulator/Ptx/Instructions.h"
+#include "Ptx/Access.h"
+#include "Ptx/Fragments.h"
+#include "Ptx/Instructions.h"
 
 #include <cstring>
 

@@ -1,7 +1,7 @@
 // The mbarrier instructions.
 
-#include "Simulator/Ptx/Access.h"
-#include "Simulator/Ptx/Instructions.h"
+#include "Ptx/Access.h"
+#include "Ptx/Instructions.h"
 
 namespace diecast::simulator::ptx {
 

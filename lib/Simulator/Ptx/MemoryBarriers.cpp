@@ -1,9 +1,9 @@
 // A block's mbarrier objects, and the copies that will signal them.
 
-#include "Simulator/Ptx/MemoryBarriers.h"
+#include "Ptx/MemoryBarriers.h"
 
-#include "Simulator/Ptx/Block.h"
-#include "Simulator/Ptx/Message.h"
+#include "Ptx/Block.h"
+#include "Ptx/Message.h"
 
 #include <cstring>
 

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_MEMORYBARRIERS_H
 #define DIECAST_LIB_SIMULATOR_PTX_MEMORYBARRIERS_H
 
-#include "Simulator/Ptx/Order.h"
+#include "Ptx/Order.h"
 
 #include <deque>
 #include <map>

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_MESSAGE_H
 #define DIECAST_LIB_SIMULATOR_PTX_MESSAGE_H
 
-#include "Simulator/Device.h"
+#include "Device.h"
 
 #include <charconv>
 #include <concepts>

@@ -1,7 +1,7 @@
 // Moves, selections and conversions of addresses.
 
-#include "Simulator/Ptx/Block.h"
-#include "Simulator/Ptx/Lanewise.h"
+#include "Ptx/Block.h"
+#include "Ptx/Lanewise.h"
 
 namespace diecast::simulator::ptx {
 

@@ -1,8 +1,8 @@
 // Reads PTX's numbers and operands.
 
-#include "Simulator/Ptx/OperandParser.h"
+#include "Ptx/OperandParser.h"
 
-#include "Simulator/Ptx/Message.h"
+#include "Ptx/Message.h"
 
 #include <bit>
 #include <cctype>

@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_OPERANDPARSER_H
 #define DIECAST_LIB_SIMULATOR_PTX_OPERANDPARSER_H
 
-#include "Simulator/Ptx/Lexer.h"
-#include "Simulator/Ptx/Syntax.h"
+#include "Ptx/Lexer.h"
+#include "Ptx/Syntax.h"
 
 namespace diecast::simulator::ptx {
 

@@ -1,6 +1,6 @@
 // Happens-before within a block, as vector clocks.
 
-#include "Simulator/Ptx/Order.h"
+#include "Ptx/Order.h"
 
 namespace diecast::simulator::ptx {
 

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_ORDER_H
 #define DIECAST_LIB_SIMULATOR_PTX_ORDER_H
 
-#include "Simulator/Ptx/Code.h"
+#include "Ptx/Code.h"
 
 namespace diecast::simulator::ptx {
 

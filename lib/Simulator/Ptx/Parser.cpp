@@ -1,8 +1,8 @@
 // Reads PTX's declarations and statements.
 
-#include "Simulator/Ptx/Message.h"
-#include "Simulator/Ptx/OperandParser.h"
-#include "Simulator/Ptx/Syntax.h"
+#include "Ptx/Message.h"
+#include "Ptx/OperandParser.h"
+#include "Ptx/Syntax.h"
 
 #include <bit>
 

@@ -1,10 +1,10 @@
 // Loads a module, and runs the blocks of a launch.
 
-#include "Simulator/Program.h"
+#include "Program.h"
 
-#include "Simulator/Ptx/Assembler.h"
-#include "Simulator/Ptx/Block.h"
-#include "Simulator/Ptx/Message.h"
+#include "Ptx/Assembler.h"
+#include "Ptx/Block.h"
+#include "Ptx/Message.h"
 
 #include <cstring>
 #include <numeric>

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_REDUCTION_H
 #define DIECAST_LIB_SIMULATOR_PTX_REDUCTION_H
 
-#include "Simulator/Ptx/Decoder.h"
+#include "Ptx/Decoder.h"
 
 namespace diecast::simulator::ptx {
 

@@ -1,8 +1,8 @@
 // Checks the use of registers around asynchronous wgmmas.
 
-#include "Simulator/Ptx/RegisterWatch.h"
+#include "Ptx/RegisterWatch.h"
 
-#include "Simulator/Ptx/Message.h"
+#include "Ptx/Message.h"
 
 #include <algorithm>
 #include <utility>

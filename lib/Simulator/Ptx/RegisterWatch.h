@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_REGISTERWATCH_H
 #define DIECAST_LIB_SIMULATOR_PTX_REGISTERWATCH_H
 
-#include "Simulator/Ptx/Order.h"
+#include "Ptx/Order.h"
 
 namespace diecast::simulator::ptx {
 

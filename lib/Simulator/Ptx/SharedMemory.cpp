@@ -1,8 +1,8 @@
 // A block's shared memory, which checks the order of its accesses.
 
-#include "Simulator/Ptx/SharedMemory.h"
+#include "Ptx/SharedMemory.h"
 
-#include "Simulator/Ptx/Message.h"
+#include "Ptx/Message.h"
 
 #include <algorithm>
 #include <cstring>

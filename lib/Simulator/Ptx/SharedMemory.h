@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_SHAREDMEMORY_H
 #define DIECAST_LIB_SIMULATOR_PTX_SHAREDMEMORY_H
 
-#include "Simulator/Ptx/Order.h"
+#include "Ptx/Order.h"
 
 namespace diecast::simulator::ptx {
 

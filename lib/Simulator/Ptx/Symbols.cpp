@@ -1,8 +1,8 @@
 // What the names and numbers in a kernel stand for.
 
-#include "Simulator/Ptx/Symbols.h"
+#include "Ptx/Symbols.h"
 
-#include "Simulator/Ptx/Message.h"
+#include "Ptx/Message.h"
 
 namespace diecast::simulator::ptx {
 

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_SYNTAX_H
 #define DIECAST_LIB_SIMULATOR_PTX_SYNTAX_H
 
-#include "Simulator/Ptx/Types.h"
+#include "Ptx/Types.h"
 
 #include <array>
 #include <string>

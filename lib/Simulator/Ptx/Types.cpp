@@ -1,6 +1,6 @@
 // The names of PTX's types.
 
-#include "Simulator/Ptx/Types.h"
+#include "Ptx/Types.h"
 
 #include <unordered_map>
 

@@ -1,9 +1,9 @@
 // 32 threads: their registers, and the paths that they take.
 
-#include "Simulator/Ptx/Warp.h"
+#include "Ptx/Warp.h"
 
-#include "Simulator/Ptx/Block.h"
-#include "Simulator/Ptx/Message.h"
+#include "Ptx/Block.h"
+#include "Ptx/Message.h"
 
 #include <algorithm>
 
@@ -92,7 +92,7 @@ bool Warp::meetAcrossPaths() {
   for (const Path &first : parked) {
     current = &code.instructions[first.next];
     if (first.state != State::Gathering ||
-        current->role != Instruction::Role::Meeting)
+        current->role != Instruction::Role::Barrier)
       continue;
     Mask members = getMembers(*current, first.lanes);
     auto isPartner = [&](const Path &other) {

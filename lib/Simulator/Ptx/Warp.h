@@ -3,8 +3,8 @@
 #ifndef DIECAST_LIB_SIMULATOR_PTX_WARP_H
 #define DIECAST_LIB_SIMULATOR_PTX_WARP_H
 
-#include "Simulator/Ptx/RegisterWatch.h"
-#include "Simulator/Ptx/SharedMemory.h"
+#include "Ptx/RegisterWatch.h"
+#include "Ptx/SharedMemory.h"
 
 namespace diecast::simulator::ptx {
 

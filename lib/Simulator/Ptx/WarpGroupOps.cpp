@@ -1,9 +1,9 @@
 // wgmma: the asynchronous products of four warps.
 
-#include "Simulator/Ptx/Block.h"
-#include "Simulator/Ptx/Fragments.h"
-#include "Simulator/Ptx/Instructions.h"
-#include "Simulator/Ptx/Swizzle.h"
+#include "Ptx/Block.h"
+#include "Ptx/Fragments.h"
+#include "Ptx/Instructions.h"
+#include "Ptx/Swizzle.h"
 
 namespace diecast::simulator::ptx {
 namespace {

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from diecast.errors import ExportError
+from diecast.exporter.hints import named_tensors, precision_hints
 from diecast.exporter.saved import Saved
 from diecast.exporter.signatures import check_denoiser
-from diecast.exporter.wishes import named_tensors, wishes
 
 _CONFIG, _PIPELINE = "config.json", "model_index.json"
 _QUANTIZATION_KEYS = ("quantization_config", "compression_config")
@@ -94,7 +94,9 @@ def _from_pretrained(loader: Any, source: str, saved: Saved | None, **options: A
 def _widen_as_loading_does(model: Any, dtype: torch.dtype) -> None:
     kinds = ("fp32", "fp32 beside fp16") if dtype == torch.float16 else ("fp32",)
     tensors = named_tensors(model)
-    for name in (name for wish in wishes(model) if wish.kind in kinds for name in wish.names):
+    for name in (
+        name for hint in precision_hints(model) if hint.kind in kinds for name in hint.names
+    ):
         tensors[name].data = tensors[name].data.float()
 
 

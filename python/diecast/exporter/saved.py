@@ -10,7 +10,7 @@ import torch
 
 from diecast import _native
 from diecast.errors import ExportError
-from diecast.exporter.wishes import named_tensors
+from diecast.exporter.hints import named_tensors
 
 _pointer, _integer, _text = ctypes.c_void_p, ctypes.c_int64, ctypes.c_char_p
 _open, _get_tensor, _read, _check_unused = (

@@ -1,4 +1,4 @@
-"""Spells what a model wishes to keep wide as a policy for its user to start from."""
+"""Spells what a model asks to keep wide as a policy for its user to start from."""
 
 import fnmatch
 import json
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import torch
 
-from diecast.exporter.wishes import Wish, named_tensors, wishes
+from diecast.exporter.hints import PrecisionHint, named_tensors, precision_hints
 
 _FP32 = ["storage: fp32", "compute: fp32"]
 _FIELDS = {
@@ -32,25 +32,25 @@ def _pattern(name: str, others: Iterable[str]) -> str:
     return name if fnmatch.filter(others, folded) else folded
 
 
-def _rule(wish: Wish, model: torch.nn.Module) -> list[str]:
-    by_module = wish.kind == "uncast"
+def _rule(hint: PrecisionHint, model: torch.nn.Module) -> list[str]:
+    by_module = hint.kind == "uncast"
     modules = dict(model.named_modules(remove_duplicate=False))
-    others = (modules if by_module else named_tensors(model)).keys() - set(wish.names)
-    patterns = dict.fromkeys(_pattern(name, others) for name in wish.names)
+    others = (modules if by_module else named_tensors(model)).keys() - set(hint.names)
+    patterns = dict.fromkeys(_pattern(name, others) for name in hint.names)
     return [
         "- module:" if by_module else "- name:",
         *(f"    - {json.dumps(pattern, ensure_ascii=False)}" for pattern in patterns),
-        *(f"  {field}" for field in _FIELDS[wish.kind]),
+        *(f"  {field}" for field in _FIELDS[hint.kind]),
     ]
 
 
 def starter_policy(model: torch.nn.Module) -> str:
     is_bf16 = any(x.dtype == torch.bfloat16 for x in model.parameters())
     lines = []
-    for wish in wishes(model):
-        lines.append(f"# From {wish.source}")
-        rule = _rule(wish, model)
-        if wish.kind == "fp32 beside fp16":
+    for hint in precision_hints(model):
+        lines.append(f"# From {hint.source}")
+        rule = _rule(hint, model)
+        if hint.kind == "fp32 beside fp16":
             lines.append("# transformers applies this list only when the rest is fp16.")
             rule = [f"# {line}" for line in rule] if is_bf16 else rule
         lines += rule

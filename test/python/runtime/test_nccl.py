@@ -24,22 +24,22 @@ def join(rank, pipe, device):
     return sim, sim.create("ncclCommInitRank", 2, by_value(pipe.recv() if rank else name), rank)
 
 
-def on_both_ranks(play):
-    assert in_processes(lambda pipe: play(0, pipe), lambda pipe: play(1, pipe)) == [0, 0]
+def on_both_ranks(work):
+    assert in_processes(lambda pipe: work(0, pipe), lambda pipe: work(1, pipe)) == [0, 0]
 
 
 def test_two_ranks_cannot_share_a_gpu():
-    def play(rank, pipe):
+    def work(rank, pipe):
         with pytest.raises(Fault, match=r"^5: .*Duplicate GPU detected"):
             join(rank, pipe, device=0)
         pipe.send(None)
         pipe.recv()
 
-    on_both_ranks(play)
+    on_both_ranks(work)
 
 
 def test_the_first_collective_blocks_and_an_abort_drops_what_was_sent():
-    def play(rank, pipe):
+    def work(rank, pipe):
         sim, comm = join(rank, pipe, device=rank)
         data, stream = sim.upload(np.full(8, rank, np.uint8)), make_stream(sim)
 
@@ -71,7 +71,7 @@ def test_the_first_collective_blocks_and_an_abort_drops_what_was_sent():
             sim.call("cuStreamQuery", stream)
         assert get_async_error(sim, comm) == REMOTE_ERROR
 
-    on_both_ranks(play)
+    on_both_ranks(work)
 
 
 def get_async_error(sim, comm):
@@ -89,17 +89,17 @@ def manifest():
 
 
 def test_a_transfer_names_the_processes_that_share_a_gpu(tmp_path, manifest):
-    def play(rank, _):
+    def work(rank, _):
         with pytest.raises(transfer.TransferError, match="sender 0 and receiver 0 are on the same"):
             (transfer.Sender, transfer.Receiver)[rank](
                 manifest, transfer.Nccl(tmp_path, simulate=True)
             )
 
-    on_both_ranks(play)
+    on_both_ranks(work)
 
 
 def test_a_receiver_hears_from_nccl_that_its_sender_gave_up(tmp_path, manifest):
-    def play(rank, pipe):
+    def work(rank, pipe):
         transport = transfer.Nccl(tmp_path, device=rank, simulate=True)
         if rank == 0:
             sender = transfer.Sender(manifest, transport, timeout=3)
@@ -112,4 +112,4 @@ def test_a_receiver_hears_from_nccl_that_its_sender_gave_up(tmp_path, manifest):
         with pytest.raises(transfer.TransferError, match=r"NCCL reports.*remote process exited"):
             receiver.receive()
 
-    on_both_ranks(play)
+    on_both_ranks(work)

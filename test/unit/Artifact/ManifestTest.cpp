@@ -1,6 +1,6 @@
 // The manifest's layout, its frozen sample, and the texts that it refuses.
 
-#include "Artifact/Manifest.h"
+#include "diecast/Artifact/Manifest.h"
 
 #include "Support/Testing.h"
 #include "diecast/Support/Text.h"

@@ -70,7 +70,7 @@ float flush(float value) {
 } // namespace diecast::cpu
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
-#include "cpu/simd/Avx512Bf16.h"
+#include "simd/Avx512Bf16.h"
 
 constinit const diecast::cpu::Backend diecast::cpu::test::emulatedAvx512 =
     cpu::avx512Engines;

@@ -3,7 +3,7 @@
 #ifndef DIECAST_TEST_UNIT_KERNELS_REFERENCE_H
 #define DIECAST_TEST_UNIT_KERNELS_REFERENCE_H
 
-#include "cpu/Gemm.h"
+#include "diecast/Kernels/Gemm.h"
 
 #include <gtest/gtest.h>
 

@@ -2,7 +2,7 @@
 
 #include "Runner.h"
 
-#include "cpu/MergedGemm.h"
+#include "diecast/Kernels/MergedGemm.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

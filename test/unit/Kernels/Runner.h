@@ -4,7 +4,7 @@
 #define DIECAST_TEST_UNIT_KERNELS_RUNNER_H
 
 #include "Reference.h"
-#include "cpu/Backend.h"
+#include "diecast/Kernels/Backend.h"
 
 namespace diecast::cpu::test {
 

@@ -1,6 +1,6 @@
 // Compares the vectorised conversions with one value at a time.
 
-#include "Numerics/Avx2.h"
+#include "diecast/Numerics/Avx2.h"
 
 #include "Support/Testing.h"
 

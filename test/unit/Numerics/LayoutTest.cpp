@@ -1,7 +1,7 @@
 // Tests names, sizes, widening and the layout of shards.
 
-#include "Numerics/MatrixScales.h"
 #include "Support/Testing.h"
+#include "diecast/Numerics/MatrixScales.h"
 #include "diecast/Numerics/ShardLayout.h"
 #include "diecast/Numerics/Tensor.h"
 

@@ -1,6 +1,6 @@
 // Compares the table of scale layouts with the vendors' formulas.
 
-#include "Numerics/ScaleLayout.h"
+#include "diecast/Numerics/ScaleLayout.h"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 // Tests policies that extend files and presets.
 
-#include "../Support/Testing.h"
 #include "PolicyFixture.h"
+#include "Support/Testing.h"
 
 namespace diecast::policy {
 namespace {
@@ -67,7 +67,7 @@ TEST_F(Extends, PathsStartAtTheFileThatNamesThem) {
   EXPECT_EQ(storage(at("p.yaml")), "fp16 " + at("base.yaml:2"));
 }
 
-TEST_F(Extends, ASharedBaseIsPlayedOnce) {
+TEST_F(Extends, ASharedBaseIsAppliedOnce) {
   write("base.yaml", bf16);
   write("a.yaml", fp16 + "extends: base.yaml");
   write("b.yaml", "extends: ./base.yaml");

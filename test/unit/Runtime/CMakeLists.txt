@@ -25,7 +25,7 @@ diecast_add_unit_test(RuntimeTests
   ExpertTest.cpp GpuSessionTest.cpp JobTest.cpp LoadingTest.cpp
   MpiTrainingTest.cpp NcclAPITest.cpp PlanningTest.cpp SessionTest.cpp
   BandTest.cpp DataflowTest.cpp MergedGemmTest.cpp ReplanningTest.cpp
-  TeamTest.cpp TrainingTest.cpp
+  ThreadPoolTest.cpp TrainingTest.cpp
   LINK DiecastCUDAHeaders RuntimeTestModels)
 diecast_use_simulator(RuntimeTests)
 add_dependencies(RuntimeTests RuntimeTestKernels RuntimeTestRank
@@ -51,3 +51,5 @@ endif()
 diecast_add_unit_test(WeightsTests GpuEncodingTest.cpp ReplacingTest.cpp
   LINK DiecastCUDAHeaders DiecastJson RuntimeTestModels)
 diecast_use_simulator(WeightsTests)
+diecast_allow_private_headers(RuntimeTests lib/Runtime)
+diecast_allow_private_headers(RuntimeTestShards lib/Runtime)

@@ -1,7 +1,7 @@
 // Tests what is planned once for all shapes: kept steps, updates and layouts.
 
+#include "Plan/Plan.h"
 #include "Runtime/Builder.h"
-#include "Runtime/Plan.h"
 
 namespace diecast::test {
 namespace {

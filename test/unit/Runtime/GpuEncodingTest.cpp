@@ -1,10 +1,10 @@
 // Tests that the simulated GPU encodes weights exactly as the host does.
 
 #include "Runtime/Builder.h"
-#include "Runtime/CUDA/Device.h"
-#include "Support/Json.h"
+#include "diecast/CUDA/Device.h"
 #include "diecast/Checkpoint/Safetensors.h"
 #include "diecast/Support/Arithmetic.h"
+#include "diecast/Support/Json.h"
 #include "diecast/Support/Text.h"
 
 #include <deque>

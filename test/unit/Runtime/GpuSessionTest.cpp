@@ -1,7 +1,7 @@
 // Tests sessions on the simulator, with a kernel written by hand.
 
-#include "Runtime/CUDA/Driver.h"
 #include "Runtime/TinyModel.h"
+#include "diecast/CUDA/Driver.h"
 
 namespace diecast::test {
 namespace {
@@ -258,12 +258,12 @@ TEST_F(GpuSessions, GoOnAfterAKernelFails) {
 }
 
 TEST_F(GpuSessions, FallBackFromACubinToPtx) {
-  model.cubin = "\177ELF for another card";
+  model.cubin = "\177ELF for another GPU";
   open(1);
   run({3});
 }
 
-TEST_F(GpuSessions, RefuseACardThatCannotRunTheTarget) {
+TEST_F(GpuSessions, RefuseAGpuThatCannotRunTheTarget) {
   setenv("DIECAST_SIM_CAPABILITY", "90", /*overwrite=*/1);
   open(1);
   run({3});

@@ -1,7 +1,7 @@
 // Tests what loading puts in the shards, and what it reports.
 
 #include "Runtime/Builder.h"
-#include "Runtime/Loader.h"
+#include "Weights/Loader.h"
 #include "diecast/Support/Arithmetic.h"
 
 #include <cmath>
@@ -50,7 +50,7 @@ protected:
     world->allocateShards(layout.getShardBytes(), GatherMode::Direct);
     Weights weights(layout, world->getShards());
     loadWeights(model.schedule, findWeights(model, at("w")), weights, *world,
-                Team(1));
+                ThreadPool(1));
     return weights;
   }
 

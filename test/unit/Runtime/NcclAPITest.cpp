@@ -1,6 +1,6 @@
 // Compiles our declarations of NCCL's calls against NVIDIA's.
 
-#include "Support/NcclAPI.h"
+#include "diecast/CUDA/NcclAPI.h"
 
 #include <gtest/gtest.h>
 

@@ -1,9 +1,10 @@
 // Tests sizes, the arena, and how work is spread over threads.
 
-#include "Runtime/Arena.h"
+#include "CPU/Processor.h"
+#include "Plan/Arena.h"
+#include "Plan/Sizes.h"
 #include "Runtime/Builder.h"
-#include "Runtime/Machine.h"
-#include "Runtime/Sizes.h"
+#include "diecast/Distributed/Cores.h"
 
 namespace diecast::test {
 namespace {

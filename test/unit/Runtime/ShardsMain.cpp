@@ -5,7 +5,7 @@
 // FOLDER gets NAME.codes and NAME.scales, with the ranks' rows end to end. The
 // form for the backward pass is NAME.backward.
 
-#include "Runtime/Loader.h"
+#include "Weights/Loader.h"
 
 #include <fstream>
 #include <iostream>
@@ -36,7 +36,7 @@ int main(int argc, char **argv) try {
   world->allocateShards(layout.getShardBytes(), GatherMode::Direct);
   Weights weights(layout, world->getShards());
   loadWeights(schedule, findWeights(artifact, argv[2]), weights, *world,
-              Team(1));
+              ThreadPool(1));
   for (schedule::ParameterId id = 0; id < schedule.parameters.size(); ++id) {
     const schedule::Parameter &parameter = schedule.parameters[id];
     writeShards(weights, id, ranks,

@@ -19,8 +19,8 @@ static void callMpi(const char *symbol, Arguments... arguments) {
 }
 
 /// Returns the exit status.
-static int play(const std::string &folder, const std::string &scene,
-                SessionOptions options, bool isOdd) {
+static int execute(const std::string &folder, const std::string &scene,
+                   SessionOptions options, bool isOdd) {
   auto oddOne = [&](const char *name) { return isOdd && scene == name; };
   Trainee model = makeMixedTrainee();
   // Neither of these is a difference.
@@ -78,9 +78,9 @@ int main(int argc, char **argv) {
                              &given);
   int status = 1;
   try {
-    status = play(argv[1], argv[2],
-                  {.gather = GatherMode(std::stoi(argv[3])), .threads = 1},
-                  /*isOdd=*/!isFirstRank());
+    status = execute(argv[1], argv[2],
+                     {.gather = GatherMode(std::stoi(argv[3])), .threads = 1},
+                     /*isOdd=*/!isFirstRank());
   } catch (const PeerError &) {
     status = 1;
   } catch (const std::exception &error) {

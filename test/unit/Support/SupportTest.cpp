@@ -1,9 +1,9 @@
 // Tests files, spelling hints, message text and size arithmetic.
 
-#include "Support/Temporaries.h"
 #include "Support/Testing.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Spelling.h"
+#include "diecast/Support/Temporaries.h"
 #include "diecast/Support/Text.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 // After a flipped bit or a killed sender, a receiver has its previous version.
 
 #include "Runtime/Mpirun.h"
-#include "Transfer/Transfer.h"
+#include "diecast/Transfer/Transfer.h"
 
 #include <fstream>
 #include <future>

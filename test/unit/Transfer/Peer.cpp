@@ -3,8 +3,8 @@
 // Usage: files|mpi|nccl FOLDER [RANK]. Ranks 0 and 1 send, and rank 2 receives.
 // Each writes a line for each version to FOLDER/rank-RANK.
 
-#include "Transfer/Transfer.h"
 #include "diecast/Support/Text.h"
+#include "diecast/Transfer/Transfer.h"
 
 #include <csignal>
 #include <fstream>
@@ -32,14 +32,14 @@ public:
     real->begin(number);
   }
 
-  void playRound(Audience audience, Bytes &message, const Take &take) override {
+  void runRound(Audience audience, Bytes &message, const Take &take) override {
     if (audience == Audience::Receivers && ++numGroups == 2) {
       if (version == flippedVersion)
         message[1] ^= std::byte(1);
       if (version == fatalVersion)
         (void)std::raise(SIGKILL);
     }
-    real->playRound(audience, message, take);
+    real->runRound(audience, message, take);
   }
 
 private:

@@ -1,10 +1,10 @@
 // However senders split a tensor's rows, a receiver gets the same bytes.
 
 #include "Support/Testing.h"
-#include "Transfer/Links.h"
-#include "Transfer/Transfer.h"
 #include "diecast/Numerics/Codec.h"
 #include "diecast/Support/Text.h"
+#include "diecast/Transfer/Links.h"
+#include "diecast/Transfer/Transfer.h"
 
 #include <deque>
 #include <future>
@@ -49,9 +49,10 @@ private:
 };
 
 /// Senders of the tensor `w` and a receiver, in one process.
-class Crew {
+class Endpoints {
 public:
-  Crew(const Manifest::Tensor &tensor, int64_t numSenders, int64_t threads = 1)
+  Endpoints(const Manifest::Tensor &tensor, int64_t numSenders,
+            int64_t threads = 1)
       : manifest(Manifest::Role::Wire, {tensor}),
         receiver(manifest, open({numSenders, 1, numSenders, 60}), threads) {
     for (int64_t rank = 0; rank < numSenders; ++rank)
@@ -162,34 +163,35 @@ TEST(Split, AnyRowsOnAnySendersGiveTheBytesOfTheWhole) {
 
     SCOPED_TRACE(concat("trial ", trial, ": ", encoding.format.getName(), " ",
                         printShape(shape), " cut at ", printShape(cuts)));
-    Crew crew({.name = "w", .encoding = encoding, .failOnOverflow = false},
-              std::ssize(rows), isLarge ? 3 : 1);
-    ASSERT_EQ(crew.send(values, rows), "no error");
-    expectWholeEncoding(crew.receiver, encoding, values);
+    Endpoints endpoints(
+        {.name = "w", .encoding = encoding, .failOnOverflow = false},
+        std::ssize(rows), isLarge ? 3 : 1);
+    ASSERT_EQ(endpoints.send(values, rows), "no error");
+    expectWholeEncoding(endpoints.receiver, encoding, values);
   }
 }
 
 TEST(Split, ARefusedVersionLeavesAllInStepForTheNext) {
   Encoding encoding{{4}, {DType::E4M3}, {}};
-  Crew crew({.name = "w", .encoding = encoding}, 2);
+  Endpoints endpoints({.name = "w", .encoding = encoding}, 2);
   const std::vector<float> first{1, 2, 3, 4}, last{5, 6, 7, 8};
   const std::vector<Rows> halves{{0, 2}, {2, 2}};
-  ASSERT_EQ(crew.send(first, halves), "no error");
-  EXPECT_THAT(crew.send(last, {{0, 2}, {3, 1}}),
+  ASSERT_EQ(endpoints.send(first, halves), "no error");
+  EXPECT_THAT(endpoints.send(last, {{0, 2}, {3, 1}}),
               HasSubstr("the 4 rows of 'w' between them, found 2 from row 0 on "
                         "sender 0, 1 from row 3 on sender 1"));
-  EXPECT_THAT(crew.send(last, {{0, 3}, {2, 2}}),
+  EXPECT_THAT(endpoints.send(last, {{0, 3}, {2, 2}}),
               HasSubstr("the 4 rows of 'w'"));
-  EXPECT_THAT(crew.send(last, {{0, 0}, {0, 0}}),
+  EXPECT_THAT(endpoints.send(last, {{0, 0}, {0, 0}}),
               HasSubstr("no sender was given 'w'"));
-  EXPECT_THAT(crew.send(last, {{0, 2}, {2, 3}}),
+  EXPECT_THAT(endpoints.send(last, {{0, 2}, {2, 3}}),
               HasSubstr("sender 1: expected rows of 'w', which is [4]"));
   EXPECT_THAT(
-      crew.send({5, 6, 7, 1000}, halves),
+      endpoints.send({5, 6, 7, 1000}, halves),
       AllOf(HasSubstr("`overflow: error`"), HasSubstr("keeping version 1")));
-  expectWholeEncoding(crew.receiver, encoding, first);
-  ASSERT_EQ(crew.send(last, halves), "no error");
-  expectWholeEncoding(crew.receiver, encoding, last);
+  expectWholeEncoding(endpoints.receiver, encoding, first);
+  ASSERT_EQ(endpoints.send(last, halves), "no error");
+  expectWholeEncoding(endpoints.receiver, encoding, last);
 }
 
 TEST(Replies, TheSenderLearnsWhichReceiverRefused) {

@@ -1,8 +1,8 @@
 // The attention kernel: a block keeps its queries, and streams keys past them.
 
-#include "Conversion/ToGPU/Attention/Masks.h"
-#include "Conversion/ToGPU/Attention/Products.h"
-#include "Conversion/ToGPU/Collectives.h"
+#include "ToGPU/Attention/Masks.h"
+#include "ToGPU/Attention/Products.h"
+#include "ToGPU/Emit/Collectives.h"
 
 using namespace mlir;
 
@@ -48,7 +48,7 @@ public:
   /// Afterwards all of shared memory is idle.
   void close() const {
     NVVM::CpAsyncWaitGroupOp::create(e, 0);
-    block.team.synchronize(e);
+    block.threads.synchronize(e);
   }
 
 private:
@@ -63,7 +63,7 @@ private:
   /// Then that tile has arrived for all, and all have left the one before it.
   void awaitOldest() const {
     NVVM::CpAsyncWaitGroupOp::create(e, 2 * stages - 2);
-    block.team.synchronize(e);
+    block.threads.synchronize(e);
   }
 
   void copy(const Operand &operand, Value base, int64_t depth, Int step,
@@ -73,7 +73,7 @@ private:
       return block.locateKey(operand, base, first + row, more);
     };
     e.when(first < range.end, [&] {
-      layout.copy(e, block.team, tile,
+      layout.copy(e, block.threads, tile,
                   {operand.type, depth, range.end - first, locate});
     });
   }
@@ -109,7 +109,7 @@ static void fetchQueries(const QueryBlock &block) {
     return block.locateRow(attention.query, block.query, row + more);
   };
   block.tiling.queries.copy(
-      block.e, block.team, block.shared,
+      block.e, block.threads, block.shared,
       {attention.query.type, attention.depth, block.rowCount, locate});
   NVVM::CpAsyncCommitGroupOp::create(block.e);
 }

@@ -3,7 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_ATTENTION_ATTENTION_H
 #define DIECAST_CONVERSION_TOGPU_ATTENTION_ATTENTION_H
 
-#include "Conversion/ToGPU/Attention/PaddedTile.h"
+#include "ToGPU/Attention/PaddedTile.h"
 #include "diecast/Artifact/GpuABI.h"
 
 namespace diecast::emit::attention {

@@ -1,7 +1,7 @@
 // Joins a tile's partial results, and writes its rows.
 
-#include "Conversion/ToGPU/Attention/Softmax.h"
-#include "Conversion/ToGPU/Collectives.h"
+#include "ToGPU/Attention/Softmax.h"
+#include "ToGPU/Emit/Collectives.h"
 #include "diecast/Dialect/IR/Dialect.h"
 
 #include <numeric>
@@ -22,7 +22,7 @@ public:
         threadsPerRow(tile.keyWarps > 1 ? warpSize : 4 * block.tiling.sumRun),
         run(std::gcd(attention.valueDepth, int64_t(4))) {
     // A thread past the end of the row repeats the last one's work.
-    Int first = block.team.thread % threadsPerRow * run;
+    Int first = block.threads.thread % threadsPerRow * run;
     for (int64_t skip = 0; skip < attention.valueDepth;
          skip += threadsPerRow * run)
       columns.push_back(skip + threadsPerRow * run <= attention.valueDepth
@@ -32,7 +32,7 @@ public:
 
   void emit(const Partials &rows) const {
     share(rows);
-    block.team.synchronize(e);
+    block.threads.synchronize(e);
     auto finishAlone = [&] {
       forEachRow([&](Int row) { write(row, mergeWarps(row)); });
     };
@@ -60,13 +60,14 @@ private:
 
   void finishWithOthers() const {
     forEachRow([&](Int row) { leavePartial(row, mergeWarps(row)); });
-    e.when(arrivesLast(e, block.team, block.tile, block.splits, block.shared),
-           [&] { forEachRow([&](Int row) { write(row, mergeSplits(row)); }); });
+    e.when(
+        arrivesLast(e, block.threads, block.tile, block.splits, block.shared),
+        [&] { forEachRow([&](Int row) { write(row, mergeSplits(row)); }); });
   }
 
   void forEachRow(function_ref<void(Int)> body) const {
-    e.loop(block.team.thread / threadsPerRow, block.rowCount,
-           block.team.size / threadsPerRow, body);
+    e.loop(block.threads.thread / threadsPerRow, block.rowCount,
+           block.threads.size / threadsPerRow, body);
   }
 
   Value locateShared(Int warp, Int row) const {

@@ -1,10 +1,10 @@
 // Rewrites attention as launches of generated kernels.
 
-#include "Conversion/ToGPU/Attention/Lowering.h"
+#include "ToGPU/Attention/Lowering.h"
 
-#include "Conversion/ToGPU/Attention/Attention.h"
-#include "Conversion/ToGPU/StepBuilder.h"
-#include "Dialect/Transforms/Schedule/AttentionDepths.h"
+#include "ToGPU/Attention/Attention.h"
+#include "ToGPU/Emit/StepBuilder.h"
+#include "diecast/Dialect/Analysis/AttentionDepths.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "diecast/Support/Text.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"

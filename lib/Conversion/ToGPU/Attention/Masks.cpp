@@ -1,8 +1,8 @@
 // Which keys a block reads, and which of them each of its rows sees.
 
-#include "Conversion/ToGPU/Attention/Masks.h"
+#include "ToGPU/Attention/Masks.h"
 
-#include "Conversion/ToGPU/Collectives.h"
+#include "ToGPU/Emit/Collectives.h"
 #include "diecast/Dialect/IR/Dialect.h"
 
 using namespace mlir;
@@ -86,7 +86,7 @@ void Masks::trimHiddenEnds() {
             .select(distance, length);
       })};
     };
-    Values found = e.loop(block.team.thread, length, block.team.size,
+    Values found = e.loop(block.threads.thread, length, block.threads.size,
                           Values{length}, look);
     return reduceLanes(e, found[0], warpSize, least);
   };

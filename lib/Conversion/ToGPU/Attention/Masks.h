@@ -3,7 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_ATTENTION_MASKS_H
 #define DIECAST_CONVERSION_TOGPU_ATTENTION_MASKS_H
 
-#include "Conversion/ToGPU/Attention/QueryBlock.h"
+#include "ToGPU/Attention/QueryBlock.h"
 
 namespace diecast::emit::attention {
 

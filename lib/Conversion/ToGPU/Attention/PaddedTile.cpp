@@ -1,8 +1,8 @@
 // Rows of a head in shared memory, and how threads copy them there.
 
-#include "Conversion/ToGPU/Attention/PaddedTile.h"
+#include "ToGPU/Attention/PaddedTile.h"
 
-#include "Conversion/ToGPU/SharedTile.h"
+#include "ToGPU/Emit/SharedTile.h"
 #include "diecast/Dialect/IR/Dialect.h"
 
 #include <numeric>
@@ -32,12 +32,13 @@ static Int isBelow(Emitter &e, Int index, int64_t end, int64_t bound) {
 }
 
 /// Each 8 threads copy 128 bytes of one row, which cover all banks.
-static void copyAsync(Emitter &e, const Team &team, const PaddedTile &layout,
-                      Value tile, const SourceRows &source) {
+static void copyAsync(Emitter &e, const ThreadGroup &threads,
+                      const PaddedTile &layout, Value tile,
+                      const SourceRows &source) {
   int64_t width = getByteWidth(layout.type);
-  int64_t rowStep = team.size / 8, columnStep = 8 * chunkBytes / width;
-  Int firstRow = team.thread / 8;
-  Int firstColumn = team.thread % 8 * (chunkBytes / width);
+  int64_t rowStep = threads.size / 8, columnStep = 8 * chunkBytes / width;
+  Int firstRow = threads.thread / 8;
+  Int firstColumn = threads.thread % 8 * (chunkBytes / width);
   Value corner = layout.locate(e, tile, firstRow, firstColumn);
   for (int64_t row = 0; row < layout.rows; row += rowStep) {
     Value start = e.advance(source.locate(firstRow, row), firstColumn * width);
@@ -60,7 +61,7 @@ static void copyAsync(Emitter &e, const Team &team, const PaddedTile &layout,
   }
 }
 
-static void copyThroughRegisters(Emitter &e, const Team &team,
+static void copyThroughRegisters(Emitter &e, const ThreadGroup &threads,
                                  const PaddedTile &layout, Value tile,
                                  const SourceRows &source) {
   // So many loads of a thread are under way before it stores the first.
@@ -73,7 +74,7 @@ static void copyThroughRegisters(Emitter &e, const Team &team,
   int64_t width =
       llvm::alignTo(layout.columns,
                     std::min(warpSize * run, 128 / getByteWidth(layout.type)));
-  int64_t size = layout.rows * width, step = team.size * run;
+  int64_t size = layout.rows * width, step = threads.size * run;
   auto read = [&](Int index) {
     Int row = index / width, column = index % width;
     Value address =
@@ -87,7 +88,7 @@ static void copyThroughRegisters(Emitter &e, const Team &team,
                       to);
     return values;
   };
-  e.loop(team.thread * run, e.i32(size), loadsAtOnce * step, [&](Int first) {
+  e.loop(threads.thread * run, e.i32(size), loadsAtOnce * step, [&](Int first) {
     SmallVector<Values> runs;
     for (int64_t turn : llvm::seq(loadsAtOnce))
       runs.push_back(read(first + turn * step));
@@ -101,10 +102,10 @@ static void copyThroughRegisters(Emitter &e, const Team &team,
   });
 }
 
-void PaddedTile::copy(Emitter &e, const Team &team, Value tile,
+void PaddedTile::copy(Emitter &e, const ThreadGroup &threads, Value tile,
                       const SourceRows &source) const {
   (takesAsync(source.type, source.columns) ? copyAsync : copyThroughRegisters)(
-      e, team, *this, tile, source);
+      e, threads, *this, tile, source);
 }
 
 } // namespace diecast::emit::attention

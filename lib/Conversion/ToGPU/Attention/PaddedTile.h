@@ -3,7 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_ATTENTION_PADDEDTILE_H
 #define DIECAST_CONVERSION_TOGPU_ATTENTION_PADDEDTILE_H
 
-#include "Conversion/ToGPU/Kernel.h"
+#include "ToGPU/Emit/Kernel.h"
 
 namespace diecast::emit::attention {
 
@@ -39,7 +39,7 @@ struct PaddedTile {
   /// Fills the tile, with zeros where it reaches past the source. The caller
   /// commits what goes by `cp.async`; the rest goes through registers, and is
   /// rounded there.
-  void copy(Emitter &e, const Team &team, mlir::Value tile,
+  void copy(Emitter &e, const ThreadGroup &threads, mlir::Value tile,
             const SourceRows &source) const;
 };
 

@@ -1,9 +1,9 @@
 // A warp's share of attention's two products, for one tile of keys.
 
-#include "Conversion/ToGPU/Attention/Products.h"
+#include "ToGPU/Attention/Products.h"
 
-#include "Conversion/ToGPU/Collectives.h"
-#include "Conversion/ToGPU/Widen.h"
+#include "ToGPU/Emit/Collectives.h"
+#include "ToGPU/Gemm/Widen.h"
 
 using namespace mlir;
 

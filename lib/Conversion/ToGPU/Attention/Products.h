@@ -3,7 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_ATTENTION_PRODUCTS_H
 #define DIECAST_CONVERSION_TOGPU_ATTENTION_PRODUCTS_H
 
-#include "Conversion/ToGPU/Attention/Softmax.h"
+#include "ToGPU/Attention/Softmax.h"
 
 namespace diecast::emit::attention {
 

@@ -1,7 +1,7 @@
 // The arguments of an attention kernel, and the part of the work that a block
 // has.
 
-#include "Conversion/ToGPU/Attention/QueryBlock.h"
+#include "ToGPU/Attention/QueryBlock.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -27,7 +27,7 @@ RowValues splitRows(ArrayRef<Value> values, size_t rows) {
 QueryBlock::QueryBlock(Kernel &kernel, const Attention &attention,
                        const Tiling &tiling)
     : e(kernel), attention(attention), tiling(tiling),
-      team{e.thread, tiling.tile.countThreads()} {
+      threads{e.thread, tiling.tile.countThreads()} {
   query = e.addPointer();
   key = e.addPointer();
   value = e.addPointer();
@@ -51,10 +51,10 @@ QueryBlock::QueryBlock(Kernel &kernel, const Attention &attention,
 
   findTile(e.block);
 
-  Int warp = team.getWarp();
+  Int warp = threads.getWarp();
   warpRow = warp % tiling.tile.rowWarps * tiling.tile.warpRows;
   warpKey = warp % tiling.tile.keyWarps * tiling.tile.warpKeys;
-  lane = team.getLane();
+  lane = threads.getLane();
   inQuad = lane % 4;
 }
 
@@ -105,12 +105,12 @@ Value QueryBlock::locateKey(const Operand &operand, Value base, Int position,
 
 SmallVector<Values> QueryBlock::exchange(Value first, Value second) const {
   auto locate = [&](Int thread) { return e.advance(getStages(), thread * 8); };
-  e.store(Values{first, second}, locate(team.thread));
-  team.synchronize(e);
+  e.store(Values{first, second}, locate(threads.thread));
+  threads.synchronize(e);
   SmallVector<Values> all;
-  for (int64_t start = 0; start < team.size; start += warpSize)
+  for (int64_t start = 0; start < threads.size; start += warpSize)
     all.push_back(e.load(first.getType(), 2, locate(lane + start)));
-  team.synchronize(e);
+  threads.synchronize(e);
   return all;
 }
 

@@ -4,7 +4,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_ATTENTION_QUERYBLOCK_H
 #define DIECAST_CONVERSION_TOGPU_ATTENTION_QUERYBLOCK_H
 
-#include "Conversion/ToGPU/Attention/Attention.h"
+#include "ToGPU/Attention/Attention.h"
 
 namespace diecast::emit::attention {
 
@@ -59,7 +59,7 @@ struct QueryBlock {
   Kernel &e;
   const Attention &attention;
   const Tiling &tiling;
-  Team team;
+  ThreadGroup threads;
   mlir::Value query, key, value, mask, result, partials, shared;
   Int batch, keyHeads, group, queries, keys, splits;
   /// In i64, as they were given.

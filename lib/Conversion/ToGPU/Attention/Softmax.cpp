@@ -1,8 +1,8 @@
 // The softmax of a row whose keys come a few at a time.
 
-#include "Conversion/ToGPU/Attention/Softmax.h"
+#include "ToGPU/Attention/Softmax.h"
 
-#include "Conversion/ToGPU/Collectives.h"
+#include "ToGPU/Emit/Collectives.h"
 #include "diecast/Dialect/IR/Dialect.h"
 
 #include <numbers>

@@ -1,6 +1,6 @@
 // The tables of attention's tiles, and how one is fitted to a chip.
 
-#include "Conversion/ToGPU/Attention/Attention.h"
+#include "ToGPU/Attention/Attention.h"
 
 using namespace mlir;
 

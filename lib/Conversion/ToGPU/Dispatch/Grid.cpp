@@ -1,9 +1,9 @@
 // The loops by which the threads of a grid share out work.
 
-#include "Conversion/ToGPU/Dispatch/Grid.h"
+#include "ToGPU/Dispatch/Grid.h"
 
-#include "Conversion/ToGPU/DispatchSteps.h"
-#include "Conversion/ToGPU/KernelABI.h"
+#include "ToGPU/Dispatch/Steps.h"
+#include "ToGPU/Emit/KernelABI.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 

@@ -1,6 +1,6 @@
 // What a thread does for single iterations and outputs of a loop nest.
 
-#include "Conversion/ToGPU/Dispatch/Iterations.h"
+#include "ToGPU/Dispatch/Iterations.h"
 
 #include "mlir/Dialect/Affine/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"

@@ -3,10 +3,10 @@
 #ifndef DIECAST_CONVERSION_TOGPU_DISPATCH_ITERATIONS_H
 #define DIECAST_CONVERSION_TOGPU_DISPATCH_ITERATIONS_H
 
-#include "Conversion/ToGPU/Dispatch/Grid.h"
-#include "Conversion/ToGPU/DispatchReduction.h"
-#include "Conversion/ToGPU/DispatchSpace.h"
-#include "Conversion/ToGPU/DispatchSteps.h"
+#include "ToGPU/Dispatch/Grid.h"
+#include "ToGPU/Dispatch/Reduction.h"
+#include "ToGPU/Dispatch/Space.h"
+#include "ToGPU/Dispatch/Steps.h"
 
 namespace diecast::dispatch {
 

@@ -3,7 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_GEMM_CHOICE_H
 #define DIECAST_CONVERSION_TOGPU_GEMM_CHOICE_H
 
-#include "Conversion/ToGPU/Emitter.h"
+#include "ToGPU/Emit/Emitter.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 namespace diecast::emit {

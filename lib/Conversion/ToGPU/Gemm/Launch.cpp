@@ -1,6 +1,6 @@
 // Launches a GEMM, with the kernel and the grid that its row count picks.
 
-#include "Conversion/ToGPU/Gemm/Launch.h"
+#include "ToGPU/Gemm/Launch.h"
 
 #include "diecast/Support/Text.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"

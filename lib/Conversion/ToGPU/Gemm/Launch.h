@@ -3,8 +3,8 @@
 #ifndef DIECAST_CONVERSION_TOGPU_GEMM_LAUNCH_H
 #define DIECAST_CONVERSION_TOGPU_GEMM_LAUNCH_H
 
-#include "Conversion/ToGPU/Gemm.h"
-#include "Conversion/ToGPU/StepBuilder.h"
+#include "ToGPU/Emit/StepBuilder.h"
+#include "ToGPU/Gemm/Gemm.h"
 
 namespace diecast::emit {
 

@@ -1,8 +1,8 @@
 // Rewrites each op that multiplies matrices as the launch of a GEMM.
 
-#include "Conversion/ToGPU/Gemm/Lowering.h"
+#include "ToGPU/Gemm/Lowering.h"
 
-#include "Conversion/ToGPU/Routes.h"
+#include "ToGPU/Gemm/Routes.h"
 #include "llvm/Support/InterleavedRange.h"
 
 using namespace mlir;

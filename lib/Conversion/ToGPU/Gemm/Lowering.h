@@ -3,7 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_GEMM_LOWERING_H
 #define DIECAST_CONVERSION_TOGPU_GEMM_LOWERING_H
 
-#include "Conversion/ToGPU/Gemm/Launch.h"
+#include "ToGPU/Gemm/Launch.h"
 
 namespace diecast::emit {
 

@@ -1,8 +1,8 @@
 // The warpgroup that fills the stages of a Hopper GEMM.
 
-#include "Conversion/ToGPU/Gemm/Producer.h"
+#include "ToGPU/Gemm/Producer.h"
 
-#include "Dialect/IR/Annotations.h"
+#include "diecast/Dialect/IR/Annotations.h"
 
 using namespace mlir;
 
@@ -13,10 +13,10 @@ namespace {
 /// Brings in the weight's tiles for one part of the block's tile.
 class WeightLoader {
 public:
-  WeightLoader(const GemmBlock &block, const Ring &ring, Team team,
+  WeightLoader(const GemmBlock &block, const Ring &ring, ThreadGroup threads,
                int64_t part)
       : block(block), e(block.e), layout(block.tiling.weight), ring(ring),
-        team(team), part(part), weight(block.getWeight(e.i32(part))),
+        threads(threads), part(part), weight(block.getWeight(e.i32(part))),
         matrix(block.weights[part]) {}
 
   bool hasMaps() const { return matrix.isAligned.getConstant() != 0; }
@@ -28,7 +28,7 @@ public:
       Int row = block.getWeightRow(step);
       weight.await(row, row + layout.rows);
       if (hasMaps())
-        e.when(team.thread.equals(0), [&] {
+        e.when(threads.thread.equals(0), [&] {
           acquireTensorMap(e, getMap(getLastRow(step)));
           // Only a staged shard can have been written since the launch.
           e.when(weight.shards.isStaged(getLastRow(step)),
@@ -50,7 +50,7 @@ public:
   }
 
   void copyByThreads(Int step, Int turn) const {
-    TileCopier(e, team, layout, matrix)
+    TileCopier(e, threads, layout, matrix)
         .copyFrugally(ring.getWeight(turn, part), block.getWeightRow(step),
                       block.getWeightByte(step));
     // The stage is not full until these copies have landed.
@@ -92,7 +92,7 @@ private:
   Kernel &e;
   const SharedTile &layout;
   const Ring &ring;
-  Team team;
+  ThreadGroup threads;
   int64_t part;
   Weight weight;
   const Matrix &matrix;
@@ -100,12 +100,12 @@ private:
 
 class Producer {
 public:
-  Producer(const GemmBlock &block, const Ring &ring, Team team)
-      : block(block), e(block.e), tiling(block.tiling), ring(ring), team(team),
-        isLeader(team.thread.equals(0)),
+  Producer(const GemmBlock &block, const Ring &ring, ThreadGroup threads)
+      : block(block), e(block.e), tiling(block.tiling), ring(ring),
+        threads(threads), isLeader(threads.thread.equals(0)),
         mapsInput(block.input.isAligned.getConstant() != 0) {
     for (int64_t part : llvm::seq(tiling.parts))
-      weights.emplace_back(block, ring, team, part);
+      weights.emplace_back(block, ring, threads, part);
   }
 
   void emit() const {
@@ -141,12 +141,12 @@ private:
     for (auto [weight, isMapped] : llvm::zip(weights, areMapped))
       e.when(!isMapped, [&] { weight.copyByThreads(step, turn); });
     if (!mapsInput) {
-      TileCopier(e, team, tiling.input, block.input)
+      TileCopier(e, threads, tiling.input, block.input)
           .copyFrugally(ring.getInput(turn), block.firstRow, inputByte);
       fenceSharedForAsync(e);
     }
     // This also keeps any thread from falling a whole phase behind the leader.
-    team.synchronize(e);
+    threads.synchronize(e);
 
     e.when(isLeader, [&] {
       Int bytes = e.i32(mapsInput ? tiling.input.getSize() : 0);
@@ -165,7 +165,7 @@ private:
   Kernel &e;
   const Tiling &tiling;
   const Ring &ring;
-  Team team;
+  ThreadGroup threads;
   Int isLeader;
   bool mapsInput;
   std::vector<WeightLoader> weights;
@@ -173,8 +173,9 @@ private:
 
 } // namespace
 
-void emitProducer(const GemmBlock &block, const Ring &ring, const Team &team) {
-  Producer(block, ring, team).emit();
+void emitProducer(const GemmBlock &block, const Ring &ring,
+                  const ThreadGroup &threads) {
+  Producer(block, ring, threads).emit();
 }
 
 } // namespace diecast::emit

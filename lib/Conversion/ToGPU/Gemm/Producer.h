@@ -3,8 +3,8 @@
 #ifndef DIECAST_CONVERSION_TOGPU_GEMM_PRODUCER_H
 #define DIECAST_CONVERSION_TOGPU_GEMM_PRODUCER_H
 
-#include "Conversion/ToGPU/GemmBlock.h"
-#include "Conversion/ToGPU/Hopper.h"
+#include "ToGPU/Gemm/Block.h"
+#include "ToGPU/NVIDIA/Hopper.h"
 
 namespace diecast::emit {
 
@@ -37,9 +37,10 @@ struct Ring {
 };
 
 /// Fills a stage for each of the block's steps. TMA needs rows at multiples of
-/// 16 bytes, and a tile from a single shard. The team's threads copy all other
+/// 16 bytes, and a tile from a single shard. The group's threads copy all other
 /// tiles, to the same layout.
-void emitProducer(const GemmBlock &block, const Ring &ring, const Team &team);
+void emitProducer(const GemmBlock &block, const Ring &ring,
+                  const ThreadGroup &threads);
 
 } // namespace diecast::emit
 

@@ -1,6 +1,6 @@
 // The window on a parameter that one of a kernel's products reads.
 
-#include "Conversion/ToGPU/Gemm/Weight.h"
+#include "ToGPU/Gemm/Weight.h"
 
 using namespace mlir;
 

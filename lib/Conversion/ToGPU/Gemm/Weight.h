@@ -3,8 +3,8 @@
 #ifndef DIECAST_CONVERSION_TOGPU_GEMM_WEIGHT_H
 #define DIECAST_CONVERSION_TOGPU_GEMM_WEIGHT_H
 
-#include "Conversion/ToGPU/Gemm.h"
-#include "Conversion/ToGPU/ShardTable.h"
+#include "ToGPU/Emit/ShardTable.h"
+#include "ToGPU/Gemm/Gemm.h"
 
 namespace diecast::emit {
 

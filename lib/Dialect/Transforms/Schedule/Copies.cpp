@@ -1,12 +1,12 @@
 // Removes the copies that a reshape, or the step before them, can stand for.
 
-#include "Dialect/Transforms/ScheduleSteps.h"
+#include "Schedule/ScheduleSteps.h"
 
-#include "Dialect/Transforms/Builders.h"
-#include "Dialect/Transforms/Schedule/Flatten.h"
-#include "Dialect/Transforms/Views.h"
-#include "Numerics/AttentionLayout.h"
+#include "diecast/Dialect/Analysis/Builders.h"
+#include "diecast/Dialect/Analysis/Flatten.h"
+#include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
+#include "diecast/Numerics/AttentionLayout.h"
 
 using namespace mlir;
 using namespace diecast;

@@ -1,8 +1,8 @@
 // Fuses into a generic the producers of what it reads by index.
 
-#include "Dialect/Transforms/Schedule/InlineReads.h"
+#include "Schedule/InlineReads.h"
 
-#include "Dialect/Transforms/Schedule/Flatten.h"
+#include "diecast/Dialect/Analysis/Flatten.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"

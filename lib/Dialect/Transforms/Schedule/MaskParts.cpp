@@ -1,8 +1,8 @@
 // Finds the causal band, or the window, among a mask's conditions.
 
-#include "Dialect/Transforms/Schedule/MaskParts.h"
+#include "Schedule/MaskParts.h"
 
-#include "Dialect/Transforms/Schedule/InlineReads.h"
+#include "Schedule/InlineReads.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"

@@ -3,7 +3,7 @@
 #ifndef DIECAST_DIALECT_TRANSFORMS_SCHEDULE_MASKPARTS_H
 #define DIECAST_DIALECT_TRANSFORMS_SCHEDULE_MASKPARTS_H
 
-#include "Dialect/Transforms/Sizes.h"
+#include "diecast/Dialect/Analysis/Sizes.h"
 
 namespace diecast {
 

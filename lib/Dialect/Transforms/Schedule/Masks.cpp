@@ -1,9 +1,9 @@
 // Takes causal masks and sliding windows out of memory, and into attention.
 
-#include "Dialect/Transforms/ScheduleSteps.h"
+#include "Schedule/ScheduleSteps.h"
 
-#include "Dialect/Transforms/Schedule/Flatten.h"
-#include "Dialect/Transforms/Schedule/MaskParts.h"
+#include "Schedule/MaskParts.h"
+#include "diecast/Dialect/Analysis/Flatten.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/IRMapping.h"

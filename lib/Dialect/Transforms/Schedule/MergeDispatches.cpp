@@ -2,10 +2,10 @@
 
 #include "diecast/Dialect/Transforms/Passes.h"
 
-#include "Dialect/Transforms/Program.h"
-#include "Dialect/Transforms/Schedule/Flatten.h"
-#include "Dialect/Transforms/Schedule/Nests.h"
-#include "Dialect/Transforms/Views.h"
+#include "diecast/Dialect/Analysis/Flatten.h"
+#include "diecast/Dialect/Analysis/Nests.h"
+#include "diecast/Dialect/Analysis/Program.h"
+#include "diecast/Dialect/Analysis/Views.h"
 #include "mlir/Analysis/TopologicalSortUtils.h"
 
 #include <map>

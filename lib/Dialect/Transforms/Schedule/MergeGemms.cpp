@@ -2,11 +2,11 @@
 
 #include "diecast/Dialect/Transforms/Passes.h"
 
-#include "Dialect/Transforms/Builders.h"
-#include "Dialect/Transforms/Program.h"
-#include "Dialect/Transforms/Schedule/Epilogues.h"
-#include "Dialect/Transforms/Schedule/Flatten.h"
-#include "Dialect/Transforms/Schedule/Nests.h"
+#include "diecast/Dialect/Analysis/Builders.h"
+#include "diecast/Dialect/Analysis/Epilogues.h"
+#include "diecast/Dialect/Analysis/Flatten.h"
+#include "diecast/Dialect/Analysis/Nests.h"
+#include "diecast/Dialect/Analysis/Program.h"
 
 #include <map>
 

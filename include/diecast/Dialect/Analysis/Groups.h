@@ -1,0 +1,16 @@
+// Which parameters share a collective.
+
+#ifndef DIECAST_DIALECT_ANALYSIS_GROUPS_H
+#define DIECAST_DIALECT_ANALYSIS_GROUPS_H
+
+#include "diecast/Dialect/Analysis/Program.h"
+
+namespace diecast {
+
+/// The group that the policy gives a parameter. The default is the repeated
+/// block that it is in, which is its path up to the first number, or else `.`.
+std::string getGroupName(const Parameter &parameter);
+
+} // namespace diecast
+
+#endif // DIECAST_DIALECT_ANALYSIS_GROUPS_H

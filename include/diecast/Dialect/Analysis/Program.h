@@ -1,0 +1,76 @@
+// The entry function and its parameters, as every pass finds them.
+
+#ifndef DIECAST_DIALECT_ANALYSIS_PROGRAM_H
+#define DIECAST_DIALECT_ANALYSIS_PROGRAM_H
+
+#include "diecast/Dialect/IR/Dialect.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace diecast {
+
+/// The function that `diecast-import` chose, or null.
+mlir::func::FuncOp findEntry(mlir::ModuleOp module);
+
+/// Returns the entry function for `pass`. Fails with an error unless its stage
+/// is one of `after`.
+mlir::FailureOr<mlir::func::FuncOp>
+requireStage(mlir::ModuleOp module, llvm::StringRef pass,
+             llvm::ArrayRef<llvm::StringRef> after);
+
+/// The same, and makes `pass` the stage.
+mlir::FailureOr<mlir::func::FuncOp>
+enterStage(mlir::ModuleOp module, llvm::StringRef pass,
+           llvm::ArrayRef<llvm::StringRef> after);
+
+/// A parameter or buffer: its argument, and the op that describes it.
+struct Parameter {
+  mlir::BlockArgument argument;
+  ParamOp op;
+  bool isBuffer = false;
+  /// Its name, then its aliases.
+  std::vector<std::string> names;
+};
+
+/// The name of the parameter or buffer that an argument is, or null.
+mlir::StringAttr getParameterName(mlir::func::FuncOp entry, unsigned argument);
+
+/// That name, and then its aliases. Empty for an input.
+std::vector<std::string> getParameterNames(mlir::func::FuncOp entry,
+                                           unsigned argument);
+
+/// The name of the parameter whose gradient a result is, or null.
+mlir::StringAttr getGradientName(mlir::func::FuncOp entry, unsigned result);
+
+/// Null unless the result is a state.
+mlir::StringAttr getStateName(mlir::func::FuncOp entry, unsigned result);
+
+/// In the order of the arguments. Fails with an error if one has no matching
+/// `diecast.param`.
+mlir::FailureOr<std::vector<Parameter>> getParameters(mlir::func::FuncOp entry);
+
+/// The names that inputs and results have in tensor files.
+std::vector<std::string> getInputNames(mlir::func::FuncOp entry);
+std::vector<std::string> getOutputNames(mlir::func::FuncOp entry);
+
+/// Makes the function's type agree with its arguments and returned values.
+void updateSignature(mlir::func::FuncOp function);
+
+/// Emits a warning, and records it on the module for reports.
+void addWarning(mlir::ModuleOp module, llvm::StringRef code,
+                llvm::StringRef message);
+
+/// The op of the entry function's block that is, or holds, `op`.
+mlir::Operation *getTopLevelOp(mlir::Operation *op);
+
+/// An annotation of `op`, or else of the nearest op that holds it and has one.
+mlir::Attribute getInherited(mlir::Operation *op, llvm::StringRef name);
+
+/// The location of `op`, with its scope as a name.
+mlir::Location getScopedLocation(mlir::Operation *op);
+
+/// A location as messages print it: `model.mlir:12:3, in layers.0.mlp`.
+std::string describePlace(mlir::Location location);
+
+} // namespace diecast
+
+#endif // DIECAST_DIALECT_ANALYSIS_PROGRAM_H

@@ -1,0 +1,23 @@
+// Weights that a front end wrote into the IR as constants.
+
+#ifndef DIECAST_DIALECT_TRANSFORMS_IMPORT_CONSTANTS_H
+#define DIECAST_DIALECT_TRANSFORMS_IMPORT_CONSTANTS_H
+
+#include "diecast/Dialect/Analysis/Program.h"
+
+namespace diecast {
+
+/// In IR that names no parameter or buffer, makes each constant that is the
+/// weight of a contraction a parameter, whose argument keeps the values.
+void liftConstants(mlir::func::FuncOp entry);
+
+/// Null unless the parameter was a constant, or is a buffer with the values
+/// that serve if a checkpoint lacks it.
+mlir::ElementsAttr getConstantValue(const Parameter &parameter);
+
+/// The row-major elements of such a value.
+std::string getBytes(mlir::ElementsAttr value);
+
+} // namespace diecast
+
+#endif // DIECAST_DIALECT_TRANSFORMS_IMPORT_CONSTANTS_H

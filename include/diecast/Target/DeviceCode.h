@@ -1,0 +1,18 @@
+// Builds kernels in the LLVM and NVVM dialects into PTX.
+
+#ifndef DIECAST_TARGET_DEVICECODE_H
+#define DIECAST_TARGET_DEVICECODE_H
+
+#include "diecast/Artifact/Artifact.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+
+namespace diecast {
+
+/// Sets the artifact's library and, if asked to `assemble` and ptxas can be
+/// found, its cubin.
+mlir::LogicalResult buildDeviceCode(mlir::gpu::GPUModuleOp kernels,
+                                    bool assemble, Artifact &artifact);
+
+} // namespace diecast
+
+#endif // DIECAST_TARGET_DEVICECODE_H

@@ -1,0 +1,69 @@
+// The steps that take a dispatch's function from buffers to a GPU kernel.
+
+#ifndef DIECAST_LIB_CONVERSION_TOGPU_DISPATCH_STEPS_H
+#define DIECAST_LIB_CONVERSION_TOGPU_DISPATCH_STEPS_H
+
+#include "diecast/Dialect/Analysis/Nests.h"
+#include "diecast/Dialect/IR/Dialect.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace diecast::dispatch {
+
+/// The threads of a block that runs a loop nest.
+constexpr int64_t nestThreads = 256;
+
+/// A function that is being lowered. Its last arguments are the address of the
+/// status and the step.
+struct Kernel {
+  mlir::func::FuncOp function;
+  llvm::SmallVector<mlir::Value> destinations;
+  llvm::SmallVector<mlir::Attribute> failures;
+  int64_t threads = 1;
+  /// How many arrays it has in shared memory.
+  int64_t sharedArrays = 0;
+  /// These two are computed from the arguments alone, by arithmetic that the
+  /// runtime can do too. If there is scratch, it is one more destination.
+  mlir::Value blocks;
+  mlir::Value scratchBytes;
+};
+
+/// Lowers the linalg ops to what each thread does. A kernel that `followsCheck`
+/// relies on an earlier step's assertion, and so must look at the status.
+mlir::FailureOr<Kernel> lowerToThreads(mlir::func::FuncOp function,
+                                       unsigned numResults, bool followsCheck);
+
+/// Whether threads can compute the outputs of each nest apart, and the runtime
+/// can count them.
+bool canSpread(const Nests &nests);
+
+/// Replaces the nests by loops that any number of blocks can share, and returns
+/// the best number.
+mlir::FailureOr<mlir::Value> spreadNests(Kernel &kernel, const Nests &nests);
+
+/// The bytes of a buffer whose dynamic dimensions are 1.
+int64_t getStaticBytes(mlir::MemRefType type);
+
+/// Gives each allocation a place on the stack or in the kernel's scratch.
+mlir::LogicalResult placeTemporaries(Kernel &kernel);
+
+/// Emits `body`. If an assertion in it fails, the thread records that, skips
+/// the rest of it and goes on with `fallback` as its values, so that it still
+/// meets the others at their shuffles and barriers.
+mlir::FailureOr<llvm::SmallVector<mlir::Value>>
+emitGuarded(mlir::ImplicitLocOpBuilder &b, Kernel &kernel,
+            mlir::ValueRange fallback,
+            llvm::function_ref<llvm::SmallVector<mlir::Value>()> body);
+
+bool hasAssertion(mlir::Operation *op);
+
+void replaceByLaunch(DispatchOp dispatch, Kernel &kernel);
+
+/// Gives the lowered function, which had `type`, the arguments of GpuABI.h.
+void createEntryPoint(mlir::LLVM::LLVMFuncOp lowered, mlir::FunctionType type,
+                      const Kernel &kernel);
+
+} // namespace diecast::dispatch
+
+#endif // DIECAST_LIB_CONVERSION_TOGPU_DISPATCH_STEPS_H

@@ -1,0 +1,268 @@
+// Reads a warp's operands from a stage of the pipeline.
+
+#include "ToGPU/Gemm/Fragments.h"
+
+#include "ToGPU/Emit/Collectives.h"
+#include "ToGPU/Gemm/Widen.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+using namespace mlir;
+
+namespace diecast::emit {
+
+Fragments::Fragments(const GemmBlock &block, const ThreadGroup &threads)
+    : block(block), e(block.e), gemm(block.gemm), tiling(block.tiling),
+      element(gemm.getWeightType()), width(getByteWidth(element)),
+      lane(threads.getLane()), group(lane / 4), inGroup(lane % 4),
+      part(e.i32(0)), warp(threads.getWarp()) {
+  if (tiling.parts == 1)
+    return;
+  int64_t warpsPerPart = tiling.tile.warps / tiling.parts;
+  part = warp / warpsPerPart;
+  warp = warp % warpsPerPart;
+}
+
+Fragments::Stage Fragments::getStage(Value input, Value weights,
+                                     Values scales) const {
+  return {input, e.advance(weights, part * tiling.weight.getSize()),
+          std::move(scales)};
+}
+
+int64_t Fragments::countSums() const {
+  return tiling.countFragments() * tiling.tile.rows / 2;
+}
+
+int64_t Fragments::findSum(int64_t fragment, int64_t row, int half,
+                           int odd) const {
+  return (fragment * tiling.tile.rows + row) / 2 + 2 * half + odd;
+}
+
+Int Fragments::getFirstFeature(int64_t fragment) const {
+  return (warp * tiling.countFragments() + fragment) * 16;
+}
+
+bool Fragments::areHalvesAdjacent() const {
+  return width == 1 && gemm.axis == 0;
+}
+
+// Which feature a row of the MMA stands for is free, so it follows the loads.
+Int Fragments::getFeature(int64_t fragment, int half) const {
+  Int first = getFirstFeature(fragment);
+  // A transposing ldmatrix moves pairs of bytes.
+  if (areHalvesAdjacent())
+    return first + group * 2 + half;
+  // Half a warp reads 32 bytes from each of 4 rows. In adjacent rows, the
+  // swizzle would put those in the same banks.
+  if (width == 4 && gemm.axis == 1 && gemm.compute != DType::F32)
+    return first + group % 4 * 2 + group / 4 + 8 * half;
+  return first + group + 8 * half;
+}
+
+Value Fragments::locateWeight(Value tile, Int feature, Int depth) const {
+  if (gemm.axis == 1)
+    return tiling.weight.locate(e, tile, feature, depth * width);
+  return tiling.weight.locate(e, tile, depth, feature * width);
+}
+
+/// Beyond the weight, any scale serves: its codes are zero or go unused.
+Values Fragments::loadScales(Int step) const {
+  Values scales;
+  if (!gemm.scalesVary() || gemm.k == 0)
+    return scales;
+  Weight weight = block.getWeight(part);
+  for (int64_t depth = 0; depth < tiling.depth; depth += tiling.scaleDepth) {
+    Int position = step * tiling.depth + depth;
+    // A lane holds one of each 32, and not the 8 that it multiplies by.
+    if (gemm.hasScalePerPosition()) {
+      scales.push_back(weight.loadScale(block.firstFeature,
+                                        (position + lane).min(block.k - 1)));
+      continue;
+    }
+    for (int64_t i : llvm::seq(2 * tiling.countFragments()))
+      scales.push_back(weight.loadScale(
+          (block.firstFeature + getFeature(i / 2, i % 2)).min(block.n - 1),
+          position.min(block.k - 1)));
+  }
+  return scales;
+}
+
+Value Fragments::getScale(const Stage &stage, int64_t fragment, int half,
+                          int64_t depth) const {
+  if (stage.scales.empty() || gemm.hasScalePerPosition())
+    return {};
+  int64_t first = depth / tiling.scaleDepth * tiling.countFragments();
+  return widenScale(e, stage.scales[2 * (first + fragment) + half],
+                    gemm.getEncoding().format);
+}
+
+Values Fragments::getPositionScales(const Stage &stage, int64_t depth,
+                                    Int first,
+                                    ArrayRef<int64_t> offsets) const {
+  Values scales;
+  if (stage.scales.empty() || !gemm.hasScalePerPosition())
+    return scales;
+  Value own =
+      widenScale(e, stage.scales[depth / warpSize], gemm.getEncoding().format);
+  for (int64_t offset : offsets)
+    scales.push_back(NVVM::ShflOp::create(
+        e, e.getF32Type(), e.i32(-1), own, (first + offset) % warpSize,
+        e.i32(warpSize - 1), NVVM::ShflKind::idx, UnitAttr()));
+  return scales;
+}
+
+Values Fragments::accumulate(
+    function_ref<Values(Int, Values, Values)> multiply) const {
+  Values carried(countSums(), e.f32(0));
+  carried.append(loadScales(block.firstStep));
+  auto takeStep = [&](Int step, Values sums) {
+    Values scales(ArrayRef(sums).drop_front(countSums()));
+    sums.truncate(countSums());
+    Values next = loadScales((step + 1).min(block.endStep - 1));
+    sums = multiply(step, sums, scales);
+    sums.append(next);
+    return sums;
+  };
+  carried = e.loop(block.firstStep, block.endStep, 1, carried, takeStep);
+  carried.truncate(countSums());
+  return carried;
+}
+
+Values Fragments::loadFp8(const Stage &stage, int64_t fragment, int64_t depth,
+                          ArrayRef<Value> positionScales) const {
+  Value tile = stage.weight;
+  // A's registers alternate between the halves, and the last two have the
+  // later pair of positions.
+  auto widen = [&](size_t index, Value word, int first, int second) -> Value {
+    bool isScaled = !stage.scales.empty();
+    Int pair = widenFp8Pair(e, e.wrap(word), first, second, element,
+                            isScaled ? DType::F16 : gemm.compute,
+                            tiling.chip.capability);
+    if (!isScaled)
+      return pair;
+    Values scales = positionScales.empty()
+                        ? Values(2, getScale(stage, fragment, index % 2, depth))
+                        : Values(positionScales.slice(index / 2 * 2, 2));
+    Values values = widenPair(e, pair, DType::F16);
+    for (auto [value, scale] : llvm::zip(values, scales))
+      value = arith::MulFOp::create(e, value, scale);
+    return roundPair(e, values, gemm.compute);
+  };
+  if (gemm.axis == 0) {
+    // A word has two features at one position, then both at the next.
+    Values words =
+        loadFragments(e,
+                      tiling.weight.locate(e, tile, lane % 16,
+                                           getFirstFeature(fragment), depth),
+                      2, /*transpose=*/true);
+    return {widen(0, words[0], 0, 2), widen(1, words[0], 1, 3),
+            widen(2, words[1], 0, 2), widen(3, words[1], 1, 3)};
+  }
+  // A lane needs bytes 2t, 2t + 1, 2t + 8 and 2t + 9 of a row. ldmatrix would
+  // give it four in a run, and wgmma cannot permute the input to match.
+  Int selector = inGroup % 2 * 0x2222 + 0x5410;
+  Values words;
+  for (int half : {0, 1}) {
+    auto load = [&](int64_t skip) {
+      return e.wrap(e.load(
+          e.getI32Type(), tiling.weight.locate(e, tile, getFeature(0, 0),
+                                               inGroup / 2 * 4 + (depth + skip),
+                                               16 * fragment + 8 * half)));
+    };
+    Int low = load(0);
+    words.push_back(permute(e, low, load(8), selector));
+  }
+  return {widen(0, words[0], 0, 1), widen(1, words[1], 0, 1),
+          widen(2, words[0], 2, 3), widen(3, words[1], 2, 3)};
+}
+
+Values Fragments::loadHalves(Value tile, int64_t fragment,
+                             int64_t depth) const {
+  // Each 8 lanes give the rows of one of A's four matrices.
+  Int feature = getFirstFeature(fragment) + lane / 8 % 2 * 8;
+  Int position = lane / 16 * 8 + depth;
+  Value address = gemm.axis == 1
+                      ? locateWeight(tile, feature + lane % 8, position)
+                      : locateWeight(tile, feature, position + lane % 8);
+  Values words = loadFragments(e, address, 4, /*transpose=*/gemm.axis == 0);
+  if (element != gemm.compute)
+    for (Value &word : words)
+      word = roundPair(e, widenPair(e, e.wrap(word), element), gemm.compute);
+  return words;
+}
+
+Values Fragments::loadFloats(Value tile, int64_t fragment,
+                             int64_t depth) const {
+  Values words;
+  for (int64_t skip : {0, 8})
+    for (int half : {0, 1}) {
+      auto locate = [&](int64_t odd) {
+        return locateWeight(tile, getFeature(fragment, half),
+                            inGroup * 2 + (depth + skip + odd));
+      };
+      Values pair = e.load(e.getF32Type(), 1 + gemm.axis, locate(0));
+      if (gemm.axis == 0)
+        pair.push_back(e.load(e.getF32Type(), locate(1)));
+      words.push_back(roundPair(e, pair, gemm.compute));
+    }
+  return words;
+}
+
+SmallVector<Values> Fragments::loadWeights(const Stage &stage,
+                                           int64_t depth) const {
+  Values scales =
+      getPositionScales(stage, depth, inGroup * 2 + depth, {0, 1, 8, 9});
+  SmallVector<Values> weights;
+  for (int64_t fragment : llvm::seq(tiling.countFragments()))
+    weights.push_back(width == 1   ? loadFp8(stage, fragment, depth, scales)
+                      : width == 2 ? loadHalves(stage.weight, fragment, depth)
+                                   : loadFloats(stage.weight, fragment, depth));
+  return weights;
+}
+
+Values Fragments::loadInput(Value tile, int64_t row, int64_t depth) const {
+  return loadFragments(e,
+                       tiling.input.locate(e, tile, lane / 16 * 8 + lane % 8,
+                                           (lane / 8 % 2 * 8 + depth) * 2, row),
+                       4, /*transpose=*/false);
+}
+
+Values Fragments::loadWeightFloats(Value tile, int64_t fragment, int half,
+                                   Int depth) const {
+  // First as they would lie in a row of the weight, 4 * width bytes.
+  Int feature = getFeature(fragment, half);
+  Values words(width, e.i32(0));
+  if (gemm.axis == 1)
+    words = e.load(e.getI32Type(), width, locateWeight(tile, feature, depth));
+  else
+    for (int64_t i : llvm::seq(4)) {
+      Int bits = e.wrap(e.load(e.getIntegerType(8 * width),
+                               locateWeight(tile, feature, depth + i)));
+      Value &word = words[i * width / 4];
+      word = e.wrap(word) | bits.toI32() << (i * width % 4 * 8);
+    }
+
+  Values floats;
+  for (Value word : words) {
+    if (width == 4)
+      floats.push_back(e.bitcast(word, e.getF32Type()));
+    else if (width == 2)
+      floats.append(widenPair(e, e.wrap(word), element));
+    else
+      for (int first : {0, 2})
+        floats.append(
+            widenPair(e,
+                      widenFp8Pair(e, e.wrap(word), first, first + 1, element,
+                                   DType::F16, tiling.chip.capability),
+                      DType::F16));
+  }
+  return floats;
+}
+
+Values Fragments::loadInputFloats(Value tile, int64_t row, int odd,
+                                  Int depth) const {
+  return e.load(
+      e.getF32Type(), 4,
+      tiling.input.locate(e, tile, getFirstRow() + odd, depth * 4, row));
+}
+
+} // namespace diecast::emit

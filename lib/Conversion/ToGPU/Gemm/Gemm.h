@@ -1,0 +1,131 @@
+// What a GEMM kernel computes, and the tiles that it does so in.
+
+#ifndef DIECAST_LIB_CONVERSION_TOGPU_GEMM_GEMM_H
+#define DIECAST_LIB_CONVERSION_TOGPU_GEMM_GEMM_H
+
+#include "ToGPU/Emit/SharedTile.h"
+#include "ToGPU/Gemm/Tiles.h"
+#include "diecast/Artifact/GpuABI.h"
+#include "diecast/Dialect/Analysis/Epilogues.h"
+#include "diecast/Numerics/MatrixScales.h"
+
+namespace diecast::emit {
+
+/// The products round(output, input * weight * scale + bias) of one input, in
+/// the terms of `diecast.merged_gemm`, or a batch of plain products. Each has a
+/// result, unless an epilogue makes one of them all.
+///
+/// Its kernels take these buffers: the input, the weight unless it is a
+/// parameter, the routes for a stack, the biases, the epilogue's operands; then
+/// the results and the partial sums. Their sizes are m, the first product's n,
+/// k and the number of splits of k.
+struct Gemm {
+  struct Window {
+    Encoding encoding;
+    int64_t firstRow = 0;
+    int64_t firstColumn = 0;
+    /// Whether it is on the matrix of each row's own expert.
+    bool isStack = false;
+  };
+
+  struct Product {
+    /// Dynamic only without a parameter.
+    int64_t n = 0;
+    std::optional<Window> parameter;
+    /// Null without a bias.
+    mlir::Type biasType;
+  };
+
+  /// Several only as `MergedGemmOp::canMerge` allows.
+  llvm::SmallVector<Product, 1> products;
+  int64_t k = 0;
+  int64_t axis = 1;
+  /// The input's dtype.
+  DType compute = DType::F32;
+  DType output = DType::F32;
+  /// Of the values that the epilogue, if any, is given.
+  mlir::Type resultType;
+  std::optional<Epilogue> epilogue;
+
+  /// How many products each block computes. An epilogue needs the sums of all
+  /// its products in one place, so they divide a tile's features evenly.
+  int64_t countParts() const { return epilogue ? std::ssize(products) : 1; }
+  /// Those that blocks choose from: one for each result.
+  llvm::ArrayRef<Product> getAlternatives() const {
+    return llvm::ArrayRef(products).drop_back(countParts() - 1);
+  }
+
+  bool hasParameters() const { return products[0].parameter.has_value(); }
+  /// The first parameter's. The others agree in their format and columns, and
+  /// in how scales vary along the contraction.
+  const Encoding &getEncoding() const {
+    return products[0].parameter->encoding;
+  }
+  bool hasExperts() const {
+    return hasParameters() && products[0].parameter->isStack;
+  }
+  /// Whether scales multiply the weights as they are widened, and not the sums.
+  bool scalesVary() const { return getScales().variesAlong(axis); }
+  bool hasScalePerPosition() const { return getScales().isPerPosition(axis); }
+  MatrixScales getScales() const {
+    return hasParameters() ? *MatrixScales::get(getEncoding(), hasExperts())
+                           : MatrixScales();
+  }
+  DType getWeightType() const {
+    return hasParameters() ? getEncoding().format.element : compute;
+  }
+};
+
+/// A tile, fitted to a GEMM's dtypes and a chip's shared memory.
+struct Tiling {
+  Tiling(const Gemm &gemm, const Tile &tile, const gpuabi::Target &chip);
+
+  /// A stage holds the input's tile, and then a weight's for each part.
+  int64_t getStageBytes() const {
+    return input.getSize() + parts * weight.getSize();
+  }
+  /// Those that a tile has of each of its products.
+  int64_t countPartFeatures() const { return tile.features / parts; }
+  /// The 16 features of an MMA that each warp has.
+  int64_t countFragments() const { return tile.features / tile.warps / 16; }
+  int64_t countThreads() const;
+  /// In floats, between rows of the sums that the epilogue keeps in shared
+  /// memory. The padding spreads the lanes that write them over all banks.
+  int64_t getSumPitch() const { return tile.features + 4; }
+
+  Tile tile;
+  gpuabi::Target chip;
+  int64_t parts;
+  int64_t depth;
+  /// How many positions of a stage one load of scales serves, if those vary.
+  int64_t scaleDepth;
+  SharedTile input;
+  SharedTile weight;
+  int64_t stages = 0;
+  int64_t residentBlocks;
+  /// What the stages, and after them the epilogue, use.
+  int64_t workBytes = 0;
+};
+
+/// The tilings that a GEMM needs for all row counts, the fewest rows first.
+llvm::SmallVector<Tiling> chooseTilings(const Gemm &gemm, int capability);
+
+/// The most tiles that `rows` rows can take, however experts divide them.
+Int countRowTiles(const Gemm &gemm, const Tiling &tiling, Int rows);
+
+/// The tiles across all results, of which the first is `n` wide.
+Int countFeatureTiles(const Gemm &gemm, const Tiling &tiling, Int n);
+
+/// Into how many parts to split k, when the result has `tiles` tiles. It
+/// depends on shapes alone, and so does the order of each sum.
+Int countSplits(const Tiling &tiling, Int tiles, Int k);
+
+/// Each fills the body of a kernel. In the first, all warps copy and multiply;
+/// in the second, for wgmma, a warpgroup of its own copies.
+void emitPipelinedGemm(Kernel &kernel, const Gemm &gemm, const Tiling &tiling);
+void emitSpecialisedGemm(Kernel &kernel, const Gemm &gemm,
+                         const Tiling &tiling);
+
+} // namespace diecast::emit
+
+#endif // DIECAST_LIB_CONVERSION_TOGPU_GEMM_GEMM_H

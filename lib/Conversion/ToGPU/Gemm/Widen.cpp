@@ -1,0 +1,132 @@
+// Converts weights to the compute dtype in registers, two at a time.
+
+#include "ToGPU/Gemm/Widen.h"
+
+#include "diecast/Dialect/IR/Dialect.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
+#include <cfloat>
+
+using namespace mlir;
+
+namespace diecast::emit {
+
+constexpr int64_t inBothHalves = 0x00010001;
+constexpr int64_t inAllBytes = 0x01010101;
+/// In a selector: the sign of a byte, and the first byte of `high`.
+constexpr int signOf = 8;
+constexpr int firstHigh = 4;
+
+Int permute(Emitter &e, Int low, Int high, Int selector) {
+  return e.wrap(NVVM::PermuteOp::create(e, e.getI32Type(), low, high, selector,
+                                        NVVM::PermuteMode::DEFAULT));
+}
+
+/// The bytes of `word` that `picks` name, lowest first; `firstHigh` is zero.
+static Int pick(Emitter &e, Int word, std::array<int, 4> picks) {
+  return permute(
+      e, word, e.i32(0),
+      e.i32(picks[0] | picks[1] << 4 | picks[2] << 8 | picks[3] << 12));
+}
+
+static Type getPairType(Emitter &e, DType type) {
+  return VectorType::get(2, getFloatType(e.getContext(), type));
+}
+
+Value widenScale(Emitter &e, Value bits, Format format) {
+  if (!format.isMx())
+    return e.bitcast(bits, e.getF32Type());
+  // The least E8M0 byte means 2^-127, which is a subnormal, and the greatest
+  // NaN. As an exponent that one is infinity, which alone is NaN times zero.
+  Value power = e.bitcast((e.wrap(bits) << 23).max(1 << 22), e.getF32Type());
+  return LLVM::FMAOp::create(e, power, e.f32(0), power);
+}
+
+Value applyScale(Emitter &e, Value value, Value scale) {
+  auto isInfinite = [&](Value number) {
+    return e.wrap(math::IsInfOp::create(e, number));
+  };
+  Value product = arith::MulFOp::create(e, value, scale);
+  Int overflows = isInfinite(product) & !isInfinite(value);
+  return arith::SelectOp::create(
+      e, overflows, math::CopySignOp::create(e, e.f32(FLT_MAX), product),
+      product);
+}
+
+Values widenPair(Emitter &e, Int word, DType from) {
+  if (from == DType::BF16)
+    return {e.bitcast(word << 16, e.getF32Type()),
+            e.bitcast(word & 0xFFFF0000, e.getF32Type())};
+  return e.unpack(LLVM::FPExtOp::create(e, getPairType(e, DType::F32),
+                                        e.bitcast(word, getPairType(e, from))));
+}
+
+Int roundPair(Emitter &e, ArrayRef<Value> values, DType to) {
+  Value pair = LLVM::FPTruncOp::create(e, getPairType(e, to), e.pack(values));
+  return e.wrap(e.bitcast(pair, e.getI32Type()));
+}
+
+/// Moves the exponent and mantissa of e4m3 codes to those of the wider type,
+/// and mends the bias by a product, which also normalises subnormals. That
+/// would make a number of NaN, so the addend is NaN there, and else zero.
+static Int widenByArithmetic(Emitter &e, Int word, int first, int second,
+                             DType from, DType to) {
+  int mantissaBits = to == DType::BF16 ? 7 : 10;
+  int wideBias = to == DType::BF16 ? 127 : 15;
+  int bias = from == DType::E4M3 ? 7 : 8;
+  int shift = mantissaBits - 3;
+  Int extended =
+      pick(e, word, {first, signOf | first, second, signOf | second});
+  Int tiny = (extended << shift) & ((0x8000 | 0x7F << shift) * inBothHalves);
+  Int factor = e.i32(((2 * wideBias - bias) << mantissaBits) * inBothHalves);
+
+  // The top bit of each byte says whether it is NaN: magnitude 0x7F, or in the
+  // fnuz format the code 0x80.
+  Int magnitudes = word & (0x7F * inAllBytes);
+  Int isNaN = from == DType::E4M3
+                  ? magnitudes + inAllBytes
+                  : word & ((magnitudes + 0x7F * inAllBytes) ^ -1);
+  Int addend =
+      pick(e, isNaN,
+           {signOf | first, signOf | first, signOf | second, signOf | second});
+
+  Type pair = getPairType(e, to);
+  Value result =
+      LLVM::FMAOp::create(e, e.bitcast(tiny, pair), e.bitcast(factor, pair),
+                          e.bitcast(addend, pair));
+  return e.wrap(e.bitcast(result, e.getI32Type()));
+}
+
+static Int widenE4M3Natively(Emitter &e, Int word, int first, int second) {
+  if (second != first + 1) {
+    word = pick(e, word, {0, 2, 1, 3});
+    first *= 2;
+  }
+  Value halves = e.bitcast(word, VectorType::get(2, e.getI16Type()));
+  Value codes =
+      e.bitcast(e.unpack(halves)[first / 2], VectorType::get(2, e.getI8Type()));
+  Value pair = NVVM::ConvertF8x2ToF16x2Op::create(
+      e, getPairType(e, DType::F16), codes, /*relu=*/false,
+      e.getType<Float8E4M3FNType>());
+  return e.wrap(e.bitcast(pair, e.getI32Type()));
+}
+
+Int widenFp8Pair(Emitter &e, Int word, int first, int second, DType from,
+                 DType to, int capability) {
+  bool isNative = from == DType::E4M3 && capability >= 89;
+  if (!isNative && from != DType::E5M2)
+    return widenByArithmetic(e, word, first, second, from, to);
+  // An e5m2 code is the upper byte of an fp16.
+  Int halves = isNative ? widenE4M3Natively(e, word, first, second)
+                        : pick(e, word, {firstHigh, first, firstHigh, second});
+  if (to == DType::F16)
+    return halves;
+  // With so few bits of mantissa, an fp32's upper half is the whole value.
+  Values wide = widenPair(e, halves, DType::F16);
+  return permute(e, e.wrap(e.bitcast(wide[0], e.getI32Type())),
+                 e.wrap(e.bitcast(wide[1], e.getI32Type())), e.i32(0x7632));
+}
+
+} // namespace diecast::emit

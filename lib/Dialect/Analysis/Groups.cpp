@@ -1,0 +1,28 @@
+// Which parameters share a collective.
+
+#include "diecast/Dialect/Analysis/Groups.h"
+
+#include "diecast/Dialect/IR/Annotations.h"
+
+using namespace mlir;
+using namespace diecast;
+
+static StringRef findBlock(StringRef parameter) {
+  StringRef rest = parameter;
+  while (rest.contains('.')) {
+    StringRef part;
+    std::tie(part, rest) = rest.split('.');
+    if (!part.empty() && llvm::all_of(part, llvm::isDigit))
+      return parameter.drop_back(rest.size() + 1);
+  }
+  return ".";
+}
+
+std::string diecast::getGroupName(const Parameter &parameter) {
+  constexpr StringLiteral placeholder = "{block}";
+  auto chosen = parameter.op->getAttrOfType<StringAttr>(annotation::group);
+  std::string name = chosen ? chosen.str() : placeholder.str();
+  if (size_t at = name.find(placeholder); at != std::string::npos)
+    name.replace(at, placeholder.size(), findBlock(parameter.names.front()));
+  return name;
+}

@@ -1,0 +1,50 @@
+// Brings the operands and result of a contraction into row-major GEMM order.
+
+#include "Fuse/GemmForm.h"
+
+#include "diecast/Dialect/Analysis/Builders.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+using namespace diecast;
+
+static SmallVector<int64_t> getPermutation(AffineMap map,
+                                           ArrayRef<unsigned> loops) {
+  return llvm::map_to_vector(loops, [&](unsigned loop) -> int64_t {
+    return *map.getResultPosition(getAffineDimExpr(loop, map.getContext()));
+  });
+}
+
+static Value transpose(OpBuilder &builder, Value value,
+                       ArrayRef<int64_t> permutation) {
+  if (isIdentityPermutation(permutation))
+    return value;
+  Location loc = value.getLoc();
+  Value empty = tensor::EmptyOp::create(
+      builder, loc,
+      applyPermutation(tensor::getMixedSizes(builder, loc, value), permutation),
+      getElementTypeOrSelf(value));
+  return linalg::TransposeOp::create(builder, loc, value, empty, permutation)
+      ->getResult(0);
+}
+
+Value diecast::orderAxes(OpBuilder &builder, Value value, AffineMap map,
+                         ArrayRef<unsigned> loops) {
+  return transpose(builder, value, getPermutation(map, loops));
+}
+
+Value diecast::restoreAxes(OpBuilder &builder, Value value,
+                           ArrayRef<unsigned> loops, AffineMap map, Type like) {
+  auto type = cast<ShapedType>(like);
+  value = transpose(builder, value,
+                    invertPermutationVector(getPermutation(map, loops)));
+  return castTensor(builder, value, type.clone(getElementTypeOrSelf(value)));
+}
+
+Value diecast::createGemmDestination(OpBuilder &builder, Value input,
+                                     OpFoldResult columns, Type element) {
+  SmallVector<OpFoldResult> sizes =
+      tensor::getMixedSizes(builder, input.getLoc(), input);
+  sizes.back() = columns;
+  return tensor::EmptyOp::create(builder, input.getLoc(), sizes, element);
+}

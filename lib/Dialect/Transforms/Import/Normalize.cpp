@@ -1,0 +1,192 @@
+// Gives each thing that front ends spell in many ways one spelling.
+
+#include "Import/Normalize.h"
+
+#include "diecast/Dialect/Analysis/Builders.h"
+#include "diecast/Dialect/Analysis/Contraction.h"
+#include "diecast/Dialect/Analysis/Views.h"
+#include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Dialect/Transforms/Import/Constants.h"
+#include "diecast/Dialect/Transforms/Import/Picks.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace mlir;
+using namespace diecast;
+
+/// Spells a reshape as a collapse and an expansion, which have static axes that
+/// analyses can follow.
+static void splitReshape(tensor::ReshapeOp reshape) {
+  OpBuilder builder(reshape);
+  Location loc = reshape.getLoc();
+  auto type = cast<RankedTensorType>(reshape.getType());
+  auto groupAll = [](int64_t rank) {
+    return SmallVector<ReassociationIndices>(
+        rank > 0, llvm::to_vector<2>(llvm::seq(rank)));
+  };
+  Value value = reshape.getSource();
+  int64_t rank = cast<ShapedType>(value.getType()).getRank();
+  if (rank > 1)
+    value =
+        tensor::CollapseShapeOp::create(builder, loc, value, groupAll(rank));
+  if (rank == 0)
+    value = tensor::ExpandShapeOp::create(builder, loc, type.clone({1}), value,
+                                          groupAll(0));
+  int64_t size =
+      type.hasStaticShape() ? type.getNumElements() : ShapedType::kDynamic;
+  value = castTensor(builder, value, type.clone({size}));
+
+  SmallVector<OpFoldResult> sizes;
+  for (auto [axis, extent] : llvm::enumerate(type.getShape())) {
+    if (ShapedType::isStatic(extent)) {
+      sizes.push_back(builder.getIndexAttr(extent));
+      continue;
+    }
+    Value position = arith::ConstantIndexOp::create(builder, loc, axis);
+    sizes.push_back(getValueOrCreateCastToIndexLike(
+        builder, loc, builder.getIndexType(),
+        builder.createOrFold<tensor::ExtractOp>(loc, reshape.getShape(),
+                                                position)));
+  }
+  if (type.getRank() == 0)
+    value = tensor::CollapseShapeOp::create(builder, loc, value, groupAll(0));
+  if (type.getRank() > 1)
+    value = tensor::ExpandShapeOp::create(builder, loc, type, value,
+                                          groupAll(type.getRank()), sizes);
+  reshape.replaceAllUsesWith(value);
+  reshape.erase();
+}
+
+/// Upstream takes a map's destination to be unread, even if its body reads it.
+static void generalizeReadingMap(linalg::MapOp op) {
+  if (!op.getBody()->getArguments().back().use_empty())
+    generalize(op);
+}
+
+/// A tensor that only lends its shape to a destination is not used by that op.
+static void detachDestinations(DestinationStyleOpInterface op) {
+  OpBuilder builder(op);
+  for (OpOperand &init : op.getDpsInitsMutable())
+    if (isOverwritten(init) && !init.get().getDefiningOp<tensor::EmptyOp>())
+      init.set(createEmptyLike(builder, init.get(),
+                               getElementTypeOrSelf(init.get())));
+}
+
+/// Builds the tensor op `Op`, which belongs where `origin` does.
+template <typename Op, typename... Arguments>
+static Value createBeside(OpBuilder &builder, Operation *origin,
+                          Arguments... arguments) {
+  Op op = Op::create(builder, origin->getLoc(), arguments...);
+  copyAnnotations(origin, op);
+  return op;
+}
+
+/// Moves the narrowing of an operand out of what may be a contraction.
+static void hoistNarrowings(linalg::LinalgOp op) {
+  if (op.getNumDpsInputs() != 2 || op.getNumReductionLoops() == 0)
+    return;
+  for (unsigned index : {0, 1}) {
+    BlockArgument element = op.getBlock()->getArgument(index);
+    auto type = dyn_cast<RankedTensorType>(op->getOperand(index).getType());
+    if (!type || !element.hasOneUse())
+      continue;
+    auto narrowing = dyn_cast<arith::TruncFOp>(*element.user_begin());
+    if (!narrowing)
+      continue;
+    op = generalize(op);
+    OpBuilder builder(op);
+    op->setOperand(index, createBeside<arith::TruncFOp>(
+                              builder, op, type.clone(narrowing.getType()),
+                              op->getOperand(index)));
+    element.setType(narrowing.getType());
+    narrowing.replaceAllUsesWith(Value(element));
+    narrowing.erase();
+  }
+}
+
+/// Makes a contraction sum from zero in fp32, whatever its destination.
+static void isolateSum(linalg::LinalgOp op) {
+  if (!isContraction(op))
+    return;
+  Value start = op.getDpsInits()[0];
+  Value sum = op->getResult(0);
+  Type type = sum.getType();
+  SmallVector<OpOperand *> users(llvm::make_pointer_range(sum.getUses()));
+  setContractionOperands(op, op->getOperand(0), op->getOperand(1));
+
+  OpBuilder builder(op.getContext());
+  builder.setInsertionPointAfter(op);
+  bool isNarrow = sum.getType() != type;
+  if (!isZeroOrUndefined(start)) {
+    if (isNarrow)
+      start = createBeside<arith::ExtFOp>(builder, op, sum.getType(), start);
+    sum = createBeside<arith::AddFOp>(builder, op, sum, start);
+  }
+  if (isNarrow)
+    sum = createBeside<arith::TruncFOp>(builder, op, type, sum);
+  for (OpOperand *user : users)
+    user->set(sum);
+}
+
+/// Where an elementwise op begins by adding a parameter to a contraction's
+/// result, moves that addition into an op of its own.
+static void hoistBias(linalg::GenericOp op) {
+  if (!op.isAllParallelLoops())
+    return;
+  for (OpOperand &sum : op->getOpOperands()) {
+    BlockArgument element = op.getMatchingBlockArgument(&sum);
+    if (!element.hasOneUse() || !op.getMatchingIndexingMap(&sum).isIdentity() ||
+        !isContraction(getViewRoot(sum.get()).getDefiningOp()) ||
+        getOtherAddend(sum))
+      continue;
+    auto add = dyn_cast<arith::AddFOp>(*element.user_begin());
+    auto addend = add ? dyn_cast<BlockArgument>(skipWidening(
+                            add->getOperand(add.getLhs() == element)))
+                      : nullptr;
+    if (!addend || addend.getOwner() != op.getBody())
+      continue;
+    OpOperand *bias = op.getMatchingOpOperand(addend);
+    if (!viewsParameter(bias->get()))
+      continue;
+
+    OpBuilder builder(op);
+    Type type = element.getType();
+    linalg::GenericOp biased = createElementwise(
+        builder, op.getLoc(), {sum.get(), bias->get()},
+        createEmptyLike(builder, sum.get(), type),
+        [&](OpBuilder &nested, ValueRange terms) {
+          Value term = terms[1];
+          if (term.getType() != type)
+            term = arith::ExtFOp::create(nested, op.getLoc(), type, term);
+          return arith::AddFOp::create(nested, op.getLoc(), terms[0], term);
+        });
+    AffineMap identity = op.getMatchingIndexingMap(&sum);
+    biased.setIndexingMapsAttr(builder.getAffineMapArrayAttr(
+        {identity, op.getMatchingIndexingMap(bias), identity}));
+    copyAnnotations(op, biased);
+    sum.set(biased.getResult(0));
+    Operation *widening =
+        add->getOperand(add.getLhs() == element).getDefiningOp();
+    add.replaceAllUsesWith(Value(element));
+
+    add.erase();
+    if (widening && widening->use_empty())
+      widening->erase();
+    // An operand that nothing reads would count as a use of the parameter.
+    if (addend.use_empty())
+      bias->set(createEmptyLike(builder, bias->get(), addend.getType()));
+    return;
+  }
+}
+
+void diecast::normalize(func::FuncOp entry) {
+  entry.walk(splitReshape);
+  entry.walk(generalizeReadingMap);
+  entry.walk(detachDestinations);
+  entry.walk(hoistNarrowings);
+  entry.walk(isolateSum);
+  convertElementwiseToGenerics(entry);
+  liftConstants(entry);
+  entry.walk(hoistBias);
+  simplifyDimsAndEraseDead(entry);
+  formPicks(entry);
+}

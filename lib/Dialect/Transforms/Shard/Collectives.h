@@ -1,0 +1,22 @@
+// Where diecast-shard places gathers and reduce-scatters.
+
+#ifndef DIECAST_LIB_DIALECT_TRANSFORMS_SHARD_COLLECTIVES_H
+#define DIECAST_LIB_DIALECT_TRANSFORMS_SHARD_COLLECTIVES_H
+
+#include "diecast/Dialect/Analysis/Gradients.h"
+
+namespace diecast {
+
+/// The parameter of each shard that casts read.
+using Shards = llvm::DenseMap<mlir::Value, const Parameter *>;
+
+/// Makes the casts read gathered values in place of `shards`.
+void placeGathers(mlir::func::FuncOp entry, const Shards &shards);
+
+/// Makes the function return its rank's rows of the gradients' means.
+void placeReductions(mlir::func::FuncOp entry,
+                     llvm::ArrayRef<Parameter> parameters);
+
+} // namespace diecast
+
+#endif // DIECAST_LIB_DIALECT_TRANSFORMS_SHARD_COLLECTIVES_H

@@ -1,0 +1,75 @@
+// Shards parameters by rows, and gives each the forms in which it is gathered.
+
+#include "diecast/Dialect/Transforms/Passes.h"
+
+#include "Import/InputCheck.h"
+#include "Shard/Collectives.h"
+#include "diecast/Dialect/Analysis/Uses.h"
+#include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Dialect/Transforms/Cast/Units.h"
+
+using namespace mlir;
+using namespace diecast;
+
+namespace diecast {
+#define GEN_PASS_DEF_SHARDPASS
+#include "diecast/Dialect/Transforms/Passes.h.inc"
+} // namespace diecast
+
+static void shardParameter(OpBuilder &builder, const Parameter &parameter,
+                           Shards &shards) {
+  Value argument = parameter.argument;
+  auto stored = dyn_cast<StoredType>(argument.getType());
+  if (!stored)
+    return;
+  bool isShard = !parameter.isBuffer && !stored.getShape().empty();
+  auto getType = [&](const Encoding &encoding) -> Type {
+    return StoredType::get(builder.getContext(), encoding, isShard);
+  };
+  argument.setType(getType(stored.getEncoding()));
+
+  llvm::SmallDenseMap<Type, Value> forms{{argument.getType(), argument}};
+  for (Operation *reader : llvm::to_vector(argument.getUsers())) {
+    Type type = getType(getGatheredEncoding(parameter.op, reader));
+    Value &form = forms[type];
+    if (!form)
+      form = EncodeOp::create(builder, parameter.op->getLoc(), type, argument);
+    reader->setOperand(0, form);
+    reader->removeAttr(annotation::channels);
+    if (isShard)
+      shards[form] = &parameter;
+  }
+}
+
+namespace {
+
+struct ShardPass : diecast::impl::ShardPassBase<ShardPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (ranks < 1) {
+      emitError(getOperation().getLoc())
+          << "expected at least 1 rank, found " << ranks.getValue();
+      return signalPassFailure();
+    }
+    auto entry =
+        enterStage(getOperation(), getArgument(), {"diecast-layerwise-cast"});
+    if (failed(entry))
+      return signalPassFailure();
+    auto parameters = getParameters(*entry);
+    if (failed(parameters) || failed(checkRunnable(*entry)))
+      return signalPassFailure();
+    dissolveUnits(*entry);
+
+    OpBuilder builder(entry->getBody());
+    (*entry)->setAttr(annotation::ranks, builder.getI64IntegerAttr(ranks));
+    Shards shards;
+    for (const Parameter &parameter : *parameters)
+      shardParameter(builder, parameter, shards);
+    placeGathers(*entry, shards);
+    placeReductions(*entry, *parameters);
+    updateSignature(*entry);
+  }
+};
+
+} // namespace

@@ -1,0 +1,93 @@
+// Finds room for this process's rows of the trainable parameters.
+
+#include "Training/Masters.h"
+
+#include "diecast/Support/Arithmetic.h"
+
+namespace diecast {
+
+using namespace schedule;
+
+std::vector<ParameterId> findTrainable(const Schedule &schedule) {
+  std::vector<ParameterId> trainable;
+  for (const Reduction &reduction : schedule.reductions)
+    for (const Gradient &gradient : reduction.gradients)
+      trainable.push_back(gradient.parameter);
+  std::ranges::sort(trainable);
+  return trainable;
+}
+
+Masters::Masters(const Schedule &schedule, const WeightLayout &layout,
+                 const World &world, const Weights *weights)
+    : schedule(schedule), layout(layout),
+      firstRank(world.getLocalRanks().front()),
+      addresses(schedule.parameters.size()) {
+  std::vector<std::pair<std::byte **, int64_t>> offsets;
+  int64_t total = 0;
+  for (ParameterId id : findTrainable(schedule)) {
+    const Parameter &parameter = schedule.parameters[id];
+    const auto &[group, slot] = layout.getPlacement(id);
+    bool isSlot = weights && parameter.storage == parameter.gather;
+    if (!isSlot)
+      forms.push_back(id);
+    addresses[id].resize(group ? world.getLocalRanks().size() : 1);
+    for (int64_t i = 0; i < std::ssize(addresses[id]); ++i) {
+      if (isSlot) {
+        addresses[id][i] =
+            weights->getBuffer(id, firstRank + i) + slot.dataOffset;
+        continue;
+      }
+      int64_t size = roundUp(layout.getRows(id, firstRank + i).count *
+                                 getByteWidth(parameter.storage.format.element),
+                             ShardLayout::alignment);
+      offsets.emplace_back(&addresses[id][i], total);
+      total += size;
+      bytes += i == 0 ? size : 0;
+    }
+  }
+  memory = Memory(total, "master weights");
+  for (auto [address, offset] : offsets)
+    *address = memory.get() + offset;
+
+  for (ParameterId id = 0; id < schedule.parameters.size(); ++id)
+    if (std::optional<ParameterId> original = schedule.parameters[id].copyOf;
+        original && !addresses[*original].empty())
+      forms.push_back(id);
+}
+
+std::byte *Masters::get(ParameterId id, int64_t rank) const {
+  if (addresses[id].empty())
+    return nullptr;
+  return addresses[id][layout.getPlacement(id).group ? rank - firstRank : 0];
+}
+
+void Masters::gather(ParameterId id, std::byte *whole, World &world) const {
+  const Encoding &storage = schedule.parameters[id].storage;
+  int64_t width = getByteWidth(storage.format.element);
+  for (int64_t rank : world.getLocalRanks()) {
+    auto [first, count] = layout.getRows(id, rank);
+    std::copy_n(get(id, rank), count * width, whole + first * width);
+  }
+  if (layout.getPlacement(id).group)
+    world.gatherInPlace({whole, size_t(storage.getByteSize())},
+                        layout.getRows(id, 0).count * width);
+}
+
+std::vector<MasterShard> Masters::view(int64_t rank) const {
+  std::vector<MasterShard> shards;
+  for (ParameterId id : findTrainable(schedule)) {
+    const Parameter &parameter = schedule.parameters[id];
+    const auto &[group, slot] = layout.getPlacement(id);
+    shards.push_back({.names = parameter.names,
+                      .wholeShape = parameter.storage.shape,
+                      .shape = layout.getShardShape(id, rank),
+                      .firstRow = group ? slot.getFirstRow(rank) : 0,
+                      .rowsPerRank = slot.getNumRows(0),
+                      .isSharded = group.has_value(),
+                      .type = parameter.storage.format.element,
+                      .data = get(id, rank)});
+  }
+  return shards;
+}
+
+} // namespace diecast

@@ -1,0 +1,52 @@
+// This process's rows of the trainable parameters, in their storage format.
+
+#ifndef DIECAST_LIB_RUNTIME_TRAINING_MASTERS_H
+#define DIECAST_LIB_RUNTIME_TRAINING_MASTERS_H
+
+#include "Weights/Weights.h"
+#include "diecast/Distributed/World.h"
+
+namespace diecast {
+
+/// The parameters that have gradients, in the schedule's order.
+std::vector<schedule::ParameterId>
+findTrainable(const schedule::Schedule &schedule);
+
+/// They lie in the host's memory, for every target.
+class Masters {
+public:
+  /// If `weights` is given, it outlives this, and a parameter that is gathered
+  /// as it is stored has its slot there for a master. Throws Error.
+  Masters(const schedule::Schedule &schedule, const WeightLayout &layout,
+          const World &world, const Weights *weights = nullptr);
+
+  /// The parameters and copies whose slots are encoded from a master. A slot
+  /// that is its own master is not among them.
+  const std::vector<schedule::ParameterId> &getForms() const { return forms; }
+
+  /// A local rank's rows; any rank's, of a parameter that is whole. Null unless
+  /// `id` is trainable.
+  std::byte *get(schedule::ParameterId id, int64_t rank) const;
+
+  std::vector<MasterShard> view(int64_t rank) const;
+
+  /// Copies every rank's rows, end to end. Collective.
+  void gather(schedule::ParameterId id, std::byte *whole, World &world) const;
+
+  /// What the first local rank's masters take, apart from those in slots.
+  int64_t getBytes() const { return bytes; }
+
+private:
+  const schedule::Schedule &schedule;
+  const WeightLayout &layout;
+  int64_t firstRank;
+  std::vector<schedule::ParameterId> forms;
+  /// By parameter, and then by local rank.
+  std::vector<std::vector<std::byte *>> addresses;
+  Memory memory;
+  int64_t bytes = 0;
+};
+
+} // namespace diecast
+
+#endif // DIECAST_LIB_RUNTIME_TRAINING_MASTERS_H

@@ -1,0 +1,15 @@
+diecast_add_mlir_library(DiecastTarget
+  Backend.cpp
+  DeviceCode.cpp
+  ExportSchedule.cpp
+  Manifest.cpp
+  NativeCode.cpp
+  PackConstants.cpp
+  ParameterTable.cpp
+  SizeTable.cpp
+  LINK DiecastConversion DiecastArtifact DiecastCheckpoint)
+
+set_source_files_properties(NativeCode.cpp PROPERTIES
+  COMPILE_DEFINITIONS DIECAST_LLVM_TOOLS="${LLVM_TOOLS_BINARY_DIR}")
+set_source_files_properties(DeviceCode.cpp PROPERTIES
+  COMPILE_DEFINITIONS DIECAST_CUDA_ROOT="${DIECAST_CUDA_ROOT}")
