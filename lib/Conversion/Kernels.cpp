@@ -17,23 +17,14 @@
 using namespace mlir;
 using namespace diecast;
 
-/// Epilogues too.
-static SmallVector<DispatchOp> listDispatches(func::FuncOp entry) {
-  SmallVector<DispatchOp> dispatches;
-  entry.walk([&](DispatchOp op) { dispatches.push_back(op); });
-  return dispatches;
-}
-
-LogicalResult diecast::checkDispatches(func::FuncOp entry) {
-  SymbolTable symbols(entry->getParentOp());
-  for (DispatchOp dispatch : listDispatches(entry)) {
-    auto kernel = symbols.lookup<func::FuncOp>(dispatch.getKernel());
-    if (!kernel || !kernel.getBody().hasOneBlock() ||
-        kernel.getArgumentTypes() != dispatch->getOperandTypes() ||
-        kernel.getResultTypes() != dispatch.getResultTypes())
-      return dispatch.emitOpError("needs a kernel function of its types");
-  }
-  return success();
+SmallVector<func::FuncOp> diecast::listKernels(ArrayRef<func::FuncOp> entries) {
+  SymbolTable symbols(entries.front()->getParentOp());
+  SetVector<func::FuncOp> functions;
+  for (func::FuncOp entry : entries)
+    entry.walk([&](DispatchOp op) {
+      functions.insert(symbols.lookup<func::FuncOp>(op.getKernelName()));
+    });
+  return SmallVector<func::FuncOp>(functions.takeVector());
 }
 
 static void passByDestination(func::FuncOp kernel) {
@@ -94,19 +85,17 @@ static LogicalResult bufferize(ModuleOp kernels) {
 }
 
 FailureOr<SmallVector<func::FuncOp>>
-diecast::bufferizeKernels(func::FuncOp entry, ModuleOp kernels) {
-  SymbolTable symbols(entry->getParentOp());
-  SetVector<func::FuncOp> functions;
-  for (DispatchOp dispatch : listDispatches(entry))
-    functions.insert(symbols.lookup<func::FuncOp>(dispatch.getKernel()));
-  for (func::FuncOp kernel : functions) {
-    kernel->moveBefore(kernels.getBody(), kernels.getBody()->end());
+diecast::bufferizeKernels(ArrayRef<func::FuncOp> entries, ModuleOp kernels) {
+  SmallVector<func::FuncOp> functions = listKernels(entries);
+  for (func::FuncOp &kernel : functions) {
+    kernel = kernel.clone();
+    kernels.push_back(kernel);
     kernel.setPublic();
     passByDestination(kernel);
   }
   if (failed(bufferize(kernels)))
     return failure();
-  return SmallVector<func::FuncOp>(functions.takeVector());
+  return functions;
 }
 
 FailureOr<linalg::LinalgLoops> diecast::lowerToLoops(linalg::LinalgOp op) {

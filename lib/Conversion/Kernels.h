@@ -11,13 +11,15 @@
 
 namespace diecast {
 
-/// Fails with an error unless each dispatch has a kernel function that fits it.
-mlir::LogicalResult checkDispatches(mlir::func::FuncOp entry);
-
-/// Moves the functions of the dispatches into `kernels`, and returns them. They
-/// then take memrefs, and write their results into their destinations.
+/// Copies the functions that `entries` dispatch into `kernels`, and returns the
+/// copies. They take memrefs, and write their results into their destinations.
 mlir::FailureOr<llvm::SmallVector<mlir::func::FuncOp>>
-bufferizeKernels(mlir::func::FuncOp entry, mlir::ModuleOp kernels);
+bufferizeKernels(llvm::ArrayRef<mlir::func::FuncOp> entries,
+                 mlir::ModuleOp kernels);
+
+/// The functions that `entries` dispatch, epilogues too, each once.
+llvm::SmallVector<mlir::func::FuncOp>
+listKernels(llvm::ArrayRef<mlir::func::FuncOp> entries);
 
 /// Replaces `op` by `scf.for` loops, and returns them from the outermost. Fails
 /// with an error.

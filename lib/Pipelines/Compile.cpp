@@ -22,6 +22,9 @@ FailureOr<Artifact> diecast::compile(ModuleOp module,
   // All warnings come from the decisions, so a cached artifact loses none.
   if (failed(decisions.run(module)))
     return failure();
+  FailureOr<func::FuncOp> entry = getOnlyEntry(module, "an artifact");
+  if (failed(entry))
+    return failure();
   CacheEntry cached(module, options);
   if (std::optional<Artifact> artifact = cached.find())
     return std::move(*artifact);
@@ -29,8 +32,7 @@ FailureOr<Artifact> diecast::compile(ModuleOp module,
     return failure();
 
   Operation *kernels = &module.getBody()->back();
-  FailureOr<schedule::Schedule> schedule =
-      exportSchedule(findEntry(module), kernels);
+  FailureOr<schedule::Schedule> schedule = exportSchedule(*entry, kernels);
   FailureOr<std::string> constants = packConstants(module);
   if (failed(schedule) || failed(constants))
     return failure();

@@ -96,6 +96,8 @@ namespace {
 template <typename Flags> struct ModelFlags : PassPipelineOptions<Flags> {
   mlir::detail::PassOptions::Option<std::string> policy{
       *this, "policy", llvm::cl::desc("The policy file")};
+  mlir::detail::PassOptions::Option<std::string> text{
+      *this, "text", llvm::cl::desc("The policy itself")};
   mlir::detail::PassOptions::Option<std::string> entry{
       *this, "entry",
       llvm::cl::desc("The function to compile, if several are public")};
@@ -126,7 +128,8 @@ parsePipeline(OpPassManager &passes, StringRef text,
   buildPipeline(passes, {.policy = flags.policy,
                          .entry = flags.entry,
                          .target = flags.target,
-                         .ranks = flags.ranks});
+                         .ranks = flags.ranks,
+                         .policyText = flags.text});
   return success();
 }
 
@@ -143,7 +146,8 @@ void diecast::registerPasses() {
       "diecast-upstream-pipeline",
       "Apply a policy and lower to upstream dialects, unfused and unsharded",
       [](OpPassManager &passes, const UpstreamFlags &flags) {
-        buildUpstreamPipeline(passes,
-                              {.policy = flags.policy, .entry = flags.entry});
+        buildUpstreamPipeline(passes, {.policy = flags.policy,
+                                       .entry = flags.entry,
+                                       .policyText = flags.text});
       });
 }

@@ -42,16 +42,15 @@ static Reader describeReader(Operation *op, const Encoding &encoding,
   if (auto lookup = dyn_cast<LookupOp>(op))
     return {1.0 / encoding.getNumRows(), 1,
             countRows(lookup.getIndices().getType().getShape()), true};
-  // At worst each row has another expert.
-  if (auto experts = dyn_cast<ExpertGemmOp>(op))
-    return {double(experts.getInput().getType().getShape().back()) *
-                experts.getType().getShape().back() / encoding.getNumElements(),
-            1, countRows(experts.getExperts().getType().getShape()), true};
   auto gemm = dyn_cast<FusedGemmOp>(op);
   if (!gemm)
     return {};
   ArrayRef<int64_t> input = gemm.getInput().getType().getShape();
   double window = input.back() * gemm.getType().getShape().back();
+  // At worst each row has another expert.
+  if (auto experts = gemm.getExperts())
+    return {window / encoding.getNumElements(), 1,
+            countRows(experts.getType().getShape()), true};
   return {window / encoding.getNumElements(),
           gemm.getCompute().isF32() ? target.fp32RowsPerPass
                                     : target.rowsPerPass,

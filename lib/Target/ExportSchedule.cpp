@@ -56,7 +56,7 @@ public:
     std::vector<std::string> &unread = result.unread.emplace();
     for (const Parameter &parameter : parameters)
       if (!parameter.argument.use_empty() ||
-          gradients.contains(ParamOp(parameter.op).getNameAttr()))
+          gradients.contains(ParamOp(parameter.op).getTensorName()))
         addParameter(parameter);
       else
         llvm::append_range(unread, parameter.names);
@@ -75,10 +75,9 @@ private:
         .Case<tensor::DimOp, tensor::EmptyOp, tensor::CastOp,
               tensor::CollapseShapeOp, tensor::ExpandShapeOp, cf::AssertOp,
               EncodeOp, GatherStartOp, GatherWaitOp, ReleaseOp, ReduceStartOp,
-              ReduceWaitOp, CastOp, LookupOp, FusedGemmOp, ExpertGemmOp,
-              MergedGemmOp, MatmulOp, TransposedMatmulOp, AttentionOp, UpdateOp,
-              DispatchOp, LaunchOp, func::ReturnOp>(
-            [&](auto typed) { add(typed); })
+              ReduceWaitOp, CastOp, LookupOp, FusedGemmOp, MergedGemmOp,
+              MatmulOp, TransposedMatmulOp, AttentionOp, UpdateOp, DispatchOp,
+              LaunchOp, func::ReturnOp>([&](auto typed) { add(typed); })
         .Default([&](Operation *other) { sizes.translate(other); });
   }
 
@@ -215,7 +214,7 @@ private:
         define(op, getShape(op.getInit())), describePlace(op.getLoc())});
   }
 
-  template <typename Op> void addGemm(Op op, Value bias, Value experts) {
+  void add(FusedGemmOp op) {
     auto getOptional = [&](Value value) {
       return value ? std::optional(getBuffer(value)) : std::nullopt;
     };
@@ -231,13 +230,10 @@ private:
         .compute = *getDType(op.getCompute()),
         .output = *getDType(op.getOutput()),
         .input = getBuffer(op.getInput()),
-        .bias = getOptional(bias),
+        .bias = getOptional(op.getBias()),
         .result = define(op, getShape(op.getInit())),
-        .experts = getOptional(experts)});
+        .experts = getOptional(op.getExperts())});
   }
-
-  void add(FusedGemmOp op) { addGemm(op, op.getBias(), {}); }
-  void add(ExpertGemmOp op) { addGemm(op, {}, op.getExperts()); }
 
   void add(MergedGemmOp op) {
     size_t first = result.steps.size();
@@ -364,7 +360,7 @@ private:
 
   /// A kernel takes the dynamic dimensions of its tensors, then its own sizes.
   void add(DispatchOp op) {
-    schedule::Dispatch dispatch{.kernel = getKernel(op.getKernel()),
+    schedule::Dispatch dispatch{.kernel = getKernel(op.getKernelName()),
                                 .place = describePlace(op.getLoc())};
     addBuffers(op, dispatch);
     for (Value operand : op->getOperands()) {
@@ -384,9 +380,9 @@ private:
   void add(LaunchOp op) {
     schedule::Launch launch{.place = describePlace(op.getLoc())};
     for (auto [name, blocks] :
-         llvm::zip(op.getKernels().getAsValueRange<FlatSymbolRefAttr>(),
-                   op.getBlocks()))
-      launch.variants.push_back({getKernel(name), sizes.get(blocks)});
+         llvm::zip(op.getKernels().getAsRange<SymbolRefAttr>(), op.getBlocks()))
+      launch.variants.push_back(
+          {getKernel(name.getLeafReference()), sizes.get(blocks)});
     addBuffers(op, launch);
     for (Value size : op.getSizes())
       launch.sizes.push_back(sizes.get(size));

@@ -11,7 +11,7 @@ using schedule::ParameterId;
 void ParameterTable::add(const Parameter &parameter) {
   ParamOp op = parameter.op;
   ParameterId id = result.parameters.size();
-  ids[parameter.argument] = byName[op.getName()] = id;
+  ids[parameter.argument] = byName[op.getTensorName().getValue()] = id;
   if (cast<StoredType>(parameter.argument.getType()).getShard())
     sharded.insert(id);
   result.parameters.push_back(

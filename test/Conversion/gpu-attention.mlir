@@ -4,9 +4,9 @@
 // windows. Neither the choice nor the room for partial results reads the keys.
 
 // CHECK-LABEL: func.func @layers
-// CHECK: %[[FIRST:.*]]:2 = diecast.launch [@attention16_0, @attention128_0] {{.*}} (%arg0, %arg1, %arg1 :
+// CHECK: %[[FIRST:.*]]:2 = diecast.launch [@kernels::@attention16_0, @kernels::@attention128_0] {{.*}} (%arg0, %arg1, %arg1 :
 // CHECK-NOT: diecast.attention
-// CHECK: diecast.launch [@attention16_0, @attention128_0] {{.*}} (%[[FIRST]]#0, %arg1, %arg1 :
+// CHECK: diecast.launch [@kernels::@attention16_0, @kernels::@attention128_0] {{.*}} (%[[FIRST]]#0, %arg1, %arg1 :
 // CHECK-NOT: diecast.launch
 // CHECK: llvm.func @attention16_0
 // CHECK: nvvm.cp.async.shared.global
@@ -39,7 +39,7 @@ func.func @layers(%q: !q, %cache: !cache) -> !q attributes {diecast.stage = "die
 
 // CHECK-LABEL: func.func @decode
 // CHECK: %[[BLOCKS:.*]] = arith.constant 24 : index
-// CHECK: diecast.launch [@attention8_0] blocks(%[[BLOCKS]]) (%arg0, %arg1, %arg1 : {{.*}} -> tensor<1x6x16xf32>, tensor<960xf32>
+// CHECK: diecast.launch [@kernels::@attention8_0] blocks(%[[BLOCKS]]) (%arg0, %arg1, %arg1 : {{.*}} -> tensor<1x6x16xf32>, tensor<960xf32>
 // CHECK: nvvm.cp.async.shared.global
 // CHECK-NOT: nvvm.mma.sync
 !q = tensor<1x6x16xf32>
@@ -58,7 +58,7 @@ func.func @decode(%q: !q, %cache: !cache) -> !q attributes {diecast.stage = "die
 
 // CHECK-LABEL: func.func @narrow_scores
 // CHECK: cf.assert {{.*}} "the sizes of attention's operands do not match"
-// CHECK: diecast.launch [@attention16_0] {{.*}} -> tensor<1x16xf16>, tensor<0xf32>
+// CHECK: diecast.launch [@kernels::@attention16_0] {{.*}} -> tensor<1x16xf16>, tensor<0xf32>
 // CHECK-NOT: llvm.atomicrmw
 !q = tensor<1x16xf16>
 !cache = tensor<?x16xf16>

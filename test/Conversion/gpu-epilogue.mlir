@@ -7,15 +7,15 @@
 
 // A gated MLP is two GEMMs, after one rounding of its input. The first reads two weights, does the
 // gate, and rounds for the second.
-// CHECK:      %[[X:.*]] = diecast.launch [@kernel0] {{.*}} -> tensor<8x32xbf16>
+// CHECK:      %[[X:.*]] = diecast.launch [@kernels::@kernel0] {{.*}} -> tensor<8x32xbf16>
 // CHECK-NOT:  diecast.launch
-// CHECK:      %[[FLAT:.*]]:2 = diecast.launch [@gemm16_0] {{.*}} (%[[X]] : tensor<8x32xbf16>)
+// CHECK:      %[[FLAT:.*]]:2 = diecast.launch [@kernels::@gemm16_0] {{.*}} (%[[X]] : tensor<8x32xbf16>)
 // CHECK-SAME:   reading({{.*}} of %[[W:[0-9]+]]#0, %[[W]]#1 : {{.*}} -> tensor<?xbf16>, tensor<0xf32>
 // CHECK-NOT:  diecast.launch
 // CHECK:      %[[STATIC:.*]] = tensor.cast %[[FLAT]]#0
 // CHECK-NEXT: %[[H:.*]] = tensor.expand_shape %[[STATIC]]
 // CHECK-NOT:  diecast.launch
-// CHECK:      diecast.launch [@gemm16_1] {{.*}} (%[[H]] : {{.*}} -> tensor<8x32xf32>
+// CHECK:      diecast.launch [@kernels::@gemm16_1] {{.*}} (%[[H]] : {{.*}} -> tensor<8x32xf32>
 // CHECK-NOT:  diecast.launch
 // CHECK:      llvm.func @gemm16_0
 // CHECK:      nvvm.cp.async.shared.global

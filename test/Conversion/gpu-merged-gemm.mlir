@@ -11,7 +11,7 @@
 // CHECK-DAG:  %[[TILES:.*]] = arith.constant 4 : index
 // CHECK-DAG:  %[[WIDE:.*]] = arith.constant 6400 : index
 // CHECK-DAG:  %[[NARROW:.*]] = arith.constant 256 : index
-// CHECK:      %[[R:.*]]:4 = diecast.launch [@gemm16_0] blocks(%[[TILES]])
+// CHECK:      %[[R:.*]]:4 = diecast.launch [@kernels::@gemm16_0] blocks(%[[TILES]])
 // CHECK-SAME:   reading(%[[WIDE]], %[[NARROW]], %[[NARROW]] of
 // CHECK-NOT:  diecast.launch
 // CHECK:      return %[[R]]#0, %[[R]]#1, %[[R]]#2
@@ -41,11 +41,11 @@ func.func @side_by_side(%x: !x, %wq: tensor<200x32xf32> {diecast.param = "q.weig
 
 // OPAQUE: 'diecast.merged_gemm' op needs an epilogue whose kernel is one elementwise linalg.generic
 // CHECK-LABEL: func.func @epilogues
-// CHECK:      diecast.launch [@kernel0]
+// CHECK:      diecast.launch [@kernels::@kernel0]
 // CHECK-NOT:  diecast.launch
-// CHECK:      diecast.launch [@gemm16_0]
+// CHECK:      diecast.launch [@kernels::@gemm16_0]
 // CHECK-NOT:  diecast.launch
-// CHECK:      diecast.launch [@matmul16_0] {{.*}}, %arg1, %arg0 : tensor<4x32xf32>, tensor<32x32xf32>, tensor<4x32xf32>)
+// CHECK:      diecast.launch [@kernels::@matmul16_0] {{.*}}, %arg1, %arg0 : tensor<4x32xf32>, tensor<32x32xf32>, tensor<4x32xf32>)
 // CHECK-NOT:  diecast.launch
 // CHECK:      return
 !x = tensor<4x32xf32>
@@ -64,8 +64,8 @@ func.func @epilogues(%x: !x, %other: !w, %w: !w {diecast.param = "weight"}) -> !
 // The sum is the epilogue of the later product, and the earlier one is its operand.
 
 // CHECK-LABEL: func.func @sum_of_products
-// CHECK:      %[[A:.*]]:2 = diecast.launch [@matmul16_0] {{.*}} (%arg0, %arg1 :
-// CHECK:      diecast.launch [@gemm16_0] {{.*}} (%{{[0-9]+}}, %[[A]]#0 :
+// CHECK:      %[[A:.*]]:2 = diecast.launch [@kernels::@matmul16_0] {{.*}} (%arg0, %arg1 :
+// CHECK:      diecast.launch [@kernels::@gemm16_0] {{.*}} (%{{[0-9]+}}, %[[A]]#0 :
 // CHECK-NOT:  diecast.launch
 // CHECK:      return
 !x = tensor<4x32xf32>

@@ -5,7 +5,7 @@
 
 // CHECK-LABEL: func.func @gather
 // CHECK: %[[BLOCKS:.*]] = arith.minsi
-// CHECK: diecast.launch [@kernel0] blocks(%[[BLOCKS]])
+// CHECK: diecast.launch [@kernels::@kernel0] blocks(%[[BLOCKS]])
 // CHECK-NOT: func.func
 // CHECK: gpu.module @kernels [#nvvm.target<O = 3, chip = "sm_90a", features = "+ptx83">]
 // CHECK-NOT: fastmath

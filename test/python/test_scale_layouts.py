@@ -48,7 +48,7 @@ def test_the_op(shape, channels, group, padded, tmp_path):
         for i, layout in enumerate(LAYOUTS)
     )
     text = f"""
-      diecast.param "w" : tensor<{spell(shape)}xf32> channels {channels}
+      diecast.param @w : tensor<{spell(shape)}xf32> channels {channels}
           storage<mxfp8> gather<mxfp8> reduce<fp32> wire<mxfp8>
       func.func @f(%w: {stored} {{diecast.param = "w"}}) -> ({", ".join(types)})
           attributes {{diecast.stage = "diecast-layerwise-cast"}} {{

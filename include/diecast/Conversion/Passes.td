@@ -31,7 +31,7 @@ def LowerToCPUPass : Pass<"diecast-lower-to-cpu", "::mlir::ModuleOp"> {
   let description = [{
     Needs `diecast-schedule`. Moves the kernels into `module @kernels`,
     bufferises them onto their destinations, and splits their parallel loops
-    into tiles that threads can share. The entry function stays as it is.
+    into tiles that threads can share. Dispatches then refer to them there.
 
     ```mlir
     llvm.func @kernel0(%buffers: !llvm.ptr, %sizes: !llvm.ptr, %part: i64, %parts: i64) -> i32
@@ -50,7 +50,7 @@ def LowerToGPUPass : Pass<"diecast-lower-to-gpu", "::mlir::ModuleOp"> {
     on one thread. Updates of states stay, for the runtime.
 
     ```mlir
-    %y = diecast.launch [@kernel0] blocks(%n) (%x : tensor<?xf32>) sizes(%m, %m) into(%e) -> tensor<?xf32>
+    %y = diecast.launch [@kernels::@kernel0] blocks(%n) (%x : tensor<?xf32>) sizes(%m, %m) into(%e) -> tensor<?xf32>
     ```
   }];
   let options = [

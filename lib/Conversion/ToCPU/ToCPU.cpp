@@ -4,6 +4,7 @@
 
 #include "Kernels.h"
 #include "ToCPU/KernelSteps.h"
+#include "diecast/Dialect/Analysis/Nests.h"
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "mlir/Conversion/Passes.h"
@@ -44,9 +45,9 @@ struct LowerToCPUPass : diecast::impl::LowerToCPUPassBase<LowerToCPUPass> {
   }
 
   void runOnOperation() override {
-    auto entry =
+    auto entries =
         enterStage(getOperation(), getArgument(), {"diecast-schedule"});
-    if (failed(entry) || failed(lower(*entry)))
+    if (failed(entries) || failed(lower(*entries)))
       signalPassFailure();
   }
 
@@ -54,12 +55,11 @@ struct LowerToCPUPass : diecast::impl::LowerToCPUPassBase<LowerToCPUPass> {
     return runPipeline(passes, kernels);
   }
 
-  LogicalResult lower(func::FuncOp entry) {
-    if (failed(checkDispatches(entry)))
-      return failure();
-    auto kernels = ModuleOp::create(entry.getLoc(), "kernels");
+  LogicalResult lower(ArrayRef<func::FuncOp> entries) {
+    SmallVector<func::FuncOp> originals = listKernels(entries);
+    auto kernels = ModuleOp::create(entries.front()->getLoc(), "kernels");
     SymbolTable(getOperation()).insert(kernels);
-    auto functions = bufferizeKernels(entry, kernels);
+    auto functions = bufferizeKernels(entries, kernels);
     if (failed(functions) || failed(run(buildDeallocation(), kernels)))
       return failure();
     for (func::FuncOp kernel : *functions)
@@ -81,6 +81,9 @@ struct LowerToCPUPass : diecast::impl::LowerToCPUPassBase<LowerToCPUPass> {
     for (auto [name, type, failures] : interfaces)
       createCFunction(lowered.lookup<LLVM::LLVMFuncOp>(name), type)
           ->setAttr(annotation::failures, failures);
+    for (func::FuncOp entry : entries)
+      referToKernelsIn(kernels, entry);
+    eraseUnusedKernels(getOperation(), originals);
     return success();
   }
 };

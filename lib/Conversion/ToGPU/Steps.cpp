@@ -49,7 +49,7 @@ static LogicalResult lowerStep(StepBuilder &e, GemmLowering &gemms,
   e.setLoc(step->getLoc());
   e.setInsertionPoint(step);
   return TypeSwitch<Operation *, LogicalResult>(step)
-      .Case<MergedGemmOp, FusedGemmOp, ExpertGemmOp, MatmulOp>(
+      .Case<MergedGemmOp, FusedGemmOp, MatmulOp>(
           [&](auto op) { return gemms.lower(op); })
       .Case([&](CastOp op) {
         return decode(e, op, {},
@@ -61,19 +61,20 @@ static LogicalResult lowerStep(StepBuilder &e, GemmLowering &gemms,
       });
 }
 
-LogicalResult diecast::lowerSteps(func::FuncOp entry, gpu::GPUModuleOp kernels,
+LogicalResult diecast::lowerSteps(ArrayRef<func::FuncOp> entries,
+                                  gpu::GPUModuleOp kernels,
                                   const gpuabi::Target &target) {
   StepBuilder e(kernels);
-  GemmLowering gemms(e, entry->getParentOp(), target.capability);
+  GemmLowering gemms(e, kernels->getParentOp(), target.capability);
   SmallVector<Operation *> steps;
-  for (Operation &op : entry.front()) {
-    if (isa<TransposedMatmulOp>(op))
-      return op.emitOpError("is for a CPU; for a GPU, run diecast-schedule "
-                            "without cpu-steps");
-    if (isa<MergedGemmOp, FusedGemmOp, ExpertGemmOp, MatmulOp, CastOp,
-            LookupOp>(op))
-      steps.push_back(&op);
-  }
+  for (func::FuncOp entry : entries)
+    for (Operation &op : entry.front()) {
+      if (isa<TransposedMatmulOp>(op))
+        return op.emitOpError("is for a CPU; for a GPU, run diecast-schedule "
+                              "without cpu-steps");
+      if (isa<MergedGemmOp, FusedGemmOp, MatmulOp, CastOp, LookupOp>(op))
+        steps.push_back(&op);
+    }
   for (Operation *step : steps)
     if (failed(checkParameters(step)) || failed(lowerStep(e, gemms, step)))
       return failure();

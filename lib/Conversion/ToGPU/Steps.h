@@ -16,7 +16,7 @@ namespace diecast {
 /// Each kernel is an `llvm.func` in `kernels`, with `nvvm.kernel`,
 /// `nvvm.reqntid` and the annotations of a GPU kernel. Its body may hold ops of
 /// arith, math, scf, llvm and nvvm, and `diecast.round` of scalars.
-mlir::LogicalResult lowerSteps(mlir::func::FuncOp entry,
+mlir::LogicalResult lowerSteps(llvm::ArrayRef<mlir::func::FuncOp> entries,
                                mlir::gpu::GPUModuleOp kernels,
                                const gpuabi::Target &target);
 

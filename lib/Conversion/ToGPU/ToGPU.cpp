@@ -7,6 +7,7 @@
 #include "ToGPU/Attention/Lowering.h"
 #include "ToGPU/Dispatch/Steps.h"
 #include "ToGPU/Steps.h"
+#include "diecast/Dialect/Analysis/Nests.h"
 #include "diecast/Dialect/Analysis/Program.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -86,26 +87,31 @@ static void moveOps(Block *from, Block *to) {
 
 /// The kernels that can run after a step which only asserts. Such a step guards
 /// the accesses of later ones, and its failure does not stop a GPU.
-static DenseSet<StringRef> findGuardedKernels(func::FuncOp entry) {
+static DenseSet<StringRef> findGuardedKernels(ArrayRef<func::FuncOp> entries) {
   DenseSet<StringRef> names;
-  bool followsCheck = false;
-  for (DispatchOp dispatch : entry.getOps<DispatchOp>()) {
-    if (followsCheck)
-      names.insert(dispatch.getKernel());
-    followsCheck |= dispatch.getNumResults() == 0;
+  for (func::FuncOp entry : entries) {
+    bool followsCheck = false;
+    for (DispatchOp dispatch : entry.getOps<DispatchOp>()) {
+      if (followsCheck)
+        names.insert(dispatch.getKernelName());
+      followsCheck |= dispatch.getNumResults() == 0;
+    }
   }
   return names;
 }
 
 using KernelTable = llvm::MapVector<StringAttr, dispatch::Kernel>;
 
-static FailureOr<KernelTable> lowerDispatches(func::FuncOp entry,
+static FailureOr<KernelTable> lowerDispatches(ArrayRef<func::FuncOp> entries,
                                               ModuleOp functions) {
-  DenseSet<StringRef> guarded = findGuardedKernels(entry);
+  DenseSet<StringRef> guarded = findGuardedKernels(entries);
   SymbolTable symbols(functions);
   KernelTable kernels;
-  for (DispatchOp op : llvm::make_early_inc_range(entry.getOps<DispatchOp>())) {
-    StringAttr name = op.getKernelAttr().getAttr();
+  SmallVector<DispatchOp> dispatches;
+  for (func::FuncOp entry : entries)
+    llvm::append_range(dispatches, entry.getOps<DispatchOp>());
+  for (DispatchOp op : dispatches) {
+    StringAttr name = op.getKernelName();
     auto [found, isNew] = kernels.try_emplace(name);
     if (isNew) {
       FailureOr<dispatch::Kernel> kernel =
@@ -117,9 +123,10 @@ static FailureOr<KernelTable> lowerDispatches(func::FuncOp entry,
     }
     dispatch::replaceByLaunch(op, found->second);
   }
-  IRRewriter rewriter(entry.getContext());
+  IRRewriter rewriter(functions.getContext());
   DominanceInfo dominance;
-  eliminateCommonSubExpressions(rewriter, dominance, entry);
+  for (func::FuncOp entry : entries)
+    eliminateCommonSubExpressions(rewriter, dominance, entry);
   return kernels;
 }
 
@@ -146,40 +153,40 @@ struct LowerToGPUPass : diecast::impl::LowerToGPUPassBase<LowerToGPUPass> {
       error << "found '" << target << "'";
       return signalPassFailure();
     }
-    auto entry =
+    auto entries =
         enterStage(getOperation(), getArgument(), {"diecast-schedule"});
-    if (failed(entry) || failed(lower(*entry, *chip)))
+    if (failed(entries) || failed(lower(*entries, *chip)))
       signalPassFailure();
   }
 
-  LogicalResult lower(func::FuncOp entry, const gpuabi::Target &chip) {
+  LogicalResult lower(ArrayRef<func::FuncOp> entries,
+                      const gpuabi::Target &chip) {
     ModuleOp module = getOperation();
-    ImplicitLocOpBuilder b(entry.getLoc(), &getContext());
+    ImplicitLocOpBuilder b(entries.front()->getLoc(), &getContext());
     auto kernels = gpu::GPUModuleOp::create(
         b, "kernels", ArrayRef<Attribute>(describeTarget(&getContext(), chip)));
     SymbolTable(module).insert(kernels);
-    if (failed(checkDispatches(entry)) ||
-        failed(lowerAttentions(entry, kernels, chip)) ||
-        failed(lowerSteps(entry, kernels, chip)))
+    SmallVector<func::FuncOp> originals = listKernels(entries);
+    if (failed(lowerAttentions(entries, kernels, chip)) ||
+        failed(lowerSteps(entries, kernels, chip)))
       return failure();
 
     // Some of upstream's passes run only on a builtin module.
-    OwningOpRef<ModuleOp> functions = ModuleOp::create(entry.getLoc());
+    OwningOpRef<ModuleOp> functions = ModuleOp::create(b.getLoc());
     module.push_back(*functions);
-    if (failed(bufferizeKernels(entry, *functions)) ||
+    if (failed(bufferizeKernels(entries, *functions)) ||
         failed(run(buildTidying(), *functions)))
       return failure();
-    for (auto unused :
-         llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
-      if (unused != entry)
-        unused.erase();
-    FailureOr<KernelTable> table = lowerDispatches(entry, *functions);
+    FailureOr<KernelTable> table = lowerDispatches(entries, *functions);
     if (failed(table))
       return failure();
     moveOps(kernels.getBody(), functions->getBody());
     if (failed(lowerFunctions(*functions, *table)))
       return failure();
     moveOps(functions->getBody(), kernels.getBody());
+    for (func::FuncOp entry : entries)
+      referToKernelsIn(kernels, entry);
+    eraseUnusedKernels(module, originals);
     return success();
   }
 

@@ -32,7 +32,7 @@ FailureOr<SmallVector<Value>> diecast::encodeConstant(OpBuilder &builder,
   try {
     std::vector<std::string> warnings;
     auto check = [&](const Encoding &stage, Losses losses) {
-      reportLosses(parameter.getName().str(), stage, losses,
+      reportLosses(parameter.getTensorName().str(), stage, losses,
                    parameter.getFailOnOverflow(), warnings);
     };
     check(encoding,

@@ -114,19 +114,27 @@ static void lowerCast(CastOp cast, ParamOp parameter, ValueRange operands) {
 static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
   ParamOp op = parameter.op;
   BlockArgument data = parameter.argument;
-  if (!isa<StoredType>(data.getType()))
+  if (!isa<StoredType>(data.getType())) {
+    // The symbol will be gone, so the argument gets its name back.
+    entry.setArgAttr(data.getArgNumber(),
+                     parameter.isBuffer ? annotation::buffer
+                                        : annotation::param,
+                     op.getTensorName());
     return success();
+  }
   Encoding encoding = op.getEncoding(op.getStorageAttr());
   Format gather = op.getGatherAttr().getValue();
   if (gather != encoding.format && isFp8(gather.element))
     return emitError(op.getLoc())
-           << "the upstream lowering cannot encode '" << op.getName() << "' as "
-           << gather.getName() << " for a gather; store it in that format";
+           << "the upstream lowering cannot encode '"
+           << op.getTensorName().getValue() << "' as " << gather.getName()
+           << " for a gather; store it in that format";
   for (Operation *user : data.getUsers())
     if (gather.isMx() && getGatheredEncoding(op, user) != encoding)
       return emitError(user->getLoc())
              << "the upstream lowering cannot make the column-wise "
-             << gather.getName() << " data of '" << op.getName()
+             << gather.getName() << " data of '"
+             << op.getTensorName().getValue()
              << "' for the backward pass; store it in another format";
 
   Builder builder(entry);
@@ -137,7 +145,7 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
   data.setType(RankedTensorType::get(encoding.shape, element));
   entry.removeArgAttr(index, annotation::param);
   entry.removeArgAttr(index, annotation::buffer);
-  entry.setArgAttr(index, annotation::data, op.getNameAttr());
+  entry.setArgAttr(index, annotation::data, op.getTensorName());
   entry.setArgAttr(index, annotation::format,
                    builder.getStringAttr(encoding.format.getName()));
   SmallVector<Value> operands{data};
@@ -146,7 +154,8 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
                                         : builder.getF32Type();
     if (failed(entry.insertArgument(
             index + 1, RankedTensorType::get(encoding.getScaleShape(), scale),
-            builder.getDictionaryAttr({{annotation::scales, op.getNameAttr()}}),
+            builder.getDictionaryAttr(
+                {{annotation::scales, op.getTensorName()}}),
             data.getLoc())))
       return failure();
     operands.push_back(entry.getArgument(index + 1));
@@ -180,29 +189,39 @@ struct LowerToLinalgPass
     : diecast::impl::LowerToLinalgPassBase<LowerToLinalgPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    auto entry = enterStage(module, getArgument(), {"diecast-layerwise-cast"});
-    if (failed(entry))
+    auto entries =
+        enterStage(module, getArgument(), {"diecast-layerwise-cast"});
+    if (failed(forEachEntry(entries, lower)))
       return signalPassFailure();
-    auto parameters = getParameters(*entry);
+    // Entries that are at another stage still need what describes the model.
+    if (findEntry(module))
+      return;
+    for (ParamOp op : llvm::make_early_inc_range(module.getOps<ParamOp>()))
+      op.erase();
+    module->removeAttr(annotation::policy);
+    module->removeAttr(annotation::units);
+    module->removeAttr(annotation::warnings);
+  }
+
+  static LogicalResult lower(func::FuncOp entry) {
+    auto parameters = getParameters(entry);
     if (failed(parameters))
-      return signalPassFailure();
-    dissolveUnits(*entry);
-    expandPicks(*entry);
-    for (Parameter &parameter : *parameters) {
-      if (failed(lowerParameter(*entry, parameter)))
-        return signalPassFailure();
-      parameter.op.erase();
-    }
-    updateSignature(*entry);
-    convertElementwiseToGenerics(*entry);
-    expandRoundOps(*entry);
-    simplifyDimsAndEraseDead(*entry);
-    module.walk([](Operation *op) {
+      return failure();
+    dissolveUnits(entry);
+    expandPicks(entry);
+    for (Parameter &parameter : *parameters)
+      if (failed(lowerParameter(entry, parameter)))
+        return failure();
+    updateSignature(entry);
+    convertElementwiseToGenerics(entry);
+    expandRoundOps(entry);
+    simplifyDimsAndEraseDead(entry);
+    entry.walk([](Operation *op) {
       for (StringRef name :
-           {annotation::stage, annotation::units, annotation::warnings,
-            annotation::compute, annotation::weightGradient})
+           {annotation::stage, annotation::compute, annotation::weightGradient})
         op->removeAttr(name);
     });
+    return success();
   }
 };
 

@@ -32,7 +32,7 @@ bool diecast::isOverwritten(OpOperand &operand) {
   if (auto op = dyn_cast<linalg::LinalgOp>(*writer))
     return !op.payloadUsesValueFromOperand(&operand) &&
            op.getMatchingIndexingMap(&operand).isPermutation();
-  return isa<linalg::SoftmaxOp, FusedGemmOp, ExpertGemmOp, LookupOp, MatmulOp,
+  return isa<linalg::SoftmaxOp, FusedGemmOp, LookupOp, MatmulOp,
              TransposedMatmulOp, AttentionOp>(writer);
 }
 

@@ -66,7 +66,7 @@ std::optional<Epilogue> diecast::findEpilogue(ValueRange products,
   // In another block, it is the epilogue of a later product already.
   if (!dispatch || dispatch->getBlock() != products[0].getParentBlock())
     return std::nullopt;
-  auto kernel = symbols.lookup<func::FuncOp>(dispatch.getKernel());
+  auto kernel = symbols.lookup<func::FuncOp>(dispatch.getKernelName());
   Epilogue found{dispatch, getElementwiseOp(kernel), {}, {}};
   if (!found.op || kernel.getArgumentTypes() != dispatch->getOperandTypes())
     return std::nullopt;

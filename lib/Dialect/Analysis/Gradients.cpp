@@ -68,7 +68,7 @@ void diecast::dropFrozenGradients(func::FuncOp entry,
   BitVector dropped(entry.getNumResults());
   for (const Parameter &parameter : parameters) {
     ParamOp op = parameter.op;
-    if (OpOperand *gradient = gradients.lookup(op.getNameAttr());
+    if (OpOperand *gradient = gradients.lookup(op.getTensorName());
         gradient && op.getFrozen())
       dropped.set(gradient->getOperandNumber());
   }

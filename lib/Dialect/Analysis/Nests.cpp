@@ -106,10 +106,20 @@ std::optional<Nests> diecast::findNests(func::FuncOp kernel) {
   return nests;
 }
 
-void diecast::eraseUnusedKernels(func::FuncOp entry,
+void diecast::eraseUnusedKernels(ModuleOp module,
                                  ArrayRef<func::FuncOp> kernels) {
   DenseSet<StringRef> used;
-  entry.walk([&](DispatchOp op) { used.insert(op.getKernel()); });
+  auto note = [&](SymbolRefAttr symbol) {
+    used.insert(symbol.getRootReference());
+    return WalkResult::skip();
+  };
+  // Upstream's search gives up at any unknown op that has a region.
+  module.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (op->hasTrait<OpTrait::SymbolTable>())
+      return WalkResult::skip();
+    op->getAttrDictionary().walk<WalkOrder::PreOrder>(note);
+    return WalkResult::advance();
+  });
   for (func::FuncOp kernel : SetVector<func::FuncOp>(llvm::from_range, kernels))
     if (kernel.isPrivate() && !used.contains(kernel.getName()))
       kernel.erase();

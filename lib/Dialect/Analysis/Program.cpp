@@ -1,4 +1,4 @@
-// The entry function and its parameters, as every pass finds them.
+// Entry functions and their parameters, as every pass finds them.
 
 #include "diecast/Dialect/Analysis/Program.h"
 
@@ -8,41 +8,76 @@
 using namespace mlir;
 using namespace diecast;
 
+static StringRef getStage(func::FuncOp entry) {
+  return entry->getAttrOfType<StringAttr>(annotation::stage);
+}
+
+SmallVector<func::FuncOp> diecast::getEntries(ModuleOp module) {
+  return llvm::filter_to_vector(module.getOps<func::FuncOp>(),
+                                [](func::FuncOp function) {
+                                  return function->hasAttr(annotation::stage) &&
+                                         function.getBody().hasOneBlock();
+                                });
+}
+
+FailureOr<func::FuncOp> diecast::getOnlyEntry(ModuleOp module,
+                                              StringRef purpose) {
+  SmallVector<func::FuncOp> entries = getEntries(module);
+  if (entries.size() == 1)
+    return entries.front();
+  return emitError(module.getLoc())
+         << "expected one entry function for " << purpose << ", found "
+         << entries.size() << "; name one with --entry";
+}
+
 func::FuncOp diecast::findEntry(ModuleOp module) {
-  for (auto function : module.getOps<func::FuncOp>())
-    if (function->hasAttr(annotation::stage) &&
-        function.getBody().hasOneBlock())
-      return function;
-  return {};
+  SmallVector<func::FuncOp> entries = getEntries(module);
+  return entries.empty() ? nullptr : entries.front();
 }
 
-FailureOr<func::FuncOp> diecast::requireStage(ModuleOp module, StringRef pass,
-                                              ArrayRef<StringRef> after) {
-  func::FuncOp entry = findEntry(module);
-  StringRef last = "none of Diecast's passes";
-  if (entry)
-    last = entry->getAttrOfType<StringAttr>(annotation::stage);
-  if (!entry || !llvm::is_contained(after, last))
-    return emitError(module.getLoc())
-           << pass << " needs the result of " << llvm::join(after, " or ")
-           << ", but this IR comes from " << last;
-  return entry;
+FailureOr<SmallVector<func::FuncOp>>
+diecast::requireStage(ModuleOp module, StringRef pass,
+                      ArrayRef<StringRef> after) {
+  SmallVector<func::FuncOp> all = getEntries(module);
+  SmallVector<func::FuncOp> ready =
+      llvm::filter_to_vector(all, [&](func::FuncOp entry) {
+        return llvm::is_contained(after, getStage(entry));
+      });
+  if (!ready.empty())
+    return ready;
+  return emitError(module.getLoc())
+         << pass << " needs the result of " << llvm::join(after, " or ")
+         << ", but this IR comes from "
+         << (all.empty() ? "none of Diecast's passes" : getStage(all.back()));
 }
 
-FailureOr<func::FuncOp> diecast::enterStage(ModuleOp module, StringRef pass,
-                                            ArrayRef<StringRef> after) {
-  FailureOr<func::FuncOp> entry = requireStage(module, pass, after);
-  if (succeeded(entry))
-    (*entry)->setAttr(annotation::stage,
-                      StringAttr::get(module.getContext(), pass));
-  return entry;
+FailureOr<SmallVector<func::FuncOp>>
+diecast::enterStage(ModuleOp module, StringRef pass,
+                    ArrayRef<StringRef> after) {
+  auto entries = requireStage(module, pass, after);
+  if (succeeded(entries))
+    for (func::FuncOp entry : *entries)
+      entry->setAttr(annotation::stage,
+                     StringAttr::get(module.getContext(), pass));
+  return entries;
+}
+
+LogicalResult
+diecast::forEachEntry(const FailureOr<SmallVector<func::FuncOp>> &entries,
+                      function_ref<LogicalResult(func::FuncOp)> run) {
+  return success(succeeded(entries) &&
+                 llvm::all_of(*entries, [&](func::FuncOp entry) {
+                   return succeeded(run(entry));
+                 }));
 }
 
 StringAttr diecast::getParameterName(func::FuncOp entry, unsigned argument) {
-  if (auto name =
-          entry.getArgAttrOfType<StringAttr>(argument, annotation::param))
-    return name;
-  return entry.getArgAttrOfType<StringAttr>(argument, annotation::buffer);
+  Attribute name = entry.getArgAttr(argument, annotation::param);
+  if (!name)
+    name = entry.getArgAttr(argument, annotation::buffer);
+  if (auto symbol = dyn_cast_if_present<FlatSymbolRefAttr>(name))
+    return ParamOp::getTensorName(symbol.getAttr());
+  return cast_if_present<StringAttr>(name);
 }
 
 std::vector<std::string> diecast::getParameterNames(func::FuncOp entry,
@@ -76,7 +111,7 @@ static bool describes(ParamOp op, Type type) {
 FailureOr<std::vector<Parameter>> diecast::getParameters(func::FuncOp entry) {
   DenseMap<StringAttr, ParamOp> ops;
   for (ParamOp op : entry->getBlock()->getOps<ParamOp>())
-    ops[op.getNameAttr()] = op;
+    ops[op.getTensorName()] = op;
 
   std::vector<Parameter> parameters;
   for (BlockArgument argument : entry.getArguments()) {

@@ -1,6 +1,7 @@
 diecast_add_mlir_library(DiecastDialect
   Bytecode.cpp
   Dialect.cpp
+  KernelCalls.cpp
   MergedGemm.cpp
   Ops.cpp
   Types.cpp

@@ -74,6 +74,10 @@ static bool isWarning(Attribute value) {
 }
 
 constexpr Shape string{"a string", isString};
+/// `diecast-import` replaces the string by the symbol of a diecast.param.
+constexpr Shape tensorName{"a string", [](Attribute a) {
+                             return isa<StringAttr, FlatSymbolRefAttr>(a);
+                           }};
 constexpr Shape strings{"a list of strings", isStrings};
 constexpr Shape integer{"an integer",
                         [](Attribute a) { return isa<IntegerAttr>(a); }};
@@ -89,6 +93,7 @@ constexpr Annotation opAnnotations[] = {
     {annotation::modules, {"a dictionary of lists of strings", isClassTable}},
     {annotation::otherTypes,
      {"a dictionary of lists of strings", isClassTable}},
+    {annotation::policy, string},
     {annotation::stage, string},
     {annotation::ranks, integer},
     {annotation::units,
@@ -112,8 +117,8 @@ constexpr Annotation opAnnotations[] = {
     {annotation::shardBox, box}};
 
 constexpr Annotation argumentAnnotations[] = {
-    {annotation::param, string},
-    {annotation::buffer, string},
+    {annotation::param, tensorName},
+    {annotation::buffer, tensorName},
     {annotation::aliases, strings},
     {annotation::input, string},
     {annotation::state, string},
@@ -150,9 +155,29 @@ static LogicalResult verifyAnnotation(Operation *op, NamedAttribute attribute,
   return error;
 }
 
+/// For a whole function, since a lookup for each argument would take time
+/// quadratic in the number of parameters.
+static LogicalResult verifyParameterSymbols(FunctionOpInterface entry) {
+  DenseSet<StringAttr> declared;
+  if (Block *module = entry->getBlock())
+    for (ParamOp op : module->getOps<ParamOp>())
+      declared.insert(op.getSymNameAttr());
+  for (unsigned index : llvm::seq(entry.getNumArguments()))
+    for (StringRef kind : {annotation::param, annotation::buffer})
+      if (auto symbol = entry.getArgAttrOfType<FlatSymbolRefAttr>(index, kind);
+          symbol && !declared.contains(symbol.getAttr()))
+        return entry->emitError() << "expected a diecast.param " << symbol
+                                  << " for argument " << index;
+  return success();
+}
+
 LogicalResult
 DiecastDialect::verifyOperationAttribute(Operation *op,
                                          NamedAttribute attribute) {
+  if (auto entry = dyn_cast<FunctionOpInterface>(op);
+      entry && attribute.getName() == annotation::stage &&
+      failed(verifyParameterSymbols(entry)))
+    return failure();
   return verifyAnnotation(op, attribute, opAnnotations, "this op");
 }
 
@@ -178,8 +203,8 @@ LogicalResult DiecastDialect::verifyStoredUses(Value value) {
   if (!isa<StoredType>(value.getType()))
     return success();
   for (Operation *user : value.getUsers())
-    if (!isa<CastOp, EncodeOp, GatherStartOp, FusedGemmOp, ExpertGemmOp,
-             LookupOp, LaunchOp, ScalesOp>(user))
+    if (!isa<CastOp, EncodeOp, GatherStartOp, FusedGemmOp, LookupOp, LaunchOp,
+             ScalesOp>(user))
       return user->emitOpError()
              << "reads a stored parameter, " << value.getType()
              << ", directly; decode it with diecast.cast in a diecast.unit";

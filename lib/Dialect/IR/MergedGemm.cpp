@@ -27,7 +27,8 @@ bool MergedGemmOp::canMerge(FusedGemmOp first, FusedGemmOp second) {
                       op.getOutput(), op.getType().getElementType(),
                       weight.format, weight.getNumColumns(), positionsPerScale);
   };
-  return getTraits(first) == getTraits(second);
+  return !first.getExperts() && !second.getExperts() &&
+         getTraits(first) == getTraits(second);
 }
 
 static bool flattens(Operation *op) {
@@ -73,6 +74,8 @@ LogicalResult MergedGemmOp::verifyRegions() {
       return emitOpError("cannot hold this '") << op.getName() << "'";
     if (!product)
       continue;
+    if (product.getExperts())
+      return emitOpError("cannot hold a product with experts");
     if (!canMerge(getProducts().front(), product))
       return emitOpError("needs products that agree in their input, axis, "
                          "dtypes, and their weights' format, columns and "

@@ -13,6 +13,18 @@
 using namespace mlir;
 using namespace diecast;
 
+/// Text that release 0.1 printed has a string.
+static ParseResult parseParamSymbol(OpAsmParser &parser, StringAttr &symbol) {
+  if (succeeded(parser.parseOptionalSymbolName(symbol)))
+    return success();
+  return parser.parseAttribute(symbol, parser.getBuilder().getNoneType());
+}
+
+static void printParamSymbol(OpAsmPrinter &printer, ParamOp /*op*/,
+                             StringAttr symbol) {
+  printer.printSymbolName(symbol);
+}
+
 #define GET_OP_CLASSES
 #include "diecast/Dialect/IR/Ops.cpp.inc"
 
@@ -32,6 +44,20 @@ LogicalResult ParamOp::verify() {
     return emitOpError() << "gives formats to " << type
                          << ", which is not fp32, bf16 or fp16";
   return success();
+}
+
+StringAttr ParamOp::chooseSymbol(StringAttr name, const SymbolTable &symbols) {
+  Operation *holder = symbols.lookup(name);
+  // getTensorName takes one `#` off, so a name that ends in one needs another.
+  if (name.getValue().ends_with('#') || (holder && !isa<ParamOp>(holder)))
+    return StringAttr::get(name.getContext(), name.getValue() + "#");
+  return name;
+}
+
+StringAttr ParamOp::getTensorName(StringAttr symbol) {
+  StringRef name = symbol.getValue();
+  return name.consume_back("#") ? StringAttr::get(symbol.getContext(), name)
+                                : symbol;
 }
 
 Encoding ParamOp::getEncoding(FormatAttr format) {
@@ -179,43 +205,40 @@ LogicalResult ReduceWaitOp::verify() {
   return success();
 }
 
-template <typename Op> static LogicalResult verifyGemm(Op op, bool isStack) {
-  ArrayRef<int64_t> input = op.getInput().getType().getShape();
-  ArrayRef<int64_t> result = op.getType().getShape();
+LogicalResult FusedGemmOp::verify() {
+  ArrayRef<int64_t> input = getInput().getType().getShape();
+  ArrayRef<int64_t> result = getType().getShape();
   if (input.empty() || result.empty() ||
       failed(verifyCompatibleShape(input.drop_back(), result.drop_back())) ||
       ShapedType::isDynamic(input.back()) ||
       ShapedType::isDynamic(result.back()))
-    return op.emitOpError("needs shapes [..., k] and [..., n], k and n static");
+    return emitOpError("needs shapes [..., k] and [..., n], k and n static");
+  const Encoding &weight = getWeight().getType().getEncoding();
+  bool isStack = getExperts() != nullptr;
+  if (isStack && weight.shape.size() != 3)
+    return emitOpError("needs a stack of rank 3");
+  if (isStack && getBias())
+    return emitOpError("cannot have both experts and a bias");
   int64_t k = input.back();
   int64_t n = result.back();
-  int64_t axis = op.getAxis();
-  Encoding weight = op.getWeight().getType().getEncoding();
+  int64_t axis = getAxis();
   int64_t rows = isStack ? weight.shape[1] : weight.getNumRows();
   int64_t columns = isStack ? weight.shape[2] : weight.getNumColumns();
-  if (op.getOffsets()[0] > rows - (axis ? n : k) ||
-      op.getOffsets()[1] > columns - (axis ? k : n))
-    return op.emitOpError("reads past the end of its weight");
-  if (!canFuseAlong(weight, axis, op.getOffsets()[axis], isStack))
-    return op.emitOpError(
-        "has a scale that varies along the contraction, in "
-        "steps other than 32 positions, or 1 for all features");
-  return success();
-}
-
-LogicalResult FusedGemmOp::verify() {
-  if (failed(verifyGemm(*this, /*isStack=*/false)))
-    return failure();
-  int64_t n = getType().getShape().back();
+  if (getOffsets()[0] > rows - (axis ? n : k) ||
+      getOffsets()[1] > columns - (axis ? k : n))
+    return emitOpError("reads past the end of its weight");
+  if (!canFuseAlong(weight, axis, getOffsets()[axis], isStack))
+    return emitOpError("has a scale that varies along the contraction, in "
+                       "steps other than 32 positions, or 1 for all features");
   if (getBias() && getBias().getType().getShape() != ArrayRef(n))
     return emitOpError() << "needs a bias of shape [" << n << "]";
   return success();
 }
 
-LogicalResult ExpertGemmOp::verify() {
-  if (getWeight().getType().getShape().size() != 3)
-    return emitOpError("needs a stack of rank 3");
-  return verifyGemm(*this, /*isStack=*/true);
+void FusedGemmOp::getEffects(
+    SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  if (getExperts())
+    effects.emplace_back(MemoryEffects::Write::get(), RunStatus::get());
 }
 
 LogicalResult PickOp::verify() {
@@ -308,13 +331,5 @@ LogicalResult UpdateOp::verify() {
   shape[getAxis()] = ShapedType::kDynamic;
   if (failed(verifyCompatibleShape(shape, getType().getShape())))
     return emitOpError("needs a part that spans the state's other axes");
-  return success();
-}
-
-LogicalResult LaunchOp::verify() {
-  if (getKernels().size() != getBlocks().size())
-    return emitOpError("needs one count of blocks for each kernel");
-  if (getParameters().size() != getReads().size())
-    return emitOpError("needs one count of reads for each parameter");
   return success();
 }

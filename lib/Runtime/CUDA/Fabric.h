@@ -5,6 +5,7 @@
 
 #include "CUDA/Communicator.h"
 #include "Weights/Weights.h"
+#include "diecast/Runtime/Session.h"
 
 #include <deque>
 

@@ -6,6 +6,7 @@
 #include "Training/Mean.h"
 #include "Weights/Weights.h"
 #include "diecast/Distributed/World.h"
+#include "diecast/Numerics/Tensor.h"
 #include "diecast/Support/ThreadPool.h"
 
 namespace diecast {

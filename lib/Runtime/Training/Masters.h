@@ -5,6 +5,7 @@
 
 #include "Weights/Weights.h"
 #include "diecast/Distributed/World.h"
+#include "diecast/Runtime/Session.h"
 
 namespace diecast {
 

@@ -46,17 +46,17 @@ module attributes {diecast.modules = {attn = "Attention"}} {}
 // -----
 
 // expected-error @+1 {{has channel axis 2, but rank 1}}
-diecast.param "w" : tensor<4xf32> channels [2]
+diecast.param @w : tensor<4xf32> channels [2]
 
 // -----
 
 // expected-error @+1 {{needs all of storage, gather, reduce and wire, or none}}
-diecast.param "w" : tensor<4xf32> channels [] storage<bf16>
+diecast.param @w : tensor<4xf32> channels [] storage<bf16>
 
 // -----
 
 // expected-error @+1 {{which is not fp32, bf16 or fp16}}
-diecast.param "w" : tensor<4xi64> channels [] storage<bf16> gather<bf16> reduce<fp32> wire<bf16>
+diecast.param @w : tensor<4xi64> channels [] storage<bf16> gather<bf16> reduce<fp32> wire<bf16>
 
 // -----
 
@@ -339,7 +339,7 @@ func.func @f(%a: tensor<2x3xf32>, %b: tensor<3x2xf32>, %e: tensor<2x2xf32>) {
 
 func.func @f(%x: tensor<2x4xf32>, %w: !diecast.stored<8x4, bf16>, %i: tensor<2xi64>, %e: tensor<2x8xf32>) {
   // expected-error @+1 {{needs a stack of rank 3}}
-  %y = diecast.expert_gemm %x, %w[%i] axis 1 offsets [0, 0] compute bf16 output bf16 into %e
+  %y = diecast.fused_gemm %x, %w[%i] axis 1 offsets [0, 0] compute bf16 output bf16 into %e
       : tensor<2x4xf32>, !diecast.stored<8x4, bf16>, tensor<2xi64> -> tensor<2x8xf32>
   return
 }

@@ -1,8 +1,8 @@
 // RUN: diecast-opt %s | diecast-opt --emit-bytecode | diecast-opt | FileCheck %s
 // RUN: diecast-opt %s --mlir-print-op-generic | diecast-opt | FileCheck %s
 
-// CHECK: diecast.param "w" : tensor<8x4xf32> channels [0] storage<fp8_e4m3:channel> gather<bf16> reduce<fp32> wire<bf16> frozen
-diecast.param "w" : tensor<8x4xf32> channels [0] storage<fp8_e4m3:channel> gather<bf16> reduce<fp32> wire<bf16> frozen
+// CHECK: diecast.param @w : tensor<8x4xf32> channels [0] storage<fp8_e4m3:channel> gather<bf16> reduce<fp32> wire<bf16> frozen
+diecast.param @w : tensor<8x4xf32> channels [0] storage<fp8_e4m3:channel> gather<bf16> reduce<fp32> wire<bf16> frozen
 
 // CHECK-LABEL: @types
 // CHECK-SAME: !diecast.stored<[], fp32>
@@ -46,4 +46,8 @@ func.func @steps(%s: !diecast.stored<8x4, fp32, shard>, %ids: tensor<2xi64>,
   // CHECK: diecast.dispatch @kernel(%{{.*}} : tensor<2x8xf32>) sizes(%arg5) into(%arg3) -> tensor<2x4xf32>
   %z = diecast.dispatch @kernel(%y : tensor<2x8xf32>) sizes(%n) into(%e) -> tensor<2x4xf32>
   return
+}
+
+func.func private @kernel(%y: tensor<2x8xf32>, %e: tensor<2x4xf32>, %n: index) -> tensor<2x4xf32> {
+  return %e : tensor<2x4xf32>
 }

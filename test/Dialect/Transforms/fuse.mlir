@@ -78,7 +78,7 @@ func.func @every_other_row(%x: tensor<2x2xf32>, %w: tensor<4x2xf32> {diecast.par
 // Reversed, row i no longer has the expert that its own number names.
 // CHECK-LABEL: func.func @reversed_picks
 // CHECK: diecast.pick
-// CHECK-NOT: diecast.expert_gemm
+// CHECK-NOT: diecast.fused_gemm
 // REMARK: its experts are not picked one for each row
 func.func @reversed_picks(%x: tensor<3x2xf32>, %ids: tensor<3xi64>,
                           %w: tensor<4x2x2xf32> {diecast.param = "experts.weight"}) -> tensor<3x2xf32> {

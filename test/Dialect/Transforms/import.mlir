@@ -2,9 +2,9 @@
 
 // Kinds come from uses, whatever the names say. A channel is an output feature.
 
-// CHECK: diecast.param "bias" : tensor<4x6xf32> channels [1]
-// CHECK: diecast.param "weight" : tensor<6xf32> channels []
-// CHECK: diecast.param "table" : tensor<6x6xf32> channels [0]
+// CHECK: diecast.param @bias : tensor<4x6xf32> channels [1]
+// CHECK: diecast.param @weight : tensor<6xf32> channels []
+// CHECK: diecast.param @table : tensor<6x6xf32> channels [0]
 // CHECK-DAG: diecast.use 0 weight %arg1 compute f32 output f32
 // CHECK-DAG: diecast.use 1 bias %arg2 compute f32 output f32 {weight = 0 : i64}
 // CHECK-DAG: diecast.use 2 buffer %arg3

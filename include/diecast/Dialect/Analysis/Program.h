@@ -1,4 +1,4 @@
-// The entry function and its parameters, as every pass finds them.
+// Entry functions and their parameters, as every pass finds them.
 
 #ifndef DIECAST_DIALECT_ANALYSIS_PROGRAM_H
 #define DIECAST_DIALECT_ANALYSIS_PROGRAM_H
@@ -8,19 +8,32 @@
 
 namespace diecast {
 
-/// The function that `diecast-import` chose, or null.
+/// The functions that `diecast-import` chose, in the module's order.
+llvm::SmallVector<mlir::func::FuncOp> getEntries(mlir::ModuleOp module);
+
+/// For what describes one function, such as an artifact. Fails with an error
+/// that names `purpose` unless the module has one entry.
+mlir::FailureOr<mlir::func::FuncOp> getOnlyEntry(mlir::ModuleOp module,
+                                                 llvm::StringRef purpose);
+
+/// The first entry, or null.
 mlir::func::FuncOp findEntry(mlir::ModuleOp module);
 
-/// Returns the entry function for `pass`. Fails with an error unless its stage
-/// is one of `after`.
-mlir::FailureOr<mlir::func::FuncOp>
+/// The entries that `pass` works on: those whose stage is one of `after`. Fails
+/// with an error if there are none.
+mlir::FailureOr<llvm::SmallVector<mlir::func::FuncOp>>
 requireStage(mlir::ModuleOp module, llvm::StringRef pass,
              llvm::ArrayRef<llvm::StringRef> after);
 
-/// The same, and makes `pass` the stage.
-mlir::FailureOr<mlir::func::FuncOp>
+/// The same, and makes `pass` their stage.
+mlir::FailureOr<llvm::SmallVector<mlir::func::FuncOp>>
 enterStage(mlir::ModuleOp module, llvm::StringRef pass,
            llvm::ArrayRef<llvm::StringRef> after);
+
+/// Calls `run` on each of `entries`, up to the first that fails.
+mlir::LogicalResult forEachEntry(
+    const mlir::FailureOr<llvm::SmallVector<mlir::func::FuncOp>> &entries,
+    llvm::function_ref<mlir::LogicalResult(mlir::func::FuncOp)> run);
 
 /// A parameter or buffer: its argument, and the op that describes it.
 struct Parameter {

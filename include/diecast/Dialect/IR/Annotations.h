@@ -19,6 +19,7 @@ constexpr llvm::StringLiteral scope = "diecast.scope";
 constexpr llvm::StringLiteral functions = "diecast.functions";
 constexpr llvm::StringLiteral modules = "diecast.modules";
 constexpr llvm::StringLiteral otherTypes = "diecast.other_types";
+constexpr llvm::StringLiteral policy = "diecast.policy";
 
 /// On the entry function: the last pass that ran on it.
 constexpr llvm::StringLiteral stage = "diecast.stage";

@@ -6,6 +6,7 @@
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Diecast_Dialect : Dialect {
   let name = "diecast";
@@ -94,6 +95,11 @@ def Diecast_Shard : Type<
     And<[Diecast_StoredType.predicate,
          CPred<"::llvm::cast<::diecast::StoredType>($_self).getShard()">]>,
     "shard of a stored parameter", "::diecast::StoredType">;
+
+// The effect of an op that can fail the run, which keeps upstream's passes from
+// dropping it, or moving it to where it would not have run.
+def Diecast_RunStatus : Resource<"::diecast::RunStatus">;
+defvar Diecast_CanFail = MemoryEffects<[MemWrite<Diecast_RunStatus>]>;
 
 class Diecast_Op<string mnemonic, list<Trait> traits = []>
     : Op<Diecast_Dialect, mnemonic, traits>;

@@ -12,6 +12,15 @@
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
+namespace diecast {
+
+/// What an op writes to if it can fail the run.
+struct RunStatus : mlir::SideEffects::Resource::Base<RunStatus> {
+  llvm::StringRef getName() final { return "RunStatus"; }
+};
+
+} // namespace diecast
+
 #include "diecast/Dialect/IR/Dialect.h.inc"
 #include "diecast/Dialect/IR/Enums.h.inc"
 
@@ -29,6 +38,10 @@ std::optional<DType> getDType(mlir::Type type);
 
 /// The scalar type of fp32, bf16 or fp16.
 mlir::FloatType getFloatType(mlir::MLIRContext *context, DType type);
+
+/// Makes the dispatches and launches in `entry` call the kernels of their names
+/// in the nested module `kernels`.
+void referToKernelsIn(mlir::Operation *kernels, mlir::Operation *entry);
 
 /// True for f32, bf16 and f16, and for tensors of them.
 bool hasPlainFloats(mlir::Type type);

@@ -10,21 +10,25 @@ include "mlir/Interfaces/DestinationStyleOpInterface.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-def Diecast_ParamOp : Diecast_Op<"param", [HasParent<"::mlir::ModuleOp">]> {
-  let summary = "Describes a parameter or buffer";
+def Diecast_ParamOp : Diecast_Op<"param", [Symbol, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Declares a parameter or buffer that entry functions share";
   let description = [{
-    The tensor itself stays the argument of the entry function that has this
-    name. `type` is its type in the source graph, and `channels` are the axes
-    that index its output features. The formats are set by
-    `diecast-apply-policy`; only an fp32, bf16 or fp16 tensor can have them.
+    The tensor itself is an argument of each entry function that reads it, which
+    refers to this symbol. `type` is its type in the source graph, and
+    `channels` are the axes that index its output features. The formats are set
+    by `diecast-apply-policy`; only an fp32, bf16 or fp16 tensor can have them.
+
+    The symbol is the tensor's name in checkpoints. A `#` is added to it if a
+    function has that name too.
 
     ```mlir
-    diecast.param "fc.weight" : tensor<64x32xf32> channels [0]
+    diecast.param @fc.weight : tensor<64x32xf32> channels [0]
         storage<fp8_e4m3:channel> gather<fp8_e4m3:channel> reduce<fp32> wire<bf16> frozen
+    func.func @decode(%w: tensor<64x32xf32> {diecast.param = @fc.weight})
     ```
   }];
   let arguments = (ins
-    StrAttr:$name,
+    SymbolNameAttr:$sym_name,
     TypeAttrOf<AnyStaticShapeTensor>:$type,
     DenseI64ArrayAttr:$channels,
     OptionalAttr<Diecast_FormatAttr>:$storage,
@@ -34,13 +38,20 @@ def Diecast_ParamOp : Diecast_Op<"param", [HasParent<"::mlir::ModuleOp">]> {
     UnitAttr:$frozen,
     UnitAttr:$fail_on_overflow);
   let assemblyFormat = [{
-    $name `:` $type `channels` $channels
+    custom<ParamSymbol>($sym_name) `:` $type `channels` $channels
     (`storage` `` $storage^)? (`gather` `` $gather^)? (`reduce` `` $reduce^)?
     (`wire` `` $wire^)? (`frozen` $frozen^)? (`fail_on_overflow` $fail_on_overflow^)?
     attr-dict
   }];
   let hasVerifier = 1;
+  let useCustomPropertiesEncoding = 1;
   let extraClassDeclaration = [{
+    /// The symbol for the tensor `name`, which nothing else in `symbols` has.
+    static ::mlir::StringAttr chooseSymbol(::mlir::StringAttr name,
+                                           const ::mlir::SymbolTable &symbols);
+    /// The name in checkpoints of the tensor that has `symbol`.
+    static ::mlir::StringAttr getTensorName(::mlir::StringAttr symbol);
+    ::mlir::StringAttr getTensorName() { return getTensorName(getSymNameAttr()); }
     /// This tensor in one of its formats.
     Encoding getEncoding(FormatAttr format);
   }];
@@ -75,7 +86,7 @@ def Diecast_UseOp : Diecast_Op<"use", [Pure, AllTypesMatch<["source", "result"]>
   let hasVerifier = 1;
 }
 
-def Diecast_PickOp : Diecast_Op<"pick", [Pure,
+def Diecast_PickOp : Diecast_Op<"pick", [NoMemoryEffect,
     AllElementTypesMatch<["stack", "result"]>,
     DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface, ["reifyResultShapes"]>]> {
   let summary = "Picks matrices from a stack of experts";
@@ -174,11 +185,12 @@ def Diecast_RoundOp : Diecast_Op<"round", [Pure, SameOperandsAndResultShape]
   let hasFolder = 1;
 }
 
-def Diecast_EncodeOp : Diecast_Op<"encode", [Pure]> {
+def Diecast_EncodeOp : Diecast_Op<"encode", [Diecast_CanFail]> {
   let summary = "Re-encodes a stored parameter in its gather format";
   let description = [{
     Each rank encodes its own rows before they are sent. The runtime keeps the
-    result for as long as the weights stay the same.
+    result for as long as the weights stay the same. A value that the format
+    cannot hold may fail the run.
 
     ```mlir
     %e = diecast.encode %s : !diecast.stored<64x32, fp32, shard> -> !diecast.stored<64x32, bf16, shard>
@@ -285,9 +297,10 @@ def Diecast_ReduceWaitOp : Diecast_Op<"reduce_wait", [MemoryEffects<[MemWrite]>]
   let hasVerifier = 1;
 }
 
-// An op whose result has the shape of `init`, whose values it ignores.
+// An op whose result has the shape of `init`, whose values it ignores. None is
+// speculatable, since assertions before it check its dynamic sizes.
 class Diecast_DestinationOp<string mnemonic, list<Trait> traits = []> : Diecast_Op<mnemonic,
-    [Pure, DestinationStyleOpInterface,
+    [DestinationStyleOpInterface,
      TypesMatchWith<"the destination has the result's type", "result", "init", "$_self">]
     # traits> {
   let results = (outs Diecast_FloatTensor:$result);
@@ -297,14 +310,8 @@ class Diecast_DestinationOp<string mnemonic, list<Trait> traits = []> : Diecast_
   }];
 }
 
-defvar Diecast_GemmAttributes = (ins
-    ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<1>]>:$axis,
-    ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>,
-        DenseArrayNonNegative<DenseI64ArrayAttr>]>:$offsets,
-    Diecast_FloatAttr:$compute,
-    Diecast_FloatAttr:$output);
-
-def Diecast_FusedGemmOp : Diecast_DestinationOp<"fused_gemm"> {
+def Diecast_FusedGemmOp : Diecast_DestinationOp<"fused_gemm", [AttrSizedOperandSegments,
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Multiplies by a stored weight without widening it in memory";
   let description = [{
     Rounds `input`, `[..., k]`, to `compute`, multiplies it by the weight with
@@ -317,30 +324,44 @@ def Diecast_FusedGemmOp : Diecast_DestinationOp<"fused_gemm"> {
     must be constant along the contraction or over each 32 positions of it, or
     be one for each position that all output features share.
 
+    With `experts`, the weight is a stack of matrices and there is no bias. Row i
+    of the input is multiplied by the window on matrix `experts[i]`, and no other
+    matrix is read. A number outside the stack fails the run.
+
     ```mlir
     %y = diecast.fused_gemm %x, %g axis 1 offsets [0, 0] compute bf16 output bf16 into %e
         : tensor<?x32xf32>, !diecast.stored<64x32, fp8_e4m3> -> tensor<?x64xf32>
+    %z = diecast.fused_gemm %x, %s[%ids] axis 1 offsets [0, 0] compute bf16 output bf16 into %e
+        : tensor<?x32xf32>, !diecast.stored<8x64x32, fp8_e4m3>, tensor<?xi64> -> tensor<?x64xf32>
     ```
   }];
-  let arguments = !con((ins
+  let arguments = (ins
     Diecast_FloatTensor:$input,
     Diecast_Whole:$weight,
+    Optional<1DTensorOf<[I64]>>:$experts,
     Optional<Diecast_FloatTensor>:$bias,
-    Diecast_FloatTensor:$init), Diecast_GemmAttributes);
+    Diecast_FloatTensor:$init,
+    ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<1>]>:$axis,
+    ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>,
+        DenseArrayNonNegative<DenseI64ArrayAttr>]>:$offsets,
+    Diecast_FloatAttr:$compute,
+    Diecast_FloatAttr:$output);
   let assemblyFormat = [{
-    $input `,` $weight (`bias` `(` $bias^ `:` type($bias) `)`)? `axis` $axis
-    `offsets` $offsets `compute` $compute `output` $output `into` $init attr-dict
-    `:` type($input) `,` qualified(type($weight)) `->` type($result)
+    $input `,` $weight (`[` $experts^ `]`)? (`bias` `(` $bias^ `:` type($bias) `)`)?
+    `axis` $axis `offsets` $offsets `compute` $compute `output` $output `into` $init
+    attr-dict `:` type($input) `,` qualified(type($weight)) (`,` type($experts)^)?
+    `->` type($result)
   }];
+  let useCustomPropertiesEncoding = 1;
 }
 
 def Diecast_MergedGemmOp : Diecast_Op<"merged_gemm", [RecursiveMemoryEffects,
     NoRegionArguments, SingleBlockImplicitTerminator<"YieldOp">]> {
   let summary = "Runs several fused GEMMs of one input, and their epilogue, as one step";
   let description = [{
-    Runs its block once. That holds `diecast.fused_gemm`s which agree in their
-    input, axis and dtypes, and in their weights' format, columns and scales along
-    that axis. It yields their results in order.
+    Runs its block once. That holds `diecast.fused_gemm`s without experts, which
+    agree in their input, axis and dtypes, and in their weights' format, columns and
+    scales along that axis. It yields their results in order.
 
     A block of one or two products may end in an epilogue, and then yields only
     its result. That is a dispatch on flattened tensors whose first inputs are the
@@ -371,32 +392,7 @@ def Diecast_MergedGemmOp : Diecast_Op<"merged_gemm", [RecursiveMemoryEffects,
   }];
 }
 
-def Diecast_ExpertGemmOp : Diecast_DestinationOp<"expert_gemm"> {
-  let summary = "Multiplies each row by the matrix of its own expert";
-  let description = [{
-    Like `diecast.fused_gemm` without a bias, but the weight is a stack of
-    matrices, and row i of the input is multiplied by the window on matrix
-    `experts[i]`. No other matrix is read. A number outside the stack fails the
-    run.
-
-    ```mlir
-    %y = diecast.expert_gemm %x, %g[%ids] axis 1 offsets [0, 0] compute bf16 output bf16 into %e
-        : tensor<?x32xf32>, !diecast.stored<8x64x32, fp8_e4m3>, tensor<?xi64> -> tensor<?x64xf32>
-    ```
-  }];
-  let arguments = !con((ins
-    Diecast_FloatTensor:$input,
-    Diecast_Whole:$weight,
-    1DTensorOf<[I64]>:$experts,
-    Diecast_FloatTensor:$init), Diecast_GemmAttributes);
-  let assemblyFormat = [{
-    $input `,` $weight `[` $experts `]` `axis` $axis `offsets` $offsets
-    `compute` $compute `output` $output `into` $init attr-dict
-    `:` type($input) `,` qualified(type($weight)) `,` type($experts) `->` type($result)
-  }];
-}
-
-def Diecast_LookupOp : Diecast_DestinationOp<"lookup"> {
+def Diecast_LookupOp : Diecast_DestinationOp<"lookup", [Diecast_CanFail]> {
   let summary = "Decodes only the rows of a table that are asked for";
   let description = [{
     The table is a matrix, and the result has the shape of `indices` followed by
@@ -417,7 +413,7 @@ def Diecast_LookupOp : Diecast_DestinationOp<"lookup"> {
   }];
 }
 
-def Diecast_MatmulOp : Diecast_DestinationOp<"matmul"> {
+def Diecast_MatmulOp : Diecast_DestinationOp<"matmul", [NoMemoryEffect]> {
   let summary = "Multiplies two tensors on the tuned kernels";
   let description = [{
     `lhs` is `[batch..., m..., k]` and the result `[batch..., m..., n]`. `rhs` is
@@ -440,7 +436,8 @@ def Diecast_MatmulOp : Diecast_DestinationOp<"matmul"> {
   }];
 }
 
-def Diecast_TransposedMatmulOp : Diecast_DestinationOp<"transposed_matmul"> {
+def Diecast_TransposedMatmulOp : Diecast_DestinationOp<"transposed_matmul",
+    [NoMemoryEffect]> {
   let summary = "Multiplies one tensor's transpose by another, as dW = dY' X does";
   let description = [{
     `lhs` is `[batch..., k, m]`, `rhs` is `[batch..., k, n]` and the result
@@ -463,7 +460,8 @@ def Diecast_TransposedMatmulOp : Diecast_DestinationOp<"transposed_matmul"> {
   }];
 }
 
-def Diecast_AttentionOp : Diecast_DestinationOp<"attention", [AttrSizedOperandSegments]> {
+def Diecast_AttentionOp : Diecast_DestinationOp<"attention",
+    [NoMemoryEffect, AttrSizedOperandSegments]> {
   let summary = "Computes softmax(scale Q K' + mask) V a few rows at a time";
   let description = [{
     `layouts` names the axes of the query, key, value, result and mask, if there
@@ -512,14 +510,14 @@ def Diecast_AttentionOp : Diecast_DestinationOp<"attention", [AttrSizedOperandSe
   let useCustomPropertiesEncoding = 1;
 }
 
-def Diecast_UpdateOp : Diecast_Op<"update", [Pure, DestinationStyleOpInterface,
+def Diecast_UpdateOp : Diecast_Op<"update", [Diecast_CanFail, DestinationStyleOpInterface,
     AllTypesMatch<["state", "result"]>, AllRanksMatch<["part", "state"]>,
     AllElementTypesMatch<["part", "state"]>]> {
   let summary = "Replaces a stretch of a state along one axis";
   let description = [{
     Gives `state` with `part` in it from `offset` along `axis`; on the other axes
     the two agree. If the caller has the result written over the state, the
-    runtime moves only the part.
+    runtime moves only the part. A part that does not fit fails the run.
 
     ```mlir
     %n = diecast.update %k into %cache axis 0 at %past : tensor<?x32xbf16> into tensor<?x32xbf16>
@@ -541,6 +539,7 @@ def Diecast_UpdateOp : Diecast_Op<"update", [Pure, DestinationStyleOpInterface,
 }
 
 def Diecast_DispatchOp : Diecast_Op<"dispatch", [AttrSizedOperandSegments,
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>,
     RangedTypesMatchWith<"results have the types of the destinations",
                          "results", "inits", "$_self">]> {
   let summary = "Calls an outlined kernel";
@@ -548,13 +547,14 @@ def Diecast_DispatchOp : Diecast_Op<"dispatch", [AttrSizedOperandSegments,
     The kernel is a function of `inputs`, `inits` and `sizes`, in that order,
     which returns a tensor like each of `inits`. It ignores their values, unless
     one is a step's result with no other use: that one it may add to, in place.
+    After `diecast-lower-to-cpu` it is a C function in a nested module.
 
     ```mlir
     %y = diecast.dispatch @kernel0(%x : tensor<?x32xf32>) into(%e) -> tensor<?x32xf32>
     ```
   }];
   let arguments = (ins
-    FlatSymbolRefAttr:$kernel,
+    SymbolRefAttr:$kernel,
     Variadic<AnyRankedTensor>:$inputs,
     Variadic<AnyRankedTensor>:$inits,
     Variadic<Index>:$sizes);
@@ -563,9 +563,14 @@ def Diecast_DispatchOp : Diecast_Op<"dispatch", [AttrSizedOperandSegments,
     $kernel `(` ($inputs^ `:` type($inputs))? `)` (`sizes` `(` $sizes^ `)`)?
     `into` `(` $inits `)` attr-dict (`->` type($results)^)?
   }];
+  let extraClassDeclaration = [{
+    /// The kernel's name in the module that holds it.
+    ::mlir::StringAttr getKernelName() { return getKernel().getLeafReference(); }
+  }];
 }
 
 def Diecast_LaunchOp : Diecast_Op<"launch", [AttrSizedOperandSegments,
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>,
     RangedTypesMatchWith<"results have the types of the destinations",
                          "results", "inits", "$_self">]> {
   let summary = "Launches one of several GPU kernels";
@@ -576,12 +581,12 @@ def Diecast_LaunchOp : Diecast_Op<"launch", [AttrSizedOperandSegments,
     has the number of each one's elements that it reads, each as often as it does.
 
     ```mlir
-    %y = diecast.launch [@gemm0, @gemm1] blocks(%few, %many) (%x : tensor<?x32xbf16>)
+    %y = diecast.launch [@kernels::@gemm0, @kernels::@gemm1] blocks(%few, %many) (%x : tensor<?x32xbf16>)
         reading(%r of %g : !diecast.stored<64x32, fp8_e4m3>) sizes(%m) into(%e) -> tensor<?x64xf32>
     ```
   }];
   let arguments = (ins
-    FlatSymbolRefArrayAttr:$kernels,
+    SymbolRefArrayAttr:$kernels,
     Variadic<Index>:$blocks,
     Variadic<AnyRankedTensor>:$inputs,
     Variadic<AnyRankedTensor>:$inits,

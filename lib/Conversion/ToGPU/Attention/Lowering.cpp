@@ -214,12 +214,13 @@ private:
 } // namespace
 } // namespace diecast::emit::attention
 
-LogicalResult diecast::lowerAttentions(func::FuncOp entry,
+LogicalResult diecast::lowerAttentions(ArrayRef<func::FuncOp> entries,
                                        gpu::GPUModuleOp kernels,
                                        const gpuabi::Target &target) {
   emit::attention::Lowering lowering(kernels, target);
-  for (auto op : llvm::make_early_inc_range(entry.getOps<AttentionOp>()))
-    if (failed(lowering.lower(op)))
-      return failure();
+  for (func::FuncOp entry : entries)
+    for (auto op : llvm::make_early_inc_range(entry.getOps<AttentionOp>()))
+      if (failed(lowering.lower(op)))
+        return failure();
   return success();
 }

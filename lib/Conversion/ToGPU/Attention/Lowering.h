@@ -11,7 +11,7 @@ namespace diecast {
 
 /// Makes one launch of each `diecast.attention`, with kernels like those of
 /// `lowerSteps`. Fails with an error at depths that no kernel takes.
-mlir::LogicalResult lowerAttentions(mlir::func::FuncOp entry,
+mlir::LogicalResult lowerAttentions(llvm::ArrayRef<mlir::func::FuncOp> entries,
                                     mlir::gpu::GPUModuleOp kernels,
                                     const gpuabi::Target &target);
 

@@ -29,16 +29,16 @@ struct GemmLowering::Step {
     return product;
   }
 
-  template <typename Op> LogicalResult addFused(Op op, Value bias) {
+  LogicalResult addFused(FusedGemmOp op) {
     if (getElementTypeOrSelf(op.getInput()) != op.getCompute())
       return op.emitOpError("needs an input of its compute dtype on a GPU; run "
                             "diecast-schedule with round-inputs=true");
     Gemm::Product &product = add(op);
     product.parameter = {op.getWeight().getType().getEncoding(),
                          op.getOffsets()[0], op.getOffsets()[1],
-                         std::is_same_v<Op, ExpertGemmOp>};
+                         op.getExperts() != nullptr};
     operands.parameters.push_back(op.getWeight());
-    if (bias) {
+    if (Value bias = op.getBias()) {
       product.biasType = getElementTypeOrSelf(bias);
       operands.inputs.push_back(bias);
     }
@@ -85,7 +85,7 @@ LogicalResult GemmLowering::lower(MergedGemmOp op) {
   SmallVector<FusedGemmOp> products = op.getProducts();
   Step step(products[0], products[0].getInput(), products[0].getOutput());
   for (FusedGemmOp product : products)
-    if (failed(step.addFused(product, product.getBias())))
+    if (failed(step.addFused(product)))
       return failure();
   if (op.getEpilogue()) {
     step.gemm.epilogue = findEpilogue(step.results, symbols);
@@ -100,13 +100,15 @@ LogicalResult GemmLowering::lower(MergedGemmOp op) {
 
 LogicalResult GemmLowering::lower(FusedGemmOp op) {
   Step step(op, op.getInput(), op.getOutput());
-  if (failed(step.addFused(op, op.getBias())))
+  if (failed(step.addFused(op)))
     return failure();
+  if (op.getExperts())
+    step.operands.inputs.push_back(sortRows(op));
   lowerAlone(op, step);
   return success();
 }
 
-Value GemmLowering::sortRows(ExpertGemmOp op) {
+Value GemmLowering::sortRows(FusedGemmOp op) {
   int64_t experts = op.getWeight().getType().getShape()[0];
   Value &sorted = routes[{op.getExperts(), experts}];
   if (sorted)
@@ -122,15 +124,6 @@ Value GemmLowering::sortRows(ExpertGemmOp op) {
                             Values{rows}, Values(), Values())
                .getResult(0);
   return sorted;
-}
-
-LogicalResult GemmLowering::lower(ExpertGemmOp op) {
-  Step step(op, op.getInput(), op.getOutput());
-  if (failed(step.addFused(op, /*bias=*/{})))
-    return failure();
-  step.operands.inputs.push_back(sortRows(op));
-  lowerAlone(op, step);
-  return success();
 }
 
 LogicalResult GemmLowering::lower(MatmulOp op) {

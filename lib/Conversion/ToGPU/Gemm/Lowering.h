@@ -16,14 +16,13 @@ public:
 
   mlir::LogicalResult lower(MergedGemmOp op);
   mlir::LogicalResult lower(FusedGemmOp op);
-  mlir::LogicalResult lower(ExpertGemmOp op);
   mlir::LogicalResult lower(MatmulOp op);
 
 private:
   /// One launch, while its products are being listed.
   struct Step;
 
-  mlir::Value sortRows(ExpertGemmOp op);
+  mlir::Value sortRows(FusedGemmOp op);
   void lowerAlone(mlir::Operation *op, Step &step);
   mlir::ValueRange launch(Step &step);
 

@@ -223,7 +223,8 @@ private:
     Gradients gradients = getGradients(entry);
     OpBuilder builder(entry.getContext());
     for (Parameter &parameter : parameters)
-      if (OpOperand *gradient = gradients.lookup(parameter.op.getNameAttr())) {
+      if (OpOperand *gradient =
+              gradients.lookup(parameter.op.getTensorName())) {
         DType reduce = parameter.op.getReduceAttr().getValue().element;
         builder.setInsertionPointAfterValue(gradient->get());
         gradient->set(convert(builder, gradient->get(),
@@ -244,14 +245,18 @@ private:
 struct LayerwiseCastPass
     : diecast::impl::LayerwiseCastPassBase<LayerwiseCastPass> {
   void runOnOperation() override {
-    auto entry =
+    auto entries =
         enterStage(getOperation(), getArgument(), {"diecast-apply-policy"});
-    if (failed(entry))
-      return signalPassFailure();
-    auto parameters = getParameters(*entry);
-    if (failed(parameters) || failed(checkUses(*entry)))
-      return signalPassFailure();
-    Caster(*entry).run(*parameters);
+    if (failed(forEachEntry(entries, [&](auto entry) { return run(entry); })))
+      signalPassFailure();
+  }
+
+  LogicalResult run(func::FuncOp entry) {
+    auto parameters = getParameters(entry);
+    if (failed(parameters) || failed(checkUses(entry)))
+      return failure();
+    Caster(entry).run(*parameters);
+    return success();
   }
 };
 

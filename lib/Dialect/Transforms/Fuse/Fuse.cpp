@@ -48,11 +48,14 @@ namespace {
 
 struct FusePass : diecast::impl::FusePassBase<FusePass> {
   void runOnOperation() override {
-    auto entry = enterStage(getOperation(), getArgument(), {"diecast-shard"});
-    if (failed(entry))
-      return signalPassFailure();
+    auto entries = enterStage(getOperation(), getArgument(), {"diecast-shard"});
+    if (failed(forEachEntry(entries, [&](auto entry) { return run(entry); })))
+      signalPassFailure();
+  }
+
+  LogicalResult run(func::FuncOp entry) {
     SmallVector<std::pair<Value, Operation *>> readers;
-    for (CastOp cast : llvm::to_vector(entry->getOps<CastOp>())) {
+    for (CastOp cast : llvm::to_vector(entry.getOps<CastOp>())) {
       if (cast.getKind() != Kind::Weight && cast.getKind() != Kind::Embedding)
         continue;
       Fusion fusion = fuse(cast);
@@ -67,7 +70,8 @@ struct FusePass : diecast::impl::FusePassBase<FusePass> {
           << remark::reason("{0}", fusion.obstacle);
     }
     holdGathers(readers);
-    simplifyDimsAndEraseDead(*entry);
+    simplifyDimsAndEraseDead(entry);
+    return success();
   }
 };
 

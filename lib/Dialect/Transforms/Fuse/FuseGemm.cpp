@@ -299,15 +299,11 @@ Fusion diecast::fuseGemm(CastOp cast, OpOperand &weight) {
   Value destination =
       createGemmDestination(builder, input, builder.getIndexAttr(window->n),
                             getElementTypeOrSelf(epilogue.result));
-  auto create = [&]<typename Op>(Value biasOrExperts) -> Operation * {
-    return Op::create(builder, op.getLoc(), destination.getType(), input,
-                      cast.getSource(), biasOrExperts, destination,
-                      window->axis, window->offsets, getElementTypeOrSelf(cast),
-                      epilogue.output);
-  };
-  Operation *fused =
-      isStack ? create.operator()<ExpertGemmOp>(picks[0]->getOperand(1))
-              : create.operator()<FusedGemmOp>(bias);
+  Operation *fused = FusedGemmOp::create(
+      builder, op.getLoc(), destination.getType(), input, cast.getSource(),
+      isStack ? picks[0]->getOperand(1) : Value(), bias, destination,
+      window->axis, window->offsets, getElementTypeOrSelf(cast),
+      epilogue.output);
   Value result = restoreAxes(
       builder, splitColumns(builder, fused->getResult(0), *loops, view->axes),
       llvm::to_vector(llvm::concat<const unsigned>(loops->m, loops->n)),

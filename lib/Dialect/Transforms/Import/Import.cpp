@@ -150,6 +150,7 @@ private:
           channels[use.argument] = *axes;
 
     OpBuilder builder(entry);
+    SymbolTable symbols(entry->getParentOp());
     for (BlockArgument argument : entry.getArguments()) {
       StringAttr name = getParameterName(entry, argument.getArgNumber());
       if (!name)
@@ -158,7 +159,14 @@ private:
       int64_t rank = cast<ShapedType>(argument.getType()).getRank();
       SmallVector<int64_t> rows(rank >= 2, 0);
       channels.try_emplace(argument, rows);
-      ParamOp::create(builder, argument.getLoc(), name.getValue(),
+      unsigned index = argument.getArgNumber();
+      StringAttr symbol = ParamOp::chooseSymbol(name, symbols);
+      entry.setArgAttr(index,
+                       entry.getArgAttr(index, annotation::param)
+                           ? annotation::param
+                           : annotation::buffer,
+                       FlatSymbolRefAttr::get(symbol));
+      ParamOp::create(builder, argument.getLoc(), symbol.getValue(),
                       cast<RankedTensorType>(argument.getType()),
                       channels.at(argument), FormatAttr(), FormatAttr(),
                       FormatAttr(), FormatAttr());

@@ -282,7 +282,10 @@ private:
 struct ApplyPolicyPass : diecast::impl::ApplyPolicyPassBase<ApplyPolicyPass> {
   using Base::Base;
 
-  llvm::Expected<policy::Policy> readPolicy() const {
+  llvm::Expected<policy::Policy> readPolicy() {
+    if (auto own =
+            getOperation()->getAttrOfType<StringAttr>(annotation::policy))
+      return policy::parsePolicy(own, "<diecast.policy>");
     if (!text.empty())
       return policy::parsePolicy(text, policy.empty() ? "<policy>"
                                                       : StringRef(policy));
@@ -290,19 +293,29 @@ struct ApplyPolicyPass : diecast::impl::ApplyPolicyPassBase<ApplyPolicyPass> {
   }
 
   void runOnOperation() override {
-    auto entry = enterStage(getOperation(), getArgument(), {"diecast-import"});
-    if (failed(entry))
+    if (getOperation()->hasAttr(annotation::policy) &&
+        !(policy.empty() && text.empty())) {
+      emitError(getOperation().getLoc())
+          << "expected one policy, found an option and the module's "
+             "diecast.policy attribute; drop one of them";
       return signalPassFailure();
-    auto parameters = getParameters(*entry);
-    if (failed(parameters) || failed(checkUses(*entry)))
-      return signalPassFailure();
+    }
+    auto entries =
+        enterStage(getOperation(), getArgument(), {"diecast-import"});
+    if (failed(forEachEntry(entries, [&](auto entry) { return run(entry); })))
+      signalPassFailure();
+  }
+
+  LogicalResult run(func::FuncOp entry) {
+    auto parameters = getParameters(entry);
+    if (failed(parameters) || failed(checkUses(entry)))
+      return failure();
     llvm::Expected<policy::Policy> rules = readPolicy();
     if (!rules) {
       emitPolicyErrors(&getContext(), rules.takeError());
-      return signalPassFailure();
+      return failure();
     }
-    if (failed(Binding(*entry, std::move(*parameters)).apply(*rules)))
-      signalPassFailure();
+    return Binding(entry, std::move(*parameters)).apply(*rules);
   }
 };
 

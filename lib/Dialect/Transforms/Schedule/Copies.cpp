@@ -54,7 +54,8 @@ static bool narrowProduct(Value value, Type element) {
     if (!narrowProduct(source->getOperand(0), element))
       return false;
   } else if (auto product = dyn_cast_if_present<FusedGemmOp>(source);
-             product && product.getOutput() == element) {
+             product && !product.getExperts() &&
+             product.getOutput() == element) {
     OpBuilder builder(product);
     product.getInitMutable().set(castTensor(
         builder, createEmptyLike(builder, product.getInit(), element),

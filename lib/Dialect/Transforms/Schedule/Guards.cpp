@@ -42,7 +42,9 @@ public:
       requireEqual(dim(op.getInput(), axis), dim(op.getOutput(), axis));
   }
 
-  void check(ExpertGemmOp op) {
+  void check(FusedGemmOp op) {
+    if (!op.getExperts())
+      return;
     Value rows = constant(1);
     for (int64_t axis : llvm::seq(op.getType().getRank() - 1))
       rows = createOrFold<arith::MulIOp>(rows, dim(op.getInput(), axis));
@@ -271,7 +273,7 @@ void diecast::insertGuards(func::FuncOp entry) {
   entry.walk([](Operation *op) {
     Guard guard(op);
     TypeSwitch<Operation *>(op)
-        .Case<linalg::LinalgOp, linalg::SoftmaxOp, ExpertGemmOp, scf::ForOp,
+        .Case<linalg::LinalgOp, linalg::SoftmaxOp, FusedGemmOp, scf::ForOp,
               tensor::DimOp, tensor::EmptyOp, tensor::CastOp,
               tensor::ExpandShapeOp, tensor::ConcatOp, tensor::ExtractSliceOp,
               tensor::InsertSliceOp, tensor::PadOp, tensor::ExtractOp,

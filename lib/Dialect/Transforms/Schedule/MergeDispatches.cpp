@@ -179,7 +179,7 @@ public:
     for (DispatchOp op : llvm::to_vector(entry.getOps<DispatchOp>()))
       if (DispatchOp neighbour = findNeighbour(op))
         merge(neighbour, op);
-    eraseUnusedKernels(entry, touched);
+    eraseUnusedKernels(entry->getParentOfType<ModuleOp>(), touched);
   }
 
 private:
@@ -204,7 +204,7 @@ private:
   /// Null unless it is loop nests that only fill their destinations. One with
   /// an assertion must stay ahead of what that guards.
   func::FuncOp getKernel(DispatchOp op) const {
-    auto kernel = symbols.lookup<func::FuncOp>(op.getKernel());
+    auto kernel = symbols.lookup<func::FuncOp>(op.getKernelName());
     auto isEmpty = [](Value init) {
       return skipReshapes(init).getDefiningOp<tensor::EmptyOp>();
     };
@@ -213,10 +213,7 @@ private:
              (isa<linalg::LinalgOp>(step) ||
               llvm::none_of(step.getResultTypes(), llvm::IsaPred<TensorType>));
     };
-    return kernel && kernel.getBody().hasOneBlock() &&
-                   kernel.getArgumentTypes() == op->getOperandTypes() &&
-                   kernel.getResultTypes() == op.getResultTypes() &&
-                   llvm::all_of(op.getInits(), isEmpty) &&
+    return llvm::all_of(op.getInits(), isEmpty) &&
                    llvm::all_of(kernel.front(), isPlain)
                ? kernel
                : nullptr;
@@ -241,9 +238,10 @@ private:
       return {};
 
     OpBuilder builder(second);
-    auto merged = DispatchOp::create(
-        builder, second.getLoc(), kernel->second.getResultTypes(),
-        kernel->second.getName(), both.inputs, both.inits, both.sizes);
+    auto merged = DispatchOp::create(builder, second.getLoc(),
+                                     kernel->second.getResultTypes(),
+                                     SymbolRefAttr::get(kernel->second),
+                                     both.inputs, both.inits, both.sizes);
     for (Operation *follower : topologicalSort(followers))
       follower->moveBefore(second);
     second.replaceAllUsesWith(
@@ -267,11 +265,15 @@ private:
 struct MergeDispatchesPass
     : diecast::impl::MergeDispatchesPassBase<MergeDispatchesPass> {
   void runOnOperation() override {
-    auto entry =
+    auto entries =
         requireStage(getOperation(), getArgument(), {"diecast-schedule"});
-    if (failed(entry))
-      return signalPassFailure();
-    Merger(*entry).run();
+    if (failed(forEachEntry(entries, [&](auto entry) { return run(entry); })))
+      signalPassFailure();
+  }
+
+  LogicalResult run(func::FuncOp entry) {
+    Merger(entry).run();
+    return success();
   }
 };
 

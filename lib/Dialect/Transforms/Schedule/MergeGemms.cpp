@@ -88,13 +88,13 @@ public:
     });
     forEachUnmerged(mergeSideBySide);
     simplifyDimsAndEraseDead(entry);
-    eraseUnusedKernels(entry, replaced);
+    eraseUnusedKernels(entry->getParentOfType<ModuleOp>(), replaced);
   }
 
 private:
   void forEachUnmerged(function_ref<void(FusedGemmOp)> merge) {
     for (FusedGemmOp op : llvm::to_vector(entry.getOps<FusedGemmOp>()))
-      if (op->getParentOp() == entry)
+      if (op->getParentOp() == entry && !op.getExperts())
         merge(op);
   }
 
@@ -120,8 +120,8 @@ private:
       input = flatten(builder, input);
     auto flat = DispatchOp::create(
         builder, epilogue->dispatch.getLoc(), destination.getType(),
-        getFlatKernel(*epilogue, inputs, destination).getName(), inputs,
-        destination, ValueRange());
+        SymbolRefAttr::get(getFlatKernel(*epilogue, inputs, destination)),
+        inputs, destination, ValueRange());
     YieldOp::create(builder, merged.getLoc(), flat.getResults());
     epilogue->replace(merged.getResult(0));
     return true;
@@ -166,11 +166,15 @@ private:
 
 struct MergeGemmsPass : diecast::impl::MergeGemmsPassBase<MergeGemmsPass> {
   void runOnOperation() override {
-    auto entry =
+    auto entries =
         requireStage(getOperation(), getArgument(), {"diecast-schedule"});
-    if (failed(entry))
-      return signalPassFailure();
-    Merger(*entry).run();
+    if (failed(forEachEntry(entries, [&](auto entry) { return run(entry); })))
+      signalPassFailure();
+  }
+
+  LogicalResult run(func::FuncOp entry) {
+    Merger(entry).run();
+    return success();
   }
 };
 

@@ -165,7 +165,8 @@ private:
     include(op, closure);
 
     auto dispatch =
-        DispatchOp::create(builder, op->getLoc(), TypeRange(results), "unnamed",
+        DispatchOp::create(builder, op->getLoc(), TypeRange(results),
+                           SymbolRefAttr::get(op->getContext(), "unnamed"),
                            closure.tensors.getArrayRef(), destinations,
                            closure.sizes.getArrayRef());
     kernels[dispatch] = createKernel(dispatch, closure, results);
@@ -217,7 +218,7 @@ private:
         kernel.setName("kernel" + std::to_string(count++));
         symbols.insert(kernel);
       }
-      dispatch.setKernel(kernel.getName());
+      dispatch.setKernelAttr(SymbolRefAttr::get(kernel));
     }
     for (auto &known : byText)
       known.second.release();

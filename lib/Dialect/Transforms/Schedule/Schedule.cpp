@@ -37,8 +37,8 @@ static void moveScopesIntoLocations(func::FuncOp entry) {
   }
 }
 
-template <typename Op> static void roundGemmInputs(func::FuncOp entry) {
-  for (Op gemm : entry.getOps<Op>()) {
+static void roundGemmInputs(func::FuncOp entry) {
+  for (FusedGemmOp gemm : entry.getOps<FusedGemmOp>()) {
     OpBuilder builder(gemm);
     gemm.getInputMutable().set(
         convert(builder, gemm.getInput(), gemm.getCompute()));
@@ -187,36 +187,36 @@ struct SchedulePass : diecast::impl::SchedulePassBase<SchedulePass> {
   using Base::Base;
 
   void runOnOperation() override {
-    auto entry = enterStage(getOperation(), getArgument(),
-                            {"diecast-shard", "diecast-fuse"});
-    if (failed(entry))
-      return signalPassFailure();
-    expandPicks(*entry);
-    moveScopesIntoLocations(*entry);
-    lowerAffine(*entry);
-    insertGuards(*entry);
-    if (roundInputs) {
-      roundGemmInputs<FusedGemmOp>(*entry);
-      roundGemmInputs<ExpertGemmOp>(*entry);
-    }
-    hoistNarrowings(*entry);
-    simplifyDimsAndEraseDead(*entry);
-    formAttentions(*entry, cpuSteps);
+    auto entries = enterStage(getOperation(), getArgument(),
+                              {"diecast-shard", "diecast-fuse"});
+    if (failed(forEachEntry(entries, [&](auto entry) { return run(entry); })))
+      signalPassFailure();
+  }
 
-    formUpdates(*entry);
-    formMatmuls(*entry, cpuSteps);
-    convertToGenerics(*entry);
-    widenLongSums(*entry);
-    pinRoundings(*entry);
-    simplify(*entry, /*fuse=*/false);
-    simplify(*entry, /*fuse=*/true);
-    removeCopies(*entry);
-    if (simplifyMasks(*entry)) {
-      simplify(*entry, /*fuse=*/true);
-      removeCopies(*entry);
+  LogicalResult run(func::FuncOp entry) {
+    expandPicks(entry);
+    moveScopesIntoLocations(entry);
+    lowerAffine(entry);
+    insertGuards(entry);
+    if (roundInputs)
+      roundGemmInputs(entry);
+    hoistNarrowings(entry);
+    simplifyDimsAndEraseDead(entry);
+    formAttentions(entry, cpuSteps);
+
+    formUpdates(entry);
+    formMatmuls(entry, cpuSteps);
+    convertToGenerics(entry);
+    widenLongSums(entry);
+    pinRoundings(entry);
+    simplify(entry, /*fuse=*/false);
+    simplify(entry, /*fuse=*/true);
+    removeCopies(entry);
+    if (simplifyMasks(entry)) {
+      simplify(entry, /*fuse=*/true);
+      removeCopies(entry);
     }
-    if (failed(outlineDispatches(*entry)))
-      return signalPassFailure();
+    return outlineDispatches(entry);
   }
 };
 

@@ -30,7 +30,7 @@ static std::vector<Group> findGroups(func::FuncOp entry,
   std::vector<Group> groups;
   llvm::StringMap<size_t> positions;
   for (const Parameter &parameter : parameters) {
-    OpOperand *result = gradients.lookup(ParamOp(parameter.op).getNameAttr());
+    OpOperand *result = gradients.lookup(ParamOp(parameter.op).getTensorName());
     if (!result)
       continue;
     std::string name = getGroupName(parameter);

@@ -52,23 +52,27 @@ struct ShardPass : diecast::impl::ShardPassBase<ShardPass> {
           << "expected at least 1 rank, found " << ranks.getValue();
       return signalPassFailure();
     }
-    auto entry =
+    auto entries =
         enterStage(getOperation(), getArgument(), {"diecast-layerwise-cast"});
-    if (failed(entry))
-      return signalPassFailure();
-    auto parameters = getParameters(*entry);
-    if (failed(parameters) || failed(checkRunnable(*entry)))
-      return signalPassFailure();
-    dissolveUnits(*entry);
+    if (failed(forEachEntry(entries, [&](auto entry) { return run(entry); })))
+      signalPassFailure();
+  }
 
-    OpBuilder builder(entry->getBody());
-    (*entry)->setAttr(annotation::ranks, builder.getI64IntegerAttr(ranks));
+  LogicalResult run(func::FuncOp entry) {
+    auto parameters = getParameters(entry);
+    if (failed(parameters) || failed(checkRunnable(entry)))
+      return failure();
+    dissolveUnits(entry);
+
+    OpBuilder builder(entry.getBody());
+    entry->setAttr(annotation::ranks, builder.getI64IntegerAttr(ranks));
     Shards shards;
     for (const Parameter &parameter : *parameters)
       shardParameter(builder, parameter, shards);
-    placeGathers(*entry, shards);
-    placeReductions(*entry, *parameters);
-    updateSignature(*entry);
+    placeGathers(entry, shards);
+    placeReductions(entry, *parameters);
+    updateSignature(entry);
+    return success();
   }
 };
 
