@@ -19,7 +19,7 @@ CPP_FOLDERS = ["include", "lib", "kernels", "tools", "test", "docs"]
 PTX_SOURCE = "lib/Runtime/Weights/Kernels.cpp"
 PTX_FLAGS = ["--target=nvptx64-nvidia-cuda", "-march=sm_80", "-nogpulib", "-std=c++20"]
 PTX_FLAGS += ["-ffreestanding", "-nostdlibinc", f"-I{ROOT}/include", f"-I{ROOT}/lib/Runtime"]
-SCRIPTS = ["tools/dev", "tools/diecast-gpu-kit/run", "test/python/two_hosts.sh", ".ci/run"]
+SCRIPTS = ["tools/dev", "tools/diecast-gpu-kit/run", "test/python/support/two_hosts.sh", ".ci/run"]
 TYPED = ["python", "benchmarks", "tools", "docs", "setup.py"]
 
 Results = Counter[str]

@@ -10,12 +10,12 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import save_file
-from simulated_tensors import SimulatedCuda
 
 import diecast
 from driver import BUILD, ROOT, command
 from models import VOCABULARY, Function, randomized, small_llama, tokens
 from reference import relative_error
+from simulated_tensors import SimulatedCuda
 
 TRAFFIC = ("synchronizations", "allocations", "host_to_device_bytes", "device_to_host_bytes")
 

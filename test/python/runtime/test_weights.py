@@ -2,7 +2,6 @@
 
 import gc
 import json
-import os
 import resource
 import subprocess
 import sys
@@ -12,14 +11,14 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from simulated_tensors import SimulatedCuda
 
 import diecast
 from diecast import _compile, _session
 from diecast.exporter import cache
-from driver import BUILD, MPI_AS_ROOT, MPIRUN, ROOT, command
+from driver import BUILD, MPIRUN, ROOT, command, script_environment
 from models import Function, randomized, small_llama, tokens
 from reference import relative_error
+from simulated_tensors import SimulatedCuda
 
 GPU = {"target": "sm_80", "simulate": True}
 IDS = torch.tensor([3, 0, 39, 17])
@@ -399,9 +398,8 @@ def change_as_a_rank(file):
 
 
 def test_under_mpirun(tmp_path):
-    environment = {**os.environ, **MPI_AS_ROOT, "PYTHONPATH": str(ROOT / "test/python")}
     line = [*MPIRUN, "-n", "2", sys.executable, __file__, tmp_path / "saved"]
-    done = subprocess.run(line, env=environment, capture_output=True, text=True)
+    done = subprocess.run(line, env=script_environment(), capture_output=True, text=True)
     assert (done.returncode, done.stdout.count("passed")) == (0, 2), done.stderr
 
 

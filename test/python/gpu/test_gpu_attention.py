@@ -6,13 +6,13 @@ import re
 
 import pytest
 import torch
+from test_gpu_code import run
 from torch.nn.functional import scaled_dot_product_attention
 
 from attentions import BF16, FP16, FP32, Attend, Case
 from driver import Model
 from gpu import simulate
 from reference import relative_error, same_bits
-from test_gpu_code import run
 
 DECODER = Case(128, heads=8, band="shift"), "sm_80"
 FP32_CACHE = Case(64, heads=9, key_heads=3, stored=FP32, band="shift"), "sm_90a"

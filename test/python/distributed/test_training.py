@@ -4,7 +4,6 @@ import copy
 import functools
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +11,7 @@ from safetensors.torch import load_file
 
 import steps
 import trainees
+from driver import SUPPORT
 from models import Function
 from reference import relative_error
 from steps import flat
@@ -46,7 +46,7 @@ def check(step, module, batches, tolerance=1e-5):
 
 
 def test_two_ranks_match_fsdp2(trainee, tmp_path, record_property):
-    script = Path(__file__).with_name("fsdp2.py")
+    script = SUPPORT / "fsdp2.py"
     subprocess.run([sys.executable, script, tmp_path, *PEERS], check=True, timeout=600)
     for name in PEERS:
         model, _, batches = trainee(name)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import diecast
-from driver import MPI_AS_ROOT, MPIRUN
+from driver import MPIRUN, script_environment
 from models import Function
 
 
@@ -268,8 +268,8 @@ def train_as_a_rank():
 
 
 def test_under_mpirun():
-    line = ["env", *(f"{k}={v}" for k, v in MPI_AS_ROOT.items()), *MPIRUN, "-n", "2"]
-    done = subprocess.run([*line, sys.executable, __file__], capture_output=True, text=True)
+    line = [*MPIRUN, "-n", "2", sys.executable, __file__]
+    done = subprocess.run(line, env=script_environment(), capture_output=True, text=True)
     assert (done.returncode, done.stdout.count("passed")) == (0, 2), done.stderr
 
 

@@ -11,7 +11,8 @@ from safetensors.torch import load, save_file
 
 import diecast
 
-ROOT = Path(__file__).resolve().parents[2]
+SUPPORT = Path(__file__).resolve().parent
+ROOT = SUPPORT.parents[2]
 BUILD = Path(os.environ.get("DIECAST_BUILD_DIR") or ROOT / "build").resolve()
 BIN = BUILD / "bin"
 
@@ -27,6 +28,11 @@ def _retarget(arguments):
 
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--timeout", "300"]
 MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+
+def script_environment():
+    """For a test file that runs itself as a script, perhaps under mpirun, and imports from here."""
+    return {**os.environ, **MPI_AS_ROOT, "PYTHONPATH": str(SUPPORT)}
 
 
 def command(*arguments, launcher=(), env=None, status=0):

@@ -6,10 +6,10 @@ import threading
 import numpy as np
 import pytest
 import torch
+from test_simulator_driver import by_value, forks, in_processes, make_stream
 
 from diecast import transfer
 from simulator import Fault, Simulator
-from test_simulator_driver import by_value, forks, in_processes, make_stream
 
 pytestmark = forks
 UINT8, REMOTE_ERROR = 1, 6

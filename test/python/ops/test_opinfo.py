@@ -4,12 +4,12 @@ import math
 import re
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from driver import SUPPORT
 from opinfo.compare import difference
 
 PART = 250
@@ -18,7 +18,7 @@ PART = 250
 def test_samples_match_or_are_refused_by_name():
     # Importing PyTorch's test library changes global settings, so it gets a process of its own.
     command = [sys.executable, "-m", "opinfo", "--part", str(PART)]
-    done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=SUPPORT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     # Refusing everything would pass too. The exporter takes more than half of PyTorch's ops.
     assert int(re.search(r"(\d+) matched", done.stdout)[1]) > PART / 2

@@ -11,6 +11,7 @@ import torch
 
 import diecast
 import models
+from driver import SUPPORT, script_environment
 
 STEPS = 3
 
@@ -67,10 +68,8 @@ def main(folder):
 def job(tmp_path_factory):
     """What each rank reports, and the bytes that crossed the link."""
     folder = tmp_path_factory.mktemp("hosts")
-    launcher = [Path(__file__).with_name("two_hosts.sh"), "--timeout", "300"]
-    done = subprocess.run(
-        [*launcher, sys.executable, __file__, folder], capture_output=True, text=True
-    )
+    line = [SUPPORT / "two_hosts.sh", "--timeout", "300", sys.executable, __file__, folder]
+    done = subprocess.run(line, env=script_environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)], int(done.stdout.split()[-1])
 

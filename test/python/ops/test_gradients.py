@@ -2,13 +2,13 @@
 
 import pytest
 import torch
+from test_ops import FUNCTIONS, IMAGES, LAYERS, SEQUENCES, ids
 from torch import nn
 from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
 import steps
 from models import Function, randomized
-from test_ops import FUNCTIONS, IMAGES, LAYERS, SEQUENCES, ids
 
 WITHOUT_GRADIENTS = {"integers", "comparisons", "logic", "non-finite", "any-all", "tied-peaks"}
 WITHOUT_GRADIENTS |= {"one-hot", "sorted-nans", "ranges", "fills", "rounding", "casts"}
