@@ -2,6 +2,7 @@
 
 #include "Kernels.h"
 
+#include "diecast/Dialect/Analysis/KernelSymbols.h"
 #include "diecast/Dialect/Analysis/Program.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
@@ -17,13 +18,27 @@
 using namespace mlir;
 using namespace diecast;
 
+LogicalResult diecast::checkKernels(ArrayRef<func::FuncOp> entries) {
+  SymbolTable symbols(entries.front()->getParentOp());
+  auto check = [&](DispatchOp op) -> WalkResult {
+    if (findKernel(op, symbols))
+      return success();
+    return emitError(op.getLoc())
+           << "cannot lower the kernel " << op.getKernel()
+           << ", which is in a nested module; define it on tensors, beside the "
+              "entry function";
+  };
+  return failure(llvm::any_of(entries, [&](func::FuncOp entry) {
+    return entry.walk(check).wasInterrupted();
+  }));
+}
+
 SmallVector<func::FuncOp> diecast::listKernels(ArrayRef<func::FuncOp> entries) {
   SymbolTable symbols(entries.front()->getParentOp());
   SetVector<func::FuncOp> functions;
   for (func::FuncOp entry : entries)
-    entry.walk([&](DispatchOp op) {
-      functions.insert(symbols.lookup<func::FuncOp>(op.getKernelName()));
-    });
+    entry.walk(
+        [&](DispatchOp op) { functions.insert(findKernel(op, symbols)); });
   return SmallVector<func::FuncOp>(functions.takeVector());
 }
 
@@ -98,11 +113,10 @@ diecast::bufferizeKernels(ArrayRef<func::FuncOp> entries, ModuleOp kernels) {
   return functions;
 }
 
-FailureOr<linalg::LinalgLoops> diecast::lowerToLoops(linalg::LinalgOp op) {
+linalg::LinalgLoops diecast::lowerToLoops(linalg::LinalgOp op) {
   IRRewriter rewriter(op);
-  FailureOr<linalg::LinalgLoops> loops = linalg::linalgOpToLoops(rewriter, op);
-  if (failed(loops))
-    return op->emitError("cannot lower this op to loops");
+  // Only affine loops can fail, by folding away.
+  linalg::LinalgLoops loops = *linalg::linalgOpToLoops(rewriter, op);
   op->erase();
   return loops;
 }

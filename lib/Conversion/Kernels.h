@@ -11,6 +11,10 @@
 
 namespace diecast {
 
+/// Fails with an error unless each kernel that `entries` dispatch is a function
+/// on tensors, as the functions below expect.
+mlir::LogicalResult checkKernels(llvm::ArrayRef<mlir::func::FuncOp> entries);
+
 /// Copies the functions that `entries` dispatch into `kernels`, and returns the
 /// copies. They take memrefs, and write their results into their destinations.
 mlir::FailureOr<llvm::SmallVector<mlir::func::FuncOp>>
@@ -21,10 +25,8 @@ bufferizeKernels(llvm::ArrayRef<mlir::func::FuncOp> entries,
 llvm::SmallVector<mlir::func::FuncOp>
 listKernels(llvm::ArrayRef<mlir::func::FuncOp> entries);
 
-/// Replaces `op` by `scf.for` loops, and returns them from the outermost. Fails
-/// with an error.
-mlir::FailureOr<llvm::SmallVector<mlir::Operation *, 4>>
-lowerToLoops(mlir::linalg::LinalgOp op);
+/// Replaces `op` by `scf.for` loops, and returns them from the outermost.
+llvm::SmallVector<mlir::Operation *, 4> lowerToLoops(mlir::linalg::LinalgOp op);
 
 /// Cleans up after bufferisation.
 mlir::OpPassManager buildTidying();

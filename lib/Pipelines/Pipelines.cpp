@@ -136,6 +136,7 @@ parsePipeline(OpPassManager &passes, StringRef text,
 void diecast::registerPasses() {
   registerTransformsPasses();
   registerConversionPasses();
+  registerSchedulePipeline();
   registerPassPipeline(
       "diecast-pipeline",
       "Compile a model under a policy to a schedule and kernels", parsePipeline,

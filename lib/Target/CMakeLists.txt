@@ -1,5 +1,6 @@
 diecast_add_mlir_library(DiecastTarget
   Backend.cpp
+  BufferTable.cpp
   DeviceCode.cpp
   ExportSchedule.cpp
   Manifest.cpp
@@ -7,6 +8,7 @@ diecast_add_mlir_library(DiecastTarget
   PackConstants.cpp
   ParameterTable.cpp
   SizeTable.cpp
+  StepTable.cpp
   LINK DiecastConversion DiecastArtifact DiecastCheckpoint)
 
 set_source_files_properties(NativeCode.cpp PROPERTIES

@@ -10,7 +10,7 @@ namespace diecast {
 
 /// Adds the arguments `part` and `parts`, and lowers the linalg ops to loops
 /// that do only that part.
-mlir::LogicalResult lowerToSharedLoops(mlir::func::FuncOp kernel);
+void lowerToSharedLoops(mlir::func::FuncOp kernel);
 
 /// Rewrites arithmetic on bf16 and f16 as fp32 arithmetic that rounds after
 /// each op, and math functions as code that vectorises or as calls of libm.

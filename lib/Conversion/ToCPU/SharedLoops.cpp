@@ -35,17 +35,13 @@ static void allowReordering(linalg::LinalgOp op) {
         add.setFastmath(arith::FastMathFlags::reassoc);
 }
 
-static LogicalResult lowerTile(linalg::LinalgOp op, ArrayRef<Bounds> tile) {
+static void lowerTile(linalg::LinalgOp op, ArrayRef<Bounds> tile) {
   allowReordering(op);
-  auto loops = lowerToLoops(op);
-  if (failed(loops))
-    return failure();
-  for (auto [loop, bounds] : llvm::zip(*loops, tile))
+  for (auto [loop, bounds] : llvm::zip(lowerToLoops(op), tile))
     if (bounds.lower) {
       cast<scf::ForOp>(loop).setLowerBound(bounds.lower);
       cast<scf::ForOp>(loop).setUpperBound(bounds.upper);
     }
-  return success();
 }
 
 /// Opens the loop over this part's share of `count` tiles.
@@ -123,23 +119,18 @@ static SmallVector<Bounds> openTile(ImplicitLocOpBuilder &b,
 }
 
 /// Lowers a kernel that is not loop nests alone as a single tile.
-static LogicalResult lowerWhole(func::FuncOp kernel) {
+static void lowerWhole(func::FuncOp kernel) {
   auto ops = llvm::to_vector(
       llvm::make_pointer_range(kernel.front().without_terminator()));
   ImplicitLocOpBuilder b(kernel.getLoc(), kernel.front().getTerminator());
   openTileLoop(b, kernel, arith::ConstantIndexOp::create(b, 1));
   for (Operation *op : ops)
     op->moveBefore(b.getBlock()->getTerminator());
-  return failure(kernel
-                     .walk([](linalg::LinalgOp op) {
-                       return WalkResult(lowerTile(op, {}));
-                     })
-                     .wasInterrupted());
+  kernel.walk([](linalg::LinalgOp op) { lowerTile(op, {}); });
 }
 
 /// Moves the nest to the end of `block`, and lowers one tile of it.
-static LogicalResult lowerNest(Nest nest, Block *block,
-                               SmallVector<Bounds> tile) {
+static void lowerNest(Nest nest, Block *block, SmallVector<Bounds> tile) {
   tile.resize(nest.root.getNumLoops());
   for (linalg::LinalgOp start : nest.starts) {
     OpOperand *init =
@@ -151,14 +142,13 @@ static LogicalResult lowerNest(Nest nest, Block *block,
     for (unsigned axis : llvm::seq(map.getNumResults()))
       part.push_back(tile[map.getDimPosition(axis)]);
     start->moveBefore(block->getTerminator());
-    if (failed(lowerTile(start, part)))
-      return failure();
+    lowerTile(start, part);
   }
   nest.root->moveBefore(block->getTerminator());
-  return lowerTile(nest.root, tile);
+  lowerTile(nest.root, tile);
 }
 
-LogicalResult diecast::lowerToSharedLoops(func::FuncOp kernel) {
+void diecast::lowerToSharedLoops(func::FuncOp kernel) {
   Type index = IndexType::get(kernel.getContext());
   kernel.front().addArguments({index, index},
                               {kernel.getLoc(), kernel.getLoc()});
@@ -174,8 +164,6 @@ LogicalResult diecast::lowerToSharedLoops(func::FuncOp kernel) {
       b.setInsertionPoint(nests->rowLoops ? nests->all.back().root : nest.root);
       tile = openTile(b, kernel, nest.root, nests->rowLoops);
     }
-    if (failed(lowerNest(nest, b.getBlock(), tile)))
-      return failure();
+    lowerNest(nest, b.getBlock(), tile);
   }
-  return success();
 }

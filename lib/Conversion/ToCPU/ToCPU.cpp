@@ -4,7 +4,7 @@
 
 #include "Kernels.h"
 #include "ToCPU/KernelSteps.h"
-#include "diecast/Dialect/Analysis/Nests.h"
+#include "diecast/Dialect/Analysis/KernelSymbols.h"
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "mlir/Conversion/Passes.h"
@@ -47,7 +47,8 @@ struct LowerToCPUPass : diecast::impl::LowerToCPUPassBase<LowerToCPUPass> {
   void runOnOperation() override {
     auto entries =
         enterStage(getOperation(), getArgument(), {"diecast-schedule"});
-    if (failed(entries) || failed(lower(*entries)))
+    if (failed(entries) || failed(checkKernels(*entries)) ||
+        failed(lower(*entries)))
       signalPassFailure();
   }
 
@@ -63,8 +64,7 @@ struct LowerToCPUPass : diecast::impl::LowerToCPUPassBase<LowerToCPUPass> {
     if (failed(functions) || failed(run(buildDeallocation(), kernels)))
       return failure();
     for (func::FuncOp kernel : *functions)
-      if (failed(lowerToSharedLoops(kernel)))
-        return failure();
+      lowerToSharedLoops(kernel);
     expandArithmetic(kernels);
     if (failed(run(buildFlattening(), kernels)))
       return failure();

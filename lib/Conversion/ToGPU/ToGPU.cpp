@@ -7,6 +7,7 @@
 #include "ToGPU/Attention/Lowering.h"
 #include "ToGPU/Dispatch/Steps.h"
 #include "ToGPU/Steps.h"
+#include "diecast/Dialect/Analysis/KernelSymbols.h"
 #include "diecast/Dialect/Analysis/Nests.h"
 #include "diecast/Dialect/Analysis/Program.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -155,7 +156,8 @@ struct LowerToGPUPass : diecast::impl::LowerToGPUPassBase<LowerToGPUPass> {
     }
     auto entries =
         enterStage(getOperation(), getArgument(), {"diecast-schedule"});
-    if (failed(entries) || failed(lower(*entries, *chip)))
+    if (failed(entries) || failed(checkKernels(*entries)) ||
+        failed(lower(*entries, *chip)))
       signalPassFailure();
   }
 

@@ -9,8 +9,10 @@ diecast_add_mlir_library(DiecastAnalysis
   Groups.cpp
   InPlace.cpp
   IndirectWeights.cpp
+  KernelSymbols.cpp
   Nests.cpp
   Program.cpp
+  ScheduleOrder.cpp
   Sizes.cpp
   Softmax.cpp
   Uses.cpp

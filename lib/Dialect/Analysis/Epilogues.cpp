@@ -3,6 +3,7 @@
 #include "diecast/Dialect/Analysis/Epilogues.h"
 
 #include "diecast/Dialect/Analysis/Flatten.h"
+#include "diecast/Dialect/Analysis/KernelSymbols.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -36,7 +37,7 @@ static DispatchOp findOnlyReader(ValueRange values) {
 /// The kernel's one op, if it computes each element of a float tensor from the
 /// same element of others, and from nothing else.
 static linalg::GenericOp getElementwiseOp(func::FuncOp kernel) {
-  if (!kernel || !kernel.getBody().hasOneBlock())
+  if (!kernel)
     return {};
   Operation *end = kernel.front().getTerminator();
   auto op = dyn_cast_if_present<linalg::GenericOp>(end->getPrevNode());
@@ -66,9 +67,9 @@ std::optional<Epilogue> diecast::findEpilogue(ValueRange products,
   // In another block, it is the epilogue of a later product already.
   if (!dispatch || dispatch->getBlock() != products[0].getParentBlock())
     return std::nullopt;
-  auto kernel = symbols.lookup<func::FuncOp>(dispatch.getKernelName());
-  Epilogue found{dispatch, getElementwiseOp(kernel), {}, {}};
-  if (!found.op || kernel.getArgumentTypes() != dispatch->getOperandTypes())
+  Epilogue found{
+      dispatch, getElementwiseOp(findKernel(dispatch, symbols)), {}, {}};
+  if (!found.op)
     return std::nullopt;
 
   SetVector<Value> sources(products.begin(), products.end());

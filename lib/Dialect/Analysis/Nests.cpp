@@ -2,8 +2,8 @@
 
 #include "diecast/Dialect/Analysis/Nests.h"
 
-#include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/IntEqClasses.h"
 
 using namespace mlir;
@@ -104,23 +104,4 @@ std::optional<Nests> diecast::findNests(func::FuncOp kernel) {
     return std::nullopt;
   nests.rowLoops = *rowLoops;
   return nests;
-}
-
-void diecast::eraseUnusedKernels(ModuleOp module,
-                                 ArrayRef<func::FuncOp> kernels) {
-  DenseSet<StringRef> used;
-  auto note = [&](SymbolRefAttr symbol) {
-    used.insert(symbol.getRootReference());
-    return WalkResult::skip();
-  };
-  // Upstream's search gives up at any unknown op that has a region.
-  module.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (op->hasTrait<OpTrait::SymbolTable>())
-      return WalkResult::skip();
-    op->getAttrDictionary().walk<WalkOrder::PreOrder>(note);
-    return WalkResult::advance();
-  });
-  for (func::FuncOp kernel : SetVector<func::FuncOp>(llvm::from_range, kernels))
-    if (kernel.isPrivate() && !used.contains(kernel.getName()))
-      kernel.erase();
 }

@@ -2,6 +2,7 @@
 
 #include "diecast/Dialect/Analysis/Program.h"
 
+#include "diecast/Dialect/Analysis/ScheduleOrder.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -45,10 +46,14 @@ diecast::requireStage(ModuleOp module, StringRef pass,
       });
   if (!ready.empty())
     return ready;
-  return emitError(module.getLoc())
-         << pass << " needs the result of " << llvm::join(after, " or ")
-         << ", but this IR comes from "
-         << (all.empty() ? "none of Diecast's passes" : getStage(all.back()));
+  StringRef stage =
+      all.empty() ? "none of Diecast's passes" : getStage(all.back());
+  InFlightDiagnostic error = emitError(module.getLoc());
+  error << pass << " needs the result of " << llvm::join(after, " or ")
+        << ", but this IR comes from " << stage;
+  if (auto missing = listPassesBetween(stage, after.back()); !missing.empty())
+    error << "; it lacks " << llvm::join(missing, ", ");
+  return error;
 }
 
 FailureOr<SmallVector<func::FuncOp>>

@@ -12,20 +12,26 @@ diecast_add_mlir_library(DiecastTransforms
   Import/Normalize.cpp
   Import/Picks.cpp
   Policy/ApplyPolicy.cpp
-  Schedule/Copies.cpp
+  Schedule/ConvertToGenerics.cpp
   Schedule/FormAttention.cpp
+  Schedule/FormMatmuls.cpp
   Schedule/FormUpdates.cpp
-  Schedule/Generics.cpp
+  Schedule/FuseElementwise.cpp
   Schedule/Guards.cpp
+  Schedule/HoistRoundings.cpp
   Schedule/InlineReads.cpp
-  Schedule/LongSums.cpp
+  Schedule/InsertGuards.cpp
   Schedule/MaskParts.cpp
-  Schedule/Masks.cpp
-  Schedule/Matmuls.cpp
   Schedule/MergeDispatches.cpp
   Schedule/MergeGemms.cpp
   Schedule/Outline.cpp
+  Schedule/PinRoundings.cpp
+  Schedule/RemoveCopies.cpp
+  Schedule/RoundInputs.cpp
   Schedule/Schedule.cpp
+  Schedule/Simplify.cpp
+  Schedule/SimplifyMasks.cpp
+  Schedule/WidenLongSums.cpp
   Shard/Gathers.cpp
   Shard/Reductions.cpp
   Shard/Shard.cpp

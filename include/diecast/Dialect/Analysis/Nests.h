@@ -25,10 +25,6 @@ struct Nests {
 /// Empty unless the kernel, on tensors or on buffers, is such nests alone.
 std::optional<Nests> findNests(mlir::func::FuncOp kernel);
 
-/// Erases the private functions among `kernels` that nothing refers to.
-void eraseUnusedKernels(mlir::ModuleOp module,
-                        llvm::ArrayRef<mlir::func::FuncOp> kernels);
-
 } // namespace diecast
 
 #endif // DIECAST_DIALECT_ANALYSIS_NESTS_H

@@ -91,13 +91,9 @@ static LogicalResult lowerWhole(Kernel &kernel) {
   ImplicitLocOpBuilder b(function.getLoc(), function.getBody());
   if (hasAssertion(function))
     clearDestinations(b, kernel);
-  if (failed(placeTemporaries(kernel)) ||
-      function
-          .walk([](linalg::LinalgOp op) {
-            return WalkResult(LogicalResult(lowerToLoops(op)));
-          })
-          .wasInterrupted())
+  if (failed(placeTemporaries(kernel)))
     return failure();
+  function.walk([](linalg::LinalgOp op) { lowerToLoops(op); });
   SmallVector<Operation *> ops = listOps(kernel);
   b.setInsertionPoint(function.front().getTerminator());
   kernel.blocks = arith::ConstantIndexOp::create(b, 1);
@@ -121,8 +117,9 @@ static LogicalResult skipAfterFailure(Kernel &kernel) {
       op->moveBefore(choice.elseYield());
   b.setInsertionPoint(choice.thenYield());
   for (linalg::LinalgOp fill : clearDestinations(b, kernel))
-    if (kernel.threads == 1 ? failed(lowerToLoops(fill))
-                            : failed(spreadNests(kernel, {{Nest{fill}}})))
+    if (kernel.threads == 1)
+      lowerToLoops(fill);
+    else if (failed(spreadNests(kernel, {{Nest{fill}}})))
       return failure();
   return success();
 }

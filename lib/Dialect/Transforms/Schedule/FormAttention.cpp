@@ -1,7 +1,8 @@
 // Makes one step of attention's two products and the softmax between them.
 
-#include "Schedule/ScheduleSteps.h"
+#include "Schedule/EntryPass.h"
 
+#include "Schedule/LabelledTensor.h"
 #include "diecast/Dialect/Analysis/AttentionDepths.h"
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Contraction.h"
@@ -13,19 +14,13 @@
 using namespace mlir;
 using namespace diecast;
 
-namespace {
+namespace diecast {
+#define GEN_PASS_DEF_FORMATTENTIONPASS
+#include "diecast/Dialect/Transforms/Passes.h.inc"
+} // namespace diecast
 
-/// A tensor with a letter for each axis, as in `diecast.attention`.
-struct Laid {
-  Value value;
-  std::string layout;
-  /// How many neighbouring heads of queries share each of its heads.
-  int64_t group = 1;
-};
-
-} // namespace
-
-/// Marks an axis that only repeats a head, so that it must prove a broadcast.
+/// The letter of the inner axis of a reshape that merges two axes into heads.
+/// No layout allows it, so the search goes on until a broadcast removes it.
 constexpr char repeated = 'r';
 constexpr char unknown = '?';
 
@@ -36,53 +31,55 @@ static void nameLoops(std::string &loops, AffineMap map, StringRef layout) {
       loops[loop.getPosition()] = letter;
 }
 
-static Laid lay(OpOperand &operand, StringRef loops) {
+static LabelledTensor label(OpOperand &operand, StringRef loops) {
   auto op = cast<linalg::LinalgOp>(operand.getOwner());
-  Laid laid{operand.get(), ""};
+  LabelledTensor labelled{operand.get(), ""};
   AffineMap map = op.getMatchingIndexingMap(&operand);
   for (auto [axis, size] : llvm::zip(map.getResults(), op.getShape(&operand)))
     if (auto loop = dyn_cast<AffineDimExpr>(axis))
-      laid.layout += loops[loop.getPosition()];
+      labelled.layout += loops[loop.getPosition()];
     else
-      laid.layout += axis == 0 && size == 1 ? '1' : unknown;
-  return laid;
+      labelled.layout += axis == 0 && size == 1 ? '1' : unknown;
+  return labelled;
 }
 
 /// The source of a transpose, a broadcast, a rounding, or a merging of heads.
-static std::optional<Laid> stepBack(Laid laid) {
-  Operation *view = laid.value.getDefiningOp();
+static std::optional<LabelledTensor> stepBack(LabelledTensor labelled) {
+  Operation *view = labelled.value.getDefiningOp();
   if (!getViewSource(view))
     return std::nullopt;
-  laid.value = view->getOperand(0);
+  labelled.value = view->getOperand(0);
   if (auto copy = dyn_cast<linalg::LinalgOp>(view)) {
     std::string loops(copy.getNumLoops(), unknown);
-    nameLoops(loops, copy.getIndexingMapsArray()[1], laid.layout);
-    laid.layout = lay(view->getOpOperand(0), loops).layout;
-    return laid;
+    nameLoops(loops, copy.getIndexingMapsArray()[1], labelled.layout);
+    labelled.layout = label(view->getOpOperand(0), loops).layout;
+    return labelled;
   }
   if (isa<RoundOp, tensor::CastOp>(view))
-    return laid;
+    return labelled;
   auto merge = dyn_cast<tensor::CollapseShapeOp>(view);
-  size_t head = laid.layout.find('h');
+  size_t head = labelled.layout.find('h');
   if (!merge || head == std::string::npos ||
-      merge.getSrcType().getRank() != std::ssize(laid.layout) + 1 ||
+      merge.getSrcType().getRank() != std::ssize(labelled.layout) + 1 ||
       merge.getReassociationIndices()[head].size() != 2 ||
       merge.getSrcType().isDynamicDim(head + 1))
     return std::nullopt;
-  laid.group *= merge.getSrcType().getDimSize(head + 1);
-  laid.layout.insert(head + 1, 1, repeated);
-  return laid;
+  labelled.group *= merge.getSrcType().getDimSize(head + 1);
+  labelled.layout.insert(head + 1, 1, repeated);
+  return labelled;
 }
 
 /// The forms in which the step could read an operand, the earliest last. It can
 /// do one rounding itself, to `compute`.
-static SmallVector<Laid> findForms(Laid first, const AttentionAxes &axes) {
-  SmallVector<Laid> forms;
+static SmallVector<LabelledTensor> findForms(LabelledTensor first,
+                                             const AttentionAxes &axes) {
+  SmallVector<LabelledTensor> forms;
   bool isRounded = false;
-  for (std::optional laid = std::move(first); laid; laid = stepBack(*laid)) {
-    if (axes.allows(laid->layout))
-      forms.push_back(*laid);
-    Operation *view = laid->value.getDefiningOp();
+  for (std::optional labelled = std::move(first); labelled;
+       labelled = stepBack(*labelled)) {
+    if (axes.allows(labelled->layout))
+      forms.push_back(*labelled);
+    Operation *view = labelled->value.getDefiningOp();
     if (getViewSource(view) && isConversion(view) &&
         std::exchange(isRounded, true))
       break;
@@ -100,23 +97,25 @@ static Operation *getOnlyView(Value value) {
 
 /// Follows the sums through the transposes and the one rounding that the step
 /// can do itself.
-static Laid findResult(Laid laid, const AttentionAxes &axes) {
+static LabelledTensor findResult(LabelledTensor labelled,
+                                 const AttentionAxes &axes) {
   bool isRounded = false;
-  while (Operation *view = getOnlyView(laid.value)) {
-    Laid next{view->getResult(0), laid.layout};
+  while (Operation *view = getOnlyView(labelled.value)) {
+    LabelledTensor next{view->getResult(0), labelled.layout};
     if (auto copy = dyn_cast<linalg::LinalgOp>(view)) {
       std::string loops(copy.getNumLoops(), unknown);
-      nameLoops(loops, copy.getIndexingMapsArray()[0], laid.layout);
-      next.layout = lay(view->getOpOperand(1), loops).layout;
+      nameLoops(loops, copy.getIndexingMapsArray()[0], labelled.layout);
+      next.layout = label(view->getOpOperand(1), loops).layout;
     } else if (!isa<RoundOp>(view)) {
       break;
     }
-    if (!axes.allows(next.layout) || next.layout.size() != laid.layout.size() ||
+    if (!axes.allows(next.layout) ||
+        next.layout.size() != labelled.layout.size() ||
         (isConversion(view) && std::exchange(isRounded, true)))
       break;
-    laid = next;
+    labelled = next;
   }
-  return laid;
+  return labelled;
 }
 
 /// Letters for the loops of a product in which operand `known` has the scores'
@@ -133,7 +132,7 @@ nameProduct(linalg::LinalgOp op, unsigned known, StringRef scores, char depth) {
   return loops;
 }
 
-static void formAttention(linalg::LinalgOp second, bool isForCpu) {
+static void formAttention(linalg::LinalgOp second, bool anyDepth) {
   Value probabilities = second->getOperand(0);
   int64_t rank = cast<ShapedType>(probabilities.getType()).getRank();
   std::optional<MaskedSoftmax> softmax = matchSoftmax(probabilities);
@@ -150,26 +149,30 @@ static void formAttention(linalg::LinalgOp second, bool isForCpu) {
     return;
 
   auto queries =
-      findForms(lay(first->getOpOperand(0), *before), attentionAxes[0]);
-  auto keys = findForms(lay(first->getOpOperand(1), *before), attentionAxes[1]);
+      findForms(label(first->getOpOperand(0), *before), attentionAxes[0]);
+  auto keys =
+      findForms(label(first->getOpOperand(1), *before), attentionAxes[1]);
   auto values =
-      findForms(lay(second->getOpOperand(1), *after), attentionAxes[2]);
-  llvm::erase_if(queries, [](const Laid &form) { return form.group != 1; });
+      findForms(label(second->getOpOperand(1), *after), attentionAxes[2]);
+  llvm::erase_if(queries,
+                 [](const LabelledTensor &form) { return form.group != 1; });
   while (!keys.empty() && !values.empty() &&
          keys.back().group != values.back().group)
     (keys.back().group > values.back().group ? keys : values).pop_back();
-  Laid sums{second->getResult(0), lay(second->getOpOperand(2), *after).layout};
+  LabelledTensor sums{second->getResult(0),
+                      label(second->getOpOperand(2), *after).layout};
   if (queries.empty() || keys.empty() || values.empty() ||
       !attentionAxes[3].allows(sums.layout) ||
       std::ssize(sums.layout) != rank || StringRef(sums.layout).contains('1'))
     return;
-  Laid result = findResult(sums, attentionAxes[3]);
+  LabelledTensor result = findResult(sums, attentionAxes[3]);
   SmallVector<StringRef> layouts{queries.back().layout, keys.back().layout,
                                  values.back().layout, result.layout};
-  Laid mask = softmax->mask ? lay(*softmax->mask, scores) : Laid();
+  LabelledTensor mask =
+      softmax->mask ? label(*softmax->mask, scores) : LabelledTensor();
   if (mask.value && !attentionAxes[4].allows(layouts.emplace_back(mask.layout)))
     return;
-  if (!isForCpu && !findGpuDepths(queries.back().value, keys.back().value,
+  if (!anyDepth && !findGpuDepths(queries.back().value, keys.back().value,
                                   values.back().value, second.getDpsInits()[0]))
     return;
 
@@ -190,9 +193,19 @@ static void formAttention(linalg::LinalgOp second, bool isForCpu) {
       castTensor(builder, attention, result.value.getType()));
 }
 
-void diecast::formAttentions(func::FuncOp entry, bool isForCpu) {
-  for (auto op : entry.getOps<linalg::LinalgOp>())
-    if (isContraction(op))
-      formAttention(op, isForCpu);
-  simplifyDimsAndEraseDead(entry);
-}
+namespace {
+
+struct FormAttentionPass
+    : EntryPass<diecast::impl::FormAttentionPassBase<FormAttentionPass>> {
+  using EntryPass::EntryPass;
+
+  LogicalResult run(func::FuncOp entry) override {
+    for (auto op : entry.getOps<linalg::LinalgOp>())
+      if (isContraction(op))
+        formAttention(op, anyDepth);
+    simplifyDimsAndEraseDead(entry);
+    return success();
+  }
+};
+
+} // namespace

@@ -1,6 +1,7 @@
 // Finds the updates of states that can work in place.
 
-#include "Schedule/ScheduleSteps.h"
+#include "Schedule/EntryPass.h"
+
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/Analysis/Sizes.h"
@@ -9,6 +10,11 @@
 
 using namespace mlir;
 using namespace diecast;
+
+namespace diecast {
+#define GEN_PASS_DEF_FORMUPDATESPASS
+#include "diecast/Dialect/Transforms/Passes.h.inc"
+} // namespace diecast
 
 /// `size`, and the values that every run asserts are equal to it.
 static SmallVector<Value> findEquals(Value size) {
@@ -55,11 +61,19 @@ static void formUpdate(tensor::InsertSliceOp op, const SizeAnalysis &sizes) {
   op.erase();
 }
 
-void diecast::formUpdates(func::FuncOp entry) {
-  SizeAnalysis sizes(entry.front());
-  for (OpOperand &result : entry.front().getTerminator()->getOpOperands())
-    if (auto op = result.get().getDefiningOp<tensor::InsertSliceOp>();
-        op && getStateName(entry, result.getOperandNumber()) &&
-        isa<BlockArgument>(op.getDest()))
-      formUpdate(op, sizes);
-}
+namespace {
+
+struct FormUpdatesPass
+    : EntryPass<diecast::impl::FormUpdatesPassBase<FormUpdatesPass>> {
+  LogicalResult run(func::FuncOp entry) override {
+    SizeAnalysis sizes(entry.front());
+    for (OpOperand &result : entry.front().getTerminator()->getOpOperands())
+      if (auto op = result.get().getDefiningOp<tensor::InsertSliceOp>();
+          op && getStateName(entry, result.getOperandNumber()) &&
+          isa<BlockArgument>(op.getDest()))
+        formUpdate(op, sizes);
+    return success();
+  }
+};
+
+} // namespace

@@ -1,6 +1,6 @@
 // Asserts what ops assume about sizes and indices.
 
-#include "Schedule/ScheduleSteps.h"
+#include "Schedule/Guards.h"
 
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Affine/Utils.h"

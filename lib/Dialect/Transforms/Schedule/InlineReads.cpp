@@ -42,11 +42,15 @@ static linalg::GenericOp getElementwiseParent(Operation *op) {
   return parent && parent.isAllParallelLoops() ? parent : nullptr;
 }
 
-static bool canInline(linalg::GenericOp op) {
-  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+bool diecast::isElementwise(linalg::GenericOp op) {
   return op.getNumResults() == 1 && op.isAllParallelLoops() &&
          isMemoryEffectFree(op) && op.getRegionOutputArgs()[0].use_empty() &&
-         maps.back().isPermutation() && llvm::all_of(maps, [](AffineMap map) {
+         op.getIndexingMapsArray().back().isPermutation();
+}
+
+static bool canInline(linalg::GenericOp op) {
+  return isElementwise(op) &&
+         llvm::all_of(op.getIndexingMapsArray(), [](AffineMap map) {
            return map.isProjectedPermutation(/*allowZeroInResults=*/true);
          });
 }

@@ -3,9 +3,14 @@
 #ifndef DIECAST_DIALECT_TRANSFORMS_SCHEDULE_INLINEREADS_H
 #define DIECAST_DIALECT_TRANSFORMS_SCHEDULE_INLINEREADS_H
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/PatternMatch.h"
 
 namespace diecast {
+
+/// Whether `op` computes each element of its one result once, from its inputs
+/// and its position alone.
+bool isElementwise(mlir::linalg::GenericOp op);
 
 /// Whether a generic's body is worth computing again for each use of an
 /// element.

@@ -1,10 +1,10 @@
 // Makes one kernel of a norm, and of neighbouring loop nests.
 
-#include "diecast/Dialect/Transforms/Passes.h"
+#include "Schedule/EntryPass.h"
 
 #include "diecast/Dialect/Analysis/Flatten.h"
+#include "diecast/Dialect/Analysis/KernelSymbols.h"
 #include "diecast/Dialect/Analysis/Nests.h"
-#include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "mlir/Analysis/TopologicalSortUtils.h"
 
@@ -137,10 +137,8 @@ struct Union {
     SmallVector<Type> types;
     for (Value operand : llvm::concat<const Value>(inputs, inits, sizes))
       types.push_back(operand.getType());
-    StringRef number = second.getName();
-    number.consume_front("kernel");
     auto kernel = func::FuncOp::create(
-        first.getLoc(), (first.getName() + "_" + number).str(),
+        first.getLoc(), (first.getName() + "_" + getKernelNumber(second)).str(),
         FunctionType::get(first.getContext(), types,
                           ValueRange(inits).getTypes()));
     kernel.setPrivate();
@@ -204,7 +202,7 @@ private:
   /// Null unless it is loop nests that only fill their destinations. One with
   /// an assertion must stay ahead of what that guards.
   func::FuncOp getKernel(DispatchOp op) const {
-    auto kernel = symbols.lookup<func::FuncOp>(op.getKernelName());
+    func::FuncOp kernel = findKernel(op, symbols);
     auto isEmpty = [](Value init) {
       return skipReshapes(init).getDefiningOp<tensor::EmptyOp>();
     };
@@ -213,7 +211,7 @@ private:
              (isa<linalg::LinalgOp>(step) ||
               llvm::none_of(step.getResultTypes(), llvm::IsaPred<TensorType>));
     };
-    return llvm::all_of(op.getInits(), isEmpty) &&
+    return kernel && llvm::all_of(op.getInits(), isEmpty) &&
                    llvm::all_of(kernel.front(), isPlain)
                ? kernel
                : nullptr;
@@ -263,15 +261,8 @@ private:
 };
 
 struct MergeDispatchesPass
-    : diecast::impl::MergeDispatchesPassBase<MergeDispatchesPass> {
-  void runOnOperation() override {
-    auto entries =
-        requireStage(getOperation(), getArgument(), {"diecast-schedule"});
-    if (failed(forEachEntry(entries, [&](auto entry) { return run(entry); })))
-      signalPassFailure();
-  }
-
-  LogicalResult run(func::FuncOp entry) {
+    : EntryPass<diecast::impl::MergeDispatchesPassBase<MergeDispatchesPass>> {
+  LogicalResult run(func::FuncOp entry) override {
     Merger(entry).run();
     return success();
   }

@@ -1,12 +1,11 @@
 // Makes one step of the fused GEMMs that share an input, and their epilogue.
 
-#include "diecast/Dialect/Transforms/Passes.h"
+#include "Schedule/EntryPass.h"
 
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Epilogues.h"
 #include "diecast/Dialect/Analysis/Flatten.h"
-#include "diecast/Dialect/Analysis/Nests.h"
-#include "diecast/Dialect/Analysis/Program.h"
+#include "diecast/Dialect/Analysis/KernelSymbols.h"
 
 #include <map>
 
@@ -140,10 +139,9 @@ private:
     OpBuilder builder(loc.getContext());
     SmallVector<Type> types(inputs.getTypes());
     types.push_back(destination.getType());
-    StringRef number = original.getName();
-    number.consume_front("kernel");
-    kernel = func::FuncOp::create(loc, ("epilogue" + number).str(),
-                                  builder.getFunctionType(types, types.back()));
+    kernel = func::FuncOp::create(
+        loc, ("epilogue" + getKernelNumber(original)).str(),
+        builder.getFunctionType(types, types.back()));
     kernel.setPrivate();
     symbols.insert(kernel);
     builder.setInsertionPointToStart(kernel.addEntryBlock());
@@ -164,15 +162,9 @@ private:
   SmallVector<func::FuncOp> replaced;
 };
 
-struct MergeGemmsPass : diecast::impl::MergeGemmsPassBase<MergeGemmsPass> {
-  void runOnOperation() override {
-    auto entries =
-        requireStage(getOperation(), getArgument(), {"diecast-schedule"});
-    if (failed(forEachEntry(entries, [&](auto entry) { return run(entry); })))
-      signalPassFailure();
-  }
-
-  LogicalResult run(func::FuncOp entry) {
+struct MergeGemmsPass
+    : EntryPass<diecast::impl::MergeGemmsPassBase<MergeGemmsPass>> {
+  LogicalResult run(func::FuncOp entry) override {
     Merger(entry).run();
     return success();
   }

@@ -1,9 +1,10 @@
 // Moves computations into kernel functions, and shares equal ones.
 
-#include "Schedule/ScheduleSteps.h"
+#include "Schedule/EntryPass.h"
 
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/InPlace.h"
+#include "diecast/Dialect/Analysis/KernelSymbols.h"
 #include "diecast/Dialect/Analysis/Sizes.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
@@ -12,6 +13,11 @@
 
 using namespace mlir;
 using namespace diecast;
+
+namespace diecast {
+#define GEN_PASS_DEF_OUTLINEPASS
+#include "diecast/Dialect/Transforms/Passes.h.inc"
+} // namespace diecast
 
 static bool isTensor(Value value) { return isa<TensorType>(value.getType()); }
 
@@ -185,7 +191,7 @@ private:
                             ValueRange results) {
     Location loc = dispatch.getLoc();
     OwningOpRef<func::FuncOp> kernel = func::FuncOp::create(
-        loc, "kernel",
+        loc, kernelPrefix,
         FunctionType::get(loc.getContext(), dispatch->getOperandTypes(),
                           dispatch.getResultTypes()));
     kernel->setPrivate();
@@ -213,9 +219,12 @@ private:
   void nameKernels() {
     int64_t count = 0;
     for (DispatchOp dispatch : entry.getOps<DispatchOp>()) {
-      func::FuncOp kernel = kernels.at(dispatch);
+      func::FuncOp kernel = kernels.lookup(dispatch);
+      // The input may have dispatches of its own.
+      if (!kernel)
+        continue;
       if (!kernel->getBlock()) {
-        kernel.setName("kernel" + std::to_string(count++));
+        kernel.setName((kernelPrefix + Twine(count++)).str());
         symbols.insert(kernel);
       }
       dispatch.setKernelAttr(SymbolRefAttr::get(kernel));
@@ -241,8 +250,10 @@ private:
   DenseMap<Operation *, func::FuncOp> kernels;
 };
 
-} // namespace
+struct OutlinePass : EntryPass<diecast::impl::OutlinePassBase<OutlinePass>> {
+  LogicalResult run(func::FuncOp entry) override {
+    return Outliner(entry).run();
+  }
+};
 
-LogicalResult diecast::outlineDispatches(func::FuncOp entry) {
-  return Outliner(entry).run();
-}
+} // namespace

@@ -1,7 +1,8 @@
 // Removes the copies that a reshape, or the step before them, can stand for.
 
-#include "Schedule/ScheduleSteps.h"
+#include "Schedule/EntryPass.h"
 
+#include "Schedule/Rewrites.h"
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Flatten.h"
 #include "diecast/Dialect/Analysis/Views.h"
@@ -10,6 +11,11 @@
 
 using namespace mlir;
 using namespace diecast;
+
+namespace diecast {
+#define GEN_PASS_DEF_REMOVECOPIESPASS
+#include "diecast/Dialect/Transforms/Passes.h.inc"
+} // namespace diecast
 
 /// Groups each axis of size 1 with a neighbour that is longer.
 static SmallVector<ReassociationIndices> groupUnitAxes(ShapedType type) {
@@ -124,3 +130,15 @@ void diecast::removeCopies(func::FuncOp entry) {
       op.erase();
     }
 }
+
+namespace {
+
+struct RemoveCopiesPass
+    : EntryPass<diecast::impl::RemoveCopiesPassBase<RemoveCopiesPass>> {
+  LogicalResult run(func::FuncOp entry) override {
+    removeCopies(entry);
+    return success();
+  }
+};
+
+} // namespace

@@ -1,8 +1,11 @@
 // Takes causal masks and sliding windows out of memory, and into attention.
 
-#include "Schedule/ScheduleSteps.h"
+#include "Schedule/EntryPass.h"
 
+#include "Schedule/InlineReads.h"
+#include "Schedule/LabelledTensor.h"
 #include "Schedule/MaskParts.h"
+#include "Schedule/Rewrites.h"
 #include "diecast/Dialect/Analysis/Flatten.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -11,35 +14,43 @@
 using namespace mlir;
 using namespace diecast;
 
-namespace {
+namespace diecast {
+#define GEN_PASS_DEF_SIMPLIFYMASKSPASS
+#include "diecast/Dialect/Transforms/Passes.h.inc"
+} // namespace diecast
 
-/// A tensor with a letter for each axis, as in `diecast.attention`.
-struct Laid {
-  Value value;
-  std::string layout;
-};
+namespace {
 
 /// What stands for a mask. Query i sees keys from i + earliest to i + latest.
 /// Each part can be null, but `earliest` never comes without `latest`.
 struct Band {
   Value earliest;
   Value latest;
-  Laid rest;
+  LabelledTensor rest;
+};
+
+/// The part of a mask's generic that computes the conditions outside the band.
+struct Slice {
+  /// In their order in the body.
+  SmallVector<Operation *> ops;
+  SmallVector<OpOperand *> inputs;
+  /// The loops on which it does not depend, other than that of the keys.
+  llvm::SmallBitVector unusedLoops;
 };
 
 } // namespace
 
 /// Goes back through the reshapes that only add or drop axes of size 1.
-static Laid skipUnitAxes(Laid laid) {
-  while (AffineMap map = getUnitReshapeMap(laid.value.getDefiningOp())) {
+static LabelledTensor skipUnitAxes(LabelledTensor labelled) {
+  while (AffineMap map = getUnitReshapeMap(labelled.value.getDefiningOp())) {
     std::string layout;
     for (AffineExpr axis : map.getResults()) {
       auto kept = dyn_cast<AffineDimExpr>(axis);
-      layout += kept ? laid.layout[kept.getPosition()] : '1';
+      layout += kept ? labelled.layout[kept.getPosition()] : '1';
     }
-    laid = {laid.value.getDefiningOp()->getOperand(0), layout};
+    labelled = {labelled.value.getDefiningOp()->getOperand(0), layout};
   }
-  return laid;
+  return labelled;
 }
 
 /// The least or greatest key - query for which `bound` is at least 0.
@@ -57,60 +68,65 @@ static Value solve(ImplicitLocOpBuilder &b, const LinearSum &bound) {
   return sum;
 }
 
-/// A mask of the other conditions, without the axes on which none of
-/// them depends.
-static Laid createRest(ImplicitLocOpBuilder &b, linalg::GenericOp original,
-                       StringRef loops, const MaskParts &parts) {
-  Block &body = *original.getBody();
-  SetVector<Value> needed;
-  for (auto [condition, wanted] : parts.others)
-    needed.insert(condition);
-  SmallVector<Operation *> steps;
-  llvm::SmallBitVector unused(loops.size(), true);
-  unused.reset(loops.find('k'));
-  for (Operation &step : llvm::reverse(body.without_terminator())) {
-    if (llvm::none_of(step.getResults(),
+static Slice findSlice(linalg::GenericOp mask, StringRef loops,
+                       const MaskParts &parts) {
+  DenseSet<Value> needed(llvm::from_range,
+                         llvm::make_first_range(parts.others));
+  Slice slice;
+  slice.unusedLoops.resize(loops.size(), true);
+  slice.unusedLoops.reset(loops.find('k'));
+  for (Operation &op : llvm::reverse(mask.getBody()->without_terminator())) {
+    if (llvm::none_of(op.getResults(),
                       [&](Value result) { return needed.contains(result); }))
       continue;
-    steps.insert(steps.begin(), &step);
-    step.walk([&](Operation *op) {
-      needed.insert_range(op->getOperands());
-      if (auto index = dyn_cast<linalg::IndexOp>(op))
-        unused.reset(index.getDim());
+    slice.ops.insert(slice.ops.begin(), &op);
+    op.walk([&](Operation *nested) {
+      needed.insert_range(nested->getOperands());
+      if (auto index = dyn_cast<linalg::IndexOp>(nested))
+        slice.unusedLoops.reset(index.getDim());
     });
   }
-  SmallVector<Value> inputs, elements;
-  SmallVector<AffineMap> maps;
-  for (OpOperand *input : original.getDpsInputOperands())
-    if (Value element = original.getMatchingBlockArgument(input);
-        needed.contains(element)) {
-      inputs.push_back(input->get());
-      elements.push_back(element);
-      maps.push_back(original.getMatchingIndexingMap(input));
-      unused &= getUnusedDimsBitVector(maps.back());
+  for (OpOperand *input : mask.getDpsInputOperands())
+    if (needed.contains(mask.getMatchingBlockArgument(input))) {
+      slice.inputs.push_back(input);
+      slice.unusedLoops &=
+          getUnusedDimsBitVector(mask.getMatchingIndexingMap(input));
     }
+  return slice;
+}
 
-  Laid rest;
+/// A mask of the other conditions, without the axes on which none of them
+/// depends.
+static LabelledTensor createRest(ImplicitLocOpBuilder &b,
+                                 linalg::GenericOp original, StringRef loops,
+                                 const MaskParts &parts, const Slice &slice) {
+  LabelledTensor rest;
   SmallVector<OpFoldResult> sizes;
   SmallVector<unsigned> renumbered;
   for (auto [loop, letter] : llvm::enumerate(loops)) {
     renumbered.push_back(sizes.size());
-    if (unused[loop])
+    if (slice.unusedLoops[loop])
       continue;
     rest.layout += letter;
     sizes.push_back(
         tensor::getMixedSize(b, b.getLoc(), original.getDpsInits()[0], loop));
   }
-  for (AffineMap &map : maps)
-    map = compressDims(map, unused);
+  SmallVector<Value> inputs, elements;
+  SmallVector<AffineMap> maps;
+  for (OpOperand *input : slice.inputs) {
+    inputs.push_back(input->get());
+    elements.push_back(original.getMatchingBlockArgument(input));
+    maps.push_back(compressDims(original.getMatchingIndexingMap(input),
+                                slice.unusedLoops));
+  }
   maps.push_back(b.getMultiDimIdentityMap(sizes.size()));
   Value empty =
       tensor::EmptyOp::create(b, sizes, parts.others[0].first.getType());
   auto compute = [&](OpBuilder &nested, Location loc, ValueRange arguments) {
     IRMapping values;
     values.map(elements, arguments);
-    for (Operation *step : steps)
-      nested.clone(*step, values)->walk([&](linalg::IndexOp index) {
+    for (Operation *op : slice.ops)
+      nested.clone(*op, values)->walk([&](linalg::IndexOp index) {
         index.setDim(renumbered[index.getDim()]);
       });
     Value isSeen;
@@ -133,8 +149,9 @@ static Laid createRest(ImplicitLocOpBuilder &b, linalg::GenericOp original,
   return rest;
 }
 
-/// Gives the band both bounds, near enough for their distance not to overflow,
-/// as it would for a size that means "no window". They hide the same keys.
+/// Gives the band an upper bound too, and clamps both to the mask's extents,
+/// which hides the same keys. The window's width could otherwise overflow,
+/// where a model uses a huge size to mean "no window".
 static void closeWindow(ImplicitLocOpBuilder &b, Band &band, Value mask,
                         StringRef layout) {
   Value keys = b.createOrFold<tensor::DimOp>(mask, layout.find('k'));
@@ -149,16 +166,22 @@ static void closeWindow(ImplicitLocOpBuilder &b, Band &band, Value mask,
           b, arith::MaxSIOp::create(b, *bound, least), keys);
 }
 
-static std::optional<Band> findBand(Laid mask, const SizeAnalysis &sizes) {
+static std::optional<Band> findBand(LabelledTensor mask,
+                                    const SizeAnalysis &sizes) {
   mask = skipUnitAxes(mask);
   auto op = mask.value.getDefiningOp<linalg::GenericOp>();
-  if (!op || op.getNumResults() != 1 || !op.isAllParallelLoops() ||
-      !isMemoryEffectFree(op) || !op.getRegionOutputArgs()[0].use_empty() ||
+  if (!op || !isElementwise(op) ||
       !op.getIndexingMapsArray().back().isIdentity() ||
       !mask.layout.ends_with('k'))
     return std::nullopt;
   MaskParts parts =
       splitMask(op.getBody()->back().getOperand(0), mask.layout, sizes);
+  Slice slice = findSlice(op, mask.layout, parts);
+  // Without a band, the only gain is a mask that loses its axis of queries.
+  size_t queries = mask.layout.find('q');
+  if (parts.bounds.empty() &&
+      (queries == std::string::npos || !slice.unusedLoops[queries]))
+    return std::nullopt;
 
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Band band;
@@ -175,12 +198,7 @@ static std::optional<Band> findBand(Laid mask, const SizeAnalysis &sizes) {
   if (band.earliest)
     closeWindow(b, band, op.getDpsInits()[0], mask.layout);
   if (!parts.others.empty())
-    band.rest = createRest(b, op, mask.layout, parts);
-  if (!band.latest && (StringRef(band.rest.layout).contains('q') ||
-                       !StringRef(mask.layout).contains('q'))) {
-    band.rest.value.getDefiningOp()->erase();
-    return std::nullopt;
-  }
+    band.rest = createRest(b, op, mask.layout, parts, slice);
   return band;
 }
 
@@ -212,22 +230,34 @@ static void applyBand(AttentionOp op, const Band &band) {
   op.setLayoutsAttr(b.getArrayAttr(layouts));
 }
 
-bool diecast::simplifyMasks(func::FuncOp entry) {
-  SizeAnalysis sizes(entry.front());
-  // Layers share their mask.
-  DenseMap<std::pair<Value, Attribute>, std::optional<Band>> bands;
-  bool hasChanged = false;
-  for (AttentionOp op : entry.getOps<AttentionOp>()) {
-    if (!op.getMask() || op.getShift() || op.getWindow())
-      continue;
-    auto layout = cast<StringAttr>(op.getLayouts().getValue().back());
-    auto [band, isNew] = bands.try_emplace({op.getMask(), layout});
-    if (isNew)
-      band->second = findBand({op.getMask(), layout.str()}, sizes);
-    if (!band->second)
-      continue;
-    applyBand(op, *band->second);
-    hasChanged = true;
+namespace {
+
+struct SimplifyMasksPass
+    : EntryPass<diecast::impl::SimplifyMasksPassBase<SimplifyMasksPass>> {
+  LogicalResult run(func::FuncOp entry) override {
+    SizeAnalysis sizes(entry.front());
+    // Layers share their mask.
+    DenseMap<std::pair<Value, Attribute>, std::optional<Band>> bands;
+    bool hasChanged = false;
+    for (AttentionOp op : entry.getOps<AttentionOp>()) {
+      if (!op.getMask() || op.getShift() || op.getWindow())
+        continue;
+      auto layout = cast<StringAttr>(op.getLayouts().getValue().back());
+      auto [band, isNew] = bands.try_emplace({op.getMask(), layout});
+      if (isNew)
+        band->second = findBand({op.getMask(), layout.str()}, sizes);
+      if (!band->second)
+        continue;
+      applyBand(op, *band->second);
+      hasChanged = true;
+    }
+    // What the old masks read has lost a reader, and may now fuse.
+    if (hasChanged) {
+      fuseElementwise(entry);
+      removeCopies(entry);
+    }
+    return success();
   }
-  return hasChanged;
-}
+};
+
+} // namespace

@@ -1,6 +1,6 @@
 // Hands matrix products of plain tensors to the tuned kernels.
 
-#include "Schedule/ScheduleSteps.h"
+#include "Schedule/EntryPass.h"
 
 #include "Fuse/GemmForm.h"
 #include "diecast/Dialect/Analysis/Builders.h"
@@ -10,6 +10,11 @@
 
 using namespace mlir;
 using namespace diecast;
+
+namespace diecast {
+#define GEN_PASS_DEF_FORMMATMULSPASS
+#include "diecast/Dialect/Transforms/Passes.h.inc"
+} // namespace diecast
 
 namespace {
 
@@ -153,11 +158,21 @@ static void formMatmul(linalg::LinalgOp op, bool mayTranspose) {
   op->erase();
 }
 
-void diecast::formMatmuls(func::FuncOp entry, bool isForCpu) {
-  // A transposed product needs artifact version 3, as training does anyway.
-  bool mayTranspose = isForCpu && !entry.getOps<ReduceStartOp>().empty();
-  for (auto op :
-       llvm::filter_to_vector(entry.getOps<linalg::LinalgOp>(), isContraction))
-    if (isZeroOrUndefined(op.getDpsInits()[0]))
-      formMatmul(op, mayTranspose);
-}
+namespace {
+
+struct FormMatmulsPass
+    : EntryPass<diecast::impl::FormMatmulsPassBase<FormMatmulsPass>> {
+  using EntryPass::EntryPass;
+
+  LogicalResult run(func::FuncOp entry) override {
+    // Only a function with gradients gets transposed products.
+    bool mayTranspose = transposed && !entry.getOps<ReduceStartOp>().empty();
+    for (auto op : llvm::filter_to_vector(entry.getOps<linalg::LinalgOp>(),
+                                          isContraction))
+      if (isZeroOrUndefined(op.getDpsInits()[0]))
+        formMatmul(op, mayTranspose);
+    return success();
+  }
+};
+
+} // namespace

@@ -4,7 +4,7 @@
 // number, and past 2^24 of them it stops changing at all. A wider accumulator
 // cures that in any loop order, so it serves every target and thread count.
 
-#include "Schedule/ScheduleSteps.h"
+#include "Schedule/EntryPass.h"
 
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Contraction.h"
@@ -12,6 +12,11 @@
 
 using namespace mlir;
 using namespace diecast;
+
+namespace diecast {
+#define GEN_PASS_DEF_WIDENLONGSUMSPASS
+#include "diecast/Dialect/Transforms/Passes.h.inc"
+} // namespace diecast
 
 /// The most terms that an fp32 accumulator takes. A contraction's is higher: it
 /// waits on arithmetic and not on memory, and PyTorch's also sums in fp32.
@@ -113,9 +118,17 @@ static void widen(linalg::GenericOp op, unsigned index) {
   result.replaceAllUsesExcept(rounded, rounded.getDefiningOp());
 }
 
-void diecast::widenLongSums(func::FuncOp entry) {
-  entry.walk([](linalg::GenericOp op) {
-    for (unsigned index : llvm::seq(op.getNumResults()))
-      widen(op, index);
-  });
-}
+namespace {
+
+struct WidenLongSumsPass
+    : EntryPass<diecast::impl::WidenLongSumsPassBase<WidenLongSumsPass>> {
+  LogicalResult run(func::FuncOp entry) override {
+    entry.walk([](linalg::GenericOp op) {
+      for (unsigned index : llvm::seq(op.getNumResults()))
+        widen(op, index);
+    });
+    return success();
+  }
+};
+
+} // namespace

@@ -1,6 +1,6 @@
 // Rewrites data movement and named ops as generics.
 
-#include "Schedule/ScheduleSteps.h"
+#include "Schedule/EntryPass.h"
 
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/IR/Dialect.h"
@@ -8,6 +8,11 @@
 
 using namespace mlir;
 using namespace diecast;
+
+namespace diecast {
+#define GEN_PASS_DEF_CONVERTTOGENERICSPASS
+#include "diecast/Dialect/Transforms/Passes.h.inc"
+} // namespace diecast
 
 /// Replaces `op` by a generic that computes each element from its position.
 static void replaceByGather(
@@ -195,16 +200,25 @@ static void defineValues(tensor::EmptyOp empty) {
   }
 }
 
-void diecast::convertToGenerics(func::FuncOp entry) {
-  entry.walk(decompose);
-  for (Operation &op : llvm::make_early_inc_range(entry.front()))
-    TypeSwitch<Operation *>(&op)
-        .Case<tensor::ExtractSliceOp, tensor::InsertSliceOp, tensor::PadOp,
-              tensor::ConcatOp>([](auto typed) { toGather(typed); });
-  convertElementwiseToGenerics(entry);
-  entry.walk([](linalg::LinalgOp op) {
-    if (!isa<linalg::FillOp>(op))
-      generalize(op);
-  });
-  entry.walk(defineValues);
-}
+namespace {
+
+struct ConvertToGenericsPass
+    : EntryPass<
+          diecast::impl::ConvertToGenericsPassBase<ConvertToGenericsPass>> {
+  LogicalResult run(func::FuncOp entry) override {
+    entry.walk(decompose);
+    for (Operation &op : llvm::make_early_inc_range(entry.front()))
+      TypeSwitch<Operation *>(&op)
+          .Case<tensor::ExtractSliceOp, tensor::InsertSliceOp, tensor::PadOp,
+                tensor::ConcatOp>([](auto typed) { toGather(typed); });
+    convertElementwiseToGenerics(entry);
+    entry.walk([](linalg::LinalgOp op) {
+      if (!isa<linalg::FillOp>(op))
+        generalize(op);
+    });
+    entry.walk(defineValues);
+    return success();
+  }
+};
+
+} // namespace

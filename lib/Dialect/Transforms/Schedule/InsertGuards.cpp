@@ -1,0 +1,50 @@
+// Opens the schedule with the checks that later passes rely on.
+
+#include "Schedule/EntryPass.h"
+
+#include "Schedule/Guards.h"
+#include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Dialect/Transforms/Import/Picks.h"
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+
+using namespace mlir;
+using namespace diecast;
+
+namespace diecast {
+#define GEN_PASS_DEF_INSERTGUARDSPASS
+#include "diecast/Dialect/Transforms/Passes.h.inc"
+} // namespace diecast
+
+/// Rewrites keep locations but drop attributes, so scopes become locations.
+static void moveScopesIntoLocations(func::FuncOp entry) {
+  for (Operation &op : entry.front()) {
+    op.setLoc(getScopedLocation(&op));
+    op.removeAttr(annotation::scope);
+    op.removeAttr(annotation::functions);
+    op.removeAttr(annotation::compute);
+    op.removeAttr(annotation::weightGradient);
+  }
+}
+
+/// Guards must see the divisions in affine maps.
+static void lowerAffine(func::FuncOp entry) {
+  RewritePatternSet patterns(entry.getContext());
+  populateAffineToStdConversionPatterns(patterns);
+  walkAndApplyPatterns(entry, std::move(patterns));
+}
+
+namespace {
+
+struct InsertGuardsPass
+    : EntryPass<diecast::impl::InsertGuardsPassBase<InsertGuardsPass>> {
+  LogicalResult run(func::FuncOp entry) override {
+    expandPicks(entry);
+    moveScopesIntoLocations(entry);
+    lowerAffine(entry);
+    insertGuards(entry);
+    return success();
+  }
+};
+
+} // namespace
