@@ -100,7 +100,8 @@ template <typename Flags> struct ModelFlags : PassPipelineOptions<Flags> {
       *this, "text", llvm::cl::desc("The policy itself")};
   mlir::detail::PassOptions::Option<std::string> entry{
       *this, "entry",
-      llvm::cl::desc("The function to compile, if several are public")};
+      llvm::cl::desc("The functions to compile, with commas between them, "
+                     "if several are public")};
 };
 
 struct UpstreamFlags : ModelFlags<UpstreamFlags> {};

@@ -12,7 +12,7 @@ using namespace mlir;
 using namespace diecast;
 
 /// Throws Error.
-static void markFormats(func::FuncOp entry,
+static void markFormats(ArrayRef<func::FuncOp> entries,
                         MutableArrayRef<Parameter> parameters,
                         const std::string &weights, bool needsBuffers) {
   // A checkpoint need not have what the model never reads.
@@ -31,19 +31,25 @@ static void markFormats(func::FuncOp entry,
   RestOfModel rest{std::move(unread)};
   SavedWeights saved = findSavedWeights(weights, requests, {}, &rest);
 
+  auto module = entries.front()->getParentOfType<ModuleOp>();
+  DenseMap<StringAttr, StringAttr> formats;
   std::vector<std::string> unmatched;
   for (auto [parameter, tensor] : llvm::zip(used, saved.tensors)) {
     if (!tensor || !isFp8(tensor->getElementType().type))
       continue;
     if (std::optional<Format> format =
             tensor->findFormat(parameter.op.getChannels()))
-      entry.setArgAttr(parameter.argument.getArgNumber(), annotation::format,
-                       StringAttr::get(entry.getContext(), format->getName()));
+      formats[parameter.op.getTensorName()] =
+          StringAttr::get(module.getContext(), format->getName());
     else
       unmatched.push_back(parameter.names.front());
   }
+  for (func::FuncOp entry : entries)
+    for (unsigned index : llvm::seq(entry.getNumArguments()))
+      if (StringAttr format = formats.lookup(getParameterName(entry, index)))
+        entry.setArgAttr(index, annotation::format, format);
   if (!unmatched.empty())
-    addWarning(entry->getParentOfType<ModuleOp>(), "foreign-scales",
+    addWarning(module, "foreign-scales",
                concat("no format groups values as the checkpoint's scales do "
                       "for ",
                       printNames(unmatched),
@@ -61,12 +67,16 @@ struct ReadCheckpointPass
       : weights(std::move(weights)), needsBuffers(needsBuffers) {}
 
   void runOnOperation() override {
-    func::FuncOp entry = findEntry(getOperation());
-    FailureOr<std::vector<Parameter>> parameters = getParameters(entry);
+    auto entries = requireStage(getOperation(), "reading a checkpoint",
+                                {"diecast-import"});
+    if (failed(entries))
+      return signalPassFailure();
+    FailureOr<std::vector<Parameter>> parameters =
+        getSharedParameters(*entries);
     if (failed(parameters))
       return signalPassFailure();
     try {
-      markFormats(entry, *parameters, weights, needsBuffers);
+      markFormats(*entries, *parameters, weights, needsBuffers);
     } catch (const Error &error) {
       emitError(UnknownLoc::get(&getContext()), error.what());
       signalPassFailure();

@@ -114,7 +114,7 @@ void diecast::readGathers(ModuleOp module, StringRef target, Report &report) {
   if (!gpu)
     return;
   report.gpuTarget = target;
-  func::FuncOp entry = findEntry(module);
+  func::FuncOp entry = llvm::getSingleElement(getEntries(module));
   report.groups = readGroups(entry, report, gpuabi::shardAlignment);
   if (report.ranks == 1)
     return;

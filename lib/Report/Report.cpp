@@ -110,15 +110,14 @@ static void readUnits(ModuleOp module, Report &report) {
 }
 
 FailureOr<Report> diecast::readDecisions(ModuleOp module) {
-  func::FuncOp entry = findEntry(module);
-  if (!entry)
-    return emitError(module.getLoc(),
-                     "a report needs the result of diecast-apply-policy");
-  FailureOr<std::vector<Parameter>> parameters = getParameters(entry);
+  FailureOr<func::FuncOp> entry = getOnlyEntry(module, "a report");
+  if (failed(entry))
+    return failure();
+  FailureOr<std::vector<Parameter>> parameters = getParameters(*entry);
   if (failed(parameters))
     return failure();
   Report report;
-  Phases phases(entry);
+  Phases phases(*entry);
   for (const Parameter &parameter : *parameters) {
     Report::Parameter &described =
         report.parameters.emplace_back(readParameter(parameter));
@@ -134,7 +133,7 @@ FailureOr<Report> diecast::readDecisions(ModuleOp module) {
 }
 
 void diecast::readFusion(ModuleOp module, Report &report) {
-  func::FuncOp entry = findEntry(module);
+  func::FuncOp entry = llvm::getSingleElement(getEntries(module));
   report.ranks = entry->getAttrOfType<IntegerAttr>(annotation::ranks).getInt();
   report.groups = readGroups(entry, report, ShardLayout::alignment);
   report.reductions = readReductions(entry);

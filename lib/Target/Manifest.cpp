@@ -18,11 +18,11 @@ static Encoding getEncoding(ParamOp op, Manifest::Role role) {
 
 FailureOr<Manifest> diecast::buildManifest(ModuleOp module,
                                            Manifest::Role role) {
-  func::FuncOp entry = findEntry(module);
-  if (!entry)
+  SmallVector<func::FuncOp> entries = getEntries(module);
+  if (entries.empty())
     return emitError(module.getLoc(),
                      "a manifest needs the result of diecast-apply-policy");
-  FailureOr<std::vector<Parameter>> parameters = getParameters(entry);
+  FailureOr<std::vector<Parameter>> parameters = getSharedParameters(entries);
   if (failed(parameters))
     return failure();
   std::vector<Manifest::Tensor> tensors;
@@ -38,6 +38,6 @@ FailureOr<Manifest> diecast::buildManifest(ModuleOp module,
   try {
     return Manifest(role, std::move(tensors));
   } catch (const Error &error) {
-    return emitError(entry.getLoc(), error.what());
+    return emitError(entries.front().getLoc(), error.what());
   }
 }

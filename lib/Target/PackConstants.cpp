@@ -13,8 +13,8 @@ using namespace mlir;
 using namespace diecast;
 
 FailureOr<std::string> diecast::packConstants(ModuleOp module) {
-  func::FuncOp entry = findEntry(module);
-  FailureOr<std::vector<Parameter>> parameters = getParameters(entry);
+  FailureOr<std::vector<Parameter>> parameters =
+      getSharedParameters(getEntries(module));
   if (failed(parameters))
     return failure();
   std::list<std::string> bytes;
@@ -32,6 +32,6 @@ FailureOr<std::string> diecast::packConstants(ModuleOp module) {
     writeSafetensors(tensors, file.getPath());
     return readFile(file.getPath());
   } catch (const Error &error) {
-    return emitError(entry.getLoc(), error.what());
+    return emitError(module.getLoc(), error.what());
   }
 }

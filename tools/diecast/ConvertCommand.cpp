@@ -46,7 +46,7 @@ static void checkInterrupt(const std::string &output) {
 /// Adds what the IR says beyond the manifest.
 static LogicalResult describeModel(ModuleOp module, Conversion &conversion) {
   FailureOr<std::vector<Parameter>> parameters =
-      getParameters(findEntry(module));
+      getSharedParameters(getEntries(module));
   FailureOr<std::string> constants = packConstants(module);
   if (failed(parameters) || failed(constants))
     return failure();

@@ -10,7 +10,8 @@ namespace diecast {
 struct PipelineOptions {
   /// A policy file. Without one, every dtype stays as in the graph.
   std::string policy;
-  /// The function to compile, if several are public.
+  /// The functions to compile, with commas between them, if several are public.
+  /// An artifact or a report is of one.
   std::string entry;
   std::string target = "cpu";
   int64_t ranks = 1;

@@ -8,9 +8,9 @@
 
 namespace diecast {
 
-/// Lists every parameter and buffer, used or not, after buildDecisionPipeline.
-/// Whatever saves or sends weights takes their formats from here. Fails with a
-/// diagnostic.
+/// Lists every parameter and buffer of all entries, used or not, after
+/// buildDecisionPipeline. Whatever saves or sends weights takes their formats
+/// from here. Fails with a diagnostic.
 mlir::FailureOr<Manifest> buildManifest(mlir::ModuleOp module,
                                         Manifest::Role role);
 

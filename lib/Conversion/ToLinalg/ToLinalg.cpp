@@ -194,7 +194,7 @@ struct LowerToLinalgPass
     if (failed(forEachEntry(entries, lower)))
       return signalPassFailure();
     // Entries that are at another stage still need what describes the model.
-    if (findEntry(module))
+    if (!getEntries(module).empty())
       return;
     for (ParamOp op : llvm::make_early_inc_range(module.getOps<ParamOp>()))
       op.erase();

@@ -4,6 +4,7 @@
 
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
+#include "diecast/Dialect/IR/Interfaces.h"
 #include "mlir/Dialect/MemRef/Transforms/Transforms.h"
 #include "mlir/Dialect/Tensor/Utils/Utils.h"
 #include "mlir/IR/Iterators.h"
@@ -33,7 +34,8 @@ bool diecast::isOverwritten(OpOperand &operand) {
     return !op.payloadUsesValueFromOperand(&operand) &&
            op.getMatchingIndexingMap(&operand).isPermutation();
   return isa<linalg::SoftmaxOp, FusedGemmOp, LookupOp, MatmulOp,
-             TransposedMatmulOp, AttentionOp>(writer);
+             TransposedMatmulOp, AttentionOp>(writer) ||
+         getViewSource(writer);
 }
 
 Value diecast::createEmptyLike(OpBuilder &builder, Value value, Type element) {
@@ -144,21 +146,16 @@ void diecast::setDestination(linalg::LinalgOp op, unsigned index,
 Value diecast::retypeView(Operation *view, Value source) {
   Type element = getElementTypeOrSelf(source);
   view->setOperand(0, source);
-  auto copy = dyn_cast<linalg::LinalgOp>(view);
-  if (!copy) {
-    setElementType(view->getResult(0), element);
-    return view->getResult(0);
-  }
-  Block &body = *copy.getBlock();
-  body.getTerminator()->setOperand(0, body.getArgument(0));
-  while (Operation *cast = body.getTerminator()->getPrevNode())
-    cast->erase();
-  body.getArgument(0).setType(element);
   OpBuilder builder(view);
-  setDestination(copy, 0,
-                 createEmptyLike(builder, copy.getDpsInits()[0], element));
+  if (auto writer = dyn_cast<DestinationStyleOpInterface>(view))
+    for (OpOperand &init : writer.getDpsInitsMutable())
+      init.set(createEmptyLike(builder, init.get(), element));
+  setElementType(view->getResult(0), element);
+  cast<ViewOpInterface>(view).updateDType();
+  // A copy that only converted now has nothing to do.
+  auto copy = dyn_cast<linalg::LinalgOp>(view);
   bool isIdentity =
-      source.getType() == view->getResult(0).getType() &&
+      copy && source.getType() == view->getResult(0).getType() &&
       copy.getIndexingMapsArray()[0] == copy.getIndexingMapsArray()[1];
   return isIdentity ? source : view->getResult(0);
 }

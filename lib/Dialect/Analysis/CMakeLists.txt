@@ -13,6 +13,7 @@ diecast_add_mlir_library(DiecastAnalysis
   Nests.cpp
   Program.cpp
   ScheduleOrder.cpp
+  Runnable.cpp
   Sizes.cpp
   Softmax.cpp
   Uses.cpp

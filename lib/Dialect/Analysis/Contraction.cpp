@@ -5,6 +5,7 @@
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
+#include "diecast/Dialect/IR/Interfaces.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -122,18 +123,9 @@ OpOperand *diecast::getOtherAddend(OpOperand &sum) {
   return op.getDpsInputOperand(1 - sum.getOperandNumber());
 }
 
-/// Whether a view keeps every element exactly once.
-static bool keepsElements(Operation *view) {
-  auto copy = dyn_cast<linalg::LinalgOp>(view);
-  return copy ? copy.getIndexingMapsArray()[0].getNumResults() ==
-                    copy.getNumLoops()
-              : isReshape(view);
-}
-
 Tail diecast::findTail(linalg::LinalgOp contraction,
                        function_ref<bool(Value)> isBias) {
   Tail tail{{}, nullptr, contraction->getResult(0)};
-
   Type operandType = getElementTypeOrSelf(contraction->getOperand(0));
 
   SmallVector<Operation *> ops;
@@ -144,7 +136,8 @@ Tail diecast::findTail(linalg::LinalgOp contraction,
     OpOperand *addend = tail.bias ? nullptr : getOtherAddend(use);
     bool addsBias = addend && isBias(addend->get());
     if (op->getBlock() != contraction->getBlock() ||
-        (!addsBias && !(feedsView(use) && keepsElements(op))))
+        (!addsBias &&
+         !(feedsView(use) && cast<ViewOpInterface>(op).keepsElements())))
       break;
     // Any other cast is the model's own.
     bool narrows =

@@ -26,14 +26,15 @@ FailureOr<func::FuncOp> diecast::getOnlyEntry(ModuleOp module,
   SmallVector<func::FuncOp> entries = getEntries(module);
   if (entries.size() == 1)
     return entries.front();
+  if (entries.empty())
+    return emitError(module.getLoc())
+           << purpose << " needs the result of diecast-apply-policy";
+  auto names = llvm::map_range(
+      entries, [](func::FuncOp entry) { return entry.getName(); });
   return emitError(module.getLoc())
          << "expected one entry function for " << purpose << ", found "
-         << entries.size() << "; name one with --entry";
-}
-
-func::FuncOp diecast::findEntry(ModuleOp module) {
-  SmallVector<func::FuncOp> entries = getEntries(module);
-  return entries.empty() ? nullptr : entries.front();
+         << llvm::join(names, ", ")
+         << "; name one with --entry, in IR that has no compiled function";
 }
 
 FailureOr<SmallVector<func::FuncOp>>
@@ -134,6 +135,26 @@ FailureOr<std::vector<Parameter>> diecast::getParameters(func::FuncOp entry) {
         {argument, op, isBuffer, getParameterNames(entry, index)});
   }
   return parameters;
+}
+
+FailureOr<std::vector<Parameter>>
+diecast::getSharedParameters(ArrayRef<func::FuncOp> entries) {
+  std::vector<Parameter> shared;
+  DenseMap<Operation *, size_t> positions;
+  for (func::FuncOp entry : entries) {
+    FailureOr<std::vector<Parameter>> parameters = getParameters(entry);
+    if (failed(parameters))
+      return failure();
+    for (Parameter &parameter : *parameters) {
+      auto [position, isNew] =
+          positions.try_emplace(parameter.op, shared.size());
+      if (isNew)
+        shared.push_back(std::move(parameter));
+      else if (shared[position->second].argument.use_empty())
+        shared[position->second].argument = parameter.argument;
+    }
+  }
+  return shared;
 }
 
 std::vector<std::string> diecast::getInputNames(func::FuncOp entry) {

@@ -1,9 +1,11 @@
 diecast_add_mlir_library(DiecastDialect
   Bytecode.cpp
   Dialect.cpp
+  Interfaces.cpp
   KernelCalls.cpp
   MergedGemm.cpp
   Ops.cpp
+  StridedView.cpp
   Types.cpp
   LINK DiecastNumerics DiecastSupport)
 
@@ -20,3 +22,8 @@ generate(Enums enum)
 generate(Attributes attrdef)
 generate(Types typedef)
 generate(Ops op)
+
+diecast_tablegen(DiecastDialect Dialect/IR/Interfaces.td
+  diecast/Dialect/IR/Interfaces.h.inc -gen-op-interface-decls)
+diecast_tablegen(DiecastDialect Dialect/IR/Interfaces.td
+  diecast/Dialect/IR/Interfaces.cpp.inc -gen-op-interface-defs)

@@ -2,7 +2,9 @@
 
 #include "diecast/Dialect/IR/Dialect.h"
 
+#include "Models.h"
 #include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Dialect/IR/Interfaces.h"
 #include "diecast/Support/Spelling.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
@@ -19,6 +21,7 @@ void DiecastDialect::initialize() {
       >();
   registerAttributesAndTypes();
   registerBytecode();
+  attachModels(*getContext());
 }
 
 namespace {
@@ -202,11 +205,16 @@ DiecastDialect::verifyRegionResultAttribute(Operation *op, unsigned /*region*/,
 LogicalResult DiecastDialect::verifyStoredUses(Value value) {
   if (!isa<StoredType>(value.getType()))
     return success();
-  for (Operation *user : value.getUsers())
-    if (!isa<CastOp, EncodeOp, GatherStartOp, FusedGemmOp, LookupOp, LaunchOp,
-             ScalesOp>(user))
-      return user->emitOpError()
+  for (OpOperand &use : value.getUses()) {
+    auto user = dyn_cast<StoredUserOpInterface>(use.getOwner());
+    if (!user)
+      return use.getOwner()->emitOpError()
              << "reads a stored parameter, " << value.getType()
              << ", directly; decode it with diecast.cast in a diecast.unit";
+    if (!user.canRead(use))
+      return user->emitOpError()
+             << "cannot read " << value.getType()
+             << "; store and gather the parameter in a format that it can";
+  }
   return success();
 }

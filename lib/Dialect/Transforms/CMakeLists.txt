@@ -7,10 +7,12 @@ diecast_add_mlir_library(DiecastTransforms
   Fuse/FuseLookup.cpp
   Fuse/GemmForm.cpp
   Import/Constants.cpp
+  Import/Entries.cpp
   Import/Import.cpp
   Import/InputCheck.cpp
   Import/Normalize.cpp
   Import/Picks.cpp
+  Import/SharedParameters.cpp
   Policy/ApplyPolicy.cpp
   Schedule/ConvertToGenerics.cpp
   Schedule/FormAttention.cpp

@@ -16,9 +16,6 @@ llvm::SmallVector<mlir::func::FuncOp> getEntries(mlir::ModuleOp module);
 mlir::FailureOr<mlir::func::FuncOp> getOnlyEntry(mlir::ModuleOp module,
                                                  llvm::StringRef purpose);
 
-/// The first entry, or null.
-mlir::func::FuncOp findEntry(mlir::ModuleOp module);
-
 /// The entries that `pass` works on: those whose stage is one of `after`. Fails
 /// with an error if there are none.
 mlir::FailureOr<llvm::SmallVector<mlir::func::FuncOp>>
@@ -60,6 +57,11 @@ mlir::StringAttr getStateName(mlir::func::FuncOp entry, unsigned result);
 /// In the order of the arguments. Fails with an error if one has no matching
 /// `diecast.param`.
 mlir::FailureOr<std::vector<Parameter>> getParameters(mlir::func::FuncOp entry);
+
+/// The same for several entries, with each parameter once. Its argument has no
+/// use only if none of them reads it.
+mlir::FailureOr<std::vector<Parameter>>
+getSharedParameters(llvm::ArrayRef<mlir::func::FuncOp> entries);
 
 /// The names that inputs and results have in tensor files.
 std::vector<std::string> getInputNames(mlir::func::FuncOp entry);

@@ -21,10 +21,11 @@ class Diecast_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
 def ImportPass : Diecast_Pass<"diecast-import"> {
   let summary = "Find a model's parameters and classify their uses";
   let description = [{
-    Needs upstream IR on tensors. Inlines calls into the entry function, gives
-    each parameter and buffer a `diecast.param`, and puts a `diecast.use` before
-    each of its consumers. Transposes, broadcasts, reshapes, static slices and
-    casts are not consumers: each use gets its own copy of them.
+    Needs upstream IR on tensors. Inlines calls into the entry functions, gives
+    each parameter and buffer one `diecast.param`, which all entries share, and
+    puts a `diecast.use` before each of its consumers. Transposes, broadcasts,
+    reshapes, static slices and casts are not consumers: each use gets its own
+    copy of them. Other functions stay as they are, and can be imported later.
 
     ```mlir
     %y = linalg.matmul ins(%x, %w : ...)
@@ -39,7 +40,7 @@ def ImportPass : Diecast_Pass<"diecast-import"> {
   }];
   let options = [
     Option<"entry", "entry", "std::string", "",
-           "The function to compile, if several are public">,
+           "The functions to compile, with commas between them, if several are public">,
   ];
 }
 

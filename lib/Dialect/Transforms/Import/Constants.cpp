@@ -6,6 +6,7 @@
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -18,6 +19,17 @@ static bool hasAllValues(Attribute value) {
   ShapedType type = resource.getType();
   return std::ssize(resource.getData()) ==
          type.getNumElements() * ((type.getElementTypeBitWidth() + 7) / 8);
+}
+
+/// The names and aliases that the module's parameters and buffers have so far.
+static llvm::StringSet<> findTakenNames(ModuleOp module) {
+  llvm::StringSet<> names;
+  for (ParamOp op : module.getOps<ParamOp>())
+    names.insert(op.getTensorName().getValue());
+  for (func::FuncOp entry : getEntries(module))
+    for (unsigned index : llvm::seq(entry.getNumArguments()))
+      names.insert_range(getParameterNames(entry, index));
+  return names;
 }
 
 void diecast::liftConstants(func::FuncOp entry) {
@@ -36,10 +48,14 @@ void diecast::liftConstants(func::FuncOp entry) {
   });
 
   Builder builder(entry);
-  for (auto [index, weight] : llvm::enumerate(weights)) {
-    arith::ConstantOp constant = weight;
+  llvm::StringSet<> taken = findTakenNames(entry->getParentOfType<ModuleOp>());
+  int64_t number = 0;
+  for (arith::ConstantOp constant : weights) {
+    std::string name = "const" + std::to_string(number++);
+    while (taken.contains(name))
+      name = "const" + std::to_string(number++);
     DictionaryAttr attributes = builder.getDictionaryAttr(
-        {{annotation::param, builder.getStringAttr("const" + Twine(index))},
+        {{annotation::param, builder.getStringAttr(name)},
          {annotation::value, constant.getValue()}});
     // Only a function without a body can refuse an argument.
     (void)entry.insertArgument(entry.getNumArguments(), constant.getType(),
@@ -74,4 +90,14 @@ std::string diecast::getBytes(ElementsAttr value) {
        --left)
     bytes.append(data.begin(), data.end());
   return bytes;
+}
+
+bool diecast::haveSameValues(Attribute first, Attribute second) {
+  if (first == second)
+    return true;
+  // Two resources, or a resource and a dense attribute, may hold equal bytes.
+  auto a = dyn_cast_if_present<ElementsAttr>(first);
+  auto b = dyn_cast_if_present<ElementsAttr>(second);
+  return a && b && a.getType() == b.getType() && hasAllValues(a) &&
+         hasAllValues(b) && getBytes(a) == getBytes(b);
 }

@@ -2,6 +2,7 @@
 
 #include "diecast/Dialect/Transforms/Passes.h"
 
+#include "Import/Entries.h"
 #include "Import/InputCheck.h"
 #include "Import/Normalize.h"
 #include "diecast/Dialect/Analysis/Builders.h"
@@ -83,23 +84,75 @@ struct Use {
   OpOperand *weight = nullptr;
 };
 
-class Importer {
-public:
-  explicit Importer(func::FuncOp entry) : entry(entry), phases(entry) {}
+/// The channel axes of each parameter, by its name.
+using Channels = DenseMap<StringAttr, SmallVector<int64_t>>;
 
-  void run() {
+/// The uses of parameters in one function.
+class EntryUses {
+public:
+  explicit EntryUses(func::FuncOp entry) : entry(entry), phases(entry) {
     entry.walk([&](Operation *op) { order.try_emplace(op, order.size()); });
     for (BlockArgument argument : entry.getArguments())
-      if (getParameterName(entry, argument.getArgNumber()))
+      if (getName(argument))
         findUses(argument);
     for (Use &use : llvm::make_second_range(uses))
       if (use.kind == Kind::Weight)
         classifyTail(use);
-    describeParameters();
-    markUses();
+  }
+
+  /// Adds what weights, or else embeddings, tell of parameters that have no
+  /// channels yet.
+  void addChannels(Kind kind, Channels &channels) {
+    for (Use &use : llvm::make_second_range(uses))
+      if (use.kind == kind && !channels.contains(getName(use.argument)))
+        if (auto axes = kind == Kind::Weight ? findChannels(*use.consumer)
+                                             : findRowAxis(use.consumer->get()))
+          channels[getName(use.argument)] = *axes;
+  }
+
+  /// Numbers the uses in the order in which they run, from `nextId` on, and
+  /// gives each its own views.
+  void mark(const Channels &channels, int64_t &nextId) {
+    SmallVector<Use> sorted(llvm::make_second_range(uses));
+    llvm::sort(sorted, [&](const Use &a, const Use &b) {
+      return comesFirst(a.consumer, b.consumer);
+    });
+    DenseMap<OpOperand *, int64_t> ids;
+    for (const Use &use : sorted)
+      ids[use.consumer] = nextId++;
+
+    for (Use &use : sorted) {
+      Operation *consumer = use.consumer->getOwner();
+      Operation *topLevel = getTopLevelOp(consumer);
+      OpBuilder builder(topLevel);
+      auto marker = UseOp::create(
+          builder, consumer->getLoc(), use.argument.getType(), use.argument,
+          ids[use.consumer], use.kind, use.compute, use.output,
+          use.weight ? builder.getI64IntegerAttr(ids[use.weight]) : nullptr,
+          /*module=*/nullptr, /*unit=*/nullptr);
+      if (use.kind == Kind::Weight && phases.isBackward(consumer))
+        if (auto axes = findChannels(*use.consumer);
+            axes && *axes != channels.at(getName(use.argument)))
+          marker->setAttr(annotation::channels,
+                          builder.getDenseI64ArrayAttr(*axes));
+      Value value = marker;
+      for (Operation *view : getViewChain(use.consumer->get())) {
+        // A view in a region may need sizes that exist only there.
+        if (view->getBlock() != topLevel->getBlock())
+          builder.setInsertionPointAfter(view);
+        Operation *copy = builder.clone(*view);
+        copy->setOperand(0, value);
+        value = copy->getResult(0);
+      }
+      use.consumer->set(value);
+    }
   }
 
 private:
+  StringAttr getName(BlockArgument argument) const {
+    return getParameterName(entry, argument.getArgNumber());
+  }
+
   bool comesFirst(OpOperand *a, OpOperand *b) const {
     return std::pair(order.at(a->getOwner()), a->getOperandNumber()) <
            std::pair(order.at(b->getOwner()), b->getOperandNumber());
@@ -139,116 +192,115 @@ private:
     }
   }
 
-  void describeParameters() {
-    for (Use &use : llvm::make_second_range(uses))
-      if (use.kind == Kind::Weight && !channels.contains(use.argument))
-        if (auto axes = findChannels(*use.consumer))
-          channels[use.argument] = *axes;
-    for (Use &use : llvm::make_second_range(uses))
-      if (use.kind == Kind::Embedding && !channels.contains(use.argument))
-        if (auto axes = findRowAxis(use.consumer->get()))
-          channels[use.argument] = *axes;
+  func::FuncOp entry;
+  Phases phases;
+  DenseMap<Operation *, size_t> order;
+  llvm::MapVector<OpOperand *, Use> uses;
+};
 
+} // namespace
+
+/// Makes the arguments of `entries` refer to a `diecast.param` for each name,
+/// and creates those that the module lacks.
+static void declareParameters(ModuleOp module, ArrayRef<func::FuncOp> entries,
+                              Channels &channels) {
+  SymbolTable symbols(module);
+  DenseMap<StringAttr, ParamOp> declared;
+  for (ParamOp op : module.getOps<ParamOp>())
+    declared[op.getTensorName()] = op;
+  for (func::FuncOp entry : entries) {
     OpBuilder builder(entry);
-    SymbolTable symbols(entry->getParentOp());
     for (BlockArgument argument : entry.getArguments()) {
-      StringAttr name = getParameterName(entry, argument.getArgNumber());
+      unsigned index = argument.getArgNumber();
+      StringAttr name = getParameterName(entry, index);
       if (!name)
         continue;
-      // Without a use to tell, channels are rows; a vector is one.
-      int64_t rank = cast<ShapedType>(argument.getType()).getRank();
-      SmallVector<int64_t> rows(rank >= 2, 0);
-      channels.try_emplace(argument, rows);
-      unsigned index = argument.getArgNumber();
-      StringAttr symbol = ParamOp::chooseSymbol(name, symbols);
+      auto type = cast<RankedTensorType>(argument.getType());
+      // Where no use tells, a matrix's channels are its rows, and a vector is
+      // one channel.
+      channels.try_emplace(name, SmallVector<int64_t>(type.getRank() >= 2, 0));
+      ParamOp &op = declared[name];
+      if (!op)
+        op = ParamOp::create(builder, argument.getLoc(),
+                             ParamOp::chooseSymbol(name, symbols).getValue(),
+                             type, channels.at(name), FormatAttr(),
+                             FormatAttr(), FormatAttr(), FormatAttr());
       entry.setArgAttr(index,
                        entry.getArgAttr(index, annotation::param)
                            ? annotation::param
                            : annotation::buffer,
-                       FlatSymbolRefAttr::get(symbol));
-      ParamOp::create(builder, argument.getLoc(), symbol.getValue(),
-                      cast<RankedTensorType>(argument.getType()),
-                      channels.at(argument), FormatAttr(), FormatAttr(),
-                      FormatAttr(), FormatAttr());
+                       FlatSymbolRefAttr::get(op.getSymNameAttr()));
     }
   }
+}
 
-  /// Numbers the uses in the order in which they run, and gives each its own
-  /// views.
-  void markUses() {
-    SmallVector<Use> sorted(llvm::make_second_range(uses));
-    llvm::sort(sorted, [&](const Use &a, const Use &b) {
-      return comesFirst(a.consumer, b.consumer);
+/// An id beyond those of all uses, and of the casts that uses have become.
+static int64_t findFreeUseId(ModuleOp module) {
+  uint64_t next = 0;
+  module.walk([&](Operation *op) {
+    if (auto use = dyn_cast<UseOp>(op))
+      next = std::max(next, use.getId() + 1);
+    if (auto cast = dyn_cast<CastOp>(op); cast && cast.getUse())
+      next = std::max(next, *cast.getUse() + 1);
+  });
+  return static_cast<int64_t>(next);
+}
+
+static void importUses(ModuleOp module, ArrayRef<func::FuncOp> entries) {
+  std::vector<EntryUses> all(entries.begin(), entries.end());
+  // Functions that were compiled earlier depend on the channels that they got.
+  Channels channels;
+  for (ParamOp op : module.getOps<ParamOp>())
+    channels.try_emplace(op.getTensorName(), op.getChannels());
+  for (Kind kind : {Kind::Weight, Kind::Embedding})
+    for (EntryUses &uses : all)
+      uses.addChannels(kind, channels);
+  declareParameters(module, entries, channels);
+  int64_t nextId = findFreeUseId(module);
+  for (EntryUses &uses : all)
+    uses.mark(channels, nextId);
+}
+
+static void warnOfLostScopes(ModuleOp module, ArrayRef<func::FuncOp> entries) {
+  if (!module->hasAttr(annotation::modules))
+    return;
+  SmallVector<Operation *> lost;
+  for (func::FuncOp entry : entries)
+    entry.walk([&](Operation *op) {
+      if (isContraction(op) && !getInherited(op, annotation::scope))
+        lost.push_back(op);
     });
-    DenseMap<OpOperand *, int64_t> ids;
-    for (auto [id, use] : llvm::enumerate(sorted))
-      ids[use.consumer] = id;
+  if (!lost.empty())
+    addWarning(module, "missing-scope",
+               llvm::formatv("{0} contraction(s) have no diecast.scope, the "
+                             "first at {1}; upstream rewrites drop it, so run "
+                             "Diecast before them",
+                             lost.size(), describePlace(lost[0]->getLoc()))
+                   .str());
+}
 
-    for (Use &use : sorted) {
-      Operation *consumer = use.consumer->getOwner();
-      Operation *step = getTopLevelOp(consumer);
-      OpBuilder builder(step);
-      auto marker = UseOp::create(
-          builder, consumer->getLoc(), use.argument.getType(), use.argument,
-          ids[use.consumer], use.kind, use.compute, use.output,
-          use.weight ? builder.getI64IntegerAttr(ids[use.weight]) : nullptr,
-          /*module=*/nullptr, /*unit=*/nullptr);
-      if (use.kind == Kind::Weight && phases.isBackward(consumer))
-        if (auto axes = findChannels(*use.consumer);
-            axes && *axes != channels.at(use.argument))
-          marker->setAttr(annotation::channels,
-                          builder.getDenseI64ArrayAttr(*axes));
-      Value value = marker;
-      for (Operation *view : getViewChain(use.consumer->get())) {
-        // A view in a region may need sizes that exist only there.
-        if (view->getBlock() != step->getBlock())
-          builder.setInsertionPointAfter(view);
-        Operation *copy = builder.clone(*view);
-        copy->setOperand(0, value);
-        value = copy->getResult(0);
-      }
-      use.consumer->set(value);
-    }
-  }
-
-  func::FuncOp entry;
-  Phases phases;
-  DenseMap<Operation *, size_t> order;
-  DenseMap<Value, SmallVector<int64_t>> channels;
-  llvm::MapVector<OpOperand *, Use> uses;
-};
+namespace {
 
 struct ImportPass : diecast::impl::ImportPassBase<ImportPass> {
   using Base::Base;
 
   void runOnOperation() override {
-    FailureOr<func::FuncOp> function = openEntry(getOperation(), entry);
-    if (failed(function))
+    ModuleOp module = getOperation();
+    FailureOr<SmallVector<func::FuncOp>> entries = openEntries(module, entry);
+    if (failed(forEachEntry(entries, expandHostContractions)) ||
+        failed(forEachEntry(entries, checkInput)) ||
+        failed(checkSharedParameters(*entries)))
       return signalPassFailure();
-    (*function)->setAttr(annotation::stage,
-                         StringAttr::get(&getContext(), getArgument()));
-    normalize(*function);
-    Importer(*function).run();
-    simplifyDimsAndEraseDead(*function);
-    warnOfLostScopes(*function);
-  }
-
-  void warnOfLostScopes(func::FuncOp function) {
-    if (!getOperation()->hasAttr(annotation::modules))
-      return;
-    SmallVector<Operation *> lost;
-    function.walk([&](Operation *op) {
-      if (isContraction(op) && !getInherited(op, annotation::scope))
-        lost.push_back(op);
-    });
-    if (!lost.empty())
-      addWarning(
-          getOperation(), "missing-scope",
-          llvm::formatv("{0} contraction(s) have no diecast.scope, the "
-                        "first at {1}; upstream rewrites drop it, so run "
-                        "Diecast before them",
-                        lost.size(), describePlace(lost[0]->getLoc()))
-              .str());
+    for (func::FuncOp function : *entries)
+      function->setAttr(annotation::stage,
+                        StringAttr::get(&getContext(), getArgument()));
+    llvm::for_each(*entries, normalize);
+    importUses(module, *entries);
+    llvm::for_each(*entries, simplifyDimsAndEraseDead);
+    warnOfLostScopes(module, *entries);
+    // A diecast.param that no entry referred to may have another type.
+    if (failed(getSharedParameters(*entries)))
+      signalPassFailure();
   }
 };
 

@@ -5,89 +5,12 @@
 #include "diecast/Dialect/Analysis/Gradients.h"
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/IR/Annotations.h"
-#include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
-#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "diecast/Dialect/IR/Interfaces.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
-#include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 using namespace diecast;
-
-static FailureOr<func::FuncOp> chooseEntry(ModuleOp module, StringRef name) {
-  SmallVector<func::FuncOp> candidates;
-  SmallVector<StringRef> names;
-  for (auto function : module.getOps<func::FuncOp>()) {
-    if (function.isExternal())
-      continue;
-    names.push_back(function.getName());
-    if (name.empty() ? function.isPublic() : function.getName() == name)
-      candidates.push_back(function);
-  }
-  if (candidates.size() == 1)
-    return candidates.front();
-  InFlightDiagnostic error = emitError(module.getLoc());
-  if (name.empty())
-    error << "expected one public function, found " << candidates.size();
-  else
-    error << "found no function '" << name << "'";
-  if (!names.empty())
-    error << "; choose one of " << llvm::join(names, ", ") << " with --entry";
-  return error;
-}
-
-static LogicalResult checkOneBlock(func::FuncOp function) {
-  if (function.getBody().hasOneBlock())
-    return success();
-  return emitError(function.getLoc())
-         << "function '" << function.getName()
-         << "' has branches, which are unsupported; write them with scf";
-}
-
-/// An inlined op runs in its call's scope, unless it has its own, and is called
-/// from the functions of both.
-static void inheritAnnotations(Operation *call, Operation *op) {
-  if (call->hasAttr(annotation::scope) && !op->hasAttr(annotation::scope))
-    op->setAttr(annotation::scope, call->getAttr(annotation::scope));
-  SmallVector<Attribute> functions;
-  for (Operation *holder : {call, op})
-    if (auto list = holder->getAttrOfType<ArrayAttr>(annotation::functions))
-      llvm::append_range(functions, list);
-  if (!functions.empty())
-    op->setAttr(annotation::functions,
-                ArrayAttr::get(op->getContext(), functions));
-}
-
-/// Upstream's inliner would also canonicalise, which drops attributes.
-static LogicalResult inlineCalls(func::FuncOp function, SymbolTable &symbols,
-                                 SmallVector<func::FuncOp> &callers) {
-  if (failed(checkOneBlock(function)))
-    return failure();
-  callers.push_back(function);
-  WalkResult result = function.walk([&](func::CallOp call) -> WalkResult {
-    auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
-    if (!callee || callee.isExternal() || llvm::is_contained(callers, callee))
-      return emitError(call.getLoc())
-             << "unsupported call: '" << call.getCallee()
-             << "' is recursive or has no body";
-    if (failed(inlineCalls(callee, symbols, callers)))
-      return failure();
-    IRMapping values;
-    values.map(callee.getArguments(), call.getOperands());
-    OpBuilder builder(call);
-    for (Operation &op : callee.front().without_terminator()) {
-      Operation *copy = builder.clone(op, values);
-      inheritAnnotations(call, copy);
-    }
-    for (auto [result, value] :
-         llvm::zip(call.getResults(), callee.front().back().getOperands()))
-      result.replaceAllUsesWith(values.lookup(value));
-    call.erase();
-    return success();
-  });
-  callers.pop_back();
-  return failure(result.wasInterrupted());
-}
 
 static LogicalResult checkName(llvm::StringSet<> &taken, StringRef name,
                                Location location, StringRef what) {
@@ -190,6 +113,17 @@ static LogicalResult checkSignature(func::FuncOp entry) {
   return success();
 }
 
+/// Whether a host's op is what ViewOpInterface says that a view is.
+static bool isProperView(Operation *op) {
+  if (op->getNumOperands() == 0 || op->getNumResults() != 1)
+    return false;
+  auto source = dyn_cast<RankedTensorType>(op->getOperand(0).getType());
+  auto result = dyn_cast<RankedTensorType>(op->getResult(0).getType());
+  return source && result && isMemoryEffectFree(op) &&
+         (source.getElementType() == result.getElementType() ||
+          (hasPlainFloats(source) && hasPlainFloats(result)));
+}
+
 static LogicalResult checkOp(Operation *op) {
   if (isa_and_present<DiecastDialect>(op->getDialect()))
     return emitError(op->getLoc())
@@ -208,72 +142,18 @@ static LogicalResult checkOp(Operation *op) {
       return emitError(op->getLoc())
              << "unsupported op '" << op->getName()
              << "': expected ranked tensors, found " << type;
+  if (auto view = dyn_cast<ViewOpInterface>(op);
+      view && view.isView() && !isProperView(op))
+    return emitError(op->getLoc())
+           << "'" << op->getName()
+           << "' says that it is a view, so expected no side effects, and one "
+              "result that is a ranked tensor like its first operand, in the "
+              "same dtype unless both are f32, bf16 or f16";
   return success();
 }
 
-/// Upstream's search gives up at any unknown op that has a region.
-static bool isReferenced(func::FuncOp entry, ModuleOp module) {
-  auto check = [&](SymbolRefAttr symbol) {
-    return WalkResult(
-        failure(symbol.getRootReference() == entry.getNameAttr()));
-  };
-  return module
-      .walk<WalkOrder::PreOrder>([&](Operation *op) {
-        return op != module && op->hasTrait<OpTrait::SymbolTable>()
-                   ? WalkResult::skip()
-                   : op->getAttrDictionary().walk(check);
-      })
-      .wasInterrupted();
-}
-
-FailureOr<func::FuncOp> diecast::openEntry(ModuleOp module, StringRef name) {
-  if (func::FuncOp compiled = findEntry(module))
-    return emitError(compiled.getLoc())
-           << "expected upstream IR, but this IR comes from "
-           << compiled->getAttrOfType<StringAttr>(annotation::stage).getValue();
-  FailureOr<func::FuncOp> entry = chooseEntry(module, name);
-  SymbolTable symbols(module);
-  SmallVector<func::FuncOp> callers;
-  if (failed(entry) || failed(inlineCalls(*entry, symbols, callers)) ||
-      failed(checkSignature(*entry)))
-    return failure();
-  if (isReferenced(*entry, module))
-    return emitError(entry->getLoc())
-           << "the entry function's signature will change, so nothing else "
-              "can call it";
-  if (entry->walk([](Operation *op) { return WalkResult(checkOp(op)); })
-          .wasInterrupted())
-    return failure();
-  return entry;
-}
-
-static LogicalResult checkRunnableOp(Operation *op) {
-  if (isa_and_present<DiecastDialect>(op->getDialect()) ||
-      isa<cf::AssertOp, func::ReturnOp, tensor::EmptyOp>(op))
-    return success();
-  static constexpr StringLiteral dialects[] = {"affine", "arith", "linalg",
-                                               "math",   "scf",   "tensor"};
-  bool hasTensors =
-      llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TensorType>) ||
-      llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>);
-  if (!op->isRegistered() ||
-      !llvm::is_contained(dialects, op->getName().getDialectNamespace()) ||
-      (hasTensors && !isa<bufferization::BufferizableOpInterface>(op) &&
-       !op->hasTrait<OpTrait::IsTerminator>()))
-    return emitError(op->getLoc()) << "unsupported op '" << op->getName()
-                                   << "'; docs/input.md lists what compiles";
-  for (Type type : op->getResultTypes())
-    if (!getDType(type) && !type.isSignlessInteger())
-      return emitError(op->getLoc())
-             << "unsupported type " << type << " in op '" << op->getName()
-             << "'; docs/input.md lists the types that ops can compute in";
-  return success();
-}
-
-LogicalResult diecast::checkRunnable(func::FuncOp entry) {
-  return failure(entry.front()
-                     .walk<WalkOrder::PreOrder>([](Operation *op) {
-                       return WalkResult(checkRunnableOp(op));
-                     })
-                     .wasInterrupted());
+LogicalResult diecast::checkInput(func::FuncOp entry) {
+  auto check = [](Operation *op) { return WalkResult(checkOp(op)); };
+  return failure(failed(checkSignature(entry)) ||
+                 entry.walk(check).wasInterrupted());
 }

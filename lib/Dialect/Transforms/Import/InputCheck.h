@@ -7,14 +7,14 @@
 
 namespace diecast {
 
-/// Finds the entry function: the one called `name`, or else the only public
-/// one. Inlines its calls, and fails with an error at anything unsupported.
-mlir::FailureOr<mlir::func::FuncOp> openEntry(mlir::ModuleOp module,
-                                              llvm::StringRef name);
+/// Fails with an error at anything unsupported in a function's signature or
+/// ops.
+mlir::LogicalResult checkInput(mlir::func::FuncOp entry);
 
-/// Fails with an error at an op or a type that Diecast's own back end cannot
-/// run. The casting passes and the upstream lowering let those through.
-mlir::LogicalResult checkRunnable(mlir::func::FuncOp entry);
+/// Fails with an error unless `entries`, and those that were imported before
+/// them, say the same of each parameter and buffer that they share.
+mlir::LogicalResult
+checkSharedParameters(llvm::ArrayRef<mlir::func::FuncOp> entries);
 
 } // namespace diecast
 

@@ -6,6 +6,7 @@
 #include "diecast/Dialect/Analysis/Contraction.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Dialect/IR/Interfaces.h"
 #include "diecast/Dialect/Transforms/Import/Constants.h"
 #include "diecast/Dialect/Transforms/Import/Picks.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -176,6 +177,33 @@ static void hoistBias(linalg::GenericOp op) {
       bias->set(createEmptyLike(builder, bias->get(), addend.getType()));
     return;
   }
+}
+
+static WalkResult expandHostContraction(ContractionOpInterface op) {
+  Operation *before = op->getPrevNode();
+  OpBuilder builder(op);
+  Value result = op.buildLinalg(builder);
+  if (!result)
+    return success();
+  auto built = llvm::make_pointer_range(llvm::make_range(
+      before ? std::next(before->getIterator()) : op->getBlock()->begin(),
+      op->getIterator()));
+  if (!llvm::equal(op->getResultTypes(), ArrayRef(result.getType())) ||
+      llvm::none_of(built, isContraction))
+    return emitError(op.getLoc())
+           << "'" << op->getName()
+           << "' says that it is a contraction, so expected it to build a "
+              "linalg op that sums products of f32, bf16 or f16, and a value "
+              "of its result's type";
+  for (Operation *part : built)
+    copyAnnotations(op, part);
+  op->replaceAllUsesWith(ValueRange(result));
+  op->erase();
+  return success();
+}
+
+LogicalResult diecast::expandHostContractions(func::FuncOp entry) {
+  return failure(entry.walk(expandHostContraction).wasInterrupted());
 }
 
 void diecast::normalize(func::FuncOp entry) {

@@ -7,6 +7,10 @@
 
 namespace diecast {
 
+/// Replaces each op that has ContractionOpInterface by the linalg that it
+/// builds. Fails with an error if that is not the same result of a contraction.
+mlir::LogicalResult expandHostContractions(mlir::func::FuncOp entry);
+
 /// Afterwards every contraction sums from zero in fp32, and what it started
 /// from, its bias and its casts are ops of their own. Elementwise ops are
 /// generics, and a destination whose values are ignored is a `tensor.empty`.

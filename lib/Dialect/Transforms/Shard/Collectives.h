@@ -7,10 +7,11 @@
 
 namespace diecast {
 
-/// The parameter of each shard that casts read.
+/// The parameter of each shard that is read.
 using Shards = llvm::DenseMap<mlir::Value, const Parameter *>;
 
-/// Makes the casts read gathered values in place of `shards`.
+/// Gives the casts, and other readers of `shards`, gathered values in their
+/// place.
 void placeGathers(mlir::func::FuncOp entry, const Shards &shards);
 
 /// Makes the function return its rank's rows of the gradients' means.

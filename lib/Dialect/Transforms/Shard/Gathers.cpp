@@ -14,12 +14,12 @@ using namespace diecast;
 
 namespace {
 
-/// The casts of one group in one pass, forward or backward.
+/// The reads of one group in one pass, forward or backward.
 struct Span {
   std::string group;
-  SmallVector<Operation *> casts;
+  SmallVector<OpOperand *> reads;
   SetVector<Value> shards;
-  /// The first and last steps that read a member.
+  /// The first and last top-level ops that read a member.
   Operation *first = nullptr;
   Operation *last = nullptr;
   /// Of a backward span, the position of its group's forward one.
@@ -28,36 +28,38 @@ struct Span {
 
 } // namespace
 
-/// In the order of their first casts.
+/// In the order of their first reads.
 static std::vector<Span> findSpans(func::FuncOp entry, const Phases &phases,
                                    const Shards &shards) {
   std::vector<Span> spans;
   std::map<std::pair<std::string, bool>, size_t> positions;
-  entry.walk([&](Operation *cast) {
-    const Parameter *parameter = isa<CastOp, ScalesOp>(cast)
-                                     ? shards.lookup(cast->getOperand(0))
-                                     : nullptr;
-    if (!parameter)
-      return;
-    std::string group = getGroupName(*parameter);
-    bool isLater = phases.followsForward(cast);
+  auto add = [&](OpOperand &read, const Parameter &parameter) {
+    Operation *reader = read.getOwner();
+    std::string group = getGroupName(parameter);
+    bool isLater = phases.followsForward(reader);
     auto [position, isNew] =
         positions.try_emplace({group, isLater}, spans.size());
     if (isNew) {
-      spans.push_back({.group = group, .first = getTopLevelOp(cast)});
+      spans.push_back({.group = group, .first = getTopLevelOp(reader)});
       if (auto found = positions.find({group, false});
           isLater && found != positions.end())
         spans.back().forward = found->second;
     }
     Span &span = spans[position->second];
-    span.casts.push_back(cast);
-    span.shards.insert(cast->getOperand(0));
-    span.last = getTopLevelOp(cast);
+    span.reads.push_back(&read);
+    span.shards.insert(read.get());
+    span.last = getTopLevelOp(reader);
+  };
+  entry.walk([&](Operation *op) {
+    for (OpOperand &operand : op->getOpOperands())
+      if (const Parameter *parameter = shards.lookup(operand.get());
+          parameter && !isa<EncodeOp>(op))
+        add(operand, *parameter);
   });
   return spans;
 }
 
-/// Leaves casts in only those spans that need a gather of their own.
+/// Leaves reads in only those spans that need a gather of their own.
 static void decideResharding(std::vector<Span> &spans, const Shards &shards) {
   llvm::StringSet<> kept;
   for (const Parameter *parameter : llvm::make_second_range(shards))
@@ -69,7 +71,7 @@ static void decideResharding(std::vector<Span> &spans, const Shards &shards) {
     Span *forward = span.forward ? &spans[*span.forward] : nullptr;
     if (forward && (kept.contains(span.group) ||
                     !forward->last->isBeforeInBlock(latestGather))) {
-      forward->casts.append(std::exchange(span.casts, {}));
+      forward->reads.append(std::exchange(span.reads, {}));
       forward->shards.insert_range(span.shards);
       forward->last = span.last;
       continue;
@@ -96,8 +98,8 @@ static void gather(const Span &span, Operation *startBefore) {
   IRMapping wholes;
   wholes.map(span.shards,
              GatherWaitOp::create(builder, loc, types, start).getResults());
-  for (Operation *cast : span.casts)
-    cast->setOperand(0, wholes.lookup(cast->getOperand(0)));
+  for (OpOperand *read : span.reads)
+    read->set(wholes.lookup(read->get()));
   builder.setInsertionPointAfter(span.last);
   ReleaseOp::create(builder, loc, start);
 }
@@ -115,6 +117,6 @@ void diecast::placeGathers(func::FuncOp entry, const Shards &shards) {
         !span.forward || phases.followsForward(ahead) ? ahead : span.first);
   }
   for (auto [span, start] : llvm::zip(spans, starts))
-    if (!span.casts.empty())
+    if (!span.reads.empty())
       gather(span, start);
 }

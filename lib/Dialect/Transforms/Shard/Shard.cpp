@@ -2,8 +2,8 @@
 
 #include "diecast/Dialect/Transforms/Passes.h"
 
-#include "Import/InputCheck.h"
 #include "Shard/Collectives.h"
+#include "diecast/Dialect/Analysis/Runnable.h"
 #include "diecast/Dialect/Analysis/Uses.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/Transforms/Cast/Units.h"
@@ -29,12 +29,14 @@ static void shardParameter(OpBuilder &builder, const Parameter &parameter,
   argument.setType(getType(stored.getEncoding()));
 
   llvm::SmallDenseMap<Type, Value> forms{{argument.getType(), argument}};
-  for (Operation *reader : llvm::to_vector(argument.getUsers())) {
+  for (OpOperand *read :
+       llvm::to_vector(llvm::make_pointer_range(argument.getUses()))) {
+    Operation *reader = read->getOwner();
     Type type = getType(getGatheredEncoding(parameter.op, reader));
     Value &form = forms[type];
     if (!form)
       form = EncodeOp::create(builder, parameter.op->getLoc(), type, argument);
-    reader->setOperand(0, form);
+    read->set(form);
     reader->removeAttr(annotation::channels);
     if (isShard)
       shards[form] = &parameter;

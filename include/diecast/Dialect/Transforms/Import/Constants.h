@@ -7,8 +7,9 @@
 
 namespace diecast {
 
-/// In IR that names no parameter or buffer, makes each constant that is the
-/// weight of a contraction a parameter, whose argument keeps the values.
+/// In a function that names no parameter or buffer, makes each constant that is
+/// the weight of a contraction a parameter, whose argument keeps the values. It
+/// gets a name that no entry has yet.
 void liftConstants(mlir::func::FuncOp entry);
 
 /// Null unless the parameter was a constant, or is a buffer with the values
@@ -17,6 +18,9 @@ mlir::ElementsAttr getConstantValue(const Parameter &parameter);
 
 /// The row-major elements of such a value.
 std::string getBytes(mlir::ElementsAttr value);
+
+/// Whether two `diecast.value` attributes are equal, or are both null.
+bool haveSameValues(mlir::Attribute first, mlir::Attribute second);
 
 } // namespace diecast
 
