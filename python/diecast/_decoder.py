@@ -82,7 +82,7 @@ class KVCache:
                     new = old.new_empty(capacity, *old.shape[1:], device=device or "cpu")
                 new[: self._length] = old[: self._length]
                 self._buffers[name] = new
-            self._stream = torch.cuda.current_stream(device) if device else None
+            self._take_turn()
         if self._simulated is not simulated:
             self._described, self._simulated = None, simulated
         if self._described is None and simulated:
