@@ -49,8 +49,9 @@ constexpr const char *harmlessAnywhere[] = {
     // Records and markers.
     "num_batches_tracked", "_extra_state", "total_ops", "total_params",
     "scaled_fp8", "weight_shape",
-    // Forms that a session saved for another model's backward pass.
-    "*_diecast_copy*",
+    // What a session saves beside a weight: its form for the backward pass,
+    // and the formats that it has passed through.
+    "*_diecast_copy*", "*_diecast_formats",
     // DeBERTa-v3's offsets from its generator's tables, which are in the
     // weights.
     "*_embeddings._weight",

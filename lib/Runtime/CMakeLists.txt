@@ -43,6 +43,7 @@ diecast_add_library(DiecastRuntime
   Weights/GpuEncoder.cpp
   Weights/GpuLoader.cpp
   Weights/Loader.cpp
+  Weights/MarkTensors.cpp
   Weights/ParameterEncoder.cpp
   Weights/ParameterSource.cpp
   Weights/Replace.cpp

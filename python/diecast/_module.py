@@ -210,7 +210,7 @@ class CompiledModule(torch.nn.Module):
         messages = []
         if match.whole:
             with state.lock:
-                state.session.replace_weights(match.whole)
+                state.session.replace_weights(match.round_whole())
                 messages = state.session.stats()["warnings"]
         # PyTorch copies into the parameters, and lists those that are missing. That holder's own
         # state dict has nothing else of ours.

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 
@@ -55,11 +55,19 @@ _gather_master = _method("GatherMaster", c_int64, c_void_p)
 _gather_scales = _method("GatherScales", c_char_p, c_char_p, c_bool, c_void_p)
 _get_stats = _method("GetStats", c_void_p)
 
-Keys = dict[str, tuple[str | None, list[int] | None]]
-"""For each key of a model's state dict, the weight that it sets and its shape. JSON can hold it.
 
-A tensor that cannot be replaced alone has no weight, and extra state has no shape either.
-"""
+class Key(NamedTuple):
+    """What one key of the original model's state dict sets. JSON can hold it."""
+
+    name: str | None
+    """The runtime's name for the weight. A tensor that cannot be replaced alone has none."""
+    shape: list[int] | None
+    """Extra state has none."""
+    dtype: str | None = None
+    """Its name in `torch`, if new values are first rounded to it."""
+
+
+Keys = dict[str, Key]
 
 
 @dataclass(frozen=True)

@@ -26,9 +26,11 @@ inline bool hasMark(const FileTensor &tensor, const char *mark,
   return found != tensor.metadata->end() && found->second == text;
 }
 
+constexpr const char *copyInfix = "_diecast_copy";
+
 /// The name of a further gathered form of the tensor `name`.
 inline std::string nameCopy(const std::string &name, int64_t number) {
-  return concat(name, "_diecast_copy", number);
+  return concat(name, copyInfix, number);
 }
 
 } // namespace diecast

@@ -3,6 +3,7 @@
 #include "Weights/Find.h"
 
 #include "Training/Masters.h"
+#include "Weights/MarkTensors.h"
 #include "diecast/Checkpoint/Marks.h"
 #include "diecast/Support/Spelling.h"
 
@@ -58,8 +59,11 @@ static FoundWeights addCopies(const Schedule &schedule,
     bool isFrozen =
         !std::ranges::binary_search(trainable, parameter.copyOf.value_or(id));
     if (parameter.copyOf) {
+      // Beside new values of its original, a saved copy would be stale.
       std::optional<SavedTensor> copy =
-          isFrozen ? findSavedCopy(checkpoint, parameter, id) : std::nullopt;
+          found.isGathered[*parameter.copyOf]
+              ? findSavedCopy(checkpoint, parameter, id)
+              : std::nullopt;
       found.tensors.insert(found.tensors.begin() + id,
                            copy ? copy : found.tensors[*parameter.copyOf]);
     }
@@ -90,6 +94,9 @@ static FoundWeights findSome(const Schedule &schedule,
     std::ranges::copy(request.names, std::back_inserter(names));
   }
   SavedWeights saved = findSavedWeights(checkpoint, requests);
+  std::erase_if(saved.unusedTensors, [](const FileTensor &tensor) {
+    return tensor.name.find(copyInfix) != std::string::npos;
+  });
   if (saved.unusedTensors.empty())
     return addCopies(schedule, checkpoint, std::move(saved));
   const FileTensor &unused = saved.unusedTensors.front();
@@ -101,7 +108,9 @@ static FoundWeights findSome(const Schedule &schedule,
 }
 
 FoundWeights findWeights(const Artifact &artifact, const std::string &path) {
-  return findAll(artifact, path.empty() ? Checkpoint() : openCheckpoint(path));
+  Checkpoint checkpoint = path.empty() ? Checkpoint() : openCheckpoint(path);
+  restoreMarks(checkpoint);
+  return findAll(artifact, checkpoint);
 }
 
 FoundWeights findWeights(const Artifact &artifact, Checkpoint tensors,
@@ -110,6 +119,7 @@ FoundWeights findWeights(const Artifact &artifact, Checkpoint tensors,
   if (artifact.schedule.unread)
     for (const std::string &name : *artifact.schedule.unread)
       tensors.tensors.erase(name);
+  restoreMarks(tensors);
   FoundWeights found = coverage == Coverage::All
                            ? findAll(artifact, tensors)
                            : findSome(artifact.schedule, tensors);

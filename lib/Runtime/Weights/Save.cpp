@@ -3,6 +3,7 @@
 #include "Weights/Save.h"
 
 #include "Weights/GatheredScales.h"
+#include "Weights/MarkTensors.h"
 #include "diecast/Checkpoint/Header.h"
 #include "diecast/Checkpoint/Marks.h"
 #include "diecast/Checkpoint/Scales.h"
@@ -13,6 +14,10 @@ namespace diecast {
 namespace {
 
 using namespace schedule;
+
+std::string_view asText(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char *>(bytes.data()), bytes.size()};
+}
 
 class Saver {
 public:
@@ -27,6 +32,8 @@ public:
       addParameter(id);
     for (size_t i = 0; i < schedule.residents.size(); ++i)
       addResident(i);
+    for (size_t i = 0, count = entries.size(); i < count; ++i)
+      addMarkTensor(entries[i]);
     // Readers that map the file then find every tensor aligned.
     std::ranges::sort(entries, {}, [](const Entry &entry) {
       return std::pair(-getByteWidth(entry.tensor.element.type),
@@ -51,8 +58,7 @@ public:
       entry.fill(bytes);
       world.together([&] {
         if (file)
-          file->append(
-              {reinterpret_cast<const char *>(bytes.data()), bytes.size()});
+          file->append(asText(bytes));
       });
     }
     world.together([&] {
@@ -69,6 +75,26 @@ private:
     /// Collective.
     std::function<void(Bytes)> fill;
   };
+
+  /// If `codes` have a formatsMark. The tensor is filled after them, as it has
+  /// the narrowest dtype and a longer name.
+  void addMarkTensor(Entry &codes) {
+    auto formats = metadata.find(formatsMark + codes.tensor.name);
+    if (formats == metadata.end())
+      return;
+    auto mark =
+        std::make_shared<std::string>(printMarkTensor("", formats->second));
+    codes.fill = [fill = codes.fill, mark, formats](Bytes whole) {
+      fill(whole);
+      *mark = printMarkTensor(asText(whole), formats->second);
+    };
+    entries.push_back({{concat(codes.tensor.name, markTensorSuffix),
+                        {DType::I8, /*isUnsigned=*/true},
+                        {std::ssize(*mark)}},
+                       [mark](Bytes bytes) {
+                         std::memcpy(bytes.data(), mark->data(), bytes.size());
+                       }});
+  }
 
   void addParameter(ParameterId id) {
     const Parameter &parameter = schedule.parameters[id];

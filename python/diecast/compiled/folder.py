@@ -129,6 +129,16 @@ def _read_earlier(folder: Path) -> Mapping[str, str]:
         ) from None
 
 
+def _check_has_no_weights(folder: Path, earlier: Mapping[str, str]) -> None:
+    """They may be the only copy, and left behind they would be shipped with a bare module."""
+    for name in filter(_WEIGHTS_FILE.fullmatch, earlier):
+        if (folder / name).exists():
+            raise RunError(
+                f"'{folder / name}' holds the earlier save's weights, which a save without weights "
+                "would lose; move or delete that file, or choose another folder"
+            )
+
+
 def _flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -145,6 +155,8 @@ def _publish(staged: Path, folder: Path, files: Mapping[str, str]) -> None:
             f"'{folder / edited}' has changed since it was saved, and would be replaced; move it "
             "or choose another folder"
         )
+    if not any(map(_WEIGHTS_FILE.fullmatch, files)):
+        _check_has_no_weights(folder, earlier)
     # Whoever could not read a file must not read the one that takes its place.
     before = {_get_role(name): folder / name for name in (*earlier, _INDEX)}
     for name in (*(name for name in files if name not in present), _INDEX):
@@ -155,11 +167,9 @@ def _publish(staged: Path, folder: Path, files: Mapping[str, str]) -> None:
         (staged / name).replace(folder / name)
     _flush(folder)
 
-    has_weights = any(map(_WEIGHTS_FILE.fullmatch, files))
     for name in earlier.keys() - files.keys():
         with suppress(OSError):
-            is_replaced = has_weights or not _WEIGHTS_FILE.fullmatch(name)
-            if is_replaced and _hash_file(folder / name) == earlier[name]:
+            if _hash_file(folder / name) == earlier[name]:
                 (folder / name).unlink()
                 if "/" in name:
                     (folder / name).parent.rmdir()

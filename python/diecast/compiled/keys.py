@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from diecast._session import Keys, Master
+from diecast._session import Key, Keys, Master
 from diecast.compiled.aliasing import find_overlapping
 from diecast.errors import RunError
 
@@ -55,10 +55,11 @@ def list_keys(model: torch.nn.Module, weights: Mapping[str, torch.Tensor]) -> Ke
     keys: Keys = {}
     for key, value in model.state_dict(keep_vars=True).items():
         if not torch.is_tensor(value) or f".{key}".endswith("._extra_state"):
-            keys[key] = None, None
+            keys[key] = Key(None, None)
         else:
             name = None if key.startswith(hooked) else names.get(_identify(value))
-            keys[key] = name, [*value.shape]
+            dtype = str(value.dtype).removeprefix("torch.") if value.is_floating_point() else None
+            keys[key] = Key(name, [*value.shape], dtype)
     return keys
 
 
@@ -71,6 +72,12 @@ class Match:
     missing: list[str] = field(default_factory=list)
     unexpected: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    rounded_to: dict[str, torch.dtype] = field(default_factory=dict)
+    """For some of `whole`, the dtype that PyTorch would load it into."""
+
+    def round_whole(self) -> dict[str, torch.Tensor]:
+        rounded = {name: _round(self.whole[name], dtype) for name, dtype in self.rounded_to.items()}
+        return self.whole | rounded
 
     def check(self, strict: bool) -> None:
         lists = {"Missing": self.missing, "Unexpected": self.unexpected} if strict else {}
@@ -110,18 +117,36 @@ def _take_scales(match: Match, key: str, name: str, given: Mapping[str, Any]) ->
         match.unexpected.remove(other)
 
 
+def _take_marks(match: Match, key: str, name: str, given: Mapping[str, Any]) -> bool:
+    """Takes what a save puts beside values that it has encoded, and tells if these are such."""
+    marks = [other for other in match.unexpected if other.startswith(f"{key}_diecast_")]
+    for other in marks:
+        match.whole[name + other.removeprefix(key)] = given[other]
+        match.unexpected.remove(other)
+    return f"{key}_diecast_formats" in marks
+
+
+def _round(value: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Rounds as PyTorch's load does. What overflows is kept, for the runtime to report."""
+    if value.dtype == dtype or value.itemsize < dtype.itemsize or not _is_dense(value):
+        return value
+    rounded = value.detach().to(dtype)
+    fits = rounded.float().isfinite()
+    return rounded if fits.all() else torch.where(fits, rounded.to(value.dtype), value.detach())
+
+
 def match_keys(given: Mapping[str, Any], keys: Keys, masters: Sequence[Master]) -> Match:
     """`given` may also be the compiled module's own state dict, of this rank's rows."""
     own = {name: master for master in masters for name in master.names}
     if own and given.keys() == own.keys():
-        keys = {key: (master.names[0], [*master.whole_shape]) for key, master in own.items()}
+        keys = {key: Key(master.names[0], [*master.whole_shape]) for key, master in own.items()}
     match = Match(
         missing=[key for key in keys if key not in given],
         unexpected=[key for key in given if key not in keys],
     )
     # Of the keys of a tied tensor, the model's last one counts.
     latest: dict[str, tuple[str, torch.Tensor]] = {}
-    for key, (name, shape) in keys.items():
+    for key, (name, shape, _) in keys.items():
         # Extra state is fixed at compile time, like the model's other attributes.
         if key not in given or shape is None:
             continue
@@ -142,8 +167,12 @@ def match_keys(given: Mapping[str, Any], keys: Keys, masters: Sequence[Master]) 
             match.rows |= dict.fromkeys(master.names, rows)
             continue
         match.whole[name] = value
+        is_saved_form, dtype = _take_marks(match, key, name, given), keys[key].dtype
         if value.is_floating_point() and value.itemsize == 1:
             _take_scales(match, key, name, given)
+        # A master is the module's own parameter, so the original's dtype is not its own.
+        elif value.is_floating_point() and dtype and not master and not is_saved_form:
+            match.rounded_to[name] = getattr(torch, dtype)
         if master:
             # The runtime fills it. A copy onto itself still tells autograd that it has changed.
             match.rows |= dict.fromkeys(master.names, master.data)

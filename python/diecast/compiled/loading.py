@@ -11,7 +11,7 @@ import torch
 
 from diecast._decoder import CompiledDecoder
 from diecast._module import CompiledModule
-from diecast._session import Session
+from diecast._session import Key, Session
 from diecast.compiled.calls import restore_call
 from diecast.compiled.folder import describe_damage, read_folder
 from diecast.errors import DiecastWarning, RunError
@@ -46,7 +46,7 @@ def load(
     saved = read_folder(Path(folder))
     try:
         interface = restore_call(saved.module["call"])
-        keys = {key: (name, shape) for key, (name, shape) in saved.module["keys"]}
+        keys = {key: Key(*fields) for key, fields in saved.module["keys"]}
     except (LookupError, TypeError, ValueError) as error:
         raise describe_damage(saved.folder, f"cannot read its call ({error!r})") from error
     weights = saved.find_weights() if weights is None else weights

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pytest
 import torch
 import transformers
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 import diecast
 from driver import MPI_AS_ROOT, MPIRUN, ROOT
@@ -241,6 +241,66 @@ def test_weights_come_from_the_folder_a_checkpoint_or_tensors(linear, saved, tmp
         diecast.load(saved, weights={"weight": other["weight"]})
 
 
+class Stack(torch.nn.Sequential):
+    def __init__(self):
+        super().__init__(*(torch.nn.Linear(64, 64, bias=False) for _ in range(5)))
+        self.requires_grad_(False)[0].requires_grad_()
+
+    def forward(self, x):
+        return super().forward(x).float().square().sum()
+
+
+@pytest.mark.filterwarnings("ignore:.*narrow-gather")
+def test_the_tensors_of_a_save_give_the_bits_of_its_file(tmp_path):
+    """The last layer has a second form, which the gradient of the first depends on."""
+    formats = [("bf16", "fp8_e4m3:tensor"), ("fp8_e4m3:channel", "bf16")]
+    formats += [("fp8_e4m3:tensor", "fp32"), ("fp8_e4m3:channel", "mxfp8")]
+    rules = [
+        {"module": str(i), "storage": storage, "gather": gather, "compute": "fp32"}
+        for i, (storage, gather) in enumerate(formats, start=1)
+    ]
+    model, x = Stack().bfloat16(), torch.randn(32, 64).bfloat16()
+    fast = diecast.compile(model, x, policy={"version": 1, "rules": rules}, train=True)
+
+    def step(module):
+        module.zero_grad()
+        with torch.enable_grad():
+            return module(x).tolist(), [p.grad.tolist() for p in module.parameters()]
+
+    expected = step(fast)
+    fast.save(folder := tmp_path / "saved")
+    tensors = load_file(next(folder.glob("weights-*")))
+    assert any("_diecast_copy" in name for name in tensors)
+    save_file(tensors, tmp_path / "no-metadata.safetensors")
+    for weights in (None, tensors, tmp_path / "no-metadata.safetensors"):
+        assert step(diecast.load(folder, weights=weights)) == expected
+    new = Stack().bfloat16().state_dict()
+    fast.load_state_dict(new)
+    renewed = step(fast)
+    assert fast.load_state_dict(tensors) == ([], [])
+    assert step(fast) == expected != renewed
+
+    with pytest.raises(diecast.RunError, match="leave out the second if the first holds new"):
+        fast.load_state_dict(tensors | {"2.weight": new["2.weight"]})
+    # The second form that was saved must not outlast its original.
+    fast.load_state_dict({k: v for k, v in tensors.items() if "_diecast_copy" in k} | new)
+    assert step(fast) == renewed
+
+
+def test_new_weights_are_rounded_to_the_dtype_that_they_are_loaded_into(tmp_path):
+    rules = [{"module": "0", "storage": "fp32", "gather": "fp16"}]
+    rules += [{"module": str(i), "storage": "fp8_e4m3:tensor"} for i in range(1, 5)]
+    options = {"policy": {"version": 1, "rules": rules}, "train": True}
+    model, x, wide = Stack().half(), torch.randn(4, 64).half(), Stack().state_dict()
+    diecast.compile(model, x, **options).save(tmp_path)
+    fast = diecast.load(tmp_path)
+    fast.load_state_dict(wide)
+    assert torch.equal(fast.full_state_dict()["0.weight"], wide["0.weight"])
+    model.load_state_dict(wide)
+    assert torch.equal(fast(x), diecast.compile(model, x, **options)(x))
+    assert not torch.equal(fast(x), diecast.load(tmp_path, weights=wide)(x))
+
+
 def test_a_module_for_a_gpu_loads_in_the_simulator(tmp_path):
     model, x = torch.nn.Linear(32, 8), torch.randn(4, 32)
     fast = diecast.compile(model, x, policy=FP8, target="sm_80", simulate=True)
@@ -327,8 +387,15 @@ def test_a_save_replaces_the_earlier_one_and_nothing_else(linear, saved):
     assert len([*saved.iterdir()]) == 4
     assert torch.equal(diecast.load(saved)(x), fast(x))
 
+    before = read_files(saved)
+    with pytest.raises(diecast.RunError, match=f"{weights.name}' holds the earlier save's weights"):
+        fast.save(saved, weights=False)
+    assert read_files(saved) == before
+    weights.unlink()
     fast.save(saved, weights=False)
-    assert weights.exists()
+    assert len([*saved.iterdir()]) == 3
+
+    fast.save(saved)
     for edit, message in [
         (lambda: flip_last_byte(weights), "has changed since it was saved"),
         (lambda: (saved / "module.json").write_text("{}"), "is not as this Diecast saved it"),

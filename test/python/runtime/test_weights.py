@@ -130,6 +130,12 @@ def test_bad_input_changes_nothing(fast, key, value, message):
     assert torch.equal(logits(fast), before)
 
 
+def test_rounding_to_the_dtype_of_the_model_hides_no_overflow():
+    fast = diecast.compile(torch.nn.Linear(4, 4).half(), torch.ones(4).half())
+    with pytest.raises(diecast.RunError, match="clipped 1 value of 4"):
+        fast.load_state_dict({"bias": torch.tensor([1, 2, 3, 1e6])}, strict=False)
+
+
 def test_codes_keep_their_scale_and_losses_are_warned_of(fast):
     model = Net(0)
     codes = (model.up.weight * 1024).to(torch.float8_e4m3fn)
