@@ -41,12 +41,19 @@ function(diecast_use_precompiled_header name)
   elseif(name STREQUAL "DiecastConversion")
     diecast_precompile(${name} ${headers}
       <mlir/Dialect/GPU/IR/GPUDialect.h>
-      <mlir/Dialect/LLVMIR/NVVMDialect.h>)
+      <mlir/Dialect/LLVMIR/LLVMDialect.h>)
   elseif(name MATCHES "^Diecast(Target|Pipelines)$")
     diecast_precompile(${name} REUSE_FROM DiecastConversion)
   else()
     diecast_precompile(${name} REUSE_FROM DiecastDialect)
   endif()
+endfunction()
+
+# Keeps what is NVIDIA's in lib/Conversion/ToGPU/NVIDIA.
+function(diecast_refuse_vendor_names name)
+  add_custom_command(TARGET ${name} PRE_LINK VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}
+      -P ${PROJECT_SOURCE_DIR}/cmake/RefuseVendorNames.cmake)
 endfunction()
 
 # diecast_add_mlir_library(NAME sources... [LINK libraries...])

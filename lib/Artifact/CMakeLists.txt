@@ -1,7 +1,8 @@
 find_path(DIECAST_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 diecast_add_library(DiecastArtifact
-  Artifact.cpp Fingerprint.cpp Manifest.cpp ManifestJson.cpp Origin.cpp
+  Artifact.cpp Fingerprint.cpp GpuTarget.cpp
+  Manifest.cpp ManifestJson.cpp Origin.cpp
   Schedule.cpp ScheduleJson.cpp Verify.cpp
   LINK DiecastNumerics)
 target_link_libraries(DiecastArtifact PRIVATE DiecastJson)

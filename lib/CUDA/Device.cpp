@@ -30,7 +30,7 @@ Device::Device(const Driver &driver, int ordinal)
 Device::Device(const Driver &driver, int ordinal, const Artifact &artifact)
     : Device(driver, ordinal) {
   const std::string &target = artifact.schedule.target;
-  if (!runs(*gpuabi::findTarget(target)))
+  if (!gpuabi::findTarget(target)->runsOn(getCapability()))
     throw Error(concat("the GPU '", name, "' has compute capability ",
                        getCapability() / 10, ".", getCapability() % 10,
                        ", and cannot run code for ", target, "; ",
@@ -51,17 +51,12 @@ int Device::getCapability() const {
          getAttribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
-bool Device::runs(const gpuabi::Target &target) const {
-  return target.name.ends_with('a') ? getCapability() == target.capability
-                                    : getCapability() >= target.capability;
-}
-
 std::string Device::suggestTarget() const {
   int room =
       getAttribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   std::string remedy = "use a newer GPU";
   for (const gpuabi::Target &target : gpuabi::targets)
-    if (runs(target) && (target.sharedKiB - 1) * 1024 <= room)
+    if (target.runsOn(getCapability()) && target.getSharedBytes() <= room)
       remedy = concat("compile with --target ", target.name);
   return remedy;
 }

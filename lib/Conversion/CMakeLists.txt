@@ -37,19 +37,25 @@ diecast_add_mlir_library(DiecastConversion
   ToGPU/Gemm/Launch.cpp
   ToGPU/Gemm/Lowering.cpp
   ToGPU/Gemm/Pipelined.cpp
-  ToGPU/Gemm/Producer.cpp
   ToGPU/Gemm/Routes.cpp
-  ToGPU/Gemm/Specialised.cpp
   ToGPU/Gemm/Tiling.cpp
   ToGPU/Gemm/Weight.cpp
   ToGPU/Gemm/Widen.cpp
   ToGPU/NVIDIA/Hopper.cpp
+  ToGPU/NVIDIA/Producer.cpp
+  ToGPU/NVIDIA/TargetInfo.cpp
+  ToGPU/NVIDIA/Toolchain.cpp
+  ToGPU/NVIDIA/WarpgroupGemm.cpp
   ToGPU/Steps.cpp
   ToGPU/ToGPU.cpp
   ToLinalg/EncodeConstant.cpp
   ToLinalg/LayOutScales.cpp
   ToLinalg/ToLinalg.cpp
-  LINK DiecastTransforms)
+  LINK DiecastTransforms DiecastArtifact)
+
+set_source_files_properties(ToGPU/NVIDIA/Toolchain.cpp PROPERTIES
+  COMPILE_DEFINITIONS DIECAST_CUDA_ROOT="${DIECAST_CUDA_ROOT}")
+diecast_refuse_vendor_names(DiecastConversion)
 
 diecast_tablegen(DiecastConversion Conversion/Passes.td
   diecast/Conversion/Passes.h.inc -gen-pass-decls -name Conversion)

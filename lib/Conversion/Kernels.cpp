@@ -10,7 +10,6 @@
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
@@ -150,9 +149,11 @@ void diecast::branchOnFailure(ImplicitLocOpBuilder &b, cf::AssertOp check) {
   b.setInsertionPointToStart(exit);
 }
 
-LogicalResult diecast::checkLowered(ModuleOp kernels, StringRef processor) {
+LogicalResult diecast::checkLowered(ModuleOp kernels, StringRef processor,
+                                    StringRef dialect) {
   WalkResult result = kernels.getBody()->walk([&](Operation *op) -> WalkResult {
-    if (isa<LLVM::LLVMDialect, NVVM::NVVMDialect>(op->getDialect()) ||
+    if (isa<LLVM::LLVMDialect>(op->getDialect()) ||
+        op->getName().getDialectNamespace() == dialect ||
         isa<UnrealizedConversionCastOp>(op))
       return success();
     return emitError(op->getLoc())

@@ -38,9 +38,11 @@ mlir::OpPassManager buildFlattening();
 /// that a failure leads to.
 void branchOnFailure(mlir::ImplicitLocOpBuilder &b, mlir::cf::AssertOp check);
 
-/// Fails with an error if an op is left that has no lowering for `processor`.
+/// Fails with an error if an op is left that has no lowering for `processor`,
+/// which runs the ops of LLVM's dialect and of `dialect`.
 mlir::LogicalResult checkLowered(mlir::ModuleOp kernels,
-                                 llvm::StringRef processor);
+                                 llvm::StringRef processor,
+                                 llvm::StringRef dialect = "");
 
 /// Hides a lowered kernel behind a new function of `type`, which takes its
 /// name, and leaves `b` in that function's empty block.

@@ -25,10 +25,8 @@ std::string diecast::checkTarget(StringRef target) {
     return "Diecast generates no AMD kernels, so it cannot compile for '" +
            target.str() +
            "'; 'diecast explain' shows that target's scale layouts";
-  std::string problem = "unknown target '" + target.str() + "'; use one of cpu";
-  for (const gpuabi::Target &known : gpuabi::targets)
-    problem += ", " + std::string(known.name);
-  return problem;
+  return "unknown target '" + target.str() + "'; use one of cpu, " +
+         gpuabi::listTargets();
 }
 
 void diecast::buildDecisionPipeline(OpPassManager &passes,

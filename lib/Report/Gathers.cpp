@@ -52,8 +52,7 @@ static Reader describeReader(Operation *op, const Encoding &encoding,
     return {window / encoding.getNumElements(), 1,
             countRows(experts.getType().getShape()), true};
   return {window / encoding.getNumElements(),
-          gemm.getCompute().isF32() ? target.fp32RowsPerPass
-                                    : target.rowsPerPass,
+          target.getRowsPerPass(*getDType(gemm.getCompute())),
           countRows(input.drop_back())};
 }
 

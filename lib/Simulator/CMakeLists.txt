@@ -12,7 +12,8 @@ add_library(DiecastSimulator MODULE
   Driver/StreamCalls.cpp Driver/TensorMapCalls.cpp Driver/Transfer.cpp)
 diecast_configure_target(DiecastSimulator)
 diecast_precompile_standard_library(DiecastSimulator)
-target_link_libraries(DiecastSimulator PRIVATE DiecastPtx DiecastCUDAHeaders)
+target_link_libraries(DiecastSimulator PRIVATE
+  DiecastPtx DiecastArtifact DiecastCUDAHeaders)
 # Bound to itself, since the process may hold the real driver as well.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/Driver/exports.map)
 target_link_options(DiecastSimulator PRIVATE

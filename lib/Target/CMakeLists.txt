@@ -13,5 +13,4 @@ diecast_add_mlir_library(DiecastTarget
 
 set_source_files_properties(NativeCode.cpp PROPERTIES
   COMPILE_DEFINITIONS DIECAST_LLVM_TOOLS="${LLVM_TOOLS_BINARY_DIR}")
-set_source_files_properties(DeviceCode.cpp PROPERTIES
-  COMPILE_DEFINITIONS DIECAST_CUDA_ROOT="${DIECAST_CUDA_ROOT}")
+diecast_refuse_vendor_names(DiecastTarget)

@@ -20,52 +20,9 @@
 #ifndef DIECAST_ARTIFACT_GPUABI_H
 #define DIECAST_ARTIFACT_GPUABI_H
 
-#include <cstdint>
-#include <string_view>
+#include "diecast/Artifact/GpuTarget.h"
 
 namespace diecast::gpuabi {
-
-/// A kind of GPU, with the figures of the GPU that its tiles are sized for.
-struct Target {
-  /// One that ends in `a` has instructions that later GPUs lack.
-  std::string_view name;
-  int capability;
-  /// Ten times the version of its PTX. 8.1 brings fp8 conversions and more than
-  /// 4 KiB of arguments, and 8.3 the fences for tensor maps.
-  int ptx;
-  /// The oldest CUDA whose driver reads that PTX.
-  std::string_view cuda;
-  int64_t multiprocessors;
-  /// Of a multiprocessor. The driver keeps 1 KiB of it for each block.
-  int64_t sharedKiB;
-  /// Whether weights are copied by TMA and multiplied by wgmma. If not, that is
-  /// done by cp.async and mma.sync.
-  bool hasWgmma = false;
-  /// The most activation rows for which a fused GEMM reads its weight once, on
-  /// tensor cores and with fp32 compute.
-  int64_t rowsPerPass = 128;
-  int64_t fp32RowsPerPass = 128;
-};
-
-/// By rising capability.
-inline constexpr Target targets[] = {
-    // clang-format off
-    {"sm_80",   80, 81, "12.1", 108, 164},            // A100
-    {"sm_86",   86, 81, "12.1",  72, 100},            // A10
-    {"sm_89",   89, 81, "12.1", 142, 100},            // L40S
-    {"sm_90a",  90, 83, "12.3", 132, 228, true, 256}, // H100
-    {"sm_100", 100, 86, "12.8", 148, 228},            // B200
-    {"sm_120", 120, 87, "12.8", 170, 100},            // RTX 5090
-    // clang-format on
-};
-
-/// Null for `cpu`, or for a name that is no target.
-constexpr const Target *findTarget(std::string_view name) {
-  for (const Target &target : targets)
-    if (target.name == name)
-      return &target;
-  return nullptr;
-}
 
 /// The cost model of `--gather auto`. A GPU does not cache its peers' memory,
 /// so every read of it crosses the link, and a copy crosses once. A parameter

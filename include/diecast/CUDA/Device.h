@@ -76,7 +76,6 @@ public:
 private:
   int getAttribute(CUdevice_attribute attribute) const;
   int getCapability() const;
-  bool runs(const gpuabi::Target &target) const;
   /// The remedy for an artifact that this GPU cannot run.
   std::string suggestTarget() const;
   void loadKernels(const Artifact &artifact);

@@ -4,6 +4,7 @@
 #define DIECAST_NUMERICS_ATTENTIONLAYOUT_H
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 
 namespace diecast {
@@ -26,6 +27,16 @@ struct AttentionAxes {
     return layout.ends_with(required.back()) &&
            std::ranges::all_of(layout, isKnown) &&
            std::ranges::all_of(required, isGiven);
+  }
+};
+
+/// The extent of the axis that each letter names.
+template <typename Extent> struct AttentionExtents {
+  Extent one, batch, heads, queries, keys, depth, valueDepth;
+
+  Extent operator[](char axis) const {
+    std::array extents{one, batch, heads, queries, keys, depth, valueDepth};
+    return extents.at(std::string_view("1bhqkde").find(axis));
   }
 };
 

@@ -1,4 +1,4 @@
-// Builds kernels in the LLVM and NVVM dialects into PTX.
+// Builds a GPU's lowered kernels into assembly, and that into machine code.
 
 #ifndef DIECAST_TARGET_DEVICECODE_H
 #define DIECAST_TARGET_DEVICECODE_H
@@ -8,8 +8,8 @@
 
 namespace diecast {
 
-/// Sets the artifact's library and, if asked to `assemble` and ptxas can be
-/// found, its cubin.
+/// Sets the artifact's library for its schedule's target and, if asked to
+/// `assemble` and the assembler can be found, its cubin.
 mlir::LogicalResult buildDeviceCode(mlir::gpu::GPUModuleOp kernels,
                                     bool assemble, Artifact &artifact);
 

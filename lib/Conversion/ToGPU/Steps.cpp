@@ -63,9 +63,9 @@ static LogicalResult lowerStep(StepBuilder &e, GemmLowering &gemms,
 
 LogicalResult diecast::lowerSteps(ArrayRef<func::FuncOp> entries,
                                   gpu::GPUModuleOp kernels,
-                                  const gpuabi::Target &target) {
-  StepBuilder e(kernels);
-  GemmLowering gemms(e, kernels->getParentOp(), target.capability);
+                                  const TargetInfo &target) {
+  StepBuilder e(kernels, target);
+  GemmLowering gemms(e, kernels->getParentOp());
   SmallVector<Operation *> steps;
   for (func::FuncOp entry : entries)
     for (Operation &op : entry.front()) {

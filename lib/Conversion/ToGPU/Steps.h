@@ -3,7 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_STEPS_H
 #define DIECAST_CONVERSION_TOGPU_STEPS_H
 
-#include "diecast/Artifact/GpuABI.h"
+#include "ToGPU/Emit/TargetInfo.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
@@ -13,12 +13,12 @@ namespace diecast {
 /// elementwise dispatches into the epilogues of the first two. The functions of
 /// such dispatches are left behind, perhaps unused.
 ///
-/// Each kernel is an `llvm.func` in `kernels`, with `nvvm.kernel`,
-/// `nvvm.reqntid` and the annotations of a GPU kernel. Its body may hold ops of
-/// arith, math, scf, llvm and nvvm, and `diecast.round` of scalars.
+/// Each kernel is an `llvm.func` in `kernels`, marked as an entry point. Its
+/// body may hold ops of arith, math, scf, llvm and the target's dialect, and
+/// `diecast.round` of scalars.
 mlir::LogicalResult lowerSteps(llvm::ArrayRef<mlir::func::FuncOp> entries,
                                mlir::gpu::GPUModuleOp kernels,
-                               const gpuabi::Target &target);
+                               const emit::TargetInfo &target);
 
 } // namespace diecast
 

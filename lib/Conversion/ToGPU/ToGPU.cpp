@@ -1,11 +1,11 @@
-// Lowers every step to launches of kernels in the LLVM and NVVM dialects.
+// Lowers every step to launches of kernels that LLVM can compile for a GPU.
 
 #include "diecast/Conversion/Passes.h"
 
 #include "Arithmetic.h"
 #include "Kernels.h"
 #include "ToGPU/Attention/Lowering.h"
-#include "ToGPU/Dispatch/Steps.h"
+#include "ToGPU/Dispatch/Dispatch.h"
 #include "ToGPU/Steps.h"
 #include "diecast/Dialect/Analysis/KernelSymbols.h"
 #include "diecast/Dialect/Analysis/Nests.h"
@@ -13,32 +13,23 @@
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
-#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
 #include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
-#include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 
 using namespace mlir;
 using namespace diecast;
+using emit::TargetInfo;
 
 namespace diecast {
 #define GEN_PASS_DEF_LOWERTOGPUPASS
 #include "diecast/Conversion/Passes.h.inc"
 } // namespace diecast
-
-static Attribute describeTarget(MLIRContext *context,
-                                const gpuabi::Target &target) {
-  return NVVM::NVVMTargetAttr::get(context, /*optLevel=*/3,
-                                   "nvptx64-nvidia-cuda", target.name,
-                                   "+ptx" + std::to_string(target.ptx));
-}
 
 /// On a GPU these flags would choose approximations far coarser than a CPU's.
 static void dropFastMath(Operation *op) {
@@ -48,38 +39,19 @@ static void dropFastMath(Operation *op) {
                                               arith::FastMathFlags::none));
 }
 
-/// The ops whose LLVM intrinsics are exact, which libdevice's square root and
-/// its reciprocal are not.
-static bool needsNoLibrary(OperationName name) {
-  return llvm::is_contained(
-      {"arith.maxnumf", "arith.minnumf", "math.absf", "math.absi", "math.ceil",
-       "math.copysign", "math.floor", "math.fma", "math.isfinite", "math.isnan",
-       "math.roundeven", "math.rsqrt", "math.sqrt", "math.trunc"},
-      name.getStringRef());
-}
-
-static LogicalResult convertToNVVM(ModuleOp kernels) {
+static LogicalResult convertToLLVM(ModuleOp kernels, const TargetInfo &target) {
   MLIRContext *context = kernels.getContext();
   LLVMTypeConverter converter(context);
   RewritePatternSet patterns(context);
-  populateLibDeviceConversionPatterns(converter, patterns, /*benefit=*/2);
-  llvm::erase_if(patterns.getNativePatterns(), [](const auto &pattern) {
-    return pattern->getRootKind() && needsNoLibrary(*pattern->getRootKind());
-  });
+  LLVMConversionTarget legal(*context);
+  target.populateLowering(converter, patterns, legal);
   arith::populateArithToLLVMConversionPatterns(converter, patterns);
   cf::populateControlFlowToLLVMConversionPatterns(converter, patterns);
   populateFuncToLLVMConversionPatterns(converter, patterns);
   populateMathToLLVMConversionPatterns(converter, patterns);
   populateFinalizeMemRefToLLVMConversionPatterns(converter, patterns);
   ub::populateUBToLLVMConversionPatterns(converter, patterns);
-  populateNVVMToLLVMConversionPatterns(patterns);
-
-  LLVMConversionTarget target(*context);
-  target.addDynamicallyLegalDialect<NVVM::NVVMDialect>([](Operation *op) {
-    auto ptx = dyn_cast<NVVM::BasicPtxBuilderInterface>(op);
-    return !ptx || ptx.hasIntrinsic();
-  });
-  return applyPartialConversion(kernels, target, std::move(patterns));
+  return applyPartialConversion(kernels, legal, std::move(patterns));
 }
 
 static void moveOps(Block *from, Block *to) {
@@ -104,7 +76,8 @@ static DenseSet<StringRef> findGuardedKernels(ArrayRef<func::FuncOp> entries) {
 using KernelTable = llvm::MapVector<StringAttr, dispatch::Kernel>;
 
 static FailureOr<KernelTable> lowerDispatches(ArrayRef<func::FuncOp> entries,
-                                              ModuleOp functions) {
+                                              ModuleOp functions,
+                                              const TargetInfo &target) {
   DenseSet<StringRef> guarded = findGuardedKernels(entries);
   SymbolTable symbols(functions);
   KernelTable kernels;
@@ -116,7 +89,7 @@ static FailureOr<KernelTable> lowerDispatches(ArrayRef<func::FuncOp> entries,
     auto [found, isNew] = kernels.try_emplace(name);
     if (isNew) {
       FailureOr<dispatch::Kernel> kernel =
-          dispatch::lowerToThreads(symbols.lookup<func::FuncOp>(name),
+          dispatch::lowerToThreads(target, symbols.lookup<func::FuncOp>(name),
                                    op.getNumResults(), guarded.contains(name));
       if (failed(kernel))
         return failure();
@@ -139,7 +112,8 @@ struct LowerToGPUPass : diecast::impl::LowerToGPUPassBase<LowerToGPUPass> {
   void getDependentDialects(DialectRegistry &registry) const override {
     registry.insert<bufferization::BufferizationDialect, gpu::GPUDialect,
                     LLVM::LLVMDialect, linalg::LinalgDialect, math::MathDialect,
-                    NVVM::NVVMDialect, scf::SCFDialect>();
+                    scf::SCFDialect>();
+    TargetInfo::getDependentDialects(registry);
     for (auto build : {buildTidying, buildFlattening})
       build().getDependentDialects(registry);
   }
@@ -147,30 +121,27 @@ struct LowerToGPUPass : diecast::impl::LowerToGPUPassBase<LowerToGPUPass> {
   void runOnOperation() override {
     const gpuabi::Target *chip = gpuabi::findTarget(target.getValue());
     if (!chip) {
-      InFlightDiagnostic error = emitError(getOperation().getLoc());
-      error << "expected one of the targets ";
-      for (const gpuabi::Target &known : gpuabi::targets)
-        error << StringRef(known.name) << ", ";
-      error << "found '" << target << "'";
+      emitError(getOperation().getLoc())
+          << "expected one of the targets " << gpuabi::listTargets()
+          << ", found '" << target << "'";
       return signalPassFailure();
     }
     auto entries =
         enterStage(getOperation(), getArgument(), {"diecast-schedule"});
     if (failed(entries) || failed(checkKernels(*entries)) ||
-        failed(lower(*entries, *chip)))
+        failed(lower(*entries, *TargetInfo::create(*chip))))
       signalPassFailure();
   }
 
-  LogicalResult lower(ArrayRef<func::FuncOp> entries,
-                      const gpuabi::Target &chip) {
+  LogicalResult lower(ArrayRef<func::FuncOp> entries, const TargetInfo &info) {
     ModuleOp module = getOperation();
     ImplicitLocOpBuilder b(entries.front()->getLoc(), &getContext());
     auto kernels = gpu::GPUModuleOp::create(
-        b, "kernels", ArrayRef<Attribute>(describeTarget(&getContext(), chip)));
+        b, "kernels", ArrayRef<Attribute>(info.describe(&getContext())));
     SymbolTable(module).insert(kernels);
     SmallVector<func::FuncOp> originals = listKernels(entries);
-    if (failed(lowerAttentions(entries, kernels, chip)) ||
-        failed(lowerSteps(entries, kernels, chip)))
+    if (failed(lowerAttentions(entries, kernels, info)) ||
+        failed(lowerSteps(entries, kernels, info)))
       return failure();
 
     // Some of upstream's passes run only on a builtin module.
@@ -179,11 +150,11 @@ struct LowerToGPUPass : diecast::impl::LowerToGPUPassBase<LowerToGPUPass> {
     if (failed(bufferizeKernels(entries, *functions)) ||
         failed(run(buildTidying(), *functions)))
       return failure();
-    FailureOr<KernelTable> table = lowerDispatches(entries, *functions);
+    FailureOr<KernelTable> table = lowerDispatches(entries, *functions, info);
     if (failed(table))
       return failure();
     moveOps(kernels.getBody(), functions->getBody());
-    if (failed(lowerFunctions(*functions, *table)))
+    if (failed(lowerFunctions(*functions, *table, info)))
       return failure();
     moveOps(functions->getBody(), kernels.getBody());
     for (func::FuncOp entry : entries)
@@ -192,19 +163,20 @@ struct LowerToGPUPass : diecast::impl::LowerToGPUPassBase<LowerToGPUPass> {
     return success();
   }
 
-  LogicalResult lowerFunctions(ModuleOp functions, KernelTable &table) {
+  LogicalResult lowerFunctions(ModuleOp functions, KernelTable &table,
+                               const TargetInfo &info) {
     SmallVector<FunctionType> types;
     for (dispatch::Kernel &kernel : llvm::make_second_range(table))
       types.push_back(kernel.function.getFunctionType());
     functions.walk(dropFastMath);
     expandPortably(functions, BF16Rounding::Instruction);
     if (failed(run(buildFlattening(), functions)) ||
-        failed(convertToNVVM(functions)))
+        failed(convertToLLVM(functions, info)))
       return failure();
     SmallVector<UnrealizedConversionCastOp> casts;
     functions.walk([&](UnrealizedConversionCastOp op) { casts.push_back(op); });
     reconcileUnrealizedCasts(casts);
-    if (failed(checkLowered(functions, "GPU")))
+    if (failed(checkLowered(functions, "GPU", info.getDialectName())))
       return failure();
     SymbolTable lowered(functions);
     for (auto [named, type] : llvm::zip(table, types))

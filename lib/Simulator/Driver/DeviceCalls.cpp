@@ -83,7 +83,8 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
   });
 }
 
-static int getAttribute(const Chip &chip, CUdevice_attribute attribute) {
+static int getAttribute(const diecast::gpuabi::Target &chip,
+                        CUdevice_attribute attribute) {
   switch (attribute) {
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
     return chip.capability / 10;
@@ -94,19 +95,19 @@ static int getAttribute(const Chip &chip, CUdevice_attribute attribute) {
   case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
     return 32;
   case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
-    return Chip::threadsPerBlock;
+    return Limits::threadsPerBlock;
   case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
   case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y:
   case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z:
-    return Chip::block[attribute - CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X];
+    return Limits::block[attribute - CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X];
   case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
   case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
   case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z:
-    return Chip::grid[attribute - CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X];
+    return Limits::grid[attribute - CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X];
   case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:
-    return Chip::defaultSharedBytes;
+    return Limits::defaultSharedBytes;
   case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
-    return chip.optInSharedBytes;
+    return chip.getSharedBytes();
   case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     return 1;
   default:

@@ -26,7 +26,7 @@ static std::shared_ptr<Module> load(Machine &machine, std::string_view ptx) {
   };
   try {
     for (auto &kernel : loadProgram(ptx, machine.chip.capability, allocate)) {
-      int room = Chip::defaultSharedBytes - int(kernel->staticSharedBytes);
+      int room = Limits::defaultSharedBytes - int(kernel->staticSharedBytes);
       if (room < 0)
         throw Fault(join("expected at most 48 KiB of static shared memory in ",
                          kernel->name, ", found ", kernel->staticSharedBytes));
@@ -83,7 +83,7 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute,
             CUDA_ERROR_NOT_SUPPORTED, "function attribute ", attribute,
             " is not simulated");
     int room =
-        machine.chip.optInSharedBytes - int(function.kernel->staticSharedBytes);
+        machine.chip.getSharedBytes() - int(function.kernel->staticSharedBytes);
     requireValue(0 <= value && value <= room, "expected at most ", room,
                  " bytes of dynamic shared memory for ", function.kernel->name,
                  " on sm_", machine.chip.capability, ", found ", value);

@@ -50,11 +50,11 @@ static void checkLimits(const Launch &launch, const Function &function) {
                    "expected a ", noun, " of 1 to ", limit[axis], " along ",
                    "xyz"[axis], ", found ", size[axis]);
   };
-  checkSize("grid", launch.grid, Chip::grid);
-  checkSize("block", launch.block, Chip::block);
+  checkSize("grid", launch.grid, Limits::grid);
+  checkSize("block", launch.block, Limits::block);
   uint32_t threads = launch.block[0] * launch.block[1] * launch.block[2];
-  requireValue(threads <= Chip::threadsPerBlock, "expected at most ",
-               Chip::threadsPerBlock, " threads in a block, found ", threads);
+  requireValue(threads <= Limits::threadsPerBlock, "expected at most ",
+               Limits::threadsPerBlock, " threads in a block, found ", threads);
   requireValue(
       launch.dynamicSharedBytes <= uint32_t(function.dynamicSharedLimit),
       "expected at most ", function.dynamicSharedLimit,

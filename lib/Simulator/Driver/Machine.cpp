@@ -9,21 +9,18 @@
 
 namespace diecast::simulator {
 
-/// An A100, an A10, an L40, an H100, a B200 and an RTX 5090.
-static constexpr Chip chips[] = {{80, 108, 163 << 10, uint64_t(80) << 30},
-                                 {86, 72, 99 << 10, uint64_t(24) << 30},
-                                 {89, 142, 99 << 10, uint64_t(48) << 30},
-                                 {90, 132, 227 << 10, uint64_t(80) << 30},
-                                 {100, 148, 227 << 10, uint64_t(180) << 30},
-                                 {120, 170, 99 << 10, uint64_t(32) << 30}};
-
-static const Chip &findChip(int64_t capability) {
-  const Chip *chip = std::ranges::find(chips, capability, &Chip::capability);
-  requireValue(
-      chip != std::end(chips),
-      "expected a compute capability of 80, 86, 89, 90, 100 or 120, found ",
-      capability);
-  return *chip;
+static const gpuabi::Target &findChip(int64_t capability) {
+  std::string known;
+  for (const gpuabi::Target &target : gpuabi::targets) {
+    if (target.capability == capability)
+      return target;
+    if (!known.empty())
+      known += &target == &gpuabi::targets.back() ? " or " : ", ";
+    known += std::to_string(target.capability);
+  }
+  throw Refusal(
+      CUDA_ERROR_INVALID_VALUE,
+      join("expected a compute capability of ", known, ", found ", capability));
 }
 
 static int64_t readSetting(const char *name, int64_t value, int64_t least,
@@ -190,7 +187,7 @@ Allocation &Machine::allocate(Allocation::Kind kind, uint64_t size) {
 }
 
 uint64_t Machine::getFreeBytes(int device) const {
-  uint64_t bytes = chip.memoryBytes;
+  uint64_t bytes = chip.memoryGiB << 30;
   for (const auto &allocation : memory.allocations)
     if (allocation->kind == Allocation::Kind::Device &&
         allocation->device == device && !allocation->isFreed())

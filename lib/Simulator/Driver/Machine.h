@@ -8,6 +8,7 @@
 #include "Driver/Error.h"
 #include "Driver/Graph.h"
 #include "Driver/Scheduler.h"
+#include "diecast/Artifact/GpuTarget.h"
 #include "diecast/CUDA/NcclAPI.h"
 
 #include <bit>
@@ -15,13 +16,8 @@
 
 namespace diecast::simulator {
 
-/// The common GPU of a compute capability.
-struct Chip {
-  int capability;
-  int multiprocessors;
-  int optInSharedBytes;
-  uint64_t memoryBytes;
-
+/// What a launch can ask for, on every GPU.
+struct Limits {
   static constexpr int defaultSharedBytes = 48 << 10;
   static constexpr int threadsPerBlock = 1024;
   static constexpr std::array<int, 3> block{1024, 1024, 64};
@@ -142,7 +138,7 @@ public:
   Allocation &allocate(Allocation::Kind kind, uint64_t size);
   uint64_t getFreeBytes(int device) const;
 
-  const Chip &chip;
+  const gpuabi::Target &chip;
   const uint64_t seed;
   const int64_t residentBlocks;
   const bool hasPeerAccess;

@@ -59,7 +59,7 @@ CUresult cuTensorMapEncodeTiled(
   return call(__func__, [&](Machine &machine) {
     machine.getCurrent();
     machine.counters.count(&Counters::Calls::tensorMaps);
-    require(machine.chip.capability >= 90, CUDA_ERROR_NOT_SUPPORTED,
+    require(machine.chip.hasTensorMaps, CUDA_ERROR_NOT_SUPPORTED,
             "expected sm_90 or later, found sm_", machine.chip.capability);
     requireValue(result && reinterpret_cast<uint64_t>(result) % 64 == 0,
                  "expected a CUtensorMap aligned to 64 bytes");

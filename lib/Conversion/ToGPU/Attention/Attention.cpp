@@ -2,7 +2,6 @@
 
 #include "ToGPU/Attention/Masks.h"
 #include "ToGPU/Attention/Products.h"
-#include "ToGPU/Emit/Collectives.h"
 
 using namespace mlir;
 
@@ -11,64 +10,65 @@ namespace diecast::emit::attention {
 namespace {
 
 /// Copies tiles of keys and of values in turn, each into a ring of its own.
-/// The values of a step arrive during its first product, and later keys during
+/// The values of a tile arrive during its first product, and later keys during
 /// its second, so even a ring of one tile overlaps copies with arithmetic.
 class KeyStream {
 public:
   KeyStream(const QueryBlock &block, KeyRange range, bool hasValues)
       : block(block), e(block.e), tiling(block.tiling), range(range),
         stages(tiling.tile.stages), hasValues(hasValues) {
-    for (int64_t step : llvm::seq(stages)) {
-      fetchKeys(e.i32(step));
-      if (step + 1 < stages)
-        fetchValues(e.i32(step));
+    for (int64_t keyTile : llvm::seq(stages)) {
+      fetchKeys(e.i32(keyTile));
+      if (keyTile + 1 < stages)
+        fetchValues(e.i32(keyTile));
     }
   }
 
-  Int countSteps() const {
+  Int countTiles() const {
     return (range.end - range.begin).ceilDiv(tiling.tile.countKeys());
   }
 
-  Int getFirstKey(Int step) const {
-    return range.begin + step * tiling.tile.countKeys();
+  Int getFirstKey(Int keyTile) const {
+    return range.begin + keyTile * tiling.tile.countKeys();
   }
 
-  Value awaitKeys(Int step) const {
+  Value awaitKeys(Int keyTile) const {
     awaitOldest();
-    fetchValues(step + (stages - 1));
-    return locateKeys(step);
+    fetchValues(keyTile + (stages - 1));
+    return locateKeys(keyTile);
   }
 
-  Value awaitValues(Int step) const {
+  Value awaitValues(Int keyTile) const {
     awaitOldest();
-    fetchKeys(step + stages);
-    return locateValues(step);
+    fetchKeys(keyTile + stages);
+    return locateValues(keyTile);
   }
 
   /// Afterwards all of shared memory is idle.
   void close() const {
-    NVVM::CpAsyncWaitGroupOp::create(e, 0);
+    e.target.awaitCopies(e, 0);
     block.threads.synchronize(e);
   }
 
 private:
-  Value locateKeys(Int step) const {
-    return e.advance(block.getStages(), step % stages * tiling.getStageBytes());
+  Value locateKeys(Int keyTile) const {
+    return e.advance(block.getStages(),
+                     keyTile % stages * tiling.getStageBytes());
   }
 
-  Value locateValues(Int step) const {
-    return e.advance(locateKeys(step), tiling.keys.getSize());
+  Value locateValues(Int keyTile) const {
+    return e.advance(locateKeys(keyTile), tiling.keys.getSize());
   }
 
   /// Then that tile has arrived for all, and all have left the one before it.
   void awaitOldest() const {
-    NVVM::CpAsyncWaitGroupOp::create(e, 2 * stages - 2);
+    e.target.awaitCopies(e, 2 * stages - 2);
     block.threads.synchronize(e);
   }
 
-  void copy(const Operand &operand, Value base, int64_t depth, Int step,
+  void copy(const Operand &operand, Value base, int64_t depth, Int keyTile,
             const PaddedTile &layout, Value tile) const {
-    Int first = getFirstKey(step);
+    Int first = getFirstKey(keyTile);
     auto locate = [&](Int row, int64_t more) {
       return block.locateKey(operand, base, first + row, more);
     };
@@ -79,17 +79,17 @@ private:
   }
 
   // Past the end a group is empty, so that the count in flight stays the same.
-  void fetchKeys(Int step) const {
-    copy(block.attention.key, block.key, block.attention.depth, step,
-         tiling.keys, locateKeys(step));
-    NVVM::CpAsyncCommitGroupOp::create(e);
+  void fetchKeys(Int keyTile) const {
+    copy(block.attention.key, block.key, block.attention.depth, keyTile,
+         tiling.keys, locateKeys(keyTile));
+    e.target.commitCopies(e);
   }
 
-  void fetchValues(Int step) const {
+  void fetchValues(Int keyTile) const {
     if (hasValues)
-      copy(block.attention.value, block.value, block.attention.valueDepth, step,
-           tiling.values, locateValues(step));
-    NVVM::CpAsyncCommitGroupOp::create(e);
+      copy(block.attention.value, block.value, block.attention.valueDepth,
+           keyTile, tiling.values, locateValues(keyTile));
+    e.target.commitCopies(e);
   }
 
   const QueryBlock &block;
@@ -111,7 +111,7 @@ static void fetchQueries(const QueryBlock &block) {
   block.tiling.queries.copy(
       block.e, block.threads, block.shared,
       {attention.query.type, attention.depth, block.rowCount, locate});
-  NVVM::CpAsyncCommitGroupOp::create(block.e);
+  block.e.target.commitCopies(block.e);
 }
 
 /// Takes `rows` through all of the block's keys. `weigh` makes the weights of a
@@ -121,20 +121,20 @@ static void sweep(const QueryBlock &block, const Masks &masks,
                   function_ref<void(Partial &, Values &)> weigh) {
   bool hasValues = !rows[0].sums.empty();
   KeyStream stream(block, masks.getKeys(), hasValues);
-  auto takeStep = [&](Int step, const Values &carried) {
+  auto addKeyTile = [&](Int keyTile, const Values &carried) {
     Partials state = unflatten(carried, rows.size());
-    RowValues scores = multiplyByKeys(block, stream.awaitKeys(step));
+    RowValues scores = multiplyByKeys(block, stream.awaitKeys(keyTile));
     softmax.prepare(scores);
-    masks.apply(scores, stream.getFirstKey(step));
+    masks.apply(scores, stream.getFirstKey(keyTile));
     for (auto [row, ofRow] : llvm::zip(state, scores))
       weigh(row, ofRow);
-    Value values = stream.awaitValues(step);
+    Value values = stream.awaitValues(keyTile);
     if (hasValues)
       addWeightedValues(block, scores, values, state);
     return flatten(state);
   };
-  Values carried = block.e.loop(block.e.i32(0), stream.countSteps(), 1,
-                                flatten(rows), takeStep);
+  Values carried = block.e.loop(block.e.i32(0), stream.countTiles(), 1,
+                                flatten(rows), addKeyTile);
   rows = unflatten(carried, rows.size());
   stream.close();
 }
@@ -175,7 +175,8 @@ void emitAttention(Kernel &kernel, const Attention &attention,
     sweepWithProbabilities(block, masks, softmax, rows);
   // Kept through the sweep, the block's position would cost registers that the
   // widest tiles lack. The shuffle stops the assembler from reusing it.
-  block.findTile(kernel.wrap(readLane(kernel, kernel.block, kernel.i32(0))));
+  block.findTile(
+      kernel.wrap(kernel.target.shuffle(kernel, kernel.block, kernel.i32(0))));
   writeResult(block, softmax, rows);
 }
 

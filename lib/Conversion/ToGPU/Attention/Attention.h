@@ -8,6 +8,8 @@
 
 namespace diecast::emit::attention {
 
+using Tile = gpuabi::AttentionTile;
+
 struct Operand {
   DType type = DType::F32;
   llvm::StringRef layout;
@@ -37,9 +39,11 @@ struct Attention {
   bool causal = false;
   bool hasWindow = false;
   bool safe = false;
+  /// What both products use. Null for fp32, which tensor cores would cut to
+  /// tf32.
+  const gpuabi::MatrixInstruction *instruction = nullptr;
 
-  /// They would cut fp32 operands to tf32.
-  bool usesTensorCores() const { return compute != DType::F32; }
+  bool usesTensorCores() const { return instruction; }
   /// Whether the second product takes powers, and not probabilities.
   bool dividesLater() const { return scores == DType::F32; }
   /// The floats that one split leaves for a row: its sums, and then its peak
@@ -47,35 +51,18 @@ struct Attention {
   int64_t getPartialPitch() const { return llvm::alignTo(valueDepth, 4) + 4; }
 };
 
-/// The rows that one block has, and the keys that it takes at a time.
-struct Tile {
-  /// The warps divide either the rows or the keys among them.
-  int64_t rowWarps;
-  int64_t keyWarps;
-  /// Of a warp. Each lane has one row of every 8.
-  int64_t warpRows;
-  int64_t warpKeys;
-  /// The tiles of keys in shared memory, and as many of values.
-  int64_t stages;
-  int64_t residentBlocks;
-  /// Deeper heads would not fit in registers.
-  int64_t mostDepth;
-
-  int64_t countRows() const { return rowWarps * warpRows; }
-  int64_t countKeys() const { return keyWarps * warpKeys; }
-  int64_t countThreads() const { return rowWarps * keyWarps * warpSize; }
-};
-
 /// A tile, and how it lays out shared memory: the queries, and then the stages.
 /// When the keys are done, each warp's sums take the place of both.
 struct Tiling {
-  Tiling(const Attention &attention, const Tile &tile);
+  Tiling(const Attention &attention, const Tile &tile,
+         const gpuabi::Target &chip);
 
   /// A stage holds a tile of keys, and then one of values.
   int64_t getStageBytes() const { return keys.getSize() + values.getSize(); }
   int64_t getSharedBytes() const;
 
-  Tile tile;
+  const Tile &tile;
+  int64_t threads;
   PaddedTile queries, keys, values;
   /// The columns after these hold each row's peak and total.
   PaddedTile sums;

@@ -19,7 +19,8 @@ public:
   Join(const QueryBlock &block, const OnlineSoftmax &softmax)
       : block(block), softmax(softmax), e(block.e), attention(block.attention),
         tile(block.tiling.tile), layout(block.tiling.sums),
-        threadsPerRow(tile.keyWarps > 1 ? warpSize : 4 * block.tiling.sumRun),
+        threadsPerRow(tile.keyWarps > 1 ? e.getWarpSize()
+                                        : 4 * block.tiling.sumRun),
         run(std::gcd(attention.valueDepth, int64_t(4))) {
     // A thread past the end of the row repeats the last one's work.
     Int first = block.threads.thread % threadsPerRow * run;

@@ -6,6 +6,7 @@
 #include "ToGPU/Emit/StepBuilder.h"
 #include "diecast/Dialect/Analysis/AttentionDepths.h"
 #include "diecast/Dialect/IR/Dialect.h"
+#include "diecast/Numerics/AttentionLayout.h"
 #include "diecast/Support/Text.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -45,16 +46,16 @@ public:
     Int agree = (group * keyHeads).equals(heads);
     for (auto [role, layout] : llvm::enumerate(layouts)) {
       Int ownHeads = role == Key || role == ValueRows ? keyHeads : heads;
-      Int wanted[] = {keys.like(1),
-                      batch,
-                      ownHeads,
-                      queries,
-                      keys,
-                      keys.like(attention.depth),
-                      keys.like(attention.valueDepth)};
+      AttentionExtents<Int> wanted{.one = keys.like(1),
+                                   .batch = batch,
+                                   .heads = ownHeads,
+                                   .queries = queries,
+                                   .keys = keys,
+                                   .depth = keys.like(attention.depth),
+                                   .valueDepth =
+                                       keys.like(attention.valueDepth)};
       for (auto [axis, letter] : llvm::enumerate(layout))
-        agree = agree & getAxis(role, axis)
-                            .equals(wanted[StringRef("1bhqkde").find(letter)]);
+        agree = agree & getAxis(role, axis).equals(wanted[letter]);
     }
     require(agree, "the sizes of attention's operands do not match");
     require((queries * heads).max(keys) <= longestAxis,
@@ -86,8 +87,8 @@ private:
 
 class Lowering {
 public:
-  Lowering(gpu::GPUModuleOp module, const gpuabi::Target &chip)
-      : e(module), chip(chip) {}
+  Lowering(gpu::GPUModuleOp module, const TargetInfo &target)
+      : e(module, target), chip(target.chip) {}
 
   LogicalResult lower(AttentionOp op) {
     std::optional<AttentionDepths> depths =
@@ -107,8 +108,9 @@ public:
   }
 
 private:
-  static Attention describe(AttentionOp op, const Extents &extents,
-                            AttentionDepths depths) {
+  Attention describe(AttentionOp op, const Extents &extents,
+                     AttentionDepths depths) const {
+    DType compute = *getDType(op.getCompute());
     auto getKnown = [](Int size) {
       return size.getConstant().value_or(ShapedType::kDynamic);
     };
@@ -124,11 +126,13 @@ private:
             .depth = depths.key,
             .valueDepth = depths.value,
             .scale = op.getScale().convertToFloat(),
-            .compute = *getDType(op.getCompute()),
+            .compute = compute,
             .scores = *getDType(op.getScores()),
             .causal = op.getCausal(),
             .hasWindow = bool(op.getWindow()),
-            .safe = op.getSafe()};
+            .safe = op.getSafe(),
+            .instruction =
+                chip.findInstruction(gpuabi::Engine::Warp, compute, compute)};
   }
 
   /// Ops that differ only in their lengths share a kernel.
@@ -143,7 +147,7 @@ private:
       traits.push_back(TypeAttr::get(getElementTypeOrSelf(type)));
     std::string key = llvm::to_string(e.getArrayAttr(traits));
     return e.getKernel(concat("attention", tiling.tile.countRows(), "_"), key,
-                       tiling.tile.countThreads(), [&](Kernel &kernel) {
+                       tiling.threads, [&](Kernel &kernel) {
                          kernel.setResidentBlocks(tiling.tile.residentBlocks);
                          emitAttention(kernel, attention, tiling);
                        });
@@ -151,7 +155,7 @@ private:
 
   /// The row count picks a tile when the model runs, unless it is static. The
   /// number of keys changes neither that nor the room for partial results, so
-  /// every step of decoding has the same kernel and the same buffers.
+  /// every decoding step has the same kernel and the same buffers.
   Value launch(AttentionOp op, const Attention &attention,
                const Extents &extents) {
     Int zero = extents.keys.like(0);
@@ -216,7 +220,7 @@ private:
 
 LogicalResult diecast::lowerAttentions(ArrayRef<func::FuncOp> entries,
                                        gpu::GPUModuleOp kernels,
-                                       const gpuabi::Target &target) {
+                                       const emit::TargetInfo &target) {
   emit::attention::Lowering lowering(kernels, target);
   for (func::FuncOp entry : entries)
     for (auto op : llvm::make_early_inc_range(entry.getOps<AttentionOp>()))

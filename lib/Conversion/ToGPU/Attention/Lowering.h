@@ -3,7 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_ATTENTION_LOWERING_H
 #define DIECAST_CONVERSION_TOGPU_ATTENTION_LOWERING_H
 
-#include "diecast/Artifact/GpuABI.h"
+#include "ToGPU/Emit/TargetInfo.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
@@ -13,7 +13,7 @@ namespace diecast {
 /// `lowerSteps`. Fails with an error at depths that no kernel takes.
 mlir::LogicalResult lowerAttentions(llvm::ArrayRef<mlir::func::FuncOp> entries,
                                     mlir::gpu::GPUModuleOp kernels,
-                                    const gpuabi::Target &target);
+                                    const emit::TargetInfo &target);
 
 } // namespace diecast
 

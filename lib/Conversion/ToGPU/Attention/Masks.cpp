@@ -57,14 +57,14 @@ void Masks::takeSplit() {
 Int Masks::isSeenByAnyRow(Int key) const {
   const Operand &mask = *attention.mask;
   // Rows that share a row of the mask are looked at once.
-  Int count = block.rowCount, step = e.i32(1);
+  Int count = block.rowCount, stride = e.i32(1);
   if (!mask.layout.contains('h')) {
     count = mask.layout.contains('q') ? lastQuery - firstQuery + 1 : e.i32(1);
-    step = block.group;
+    stride = block.group;
   }
   auto addRow = [&](Int index, const Values &bits) {
     Value row = block.locateRow(mask, block.mask,
-                                (index * step).min(block.rowCount - 1));
+                                (index * stride).min(block.rowCount - 1));
     return Values{e.wrap(bits[0]) | loadByte(e, e.advance(row, key))};
   };
   Values bits =
@@ -88,7 +88,7 @@ void Masks::trimHiddenEnds() {
     };
     Values found = e.loop(block.threads.thread, length, block.threads.size,
                           Values{length}, look);
-    return reduceLanes(e, found[0], warpSize, least);
+    return reduceLanes(e, found[0], e.getWarpSize(), least);
   };
   Value leading = countHidden(range.begin, 1);
   Value trailing = countHidden(range.end - 1, -1);
@@ -149,7 +149,7 @@ void Masks::applyBand(RowValues &scores, Int firstKey) const {
     }
     return all;
   };
-  scores = splitRows(updateWhen(e, isAtEdge, joinRows(scores), hideOutside),
+  scores = splitRows(e.updateWhen(isAtEdge, joinRows(scores), hideOutside),
                      scores.size());
 }
 

@@ -2,7 +2,6 @@
 
 #include "ToGPU/Attention/PaddedTile.h"
 
-#include "ToGPU/Emit/SharedTile.h"
 #include "diecast/Dialect/IR/Dialect.h"
 
 #include <numeric>
@@ -36,26 +35,24 @@ static void copyAsync(Emitter &e, const ThreadGroup &threads,
                       const PaddedTile &layout, Value tile,
                       const SourceRows &source) {
   int64_t width = getByteWidth(layout.type);
-  int64_t rowStep = threads.size / 8, columnStep = 8 * chunkBytes / width;
+  int64_t rowStride = threads.size / 8, columnStride = 8 * chunkBytes / width;
   Int firstRow = threads.thread / 8;
   Int firstColumn = threads.thread % 8 * (chunkBytes / width);
   Value corner = layout.locate(e, tile, firstRow, firstColumn);
-  for (int64_t row = 0; row < layout.rows; row += rowStep) {
+  for (int64_t row = 0; row < layout.rows; row += rowStride) {
     Value start = e.advance(source.locate(firstRow, row), firstColumn * width);
-    for (int64_t column = 0; column < layout.columns; column += columnStep) {
+    for (int64_t column = 0; column < layout.columns; column += columnStride) {
       auto isWithin = [&](int64_t columns) {
-        return isBelow(e, firstColumn, columns - column, columnStep);
+        return isBelow(e, firstColumn, columns - column, columnStride);
       };
       Int exists = (firstRow < source.count - row) & isWithin(source.columns);
-      e.when(isBelow(e, firstRow, layout.rows - row, rowStep) &
+      e.when(isBelow(e, firstRow, layout.rows - row, rowStride) &
                  isWithin(layout.columns),
              [&] {
                // With a size of 0 it reads nothing, and writes zeros.
-               NVVM::CpAsyncOp::create(
-                   e, layout.move(e, corner, row, column),
-                   e.advance(start, column * width), chunkBytes,
-                   NVVM::LoadCacheModifierKind::CG,
-                   exists.select(e.i32(chunkBytes), e.i32(0)));
+               e.target.copyAsync(e, layout.move(e, corner, row, column),
+                                  e.advance(start, column * width),
+                                  exists.select(e.i32(chunkBytes), e.i32(0)));
              });
     }
   }
@@ -72,9 +69,9 @@ static void copyThroughRegisters(Emitter &e, const ThreadGroup &threads,
   // The lanes whose stores are served together stay in one row, and so in
   // different banks. Those past its end store nothing.
   int64_t width =
-      llvm::alignTo(layout.columns,
-                    std::min(warpSize * run, 128 / getByteWidth(layout.type)));
-  int64_t size = layout.rows * width, step = threads.size * run;
+      llvm::alignTo(layout.columns, std::min(e.getWarpSize() * run,
+                                             128 / getByteWidth(layout.type)));
+  int64_t size = layout.rows * width, stride = threads.size * run;
   auto read = [&](Int index) {
     Int row = index / width, column = index % width;
     Value address =
@@ -88,18 +85,19 @@ static void copyThroughRegisters(Emitter &e, const ThreadGroup &threads,
                       to);
     return values;
   };
-  e.loop(threads.thread * run, e.i32(size), loadsAtOnce * step, [&](Int first) {
-    SmallVector<Values> runs;
-    for (int64_t turn : llvm::seq(loadsAtOnce))
-      runs.push_back(read(first + turn * step));
-    for (int64_t turn : llvm::seq(loadsAtOnce)) {
-      Int index = first + turn * step;
-      e.when((index < size) & (index % width < layout.columns), [&] {
-        e.store(runs[turn],
-                layout.locate(e, tile, index / width, index % width));
-      });
-    }
-  });
+  e.loop(threads.thread * run, e.i32(size), loadsAtOnce * stride,
+         [&](Int first) {
+           SmallVector<Values> runs;
+           for (int64_t turn : llvm::seq(loadsAtOnce))
+             runs.push_back(read(first + turn * stride));
+           for (int64_t turn : llvm::seq(loadsAtOnce)) {
+             Int index = first + turn * stride;
+             e.when((index < size) & (index % width < layout.columns), [&] {
+               e.store(runs[turn],
+                       layout.locate(e, tile, index / width, index % width));
+             });
+           }
+         });
 }
 
 void PaddedTile::copy(Emitter &e, const ThreadGroup &threads, Value tile,

@@ -2,7 +2,6 @@
 
 #include "ToGPU/Attention/Products.h"
 
-#include "ToGPU/Emit/Collectives.h"
 #include "ToGPU/Gemm/Widen.h"
 
 using namespace mlir;
@@ -62,7 +61,8 @@ private:
         Value *upper = &sums[2 * index][column / 4 + 2 * half];
         Value *lower = &sums[2 * index + 1][column / 4 + 2 * half];
         Value own[] = {upper[0], upper[1], lower[0], lower[1]};
-        multiplyFragments(e, compute, words, right.slice(2 * half, 2), own);
+        e.target.multiply(e, *block.attention.instruction, words,
+                          right.slice(2 * half, 2), own);
         std::copy_n(own, 2, upper);
         std::copy_n(own + 2, 2, lower);
       }
@@ -72,8 +72,8 @@ private:
     const PaddedTile &layout = tiling.queries;
     Value corner = layout.locate(e, block.shared, block.warpRow + lane % 16,
                                  lane / 16 * 8);
-    return loadFragments(e, layout.move(e, corner, row, depth), 4,
-                         /*transpose=*/false);
+    return e.target.loadFragments(e, layout.move(e, corner, row, depth), 4,
+                                  /*transpose=*/false);
   }
 
   Values roundWeights(ArrayRef<Value> upper, ArrayRef<Value> lower,
@@ -90,8 +90,8 @@ private:
     if (layout.type == compute) {
       Value corner = layout.locate(
           e, tile, block.warpKey + lane / 16 * 8 + lane % 8, lane / 8 % 2 * 8);
-      return loadFragments(e, layout.move(e, corner, key, depth), 4,
-                           /*transpose=*/false);
+      return e.target.loadFragments(e, layout.move(e, corner, key, depth), 4,
+                                    /*transpose=*/false);
     }
     Value corner =
         layout.locate(e, tile, block.warpKey + lane / 4, block.inQuad * 2);
@@ -109,8 +109,8 @@ private:
     if (layout.type == compute) {
       Value corner =
           layout.locate(e, tile, block.warpKey + lane % 16, lane / 16 * 8);
-      return loadFragments(e, layout.move(e, corner, key, first), 4,
-                           /*transpose=*/true);
+      return e.target.loadFragments(e, layout.move(e, corner, key, first), 4,
+                                    /*transpose=*/true);
     }
     Value corner = layout.locate(e, tile, block.getFirstLaneKey(), lane / 4);
     Values words;
@@ -163,7 +163,7 @@ public:
         Values lent;
         for (const Values &ofRow : weights)
           lent.push_back(
-              readLane(e, ofRow[index], lane - block.inQuad + lender));
+              e.target.shuffle(e, ofRow[index], lane - block.inQuad + lender));
         for (int64_t column = 0; column < layout.columns; column += 16) {
           Values value = loadFour(
               layout.type,
@@ -189,14 +189,14 @@ private:
   }
 
   /// A loop from 0 that carries `sums`, which `body` updates.
-  void loop(int64_t end, int64_t step, RowValues &sums,
+  void loop(int64_t end, int64_t stride, RowValues &sums,
             function_ref<void(Int)> body) const {
     auto carry = [&](Int index, const Values &carried) {
       sums = splitRows(carried, sums.size());
       body(index);
       return joinRows(sums);
     };
-    Values result = e.loop(e.i32(0), e.i32(end), step, joinRows(sums), carry);
+    Values result = e.loop(e.i32(0), e.i32(end), stride, joinRows(sums), carry);
     sums = splitRows(result, sums.size());
   }
 };

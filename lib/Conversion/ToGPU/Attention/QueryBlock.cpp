@@ -3,7 +3,7 @@
 
 #include "ToGPU/Attention/QueryBlock.h"
 
-#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "diecast/Numerics/AttentionLayout.h"
 
 using namespace mlir;
 
@@ -27,7 +27,7 @@ RowValues splitRows(ArrayRef<Value> values, size_t rows) {
 QueryBlock::QueryBlock(Kernel &kernel, const Attention &attention,
                        const Tiling &tiling)
     : e(kernel), attention(attention), tiling(tiling),
-      threads{e.thread, tiling.tile.countThreads()} {
+      threads{e.thread, tiling.threads} {
   query = e.addPointer();
   key = e.addPointer();
   value = e.addPointer();
@@ -51,10 +51,10 @@ QueryBlock::QueryBlock(Kernel &kernel, const Attention &attention,
 
   findTile(e.block);
 
-  Int warp = threads.getWarp();
+  Int warp = threads.getWarp(e);
   warpRow = warp % tiling.tile.rowWarps * tiling.tile.warpRows;
   warpKey = warp % tiling.tile.keyWarps * tiling.tile.warpKeys;
-  lane = threads.getLane();
+  lane = threads.getLane(e);
   inQuad = lane % 4;
 }
 
@@ -74,16 +74,16 @@ void QueryBlock::findTile(Int block) {
 Int QueryBlock::getStride(const Operand &operand, char axis, Int heads) const {
   if (!operand.layout.contains(axis))
     return e.i64(0);
-  Int extents[] = {e.i32(1),
-                   batch,
-                   heads,
-                   queries,
-                   keys,
-                   e.i32(attention.depth),
-                   e.i32(attention.valueDepth)};
+  AttentionExtents<Int> extents{.one = e.i32(1),
+                                .batch = batch,
+                                .heads = heads,
+                                .queries = queries,
+                                .keys = keys,
+                                .depth = e.i32(attention.depth),
+                                .valueDepth = e.i32(attention.valueDepth)};
   Int stride = e.i64(getByteWidth(operand.type));
   for (char inner : operand.layout.split(axis).second)
-    stride = stride * extents[StringRef("1bhqkde").find(inner)];
+    stride = stride * extents[inner];
   return stride;
 }
 
@@ -108,22 +108,10 @@ SmallVector<Values> QueryBlock::exchange(Value first, Value second) const {
   e.store(Values{first, second}, locate(threads.thread));
   threads.synchronize(e);
   SmallVector<Values> all;
-  for (int64_t start = 0; start < threads.size; start += warpSize)
+  for (int64_t start = 0; start < threads.size; start += e.getWarpSize())
     all.push_back(e.load(first.getType(), 2, locate(lane + start)));
   threads.synchronize(e);
   return all;
-}
-
-Values updateWhen(Emitter &e, Int condition, const Values &values,
-                  function_ref<Values(Values)> body) {
-  auto branch = scf::IfOp::create(e, ValueRange(values).getTypes(),
-                                  Value(condition), /*withElseRegion=*/true);
-  OpBuilder::InsertionGuard guard(e);
-  e.setInsertionPointToStart(branch.thenBlock());
-  scf::YieldOp::create(e, body(values));
-  e.setInsertionPointToStart(branch.elseBlock());
-  scf::YieldOp::create(e, values);
-  return branch.getResults();
 }
 
 } // namespace diecast::emit::attention

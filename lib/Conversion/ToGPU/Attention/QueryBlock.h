@@ -78,10 +78,6 @@ private:
   Int getStride(const Operand &operand, char axis, Int heads) const;
 };
 
-/// What `body` makes of `values` if `condition` holds, else `values`.
-Values updateWhen(Emitter &e, Int condition, const Values &values,
-                  llvm::function_ref<Values(Values)> body);
-
 } // namespace diecast::emit::attention
 
 #endif // DIECAST_CONVERSION_TOGPU_ATTENTION_QUERYBLOCK_H

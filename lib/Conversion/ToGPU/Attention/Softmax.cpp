@@ -63,10 +63,7 @@ Value OnlineSoftmax::getPower(Value score, Value peak) const {
   double factor = std::numbers::log2e * (scalesLater ? attention.scale : 1);
   Value exponent = LLVM::FMulOp::create(
       e, Value(LLVM::FSubOp::create(e, score, peak)), e.f32(factor));
-  return LLVM::CallIntrinsicOp::create(
-             e, e.getF32Type(), e.getStringAttr("llvm.nvvm.ex2.approx.ftz"),
-             ValueRange(exponent))
-      .getResult(0);
+  return e.target.approximateExp2(e, exponent);
 }
 
 void OnlineSoftmax::advance(Partial &row, Values &scores) const {
@@ -85,7 +82,7 @@ void OnlineSoftmax::advance(Partial &row, Values &scores) const {
       LLVM::FCmpOp::create(e, LLVM::FCmpPredicate::ogt, peak, row.peak);
   Value decay = getPower(std::exchange(row.peak, peak), peak);
   if (!row.sums.empty())
-    row.sums = updateWhen(e, e.wrap(rises), row.sums, [&](Values sums) {
+    row.sums = e.updateWhen(e.wrap(rises), row.sums, [&](Values sums) {
       for (Value &sum : sums)
         sum = LLVM::FMulOp::create(e, sum, decay);
       return sums;

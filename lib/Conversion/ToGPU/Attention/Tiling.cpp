@@ -1,42 +1,10 @@
-// The tables of attention's tiles, and how one is fitted to a chip.
+// Fits a chip's tiles for attention to a head.
 
 #include "ToGPU/Attention/Attention.h"
 
 using namespace mlir;
 
 namespace diecast::emit::attention {
-
-// A kernel takes the first tile of its table that fits, and the last fits any
-// head on any chip. Few rows wait on memory, so their warps divide the keys and
-// keep several tiles in flight. Many rows wait on arithmetic, and each warp
-// takes as many of them as registers allow, to use a fragment of keys twice.
-// clang-format off
-//   warps for     a warp's           resident  most
-//   rows  keys   rows  keys  stages    blocks  depth
-constexpr Tile fewRowsOnTensorCores[] = {
-    {   1,    4,    16,   16,      2,        2,   256},
-    {   1,    4,    16,   16,      2,        1,   256},
-    {   1,    4,    16,   16,      1,        1,   256},
-    {   1,    2,    16,   16,      1,        1,   256}};
-constexpr Tile manyRowsOnTensorCores[] = {
-    {   4,    1,    32,   64,      1,        2,    64},
-    {   4,    1,    32,   48,      1,        2,   128},
-    {   8,    1,    16,   64,      1,        1,   256},
-    {   4,    1,    16,   32,      1,        1,   256}};
-constexpr Tile fewRowsInFp32[] = {
-    {   1,    4,     8,   16,      2,        2,   256},
-    {   1,    4,     8,    8,      2,        2,   256},
-    {   1,    4,     8,    8,      2,        1,   256},
-    {   1,    4,     8,    8,      1,        1,   256}};
-constexpr Tile manyRowsInFp32[] = {
-    {   4,    1,    32,   32,      1,        2,    64},
-    {   4,    1,    16,   32,      1,        2,   128},
-    {   4,    1,    16,   32,      1,        1,   128},
-    {   4,    1,    16,   16,      1,        1,   256}};
-// clang-format on
-
-/// What the driver keeps of an SM's shared memory for each block.
-constexpr int64_t reservedBytes = 1024;
 
 /// The pitch is an odd multiple of `accessBytes`, what one access takes from a
 /// row, so that neighbouring rows lie in different banks.
@@ -48,8 +16,10 @@ static PaddedTile layOut(DType type, int64_t rows, int64_t depth,
   return {type, rows, columns, (accesses | 1) * accessBytes};
 }
 
-Tiling::Tiling(const Attention &attention, const Tile &tile)
-    : tile(tile), sumRun(attention.usesTensorCores() ? 2 : 4) {
+Tiling::Tiling(const Attention &attention, const Tile &tile,
+               const gpuabi::Target &chip)
+    : tile(tile), threads(tile.rowWarps * tile.keyWarps * chip.warpSize),
+      sumRun(attention.usesTensorCores() ? 2 : 4) {
   // Keys and values arrive in their own dtype, and are converted as they are
   // read. Only between bf16 and fp16 is that done as they are copied.
   auto getCopiedType = [&](const Operand &operand) {
@@ -87,25 +57,24 @@ static bool fitsRegisters(const Attention &attention, const Tiling &tiling) {
           (copiesAsync && (!masksRows || depth <= 80)));
 }
 
-static Tiling fit(const Attention &attention, ArrayRef<Tile> table,
+static Tiling fit(const Attention &attention, std::span<const Tile> table,
                   const gpuabi::Target &chip) {
-  for (const Tile &tile : table.drop_back()) {
-    Tiling tiling(attention, tile);
+  for (const Tile &tile : table.first(table.size() - 1)) {
+    Tiling tiling(attention, tile, chip);
     if (fitsRegisters(attention, tiling) &&
-        tiling.getSharedBytes() + reservedBytes <=
-            chip.sharedKiB * 1024 / tile.residentBlocks)
+        tiling.getSharedBytes() <= chip.getSharedBytes(tile.residentBlocks))
       return tiling;
   }
-  return {attention, table.back()};
+  return {attention, table.back(), chip};
 }
 
 SmallVector<Tiling, 2> chooseTilings(const Attention &attention,
                                      const gpuabi::Target &chip) {
-  if (attention.usesTensorCores())
-    return {fit(attention, fewRowsOnTensorCores, chip),
-            fit(attention, manyRowsOnTensorCores, chip)};
-  return {fit(attention, fewRowsInFp32, chip),
-          fit(attention, manyRowsInFp32, chip)};
+  const gpuabi::AttentionTiles &tiles = attention.usesTensorCores()
+                                            ? chip.tensorCoreAttention
+                                            : chip.fp32Attention;
+  return {fit(attention, tiles.fewRows, chip),
+          fit(attention, tiles.manyRows, chip)};
 }
 
 Int countMostSplits(const Attention &attention, const Tile &tile,

@@ -1,6 +1,6 @@
 // Chooses how threads run a dispatch's function, and what they do on failure.
 
-#include "ToGPU/Dispatch/Steps.h"
+#include "ToGPU/Dispatch/Dispatch.h"
 
 #include "Kernels.h"
 #include "ToGPU/Emit/KernelABI.h"
@@ -62,7 +62,8 @@ dispatch::emitGuarded(ImplicitLocOpBuilder &b, Kernel &kernel,
     int64_t position = kernel.failures.size();
     kernel.failures.push_back(check.getMsgAttr());
     branchOnFailure(b, check);
-    recordFailure(b, getStatus(kernel), getStep(kernel), position);
+    recordFailure(b, *kernel.target, getStatus(kernel), getStep(kernel),
+                  position);
     scf::YieldOp::create(b, fallback);
   }
   return SmallVector<Value>(region.getResults());
@@ -140,10 +141,11 @@ static void buildInPlace(Value destination) {
   alloc.erase();
 }
 
-FailureOr<Kernel> dispatch::lowerToThreads(func::FuncOp function,
+FailureOr<Kernel> dispatch::lowerToThreads(const emit::TargetInfo &target,
+                                           func::FuncOp function,
                                            unsigned numResults,
                                            bool followsCheck) {
-  Kernel kernel{.function = function};
+  Kernel kernel{.target = &target, .function = function};
   SmallVector<BlockArgument> buffers =
       llvm::filter_to_vector(function.getArguments(), [](Value argument) {
         return isa<MemRefType>(argument.getType());

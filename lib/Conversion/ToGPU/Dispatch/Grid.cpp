@@ -2,9 +2,7 @@
 
 #include "ToGPU/Dispatch/Grid.h"
 
-#include "ToGPU/Dispatch/Steps.h"
-#include "ToGPU/Emit/KernelABI.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "ToGPU/Dispatch/Dispatch.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -20,15 +18,14 @@ static Value constant(ImplicitLocOpBuilder &b, int64_t value) {
   return arith::ConstantIndexOp::create(b, value);
 }
 
-template <typename Op> static Value readRegister(ImplicitLocOpBuilder &b) {
-  return arith::IndexCastUIOp::create(b, b.getIndexType(),
-                                      Op::create(b, b.getI32Type()));
+static Value toIndex(ImplicitLocOpBuilder &b, Value number) {
+  return arith::IndexCastUIOp::create(b, b.getIndexType(), number);
 }
 
-Values emitLoop(ImplicitLocOpBuilder &b, Value lower, Value upper, Value step,
+Values emitLoop(ImplicitLocOpBuilder &b, Value lower, Value upper, Value stride,
                 ValueRange carried, function_ref<Values(Value, Values)> body) {
   auto loop =
-      scf::ForOp::create(b, lower, upper, step, carried,
+      scf::ForOp::create(b, lower, upper, stride, carried,
                          [](OpBuilder &, Location, Value, ValueRange) {});
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(loop.getBody());
@@ -39,14 +36,16 @@ Values emitLoop(ImplicitLocOpBuilder &b, Value lower, Value upper, Value step,
 
 /// Each block takes `share` of `count` things at a time, and this thread the
 /// one at `offset` among those.
-static Value emitGridLoop(ImplicitLocOpBuilder &b, Value count, Value share,
-                          Value offset, function_ref<void(Value)> body) {
+static Value emitGridLoop(ImplicitLocOpBuilder &b,
+                          const emit::TargetInfo &target, Value count,
+                          Value share, Value offset,
+                          function_ref<void(Value)> body) {
   Value first = arith::AddIOp::create(
       b, offset,
-      arith::MulIOp::create(b, readRegister<NVVM::BlockIdXOp>(b), share));
-  Value step =
-      arith::MulIOp::create(b, readRegister<NVVM::GridDimXOp>(b), share);
-  emitLoop(b, first, count, step, {}, [&](Value position, const Values &) {
+      arith::MulIOp::create(b, toIndex(b, target.getBlockId(b)), share));
+  Value stride =
+      arith::MulIOp::create(b, toIndex(b, target.getNumBlocks(b)), share);
+  emitLoop(b, first, count, stride, {}, [&](Value position, const Values &) {
     body(position);
     return Values();
   });
@@ -54,14 +53,16 @@ static Value emitGridLoop(ImplicitLocOpBuilder &b, Value count, Value share,
   return b.createOrFold<arith::MinSIOp>(blocks, constant(b, mostBlocks));
 }
 
-Value forEachByThread(ImplicitLocOpBuilder &b, Value count,
-                      function_ref<void(Value)> body) {
-  Value thread = readRegister<NVVM::ThreadIdXOp>(b);
-  return emitGridLoop(b, count, constant(b, nestThreads), thread, body);
+Value forEachByThread(ImplicitLocOpBuilder &b, const emit::TargetInfo &target,
+                      Value count, function_ref<void(Value)> body) {
+  Value thread = toIndex(b, target.getThreadId(b));
+  return emitGridLoop(b, target, count, constant(b, nestThreads), thread, body);
 }
 
-Lanes::Lanes(ImplicitLocOpBuilder &b, Value runs)
-    : thread(readRegister<NVVM::ThreadIdXOp>(b)), b(b),
+Lanes::Lanes(ImplicitLocOpBuilder &b, const emit::TargetInfo &target,
+             Value runs)
+    : thread(toIndex(b, target.getThreadId(b))), b(b), target(target),
+      warpSize(target.chip.warpSize),
       isBlock(b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::sge, runs,
                                             constant(b, runsForBlock))),
       lane(choose(thread,
@@ -74,7 +75,8 @@ Value Lanes::choose(Value forBlock, Value forWarp) const {
 Value Lanes::forEachRow(Value rows, function_ref<void(Value)> body) const {
   Value warp = arith::DivUIOp::create(b, thread, constant(b, warpSize));
   Value share = choose(constant(b, 1), constant(b, nestThreads / warpSize));
-  return emitGridLoop(b, rows, share, choose(constant(b, 0), warp), body);
+  return emitGridLoop(b, target, rows, share, choose(constant(b, 0), warp),
+                      body);
 }
 
 Values Lanes::forEachRun(Value runs, ValueRange carried,
@@ -107,11 +109,11 @@ void Lanes::inFirstLane(function_ref<void()> body) const {
 void Lanes::synchronize() const {
   inBlock(
       [&] {
-        NVVM::Barrier0Op::create(b);
+        target.synchronizeBlock(b);
         return Values();
       },
       [&] {
-        NVVM::SyncWarpOp::create(b, arith::ConstantIntOp::create(b, -1, 32));
+        target.synchronizeWarp(b);
         return Values();
       });
 }

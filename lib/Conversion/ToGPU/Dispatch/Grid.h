@@ -3,7 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_DISPATCH_GRID_H
 #define DIECAST_CONVERSION_TOGPU_DISPATCH_GRID_H
 
-#include "mlir/IR/Builders.h"
+#include "ToGPU/Emit/TargetInfo.h"
 
 namespace diecast::dispatch {
 
@@ -11,12 +11,13 @@ using Values = llvm::SmallVector<mlir::Value>;
 
 /// Returns what the last iteration gave.
 Values emitLoop(mlir::ImplicitLocOpBuilder &b, mlir::Value lower,
-                mlir::Value upper, mlir::Value step, mlir::ValueRange carried,
+                mlir::Value upper, mlir::Value stride, mlir::ValueRange carried,
                 llvm::function_ref<Values(mlir::Value, Values)> body);
 
 /// Gives each of `count` things to one thread. Returns the best number of
 /// blocks, though any will do.
-mlir::Value forEachByThread(mlir::ImplicitLocOpBuilder &b, mlir::Value count,
+mlir::Value forEachByThread(mlir::ImplicitLocOpBuilder &b,
+                            const emit::TargetInfo &target, mlir::Value count,
                             llvm::function_ref<void(mlir::Value)> body);
 
 /// The threads that share a row: a warp, or for a long row a block. They have
@@ -24,7 +25,8 @@ mlir::Value forEachByThread(mlir::ImplicitLocOpBuilder &b, mlir::Value count,
 class Lanes {
 public:
   /// A row is `runs` pieces of work.
-  Lanes(mlir::ImplicitLocOpBuilder &b, mlir::Value runs);
+  Lanes(mlir::ImplicitLocOpBuilder &b, const emit::TargetInfo &target,
+        mlir::Value runs);
 
   /// Like forEachByThread.
   mlir::Value forEachRow(mlir::Value rows,
@@ -40,13 +42,15 @@ public:
   /// Afterwards each thread sees what the others wrote before.
   void synchronize() const;
 
-  /// Within the block.
+  /// This thread's number within the block.
   mlir::Value thread;
 
 private:
   mlir::Value choose(mlir::Value forBlock, mlir::Value forWarp) const;
 
   mlir::ImplicitLocOpBuilder &b;
+  const emit::TargetInfo &target;
+  int64_t warpSize;
   mlir::Value isBlock;
   mlir::Value lane;
 };

@@ -17,9 +17,9 @@ constexpr int64_t typicalExtent = 64;
 static int64_t chooseRunLength(linalg::LinalgOp op) {
   constexpr int64_t longestBody = 64;
   int64_t length = 0;
-  op.getBlock()->walk([&](Operation *step) {
+  op.getBlock()->walk([&](Operation *inside) {
     bool isLong = isa<math::SinOp, math::CosOp, math::TanOp, math::PowFOp,
-                      cf::AssertOp, LoopLikeOpInterface>(step);
+                      cf::AssertOp, LoopLikeOpInterface>(inside);
     length += isLong ? longestBody : 1;
   });
   return length <= longestBody ? 4 : 1;
@@ -27,7 +27,8 @@ static int64_t chooseRunLength(linalg::LinalgOp op) {
 
 Iterations::Iterations(ImplicitLocOpBuilder &b, Kernel &kernel,
                        const Nest &nest, const DenseMap<Value, Value> &held)
-    : root(nest.root), reduction(Reduction::match(root)), b(b), kernel(kernel),
+    : target(*kernel.target), root(nest.root),
+      reduction(Reduction::match(root)), b(b), kernel(kernel),
       starts(nest.starts), held(held) {
   for (Range range : root.createLoopRanges(b, b.getLoc()))
     extents.push_back(
@@ -54,7 +55,8 @@ Space Iterations::listOutputs(ArrayRef<unsigned> loops) const {
 
 Space Iterations::listTerms() const {
   return {b, root, inner, extents,
-          estimate(inner) >= 4 * warpSize ? chooseRunLength(root) : 1};
+          estimate(inner) >= 4 * target.chip.warpSize ? chooseRunLength(root)
+                                                      : 1};
 }
 
 Values Iterations::getIndices(OpOperand *operand, const Point &point) {
@@ -76,12 +78,12 @@ Values Iterations::cloneBody(linalg::LinalgOp op, ValueRange arguments,
                              const Point &point) const {
   IRMapping values;
   values.map(op.getBlock()->getArguments(), arguments);
-  for (Operation &step : op.getBlock()->without_terminator()) {
-    if (auto index = dyn_cast<linalg::IndexOp>(step)) {
+  for (Operation &inside : op.getBlock()->without_terminator()) {
+    if (auto index = dyn_cast<linalg::IndexOp>(inside)) {
       values.map(index.getResult(), point[index.getDim()]);
       continue;
     }
-    b.clone(step, values)->walk([&](linalg::IndexOp index) {
+    b.clone(inside, values)->walk([&](linalg::IndexOp index) {
       index.replaceAllUsesWith(point[index.getDim()]);
       index.erase();
     });
@@ -159,8 +161,9 @@ Values Iterations::reduceTogether(const Lanes &lanes, const Space &terms,
     return sums;
   };
   Values totals = reduction->combineWarp(
-      b, lanes.forEachRun(terms.getNumRuns(), reduction->createIdentities(b),
-                          addRun));
+      b, target,
+      lanes.forEachRun(terms.getNumRuns(), reduction->createIdentities(b),
+                       addRun));
   return lanes.inBlock(
       [&] { return reduction->combineBlock(b, kernel, lanes.thread, totals); },
       [&] { return totals; });

@@ -3,10 +3,10 @@
 #ifndef DIECAST_CONVERSION_TOGPU_DISPATCH_ITERATIONS_H
 #define DIECAST_CONVERSION_TOGPU_DISPATCH_ITERATIONS_H
 
+#include "ToGPU/Dispatch/Dispatch.h"
 #include "ToGPU/Dispatch/Grid.h"
 #include "ToGPU/Dispatch/Reduction.h"
 #include "ToGPU/Dispatch/Space.h"
-#include "ToGPU/Dispatch/Steps.h"
 
 namespace diecast::dispatch {
 
@@ -30,6 +30,7 @@ public:
   Values computeTogether(const Lanes &lanes, const Space &terms,
                          const Point &point);
 
+  const emit::TargetInfo &target;
   mlir::linalg::LinalgOp root;
   Values extents;
   /// The loops that index the results, and the others.

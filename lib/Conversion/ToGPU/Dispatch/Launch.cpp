@@ -1,6 +1,6 @@
 // How a dispatch's kernel is launched, and how it receives its arguments.
 
-#include "ToGPU/Dispatch/Steps.h"
+#include "ToGPU/Dispatch/Dispatch.h"
 
 #include "Kernels.h"
 #include "ToGPU/Emit/KernelABI.h"
@@ -99,5 +99,5 @@ void dispatch::createEntryPoint(LLVM::LLVMFuncOp lowered, FunctionType type,
     entry.setArgAttr(buffer, LLVM::LLVMDialect::getNoAliasAttrName(),
                      b.getUnitAttr());
   }
-  markAsKernel(entry, kernel.threads, kernel.failures);
+  markAsKernel(*kernel.target, entry, kernel.threads, kernel.failures);
 }

@@ -1,6 +1,6 @@
 // Spreads a kernel's loop nests over the threads of a grid.
 
-#include "ToGPU/Dispatch/Steps.h"
+#include "ToGPU/Dispatch/Dispatch.h"
 
 #include "ToGPU/Dispatch/Iterations.h"
 
@@ -65,7 +65,8 @@ static bool isStrided(Iterations &nest) {
 }
 
 static bool isWorthSharing(Iterations &nest) {
-  return nest.reduction && nest.estimate(nest.inner) >= warpSize &&
+  return nest.reduction &&
+         nest.estimate(nest.inner) >= nest.target.chip.warpSize &&
          !(isStrided(nest) && nest.estimate(nest.outer) >= manyOutputs);
 }
 
@@ -76,10 +77,10 @@ static Value spreadAlone(ImplicitLocOpBuilder &b, Iterations &nest) {
     return outputs.locate(b, run, Point(nest.extents.size()));
   };
   if (!isWorthSharing(nest))
-    return forEachByThread(b, outputs.getNumRuns(),
+    return forEachByThread(b, nest.target, outputs.getNumRuns(),
                            [&](Value run) { nest.computeAlone(locate(run)); });
   Space terms = nest.listTerms();
-  Lanes lanes(b, terms.getNumRuns());
+  Lanes lanes(b, nest.target, terms.getNumRuns());
   return lanes.forEachRow(outputs.getNumRuns(), [&](Value output) {
     nest.computeTogether(lanes, terms, locate(output)[0]);
   });
@@ -109,7 +110,7 @@ static Value spreadRows(ImplicitLocOpBuilder &b,
   }
   Space rows(b, nullptr, ArrayRef(nests[0].outer).take_front(rowLoops),
              nests[0].extents, 1);
-  Lanes lanes(b, runs);
+  Lanes lanes(b, nests[0].target, runs);
   return lanes.forEachRow(rows.getNumRuns(), [&](Value number) {
     Point row = rows.locate(b, number, Point(rowLoops))[0];
     for (auto [nest, share] : llvm::zip(nests, shares)) {

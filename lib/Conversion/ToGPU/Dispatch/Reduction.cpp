@@ -2,7 +2,6 @@
 
 #include "ToGPU/Dispatch/Reduction.h"
 
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -91,56 +90,55 @@ Values Reduction::combine(ImplicitLocOpBuilder &b, ValueRange lhs,
 }
 
 /// The `value` of the lane whose number differs from this one's by `bit`.
-static Value exchange(ImplicitLocOpBuilder &b, Value value, int64_t bit) {
+static Value exchange(ImplicitLocOpBuilder &b, const emit::TargetInfo &target,
+                      Value value, int64_t bit) {
   Type type = value.getType();
   Type i32 = b.getI32Type();
   if (type.isIndex())
     return arith::IndexCastOp::create(
         b, type,
-        exchange(b, arith::IndexCastOp::create(b, b.getI64Type(), value), bit));
+        exchange(b, target,
+                 arith::IndexCastOp::create(b, b.getI64Type(), value), bit));
   unsigned width = type.getIntOrFloatBitWidth();
   if (isa<FloatType>(type))
     return arith::BitcastOp::create(
         b, type,
-        exchange(b, arith::BitcastOp::create(b, b.getIntegerType(width), value),
+        exchange(b, target,
+                 arith::BitcastOp::create(b, b.getIntegerType(width), value),
                  bit));
   if (width < 32)
     return arith::TruncIOp::create(
-        b, type, exchange(b, arith::ExtUIOp::create(b, i32, value), bit));
+        b, type,
+        exchange(b, target, arith::ExtUIOp::create(b, i32, value), bit));
   if (width > 32) {
     auto exchangeLow = [&](Value bits) {
       return arith::ExtUIOp::create(
-          b, type, exchange(b, arith::TruncIOp::create(b, i32, bits), bit));
+          b, type,
+          exchange(b, target, arith::TruncIOp::create(b, i32, bits), bit));
     };
     Value half = arith::ConstantIntOp::create(b, 32, width);
     Value low = exchangeLow(value);
     Value high = exchangeLow(arith::ShRUIOp::create(b, value, half));
     return arith::OrIOp::create(b, low, arith::ShLIOp::create(b, high, half));
   }
-  auto constant = [&](int64_t number) {
-    return arith::ConstantIntOp::create(b, number, 32);
-  };
-  return NVVM::ShflOp::create(b, i32, constant(-1), value, constant(bit),
-                              constant(warpSize - 1), NVVM::ShflKind::bfly,
-                              UnitAttr());
+  return target.shuffleXor(b, value, bit);
 }
 
-Values Reduction::combineWarp(ImplicitLocOpBuilder &b, Values parts) const {
-  for (int64_t bit = warpSize / 2; bit > 0; bit /= 2)
+Values Reduction::combineWarp(ImplicitLocOpBuilder &b,
+                              const emit::TargetInfo &target,
+                              Values parts) const {
+  for (int64_t bit = target.chip.warpSize / 2; bit > 0; bit /= 2)
     parts = combine(b, parts, llvm::map_to_vector(parts, [&](Value part) {
-                      return exchange(b, part, bit);
+                      return exchange(b, target, part, bit);
                     }));
   return parts;
 }
 
-constexpr int64_t numWarps = nestThreads / warpSize;
-
 /// Shared memory for one value of each warp.
-static Value createSlots(ImplicitLocOpBuilder &b, Kernel &kernel,
-                         Type element) {
-  auto type = MemRefType::get(
-      numWarps, element, AffineMap(),
-      b.getI64IntegerAttr(static_cast<int64_t>(NVVM::NVVMMemorySpace::Shared)));
+static Value createSlots(ImplicitLocOpBuilder &b, Kernel &kernel, Type element,
+                         int64_t numWarps) {
+  auto type = MemRefType::get(numWarps, element, AffineMap(),
+                              b.getI64IntegerAttr(emit::sharedMemory));
   std::string name =
       (kernel.function.getName() + "_totals" + Twine(kernel.sharedArrays++))
           .str();
@@ -157,9 +155,11 @@ Values Reduction::combineBlock(ImplicitLocOpBuilder &b, Kernel &kernel,
   auto constant = [&](int64_t value) -> Value {
     return arith::ConstantIndexOp::create(b, value);
   };
+  int64_t warpSize = kernel.target->chip.warpSize;
+  int64_t numWarps = nestThreads / warpSize;
   Values slots;
   for (Value total : totals)
-    slots.push_back(createSlots(b, kernel, total.getType()));
+    slots.push_back(createSlots(b, kernel, total.getType(), numWarps));
   Value warp = arith::DivUIOp::create(b, thread, constant(warpSize));
   Value lane = arith::RemUIOp::create(b, thread, constant(warpSize));
   scf::IfOp::create(
@@ -169,7 +169,7 @@ Values Reduction::combineBlock(ImplicitLocOpBuilder &b, Kernel &kernel,
           memref::StoreOp::create(b, total, slot, warp);
         scf::YieldOp::create(b);
       });
-  NVVM::Barrier0Op::create(b);
+  kernel.target->synchronizeBlock(b);
   auto read = [&](int64_t position) {
     return llvm::map_to_vector(slots, [&](Value slot) -> Value {
       return memref::LoadOp::create(b, slot, constant(position));
@@ -179,6 +179,6 @@ Values Reduction::combineBlock(ImplicitLocOpBuilder &b, Kernel &kernel,
   for (int64_t position : llvm::seq<int64_t>(1, numWarps))
     sums = combine(b, sums, read(position));
   // The block's next output reuses the slots.
-  NVVM::Barrier0Op::create(b);
+  kernel.target->synchronizeBlock(b);
   return sums;
 }

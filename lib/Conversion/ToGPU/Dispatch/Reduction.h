@@ -1,10 +1,9 @@
 // Recognises reductions that threads can share, and combines their parts.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_DISPATCH_REDUCTION_H
-#define DIECAST_LIB_CONVERSION_TOGPU_DISPATCH_REDUCTION_H
+#ifndef DIECAST_CONVERSION_TOGPU_DISPATCH_REDUCTION_H
+#define DIECAST_CONVERSION_TOGPU_DISPATCH_REDUCTION_H
 
-#include "ToGPU/Dispatch/Steps.h"
-#include "ToGPU/Emit/KernelABI.h"
+#include "ToGPU/Dispatch/Dispatch.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace diecast::dispatch {
@@ -22,7 +21,8 @@ public:
                  mlir::ValueRange rhs) const;
 
   /// Every lane of the warp must come here, and gets the total.
-  Values combineWarp(mlir::ImplicitLocOpBuilder &b, Values parts) const;
+  Values combineWarp(mlir::ImplicitLocOpBuilder &b,
+                     const emit::TargetInfo &target, Values parts) const;
 
   /// Combines the totals of the warps. Every thread of the block must come
   /// here, and gets the total.
@@ -35,4 +35,4 @@ private:
 
 } // namespace diecast::dispatch
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_DISPATCH_REDUCTION_H
+#endif // DIECAST_CONVERSION_TOGPU_DISPATCH_REDUCTION_H

@@ -1,6 +1,6 @@
 // Finds room for a kernel's temporaries, since GPU code has no allocator.
 
-#include "ToGPU/Dispatch/Steps.h"
+#include "ToGPU/Dispatch/Dispatch.h"
 
 #include "diecast/Dialect/Analysis/Sizes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"

@@ -10,7 +10,7 @@ using namespace mlir;
 using namespace diecast::dispatch;
 
 /// Whether the loops matter only as two neighbouring axes of dense operands.
-static bool stepTogether(linalg::LinalgOp op, unsigned outer, unsigned inner) {
+static bool moveTogether(linalg::LinalgOp op, unsigned outer, unsigned inner) {
   WalkResult indices = op->walk([&](linalg::IndexOp index) {
     return WalkResult(
         success(index.getDim() != outer && index.getDim() != inner));
@@ -38,7 +38,7 @@ Space::Space(ImplicitLocOpBuilder &b, linalg::LinalgOp op,
   numRuns = arith::ConstantIndexOp::create(b, 1);
   for (unsigned loop : loops) {
     if (axes.empty() || !op ||
-        !stepTogether(op, axes.back().loops.back(), loop))
+        !moveTogether(op, axes.back().loops.back(), loop))
       axes.push_back({{}, numRuns});
     axes.back().loops.push_back(loop);
   }

@@ -1,7 +1,7 @@
 // Numbers the iterations of some of a linalg op's loops, for threads to share.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_DISPATCH_SPACE_H
-#define DIECAST_LIB_CONVERSION_TOGPU_DISPATCH_SPACE_H
+#ifndef DIECAST_CONVERSION_TOGPU_DISPATCH_SPACE_H
+#define DIECAST_CONVERSION_TOGPU_DISPATCH_SPACE_H
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
@@ -23,7 +23,7 @@ public:
   mlir::Value getNumRuns() const { return numRuns; }
 
   /// Copies of `point` for the iterations of a run. Loops that every operand
-  /// steps through together need no division: the last of them counts past its
+  /// moves through together need no division: the last of them counts past its
   /// extent, which in dense memory gives the same addresses.
   llvm::SmallVector<Point> locate(mlir::ImplicitLocOpBuilder &b,
                                   mlir::Value run, Point point) const;
@@ -45,4 +45,4 @@ private:
 
 } // namespace diecast::dispatch
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_DISPATCH_SPACE_H
+#endif // DIECAST_CONVERSION_TOGPU_DISPATCH_SPACE_H

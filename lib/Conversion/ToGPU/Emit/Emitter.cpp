@@ -2,6 +2,7 @@
 
 #include "ToGPU/Emit/Emitter.h"
 
+#include "ToGPU/Emit/TargetInfo.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -71,6 +72,8 @@ Int Int::select(Int whenTrue, Int whenFalse) const {
   return whenTrue.apply<arith::SelectOp>(whenFalse, value);
 }
 
+int64_t Emitter::getWarpSize() const { return target.chip.warpSize; }
+
 Int Emitter::constant(int64_t value, Type type) {
   APInt bits(type.isIndex() ? 64 : type.getIntOrFloatBitWidth(), value,
              /*isSigned=*/false, /*implicitTrunc=*/true);
@@ -100,29 +103,35 @@ void Emitter::when(Int condition, function_ref<void()> body,
 
 Value Emitter::whenOr(Int condition, Value fallback,
                       function_ref<Value()> body) {
-  auto branch = scf::IfOp::create(*this, fallback.getType(), Value(condition),
-                                  /*withElseRegion=*/true);
-  InsertionGuard guard(*this);
-  setInsertionPointToStart(branch.thenBlock());
-  scf::YieldOp::create(*this, body());
-  setInsertionPointToStart(branch.elseBlock());
-  scf::YieldOp::create(*this, fallback);
-  return branch.getResult(0);
+  return updateWhen(condition, {fallback},
+                    [&](const Values &) { return Values{body()}; })[0];
 }
 
-void Emitter::loop(Int begin, Int end, int64_t step,
+Values Emitter::updateWhen(Int condition, const Values &values,
+                           function_ref<Values(Values)> body) {
+  auto branch = scf::IfOp::create(*this, ValueRange(values).getTypes(),
+                                  Value(condition), /*withElseRegion=*/true);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(branch.thenBlock());
+  scf::YieldOp::create(*this, body(values));
+  setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(*this, values);
+  return branch.getResults();
+}
+
+void Emitter::loop(Int begin, Int end, int64_t stride,
                    function_ref<void(Int)> body) {
   auto carryNothing = [&](Int index, const Values &) {
     body(index);
     return Values();
   };
-  loop(begin, end, step, {}, carryNothing);
+  loop(begin, end, stride, {}, carryNothing);
 }
 
-Values Emitter::loop(Int begin, Int end, int64_t step, ValueRange carried,
+Values Emitter::loop(Int begin, Int end, int64_t stride, ValueRange carried,
                      function_ref<Values(Int, Values)> body, int unroll) {
   auto loop = scf::ForOp::create(
-      *this, Value(begin), Value(end), Value(begin.like(step)), carried,
+      *this, Value(begin), Value(end), Value(begin.like(stride)), carried,
       [](OpBuilder &, Location, Value, ValueRange) {});
   auto unrolling = LLVM::LoopUnrollAttr::get(
       context, unroll == 1 ? getBoolAttr(true) : nullptr,
@@ -147,7 +156,7 @@ void Emitter::repeat(function_ref<Int()> body) {
 }
 
 Type Emitter::getGlobalPointerType() {
-  return LLVM::LLVMPointerType::get(context, /*addressSpace=*/1);
+  return LLVM::LLVMPointerType::get(context, globalMemory);
 }
 
 Value Emitter::advance(Value pointer, Int bytes) {

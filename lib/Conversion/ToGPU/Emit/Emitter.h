@@ -1,14 +1,18 @@
 // Writes integer arithmetic, control flow and memory accesses as C++ does.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_EMIT_EMITTER_H
-#define DIECAST_LIB_CONVERSION_TOGPU_EMIT_EMITTER_H
+#ifndef DIECAST_CONVERSION_TOGPU_EMIT_EMITTER_H
+#define DIECAST_CONVERSION_TOGPU_EMIT_EMITTER_H
 
 #include "mlir/IR/Builders.h"
 
 namespace diecast::emit {
 
 class Emitter;
+class TargetInfo;
 using Values = llvm::SmallVector<mlir::Value>;
+
+/// LLVM's address spaces, on which its back ends for GPUs agree.
+constexpr unsigned globalMemory = 1, sharedMemory = 3;
 
 /// An integer, or a condition, of the code that is being emitted. Operators
 /// fold constants, and widen an i32 that meets an i64. Comparisons are signed;
@@ -61,7 +65,10 @@ private:
 
 class Emitter : public mlir::ImplicitLocOpBuilder {
 public:
-  using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
+  Emitter(mlir::Location location, const TargetInfo &target)
+      : ImplicitLocOpBuilder(location, location.getContext()), target(target) {}
+
+  int64_t getWarpSize() const;
 
   Int wrap(mlir::Value value) { return {*this, value}; }
   Int constant(int64_t value, mlir::Type type);
@@ -75,11 +82,14 @@ public:
   /// What `body` gives if `condition` holds, else `fallback`.
   mlir::Value whenOr(Int condition, mlir::Value fallback,
                      llvm::function_ref<mlir::Value()> body);
+  /// What `body` makes of `values` if `condition` holds, else `values`.
+  Values updateWhen(Int condition, const Values &values,
+                    llvm::function_ref<Values(Values)> body);
 
-  void loop(Int begin, Int end, int64_t step,
+  void loop(Int begin, Int end, int64_t stride,
             llvm::function_ref<void(Int)> body);
   /// Loops are unrolled only as far as `unroll` says.
-  Values loop(Int begin, Int end, int64_t step, mlir::ValueRange carried,
+  Values loop(Int begin, Int end, int64_t stride, mlir::ValueRange carried,
               llvm::function_ref<Values(Int, Values)> body, int unroll = 1);
   /// Runs `body` until it gives false.
   void repeat(llvm::function_ref<Int()> body);
@@ -102,8 +112,10 @@ public:
   Values unpack(mlir::Value aggregate);
   /// A float, rounded once to another float type.
   mlir::Value round(mlir::Value value, mlir::Type type);
+
+  const TargetInfo &target;
 };
 
 } // namespace diecast::emit
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_EMIT_EMITTER_H
+#endif // DIECAST_CONVERSION_TOGPU_EMIT_EMITTER_H

@@ -8,16 +8,16 @@ using namespace mlir;
 
 namespace diecast::emit {
 
-Kernel::Kernel(gpu::GPUModuleOp module, Location location, int64_t threads)
-    : Emitter(location, module.getContext()), module(module), threads(threads) {
+Kernel::Kernel(gpu::GPUModuleOp module, Location location,
+               const TargetInfo &target, int64_t threads)
+    : Emitter(location, target), module(module), threads(threads) {
   setInsertionPointToEnd(module.getBody());
   function = LLVM::LLVMFuncOp::create(
       *this, "unnamed",
       LLVM::LLVMFunctionType::get(getType<LLVM::LLVMVoidType>(), {}));
   createBlock(&function.getBody());
-  thread = wrap(NVVM::ThreadIdXOp::create(
-      *this, getI32Type(), getAttr<LLVM::ConstantRangeAttr>(32, 0, threads)));
-  block = wrap(NVVM::BlockIdXOp::create(*this, getI32Type()));
+  thread = wrap(target.getThreadId(*this, threads));
+  block = wrap(target.getBlockId(*this));
 }
 
 Value Kernel::addPointer() {
@@ -39,7 +39,7 @@ LLVM::LLVMFuncOp Kernel::finish(StringRef name) {
   function.setFunctionType(LLVM::LLVMFunctionType::get(
       getType<LLVM::LLVMVoidType>(),
       llvm::to_vector(function.front().getArgumentTypes())));
-  markAsKernel(function, threads, failures);
+  markAsKernel(target, function, threads, failures);
   return function;
 }
 
@@ -53,7 +53,7 @@ Value Kernel::allocateShared(int64_t bytes) {
     global = LLVM::GlobalOp::create(
         *this, LLVM::LLVMArrayType::get(getI8Type(), 0), /*isConstant=*/false,
         LLVM::Linkage::External, name, Attribute(), /*alignment=*/1024,
-        /*addrSpace=*/3);
+        sharedMemory);
   }
   function->setAttr(annotation::sharedBytes, getI64IntegerAttr(bytes));
   return LLVM::AddressOfOp::create(*this, global);
@@ -65,21 +65,15 @@ void Kernel::setBox(StringRef annotation, const schedule::Box &box) {
 }
 
 void Kernel::setResidentBlocks(int64_t count) {
-  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                    getI32IntegerAttr(count));
+  target.setResidentBlocks(function, count);
 }
 
 void Kernel::fail(StringRef message) {
   Attribute text = getStringAttr(message);
   if (!llvm::is_contained(failures, text))
     failures.push_back(text);
-  recordFailure(*this, status, step,
+  recordFailure(*this, target, status, step,
                 llvm::find(failures, text) - failures.begin());
-}
-
-void ThreadGroup::synchronize(Emitter &e) const {
-  NVVM::BarrierOp::create(e, Type(), Value(e.i32(barrier)), Value(e.i32(size)),
-                          nullptr, Value());
 }
 
 } // namespace diecast::emit

@@ -1,13 +1,11 @@
 // A GPU kernel under construction: its arguments, threads and failures.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_EMIT_KERNEL_H
-#define DIECAST_LIB_CONVERSION_TOGPU_EMIT_KERNEL_H
+#ifndef DIECAST_CONVERSION_TOGPU_EMIT_KERNEL_H
+#define DIECAST_CONVERSION_TOGPU_EMIT_KERNEL_H
 
-#include "ToGPU/Emit/Emitter.h"
 #include "ToGPU/Emit/KernelABI.h"
 #include "diecast/Artifact/Schedule.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 namespace diecast::emit {
 
@@ -16,7 +14,7 @@ namespace diecast::emit {
 class Kernel : public Emitter {
 public:
   Kernel(mlir::gpu::GPUModuleOp module, mlir::Location location,
-         int64_t threads);
+         const TargetInfo &target, int64_t threads);
 
   mlir::Value addPointer();
   Int addInteger();
@@ -51,17 +49,19 @@ private:
 
 /// Consecutive warps of a block that work together.
 struct ThreadGroup {
-  /// From 0 within the threads.
+  /// This thread's number within the group.
   Int thread;
   int64_t size = 0;
   /// The hardware barrier that is the thread group's own.
   int barrier = 0;
 
-  Int getWarp() const { return thread / warpSize; }
-  Int getLane() const { return thread % warpSize; }
-  void synchronize(Emitter &e) const;
+  Int getWarp(const Emitter &e) const { return thread / e.getWarpSize(); }
+  Int getLane(const Emitter &e) const { return thread % e.getWarpSize(); }
+  void synchronize(Emitter &e) const {
+    e.target.synchronizeGroup(e, barrier, size);
+  }
 };
 
 } // namespace diecast::emit
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_EMIT_KERNEL_H
+#endif // DIECAST_CONVERSION_TOGPU_EMIT_KERNEL_H

@@ -5,20 +5,17 @@
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 using namespace mlir;
 using namespace diecast;
 
 static_assert(offsetof(gpuabi::Status, failure) == 0);
 
-void diecast::markAsKernel(LLVM::LLVMFuncOp function, int64_t threads,
+void diecast::markAsKernel(const emit::TargetInfo &target,
+                           LLVM::LLVMFuncOp function, int64_t threads,
                            ArrayRef<Attribute> failures) {
   Builder b(function);
-  function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(),
-                    b.getUnitAttr());
-  function->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
-                    b.getDenseI32ArrayAttr(threads));
+  target.markAsKernel(function, threads);
   function->setAttr(annotation::threads, b.getI64IntegerAttr(threads));
   function->setAttr(annotation::failures, b.getArrayAttr(failures));
 }
@@ -31,9 +28,10 @@ Value diecast::encodeFailure(ImplicitLocOpBuilder &b, Value step,
                               arith::ConstantIntOp::create(b, position, 64));
 }
 
-void diecast::recordFailure(ImplicitLocOpBuilder &b, Value status, Value step,
-                            int64_t position) {
-  LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::umin, status,
-                            encodeFailure(b, step, position),
-                            LLVM::AtomicOrdering::monotonic, "device");
+void diecast::recordFailure(ImplicitLocOpBuilder &b,
+                            const emit::TargetInfo &target, Value status,
+                            Value step, int64_t position) {
+  LLVM::AtomicRMWOp::create(
+      b, LLVM::AtomicBinOp::umin, status, encodeFailure(b, step, position),
+      LLVM::AtomicOrdering::monotonic, target.getDeviceScope());
 }

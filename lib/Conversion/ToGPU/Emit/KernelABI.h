@@ -1,16 +1,15 @@
 // What every GPU kernel does to meet GpuABI.h, whichever code generates it.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_EMIT_KERNELABI_H
-#define DIECAST_LIB_CONVERSION_TOGPU_EMIT_KERNELABI_H
+#ifndef DIECAST_CONVERSION_TOGPU_EMIT_KERNELABI_H
+#define DIECAST_CONVERSION_TOGPU_EMIT_KERNELABI_H
 
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "ToGPU/Emit/TargetInfo.h"
 
 namespace diecast {
 
-constexpr int64_t warpSize = 32;
-
 /// Makes `function` an entry point, with the messages of its `failures`.
-void markAsKernel(mlir::LLVM::LLVMFuncOp function, int64_t threads,
+void markAsKernel(const emit::TargetInfo &target,
+                  mlir::LLVM::LLVMFuncOp function, int64_t threads,
                   llvm::ArrayRef<mlir::Attribute> failures);
 
 /// What Status::failure holds for the message at `position` of a step.
@@ -18,9 +17,10 @@ mlir::Value encodeFailure(mlir::ImplicitLocOpBuilder &b, mlir::Value step,
                           int64_t position);
 
 /// Puts that in the Status, unless an earlier failure is there.
-void recordFailure(mlir::ImplicitLocOpBuilder &b, mlir::Value status,
+void recordFailure(mlir::ImplicitLocOpBuilder &b,
+                   const emit::TargetInfo &target, mlir::Value status,
                    mlir::Value step, int64_t position);
 
 } // namespace diecast
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_EMIT_KERNELABI_H
+#endif // DIECAST_CONVERSION_TOGPU_EMIT_KERNELABI_H

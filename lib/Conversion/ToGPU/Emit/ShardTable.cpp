@@ -47,21 +47,18 @@ void ShardTable::awaitShard(Int shard) const {
     load.setOrdering(LLVM::AtomicOrdering::acquire);
     return e.wrap(load) - epoch < 0;
   };
-  auto getTime = [&] {
-    return e.wrap(NVVM::GlobalTimerOp::create(e, e.getI64Type()));
-  };
   auto loadStatus = [&](int64_t offset) {
     return e.wrap(
         e.load(e.getI64Type(), e.getStatusField(offset), /*isVolatile=*/true));
   };
 
   e.when(!address.equals(0), [&] {
-    Int start = getTime();
+    Int start = e.target.readClock(e);
     e.repeat([&] {
       Int waits = isLate();
       return e.wrap(e.whenOr(waits, waits, [&] {
-        NVVM::NanosleepOp::create(e, e.i32(pollNanoseconds));
-        Int hasTime = getTime() - start <
+        e.target.sleep(e, pollNanoseconds);
+        Int hasTime = e.target.readClock(e) - start <
                       loadStatus(offsetof(Status, timeoutNanoseconds));
         e.when(!hasTime,
                [&] { e.fail("a shard of the weight did not arrive in time"); });
@@ -108,7 +105,8 @@ static Int findScale(const Encoding &encoding, llvm::iota_range<size_t> axes,
 }
 
 Value ShardTable::loadScale(Int row, Int column) const {
-  // Apart, so that a loop along one axis has no choice to make for the other.
+  // The row's and the column's terms are picked apart, so that in a loop along
+  // one axis the other's pick stays outside the loop.
   auto find = [&](bool isRow, Int position) {
     return e.wrap(choice.pick(encodings, [&](const Encoding &encoding) {
       size_t rank = encoding.shape.size(), rowAxes = std::min<size_t>(rank, 1);

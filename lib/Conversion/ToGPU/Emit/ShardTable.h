@@ -1,10 +1,10 @@
 // Reads a parameter through the table of its shards' addresses.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_EMIT_SHARDTABLE_H
-#define DIECAST_LIB_CONVERSION_TOGPU_EMIT_SHARDTABLE_H
+#ifndef DIECAST_CONVERSION_TOGPU_EMIT_SHARDTABLE_H
+#define DIECAST_CONVERSION_TOGPU_EMIT_SHARDTABLE_H
 
+#include "ToGPU/Emit/Choice.h"
 #include "ToGPU/Emit/Kernel.h"
-#include "ToGPU/Gemm/Choice.h"
 
 namespace diecast::emit {
 
@@ -50,4 +50,4 @@ private:
 
 } // namespace diecast::emit
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_EMIT_SHARDTABLE_H
+#endif // DIECAST_CONVERSION_TOGPU_EMIT_SHARDTABLE_H

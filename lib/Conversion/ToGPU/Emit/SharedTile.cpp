@@ -53,8 +53,7 @@ TileCopier::Chunk TileCopier::findChunk(Value tile, Int firstRow, Int firstByte,
 }
 
 void TileCopier::copyAsync(const Chunk &chunk) const {
-  NVVM::CpAsyncOp::create(e, chunk.destination, chunk.source, chunkBytes,
-                          NVVM::LoadCacheModifierKind::CG, chunk.size);
+  e.target.copyAsync(e, chunk.destination, chunk.source, chunk.size);
 }
 
 void TileCopier::copyByElements(const Chunk &chunk) const {

@@ -1,14 +1,11 @@
 // A tile of a matrix in shared memory, and how threads copy one there.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_EMIT_SHAREDTILE_H
-#define DIECAST_LIB_CONVERSION_TOGPU_EMIT_SHAREDTILE_H
+#ifndef DIECAST_CONVERSION_TOGPU_EMIT_SHAREDTILE_H
+#define DIECAST_CONVERSION_TOGPU_EMIT_SHAREDTILE_H
 
 #include "ToGPU/Emit/Kernel.h"
 
 namespace diecast::emit {
-
-/// The bytes of one asynchronous copy, and of one row of an `ldmatrix`.
-constexpr int64_t chunkBytes = 16;
 
 /// Rows of bytes, cut into panels at most 128 bytes wide that lie end to end.
 /// A panel is row-major, and each chunk's position in its line of 128 bytes is
@@ -82,4 +79,4 @@ private:
 
 } // namespace diecast::emit
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_EMIT_SHAREDTILE_H
+#endif // DIECAST_CONVERSION_TOGPU_EMIT_SHAREDTILE_H

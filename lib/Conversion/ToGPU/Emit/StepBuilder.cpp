@@ -25,7 +25,7 @@ Attribute StepBuilder::getKernel(StringRef kind, const std::string &key,
                                  function_ref<void(Kernel &)> emit) {
   Attribute &name = kernels[kind.str() + key];
   if (!name) {
-    Kernel kernel(module, getLoc(), threads);
+    Kernel kernel(module, getLoc(), target, threads);
     emit(kernel);
     name = FlatSymbolRefAttr::get(
         kernel.finish(concat(kind.str(), counts[kind]++)));

@@ -1,7 +1,7 @@
 // Writes a step's sizes into the entry function, and keeps its kernels.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_EMIT_STEPBUILDER_H
-#define DIECAST_LIB_CONVERSION_TOGPU_EMIT_STEPBUILDER_H
+#ifndef DIECAST_CONVERSION_TOGPU_EMIT_STEPBUILDER_H
+#define DIECAST_CONVERSION_TOGPU_EMIT_STEPBUILDER_H
 
 #include "ToGPU/Emit/Kernel.h"
 #include "llvm/ADT/StringMap.h"
@@ -13,12 +13,12 @@ constexpr int64_t longestAxis = (1 << 29) - 4096;
 
 class StepBuilder : public Emitter {
 public:
-  explicit StepBuilder(mlir::gpu::GPUModuleOp module)
-      : Emitter(module.getLoc(), module.getContext()), module(module) {}
+  StepBuilder(mlir::gpu::GPUModuleOp module, const TargetInfo &target)
+      : Emitter(module.getLoc(), target), module(module) {}
 
   Int index(int64_t value) { return constant(value, getIndexType()); }
   Int getExtent(mlir::Value tensor, int64_t axis);
-  /// Of the axes from `first` to just before `end`.
+  /// The product of the extents from `first` to just before `end`.
   Int multiplyExtents(mlir::Value tensor, int64_t first, int64_t end);
 
   /// The symbol of a kernel that `emit` fills. Steps that agree on `kind` and
@@ -39,4 +39,4 @@ std::string getKernelKey(mlir::Operation *op,
 
 } // namespace diecast::emit
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_EMIT_STEPBUILDER_H
+#endif // DIECAST_CONVERSION_TOGPU_EMIT_STEPBUILDER_H

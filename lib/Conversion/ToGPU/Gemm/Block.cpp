@@ -69,7 +69,7 @@ GemmBlock::GemmBlock(Kernel &kernel, const Gemm &gemm, const Tiling &tiling)
     weights.push_back(weightBase ? getDenseMatrix(e, weightBase, batch, rows,
                                                   columns, gemm.compute)
                                  : getWeight(e.i32(part)).getMatrix());
-  if (tiling.tile.engine == Engine::Wgmma &&
+  if (tiling.tile.engine == Engine::Warpgroup &&
       (input.isAligned | weights[0].isAligned).getConstant() != 0)
     maps = e.addPointer();
   e.addStatus();
@@ -96,12 +96,12 @@ Int GemmBlock::findProduct(Int featureTile) {
 void GemmBlock::findTile(Value routes) {
   split = e.block % splits;
   tile = e.block / splits;
-  Int steps = k.ceilDiv(tiling.depth);
+  Int kTiles = k.ceilDiv(tiling.depth);
   auto getStart = [&](Int part) {
-    return (steps.toI64() * part / splits).toI32();
+    return (kTiles.toI64() * part / splits).toI32();
   };
-  firstStep = getStart(split);
-  endStep = getStart(split + 1);
+  firstKTile = getStart(split);
+  endKTile = getStart(split + 1);
 
   Int rowTiles = countRowTiles(gemm, tiling, m);
   Int featureTiles = countFeatureTiles(gemm, tiling, n);
@@ -132,12 +132,12 @@ void GemmBlock::findTile(Value routes) {
   firstRow = rowTile * tiling.tile.rows;
 }
 
-Int GemmBlock::getWeightRow(Int step) const {
-  return gemm.axis == 1 ? firstFeature : step * tiling.depth;
+Int GemmBlock::getWeightRow(Int kTile) const {
+  return gemm.axis == 1 ? firstFeature : kTile * tiling.depth;
 }
 
-Int GemmBlock::getWeightByte(Int step) const {
-  return (gemm.axis == 1 ? step * tiling.depth : firstFeature) *
+Int GemmBlock::getWeightByte(Int kTile) const {
+  return (gemm.axis == 1 ? kTile * tiling.depth : firstFeature) *
          weights[0].elementBytes;
 }
 

@@ -1,7 +1,7 @@
 // The arguments of a GEMM kernel, and the part of the work that a block has.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_GEMM_BLOCK_H
-#define DIECAST_LIB_CONVERSION_TOGPU_GEMM_BLOCK_H
+#ifndef DIECAST_CONVERSION_TOGPU_GEMM_BLOCK_H
+#define DIECAST_CONVERSION_TOGPU_GEMM_BLOCK_H
 
 #include "ToGPU/Gemm/Routes.h"
 #include "ToGPU/Gemm/Weight.h"
@@ -16,12 +16,12 @@ struct GemmBlock {
   Choice getProduct(Int part) const { return {e, firstProduct + part}; }
   Weight getWeight(Int part) const;
 
-  /// Where a step's tile begins in each of `weights`.
-  Int getWeightRow(Int step) const;
-  Int getWeightByte(Int step) const;
+  /// Where a K tile begins in each of `weights`.
+  Int getWeightRow(Int kTile) const;
+  Int getWeightByte(Int kTile) const;
 
-  /// Waits for the shards that hold all parts' tiles of the steps from `first`
-  /// to just before `end`.
+  /// Waits for the shards that hold all parts' weights for the K tiles from
+  /// `first` to just before `end`.
   void awaitWeights(Int first, Int end) const;
 
   /// Where a row of the matrix `input` lies among all rows of the result.
@@ -31,11 +31,12 @@ struct GemmBlock {
   const Gemm &gemm;
   const Tiling &tiling;
 
-  /// For a wgmma kernel with an operand whose rows are aligned.
+  /// The tensor maps of a warpgroup's kernel. Null unless an operand's rows are
+  /// aligned.
   mlir::Value maps;
   /// One for each product; null if it has none.
   Values biases;
-  /// The epilogue's.
+  /// What the epilogue reads besides the products.
   Values operands;
   Values results;
   mlir::Value partialSums;
@@ -52,10 +53,10 @@ struct GemmBlock {
   Int tile;
   Int firstRow;
   Int firstFeature;
-  /// Its part of the contraction, in steps of the tiling's depth.
+  /// Its part of the contraction, in K tiles.
   Int split;
-  Int firstStep;
-  Int endStep;
+  Int firstKTile;
+  Int endKTile;
 
 private:
   void findTile(mlir::Value routes);
@@ -75,4 +76,4 @@ void emitEpilogue(const GemmBlock &block, const ThreadGroup &threads,
 
 } // namespace diecast::emit
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_GEMM_BLOCK_H
+#endif // DIECAST_CONVERSION_TOGPU_GEMM_BLOCK_H

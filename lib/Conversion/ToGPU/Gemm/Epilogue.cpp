@@ -79,12 +79,12 @@ private:
     }
   }
 
-  /// Each is read once, from a shard that the block has waited for.
+  /// Each scale is read once, from a shard that the block has waited for.
   void shareScales() const {
     Int own = block.firstFeature + threads.thread % features;
     e.when((threads.thread < tile.features) & (own < block.n), [&] {
       Int part = parts == 1 ? e.i32(0) : threads.thread / features;
-      Value bits = block.getWeight(part).loadScale(own, block.firstStep *
+      Value bits = block.getWeight(part).loadScale(own, block.firstKTile *
                                                             block.tiling.depth);
       e.store(widenScale(e, bits, gemm.getEncoding().format),
               locate(e.i32(tile.rows), threads.thread));
@@ -221,13 +221,13 @@ private:
   const GemmBlock &block;
   Kernel &e;
   const Gemm &gemm;
-  const Tile &tile;
+  const GemmTile &tile;
   const ThreadGroup &threads;
   Value shared;
   Type f32;
   bool isScaled;
   int64_t parts;
-  /// Of each part.
+  /// The tile's features in each part.
   int64_t features;
   /// How many adjacent features a thread has, and the first of them.
   int64_t run;

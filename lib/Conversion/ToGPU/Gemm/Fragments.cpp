@@ -2,7 +2,6 @@
 
 #include "ToGPU/Gemm/Fragments.h"
 
-#include "ToGPU/Emit/Collectives.h"
 #include "ToGPU/Gemm/Widen.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -13,8 +12,8 @@ namespace diecast::emit {
 Fragments::Fragments(const GemmBlock &block, const ThreadGroup &threads)
     : block(block), e(block.e), gemm(block.gemm), tiling(block.tiling),
       element(gemm.getWeightType()), width(getByteWidth(element)),
-      lane(threads.getLane()), group(lane / 4), inGroup(lane % 4),
-      part(e.i32(0)), warp(threads.getWarp()) {
+      lane(threads.getLane(e)), group(lane / 4), inGroup(lane % 4),
+      part(e.i32(0)), warp(threads.getWarp(e)) {
   if (tiling.parts == 1)
     return;
   int64_t warpsPerPart = tiling.tile.warps / tiling.parts;
@@ -65,14 +64,15 @@ Value Fragments::locateWeight(Value tile, Int feature, Int depth) const {
 }
 
 /// Beyond the weight, any scale serves: its codes are zero or go unused.
-Values Fragments::loadScales(Int step) const {
+Values Fragments::loadScales(Int kTile) const {
   Values scales;
   if (!gemm.scalesVary() || gemm.k == 0)
     return scales;
   Weight weight = block.getWeight(part);
   for (int64_t depth = 0; depth < tiling.depth; depth += tiling.scaleDepth) {
-    Int position = step * tiling.depth + depth;
-    // A lane holds one of each 32, and not the 8 that it multiplies by.
+    Int position = kTile * tiling.depth + depth;
+    // Each lane loads the scale of one of the next 32 positions, and shuffles
+    // later bring it the 8 that it multiplies by. That takes one register.
     if (gemm.hasScalePerPosition()) {
       scales.push_back(weight.loadScale(block.firstFeature,
                                         (position + lane).min(block.k - 1)));
@@ -101,28 +101,27 @@ Values Fragments::getPositionScales(const Stage &stage, int64_t depth,
   Values scales;
   if (stage.scales.empty() || !gemm.hasScalePerPosition())
     return scales;
-  Value own =
-      widenScale(e, stage.scales[depth / warpSize], gemm.getEncoding().format);
+  Value own = widenScale(e, stage.scales[depth / e.getWarpSize()],
+                         gemm.getEncoding().format);
   for (int64_t offset : offsets)
-    scales.push_back(NVVM::ShflOp::create(
-        e, e.getF32Type(), e.i32(-1), own, (first + offset) % warpSize,
-        e.i32(warpSize - 1), NVVM::ShflKind::idx, UnitAttr()));
+    scales.push_back(
+        e.target.shuffle(e, own, (first + offset) % e.getWarpSize()));
   return scales;
 }
 
 Values Fragments::accumulate(
     function_ref<Values(Int, Values, Values)> multiply) const {
   Values carried(countSums(), e.f32(0));
-  carried.append(loadScales(block.firstStep));
-  auto takeStep = [&](Int step, Values sums) {
+  carried.append(loadScales(block.firstKTile));
+  auto addKTile = [&](Int kTile, Values sums) {
     Values scales(ArrayRef(sums).drop_front(countSums()));
     sums.truncate(countSums());
-    Values next = loadScales((step + 1).min(block.endStep - 1));
-    sums = multiply(step, sums, scales);
+    Values next = loadScales((kTile + 1).min(block.endKTile - 1));
+    sums = multiply(kTile, sums, scales);
     sums.append(next);
     return sums;
   };
-  carried = e.loop(block.firstStep, block.endStep, 1, carried, takeStep);
+  carried = e.loop(block.firstKTile, block.endKTile, 1, carried, addKTile);
   carried.truncate(countSums());
   return carried;
 }
@@ -135,8 +134,7 @@ Values Fragments::loadFp8(const Stage &stage, int64_t fragment, int64_t depth,
   auto widen = [&](size_t index, Value word, int first, int second) -> Value {
     bool isScaled = !stage.scales.empty();
     Int pair = widenFp8Pair(e, e.wrap(word), first, second, element,
-                            isScaled ? DType::F16 : gemm.compute,
-                            tiling.chip.capability);
+                            isScaled ? DType::F16 : gemm.compute);
     if (!isScaled)
       return pair;
     Values scales = positionScales.empty()
@@ -149,11 +147,11 @@ Values Fragments::loadFp8(const Stage &stage, int64_t fragment, int64_t depth,
   };
   if (gemm.axis == 0) {
     // A word has two features at one position, then both at the next.
-    Values words =
-        loadFragments(e,
-                      tiling.weight.locate(e, tile, lane % 16,
-                                           getFirstFeature(fragment), depth),
-                      2, /*transpose=*/true);
+    Values words = e.target.loadFragments(
+        e,
+        tiling.weight.locate(e, tile, lane % 16, getFirstFeature(fragment),
+                             depth),
+        2, /*transpose=*/true);
     return {widen(0, words[0], 0, 2), widen(1, words[0], 1, 3),
             widen(2, words[1], 0, 2), widen(3, words[1], 1, 3)};
   }
@@ -169,7 +167,7 @@ Values Fragments::loadFp8(const Stage &stage, int64_t fragment, int64_t depth,
                                                16 * fragment + 8 * half)));
     };
     Int low = load(0);
-    words.push_back(permute(e, low, load(8), selector));
+    words.push_back(e.target.permuteBytes(e, low, load(8), selector));
   }
   return {widen(0, words[0], 0, 1), widen(1, words[1], 0, 1),
           widen(2, words[0], 2, 3), widen(3, words[1], 2, 3)};
@@ -183,7 +181,8 @@ Values Fragments::loadHalves(Value tile, int64_t fragment,
   Value address = gemm.axis == 1
                       ? locateWeight(tile, feature + lane % 8, position)
                       : locateWeight(tile, feature, position + lane % 8);
-  Values words = loadFragments(e, address, 4, /*transpose=*/gemm.axis == 0);
+  Values words =
+      e.target.loadFragments(e, address, 4, /*transpose=*/gemm.axis == 0);
   if (element != gemm.compute)
     for (Value &word : words)
       word = roundPair(e, widenPair(e, e.wrap(word), element), gemm.compute);
@@ -220,10 +219,11 @@ SmallVector<Values> Fragments::loadWeights(const Stage &stage,
 }
 
 Values Fragments::loadInput(Value tile, int64_t row, int64_t depth) const {
-  return loadFragments(e,
-                       tiling.input.locate(e, tile, lane / 16 * 8 + lane % 8,
-                                           (lane / 8 % 2 * 8 + depth) * 2, row),
-                       4, /*transpose=*/false);
+  return e.target.loadFragments(
+      e,
+      tiling.input.locate(e, tile, lane / 16 * 8 + lane % 8,
+                          (lane / 8 % 2 * 8 + depth) * 2, row),
+      4, /*transpose=*/false);
 }
 
 Values Fragments::loadWeightFloats(Value tile, int64_t fragment, int half,
@@ -249,11 +249,10 @@ Values Fragments::loadWeightFloats(Value tile, int64_t fragment, int half,
       floats.append(widenPair(e, e.wrap(word), element));
     else
       for (int first : {0, 2})
-        floats.append(
-            widenPair(e,
-                      widenFp8Pair(e, e.wrap(word), first, first + 1, element,
-                                   DType::F16, tiling.chip.capability),
-                      DType::F16));
+        floats.append(widenPair(e,
+                                widenFp8Pair(e, e.wrap(word), first, first + 1,
+                                             element, DType::F16),
+                                DType::F16));
   }
   return floats;
 }

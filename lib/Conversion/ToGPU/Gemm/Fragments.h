@@ -1,7 +1,7 @@
 // Reads a warp's operands from a stage of the pipeline.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_GEMM_FRAGMENTS_H
-#define DIECAST_LIB_CONVERSION_TOGPU_GEMM_FRAGMENTS_H
+#ifndef DIECAST_CONVERSION_TOGPU_GEMM_FRAGMENTS_H
+#define DIECAST_CONVERSION_TOGPU_GEMM_FRAGMENTS_H
 
 #include "ToGPU/Gemm/Block.h"
 
@@ -27,12 +27,12 @@ public:
   /// `weights` is the first part's tile.
   Stage getStage(mlir::Value input, mlir::Value weights, Values scales) const;
 
-  /// Gives the sums after `multiply` has added each of the block's steps.
+  /// Gives the sums after `multiply` has added each of the block's K tiles.
   /// Scales that vary along the contraction come straight from global memory,
-  /// and are loaded a step before it is given them.
-  Values accumulate(
-      llvm::function_ref<Values(Int step, Values sums, Values scales)> multiply)
-      const;
+  /// and are loaded one K tile ahead.
+  Values
+  accumulate(llvm::function_ref<Values(Int kTile, Values sums, Values scales)>
+                 multiply) const;
 
   int64_t countSums() const;
   int64_t findSum(int64_t fragment, int64_t row, int half, int odd) const;
@@ -51,7 +51,7 @@ public:
   /// The two registers of B for 8 rows from `row`, and those for the next 8.
   Values loadInput(mlir::Value tile, int64_t row, int64_t depth) const;
 
-  /// Null unless scales vary in steps.
+  /// Null unless the contraction has several scale groups.
   mlir::Value getScale(const Stage &stage, int64_t fragment, int half,
                        int64_t depth) const;
   /// None unless each position has a scale. Else those of `first` plus each of
@@ -71,7 +71,7 @@ private:
   /// The address of the weight at a feature and a position in the contraction.
   mlir::Value locateWeight(mlir::Value tile, Int feature, Int depth) const;
   Int getFirstFeature(int64_t fragment) const;
-  Values loadScales(Int step) const;
+  Values loadScales(Int kTile) const;
   Values loadFp8(const Stage &stage, int64_t fragment, int64_t depth,
                  llvm::ArrayRef<mlir::Value> positionScales) const;
   Values loadHalves(mlir::Value tile, int64_t fragment, int64_t depth) const;
@@ -84,13 +84,13 @@ private:
   DType element;
   int64_t width;
   Int lane;
-  /// g and t.
+  /// The lane's g and t, as the class's comment defines them.
   Int group, inGroup;
   Int part;
-  /// Among those of its part.
+  /// The warp's number among those of its part.
   Int warp;
 };
 
 } // namespace diecast::emit
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_GEMM_FRAGMENTS_H
+#endif // DIECAST_CONVERSION_TOGPU_GEMM_FRAGMENTS_H

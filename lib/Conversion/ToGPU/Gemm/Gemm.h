@@ -1,15 +1,17 @@
 // What a GEMM kernel computes, and the tiles that it does so in.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_GEMM_GEMM_H
-#define DIECAST_LIB_CONVERSION_TOGPU_GEMM_GEMM_H
+#ifndef DIECAST_CONVERSION_TOGPU_GEMM_GEMM_H
+#define DIECAST_CONVERSION_TOGPU_GEMM_GEMM_H
 
 #include "ToGPU/Emit/SharedTile.h"
-#include "ToGPU/Gemm/Tiles.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Dialect/Analysis/Epilogues.h"
 #include "diecast/Numerics/MatrixScales.h"
 
 namespace diecast::emit {
+
+using gpuabi::Engine;
+using gpuabi::GemmTile;
 
 /// The products round(output, input * weight * scale + bias) of one input, in
 /// the terms of `diecast.merged_gemm`, or a batch of plain products. Each has a
@@ -43,21 +45,21 @@ struct Gemm {
   /// The input's dtype.
   DType compute = DType::F32;
   DType output = DType::F32;
-  /// Of the values that the epilogue, if any, is given.
+  /// The type of the values that the epilogue, if any, is given.
   mlir::Type resultType;
   std::optional<Epilogue> epilogue;
 
   /// How many products each block computes. An epilogue needs the sums of all
   /// its products in one place, so they divide a tile's features evenly.
   int64_t countParts() const { return epilogue ? std::ssize(products) : 1; }
-  /// Those that blocks choose from: one for each result.
+  /// The products that blocks choose from: one for each result.
   llvm::ArrayRef<Product> getAlternatives() const {
     return llvm::ArrayRef(products).drop_back(countParts() - 1);
   }
 
   bool hasParameters() const { return products[0].parameter.has_value(); }
-  /// The first parameter's. The others agree in their format and columns, and
-  /// in how scales vary along the contraction.
+  /// The first parameter's encoding. The others agree in their format and
+  /// columns, and in how scales vary along the contraction.
   const Encoding &getEncoding() const {
     return products[0].parameter->encoding;
   }
@@ -78,24 +80,27 @@ struct Gemm {
 
 /// A tile, fitted to a GEMM's dtypes and a chip's shared memory.
 struct Tiling {
-  Tiling(const Gemm &gemm, const Tile &tile, const gpuabi::Target &chip);
+  Tiling(const Gemm &gemm, const GemmTile &tile, const gpuabi::Target &chip);
 
   /// A stage holds the input's tile, and then a weight's for each part.
   int64_t getStageBytes() const {
     return input.getSize() + parts * weight.getSize();
   }
-  /// Those that a tile has of each of its products.
+  /// The features that a tile has of each of its products.
   int64_t countPartFeatures() const { return tile.features / parts; }
-  /// The 16 features of an MMA that each warp has.
+  /// How many fragments each warp has. A fragment is an MMA's 16 features.
   int64_t countFragments() const { return tile.features / tile.warps / 16; }
   int64_t countThreads() const;
   /// In floats, between rows of the sums that the epilogue keeps in shared
   /// memory. The padding spreads the lanes that write them over all banks.
   int64_t getSumPitch() const { return tile.features + 4; }
 
-  Tile tile;
-  gpuabi::Target chip;
+  const GemmTile &tile;
+  const gpuabi::Target &chip;
+  /// What multiplies; null for Engine::Fma.
+  const gpuabi::MatrixInstruction *instruction;
   int64_t parts;
+  /// The positions of the contraction in a K tile.
   int64_t depth;
   /// How many positions of a stage one load of scales serves, if those vary.
   int64_t scaleDepth;
@@ -108,7 +113,7 @@ struct Tiling {
 };
 
 /// The tilings that a GEMM needs for all row counts, the fewest rows first.
-llvm::SmallVector<Tiling> chooseTilings(const Gemm &gemm, int capability);
+std::vector<Tiling> chooseTilings(const Gemm &gemm, const gpuabi::Target &chip);
 
 /// The most tiles that `rows` rows can take, however experts divide them.
 Int countRowTiles(const Gemm &gemm, const Tiling &tiling, Int rows);
@@ -120,12 +125,9 @@ Int countFeatureTiles(const Gemm &gemm, const Tiling &tiling, Int n);
 /// depends on shapes alone, and so does the order of each sum.
 Int countSplits(const Tiling &tiling, Int tiles, Int k);
 
-/// Each fills the body of a kernel. In the first, all warps copy and multiply;
-/// in the second, for wgmma, a warpgroup of its own copies.
+/// Fills the body of a kernel in which all warps both copy and multiply.
 void emitPipelinedGemm(Kernel &kernel, const Gemm &gemm, const Tiling &tiling);
-void emitSpecialisedGemm(Kernel &kernel, const Gemm &gemm,
-                         const Tiling &tiling);
 
 } // namespace diecast::emit
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_GEMM_GEMM_H
+#endif // DIECAST_CONVERSION_TOGPU_GEMM_GEMM_H

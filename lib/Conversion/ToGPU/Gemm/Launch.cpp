@@ -13,9 +13,10 @@ static Attribute getGemmKernel(StepBuilder &e, const Gemm &gemm,
                                const Tiling &tiling, const std::string &key) {
   auto emit = [&](Kernel &body) {
     body.setResidentBlocks(tiling.residentBlocks);
-    (tiling.tile.engine == Engine::Wgmma
-         ? emitSpecialisedGemm
-         : emitPipelinedGemm)(body, gemm, tiling);
+    if (tiling.tile.engine == Engine::Warpgroup)
+      e.target.emitWarpgroupGemm(body, gemm, tiling);
+    else
+      emitPipelinedGemm(body, gemm, tiling);
   };
   std::string kind = concat(gemm.hasExperts()      ? "experts"
                             : gemm.hasParameters() ? "gemm"
@@ -25,8 +26,7 @@ static Attribute getGemmKernel(StepBuilder &e, const Gemm &gemm,
 }
 
 ValueRange launchGemm(StepBuilder &e, const Gemm &gemm,
-                      const GemmOperands &operands, const std::string &key,
-                      int capability) {
+                      const GemmOperands &operands, const std::string &key) {
   Value input = operands.inputs[0];
   int64_t last = cast<ShapedType>(input.getType()).getRank() - 1;
   Int batch = e.multiplyExtents(input, 0, operands.batchRank);
@@ -45,9 +45,9 @@ ValueRange launchGemm(StepBuilder &e, const Gemm &gemm,
   Int isOpen = e.constant(1, e.getI1Type());
   Int typicalRows =
       gemm.hasExperts() ? m.ceilDiv(gemm.getEncoding().getNumRows()) : m;
-  SmallVector<Tiling> tilings = chooseTilings(gemm, capability);
+  std::vector<Tiling> tilings = chooseTilings(gemm, e.target.chip);
   for (const Tiling &tiling : tilings) {
-    const Tile &tile = tiling.tile;
+    const GemmTile &tile = tiling.tile;
     Int isChosen = &tiling == &tilings.back()
                        ? isOpen
                        : isOpen & (typicalRows <= tile.rows);

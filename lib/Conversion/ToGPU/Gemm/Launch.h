@@ -24,7 +24,7 @@ struct GemmOperands {
 /// kernels.
 mlir::ValueRange launchGemm(StepBuilder &e, const Gemm &gemm,
                             const GemmOperands &operands,
-                            const std::string &key, int capability);
+                            const std::string &key);
 
 } // namespace diecast::emit
 

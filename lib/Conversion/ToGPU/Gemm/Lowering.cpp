@@ -47,7 +47,7 @@ struct GemmLowering::Step {
 
   Gemm gemm;
   GemmOperands operands;
-  /// Of the products' ops.
+  /// The results of the products' ops.
   Values results;
   std::string key;
 };
@@ -64,7 +64,7 @@ ValueRange GemmLowering::launch(Step &step) {
     key << epilogue->dispatch.getKernelAttr()
         << llvm::interleaved_array(epilogue->positions);
   }
-  return launchGemm(e, step.gemm, operands, step.key, capability);
+  return launchGemm(e, step.gemm, operands, step.key);
 }
 
 void GemmLowering::lowerAlone(Operation *op, Step &step) {
@@ -114,7 +114,7 @@ Value GemmLowering::sortRows(FusedGemmOp op) {
   if (sorted)
     return sorted;
   Attribute kernel =
-      e.getKernel("route", std::to_string(experts), warpSize,
+      e.getKernel("route", std::to_string(experts), e.getWarpSize(),
                   [&](Kernel &body) { emitRouting(body, experts); });
   Int rows = e.getExtent(op.getExperts(), 0);
   Value init = tensor::EmptyOp::create(

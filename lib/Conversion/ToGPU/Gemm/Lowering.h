@@ -11,8 +11,8 @@ namespace diecast::emit {
 /// stands alone takes its epilogue too, if it has one.
 class GemmLowering {
 public:
-  GemmLowering(StepBuilder &e, mlir::Operation *module, int capability)
-      : e(e), symbols(module), capability(capability) {}
+  GemmLowering(StepBuilder &e, mlir::Operation *module)
+      : e(e), symbols(module) {}
 
   mlir::LogicalResult lower(MergedGemmOp op);
   mlir::LogicalResult lower(FusedGemmOp op);
@@ -28,8 +28,8 @@ private:
 
   StepBuilder &e;
   mlir::SymbolTable symbols;
-  int capability;
-  /// By the experts' numbers, and the size of their stack.
+  /// The rows that are sorted already, by the experts' numbers and the size of
+  /// their stack.
   llvm::DenseMap<std::pair<mlir::Value, int64_t>, mlir::Value> routes;
 };
 

@@ -1,6 +1,5 @@
-// The GEMM in which every warp copies by cp.async, and multiplies.
+// The GEMM in which every warp both copies and multiplies.
 
-#include "ToGPU/Emit/Collectives.h"
 #include "ToGPU/Gemm/Fragments.h"
 #include "ToGPU/Gemm/Widen.h"
 
@@ -13,14 +12,15 @@ static Values multiplyOnTensorCores(const GemmBlock &block,
                                     const Fragments::Stage &stage,
                                     Values sums) {
   const Tiling &tiling = block.tiling;
-  for (int64_t depth = 0; depth < tiling.depth; depth += 16) {
+  for (int64_t depth = 0; depth < tiling.depth;
+       depth += tiling.instruction->k) {
     SmallVector<Values> a = fragments.loadWeights(stage, depth);
     for (int64_t row = 0; row < tiling.tile.rows; row += 16) {
       Values b = fragments.loadInput(stage.input, row, depth);
       for (int64_t fragment : llvm::seq(tiling.countFragments()))
         for (int64_t next : {0, 1})
-          multiplyFragments(
-              block.e, block.gemm.compute, a[fragment],
+          block.e.target.multiply(
+              block.e, *tiling.instruction, a[fragment],
               ArrayRef(b).slice(2 * next, 2),
               MutableArrayRef(sums).slice(
                   fragments.findSum(fragment, row + 8 * next, 0, 0), 4));
@@ -70,8 +70,8 @@ static void computeTile(const GemmBlock &block) {
   ThreadGroup threads{e.thread, tiling.countThreads()};
   Fragments fragments(block, threads);
   Value shared = e.allocateShared(tiling.workBytes);
-  auto getStage = [&](Int step) {
-    Value input = e.advance(shared, (step - block.firstStep) % tiling.stages *
+  auto getStage = [&](Int kTile) {
+    Value input = e.advance(shared, (kTile - block.firstKTile) % tiling.stages *
                                         tiling.getStageBytes());
     return std::pair(input, e.advance(input, tiling.input.getSize()));
   };
@@ -85,32 +85,35 @@ static void computeTile(const GemmBlock &block) {
       weights.back().keepRows(block.firstFeature);
   }
   // Past the end a group is empty, so that the count in flight stays the same.
-  auto fetch = [&](Int step) {
-    e.when(step < block.endStep, [&] {
-      auto [input, weight] = getStage(step);
+  auto fetch = [&](Int kTile) {
+    e.when(kTile < block.endKTile, [&] {
+      auto [input, weight] = getStage(kTile);
       for (int64_t part : llvm::seq(tiling.parts))
         weights[part].copy(e.advance(weight, part * tiling.weight.getSize()),
-                           block.getWeightRow(step), block.getWeightByte(step));
-      inputs.copy(input, block.firstRow, step * tiling.input.bytes);
+                           block.getWeightRow(kTile),
+                           block.getWeightByte(kTile));
+      inputs.copy(input, block.firstRow, kTile * tiling.input.bytes);
     });
-    NVVM::CpAsyncCommitGroupOp::create(e);
+    e.target.commitCopies(e);
   };
 
   int64_t ahead = tiling.stages - 1;
-  auto multiplyStage = [&](Int step, const Values &sums, const Values &scales) {
-    NVVM::CpAsyncWaitGroupOp::create(e, ahead - 1);
-    // Now this step has arrived for all, and all have left the previous stage.
+  auto multiplyStage = [&](Int kTile, const Values &sums,
+                           const Values &scales) {
+    e.target.awaitCopies(e, ahead - 1);
+    // Now this K tile has arrived for all, and all have left the previous
+    // stage.
     threads.synchronize(e);
-    fetch(step + ahead);
-    auto [input, weight] = getStage(step);
+    fetch(kTile + ahead);
+    auto [input, weight] = getStage(kTile);
     Fragments::Stage stage = fragments.getStage(input, weight, scales);
-    return tiling.tile.engine == Engine::Mma
+    return tiling.instruction
                ? multiplyOnTensorCores(block, fragments, stage, sums)
                : multiplyInFp32(block, fragments, stage, sums);
   };
 
-  block.awaitWeights(block.firstStep, block.endStep);
-  e.loop(block.firstStep, block.firstStep + ahead, 1, fetch);
+  block.awaitWeights(block.firstKTile, block.endKTile);
+  e.loop(block.firstKTile, block.firstKTile + ahead, 1, fetch);
   emitEpilogue(block, threads, shared, fragments.accumulate(multiplyStage));
 }
 

@@ -8,12 +8,6 @@ using namespace mlir;
 
 namespace diecast::emit {
 
-/// A bit for each lane in which `condition` holds.
-static Int vote(Emitter &e, Int condition) {
-  return e.wrap(NVVM::VoteSyncOp::create(
-      e, e.getI32Type(), e.i32(-1), condition, NVVM::VoteSyncKind::ballot));
-}
-
 static Int countBits(Emitter &e, Int word) {
   return e.wrap(LLVM::CtPopOp::create(e, Value(word)));
 }
@@ -43,18 +37,19 @@ void emitRouting(Kernel &e, int64_t experts) {
       Int count = e.wrap(carried[0]);
       return Values{count + visit(first + e.thread, count)};
     };
-    return e.wrap(e.loop(e.i32(0), rows, warpSize, Values{start}, add)[0]);
+    return e.wrap(
+        e.loop(e.i32(0), rows, e.getWarpSize(), Values{start}, add)[0]);
   };
   auto write = [&](Int position, Int value) {
     e.store(value, e.advance(routes, position.toI64() * 4));
   };
 
   Int begin = scan(e.i32(0), [&](Int row, Int) {
-    return countBits(e, vote(e, getExpert(row) < e.block));
+    return countBits(e, e.target.vote(e, getExpert(row) < e.block));
   });
   Int end = scan(begin, [&](Int row, Int count) {
     Int isOwn = getExpert(row).equals(e.block);
-    Int lanes = vote(e, isOwn);
+    Int lanes = e.target.vote(e, isOwn);
     Int earlier = countBits(e, lanes & ((e.i32(1) << e.thread) - 1));
     e.when(isOwn, [&] { write(count + earlier + (experts + 1), row); });
     return countBits(e, lanes);

@@ -1,7 +1,7 @@
 // Sorts rows by their expert, and finds the expert that a block works for.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_GEMM_ROUTES_H
-#define DIECAST_LIB_CONVERSION_TOGPU_GEMM_ROUTES_H
+#ifndef DIECAST_CONVERSION_TOGPU_GEMM_ROUTES_H
+#define DIECAST_CONVERSION_TOGPU_GEMM_ROUTES_H
 
 #include "ToGPU/Emit/Kernel.h"
 
@@ -21,9 +21,9 @@ struct Route {
   Int getRow(Int row) const;
 
   Int expert;
-  /// How many the expert has; 0 if `number` is past the last tile.
+  /// How many rows the expert has; 0 if `number` is past the last tile.
   Int rows;
-  /// Among the expert's own tiles.
+  /// This tile's number among the expert's own.
   Int tile;
 
 private:
@@ -33,4 +33,4 @@ private:
 
 } // namespace diecast::emit
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_GEMM_ROUTES_H
+#endif // DIECAST_CONVERSION_TOGPU_GEMM_ROUTES_H

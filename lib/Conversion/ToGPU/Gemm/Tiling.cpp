@@ -10,32 +10,19 @@ namespace diecast::emit {
 
 /// With fewer, a block waits for each copy as soon as it has issued it.
 constexpr int64_t wantedStages = 3;
-/// What the driver keeps for each block, and room for mbarriers.
-constexpr int64_t reservedBytes = 1024 + 256;
+/// Room for the barriers of a warpgroup's stages.
+constexpr int64_t barrierBytes = 256;
 
-static constexpr int64_t findMostRows(Engine engine) {
-  int64_t rows = 0;
-  for (const Tile &tile : tiles)
-    rows = tile.engine == engine ? tile.rows : rows;
-  return rows;
-}
-
-// Reports predict the gathers from these.
-static_assert(
-    std::ranges::all_of(gpuabi::targets, [](const gpuabi::Target &target) {
-      return target.fp32RowsPerPass == findMostRows(Engine::Fma) &&
-             target.rowsPerPass ==
-                 findMostRows(target.hasWgmma ? Engine::Wgmma : Engine::Mma);
-    }));
-
-Tiling::Tiling(const Gemm &gemm, const Tile &tile, const gpuabi::Target &chip)
-    : tile(tile), chip(chip), parts(gemm.countParts()),
-      residentBlocks(tile.residentBlocks) {
+Tiling::Tiling(const Gemm &gemm, const GemmTile &tile,
+               const gpuabi::Target &chip)
+    : tile(tile), chip(chip), instruction(chip.findInstruction(
+                                  tile.engine, gemm.compute, gemm.compute)),
+      parts(gemm.countParts()), residentBlocks(tile.residentBlocks) {
   int64_t width = getByteWidth(gemm.getWeightType());
   depth = std::max(tile.depth / width, tile.leastDepth);
   scaleDepth = depth;
   if (gemm.hasScalePerPosition()) {
-    scaleDepth = warpSize;
+    scaleDepth = chip.warpSize;
   } else if (gemm.scalesVary()) {
     scaleDepth = std::gcd(depth, gemm.getScales().getExtent(gemm.axis));
     for (const Gemm::Product &product : gemm.products)
@@ -50,7 +37,7 @@ Tiling::Tiling(const Gemm &gemm, const Tile &tile, const gpuabi::Target &chip)
   // The sums, and a row for the scales and the ticket.
   int64_t epilogueBytes = (tile.rows + 1) * getSumPitch() * 4;
   auto getRoom = [&] {
-    return chip.sharedKiB * 1024 / residentBlocks - reservedBytes;
+    return chip.getSharedBytes(residentBlocks) - barrierBytes;
   };
   while (residentBlocks > 1 &&
          getRoom() < std::max(wantedStages * getStageBytes(), epilogueBytes))
@@ -60,21 +47,18 @@ Tiling::Tiling(const Gemm &gemm, const Tile &tile, const gpuabi::Target &chip)
 }
 
 int64_t Tiling::countThreads() const {
-  return (tile.warps + (tile.engine == Engine::Wgmma ? 4 : 0)) * warpSize;
+  // A warpgroup's kernel has four more warps, which only copy.
+  return (tile.warps + (tile.engine == Engine::Warpgroup ? 4 : 0)) *
+         chip.warpSize;
 }
 
-SmallVector<Tiling> chooseTilings(const Gemm &gemm, int capability) {
-  const gpuabi::Target &chip = *std::ranges::find(gpuabi::targets, capability,
-                                                  &gpuabi::Target::capability);
-  Engine engine = Engine::Mma;
-  if (gemm.compute == DType::F32)
-    engine = Engine::Fma;
+std::vector<Tiling> chooseTilings(const Gemm &gemm,
+                                  const gpuabi::Target &chip) {
   // TMA cannot collect an expert's rows from all over the input.
-  else if (chip.hasWgmma && gemm.hasParameters() && !gemm.hasExperts() &&
-           gemm.k > 0)
-    engine = Engine::Wgmma;
-  SmallVector<Tiling> tilings;
-  for (const Tile &tile : tiles)
+  bool fitTensorMaps = gemm.hasParameters() && !gemm.hasExperts() && gemm.k > 0;
+  Engine engine = chip.chooseEngine(gemm.compute, fitTensorMaps);
+  std::vector<Tiling> tilings;
+  for (const GemmTile &tile : chip.gemmTiles)
     if (tile.engine == engine)
       tilings.emplace_back(gemm, tile, chip);
   return tilings;

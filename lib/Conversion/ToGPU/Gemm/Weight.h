@@ -23,7 +23,7 @@ struct Weight {
 
   Emitter &e;
   const Gemm &gemm;
-  /// Among the kernel's products.
+  /// The product's position among the kernel's.
   Int product;
   std::optional<Int> expert;
   ShardTable shards;

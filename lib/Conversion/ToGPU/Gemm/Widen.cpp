@@ -4,7 +4,6 @@
 
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
 #include <cfloat>
@@ -19,14 +18,9 @@ constexpr int64_t inAllBytes = 0x01010101;
 constexpr int signOf = 8;
 constexpr int firstHigh = 4;
 
-Int permute(Emitter &e, Int low, Int high, Int selector) {
-  return e.wrap(NVVM::PermuteOp::create(e, e.getI32Type(), low, high, selector,
-                                        NVVM::PermuteMode::DEFAULT));
-}
-
 /// The bytes of `word` that `picks` name, lowest first; `firstHigh` is zero.
 static Int pick(Emitter &e, Int word, std::array<int, 4> picks) {
-  return permute(
+  return e.target.permuteBytes(
       e, word, e.i32(0),
       e.i32(picks[0] | picks[1] << 4 | picks[2] << 8 | picks[3] << 12));
 }
@@ -107,15 +101,12 @@ static Int widenE4M3Natively(Emitter &e, Int word, int first, int second) {
   Value halves = e.bitcast(word, VectorType::get(2, e.getI16Type()));
   Value codes =
       e.bitcast(e.unpack(halves)[first / 2], VectorType::get(2, e.getI8Type()));
-  Value pair = NVVM::ConvertF8x2ToF16x2Op::create(
-      e, getPairType(e, DType::F16), codes, /*relu=*/false,
-      e.getType<Float8E4M3FNType>());
-  return e.wrap(e.bitcast(pair, e.getI32Type()));
+  return e.target.widenE4M3(e, codes);
 }
 
 Int widenFp8Pair(Emitter &e, Int word, int first, int second, DType from,
-                 DType to, int capability) {
-  bool isNative = from == DType::E4M3 && capability >= 89;
+                 DType to) {
+  bool isNative = from == DType::E4M3 && e.target.chip.convertsE4M3;
   if (!isNative && from != DType::E5M2)
     return widenByArithmetic(e, word, first, second, from, to);
   // An e5m2 code is the upper byte of an fp16.
@@ -125,8 +116,9 @@ Int widenFp8Pair(Emitter &e, Int word, int first, int second, DType from,
     return halves;
   // With so few bits of mantissa, an fp32's upper half is the whole value.
   Values wide = widenPair(e, halves, DType::F16);
-  return permute(e, e.wrap(e.bitcast(wide[0], e.getI32Type())),
-                 e.wrap(e.bitcast(wide[1], e.getI32Type())), e.i32(0x7632));
+  return e.target.permuteBytes(e, e.wrap(e.bitcast(wide[0], e.getI32Type())),
+                               e.wrap(e.bitcast(wide[1], e.getI32Type())),
+                               e.i32(0x7632));
 }
 
 } // namespace diecast::emit

@@ -1,21 +1,17 @@
 // Converts weights to the compute dtype in registers, two at a time.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_GEMM_WIDEN_H
-#define DIECAST_LIB_CONVERSION_TOGPU_GEMM_WIDEN_H
+#ifndef DIECAST_CONVERSION_TOGPU_GEMM_WIDEN_H
+#define DIECAST_CONVERSION_TOGPU_GEMM_WIDEN_H
 
-#include "ToGPU/Emit/Emitter.h"
+#include "ToGPU/Emit/TargetInfo.h"
 #include "diecast/Numerics/Format.h"
 
 namespace diecast::emit {
 
-/// PTX's `prmt`: each nibble of `selector` picks one of the 8 bytes, or with
-/// its top bit set, 8 copies of that byte's sign.
-Int permute(Emitter &e, Int low, Int high, Int selector);
-
 /// Bytes `first` and `second` of a word of fp8 codes, exactly, as a word of two
 /// bf16 or fp16 values.
 Int widenFp8Pair(Emitter &e, Int word, int first, int second, DType from,
-                 DType to, int capability);
+                 DType to);
 
 /// The fp32 value of a scale, given the bits that a shard holds in a word.
 mlir::Value widenScale(Emitter &e, mlir::Value bits, Format format);
@@ -31,4 +27,4 @@ Int roundPair(Emitter &e, llvm::ArrayRef<mlir::Value> values, DType to);
 
 } // namespace diecast::emit
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_GEMM_WIDEN_H
+#endif // DIECAST_CONVERSION_TOGPU_GEMM_WIDEN_H

@@ -2,6 +2,8 @@
 
 #include "ToGPU/NVIDIA/Hopper.h"
 
+#include "ToGPU/NVIDIA/Ptx.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -31,6 +33,10 @@ void Barriers::arriveExpecting(Int turn, Int bytes) const {
   NVVM::MBarrierArriveExpectTxOp::create(e, e.getI64Type(), get(turn), bytes,
                                          NVVM::MemScopeKind::CTA,
                                          /*relaxed=*/false, Value());
+}
+
+void Barriers::holdForCopies(Int turn) const {
+  NVVM::CpAsyncMBarrierArriveOp::create(e, get(turn), /*noinc=*/false);
 }
 
 // The wait has no bound: it is for the block's own warps, which never leave
@@ -86,6 +92,16 @@ void fenceAllForAsync(Emitter &e) {
   NVVM::FenceProxyOp::create(e, NVVM::ProxyKind::async, nullptr);
 }
 
+void releaseRegisters(Emitter &e, int count) {
+  NVVM::SetMaxRegisterOp::create(e, count,
+                                 NVVM::SetMaxRegisterAction::decrease);
+}
+
+void claimRegisters(Emitter &e, int count) {
+  NVVM::SetMaxRegisterOp::create(e, count,
+                                 NVVM::SetMaxRegisterAction::increase);
+}
+
 /// Assembly that reads and writes `sums`, its first operands, in place. No op
 /// of upstream's takes wgmma's A from registers.
 static Values updateInPlace(Emitter &e, StringRef text, ArrayRef<Value> sums,
@@ -122,20 +138,21 @@ static Int describe(Emitter &e, Value start) {
   return ((address & 0x3FFFF) >> 4).toI64() | fixedFields;
 }
 
-Values startWgmma(Emitter &e, DType type, ArrayRef<Value> a,
-                  const SharedTile &layout, Value tile, int64_t depth,
-                  ArrayRef<Value> sums) {
-  int64_t byte = 2 * depth;
+Values startWgmma(Emitter &e, const gpuabi::MatrixInstruction &instruction,
+                  ArrayRef<Value> a, const SharedTile &layout, Value tile,
+                  int64_t depth, ArrayRef<Value> sums) {
+  int64_t byte = depth * getByteWidth(instruction.b);
   int64_t offset = byte / 128 * layout.getPanelSize() + byte % 128;
   Values others(a);
   others.push_back(describe(e, tile) + (offset >> 4));
   // In one piece, so that A is complete before the fence.
   std::string text = llvm::formatv(
       "wgmma.fence.sync.aligned;\n\t"
-      "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{{2}}, {{{3}}, "
-      "{4}, 1, 1, 1, 0;\n\t"
+      "wgmma.mma_async.sync.aligned.m{}n{}k{}.{}.{}.{} {{{}}, {{{}}, "
+      "{}, 1, 1, 1, 0;\n\t"
       "wgmma.commit_group.sync.aligned;",
-      layout.rows, type == DType::BF16 ? "bf16" : "f16",
+      instruction.m, layout.rows, instruction.k, getPtxType(instruction.sums),
+      getPtxType(instruction.a), getPtxType(instruction.b),
       listOperands(0, sums.size()), listOperands(sums.size(), a.size()),
       listOperands(sums.size() + a.size(), 1));
   return updateInPlace(e, text, sums, others);

@@ -1,13 +1,11 @@
 // Hopper's asynchronous instructions: mbarriers, TMA and wgmma.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_NVIDIA_HOPPER_H
-#define DIECAST_LIB_CONVERSION_TOGPU_NVIDIA_HOPPER_H
+#ifndef DIECAST_CONVERSION_TOGPU_NVIDIA_HOPPER_H
+#define DIECAST_CONVERSION_TOGPU_NVIDIA_HOPPER_H
 
 #include "ToGPU/Emit/SharedTile.h"
 
 namespace diecast::emit {
-
-constexpr int64_t warpgroupSize = 4 * warpSize;
 
 /// One barrier in shared memory for each stage of a ring. A turn counts stages
 /// from the first, round the ring any number of times.
@@ -23,6 +21,8 @@ public:
   void arrive(Int turn) const;
   /// The turn then also needs these bytes from TMA.
   void arriveExpecting(Int turn, Int bytes) const;
+  /// The turn then also needs this thread's asynchronous copies to land.
+  void holdForCopies(Int turn) const;
   void wait(Int turn) const;
   /// Waits for the turn before this one on the same stage, if there was one.
   void waitForPrevious(Int turn) const;
@@ -52,11 +52,17 @@ void fenceSharedForAsync(Emitter &e);
 /// whole GPU.
 void fenceAllForAsync(Emitter &e);
 
-/// Issues sums += a * b as a group of its own. `b` is the 16 positions from
+/// Every thread of a warpgroup gives up registers down to `count`, or waits
+/// until it can have that many.
+void releaseRegisters(Emitter &e, int count);
+void claimRegisters(Emitter &e, int count);
+
+/// Issues sums += a * b as a group of its own. `b` is the k positions from
 /// `depth` of all rows of `tile`. Neither `a` nor the sums that it gives may be
 /// touched before the group is waited for.
-Values startWgmma(Emitter &e, DType type, llvm::ArrayRef<mlir::Value> a,
-                  const SharedTile &layout, mlir::Value tile, int64_t depth,
+Values startWgmma(Emitter &e, const gpuabi::MatrixInstruction &instruction,
+                  llvm::ArrayRef<mlir::Value> a, const SharedTile &layout,
+                  mlir::Value tile, int64_t depth,
                   llvm::ArrayRef<mlir::Value> sums);
 
 /// Waits until at most `pending` groups are left. The sums pass through the
@@ -65,4 +71,4 @@ Values waitForWgmma(Emitter &e, int pending, llvm::ArrayRef<mlir::Value> sums);
 
 } // namespace diecast::emit
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_NVIDIA_HOPPER_H
+#endif // DIECAST_CONVERSION_TOGPU_NVIDIA_HOPPER_H

@@ -1,8 +1,9 @@
-// The steps that take a dispatch's function from buffers to a GPU kernel.
+// Takes a dispatch's function from buffers to a GPU kernel.
 
-#ifndef DIECAST_LIB_CONVERSION_TOGPU_DISPATCH_STEPS_H
-#define DIECAST_LIB_CONVERSION_TOGPU_DISPATCH_STEPS_H
+#ifndef DIECAST_CONVERSION_TOGPU_DISPATCH_DISPATCH_H
+#define DIECAST_CONVERSION_TOGPU_DISPATCH_DISPATCH_H
 
+#include "ToGPU/Emit/TargetInfo.h"
 #include "diecast/Dialect/Analysis/Nests.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -17,6 +18,7 @@ constexpr int64_t nestThreads = 256;
 /// A function that is being lowered. Its last arguments are the address of the
 /// status and the step.
 struct Kernel {
+  const emit::TargetInfo *target = nullptr;
   mlir::func::FuncOp function;
   llvm::SmallVector<mlir::Value> destinations;
   llvm::SmallVector<mlir::Attribute> failures;
@@ -31,7 +33,8 @@ struct Kernel {
 
 /// Lowers the linalg ops to what each thread does. A kernel that `followsCheck`
 /// relies on an earlier step's assertion, and so must look at the status.
-mlir::FailureOr<Kernel> lowerToThreads(mlir::func::FuncOp function,
+mlir::FailureOr<Kernel> lowerToThreads(const emit::TargetInfo &target,
+                                       mlir::func::FuncOp function,
                                        unsigned numResults, bool followsCheck);
 
 /// Whether threads can compute the outputs of each nest apart, and the runtime
@@ -66,4 +69,4 @@ void createEntryPoint(mlir::LLVM::LLVMFuncOp lowered, mlir::FunctionType type,
 
 } // namespace diecast::dispatch
 
-#endif // DIECAST_LIB_CONVERSION_TOGPU_DISPATCH_STEPS_H
+#endif // DIECAST_CONVERSION_TOGPU_DISPATCH_DISPATCH_H

@@ -1,7 +1,7 @@
 // Picks what belongs to one of a kernel's products, when the kernel runs.
 
-#ifndef DIECAST_CONVERSION_TOGPU_GEMM_CHOICE_H
-#define DIECAST_CONVERSION_TOGPU_GEMM_CHOICE_H
+#ifndef DIECAST_CONVERSION_TOGPU_EMIT_CHOICE_H
+#define DIECAST_CONVERSION_TOGPU_EMIT_CHOICE_H
 
 #include "ToGPU/Emit/Emitter.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -47,4 +47,4 @@ private:
 
 } // namespace diecast::emit
 
-#endif // DIECAST_CONVERSION_TOGPU_GEMM_CHOICE_H
+#endif // DIECAST_CONVERSION_TOGPU_EMIT_CHOICE_H

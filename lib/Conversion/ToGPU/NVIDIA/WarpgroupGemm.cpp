@@ -1,7 +1,9 @@
 // The Hopper GEMM: one warpgroup copies by TMA, and others multiply by wgmma.
 
+#include "ToGPU/NVIDIA/WarpgroupGemm.h"
+
 #include "ToGPU/Gemm/Fragments.h"
-#include "ToGPU/Gemm/Producer.h"
+#include "ToGPU/NVIDIA/Producer.h"
 
 using namespace mlir;
 
@@ -18,36 +20,39 @@ static Values consume(const GemmBlock &block, const Ring &ring,
                       const ThreadGroup &threads, const Fragments &fragments) {
   Kernel &e = block.e;
   const Tiling &tiling = block.tiling;
-  auto multiplyStage = [&](Int step, Values sums, const Values &scales) {
-    Int turn = step - block.firstStep;
+  auto multiplyStage = [&](Int kTile, Values sums, const Values &scales) {
+    Int turn = kTile - block.firstKTile;
     ring.full.wait(turn);
     Fragments::Stage stage = fragments.getStage(
         ring.getInput(turn), ring.getWeight(turn, 0), scales);
-    for (int64_t depth = 0; depth < tiling.depth; depth += 16) {
-      sums = startWgmma(e, block.gemm.compute,
+    for (int64_t depth = 0; depth < tiling.depth;
+         depth += tiling.instruction->k) {
+      sums = startWgmma(e, *tiling.instruction,
                         fragments.loadWeights(stage, depth)[0], tiling.input,
                         stage.input, depth, sums);
       sums = waitForWgmma(e, /*pending=*/1, sums);
       if (depth == 0)
-        e.when((turn > 0) & threads.getLane().equals(0),
+        e.when((turn > 0) & threads.getLane(e).equals(0),
                [&] { ring.empty.arrive(turn - 1); });
     }
     return sums;
   };
   // A path round the loop would join zeros to sums that are in flight, and
   // ptxas would then run each wgmma alone.
-  LLVM::AssumeOp::create(e, Value(block.firstStep < block.endStep));
+  LLVM::AssumeOp::create(e, Value(block.firstKTile < block.endKTile));
   // Such scales are read ahead of what the producer has waited for.
   if (block.gemm.scalesVary())
-    block.awaitWeights(block.firstStep, block.endStep);
+    block.awaitWeights(block.firstKTile, block.endKTile);
   return waitForWgmma(e, /*pending=*/0, fragments.accumulate(multiplyStage));
 }
 
-void emitSpecialisedGemm(Kernel &e, const Gemm &gemm, const Tiling &tiling) {
+void emitWarpgroupGemm(Kernel &e, const Gemm &gemm, const Tiling &tiling) {
   GemmBlock block(e, gemm, tiling);
   Ring ring(e, tiling);
-  ThreadGroup consumers{e.thread, tiling.tile.warps * warpSize, /*barrier=*/1};
-  ThreadGroup producers{e.thread % warpgroupSize, warpgroupSize, /*barrier=*/2};
+  ThreadGroup consumers{e.thread, tiling.tile.warps * e.getWarpSize(),
+                        /*barrier=*/1};
+  int64_t copiers = tiling.countThreads() - consumers.size;
+  ThreadGroup producers{e.thread % copiers, copiers, /*barrier=*/2};
   Fragments fragments(block, consumers);
   e.when(e.thread.equals(0), [&] {
     ring.full.initialize(1);
@@ -56,19 +61,18 @@ void emitSpecialisedGemm(Kernel &e, const Gemm &gemm, const Tiling &tiling) {
   });
   ThreadGroup{e.thread, tiling.countThreads()}.synchronize(e);
 
-  auto setRegisters = [&](int count, NVVM::SetMaxRegisterAction action) {
-    if (fragments.countSums() > sumsThatFit)
-      NVVM::SetMaxRegisterOp::create(e, count, action);
-  };
+  bool movesRegisters = fragments.countSums() > sumsThatFit;
   auto produce = [&] {
-    setRegisters(producerRegisters, NVVM::SetMaxRegisterAction::decrease);
+    if (movesRegisters)
+      releaseRegisters(e, producerRegisters);
     emitProducer(block, ring, producers);
     // A thread must not exit while its copies are in flight.
-    NVVM::CpAsyncCommitGroupOp::create(e);
-    NVVM::CpAsyncWaitGroupOp::create(e, 0);
+    e.target.commitCopies(e);
+    e.target.awaitCopies(e, 0);
   };
   e.when(e.thread >= consumers.size, produce, [&] {
-    setRegisters(consumerRegisters, NVVM::SetMaxRegisterAction::increase);
+    if (movesRegisters)
+      claimRegisters(e, consumerRegisters);
     emitEpilogue(block, consumers, ring.shared,
                  consume(block, ring, consumers, fragments));
   });

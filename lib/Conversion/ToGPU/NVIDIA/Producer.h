@@ -1,7 +1,7 @@
 // The ring of stages in a Hopper GEMM, and the warpgroup that fills it.
 
-#ifndef DIECAST_CONVERSION_TOGPU_GEMM_PRODUCER_H
-#define DIECAST_CONVERSION_TOGPU_GEMM_PRODUCER_H
+#ifndef DIECAST_CONVERSION_TOGPU_NVIDIA_PRODUCER_H
+#define DIECAST_CONVERSION_TOGPU_NVIDIA_PRODUCER_H
 
 #include "ToGPU/Gemm/Block.h"
 #include "ToGPU/NVIDIA/Hopper.h"
@@ -36,12 +36,12 @@ struct Ring {
   Barriers empty;
 };
 
-/// Fills a stage for each of the block's steps. TMA needs rows at multiples of
-/// 16 bytes, and a tile from a single shard. The group's threads copy all other
-/// tiles, to the same layout.
+/// Fills a stage for each of the block's K tiles. TMA needs rows at multiples
+/// of 16 bytes, and a tile from a single shard. The group's threads copy all
+/// other tiles, to the same layout.
 void emitProducer(const GemmBlock &block, const Ring &ring,
                   const ThreadGroup &threads);
 
 } // namespace diecast::emit
 
-#endif // DIECAST_CONVERSION_TOGPU_GEMM_PRODUCER_H
+#endif // DIECAST_CONVERSION_TOGPU_NVIDIA_PRODUCER_H

@@ -1,6 +1,6 @@
 // The warpgroup that fills the stages of a Hopper GEMM.
 
-#include "ToGPU/Gemm/Producer.h"
+#include "ToGPU/NVIDIA/Producer.h"
 
 #include "diecast/Dialect/IR/Annotations.h"
 
@@ -22,56 +22,55 @@ public:
   bool hasMaps() const { return matrix.isAligned.getConstant() != 0; }
   int64_t getPitch() const { return weight.shards.getPitch(); }
 
-  /// Gets ready for the shards that no earlier step has reached.
-  void openShards(Int step) const {
-    e.when(entersShard(step), [&] {
-      Int row = block.getWeightRow(step);
+  /// Gets ready for the shards that no earlier K tile has reached.
+  void openShards(Int kTile) const {
+    e.when(entersShard(kTile), [&] {
+      Int row = block.getWeightRow(kTile);
       weight.await(row, row + layout.rows);
       if (hasMaps())
         e.when(threads.thread.equals(0), [&] {
-          acquireTensorMap(e, getMap(getLastRow(step)));
+          acquireTensorMap(e, getMap(getLastRow(kTile)));
           // Only a staged shard can have been written since the launch.
-          e.when(weight.shards.isStaged(getLastRow(step)),
+          e.when(weight.shards.isStaged(getLastRow(kTile)),
                  [&] { fenceAllForAsync(e); });
         });
     });
   }
 
   /// TMA stops at the edges of a shard, but not at those of a window on it.
-  Int canMap(Int step) const {
+  Int canMap(Int kTile) const {
     if (!hasMaps())
       return matrix.isAligned;
-    Int endByte = (block.getWeightByte(step) + layout.bytes)
+    Int endByte = (block.getWeightByte(kTile) + layout.bytes)
                       .min(e.i32(getPitch()) - getFirstByte());
-    return weight.shards.getShard(getFirstRow(step))
-               .equals(weight.shards.getShard(getLastRow(step))) &
-           (getLastRow(step) < matrix.rows + weight.firstRow) &
+    return weight.shards.getShard(getFirstRow(kTile))
+               .equals(weight.shards.getShard(getLastRow(kTile))) &
+           (getLastRow(kTile) < matrix.rows + weight.firstRow) &
            (endByte <= matrix.bytes);
   }
 
-  void copyByThreads(Int step, Int turn) const {
+  void copyByThreads(Int kTile, Int turn) const {
     TileCopier(e, threads, layout, matrix)
-        .copyFrugally(ring.getWeight(turn, part), block.getWeightRow(step),
-                      block.getWeightByte(step));
+        .copyFrugally(ring.getWeight(turn, part), block.getWeightRow(kTile),
+                      block.getWeightByte(kTile));
     // The stage is not full until these copies have landed.
-    NVVM::CpAsyncMBarrierArriveOp::create(e, ring.full.get(turn),
-                                          /*noinc=*/false);
+    ring.full.holdForCopies(turn);
   }
 
-  void copyByMap(Int step, Int turn) const {
-    Int row = getFirstRow(step);
+  void copyByMap(Int kTile, Int turn) const {
+    Int row = getFirstRow(kTile);
     copyByTma(e, getMap(row), layout, ring.getWeight(turn, part),
               weight.shards.getRowInShard(row),
-              block.getWeightByte(step) + getFirstByte(), ring.full.get(turn));
+              block.getWeightByte(kTile) + getFirstByte(), ring.full.get(turn));
   }
 
 private:
-  /// In the whole parameter: the first and last rows of a step's tile.
-  Int getFirstRow(Int step) const {
-    return block.getWeightRow(step) + weight.firstRow;
+  /// In the whole parameter: the first and last rows of a K tile.
+  Int getFirstRow(Int kTile) const {
+    return block.getWeightRow(kTile) + weight.firstRow;
   }
-  Int getLastRow(Int step) const {
-    return (getFirstRow(step) + (layout.rows - 1)).min(weight.allRows - 1);
+  Int getLastRow(Int kTile) const {
+    return (getFirstRow(kTile) + (layout.rows - 1)).min(weight.allRows - 1);
   }
   Int getFirstByte() const { return weight.firstColumn * matrix.elementBytes; }
 
@@ -80,12 +79,13 @@ private:
     return getTensorMap(e, block.maps, first + weight.product + 1);
   }
 
-  Int entersShard(Int step) const {
-    Int isFirst = step.equals(block.firstStep);
+  Int entersShard(Int kTile) const {
+    Int isFirst = kTile.equals(block.firstKTile);
     if (block.gemm.axis == 1)
       return isFirst;
-    return isFirst | weight.shards.getShard(getLastRow(step)) >
-                         weight.shards.getShard((getFirstRow(step) - 1).max(0));
+    return isFirst |
+           weight.shards.getShard(getLastRow(kTile)) >
+               weight.shards.getShard((getFirstRow(kTile) - 1).max(0));
   }
 
   const GemmBlock &block;
@@ -116,10 +116,10 @@ public:
     }
     if (weights[0].hasMaps())
       setBox(annotation::shardBox, tiling.weight, weights[0].getPitch());
-    e.loop(block.firstStep, block.endStep, 1, [&](Int step) {
+    e.loop(block.firstKTile, block.endKTile, 1, [&](Int kTile) {
       for (const WeightLoader &weight : weights)
-        weight.openShards(step);
-      fill(step);
+        weight.openShards(kTile);
+      fill(kTile);
     });
   }
 
@@ -130,16 +130,16 @@ private:
 
   Value getInputMap() const { return getTensorMap(e, block.maps, e.i32(0)); }
 
-  void fill(Int step) const {
-    Int turn = step - block.firstStep;
-    Int inputByte = step * tiling.input.bytes;
+  void fill(Int kTile) const {
+    Int turn = kTile - block.firstKTile;
+    Int inputByte = kTile * tiling.input.bytes;
     SmallVector<Int> areMapped;
     for (const WeightLoader &weight : weights)
-      areMapped.push_back(weight.canMap(step));
+      areMapped.push_back(weight.canMap(kTile));
     ring.empty.waitForPrevious(turn);
 
     for (auto [weight, isMapped] : llvm::zip(weights, areMapped))
-      e.when(!isMapped, [&] { weight.copyByThreads(step, turn); });
+      e.when(!isMapped, [&] { weight.copyByThreads(kTile, turn); });
     if (!mapsInput) {
       TileCopier(e, threads, tiling.input, block.input)
           .copyFrugally(ring.getInput(turn), block.firstRow, inputByte);
@@ -154,7 +154,7 @@ private:
         bytes = bytes + isMapped.toI32() * tiling.weight.getSize();
       ring.full.arriveExpecting(turn, bytes);
       for (auto [weight, isMapped] : llvm::zip(weights, areMapped))
-        e.when(isMapped, [&] { weight.copyByMap(step, turn); });
+        e.when(isMapped, [&] { weight.copyByMap(kTile, turn); });
       if (mapsInput)
         copyByTma(e, getInputMap(), tiling.input, ring.getInput(turn),
                   block.firstRow, inputByte, ring.full.get(turn));
