@@ -65,6 +65,7 @@ def test_experts_stay_one_by_one_and_are_then_copied(tmp_path, format):
     output, _ = convert(stored_as(model, format), weights)
     found, again = load(output), load(convert(model, output)[0])
     assert len(found) == 8
+    assert again.keys() == found.keys()
     assert all(same_bits(found[name].flatten(), x.flatten()) for name, x in again.items())
     assert same_bits(torch.cat([found[n] for n in names]), encode(stack, format)[0].view(512, 130))
     values = decode(model, output)

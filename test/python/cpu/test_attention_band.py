@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from driver import Model
-from reference import relative_error, same_bits
+from reference import all_same_bits, relative_error
 
 HEADS, KEY_HEADS, DEPTH = 6, 2, 24
 # The inputs `shift` and `window` are this much longer than the numbers that they stand for.
@@ -85,4 +85,4 @@ def test_results(dtype, tmp_path):
                 assert not actual[expected == 0].any(), case
                 if expected.any():
                     assert relative_error(actual, expected) < max(torch.finfo(dtype).eps, 2e-6)
-        assert all(map(same_bits, outputs, run(inputs, 3, ""))), case
+        assert all_same_bits(outputs, run(inputs, 3, "")), case

@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from driver import Model, command
-from reference import relative_error, same_bits
+from reference import all_same_bits, relative_error
 
 HEADS, KEY_HEADS, DEPTH, VALUE_DEPTH = 6, 2, 40, 72
 SIZES = [(1, 1, 1), (2, 1, 70), (1, 3, 130), (2, 33, 17), (1, 101, 101)]
@@ -95,7 +95,7 @@ def test_bits_do_not_depend_on_threads(exported):
     model, dtype = exported
     inputs = operands(dtype, 2, 70, 90)
     one, three = (run(model, inputs, "--threads", threads) for threads in (1, 3))
-    assert all(map(same_bits, one, three))
+    assert all_same_bits(one, three)
 
 
 def test_scores_that_are_all_minus_infinity_give_zeros(exported):

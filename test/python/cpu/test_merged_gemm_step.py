@@ -9,7 +9,7 @@ from torch.nn.functional import silu
 
 import quantized
 from driver import Model
-from reference import relative_error, same_bits
+from reference import all_same_bits, relative_error, same_bits
 
 INPUTS, HIDDEN = 160, 301
 FORMATS = ["bf16", "fp8_e5m2:tensor", "fp8_e4m3:channel", "fp8_e4m3:block", "mxfp8"]
@@ -102,7 +102,7 @@ def test_results_are_pytorchs_with_the_bits_of_separate_steps(exported, format):
     ]:
         inputs = operands(rows, dtype)
         outputs = run(merged, inputs, *options)
-        assert all(map(same_bits, outputs, run(apart, with_copies(inputs))))
+        assert all_same_bits(outputs, run(apart, with_copies(inputs)))
         expected = reference(**{name: x.double() for name, x in inputs.items()})
         for pair in zip(outputs, expected, strict=True):
             assert relative_error(*pair) < max(torch.finfo(dtype).eps, 2e-6)

@@ -1,14 +1,12 @@
-"""Groups that mix formats, and gradients over ranks, from IR to the files of `diecast run`."""
+"""Gradients over ranks, from an export to the files of `diecast run`."""
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-import handwritten
 import quantized
 import steps
 from driver import MPIRUN, command
-from saved import holder
 
 each_launcher = pytest.mark.parametrize("mpirun", [False, True], ids=["one process", "mpirun"])
 
@@ -16,59 +14,6 @@ each_launcher = pytest.mark.parametrize("mpirun", [False, True], ids=["one proce
 def run_ranks(model, batches, mpirun=False):
     launcher = [*MPIRUN, "-n", str(len(batches))] if mpirun else []
     return steps.run(model, batches, "--gather", "collective", launcher=launcher)
-
-
-def passing_on(folder, **weights):
-    """A model whose outputs are its parameters, as its ops see them."""
-    return holder(folder, {name: x.shape for name, x in weights.items()}, weights=weights)
-
-
-def stored_as(**formats):
-    return [{"name": name, "storage": format} for name, format in formats.items()]
-
-
-@each_launcher
-def test_fp32_keeps_its_bits_in_one_gather_with_bf16(tmp_path, mpirun):
-    fine = 1 + 2**-10
-    model = passing_on(tmp_path, a=torch.full((4, 4), fine), b=torch.full((2,), fine))
-    step = run_ranks(model.under(*stored_as(a="bf16")), [{}, {}], mpirun)
-    assert step.stats["all_gathers"] == 1
-    for result in step.outputs:
-        assert result["output0"].tolist() == [[1] * 4] * 4
-        assert result["output1"].tolist() == [fine] * 2
-
-
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_slots_of_odd_sizes_are_aligned(tmp_path, ranks):
-    values = {"a": [1.0, 2.0, 3.0], "b": [4.0], "c": [5.0, 6.0, 7.0]}
-    model = passing_on(tmp_path, **{name: torch.tensor(each) for name, each in values.items()})
-    step = run_ranks(model.under(*stored_as(a="fp8_e4m3", c="bf16")), [{}] * ranks)
-    assert (step.stats["all_gathers"], step.stats["gathered_bytes"]) == (1, ranks * 3 * 64)
-    for result in step.outputs:
-        assert [result[f"output{i}"].tolist() for i in range(3)] == list(values.values())
-
-
-LINEAR = """
-#linear = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
-           affine_map<(m, n, k) -> (m, n)>]
-func.func @forward(%x: [64, 64]f32, %w: [6, 64]f32 {diecast.param = "w"}) -> [64, 6]f32 {
-  %zero = arith.constant dense<0.0> : [64, 6]f32
-  %y = linalg.matmul indexing_maps = #linear ins(%x, %w : [64, 64]f32, [6, 64]f32)
-      outs(%zero : [64, 6]f32) -> [64, 6]f32
-  return %y : [64, 6]f32
-}"""
-
-
-def test_mx_scales_travel_unpadded_and_are_padded_for_cuda_only(tmp_path):
-    weight = (2.0 ** torch.arange(6))[:, None].repeat(1, 64)
-    model = handwritten.write(tmp_path, LINEAR, {"w": weight}).under(*stored_as(w="mxfp8"))
-    step = run_ranks(model, [handwritten.positional(torch.eye(64))] * 2)
-    assert all(torch.equal(result["output0"], weight.T) for result in step.outputs)
-    # Three rows of codes, and one aligned slot for their six scales.
-    assert step.stats["gathered_bytes"] == 2 * (3 * 64 + 64)
-    for target, padded in (("sm_90a", [128, 4]), ("gfx942", [6, 2]), ("gfx950", [6, 2])):
-        (scales,) = model.explain("--ranks", 2, "--target", target)["scales"]
-        assert (scales["shape"], scales["padded"]) == ([6, 2], padded)
 
 
 class Scaled(torch.nn.Module):

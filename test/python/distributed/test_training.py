@@ -66,7 +66,7 @@ def test_two_ranks_match_fsdp2(trainee, tmp_path, record_property):
                 ratios.append(relative_error(our_narrow[rank][key], wanted) / theirs)
         record_property(f"{name}: largest fp32 error", max(errors))
         record_property(f"{name}: largest bf16 error over FSDP2's", max(ratios))
-        assert max(errors) < 1e-5
+        assert {error < 1e-5 for error in errors} == {True}, errors
         assert min(ratios) > 0.05, "bf16 was not used"
         assert max(ratios) < 1.5
 

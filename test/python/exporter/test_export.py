@@ -2,6 +2,7 @@
 
 import re
 from collections import OrderedDict
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from torch import nn
 
 import diecast
 import zoo
-from driver import Model
+from driver import Model, command
 from models import TOKENS, Function, small_llama, tokens
 
 X = torch.ones(2, 4)
@@ -241,3 +242,20 @@ def test_bad_dynamic_axes(dynamic, cause, tmp_path):
 def test_bad_arguments(tmp_path):
     assert "don't fit forward" in refusal(nn.Linear(4, 3), (X, X), tmp_path)
     assert "expected a torch.nn.Module" in refusal(torch.relu, X, tmp_path)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_an_exported_bias_is_a_bias_in_every_dtype(tmp_path, dtype):
+    inputs = {"input": torch.randn(2, 3, 4).to(dtype)}
+    model = Model.export(torch.nn.Linear(4, 5).to(dtype), inputs, tmp_path / "out")
+    assert [p["kind"] for p in model.explain()["parameters"]] == ["weight", "bias"]
+
+
+def test_an_export_can_be_compiled_into_and_still_give_the_weights(tmp_path):
+    module = Function(lambda self, x: x * self.gain)
+    module.register_buffer("gain", torch.tensor([2.0, 3.0]), persistent=False)
+    inputs = {"x": torch.ones(2)}
+    model = Model.export(module, inputs, tmp_path / "model")
+    command("compile", model.folder, "-o", model.folder)
+    assert (model.folder / "constants.safetensors").exists()
+    assert replace(model, artifact=model.folder).run(inputs)[0].tolist() == [2, 3]

@@ -12,9 +12,9 @@ from transformers.pytorch_utils import Conv1D
 import quantized
 from driver import MPIRUN, Model, command, read_outputs
 from handwritten import lower_to_upstream
-from models import VOCABULARY, Function, randomized, tokens
+from models import VOCABULARY, Function, fp8_rule, randomized, tokens
 from quantized import uneven
-from reference import relative_error, same_bits
+from reference import relative_error, same_bits, through_scaled_e4m3
 
 FORMATS = ["fp8_e4m3:block", "mxfp8", "mxfp8:floor"]
 # Wider than a block, and no multiple of one.
@@ -184,7 +184,7 @@ def test_language_models(language_model, format):
     model = model.under(rule(format))
     matrices = [p for p in model.explain()["parameters"] if p["storage"] == format]
     assert len(matrices) == sum(p.dim() == 2 for p in module.parameters())
-    assert all(use["fused"] for p in matrices for use in p["uses"])
+    assert {use["fused"] for p in matrices for use in p["uses"]} == {True}
     compiled = model.compile()
     reference = with_rounded_weights(module, format)
     for inputs in (tokens(1, 1), tokens(3, 23)):
@@ -204,3 +204,16 @@ def test_bf16_compute_is_as_close_as_pytorchs(language_model, format):
         expected = reference(**inputs).logits
         allowed = 1.5 * relative_error(reference.bfloat16()(**inputs).logits, expected)
         assert relative_error(compiled.run(inputs)[0], expected) < allowed
+
+
+def test_the_upstream_lowering_rounds_as_the_policy_says(tmp_path):
+    layer = torch.nn.Linear(40, 9)
+    x = torch.randn(3, 40)
+    model = Model.export(layer, {"input": x}, tmp_path / "linear")
+    lowered = lower_to_upstream(model.under({**fp8_rule("bf16"), "kind": "weight"}), tmp_path)
+    scales = layer.weight.abs().amax(1, keepdim=True) / 448
+    codes = (layer.weight / scales).to(torch.float8_e4m3fn).view(torch.int8)
+    (actual,) = lowered.run({"input": x, "input1": codes, "input2": scales, "input3": layer.bias})
+    weight = through_scaled_e4m3(layer.weight, 1).bfloat16().double()
+    expected = (x.bfloat16().double() @ weight.T + layer.bias).bfloat16().float()
+    assert relative_error(actual, expected) < 1e-6

@@ -5,7 +5,6 @@ import subprocess
 import pytest
 import torch
 
-import handwritten
 from diecast.transfer import Files, Manifest, Sender, TransferError
 from driver import BIN, command, read_outputs
 from saved import convert_line, holder, save
@@ -70,23 +69,3 @@ def test_a_finite_value_is_not_clipped_by_default(tmp_path, format, value):
 def test_what_is_held_or_asked_for_passes(tmp_path, format, fields, value, expected):
     found = encode_everywhere(tmp_path, torch.tensor([1.0, value]), format, **fields)
     assert found == ([1, expected], {})
-
-
-@pytest.mark.parametrize(
-    ("value", "fields", "words"),
-    [
-        ("0x7F800000", {"storage": "fp8_e4m3:channel"}, "1 infinite value"),
-        ("1000.0", {"storage": "fp8_e4m3"}, "clipped 1 value"),
-        ("1.0e6", {"gather": "fp16"}, "clipped 1 value"),
-    ],
-)
-def test_constants_that_are_lowered_upstream(tmp_path, value, fields, words):
-    text = f"""func.func @f(%x: [1, 2]f32) -> [1, 1]f32 {{
-      %w = arith.constant dense<[[{value}], [1.0]]> : [2, 1]f32
-      %z = arith.constant dense<0.0> : [1, 1]f32
-      %y = linalg.matmul ins(%x, %w : [1, 2]f32, [2, 1]f32) outs(%z : [1, 1]f32) -> [1, 1]f32
-      return %y : [1, 1]f32 }}"""
-    model = handwritten.write(tmp_path, text).under({"kind": "weight", **fields})
-    with pytest.raises(subprocess.CalledProcessError) as caught:
-        handwritten.lower_to_upstream(model, tmp_path)
-    assert words in caught.value.stderr

@@ -8,7 +8,7 @@ from torch.nn.functional import layer_norm, rms_norm
 
 from driver import Model
 from gpu import simulate
-from reference import relative_error, same_bits
+from reference import all_same_bits, relative_error
 
 # A warp's row, one that is no multiple of a thread's run, and a block's with an fp64 sum.
 WIDTHS = (32, 130, 4100)
@@ -51,7 +51,7 @@ def test_on_the_cpu(exported):
         given = inputs(rows)
         one, three = (model.run(given, "--target", "cpu", "--threads", n) for n in (1, 3))
         check(one, given)
-        assert all(map(same_bits, one, three))
+        assert all_same_bits(one, three)
 
 
 def test_on_a_gpu(exported):

@@ -12,7 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from attentions import BF16, FP16, FP32, Attend, Case
 from driver import Model
 from gpu import simulate
-from reference import relative_error, same_bits
+from reference import relative_error, same_bits, worst_error
 
 DECODER = Case(128, heads=8, band="shift"), "sm_80"
 FP32_CACHE = Case(64, heads=9, key_heads=3, stored=FP32, band="shift"), "sm_90a"
@@ -198,7 +198,7 @@ def test_missing_axes_dynamic_heads_and_deep_heads(tmp_path):
         outputs, counters = simulate(model, inputs)
         assert sum(name.startswith("attention") for name in counters["kernels"]) == 2
         exact = Broadcasts()(inputs["query"].double(), inputs["key"].double(), inputs["seen"])
-        assert max(map(relative_error, outputs, exact)) < 2e-6
+        assert worst_error(outputs, exact) < 2e-6
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"])

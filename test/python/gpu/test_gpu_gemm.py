@@ -9,7 +9,7 @@ import torch
 
 from gpu import TARGETS, count_bytes, plant, simulate, spread
 from products import DTYPES, PLAIN, SCALED, Product, Products
-from reference import same_bits
+from reference import all_equal, same_bits
 
 each_target = pytest.mark.parametrize("target", TARGETS)
 # On both sides of each tile's row count.
@@ -62,7 +62,7 @@ def test_empty_shards_and_no_rows(target, tmp_path):
     for rows, gather in itertools.product(([3, 0], [0, 3]), ("direct", "staged")):
         inputs = products.inputs(rows)
         outputs, _ = simulate(model, inputs, "--ranks", 4, "--gather", gather)
-        assert all(map(torch.equal, outputs, products.expect(inputs)))
+        assert all_equal(outputs, products.expect(inputs))
 
 
 @each_target

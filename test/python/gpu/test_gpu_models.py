@@ -40,6 +40,8 @@ def subject(small, tmp_path_factory):
 
 
 def check(outputs, counters, compute, on_cpu, exact):
+    gemms = {name for name in counters["kernels"] if name.startswith("gemm")}
+    assert gemms
     if compute == "fp32":
         assert relative_error(outputs[0], on_cpu) < 1e-4
         assert counters["tensor_core_instructions"] == 0
@@ -49,7 +51,7 @@ def check(outputs, counters, compute, on_cpu, exact):
         used = {name for name, k in counters["kernels"].items() if k["tensor_core_instructions"]}
         assert len([name for name in used if name.startswith("attention")]) == 1
         assert not any(name.startswith("matmul") for name in used)
-        assert {name for name in counters["kernels"] if name.startswith("gemm")} < used
+        assert gemms < used
     assert counters["bank_conflicts"] == 0
 
 

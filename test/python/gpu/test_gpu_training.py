@@ -63,7 +63,7 @@ def test_a_step_of_the_small_llama(llama, compute, tolerance):
     rules = [{"name": f"*.{name}.weight", "gather": format} for name, format in GATHERS.items()]
     model = model.under({"kind": "weight", "compute": compute}, *rules)
     parameters = model.explain("--target", "sm_90a")["parameters"]
-    assert all(use["fused"] for p in parameters if len(p["shape"]) == 2 for use in p["uses"])
+    assert {use["fused"] for p in parameters if len(p["shape"]) == 2 for use in p["uses"]} == {True}
     model = model.compile("--target", "sm_90a", "--ptx-only")
 
     for batches in ([labelled(0)], [labelled(0), labelled(1)]):

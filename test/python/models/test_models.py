@@ -6,7 +6,7 @@ import torch
 import zoo
 from driver import Model
 from models import fp8_rule
-from reference import relative_error
+from reference import relative_error, worst_error
 
 FP8 = "fp8_e4m3:channel"
 MIXTURES = ["qwen3-moe", "mixtral"]
@@ -18,7 +18,7 @@ def check_fp8_outputs(model, name, *options):
     family = zoo.ALL[name]
     expected = zoo.outputs(zoo.with_fp8_weights(family.module()), family.inputs())
     actual = model.under(fp8_rule("fp32")).run(family.inputs(), *options)
-    assert max(relative_error(*pair) for pair in zip(actual, expected, strict=True)) < 1e-4
+    assert worst_error(actual, expected) < 1e-4
 
 
 @pytest.mark.parametrize("name", zoo.ALL)

@@ -13,7 +13,7 @@ import zoo
 from diecast.exporter.command import main
 from driver import ROOT, Model
 from models import fp8_rule, tokens
-from reference import relative_error
+from reference import worst_error
 
 
 def text():
@@ -50,12 +50,12 @@ def test_fp32_compute_matches_pytorch(name, tmp_path, record_property):
     matrices = [p for p in model.explain()["parameters"] if len(p["shape"]) == 2]
     matrices = [p for p in matrices if p["kind"] != "buffer"]
     assert {p["storage"] for p in matrices} == {"fp8_e4m3:channel"}
-    assert all(use["fused"] for p in matrices for use in p["uses"])
+    assert {use["fused"] for p in matrices for use in p["uses"]} == {True}
 
     loader, example = MODELS[name]
     inputs = example()
     expected = zoo.outputs(zoo.with_fp8_weights(loader.from_pretrained(name)), inputs)
-    error = max(relative_error(*pair) for pair in zip(model.run(inputs), expected, strict=True))
+    error = worst_error(model.run(inputs), expected)
     record_property("error", error)
     assert error < 1e-4
 

@@ -87,6 +87,7 @@ def loss_of(result):
 def check(model, module, batch):
     step, (losses, gradients) = steps.run(model, [batch]), steps.autograd(module, [batch])
     torch.testing.assert_close(step.losses, losses, rtol=1e-4, atol=1e-4)
+    assert gradients
     for name, expected in gradients.items():
         margin = 5e-5 * max(expected.abs().max().item(), 1)
         torch.testing.assert_close(step.gradients[name], expected, rtol=0, atol=margin)

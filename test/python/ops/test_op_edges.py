@@ -187,3 +187,9 @@ def test_range_with_a_step_from_a_size():
         return torch.arange(x.shape[1] / 4, x.shape[1] / 4 + 2.5)
 
     check(function, torch.randn(2, 7), fast=compiled(function, torch.randn(2, 5), dynamic=LENGTH))
+
+
+def test_no_rows_give_no_rows(small):
+    model, _ = small("llama")
+    (logits,) = model.run({"input_ids": torch.zeros(0, 3, dtype=torch.int64)})
+    assert logits.shape[:2] == (0, 3)

@@ -9,7 +9,7 @@ from torch import nn
 
 from driver import Model
 from models import randomized
-from reference import relative_error, same_bits
+from reference import all_same_bits, relative_error
 
 WIDTH, HEADS = 32, 4
 STORAGE = {"fp16": torch.float16, "fp8_e4m3": torch.float8_e4m3fn}
@@ -78,7 +78,7 @@ def check_two_runs(model, reference):
     model, inputs = model.compile(), sequences(reference.attn, 3, 6, 9)
     first, second = model.run(inputs), model.run(inputs, "--repeat", 2)
     torch.testing.assert_close(first, reference(**inputs), rtol=1e-5, atol=1e-6)
-    assert all(map(same_bits, first, second))
+    assert all_same_bits(first, second)
 
 
 @each_variant

@@ -13,7 +13,7 @@ from transformers.models.llama import modeling_llama
 import zoo
 from driver import Model
 from models import Function, fp8_rule, tokens
-from reference import relative_error, same_bits
+from reference import all_same_bits, relative_error, same_bits
 
 BF16 = torch.bfloat16
 ROPE = {"function": "apply_rotary*", "math": "fp32"}
@@ -142,7 +142,7 @@ def test_fp32_head_leaves_a_tied_embedding_alone(field, tmp_path):
     general = {**fp8_rule("bf16"), "storage": "fp8_e4m3"}
     headed = model.under(general, {"module": "*.lm_head", field: "fp32"})
     (plain, *before), (logits, *after) = model.under(general).run(inputs), headed.run(inputs)
-    assert all(same_bits(*pair) for pair in zip(before, after, strict=True))
+    assert all_same_bits(before, after)
 
     table = module.model.lm_head.weight.to(torch.float8_e4m3fn).double()
     hidden = after[1] if field == "compute" else after[1].bfloat16()

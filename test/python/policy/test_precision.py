@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from driver import Model
-from reference import relative_error, same_bits, through_scaled_e4m3
+from reference import all_same_bits, relative_error, through_scaled_e4m3
 
 GPU = ("--target", "sm_90a", "--simulate")
 each_target = pytest.mark.parametrize("target", [("--target", "cpu"), GPU], ids=["cpu", "gpu"])
@@ -84,7 +84,7 @@ def test_long_sums_do_not_drift(target, length, tmp_path):
     for actual, expected in zip(outputs, Sums()(x.double()), strict=True):
         assert relative_error(actual, expected) < 1e-5
     if target != GPU:
-        assert all(map(same_bits, outputs, model.run({"x": x}, *target, "--threads", 3)))
+        assert all_same_bits(outputs, model.run({"x": x}, *target, "--threads", 3))
 
 
 class Factors(nn.Module):

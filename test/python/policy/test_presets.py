@@ -40,6 +40,7 @@ def explain(model, preset):
     for tensor in report["parameters"]:
         assert tensor["kind"] != "buffer" or tensor["storage"] == tensor["graph_dtype"]
     parameters = {p["name"]: p for p in report["parameters"] if p["kind"] != "buffer"}
+    assert "weight" in {p["kind"] for p in parameters.values()}
     return parameters, {warning["code"] for warning in report["warnings"]}
 
 

@@ -30,7 +30,9 @@ def read_blocks(page, language):
 
 
 def list_pages(language):
-    return [page for page in PAGES if read_blocks(page, language)]
+    pages = [page for page in PAGES if read_blocks(page, language)]
+    assert pages
+    return pages
 
 
 def test_checked_in_transformer_is_what_the_script_writes(tmp_path):

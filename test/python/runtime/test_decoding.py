@@ -10,7 +10,7 @@ import transformers
 
 import diecast
 from models import VOCABULARY, Function, fp8_rule, randomized, small_llama, tokens
-from reference import relative_error, same_bits, with_fp8_channel_weights
+from reference import all_equal, relative_error, same_bits, with_fp8_channel_weights
 
 IDS = tokens(1, 300)["input_ids"]
 MASK = torch.ones_like(IDS)
@@ -99,7 +99,7 @@ def test_an_update_of_a_state_on_the_host(dtype):
     fast = diecast.compile(model, copy.deepcopy(states), target="sm_80", simulate=True)
     for _ in range(3):
         assert same_bits(fast(*states), model(*expected))
-        assert all(map(torch.equal, states, expected))
+        assert all_equal(states, expected)
     assert fast.stats()["simulator"]["kernels"]["update_state"]["launches"] == 2
 
 

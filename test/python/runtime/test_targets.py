@@ -1,13 +1,12 @@
 """The targets that share sm_80's kernels, and which GPUs each of them runs on."""
 
 import pytest
-import torch
 
 from driver import command
 from gpu import simulate
 from models import fp8_rule, tokens
 from products import Product, Products
-from reference import relative_error, with_fp8_channel_weights
+from reference import all_equal, relative_error, with_fp8_channel_weights
 
 
 @pytest.mark.parametrize("target", ["sm_86", "sm_100", "sm_120"])
@@ -26,7 +25,7 @@ def test_every_tile_fits_and_gives_exact_bits(target, tmp_path):
     for rows in (3, 40, 130):
         inputs = products.inputs([rows] * 3)
         outputs, _ = simulate(model, inputs, "--ranks", 2)
-        assert all(map(torch.equal, outputs, products.expect(inputs)))
+        assert all_equal(outputs, products.expect(inputs))
 
 
 def test_a_llama_in_bf16_with_blackwells_instructions(small):

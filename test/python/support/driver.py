@@ -111,4 +111,5 @@ class Model:
 
 def read_outputs(file):
     tensors = load(file.read_bytes())
+    assert tensors
     return [tensors[f"output{i}"] for i in range(len(tensors))]

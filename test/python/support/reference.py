@@ -41,3 +41,27 @@ def relative_error(actual, expected):
 def same_bits(actual, expected):
     same_type = (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     return same_type and torch.equal(actual.view(torch.uint8), expected.view(torch.uint8))
+
+
+def _pairs(actual, expected):
+    """Neither a missing result nor an empty list of them may pass for a right one."""
+    pairs = list(zip(actual, expected, strict=True))
+    assert pairs
+    return pairs
+
+
+def all_same_bits(actual, expected):
+    return all(same_bits(*pair) for pair in _pairs(actual, expected))
+
+
+def all_equal(actual, expected):
+    return all(torch.equal(*pair) for pair in _pairs(actual, expected))
+
+
+def worst_error(actual, expected):
+    """The largest relative error of the results. Python's `max` would pass over a NaN."""
+    errors = [
+        0.0 if torch.equal(a.double(), e.double()) else relative_error(a, e)
+        for a, e in _pairs(actual, expected)
+    ]
+    return torch.tensor(errors, dtype=torch.float64).max().item()
