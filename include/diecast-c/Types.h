@@ -20,23 +20,24 @@ const char *diecastErrorGetMessage(const DiecastError *error);
 /// Like every function that destroys something, it accepts null.
 void diecastErrorDestroy(DiecastError *error);
 
+/// These numbers never change, and a new dtype gets the next one.
 typedef enum DiecastDType {
-  DiecastF32,
-  DiecastBF16,
-  DiecastF16,
-  DiecastE4M3,
-  DiecastE5M2,
-  DiecastE4M3FNUZ,
-  DiecastF64,
-  DiecastI64,
-  DiecastI32,
-  DiecastI16,
-  DiecastI8,
-  DiecastBool,
-  DiecastU64,
-  DiecastU32,
-  DiecastU16,
-  DiecastU8,
+  DiecastF32 = 0,
+  DiecastBF16 = 1,
+  DiecastF16 = 2,
+  DiecastE4M3 = 3,
+  DiecastE5M2 = 4,
+  DiecastE4M3FNUZ = 5,
+  DiecastF64 = 6,
+  DiecastI64 = 7,
+  DiecastI32 = 8,
+  DiecastI16 = 9,
+  DiecastI8 = 10,
+  DiecastBool = 11,
+  DiecastU64 = 12,
+  DiecastU32 = 13,
+  DiecastU16 = 14,
+  DiecastU8 = 15,
 } DiecastDType;
 
 /// Dense row-major elements, naturally aligned. It owns nothing. They are in

@@ -15,14 +15,6 @@ std::string_view getName(Manifest::Role role) {
   return role == Manifest::Role::Wire ? "wire" : "storage";
 }
 
-int64_t Manifest::Tensor::getDataBytes() const {
-  return encoding.getNumElements() * getByteWidth(encoding.format.element);
-}
-
-int64_t Manifest::Tensor::getScaleBytes() const {
-  return encoding.getNumScales() * encoding.format.getScaleBytes();
-}
-
 static void checkEncoding(const Manifest::Tensor &tensor) {
   const auto &[shape, format, group] = tensor.encoding;
   if (!countElements(shape))
@@ -67,8 +59,9 @@ Manifest::Manifest(Role role, std::vector<Tensor> unordered) : role(role) {
     for (Tensor &tensor : list) {
       addName(tensor.name);
       std::ranges::for_each(tensor.aliases, addName);
-      tensor.offset = reserve(tensor.getDataBytes());
-      tensor.scaleOffset = reserve(tensor.getScaleBytes());
+      tensor.offsets.clear();
+      for (const PlaneLayout &plane : tensor.encoding.getPlanes())
+        tensor.offsets.push_back(reserve(plane.getByteSize()));
       tensors.push_back(std::move(tensor));
     }
     group.bytes = bytes - group.offset;

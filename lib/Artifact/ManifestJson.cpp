@@ -11,10 +11,16 @@ namespace diecast {
 constexpr const char *versionKey = "diecast_manifest";
 constexpr size_t maxAxes = 64;
 
+/// `offset` for the codes, and then `scale_offset` and the like.
+static std::string getOffsetKey(Format format, size_t plane) {
+  return plane == codesPlane ? "offset"
+                             : format.getPlaneName(plane) + "_offset";
+}
+
 static std::string printTensor(const Manifest::Tensor &tensor) {
   const Encoding &encoding = tensor.encoding;
   std::string line;
-  auto add = [&](const char *key, const Json &value) {
+  auto add = [&](std::string_view key, const Json &value) {
     line +=
         concat(line.empty() ? "{" : ", ", '"', key, "\": ", printJson(value));
   };
@@ -25,10 +31,10 @@ static std::string printTensor(const Manifest::Tensor &tensor) {
   add("group", tensor.group);
   add("format", encoding.format.getName());
   add("shape", encoding.shape);
-  add("offset", tensor.offset);
-  if (encoding.format.isScaled()) {
-    add("scale_extents", encoding.group);
-    add("scale_offset", tensor.scaleOffset);
+  for (size_t plane = 0; plane < tensor.offsets.size(); ++plane) {
+    if (plane == scalePlane)
+      add("scale_extents", encoding.group);
+    add(getOffsetKey(encoding.format, plane), tensor.offsets[plane]);
   }
   if (!tensor.failOnOverflow || tensor.statesOverflow)
     add("overflow", tensor.failOnOverflow ? "error" : "saturate");
@@ -132,7 +138,7 @@ private:
 
   const Json &object;
   std::string place;
-  std::vector<std::string_view> read;
+  std::vector<std::string> read;
 };
 
 } // namespace
@@ -154,12 +160,13 @@ static Manifest::Tensor readTensor(const Json &object, size_t index) {
     tensor.aliases = fields.getTexts("aliases");
   tensor.isBuffer = fields.choose("kind", "parameter", "buffer");
   tensor.group = fields.getText("group");
-  tensor.encoding.format = readFormat(fields);
+  Format format = tensor.encoding.format = readFormat(fields);
   tensor.encoding.shape = fields.getExtents("shape");
-  tensor.offset = fields.getCount("offset");
-  if (tensor.encoding.format.isScaled()) {
-    tensor.encoding.group = fields.getExtents("scale_extents");
-    tensor.scaleOffset = fields.getCount("scale_offset");
+  for (size_t plane = 0; plane < format.getNumPlanes(); ++plane) {
+    if (plane == scalePlane)
+      tensor.encoding.group = fields.getExtents("scale_extents");
+    tensor.offsets.push_back(
+        fields.getCount(getOffsetKey(format, plane).c_str()));
   }
   tensor.statesOverflow = fields.has("overflow");
   tensor.failOnOverflow =
@@ -211,11 +218,12 @@ static Manifest readManifest(std::string_view text) {
       throw Error(concat("expected the tensors of group '", placed.group,
                          "' together, found '", tensors[i].name,
                          "' among them"));
-    compare(placed.offset, tensors[i].offset, "the offset of '", placed.name,
-            "'");
-    if (placed.encoding.format.isScaled())
-      compare(placed.scaleOffset, tensors[i].scaleOffset,
-              "the scale offset of '", placed.name, "'");
+    for (size_t plane = 0; plane < placed.offsets.size(); ++plane) {
+      std::string what = getOffsetKey(placed.encoding.format, plane);
+      std::ranges::replace(what, '_', ' ');
+      compare(placed.offsets[plane], tensors[i].offsets[plane], "the ", what,
+              " of '", placed.name, "'");
+    }
   }
   compare(manifest.getByteSize(), bytes, "the size in bytes");
   return manifest;

@@ -418,8 +418,7 @@ private:
     std::vector<int64_t> pitches;
     for (auto [parameter, elements] : step.reads) {
       const Encoding &encoding = readParameter(parameter);
-      pitches.push_back(encoding.getNumColumns() *
-                        getByteWidth(encoding.format.element));
+      pitches.push_back(encoding.getCodes().getRowBytes());
       checkSizes({elements});
     }
     for (const Variant &variant : step.variants) {

@@ -25,9 +25,38 @@ const char *diecastGetVersion() { return DIECAST_VERSION; }
 
 namespace diecast::capi {
 
-static_assert(int(DType::Bool) == DiecastBool && int(DType::I64) == DiecastI64);
-/// From a signed integer's number to that of the unsigned one.
-constexpr int unsignedOffset = DiecastU64 - DiecastI64;
+constexpr std::pair<DiecastDType, ElementType> dtypes[] = {
+    {DiecastF32, {DType::F32}},
+    {DiecastBF16, {DType::BF16}},
+    {DiecastF16, {DType::F16}},
+    {DiecastE4M3, {DType::E4M3}},
+    {DiecastE5M2, {DType::E5M2}},
+    {DiecastE4M3FNUZ, {DType::E4M3FNUZ}},
+    {DiecastF64, {DType::F64}},
+    {DiecastI64, {DType::I64}},
+    {DiecastI32, {DType::I32}},
+    {DiecastI16, {DType::I16}},
+    {DiecastI8, {DType::I8}},
+    {DiecastBool, {DType::Bool}},
+    {DiecastU64, {DType::I64, /*isUnsigned=*/true}},
+    {DiecastU32, {DType::I32, /*isUnsigned=*/true}},
+    {DiecastU16, {DType::I16, /*isUnsigned=*/true}},
+    {DiecastU8, {DType::I8, /*isUnsigned=*/true}},
+};
+
+static std::optional<ElementType> findElementType(int32_t dtype) {
+  for (auto [number, element] : dtypes)
+    if (int32_t(number) == dtype)
+      return element;
+  return std::nullopt;
+}
+
+static DiecastDType getNumber(ElementType wanted) {
+  for (auto [number, element] : dtypes)
+    if (element.type == wanted.type && element.isUnsigned == wanted.isUnsigned)
+      return number;
+  throw Error(concat("the C API has no dtype for ", wanted.getName()));
+}
 
 DiecastError *guard(const std::function<void()> &work) noexcept {
   try {
@@ -55,15 +84,15 @@ TensorView unwrap(const DiecastTensor &tensor) {
   auto fault = [&](const auto &...parts) {
     return Error(concat("tensor '", tensor.name, "': expected ", parts...));
   };
-  if (tensor.dtype < 0 || tensor.dtype > DiecastU8)
+  std::optional<ElementType> element = findElementType(tensor.dtype);
+  if (!element)
     throw fault("a DiecastDType, found ", tensor.dtype);
   if (tensor.numAxes < 0 || (tensor.numAxes > 0 && !tensor.shape))
     throw fault("a shape, found none for ", tensor.numAxes, " axes");
 
-  bool isUnsigned = tensor.dtype >= DiecastU64;
-  auto type = DType(tensor.dtype - (isUnsigned ? unsignedOffset : 0));
+  DType type = element->type;
   TensorView view{.name = tensor.name,
-                  .element = {type, isUnsigned},
+                  .element = *element,
                   .shape = {tensor.shape, tensor.shape + tensor.numAxes},
                   .data = tensor.data};
   if (!countElements(view.shape))
@@ -89,8 +118,7 @@ std::vector<TensorView> unwrap(const DiecastTensor *tensors, int64_t count) {
 
 DiecastTensor wrap(const TensorView &view) {
   return {.name = view.name.c_str(),
-          .dtype = int(view.element.type) +
-                   (view.element.isUnsigned ? unsignedOffset : 0),
+          .dtype = getNumber(view.element),
           .numAxes = int32_t(view.shape.size()),
           .shape = view.shape.data(),
           .data = const_cast<void *>(view.data)};

@@ -44,7 +44,7 @@ DiecastError *diecastCheckpointRead(const DiecastCheckpoint *checkpoint,
   return guard([&] {
     const SavedTensor &tensor = checkpoint->tensors.at(index);
     int64_t count = checkpoint->views[index].getNumElements();
-    if (isFp8(tensor.getElementType().type))
+    if (tensor.isQuantised())
       tensor.readFloats(0, {static_cast<float *>(data), size_t(count)}, {});
     else
       tensor.readCodes(0, count, data);

@@ -14,8 +14,8 @@ using capi::require;
 
 struct DiecastManifest {
   Manifest manifest;
-  /// The data and the scales of each tensor.
-  std::vector<std::pair<TensorView, TensorView>> views;
+  /// The planes of each tensor.
+  std::vector<std::vector<TensorView>> views;
 };
 
 struct DiecastSender : Sender {
@@ -96,6 +96,14 @@ static std::vector<Shard> toShards(const DiecastTensor *tensors,
   return shards;
 }
 
+/// This API has a place for a tensor's data, and one for its scales.
+static void checkPlanes(const Manifest::Tensor &tensor) {
+  if (Format format = tensor.encoding.format; format.getNumPlanes() > 2)
+    throw Error(concat("'", tensor.name, "' is ", format.getName(),
+                       ", which has more than data and scales; fill a tensor "
+                       "with its values instead"));
+}
+
 DiecastError *diecastManifestCreate(const char *text, int64_t bytes,
                                     const char *name,
                                     DiecastManifest **result) {
@@ -107,9 +115,9 @@ DiecastError *diecastManifestCreate(const char *text, int64_t bytes,
                          {}};
     for (const Manifest::Tensor &tensor : read.manifest.getTensors()) {
       const Encoding &encoding = tensor.encoding;
-      read.views.push_back(
-          {{tensor.name, {encoding.format.element}, encoding.shape},
-           {tensor.name, tensor.getScaleType(), encoding.getScaleShape()}});
+      std::vector<TensorView> &planes = read.views.emplace_back();
+      for (size_t plane = 0; plane < encoding.format.getNumPlanes(); ++plane)
+        planes.push_back(viewPlane(tensor.name, encoding, plane));
     }
     made = new DiecastManifest(std::move(read));
   });
@@ -124,10 +132,11 @@ DiecastError *diecastManifestGetTensor(const DiecastManifest *manifest,
     const auto &[read, views] = require(manifest, "a manifest");
     size_t index = read.find(capi::toString(name));
     capi::checkGiven(scales, "a place for the scales");
-    require(data, "a place for the data") = capi::wrap(views[index].first);
-    *scales = read.getTensors()[index].encoding.format.isScaled()
-                  ? capi::wrap(views[index].second)
-                  : DiecastTensor{};
+    checkPlanes(read.getTensors()[index]);
+    const std::vector<TensorView> &planes = views[index];
+    require(data, "a place for the data") = capi::wrap(planes[codesPlane]);
+    *scales = planes.size() > scalePlane ? capi::wrap(planes[scalePlane])
+                                         : DiecastTensor{};
   });
 }
 
@@ -198,10 +207,11 @@ DiecastError *diecastReceiverRead(const DiecastReceiver *receiver,
   return guard([&] {
     const Manifest::Tensor &tensor =
         require(receiver, "a receiver").getTensor(capi::toString(name));
-    if (tensor.getDataBytes())
+    checkPlanes(tensor);
+    if (tensor.encoding.getNumElements() > 0)
       capi::checkGiven(data, "memory for the data");
-    if (tensor.getScaleBytes())
+    if (tensor.encoding.getNumScales() > 0)
       capi::checkGiven(scales, "memory for the scales");
-    receiver->read(tensor.name, data, scales);
+    receiver->read(tensor.name, {data, scales});
   });
 }

@@ -255,7 +255,7 @@ private:
 
   static void checkAlike(const SavedPart &first, const SavedPart &part) {
     if (part.codes.dtype != first.codes.dtype || part.group != first.group ||
-        part.scaling != first.scaling)
+        part.format != first.format)
       throw Error(concat(part.codes.describe(), " and '", first.codes.name,
                          "' differ in dtype or scales, but belong to one stack "
                          "of experts; save all its experts in one format"));
@@ -271,8 +271,9 @@ private:
 
 void checkType(const SavedTensor &tensor, DType type) {
   ElementType found = tensor.getElementType();
-  bool isExact = !isPlainFloat(type) && !isFp8(type);
-  if (isExact ? !found.widensTo(type) || tensor.isScaled() : !found.isFloat())
+  bool isExact = Format(type).isExact();
+  if (isExact ? !found.widensTo(type) || tensor.isScaled()
+              : !found.isFloat() && !tensor.isScaled())
     throw Error(concat(tensor.describe(), " is ",
                        tensor.isScaled() ? "scaled " : "", found.getName(),
                        ", but the model expects ",

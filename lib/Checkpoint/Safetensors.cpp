@@ -46,7 +46,7 @@ std::optional<ElementType> findElementType(std::string_view dtype) {
 
 int64_t getBits(std::string_view dtype) {
   if (std::optional<ElementType> element = findElementType(dtype))
-    return 8 * getByteWidth(element->type);
+    return getBitWidth(element->type);
   for (const auto &[name, bits] : bitsOfOtherDTypes)
     if (name == dtype)
       return bits;
@@ -212,8 +212,8 @@ ElementType FileTensor::getElementType() const {
 }
 
 void FileTensor::read(int64_t first, int64_t count, void *destination) const {
-  int64_t width = getByteWidth(getElementType().type);
-  readBytes(first * width, count * width, destination);
+  DType type = getElementType().type;
+  readBytes(countBytes(type, first), countBytes(type, count), destination);
 }
 
 void FileTensor::readBytes(int64_t first, int64_t count,
@@ -297,7 +297,7 @@ void writeSafetensors(std::span<const TensorView> tensors, OutputFile &file) {
   // aligned.
   std::vector<TensorView> order(tensors.begin(), tensors.end());
   std::ranges::sort(order, {}, [](const TensorView &tensor) {
-    return std::pair(-getByteWidth(tensor.element.type), tensor.name);
+    return std::pair(-getBitWidth(tensor.element.type), tensor.name);
   });
   file.append(printHeader(order, /*forPyTorch=*/false));
   for (const TensorView &tensor : order)

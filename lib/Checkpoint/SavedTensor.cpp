@@ -27,10 +27,6 @@ static void forEachPiece(int64_t first, int64_t count, int64_t size,
   }
 }
 
-static Encoding getEncoding(const SavedPart &part, DType element) {
-  return {part.codes.shape, {element, Scaling::Block}, part.group};
-}
-
 static bool haveOneScale(std::span<const SavedPart> parts) {
   std::optional<uint32_t> shared;
   return std::ranges::all_of(parts, [&](const SavedPart &part) {
@@ -68,17 +64,21 @@ bool SavedTensor::holds(const Encoding &encoding) const {
   if (encoding.shape != shape || format.element != element.type ||
       format.isScaled() != isScaled())
     return false;
-  return !isScaled() ||
-         (format.isMx() == (parts.front().scaling == Scaling::Mx) &&
-          holdsGroups(encoding.group));
+  if (!isScaled())
+    return true;
+  return format.getNumPlanes() == parts.front().format.getNumPlanes() &&
+         format.getOnlyScale().type ==
+             parts.front().format.getOnlyScale().type &&
+         holdsGroups(encoding.group);
 }
 
 std::optional<Format>
 SavedTensor::findFormat(const std::vector<int64_t> &channelAxes) const {
-  for (Scaling scaling : {parts.front().scaling, Scaling::Tensor,
-                          Scaling::Channel, Scaling::Block})
-    if (Format format{element.type, scaling};
-        holds(Encoding::get(shape, format, channelAxes)))
+  std::vector<Format> formats = Format::getAll();
+  if (isScaled())
+    formats.insert(formats.begin(), parts.front().format);
+  for (Format format : formats)
+    if (holds(Encoding::get(shape, format, channelAxes)))
       return format;
   return std::nullopt;
 }
@@ -88,8 +88,8 @@ void SavedTensor::readCodes(int64_t first, int64_t count,
   auto *out = static_cast<std::byte *>(destination);
   forEachPiece(first, count, partElements,
                [&](int64_t part, int64_t start, int64_t length, int64_t done) {
-                 parts[part].codes.read(
-                     start, length, out + done * getByteWidth(element.type));
+                 parts[part].codes.read(start, length,
+                                        out + countBytes(element.type, done));
                });
 }
 
@@ -107,16 +107,21 @@ static void readRepeatedScales(const SavedPart &part, int64_t groupRows,
   }
 }
 
-void SavedTensor::readScales(const Encoding &encoding, int64_t first,
-                             int64_t count, void *destination) const {
+void SavedTensor::readPlane(const Encoding &encoding, size_t plane,
+                            Stretch entries, void *destination) const {
+  if (plane == codesPlane)
+    return readCodes(entries.first, entries.count, destination);
+  DType type = encoding.format.getOnlyScale().type;
   int64_t perPart = divideUp(encoding.getNumScales(), std::ssize(parts));
   forEachPiece(
-      first, count, perPart,
+      entries.first, entries.count, perPart,
       [&](int64_t index, int64_t start, int64_t length, int64_t done) {
         const SavedPart &part = parts[index];
-        if (encoding.format.isMx())
+        if (type == DType::E8M0)
           return part.scales->readBytes(
               start, length, static_cast<std::byte *>(destination) + done);
+        if (type != DType::F32)
+          refuseDType(type, "copy scales in");
         std::span out(static_cast<float *>(destination) + done, length);
         if (countElements(part.scales->shape) == perPart)
           return readScaleValues(*part.scales, start, out);
@@ -126,9 +131,9 @@ void SavedTensor::readScales(const Encoding &encoding, int64_t first,
 
 /// Reads only the scales that the stretch needs: those of the smallest slab of
 /// whole groups that holds it.
-static void decodePart(const SavedPart &part, DType element, int64_t first,
-                       const void *codes, std::span<float> values) {
-  Encoding slab = getEncoding(part, element);
+static void decodePart(const SavedPart &part, int64_t first, const void *codes,
+                       std::span<float> values) {
+  Encoding slab{part.codes.shape, part.format, part.group};
   int64_t firstScale = 0;
   for (size_t axis = 0; axis < slab.shape.size(); ++axis) {
     int64_t extent = std::exchange(slab.shape[axis], 1);
@@ -167,7 +172,7 @@ Losses SavedTensor::readFloats(int64_t first, std::span<float> values,
               values.subspan(done + at, std::min(count - at, chunkElements));
           part.codes.read(start + at, std::ssize(out), codes.get());
           if (part.scales)
-            decodePart(part, element.type, start + at, codes.get(), out);
+            decodePart(part, start + at, codes.get(), out);
           else
             losses += loadForEncoding(element.type, codes.get(), format, out);
         }
@@ -182,8 +187,7 @@ void SavedTensor::readWidened(int64_t first, int64_t count, DType type,
     int64_t length = std::min(count - at, chunkElements);
     readCodes(first + at, length, chunk.data());
     widen(element, chunk.data(), type,
-          static_cast<std::byte *>(destination) + at * getByteWidth(type),
-          length);
+          static_cast<std::byte *>(destination) + countBytes(type, at), length);
   }
 }
 

@@ -3,7 +3,7 @@
 #include "diecast/Checkpoint/Scales.h"
 
 #include "diecast/Checkpoint/Marks.h"
-#include "diecast/Numerics/FloatBits.h"
+#include "diecast/Numerics/BitPatterns.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
@@ -14,27 +14,35 @@ namespace diecast {
 
 using Shape = std::vector<int64_t>;
 
-/// Each group that gives the scales' shape, and what a format calls it.
-using Readings = std::map<Shape, Scaling>;
+/// Each group that gives the scales' shape, and the format that has it.
+using Readings = std::map<Shape, Format>;
+
+/// The groups that a checkpoint's scales can have without its config saying so,
+/// besides a tensor and a channel.
+constexpr Plane::Group usualBlock{128, 128}, mxGroup{1, 32};
 
 static bool holdsExponents(const FileTensor &scales) {
   return scales.dtype == "U8" || scales.dtype == "F8_E8M0";
 }
 
-static bool holdsFp8(const FileTensor &codes) {
-  return isFp8(codes.getElementType().type);
+/// True if a format has scales beside codes of this dtype.
+static bool canBeScaled(const FileTensor &codes) {
+  ElementType element = codes.getElementType();
+  return !element.isUnsigned &&
+         std::ranges::any_of(Format::getAll(), [&](Format format) {
+           return format.isScaled() && format.element == element.type;
+         });
 }
 
 std::vector<std::string> listScaleNames(const std::string &name,
                                         const FileTensor &codes) {
   size_t leaf = name.rfind('.') + 1;
   // A wide tensor `logit` has nothing to do with a `logit_scale`.
-  if (!name.ends_with("weight") &&
-      getByteWidth(codes.getElementType().type) > 1)
+  if (!name.ends_with("weight") && getBitWidth(codes.getElementType().type) > 8)
     return {};
   std::vector<std::string> names{name + "_scale", name + "_scale_inv",
                                  std::string(name).insert(leaf, "scale_")};
-  if (name.substr(leaf) == "weight" && holdsFp8(codes))
+  if (name.substr(leaf) == "weight" && canBeScaled(codes))
     names.push_back(name.substr(0, leaf) + "scale");
   return names;
 }
@@ -71,36 +79,42 @@ static Readings findReadings(const SavedPart &part,
   Readings readings;
   auto consider = [&](const Encoding &encoding) {
     if (fits(encoding.getScaleShape(), part.scales->shape))
-      readings.try_emplace(encoding.group, encoding.format.scaling);
+      readings.try_emplace(encoding.group, encoding.format);
   };
-  auto considerAllAxes = [&](Scaling scaling) {
-    for (const Shape &axes : listChannelAxes(shape.size()))
-      consider(Encoding::get(shape, {element, scaling}, axes));
+  auto considerAxes = [&](Plane::Group group, const std::vector<Shape> &all) {
+    if (std::optional<Format> format = Format::find(element, group))
+      for (const Shape &axes : all)
+        consider(Encoding::get(shape, *format, axes));
+  };
+  auto considerAllAxes = [&](Plane::Group group) {
+    considerAxes(group, listChannelAxes(shape.size()));
   };
 
-  if (holdsExponents(*part.scales) && element == DType::E4M3)
-    considerAllAxes(Scaling::Mx);
+  if (holdsExponents(*part.scales))
+    considerAllAxes(mxGroup);
   if (!readings.empty())
     return readings;
+  std::optional<Format> inBlocks = Format::find(element, usualBlock);
   for (const auto &[rows, columns] : quantization.blocks) {
-    if (shape.size() < 2 || part.scales->shape.size() != shape.size())
+    if (!inBlocks || shape.size() < 2 ||
+        part.scales->shape.size() != shape.size())
       break;
     Shape group(shape.size() - 2, 1);
     group.push_back(std::clamp<int64_t>(shape.end()[-2], 1, rows));
     group.push_back(std::clamp<int64_t>(shape.back(), 1, columns));
-    consider({shape, {element, Scaling::Block}, group});
+    consider({shape, *inBlocks, group});
   }
   // Bytes are exponents only by MXFP8's convention, or where a config has them.
   if (!readings.empty() || part.scales->dtype == "U8")
     return readings;
-  considerAllAxes(Scaling::Tensor);
+  considerAllAxes(Plane::perTensor);
   if (quantization.hasChannels && shape.size() == 2)
-    consider(Encoding::get(shape, {element, Scaling::Channel}, {0}));
+    considerAxes(Plane::perChannel, {Shape{0}});
   if (!readings.empty())
     return readings;
-  considerAllAxes(Scaling::Channel);
+  considerAllAxes(Plane::perChannel);
   if (quantization.blocks.empty() || quantization.blocks.contains({128, 128}))
-    considerAllAxes(Scaling::Block);
+    considerAllAxes(usualBlock);
   return readings;
 }
 
@@ -142,7 +156,7 @@ void checkMethod(const SavedPart &part, const Config &config, bool hasScale) {
 
 void interpretScales(SavedPart &part, const Quantization &quantization) {
   const FileTensor &scales = *part.scales;
-  if (!holdsFp8(part.codes))
+  if (!canBeScaled(part.codes))
     throw Error(concat(
         part.codes.describe(), " is ", part.codes.getElementType().getName(),
         " and has the scale '", scales.name,
@@ -167,7 +181,7 @@ void interpretScales(SavedPart &part, const Quantization &quantization) {
         printShape(readings.rbegin()->first), " values of '", part.codes.name,
         "'; save it with as many axes as that tensor, and give one block size "
         "in config.json"));
-  std::tie(part.group, part.scaling) = *readings.begin();
+  std::tie(part.group, part.format) = *readings.begin();
 }
 
 void readScaleValues(const FileTensor &scales, int64_t first,

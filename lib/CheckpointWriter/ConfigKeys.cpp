@@ -64,9 +64,8 @@ static void carryActivations(Json &old, Json &scheme, bool hasSameWeights,
   }
 }
 
-static bool changesFp8(const ConvertedTensor &tensor) {
-  return (isFp8(tensor.part.format.element) ||
-          isFp8(tensor.source->getElementType().type)) &&
+static bool changesCodes(const ConvertedTensor &tensor) {
+  return (tensor.part.format.isQuantised() || tensor.source->isQuantised()) &&
          !tensor.source->holds(tensor.getEncoding());
 }
 
@@ -78,18 +77,20 @@ std::string convertConfig(const fs::path &folder,
   for (const auto &[key, value] : old.items())
     if (isBesideWeights(key) && !value.empty())
       others[key] = value;
-  // With no fp8 weight before or after, there is nothing in it to convert.
+  // With no quantised weight before or after, there is nothing in it to
+  // convert.
   if (!others.empty() &&
       std::ranges::none_of(tensors, [](const ConvertedTensor &tensor) {
-        return isFp8(tensor.part.format.element) || changesFp8(tensor);
+        return tensor.part.format.isQuantised() || changesCodes(tensor);
       }))
     return readFile(folder / configFileName);
 
   std::set<std::string> lost;
   Json scheme = quantization.empty() ? Json() : parseJson(quantization);
-  carryActivations(
-      old, scheme,
-      !quantization.empty() && std::ranges::none_of(tensors, changesFp8), lost);
+  carryActivations(old, scheme,
+                   !quantization.empty() &&
+                       std::ranges::none_of(tensors, changesCodes),
+                   lost);
   for (const auto &[key, value] : others.items())
     if (quantization.empty())
       lost.insert(key);

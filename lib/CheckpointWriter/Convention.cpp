@@ -12,10 +12,38 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// The rounding of MX scales leaves no mark in a file.
-Scaling getScaling(const ConvertedTensor &tensor) {
-  Format format = tensor.part.format;
-  return format.isMx() ? Scaling::Mx : format.scaling;
+/// How other tools describe a format. The rounding of its scales leaves no mark
+/// in a file, so formats that differ only in that have one scheme.
+struct Scheme {
+  DType element;
+  DType scale;
+  Plane::Group group;
+  /// transformers' `quant_method`, or empty if it has none.
+  std::string_view method;
+  /// compressed-tensors' `format` and `strategy`.
+  std::string_view format;
+  std::string_view strategy;
+};
+
+constexpr Scheme schemes[] = {
+    // clang-format off
+    {DType::E4M3, DType::F32,  Plane::perTensor,  "fp8",   "float-quantized", "tensor"},
+    {DType::E4M3, DType::F32,  Plane::perChannel, "",      "float-quantized", "channel"},
+    {DType::E4M3, DType::F32,  {128, 128},        "fp8",   "float-quantized", "block"},
+    {DType::E4M3, DType::E8M0, {1, 32},           "mxfp8", "mxfp8-quantized", "group"},
+    // clang-format on
+};
+
+/// Null if no other tool knows the format.
+const Scheme *findScheme(Format format) {
+  if (format.getNumPlanes() != 2)
+    return nullptr;
+  const Plane &scale = format.getOnlyScale();
+  for (const Scheme &scheme : schemes)
+    if (scheme.element == format.element && scheme.scale == scale.type &&
+        scheme.group == scale.group)
+      return &scheme;
+  return nullptr;
 }
 
 bool isSplit(const ConvertedTensor &tensor) {
@@ -45,9 +73,9 @@ public:
     std::set<std::string> foreign;
     for (const ConvertedTensor &tensor : tensors) {
       Format format = tensor.part.format;
-      if (format.isScaled() && format.element == DType::E4M3)
-        scaled[getScaling(tensor)].push_back(&tensor);
-      else if (isFp8(format.element))
+      if (const Scheme *scheme = findScheme(format))
+        scaled[scheme].push_back(&tensor);
+      else if (format.isQuantised())
         foreign.insert(format.getName());
     }
     if (!foreign.empty())
@@ -57,10 +85,11 @@ public:
           ", so there is no quantization_config, and loaders other than "
           "Diecast's will apply no scale; use fp8_e4m3:tensor, :channel, "
           ":block or mxfp8 for every fp8 tensor [no-convention]"));
-    else if (scaled.size() > 1 || scaled.contains(Scaling::Channel))
+    else if (scaled.size() > 1 ||
+             (!scaled.empty() && scaled.begin()->first->method.empty()))
       chooseCompressedTensors();
     else if (!scaled.empty())
-      chooseTransformers(scaled.begin()->first, scaled.begin()->second);
+      chooseTransformers(*scaled.begin()->first, scaled.begin()->second);
     return convention;
   }
 
@@ -114,16 +143,15 @@ private:
                  "them [no-loader]"));
   }
 
-  void chooseTransformers(Scaling scaling, const Tensors &members) {
+  void chooseTransformers(const Scheme &scheme, const Tensors &members) {
     Names wide = listWideModules(), unknown, ragged;
-    Json config = {{"quant_method", scaling == Scaling::Mx ? "mxfp8" : "fp8"},
+    Json config = {{"quant_method", scheme.method},
                    {"activation_scheme", "dynamic"},
                    {"weight_block_size", nullptr},
                    {"modules_to_not_convert", wide},
                    {"ignored_layers", wide}};
-    if (scaling != Scaling::Tensor)
-      config["weight_block_size"] =
-          scaling == Scaling::Mx ? Json{1, 32} : Json{128, 128};
+    if (scheme.group != Plane::perTensor)
+      config["weight_block_size"] = {scheme.group.channels, scheme.group.depth};
     for (const ConvertedTensor *tensor : members) {
       const Encoding &part = tensor->part;
       if (part.shape.size() != 2 || listModules(*tensor).empty())
@@ -132,7 +160,7 @@ private:
         ragged.push_back(tensor->target->name);
       // On a GPU it would otherwise load another layer's codes with no scale.
       else if (!isWeightOf(*tensor, {"Linear"}) ||
-               (isSplit(*tensor) && scaling == Scaling::Tensor))
+               (isSplit(*tensor) && scheme.group == Plane::perTensor))
         config["dequantize"] = true;
     }
     warnOfNoLoader(unknown, "transformers dequantises only a matrix that is a "
@@ -143,20 +171,19 @@ private:
     convention.quantization = printJson(config);
   }
 
-  static Json describeWeights(Scaling scaling) {
-    Json weights = {{"num_bits", 8},
-                    {"type", "float"},
+  static Json describeWeights(const Scheme &scheme) {
+    bool isFloat = ElementType{scheme.element}.isFloat();
+    Json weights = {{"num_bits", getBitWidth(scheme.element)},
+                    {"type", isFloat ? "float" : "int"},
                     {"symmetric", true},
                     {"dynamic", false},
-                    {"strategy", "tensor"}};
-    if (scaling == Scaling::Channel)
-      weights["strategy"] = "channel";
-    if (scaling == Scaling::Block)
-      weights.update({{"strategy", "block"}, {"block_structure", {128, 128}}});
-    if (scaling == Scaling::Mx)
-      weights.update({{"strategy", "group"},
-                      {"group_size", 32},
-                      {"scale_dtype", "torch.uint8"}});
+                    {"strategy", scheme.strategy}};
+    if (scheme.strategy == "block")
+      weights["block_structure"] = {scheme.group.channels, scheme.group.depth};
+    if (scheme.strategy == "group")
+      weights["group_size"] = scheme.group.depth;
+    if (scheme.scale == DType::E8M0)
+      weights["scale_dtype"] = "torch.uint8";
     return weights;
   }
 
@@ -173,12 +200,14 @@ private:
   void chooseCompressedTensors() {
     Json groups = Json::object();
     Names unknown;
-    for (const auto &[scaling, members] : scaled) {
+    std::string_view format = scaled.begin()->first->format;
+    for (const auto &[scheme, members] : scaled) {
+      if (scheme->format != format)
+        format = "mixed-precision";
       std::string key = concat("group_", groups.size());
       groups[key] = {{"targets", listTargets(members)},
-                     {"weights", describeWeights(scaling)},
-                     {"format", scaling == Scaling::Mx ? "mxfp8-quantized"
-                                                       : "float-quantized"}};
+                     {"weights", describeWeights(*scheme)},
+                     {"format", scheme->format}};
       for (const ConvertedTensor *tensor : members)
         if (!isWeightOf(*tensor, {"Linear", "Embedding"}))
           unknown.push_back(tensor->target->name);
@@ -186,19 +215,18 @@ private:
     warnOfNoLoader(unknown, "compressed-tensors loads only the weight of a "
                             "Linear or an Embedding");
     convention.scales = {"_scale", {1}, /*repeatsForAliases=*/true};
-    convention.quantization =
-        printJson({{"quant_method", "compressed-tensors"},
-                   {"format", scaled.contains(Scaling::Mx) ? "mixed-precision"
-                                                           : "float-quantized"},
-                   {"quantization_status", "compressed"},
-                   {"config_groups", groups},
-                   {"ignore", listWideModules()}});
+    convention.quantization = printJson({{"quant_method", "compressed-tensors"},
+                                         {"format", format},
+                                         {"quantization_status", "compressed"},
+                                         {"config_groups", groups},
+                                         {"ignore", listWideModules()}});
   }
 
   std::span<const ConvertedTensor> tensors;
   std::span<const CopiedTensor> copies;
   const ModuleClasses &classes;
-  std::map<Scaling, Tensors> scaled;
+  /// In the order of the table.
+  std::map<const Scheme *, Tensors> scaled;
   Convention convention;
 };
 

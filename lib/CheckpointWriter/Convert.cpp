@@ -26,8 +26,11 @@ static SavedWeights findSources(const Manifest &manifest,
                                 const Conversion &conversion) {
   std::vector<WeightRequest> requests;
   for (const Manifest::Tensor &tensor : manifest.getTensors()) {
+    Format format = tensor.encoding.format;
+    // Any floats can be encoded, as any can be read into fp32.
     requests.push_back(
-        {tensor.aliases, tensor.encoding.shape, tensor.encoding.format.element,
+        {tensor.aliases, tensor.encoding.shape,
+         format.isExact() ? format.element : DType::F32,
          tensor.isBuffer || conversion.unread.contains(tensor.name)});
     requests.back().names.insert(requests.back().names.begin(), tensor.name);
   }

@@ -26,10 +26,12 @@ public:
     task = &next;
     tensor = &converted;
     file = &destination;
-    DType element = tensor->part.format.element;
-    if (element != DType::Bool && tensor->source->holds(tensor->getEncoding()))
+    codesLayout = tensor->getEncoding().getCodes();
+    Format format = tensor->part.format;
+    if (format.element != DType::Bool &&
+        tensor->source->holds(tensor->getEncoding()))
       copy();
-    else if (!isPlainFloat(element) && !isFp8(element))
+    else if (format.isExact())
       widen();
     else if (task->onlyMeasures)
       measureShared();
@@ -38,10 +40,13 @@ public:
     return {};
   }
 
-private:
-  int64_t getFirst() const { return task->band.first + task->first; }
-  int64_t getWidth() const { return getByteWidth(tensor->part.format.element); }
+  /// The latest task's, in the tensor.
+  Stretch getCodes() const {
+    return codesLayout.getEntries(
+        task->band.firstEntries[codesPlane] + task->first, task->count);
+  }
 
+private:
   static std::byte *reserve(std::vector<std::byte> &buffer, int64_t bytes) {
     // Growing in place would hold the old buffer and twice its size at once.
     if (std::ssize(buffer) < bytes) {
@@ -51,124 +56,110 @@ private:
     return buffer.data();
   }
 
-  std::byte *reserveCodes() { return reserve(codes, task->count * getWidth()); }
-
-  void writeCodes() const {
-    file->write(tensor->dataOffset + getFirst() * getWidth(), codes.data(),
-                task->count * getWidth());
-  }
-
-  /// A band's first task writes its scales, which `fill` stores.
-  template <typename Fill> void writeScales(Fill fill) const {
-    int64_t count = task->band.encoding.getNumScales();
-    if (task->first > 0 || count == 0)
-      return;
-    std::vector<float> stored(count);
-    fill(count, stored.data());
-    int64_t width = tensor->part.format.getScaleBytes();
-    int64_t total = tensor->getEncoding().getNumScales();
-    for (int64_t copy = 0; copy < tensor->scaleCopies; ++copy)
-      file->write(tensor->scaleOffset +
-                      (copy * total + task->band.firstScale) * width,
-                  stored.data(), count * width);
+  /// Writes the task's part of each plane. It calls `fill` with the plane,
+  /// those entries of the tensor's, and room for them. A band's first task has
+  /// all of the planes after the codes.
+  template <typename Fill> void writePlanes(Fill fill) {
+    const Band &band = task->band;
+    size_t planes = task->first == 0 ? tensor->planes.size() : 1;
+    for (size_t plane = 0; plane < planes; ++plane) {
+      PlaneLayout layout = tensor->getEncoding().getPlane(plane);
+      Stretch entries =
+          plane == codesPlane
+              ? getCodes()
+              : layout.getEntries(
+                    band.firstEntries[plane],
+                    band.encoding.getPlane(plane).getNumEntries());
+      fill(plane, entries, reserve(output, entries.bytes));
+      auto [offset, copies] = tensor->planes[plane];
+      for (int64_t copy = 0; copy < copies; ++copy)
+        file->write(offset + copy * layout.getByteSize() + entries.offset,
+                    output.data(), entries.bytes);
+    }
   }
 
   void copy() {
-    tensor->source->readCodes(getFirst(), task->count, reserveCodes());
-    writeCodes();
-    writeScales([&](int64_t count, void *stored) {
-      tensor->source->readScales(tensor->getEncoding(), task->band.firstScale,
-                                 count, stored);
+    writePlanes([&](size_t plane, Stretch entries, std::byte *out) {
+      tensor->source->readPlane(tensor->getEncoding(), plane, entries, out);
     });
   }
 
   void widen() {
-    tensor->source->readWidened(getFirst(), task->count,
-                                tensor->part.format.element, reserveCodes());
-    writeCodes();
+    writePlanes([&](size_t, Stretch entries, std::byte *out) {
+      tensor->source->readWidened(entries.first, entries.count,
+                                  tensor->part.format.element, out);
+    });
   }
 
-  /// Values stay as narrow as the file has them, where they can.
+  /// Reads the task's values from the file once, and keeps them as narrow as it
+  /// has them, where it can.
   Losses read() {
     const SavedTensor &source = *tensor->source;
     inputType = source.getElementType().type;
     if (source.isScaled() || inputType == DType::F64)
       inputType = DType::F32;
-    std::byte *data = reserve(input, task->count * getByteWidth(inputType));
+    std::byte *data = reserve(input, countBytes(inputType, task->count));
     if (inputType == DType::F32)
       return source.readFloats(
-          getFirst(), {reinterpret_cast<float *>(data), size_t(task->count)},
+          getCodes().first,
+          {reinterpret_cast<float *>(data), size_t(task->count)},
           tensor->part.format);
-    source.readCodes(getFirst(), task->count, data);
+    source.readCodes(getCodes().first, task->count, data);
     return {};
   }
 
-  /// Calls `function` with a position in the task, and the values from there.
-  template <typename Function> void forEachChunk(Function function) const {
-    alignas(64) float values[chunkValues];
-    for (int64_t at = 0; at < task->count; at += chunkValues) {
-      std::span chunk(values, std::min(task->count - at, chunkValues));
-      loadFloats(inputType, input.data() + at * getByteWidth(inputType), chunk);
-      function(at, chunk);
-    }
-  }
-
-  std::vector<float> measure() const {
-    std::vector<float> amax(task->band.encoding.getNumScales());
-    if (!amax.empty())
-      forEachChunk([&](int64_t at, std::span<const float> values) {
-        updateAmax(task->band.encoding, task->first + at, values, amax.data());
-      });
-    return amax;
+  /// Gives what `read` has kept, by positions in the band.
+  RowEncoder::Source getSource() const {
+    return {[this](int64_t first, std::span<float> values, Format) {
+              loadFloats(inputType,
+                         input.data() +
+                             countBytes(inputType, first - task->first),
+                         values);
+              return Losses();
+            },
+            chunkValues};
   }
 
   void measureShared() {
-    SharedScales &shared = *task->shared;
     // Those who wait must wake even if this fails.
     struct Arrival {
       ~Arrival() { latch.count_down(); }
       std::latch &latch;
-    } arrival{shared.measured};
+    } arrival{task->shared->measured};
     read();
-    std::vector<float> amax = measure();
-    std::lock_guard guard(shared.mutex);
-    for (size_t i = 0; i < amax.size(); ++i)
-      shared.values[i] = std::max(shared.values[i], amax[i]);
+    task->shared->encoder.measure(0, getSource(), task->first, task->count);
   }
 
   Losses encode() {
     Losses losses = read();
-    Format format = tensor->part.format;
-    std::vector<float> own;
-    std::vector<float> &scales = task->shared ? task->shared->values : own;
-    auto computeScales = [&] {
-      for (float &scale : scales)
-        scale = computeScale(format, scale);
-    };
-    if (task->shared) {
-      task->shared->measured.wait();
-      std::call_once(task->shared->computed, computeScales);
+    std::optional<RowEncoder> own;
+    RowEncoder &encoder = task->shared
+                              ? task->shared->encoder
+                              : own.emplace(std::vector{task->band.encoding});
+    if (own) {
+      encoder.findScales(getSource());
     } else {
-      own = measure();
-      computeScales();
+      task->shared->measured.wait();
+      std::call_once(task->shared->madeScales, [&] { encoder.makeScales(0); });
     }
-    std::byte *out = reserveCodes();
-    forEachChunk([&](int64_t at, std::span<const float> values) {
-      losses += diecast::encode(task->band.encoding, task->first + at, values,
-                                scales.data(), out + at * getWidth());
+    writePlanes([&](size_t plane, Stretch entries, std::byte *out) {
+      if (plane == codesPlane)
+        return encoder.encode(getSource(), task->first, task->count, out);
+      encoder.storePlane(
+          plane,
+          task->band.encoding.getPlane(plane).getEntries(0, entries.count),
+          out);
     });
-    writeCodes();
-    writeScales(
-        [&](int64_t, void *stored) { storeScales(format, scales, stored); });
-    return losses;
+    return losses += encoder.takeLosses()[0];
   }
 
   const Task *task = nullptr;
   const ConvertedTensor *tensor = nullptr;
   const SizedFile *file = nullptr;
+  PlaneLayout codesLayout;
   DType inputType = DType::F32;
   std::vector<std::byte> input;
-  std::vector<std::byte> codes;
+  std::vector<std::byte> output;
 };
 
 /// What the threads share.
@@ -181,7 +172,7 @@ public:
       queues.emplace_back(shard.tensors, mostValues);
       losses.emplace_back(shard.tensors.size());
       for (const ConvertedTensor &tensor : shard.tensors)
-        total += tensor.target->getDataBytes();
+        total += tensor.getEncoding().getCodes().getByteSize();
       for (const CopiedTensor &tensor : shard.copies)
         total += tensor.source.bytes;
     }
@@ -223,7 +214,7 @@ private:
       std::lock_guard guard(mutex);
       losses[shard][task->tensor] += lost;
       if (!task->onlyMeasures)
-        done += task->count * getByteWidth(tensor.part.format.element);
+        done += worker.getCodes().bytes;
       onProgress(done, total);
     }
   }

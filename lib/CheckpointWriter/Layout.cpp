@@ -39,21 +39,22 @@ ConvertedTensor::ConvertedTensor(const Manifest::Tensor &target,
 }
 
 static std::vector<TensorView> listCodes(const ConvertedTensor &tensor) {
-  DType type = tensor.part.format.element;
-  // The graph's integers have no sign, so the checkpoint's is kept.
-  bool isUnsigned = tensor.source->getElementType().isUnsigned;
   std::vector<TensorView> views;
   views.reserve(tensor.names.size());
-  for (const std::string &name : tensor.names)
-    views.push_back({name, {type, isUnsigned}, tensor.part.shape});
+  for (const std::string &name : tensor.names) {
+    views.push_back(viewPlane(name, tensor.part, codesPlane));
+    // The graph's integers have no sign, so the checkpoint's is kept.
+    views.back().element.isUnsigned =
+        tensor.source->getElementType().isUnsigned;
+  }
   return views;
 }
 
-static std::vector<TensorView> listScales(const ConvertedTensor &tensor,
-                                          const ScaleStyle &style) {
+/// The tensors that one of the planes after the codes is saved as.
+static std::vector<TensorView> listBesideCodes(const ConvertedTensor &tensor,
+                                               size_t plane,
+                                               const ScaleStyle &style) {
   Format format = tensor.part.format;
-  if (!format.isScaled())
-    return {};
   std::vector<std::string> names = tensor.names;
   if (style.repeatsForAliases && names.size() == 1 &&
       !tensor.target->aliases.empty()) {
@@ -62,13 +63,17 @@ static std::vector<TensorView> listScales(const ConvertedTensor &tensor,
     all.insert({tensor.target->name, names.front()});
     names.assign(all.begin(), all.end());
   }
-  bool isLone =
-      format.scaling == Scaling::Tensor && tensor.part.getNumScales() == 1;
+  std::string suffix =
+      plane == scalePlane ? style.suffix : "_" + format.getPlaneName(plane);
   std::vector<TensorView> views;
   views.reserve(names.size());
-  for (const std::string &name : names)
-    views.push_back({name + style.suffix, tensor.target->getScaleType(),
-                     isLone ? style.loneShape : tensor.part.getScaleShape()});
+  for (const std::string &name : names) {
+    TensorView &view =
+        views.emplace_back(viewPlane(name + suffix, tensor.part, plane));
+    if (format.getPlane(plane).group == Plane::perTensor &&
+        view.getNumElements() == 1)
+      view.shape = style.loneShape;
+  }
   return views;
 }
 
@@ -78,7 +83,7 @@ static TensorView viewAsIntegers(const CopiedTensor &tensor) {
   int64_t bytes = tensor.source.bytes;
   int64_t count = countElements(tensor.source.shape).value_or(0);
   for (DType type : {DType::I64, DType::I32, DType::I16})
-    if (bytes == count * getByteWidth(type))
+    if (bytes == countBytes(type, count))
       return {tensor.name, {type}, {count}};
   return {tensor.name, {DType::I8}, {bytes}};
 }
@@ -101,39 +106,41 @@ static std::string completeHeader(std::string_view header,
 
 static void layOutShard(Shard &shard, const ScaleStyle &style,
                         const Metadata &metadata) {
-  struct Stretch {
+  struct Series {
     std::vector<TensorView> views;
     int64_t *offset;
   };
-  std::vector<Stretch> stretches;
+  std::vector<Series> all;
   for (ConvertedTensor &tensor : shard.tensors) {
-    stretches.push_back({listCodes(tensor), &tensor.dataOffset});
-    std::vector<TensorView> scales = listScales(tensor, style);
-    if (scales.empty())
-      continue;
-    tensor.scaleCopies =
-        std::ssize(scales) * tensor.part.getNumScales() /
-        std::max<int64_t>(tensor.getEncoding().getNumScales(), 1);
-    stretches.push_back({std::move(scales), &tensor.scaleOffset});
+    tensor.planes.resize(tensor.part.format.getNumPlanes());
+    all.push_back({listCodes(tensor), &tensor.planes[codesPlane].offset});
+    for (size_t plane = scalePlane; plane < tensor.planes.size(); ++plane) {
+      std::vector<TensorView> views = listBesideCodes(tensor, plane, style);
+      tensor.planes[plane].copies =
+          std::ssize(views) * tensor.part.getPlane(plane).getNumEntries() /
+          std::max<int64_t>(
+              tensor.getEncoding().getPlane(plane).getNumEntries(), 1);
+      all.push_back({std::move(views), &tensor.planes[plane].offset});
+    }
   }
   for (CopiedTensor &tensor : shard.copies)
-    stretches.push_back({{viewAsIntegers(tensor)}, &tensor.offset});
+    all.push_back({{viewAsIntegers(tensor)}, &tensor.offset});
   // Wide dtypes go first, so that every tensor is aligned.
-  std::ranges::sort(stretches, {}, [](const Stretch &stretch) {
-    const TensorView &first = stretch.views.front();
-    return std::pair(-getByteWidth(first.element.type),
+  std::ranges::sort(all, {}, [](const Series &series) {
+    const TensorView &first = series.views.front();
+    return std::pair(-getBitWidth(first.element.type),
                      std::string_view(first.name));
   });
   std::vector<TensorView> views;
-  for (const Stretch &stretch : stretches)
-    views.insert(views.end(), stretch.views.begin(), stretch.views.end());
+  for (const Series &series : all)
+    views.insert(views.end(), series.views.begin(), series.views.end());
   shard.header = printHeader(views, /*forPyTorch=*/true);
   if (!shard.copies.empty() || !metadata.empty())
     shard.header = completeHeader(shard.header, shard.copies, metadata);
   shard.bytes = std::ssize(shard.header);
-  for (const Stretch &stretch : stretches) {
-    *stretch.offset = shard.bytes;
-    for (const TensorView &view : stretch.views) {
+  for (const Series &series : all) {
+    *series.offset = shard.bytes;
+    for (const TensorView &view : series.views) {
       shard.bytes += view.getByteSize();
       shard.names.push_back(view.name);
     }
@@ -153,12 +160,14 @@ static void checkNames(std::span<const ConvertedTensor> tensors,
       throw Error(concat(tensor.source.describe(), " would be saved as '",
                          tensor.name, "', and so would another; remove one"));
   for (const ConvertedTensor &tensor : tensors)
-    for (const TensorView &scale : listScales(tensor, style))
-      if (names.contains(scale.name))
-        throw Error(concat("the scales of '", tensor.target->name,
-                           "' would be saved as '", scale.name,
-                           "', which is another tensor's name; give it an "
-                           "unscaled format, or rename that tensor"));
+    for (size_t plane = scalePlane; plane < tensor.part.format.getNumPlanes();
+         ++plane)
+      for (const TensorView &scale : listBesideCodes(tensor, plane, style))
+        if (names.contains(scale.name))
+          throw Error(concat("the scales of '", tensor.target->name,
+                             "' would be saved as '", scale.name,
+                             "', which is another tensor's name; give it an "
+                             "unscaled format, or rename that tensor"));
 }
 
 std::vector<Shard> layOutShards(std::span<ConvertedTensor> tensors,

@@ -21,10 +21,13 @@ struct ConvertedTensor {
   std::vector<std::string> names;
   Encoding part;
 
-  int64_t dataOffset = 0;
-  int64_t scaleOffset = 0;
-  /// How many times its scales follow one another.
-  int64_t scaleCopies = 1;
+  /// Where a plane goes in its shard.
+  struct Place {
+    int64_t offset = 0;
+    /// How many times it follows itself, for tensors that share its scales.
+    int64_t copies = 1;
+  };
+  std::vector<Place> planes;
 };
 
 /// A tensor that the model does not take, and that goes byte for byte.

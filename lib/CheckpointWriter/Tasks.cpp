@@ -33,14 +33,15 @@ static Encoding cutBand(const Encoding &whole, int64_t first, int64_t wanted) {
 
 bool TaskQueue::startBand() {
   Band &band = task.band;
-  if (task.count > 0) {
-    band.first += band.encoding.getNumElements();
-    band.firstScale += band.encoding.getNumScales();
+  if (task.count > 0)
+    for (size_t plane = 0; plane < band.firstEntries.size(); ++plane)
+      band.firstEntries[plane] += band.encoding.getPlane(plane).getNumEntries();
+  for (; task.tensor < tensors.size(); ++task.tensor, band = {}) {
+    const Encoding &whole = tensors[task.tensor].getEncoding();
+    band.firstEntries.resize(whole.format.getNumPlanes());
+    if (band.firstEntries[codesPlane] < whole.getNumElements())
+      break;
   }
-  for (; task.tensor < tensors.size() &&
-         band.first == tensors[task.tensor].getEncoding().getNumElements();
-       ++task.tensor)
-    band = {};
   task.first = task.count = 0;
   task.shared = nullptr;
   task.onlyMeasures = false;
@@ -48,12 +49,12 @@ bool TaskQueue::startBand() {
     return false;
 
   const ConvertedTensor &tensor = tensors[task.tensor];
-  band.encoding = cutBand(tensor.getEncoding(), band.first,
+  band.encoding = cutBand(tensor.getEncoding(), band.firstEntries[codesPlane],
                           std::min(usualValues, mostValues));
   if (int64_t count = band.encoding.getNumElements();
       count > mostValues && !tensor.source->holds(tensor.getEncoding())) {
-    task.shared = std::make_shared<SharedScales>(band.encoding.getNumScales(),
-                                                 divideUp(count, mostValues));
+    task.shared = std::make_shared<SharedEncoder>(band.encoding,
+                                                  divideUp(count, mostValues));
     task.onlyMeasures = true;
   }
   return true;

@@ -4,6 +4,7 @@
 #define DIECAST_LIB_CHECKPOINTWRITER_TASKS_H
 
 #include "Layout.h"
+#include "diecast/Numerics/RowEncoder.h"
 
 #include <latch>
 #include <mutex>
@@ -14,31 +15,29 @@ namespace diecast {
 struct Band {
   /// As if it were a tensor.
   Encoding encoding;
-  /// Of its first value and its first scale, in the tensor.
-  int64_t first = 0;
-  int64_t firstScale = 0;
+  /// For each plane, the position of its first entry in the tensor's.
+  std::vector<int64_t> firstEntries;
 };
 
-/// The scales of a band that is too large for one task. Its tasks that measure
+/// The encoder of a band that is too large for one task. Its tasks that measure
 /// are all handed out before those that encode, so the latter can wait.
-struct SharedScales {
-  SharedScales(int64_t count, int64_t tasks) : values(count), measured(tasks) {}
+struct SharedEncoder {
+  SharedEncoder(const Encoding &band, int64_t tasks)
+      : encoder({band}), measured(tasks) {}
 
-  /// Maxima until `computed`.
-  std::vector<float> values;
-  std::mutex mutex;
+  RowEncoder encoder;
   std::latch measured;
-  std::once_flag computed;
+  std::once_flag madeScales;
 };
 
 struct Task {
   /// The position of the tensor in its shard.
   size_t tensor = 0;
   Band band;
-  /// The stretch of the band, which is all of it unless scales are `shared`.
+  /// The stretch of the band, which is all of it unless it is `shared`.
   int64_t first = 0;
   int64_t count = 0;
-  std::shared_ptr<SharedScales> shared;
+  std::shared_ptr<SharedEncoder> shared;
   bool onlyMeasures = false;
 };
 

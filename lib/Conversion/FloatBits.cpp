@@ -4,6 +4,7 @@
 #include "FloatBits.h"
 
 #include "diecast/Dialect/IR/Dialect.h"
+#include "diecast/Numerics/BitPatterns.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
@@ -53,7 +54,7 @@ using Predicate = arith::CmpIPredicate;
 constexpr int32_t quietNaN = 0x7FC00000;
 constexpr int32_t infinity = 0x7F800000;
 
-Value diecast::expandE8M0Decode(ImplicitLocOpBuilder &b, Value code) {
+static Value decodeExponent(ImplicitLocOpBuilder &b, Value code) {
   auto constant = [&](int32_t number) -> Value {
     return arith::ConstantOp::create(b, b.getI32IntegerAttr(number));
   };
@@ -71,37 +72,56 @@ Value diecast::expandE8M0Decode(ImplicitLocOpBuilder &b, Value code) {
   return arith::BitcastOp::create(b, b.getF32Type(), bits);
 }
 
-Value diecast::expandFp8Decode(ImplicitLocOpBuilder &b, Value code,
-                               DType type) {
-  int mantissaBits = type == DType::E5M2 ? 2 : 3;
-  int bias = type == DType::E5M2 ? 15 : type == DType::E4M3 ? 7 : 8;
+/// `Patterns` are the FloatBits of an fp8 type.
+template <typename Patterns>
+static Value decodeFp8(ImplicitLocOpBuilder &b, Value code) {
+  int32_t dropped = Patterns::dropped;
   Bits byte(b, arith::ExtUIOp::create(b, b.getI32Type(), code));
   Bits magnitude = byte.apply<arith::AndIOp>(0x7F);
-  Bits normal = magnitude.apply<arith::ShLIOp>(23 - mantissaBits)
-                    .apply<arith::AddIOp>((127 - bias) << 23);
+  Bits normal = magnitude.apply<arith::ShLIOp>(dropped).apply<arith::AddIOp>(
+      Patterns::rebias);
   // A subnormal is a multiple of the smallest; no fp32 subnormal is involved.
   Value smallest =
-      arith::ConstantOp::create(b, b.getF32FloatAttr(decodeBits(type, 1)));
+      arith::ConstantOp::create(b, b.getF32FloatAttr(Patterns::decode(1)));
   Value subnormal = arith::MulFOp::create(
       b, arith::SIToFPOp::create(b, b.getF32Type(), magnitude.value), smallest);
-  Value result =
-      normal
-          .unless(magnitude.compare(Predicate::ult, 1 << mantissaBits),
-                  Bits::of(b, subnormal).value)
-          .value;
-  if (type == DType::E5M2)
-    result = Bits(b, result)
-                 .unless(magnitude.compare(Predicate::eq, 0x7C),
-                         byte.constant(infinity))
-                 .value;
-  Value isNaN = type == DType::E4M3FNUZ
-                    ? byte.compare(Predicate::eq, 0x80)
-                    : magnitude.compare(Predicate::ugt,
-                                        type == DType::E5M2 ? 0x7C : 0x7E);
+  Value result = normal
+                     .unless(magnitude.compare(Predicate::ult,
+                                               1 << Patterns::mantissaBits),
+                             Bits::of(b, subnormal).value)
+                     .value;
+  if (Patterns::hasInfinity)
+    result =
+        Bits(b, result)
+            .unless(magnitude.compare(Predicate::eq, Patterns::maxCode + 1),
+                    byte.constant(infinity))
+            .value;
+  Value isNaN =
+      Patterns::hasNegativeZero
+          ? magnitude.compare(Predicate::ugt,
+                              Patterns::maxCode + Patterns::hasInfinity)
+          : byte.compare(Predicate::eq, 0x80);
   Bits sign = byte.apply<arith::AndIOp>(0x80).apply<arith::ShLIOp>(24);
   return Bits(b, arith::OrIOp::create(b, result, sign.value))
       .unless(isNaN, byte.constant(quietNaN))
       .toFloat();
+}
+
+Type diecast::getEntryType(MLIRContext *context, DType type) {
+  return getBitWidth(type) == 8 ? Type(IntegerType::get(context, 8))
+                                : getFloatType(context, type);
+}
+
+Value diecast::expandDecode(ImplicitLocOpBuilder &b, Value entry, DType type) {
+  if (isPlainFloat(type))
+    return expandRound(b, entry, b.getF32Type());
+  if (type == DType::E8M0)
+    return decodeExponent(b, entry);
+  return withBitPatterns(type, [&]<typename Patterns>(Patterns) -> Value {
+    if constexpr (Fp8Bits<Patterns>)
+      return decodeFp8<Patterns>(b, entry);
+    refuseDType(type, "generate code that decodes");
+  });
 }
 
 static Value roundToBF16(ImplicitLocOpBuilder &b, Value value) {

@@ -9,12 +9,14 @@
 
 namespace diecast {
 
-/// The exact fp32 value of an fp8 code, given as an `i8`.
-mlir::Value expandFp8Decode(mlir::ImplicitLocOpBuilder &builder,
-                            mlir::Value code, DType type);
+/// The type that lowered code gives the entries of a plane. Those of a byte are
+/// `i8`, since upstream cannot convert fp8 on every target.
+mlir::Type getEntryType(mlir::MLIRContext *context, DType type);
 
-/// The fp32 value of an MX scale, given as an `i8`.
-mlir::Value expandE8M0Decode(mlir::ImplicitLocOpBuilder &b, mlir::Value code);
+/// The exact fp32 value of such an entry, be it a code or a scale. Both throw
+/// Error for a dtype that they lack.
+mlir::Value expandDecode(mlir::ImplicitLocOpBuilder &builder, mlir::Value entry,
+                         DType type);
 
 /// How an fp32 becomes a bf16. On CPUs, upstream's conversion flushes
 /// subnormals or calls a library. GPUs have an exact instruction.

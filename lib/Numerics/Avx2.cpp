@@ -2,8 +2,9 @@
 
 #include "diecast/Numerics/Avx2.h"
 
-#include "diecast/Numerics/FloatBits.h"
+#include "diecast/Numerics/BitPatterns.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #ifdef __x86_64__
@@ -105,7 +106,7 @@ static int64_t encodeBlocks(std::span<const float> values, const float *scales,
     __m256i signs = packBytes(quotients) & splat(0x80808080);
     if (__m256i zeros = findZeroBytes(bytes); _mm256_movemask_epi8(zeros)) {
       zeroed += countBytes(zeros) - countZeros(block);
-      if (!Bits::isZero(Bits::signBit))
+      if (!Bits::hasNegativeZero)
         signs &= ~zeros;
     }
     _mm256_storeu_si256(
@@ -122,8 +123,8 @@ static int64_t encodeBlocks(std::span<const float> values, const float *scales,
 int64_t encodeFp8Blocks(DType type, std::span<const float> values,
                         const float *scales, int64_t span, int32_t clipsAbove,
                         uint8_t *codes, Losses &losses) {
-  return withFloatBits(type, [&]<typename Bits>(Bits) -> int64_t {
-    if constexpr (sizeof(typename Bits::Code) == 1)
+  return withBitPatterns(type, [&]<typename Bits>(Bits) -> int64_t {
+    if constexpr (Fp8Bits<Bits>)
       return (span == 1 ? encodeBlocks<Bits, true>
                         : encodeBlocks<Bits, false>)(values, scales, span,
                                                      clipsAbove, codes, losses);

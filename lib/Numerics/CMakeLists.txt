@@ -2,10 +2,12 @@ diecast_add_library(DiecastNumerics
   Avx2.cpp
   Codec.cpp
   DType.cpp
+  Encoding.cpp
   Format.cpp
   Losses.cpp
   MatrixScales.cpp
   Maxima.cpp
+  RowEncoder.cpp
   ScaleLayout.cpp
   ShardLayout.cpp
   Tensor.cpp

@@ -3,11 +3,12 @@
 #include "diecast/Numerics/Codec.h"
 
 #include "diecast/Numerics/Avx2.h"
-#include "diecast/Numerics/FloatBits.h"
 #include "diecast/Numerics/Tensor.h"
 #include "diecast/Numerics/ValueCodec.h"
 #include "diecast/Support/Arithmetic.h"
+#include "diecast/Support/Error.h"
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -105,8 +106,8 @@ encodeValues(const float *__restrict values, int64_t length, Scale scale,
 }
 
 template <typename Bits>
-Losses encodeFp8([[maybe_unused]] DType type, Run run, const float *values,
-                 const float *scales, int32_t clipsAbove, uint8_t *codes) {
+Losses encodeBytes([[maybe_unused]] DType type, Run run, const float *values,
+                   const float *scales, int32_t clipsAbove, uint8_t *codes) {
   Losses losses;
   auto encodeAny = [&](const Run &part) {
     withScales(part, scales, [&](int64_t start, int64_t length, auto scale) {
@@ -117,7 +118,7 @@ Losses encodeFp8([[maybe_unused]] DType type, Run run, const float *values,
 #ifdef __x86_64__
   bool fitsBlocks =
       run.span == 1 || run.span % fp8BlockValues == 0 || run.span >= run.length;
-  if (usesAvx2() && fitsBlocks) {
+  if (Fp8Bits<Bits> && usesAvx2() && fitsBlocks) {
     for (int64_t at = 0; at < run.length;) {
       // After a stop in the middle of a group, finish that group first.
       int64_t left = run.length - at, phase = at % run.span;
@@ -178,15 +179,29 @@ void updateAmax(const Encoding &encoding, int64_t first,
   });
 }
 
-float computeScale(Format format, float amax) {
-  if (format.isMx())
-    return computeMxScale(amax, format.scaling == Scaling::MxFloor);
-  return computeFloatScale(amax, getMaxFinite(format.element));
+ScaleRule ScaleRule::get(const Format &format) {
+  const Plane &scale = format.getOnlyScale();
+  float maxFinite = getMaxFinite(format.element);
+  if (scale.type == DType::F32 && scale.rounding == Plane::Rounding::Nearest)
+    return {Kind::Quotient, maxFinite};
+  if (scale.type == DType::E8M0 && scale.rounding == Plane::Rounding::Up)
+    return {Kind::PowerAbove, maxFinite};
+  if (scale.type == DType::E8M0 && scale.rounding == Plane::Rounding::Down)
+    return {Kind::PowerBelow, maxFinite};
+  throw Error("Diecast cannot make the scales of " + format.getName());
 }
 
-void storeScales(Format format, std::span<const float> scales, void *stored) {
-  if (format.isMx())
+void computeScales(Format format, std::span<float> amax) {
+  ScaleRule rule = ScaleRule::get(format);
+  for (float &value : amax)
+    value = rule.apply(value);
+}
+
+void storeScales(DType type, std::span<const float> scales, void *stored) {
+  if (type == DType::E8M0)
     std::ranges::transform(scales, static_cast<uint8_t *>(stored), encodeE8M0);
+  else if (type != DType::F32)
+    refuseDType(type, "store scales in");
   else if (!scales.empty())
     std::memcpy(stored, scales.data(), scales.size_bytes());
 }
@@ -195,22 +210,24 @@ Losses encode(const Encoding &encoding, int64_t first,
               std::span<const float> values, const float *scales, void *codes) {
   Losses losses;
   Format format = encoding.format;
-  withFloatBits(format.element, [&]<typename Bits>(Bits) {
+  if (format.isScaled() && getBitWidth(format.element) != 8)
+    refuseDType(format.element, "scale codes of");
+  withBitPatterns(format.element, [&]<typename Bits>(Bits) {
     auto *out = static_cast<typename Bits::Code *>(codes);
     forEachRun(encoding, first, std::ssize(values), [&](Run run) {
       if constexpr (sizeof(*out) == 1) {
         const float one = 1;
-        losses += encodeFp8<Bits>(
-            format.element, run, values.data(),
-            format.isScaled() ? scales : &one,
-            getLargestUnclipped<Bits>(format.isScaled(),
-                                      format.scaling == Scaling::MxFloor),
-            out);
+        losses +=
+            encodeBytes<Bits>(format.element, run, values.data(),
+                              format.isScaled() ? scales : &one,
+                              getLargestUnclipped<Bits>(
+                                  format.isScaled(), format.roundsScalesDown()),
+                              out);
       } else {
         losses += runVectorised([&] {
           return encodeValues<Bits>(
               values.data() + run.offset, run.length,
-              [](int64_t) { return 1.0f; }, getLargestHeld<Bits>(),
+              [](int64_t) { return 1.0f; }, Bits::largestHeld,
               out + run.offset);
         });
       }
@@ -229,18 +246,22 @@ void decode(const Encoding &encoding, int64_t first, const void *codes,
 
 void decodeStored(const Encoding &encoding, int64_t first, const void *codes,
                   const void *storedScales, std::span<float> values) {
-  if (encoding.format.isMx())
-    decodeWith(encoding, first, codes,
-               static_cast<const uint8_t *>(storedScales), values);
-  else
-    decodeWith(encoding, first, codes, static_cast<const float *>(storedScales),
-               values);
+  if (!encoding.format.isScaled())
+    return loadFloats(encoding.format.element, codes, values);
+  DType type = encoding.format.getOnlyScale().type;
+  if (type == DType::E8M0)
+    return decodeWith(encoding, first, codes,
+                      static_cast<const uint8_t *>(storedScales), values);
+  if (type == DType::F32)
+    return decodeWith(encoding, first, codes,
+                      static_cast<const float *>(storedScales), values);
+  refuseDType(type, "read scales in");
 }
 
 Narrowing Narrowing::get(const Format &format) {
   return {.roundsAgain = !format.isScaled() && format.element != DType::F32,
           .isBF16 = format.element == DType::BF16,
-          .roundsScalesDown = format.scaling == Scaling::MxFloor};
+          .roundsScalesDown = format.roundsScalesDown()};
 }
 
 Losses narrowDoubles(const double *source, Format format,

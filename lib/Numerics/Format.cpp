@@ -1,131 +1,123 @@
-// The names of formats, and the shapes and sizes of encoded tensors.
+// The table of formats, and what is looked up in it.
 
 #include "diecast/Numerics/Format.h"
 
-#include "diecast/Support/Arithmetic.h"
+#include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 
 #include <algorithm>
-#include <functional>
-#include <numeric>
 
 namespace diecast {
+namespace {
 
-constexpr std::string_view mxName = "mxfp8";
-constexpr int64_t mxValues = 32;
-constexpr int64_t blockSide = 128;
+using enum Plane::Role;
+using enum Plane::Rounding;
 
-static std::string_view getSuffix(Scaling scaling) {
-  switch (scaling) {
-  case Scaling::None:
-  case Scaling::Mx:
-    break;
-  case Scaling::Tensor:
-    return ":tensor";
-  case Scaling::Channel:
-    return ":channel";
-  case Scaling::Block:
-    return ":block";
-  case Scaling::MxFloor:
-    return ":floor";
-  }
-  return "";
+constexpr Plane tensorScale[] = {{Scale, DType::F32, Plane::perTensor}};
+constexpr Plane channelScales[] = {{Scale, DType::F32, Plane::perChannel}};
+constexpr Plane blockScales[] = {{Scale, DType::F32, {128, 128}}};
+/// As Transformer Engine rounds them, and as the OCP's MX standard does.
+constexpr Plane mxScales[] = {{Scale, DType::E8M0, {1, 32}, Up}};
+constexpr Plane mxFloorScales[] = {{Scale, DType::E8M0, {1, 32}, Down}};
+
+constexpr FormatRow formatRows[] = {
+    {"fp32", DType::F32},
+    {"bf16", DType::BF16},
+    {"fp16", DType::F16},
+    {"fp8_e4m3", DType::E4M3},
+    {"fp8_e4m3:tensor", DType::E4M3, tensorScale},
+    {"fp8_e4m3:channel", DType::E4M3, channelScales},
+    {"fp8_e4m3:block", DType::E4M3, blockScales},
+    {"fp8_e5m2", DType::E5M2},
+    {"fp8_e5m2:tensor", DType::E5M2, tensorScale},
+    {"fp8_e5m2:channel", DType::E5M2, channelScales},
+    {"fp8_e5m2:block", DType::E5M2, blockScales},
+    {"fp8_e4m3fnuz", DType::E4M3FNUZ},
+    {"fp8_e4m3fnuz:tensor", DType::E4M3FNUZ, tensorScale},
+    {"fp8_e4m3fnuz:channel", DType::E4M3FNUZ, channelScales},
+    {"fp8_e4m3fnuz:block", DType::E4M3FNUZ, blockScales},
+    {"mxfp8", DType::E4M3, mxScales},
+    {"mxfp8:floor", DType::E4M3, mxFloorScales},
+};
+
+constexpr bool isWellFormed(const FormatRow &row) {
+  if (row.planes.empty())
+    return row.name == getName(row.element);
+  return row.planes.front().role == Scale &&
+         std::ranges::all_of(row.planes, [&](const Plane &plane) {
+           return plane.role != Codes &&
+                  (plane.group == row.planes.front().group ||
+                   plane.group == Plane::perTensor);
+         });
 }
+static_assert(std::ranges::all_of(formatRows, isWellFormed));
 
-static int64_t multiply(std::span<const int64_t> extents) {
-  return std::accumulate(extents.begin(), extents.end(), int64_t(1),
-                         std::multiplies<>());
+} // namespace
+
+std::vector<Format> Format::getAll() {
+  return {std::begin(formatRows), std::end(formatRows)};
 }
 
 std::optional<Format> Format::parse(std::string_view text) {
-  size_t colon = std::min(text.find(':'), text.size());
-  std::optional<DType> element = parseDType(text.substr(0, colon));
-  std::string suffix = toLower(text.substr(colon));
-  if (toLower(text.substr(0, colon)) == mxName)
-    for (Scaling scaling : {Scaling::Mx, Scaling::MxFloor})
-      if (suffix == getSuffix(scaling))
-        return Format{DType::E4M3, scaling};
-  if (!element)
-    return std::nullopt;
-  if (isPlainFloat(*element) && suffix.empty())
-    return Format{*element, Scaling::None};
-  for (Scaling scaling :
-       {Scaling::None, Scaling::Tensor, Scaling::Channel, Scaling::Block})
-    if (isFp8(*element) && suffix == getSuffix(scaling))
-      return Format{*element, scaling};
+  std::string name = toLower(text);
+  size_t colon = std::min(name.find(':'), name.size());
+  if (std::optional<DType> element = parseDType(text.substr(0, colon)))
+    name.replace(0, colon, diecast::getName(*element));
+  for (const FormatRow &row : formatRows)
+    if (row.name == name)
+      return Format(row);
+  return std::nullopt;
+}
+
+std::optional<Format> Format::find(DType element, Plane::Group group) {
+  for (const FormatRow &row : formatRows)
+    if (row.element == element && row.planes.size() == 1 &&
+        row.planes.front().group == group)
+      return Format(row);
   return std::nullopt;
 }
 
 std::string Format::getName() const {
-  return std::string(isMx() ? mxName : diecast::getName(element))
-      .append(getSuffix(scaling));
+  return std::string(row ? row->name : diecast::getName(element));
 }
 
-/// Cuts `group` down to at most `most` values that are consecutive along the
-/// contraction, which runs over all axes but `channelAxes`.
-static void limitContraction(std::vector<int64_t> &group, int64_t most,
-                             const std::vector<int64_t> &channelAxes) {
-  for (int64_t axis = std::ssize(group) - 1; axis >= 0; --axis) {
-    if (std::ranges::count(channelAxes, axis))
-      continue;
-    group[axis] = std::min(group[axis], most);
-    most /= group[axis];
+static std::string_view getName(Plane::Role role) {
+  switch (role) {
+  case Codes:
+    return "codes";
+  case Scale:
+    return "scale";
+  case ZeroPoint:
+    return "zero_point";
   }
+  __builtin_unreachable();
 }
 
-/// The channel axis that is one side of a block: the last that has a length,
-/// but never the experts of a stack.
-static std::optional<int64_t>
-findBlockAxis(const std::vector<int64_t> &shape,
-              const std::vector<int64_t> &channelAxes) {
-  bool isStack = shape.size() == 3 && channelAxes.size() > 1;
-  for (int64_t axis = std::ssize(shape) - 1; axis >= isStack; --axis)
-    if (shape[axis] > 1 && std::ranges::count(channelAxes, axis))
-      return axis;
-  return std::nullopt;
+std::string Format::getPlaneName(size_t plane) const {
+  Plane::Role role = getPlane(plane).role;
+  int number = 1;
+  for (size_t earlier = 0; earlier < plane; ++earlier)
+    number += getPlane(earlier).role == role;
+  std::string name(diecast::getName(role));
+  return number == 1 ? name : concat(name, "_", number);
 }
 
-Encoding Encoding::get(std::vector<int64_t> shape, Format format,
-                       const std::vector<int64_t> &channelAxes) {
-  std::vector<int64_t> group;
-  if (format.isScaled())
-    for (int64_t extent : shape)
-      group.push_back(std::max<int64_t>(extent, 1));
-  if (format.isScaled() && format.scaling != Scaling::Tensor)
-    for (int64_t axis : channelAxes)
-      group.at(axis) = 1;
-  if (format.isMx())
-    limitContraction(group, mxValues, channelAxes);
-  if (format.scaling == Scaling::Block) {
-    limitContraction(group, blockSide, channelAxes);
-    if (std::optional<int64_t> axis = findBlockAxis(shape, channelAxes))
-      group[*axis] = std::min(shape[*axis], blockSide);
-  }
-  return {std::move(shape), format, std::move(group)};
+const Plane &Format::getOnlyScale() const {
+  if (getNumPlanes() != 2)
+    throw Error(concat("Diecast cannot use ", getName(),
+                       " here, where a value is its code times one scale"));
+  return row->planes.front();
 }
 
-int64_t Encoding::getNumElements() const { return multiply(shape); }
-
-int64_t Encoding::getNumRows() const { return shape.empty() ? 1 : shape[0]; }
-
-int64_t Encoding::getNumColumns() const {
-  return shape.empty() ? 1 : multiply(std::span(shape).subspan(1));
+bool Format::hasGroupsAlongContraction() const {
+  if (!isScaled())
+    return false;
+  Plane::Group group = getPlane(scalePlane).group;
+  return group.channels == 1 && group.depth != Plane::Group::whole;
 }
 
-std::vector<int64_t> Encoding::getScaleShape() const {
-  std::vector<int64_t> grid(group.size());
-  for (size_t axis = 0; axis < group.size(); ++axis)
-    grid[axis] = divideUp(shape[axis], group[axis]);
-  return grid;
-}
-
-int64_t Encoding::getNumScales() const {
-  return format.isScaled() ? multiply(getScaleShape()) : 0;
-}
-
-int64_t Encoding::getByteSize() const {
-  return getNumElements() * getByteWidth(format.element) +
-         getNumScales() * format.getScaleBytes();
+bool Format::roundsScalesDown() const {
+  return isScaled() && getPlane(scalePlane).rounding == Down;
 }
 
 } // namespace diecast

@@ -22,24 +22,20 @@ Losses loadForEncoding(DType type, const void *source, Format format,
   return {};
 }
 
-Losses roundTrip(const Encoding &encoding, int64_t first,
-                 std::span<float> values, const float *scales, void *codes) {
-  Losses losses = encode(encoding, first, values, scales, codes);
-  decode(encoding, first, codes, scales, values);
-  return losses;
-}
-
 static std::string suggestRange(Format format) {
-  if (isFp8(format.element) &&
-      (!format.isScaled() || format.scaling == Scaling::Tensor))
-    return concat("use a scaled format such as ",
-                  Format{format.element, Scaling::Channel}.getName());
+  std::optional<Format> finer = Format::find(format.element, Plane::perChannel);
+  if (finer && (!format.isScaled() ||
+                format.getPlane(scalePlane).group == Plane::perTensor))
+    return concat("use a scaled format such as ", finer->getName());
   return "use a format with a wider range";
 }
 
 static std::string suggestForClipping(Format format) {
-  if (format.scaling == Scaling::MxFloor)
-    return "use mxfp8, which rounds its scales up";
+  if (format.roundsScalesDown())
+    if (std::optional<Format> other =
+            Format::find(format.element, format.getPlane(scalePlane).group);
+        other && !other->roundsScalesDown())
+      return concat("use ", other->getName(), ", which rounds its scales up");
   return format.isScaled() ? "keep the values within the range of fp32"
                            : suggestRange(format);
 }
@@ -78,7 +74,7 @@ void reportLosses(const std::string &name, const Encoding &encoding,
   for (const auto &[code, fact, remedy] :
        findLossWarnings(name, encoding, losses)) {
     if (code == "clipped" && failOnOverflow &&
-        encoding.format.scaling != Scaling::MxFloor)
+        !encoding.format.roundsScalesDown())
       throw Error(
           concat(fact, ", which `overflow: error`, the default, refuses; ",
                  remedy, ", or set `overflow: saturate` in the policy"));

@@ -28,11 +28,15 @@ std::optional<MatrixScales> MatrixScales::get(const Encoding &weight,
     return std::nullopt;
   if (!weight.format.isScaled())
     return MatrixScales();
+  DType type = weight.format.getPlane(scalePlane).type;
+  if (weight.format.getNumPlanes() != 2 ||
+      (type != DType::F32 && type != DType::E8M0))
+    return std::nullopt;
   std::optional<int64_t> rows = flatten(weight, rowAxis, rowAxis + (rank > 0));
   std::optional<int64_t> columns = flatten(weight, rowAxis + 1, rank);
   if (!rows || !columns)
     return std::nullopt;
-  MatrixScales scales{weight.format.getScaleBytes(), *rows, *columns};
+  MatrixScales scales{getByteWidth(type), *rows, *columns};
   if (isStack && weight.group[0] < weight.shape[0]) {
     if (weight.group[0] > 1)
       return std::nullopt;

@@ -49,7 +49,7 @@ const ScaleLayout *ScaleLayout::find(std::string_view name) {
 
 std::optional<PaddedScales> ScaleLayout::arrange(const Encoding &weight) const {
   const std::vector<int64_t> &shape = weight.shape, &group = weight.group;
-  if (!weight.format.isMx() || shape.size() < 2)
+  if (weight.getPlane(scalePlane).type != DType::E8M0 || shape.size() < 2)
     return std::nullopt;
   // The groups of a convolution's kernel take in both of its other axes.
   bool isStack = shape.size() == 3 && shape[2] > 1 && group[0] == 1 &&

@@ -5,7 +5,6 @@
 #include "diecast/Support/Arithmetic.h"
 
 #include <numeric>
-#include <utility>
 
 namespace diecast {
 
@@ -17,15 +16,28 @@ int64_t ShardLayout::Slot::getNumRows(int64_t rank) const {
   return getFirstRow(rank + 1) - getFirstRow(rank);
 }
 
-bool ShardLayout::scalesSpanRows(const Encoding &encoding) {
-  return encoding.format.isScaled() &&
-         (encoding.group.empty() || encoding.group[0] >= encoding.shape[0]);
+Stretch ShardLayout::Slot::getStretch(size_t plane, int64_t rank) const {
+  const PlaneLayout &layout = planes[plane];
+  return layout.spansRows
+             ? layout.getEntries(0, layout.getNumEntries())
+             : layout.getForRows(getFirstRow(rank), getNumRows(rank));
 }
 
 int64_t ShardLayout::getRowStep(const Encoding &encoding) {
-  return encoding.format.isScaled() && !scalesSpanRows(encoding)
-             ? encoding.group[0]
-             : 1;
+  int64_t step = 1;
+  for (const PlaneLayout &plane : encoding.getPlanes())
+    if (!plane.spansRows)
+      step = std::lcm(step, plane.bandRows);
+  return step;
+}
+
+/// The room that every rank has for a plane. Codes have what the first rank
+/// needs, and other planes what `rowsPerRank` would, even if there are fewer.
+static int64_t getRoom(const ShardLayout::Slot &slot, size_t plane) {
+  const PlaneLayout &layout = slot.planes[plane];
+  return plane == codesPlane || layout.spansRows
+             ? slot.getStretch(plane, 0).bytes
+             : layout.getForRows(0, slot.rowsPerRank).bytes;
 }
 
 ShardLayout::ShardLayout(std::span<const Encoding> parameters, int64_t ranks,
@@ -36,26 +48,18 @@ ShardLayout::ShardLayout(std::span<const Encoding> parameters, int64_t ranks,
 ShardLayout::ShardLayout(std::span<const Encoding> parameters,
                          std::span<const int64_t> rowSteps, int64_t ranks,
                          int64_t slotAlignment) {
-  auto reserve = [&](int64_t bytes) {
-    return std::exchange(stride, stride + roundUp(bytes, slotAlignment));
-  };
   for (const Encoding &encoding : parameters) {
     int64_t step = std::lcm(rowSteps[slots.size()], getRowStep(encoding));
     Slot &slot = slots.emplace_back();
     slot.rows = encoding.getNumRows();
     slot.rowsPerRank =
         roundUp(std::max<int64_t>(divideUp(slot.rows, ranks), 1), step);
-    slot.sharesScales = scalesSpanRows(encoding);
-    slot.scalesPerRank = encoding.getNumScales();
-    if (encoding.format.isScaled() && !slot.sharesScales) {
-      int64_t height = encoding.group[0];
-      slot.scalesPerRank = slot.scalesPerRank / divideUp(slot.rows, height) *
-                           (slot.rowsPerRank / height);
+    slot.planes = encoding.getPlanes();
+    slot.offsets = {stride};
+    for (size_t plane = 0; plane < slot.planes.size(); ++plane) {
+      stride += roundUp(getRoom(slot, plane), slotAlignment);
+      slot.offsets.push_back(stride);
     }
-    slot.dataOffset = reserve(slot.getNumRows(0) * encoding.getNumColumns() *
-                              getByteWidth(encoding.format.element));
-    slot.scaleOffset =
-        reserve(slot.scalesPerRank * encoding.format.getScaleBytes());
   }
 }
 

@@ -3,9 +3,10 @@
 #include "diecast/Numerics/Tensor.h"
 
 #include "diecast/Numerics/Avx2.h"
-#include "diecast/Numerics/FloatBits.h"
+#include "diecast/Numerics/BitPatterns.h"
 #include "diecast/Support/Arithmetic.h"
 
+#include <bit>
 #include <cstring>
 
 namespace diecast {
@@ -15,7 +16,7 @@ std::string ElementType::getName() const {
 }
 
 bool ElementType::isFloat() const {
-  return isPlainFloat(type) || isFp8(type) || type == DType::F64;
+  return getRow(type).kind == DTypeRow::Kind::Float;
 }
 
 bool ElementType::widensTo(DType target) const {
@@ -23,7 +24,7 @@ bool ElementType::widensTo(DType target) const {
     return true;
   if (isFloat() != ElementType{target}.isFloat() || target == DType::Bool)
     return false;
-  return type == DType::Bool || getByteWidth(target) > getByteWidth(type);
+  return type == DType::Bool || getBitWidth(target) > getBitWidth(type);
 }
 
 int64_t TensorView::getNumElements() const {
@@ -31,7 +32,17 @@ int64_t TensorView::getNumElements() const {
 }
 
 int64_t TensorView::getByteSize() const {
-  return getNumElements() * getByteWidth(element.type);
+  return countBytes(element.type, getNumElements());
+}
+
+TensorView viewPlane(std::string name, const Encoding &encoding, size_t plane) {
+  ElementType element{encoding.format.getPlane(plane).type};
+  // Each convention for checkpoints has its own way to pack these.
+  if (getBitWidth(element.type) < 8)
+    refuseDType(element.type, "make a tensor of");
+  if (element.type == DType::E8M0)
+    element = {DType::I8, /*isUnsigned=*/true};
+  return {std::move(name), element, encoding.getPlaneShape(plane)};
 }
 
 static void widenInteger(ElementType from, const std::byte *source, DType to,
@@ -73,7 +84,7 @@ void widen(ElementType from, const void *source, DType to, void *destination,
 }
 
 void loadFloats(DType type, const void *source, std::span<float> values) {
-  withFloatBits(type, [=]<typename Bits>(Bits) {
+  withBitPatterns(type, [=]<typename Bits>(Bits) {
     const auto *codes = static_cast<const typename Bits::Code *>(source);
     runVectorised([=] {
       for (size_t i = 0; i < values.size(); ++i)
@@ -83,7 +94,7 @@ void loadFloats(DType type, const void *source, std::span<float> values) {
 }
 
 void storeFloats(std::span<const float> values, DType type, void *destination) {
-  withFloatBits(type, [=]<typename Bits>(Bits) {
+  withBitPatterns(type, [=]<typename Bits>(Bits) {
     auto *codes = static_cast<typename Bits::Code *>(destination);
     runVectorised([=] {
       for (size_t i = 0; i < values.size(); ++i)

@@ -35,7 +35,7 @@ static void markFormats(ArrayRef<func::FuncOp> entries,
   DenseMap<StringAttr, StringAttr> formats;
   std::vector<std::string> unmatched;
   for (auto [parameter, tensor] : llvm::zip(used, saved.tensors)) {
-    if (!tensor || !isFp8(tensor->getElementType().type))
+    if (!tensor || !tensor->isQuantised())
       continue;
     if (std::optional<Format> format =
             tensor->findFormat(parameter.op.getChannels()))

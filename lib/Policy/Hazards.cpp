@@ -12,7 +12,7 @@ using llvm::StringRef;
 namespace diecast::policy {
 
 static bool isNarrower(Format format, Format than) {
-  return getByteWidth(format.element) < getByteWidth(than.element);
+  return getBitWidth(format.element) < getBitWidth(than.element);
 }
 
 /// The last part of a path.

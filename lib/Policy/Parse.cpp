@@ -37,13 +37,9 @@ static std::string suggest(const YamlNode &node, const Words &words) {
 }
 
 static Words getFormatNames() {
-  Words names = plainNames;
-  for (DType type : {DType::E4M3, DType::E5M2, DType::E4M3FNUZ})
-    for (Scaling scaling :
-         {Scaling::None, Scaling::Tensor, Scaling::Channel, Scaling::Block})
-      names.push_back(Format{type, scaling}.getName());
-  for (Scaling scaling : {Scaling::Mx, Scaling::MxFloor})
-    names.push_back(Format{DType::E4M3, scaling}.getName());
+  Words names;
+  for (Format format : Format::getAll())
+    names.push_back(format.getName());
   return names;
 }
 

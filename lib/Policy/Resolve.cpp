@@ -65,7 +65,7 @@ static Decisions::Choices listChoices(
 void Resolver::startHistories() {
   for (auto [tensor, fields] : llvm::zip_equal(model.tensors, tensors)) {
     bool keepsFormat = isPlainFloat(tensor.type) && tensor.checkpoint &&
-                       isFp8(tensor.checkpoint->element);
+                       tensor.checkpoint->isQuantised();
     fields.history.tensor = &tensor;
     fields.history.initial =
         keepsFormat ? *tensor.checkpoint : Format{tensor.type};
@@ -190,7 +190,7 @@ void Resolver::decideTensors() {
          fields.gather.value.value_or(getDefaultGather(fields, storage)),
          fields.reduce.value.value_or(DType::F32),
          fields.wire.value.value_or(getDefaultWire(fields)),
-         fields.frozen.value == true || isFp8(storage.element),
+         fields.frozen.value == true || storage.isQuantised(),
          fields.failOnOverflow.value != false,
          listChoices({{"storage", fields.storage.rule},
                       {"gather", fields.gather.rule},

@@ -18,7 +18,7 @@ std::string diecast::getColourClass(StringRef name) {
     return "exact";
   if (isPlainFloat(format->element))
     return name.str();
-  if (format->isMx())
+  if (format->isScaled() && format->getPlane(scalePlane).type == DType::E8M0)
     return "mx";
   return format->isScaled() ? name.split(':').second.str() : "unscaled";
 }

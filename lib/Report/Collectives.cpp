@@ -67,7 +67,7 @@ std::vector<Report::Reduction> diecast::readReductions(func::FuncOp entry) {
                                 {names.begin(), names.end()}};
     for (Type gradient : start.getOperandTypes())
       reduction.bytes +=
-          cast<ShapedType>(gradient).getNumElements() * getByteWidth(type);
+          countBytes(type, cast<ShapedType>(gradient).getNumElements());
     reductions.push_back(std::move(reduction));
   }
   return reductions;

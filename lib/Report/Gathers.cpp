@@ -5,7 +5,6 @@
 #include "Collectives.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Numerics/ScaleLayout.h"
-#include "diecast/Numerics/ShardLayout.h"
 
 #include <cmath>
 
@@ -58,10 +57,10 @@ static Reader describeReader(Operation *op, const Encoding &encoding,
 
 /// The mean over the ranks of the bytes that a rank does not hold.
 static double countRemoteBytes(const Encoding &encoding, int64_t ranks) {
-  int64_t bytes = encoding.getByteSize();
-  if (ShardLayout::scalesSpanRows(encoding))
-    bytes = Encoding::get(encoding.shape, {encoding.format.element}, {})
-                .getByteSize();
+  int64_t bytes = 0;
+  for (const PlaneLayout &plane : encoding.getPlanes())
+    if (!plane.spansRows)
+      bytes += plane.getByteSize();
   return static_cast<double>(bytes) * (ranks - 1) / ranks;
 }
 

@@ -39,7 +39,7 @@ static Report::Parameter readParameter(const Parameter &parameter) {
   auto getFormatName = [&](FormatAttr format) {
     return format ? format.getValue().getName() : getTypeName(type);
   };
-  int64_t graphBytes = type.getNumElements() * getByteWidth(*getDType(type));
+  int64_t graphBytes = countBytes(*getDType(type), type.getNumElements());
   return {.name = parameter.names.front(),
           .aliases = {parameter.names.begin() + 1, parameter.names.end()},
           .shape = type.getShape(),

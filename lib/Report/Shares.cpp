@@ -18,12 +18,8 @@ Report::Share diecast::countBytes(const Report::Parameter &parameter) {
   return {parameter.bytes, parameter.bytes, parameter.bytes};
 }
 
-static int64_t countRowBytes(Encoding encoding, int64_t rows) {
-  if (rows == 0)
-    return 0;
-  if (!encoding.shape.empty())
-    encoding.shape.front() = rows;
-  return encoding.getByteSize();
+static int64_t countRowBytes(const Encoding &encoding, int64_t rows) {
+  return rows == 0 ? 0 : encoding.withRows(rows).getByteSize();
 }
 
 static void addShards(const Report::Parameter &parameter,

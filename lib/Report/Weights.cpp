@@ -4,6 +4,7 @@
 
 #include "diecast/Checkpoint/SavedWeights.h"
 #include "diecast/Numerics/Losses.h"
+#include "diecast/Numerics/RowEncoder.h"
 #include "diecast/Support/Text.h"
 
 #include <cmath>
@@ -11,20 +12,10 @@
 
 using namespace diecast;
 
-/// Small enough to stay in a core's own cache.
-constexpr int64_t chunkElements = 1 << 14;
 /// Large enough that a band's set-up costs nothing.
 constexpr int64_t bandElements = 1 << 18;
 
 namespace {
-
-/// The storage format, or a gather format that differs from it.
-struct Stage {
-  const Encoding &encoding;
-  /// Those of the current band.
-  std::vector<float> scales;
-  Losses losses;
-};
 
 /// Reads a tensor in bands of rows that share no scale with other rows. It thus
 /// holds one chunk of values and one band's scales, whatever the tensor's size.
@@ -34,73 +25,61 @@ public:
       : source(source) {
     // What the checkpoint already holds is copied, and loses nothing.
     if (!source.holds(encodings.storage))
-      stages.push_back({encodings.storage, {}, {}});
+      stages.push_back(encodings.storage);
     if (encodings.gather != encodings.storage)
-      stages.push_back({encodings.gather, {}, {}});
+      stages.push_back(encodings.gather);
   }
 
   Report::Damage measure() {
-    if (stages.empty() || stages.front().encoding.getNumElements() == 0)
+    if (stages.empty() || stages.front().getNumElements() == 0)
       return {};
-    const Encoding &encoding = stages.front().encoding;
+    const Encoding &encoding = stages.front();
     double count = encoding.getNumElements();
     int64_t columns = encoding.getNumColumns(), rows = encoding.getNumRows();
     int64_t bandRows = 1;
-    for (const Stage &stage : stages)
-      if (!stage.encoding.group.empty())
-        bandRows = std::lcm(bandRows, stage.encoding.group.front());
+    for (const Encoding &stage : stages)
+      for (const PlaneLayout &plane : stage.getPlanes())
+        bandRows = std::lcm(bandRows, plane.bandRows);
     bandRows *= std::max<int64_t>(1, bandElements / columns / bandRows);
     for (int64_t row = 0; row < rows; row += bandRows)
       measureBand(row * columns, std::min(bandRows, rows - row));
 
     Losses total;
-    for (const Stage &stage : stages)
-      total += stage.losses;
+    for (const Losses &lost : losses)
+      total += lost;
     return {squaredValues > 0 ? std::sqrt(squaredChanges / squaredValues) : 0,
             std::min(total.clipped / count, 1.0), total.zeroed / count};
   }
 
-  llvm::ArrayRef<Stage> getStages() const { return stages; }
+  /// The storage format, and a gather format that differs from it.
+  std::vector<Encoding> stages;
+  StageLosses losses;
 
 private:
-  /// Passes each chunk of the band through the first `numStages`.
-  void forEachChunk(int64_t begin, int64_t count, size_t numStages,
-                    llvm::function_ref<void(int64_t)> visit) {
-    for (int64_t at = 0; at < count; at += chunkElements) {
-      size_t length = std::min(count - at, chunkElements);
-      codes.resize(length);
-      original.resize(length);
-      Losses losses = source.readFloats(begin + at, original,
-                                        stages.front().encoding.format);
-      values = original;
-      for (Stage &stage : std::span(stages).first(numStages)) {
-        losses += roundTrip(stage.encoding, at, values, stage.scales.data(),
-                            codes.data());
-        // Passes that only look for scales would count values twice.
-        if (numStages == stages.size())
-          stage.losses += std::exchange(losses, {});
-      }
-      visit(at);
-    }
-  }
-
   void measureBand(int64_t begin, int64_t rows) {
-    int64_t count = rows * stages.front().encoding.getNumColumns();
-    for (size_t index = 0; index < stages.size(); ++index) {
-      Encoding band = stages[index].encoding;
-      if (!band.format.isScaled())
-        continue;
-      if (!band.shape.empty())
-        band.shape.front() = rows;
-      std::vector<float> &scales = stages[index].scales;
-      scales.assign(band.getNumScales(), 0);
-      forEachChunk(begin, count, index, [&](int64_t at) {
-        updateAmax(stages[index].encoding, at, values, scales.data());
-      });
-      for (float &scale : scales)
-        scale = computeScale(band.format, scale);
-    }
-    forEachChunk(begin, count, stages.size(), [&](int64_t) { addChanges(); });
+    std::vector<Encoding> bands = stages;
+    for (Encoding &band : bands)
+      band = band.withRows(rows);
+    RowEncoder encoder(bands);
+    auto read = [&](int64_t first, std::span<float> chunk, Format format) {
+      return source.readFloats(begin + first, chunk, format);
+    };
+    encoder.findScales({read});
+    auto readAndKeep = [&](int64_t first, std::span<float> chunk,
+                           Format format) {
+      Losses lost = read(first, chunk, format);
+      original.assign(chunk.begin(), chunk.end());
+      return lost;
+    };
+    encoder.encode({readAndKeep}, 0, bands.front().getNumElements(),
+                   /*codes=*/nullptr, [&](const RowEncoder::Chunk &chunk) {
+                     values.resize(original.size());
+                     encoder.decode(chunk, values);
+                     addChanges();
+                   });
+    StageLosses lost = encoder.takeLosses();
+    for (size_t stage = 0; stage < maxStages; ++stage)
+      losses[stage] += lost[stage];
   }
 
   void addChanges() {
@@ -115,9 +94,7 @@ private:
   }
 
   const SavedTensor &source;
-  std::vector<Stage> stages;
-  /// Has room for a chunk in any format.
-  std::vector<float> codes;
+  /// The current chunk, as it was read and as it is after the last stage.
   std::vector<float> original;
   std::vector<float> values;
   double squaredChanges = 0;
@@ -137,9 +114,8 @@ diecast::readWeights(const std::string &path,
   });
   std::vector<WeightRequest> requests;
   for (const Report::Parameter &parameter : used) {
-    DType type = parameter.encodings
-                     ? DType::F32
-                     : parseDType(parameter.graphDType).value_or(DType::I64);
+    DType type =
+        parameter.encodings ? DType::F32 : *parseDType(parameter.graphDType);
     requests.push_back({{parameter.name},
                         parameter.shape,
                         type,
@@ -154,9 +130,9 @@ diecast::readWeights(const std::string &path,
       continue;
     Gauge gauge(*tensor, *parameter.encodings);
     parameter.damage = gauge.measure();
-    for (const Stage &stage : gauge.getStages())
+    for (auto [stage, losses] : llvm::zip(gauge.stages, gauge.losses))
       for (const auto &[code, fact, remedy] :
-           findLossWarnings(parameter.name, stage.encoding, stage.losses))
+           findLossWarnings(parameter.name, stage, losses))
         warnings.push_back({code, concat(fact, "; ", remedy)});
   }
   return warnings;

@@ -24,8 +24,8 @@ static uint64_t hashLayout(const schedule::Schedule &schedule, int64_t ranks) {
   std::vector<int64_t> numbers = {layout.getShardBytes()};
   for (schedule::ParameterId id = 0; id < schedule.parameters.size(); ++id) {
     const ShardLayout::Slot &slot = layout.getPlacement(id).slot;
-    numbers.insert(numbers.end(),
-                   {slot.rowsPerRank, slot.dataOffset, slot.scaleOffset});
+    numbers.push_back(slot.rowsPerRank);
+    numbers.insert(numbers.end(), slot.offsets.begin(), slot.offsets.end());
   }
   return hashBytes({reinterpret_cast<const char *>(numbers.data()),
                     std::span(numbers).size_bytes()});

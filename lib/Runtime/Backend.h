@@ -55,13 +55,10 @@ public:
   /// Collective. When it returns, every rank can read the new forms.
   virtual UpdateReport encodeMasters() = 0;
 
-  /// Copies the WeightLayout::getScaleBytes of a local rank, which is rank 0
-  /// for a parameter that is whole.
-  virtual void readScales(schedule::ParameterId id, int64_t rank,
-                          std::byte *scales) const = 0;
-  /// The same for its WeightLayout::getDataBytes.
-  virtual void readCodes(schedule::ParameterId id, int64_t rank,
-                         std::byte *codes) const = 0;
+  /// Copies the WeightLayout::getStretch of a local rank, which is rank 0 for a
+  /// parameter that is whole.
+  virtual void readPlane(schedule::ParameterId id, size_t plane, int64_t rank,
+                         std::byte *destination) const = 0;
   virtual void readResident(size_t position, std::byte *values) const = 0;
 };
 

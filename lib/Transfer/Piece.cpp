@@ -68,36 +68,33 @@ void assignRows(const Manifest::Tensor &tensor, std::span<Rows> bySender) {
 Piece::Piece(const Encoding &encoding, Rows rows) : rows(rows) {
   if (rows.count == 0)
     return;
-  int64_t rowBytes =
-      encoding.getNumColumns() * getByteWidth(encoding.format.element);
-  data = {rows.first * rowBytes, rows.count * rowBytes};
-  if (encoding.getNumScales() == 0)
+  for (const PlaneLayout &plane : encoding.getPlanes())
+    planes.push_back(plane.getForRows(rows.first, rows.count));
+  PlaneLayout scales = encoding.getPlane(scalePlane);
+  if (scales.getNumEntries() == 0)
     return;
 
   int64_t total = encoding.getNumRows(), end = rows.first + rows.count;
-  bandRows = encoding.group.empty() ? 1 : encoding.group[0];
-  scalesPerBand = encoding.getNumScales() / divideUp(total, bandRows);
+  bandRows = scales.bandRows;
+  scalesPerBand = scales.columns;
   firstBand = rows.first / bandRows;
   endBand = divideUp(end, bandRows);
-  int64_t bandBytes = scalesPerBand * encoding.format.getScaleBytes();
   int64_t firstOwn = divideUp(rows.first, bandRows);
-  scales = {firstOwn * bandBytes, (endBand - firstOwn) * bandBytes};
-
   if (rows.first % bandRows != 0)
     sharedBands.push_back(firstBand);
   if (end % bandRows != 0 && end != total && firstOwn != endBand)
     sharedBands.push_back(endBand - 1);
 }
 
-int64_t Piece::getScalesPosition() const {
-  return roundUp(data.bytes, checksumBytes);
+int64_t Piece::getPosition(size_t plane) const {
+  int64_t position = 0;
+  for (const Stretch &earlier : std::span(planes).first(plane))
+    position += roundUp(earlier.bytes, checksumBytes);
+  return position;
 }
 
 int64_t Piece::getMessageBytes() const {
-  if (rows.count == 0)
-    return 0;
-  return getScalesPosition() + roundUp(scales.bytes, checksumBytes) +
-         checksumBytes;
+  return rows.count == 0 ? 0 : getPosition(planes.size()) + checksumBytes;
 }
 
 } // namespace diecast::transfer

@@ -3,50 +3,99 @@
 #include "PieceEncoder.h"
 
 #include "diecast/Numerics/Losses.h"
-#include "diecast/Numerics/Maxima.h"
-
-#include <functional>
 
 namespace diecast::transfer {
 
-template <typename Function>
-Losses PieceEncoder::forEachChunk(int64_t begin, int64_t end,
-                                  Function function) const {
-  DType type = source->element.type;
-  const auto *data = static_cast<const std::byte *>(source->data);
-  int64_t origin = piece.rows.first * encoding.getNumColumns();
-  std::vector<float> buffer(std::min(end - begin, chunkElements));
-  Losses losses;
-  for (int64_t at = begin; at < end; at += chunkElements) {
-    auto values = std::span(buffer).first(std::min(end - at, chunkElements));
-    losses += loadForEncoding(type, data + (at - origin) * getByteWidth(type),
-                              encoding.format, values);
-    function(at, values);
+/// Consecutive rows from the start of a band, as a tensor of their own. The
+/// sender may lack some at either end.
+class PieceEncoder::Bands {
+public:
+  Bands(const PieceEncoder &owner, int64_t firstRow, int64_t endRow)
+      : owner(owner), firstRow(firstRow),
+        encoding(owner.encoding.withRows(
+            std::min(endRow, owner.encoding.getNumRows()) - firstRow)),
+        encoder({encoding}), firstHeld((owner.piece.rows.first - firstRow) *
+                                       encoding.getNumColumns()) {
+    source.read = [this](int64_t first, std::span<float> values,
+                         Format format) {
+      const TensorView &rows = *this->owner.source;
+      return loadForEncoding(
+          rows.element.type,
+          static_cast<const std::byte *>(rows.data) +
+              countBytes(rows.element.type, first - firstHeld),
+          format, values);
+    };
   }
-  return losses;
-}
 
-std::vector<float> PieceEncoder::measure(int64_t firstBand,
-                                         int64_t endBand) const {
-  int64_t columns = encoding.getNumColumns(), band = piece.bandRows * columns;
-  int64_t begin = std::max(firstBand * band, piece.rows.first * columns);
-  int64_t end =
-      std::min(endBand * band, (piece.rows.first + piece.rows.count) * columns);
-  std::vector<float> maxima((endBand - firstBand) * piece.scalesPerBand);
-  if (begin >= end)
-    return maxima;
-
-  std::vector<Maxima> parts(pool.countParts(end - begin, 4 * chunkElements));
-  pool.run(std::ssize(parts), [&](int64_t index) {
-    Share share(end - begin, index, std::ssize(parts));
-    forEachChunk(begin + share.begin, begin + share.end,
-                 [&](int64_t at, std::span<const float> values) {
-                   parts[index].add(encoding, at, values);
+  /// Raises the maxima by the sender's rows of these bands of the tensor.
+  void measure(int64_t firstBand, int64_t endBand) {
+    int64_t bandRows = owner.piece.bandRows;
+    forEachShare(firstBand * bandRows, endBand * bandRows,
+                 [&](int64_t first, int64_t count) {
+                   encoder.measure(0, source, first, count);
                  });
-  });
-  for (const Maxima &part : parts)
-    part.mergeInto(maxima, firstBand * piece.scalesPerBand);
-  return maxima;
+  }
+
+  /// Those of one band of the tensor.
+  std::span<float> getMaxima(int64_t band) {
+    const Piece &piece = owner.piece;
+    return encoder.getMaxima(0).subspan((band - firstRow / piece.bandRows) *
+                                            piece.scalesPerBand,
+                                        piece.scalesPerBand);
+  }
+
+  /// Writes each plane of the piece, all of whose rows are among these.
+  Losses encode(std::byte *destination) {
+    const Piece &piece = owner.piece;
+    encoder.makeScales(0);
+    PlaneLayout codes = encoding.getCodes();
+    forEachShare(piece.rows.first, piece.rows.first + piece.rows.count,
+                 [&](int64_t first, int64_t count) {
+                   encoder.encode(source, first, count,
+                                  destination + (codes.getOffset(first) -
+                                                 codes.getOffset(firstHeld)));
+                 });
+    for (size_t plane = scalePlane; plane < piece.planes.size(); ++plane)
+      encoder.storePlane(plane,
+                         encoding.getPlane(plane).getForRows(
+                             piece.rows.first - firstRow, piece.rows.count),
+                         destination + piece.getPosition(plane));
+    return encoder.takeLosses()[0];
+  }
+
+private:
+  /// Shares out the elements that the sender has of the tensor's rows from
+  /// `begin` to `end`.
+  template <typename Work>
+  void forEachShare(int64_t begin, int64_t end, Work work) const {
+    Rows held = owner.piece.rows;
+    begin = std::max(begin, held.first);
+    end = std::min(end, held.first + held.count);
+    if (begin >= end)
+      return;
+    int64_t first = (begin - firstRow) * encoding.getNumColumns();
+    int64_t count = (end - begin) * encoding.getNumColumns();
+    int64_t parts = owner.pool.countParts(count, threadGrain);
+    owner.pool.run(parts, [&](int64_t part) {
+      Share share(count, part, parts);
+      work(first + share.begin, share.end - share.begin);
+    });
+  }
+
+  const PieceEncoder &owner;
+  int64_t firstRow;
+  Encoding encoding;
+  RowEncoder encoder;
+  /// Where the sender's first element is among these, or would be.
+  int64_t firstHeld;
+  RowEncoder::Source source;
+};
+
+std::vector<float> PieceEncoder::measure(int64_t band) const {
+  Bands one(*this, band * piece.bandRows, (band + 1) * piece.bandRows);
+  one.measure(band, band + 1);
+  std::span<float> maxima = one.getMaxima(band);
+  return {maxima.begin(), maxima.end()};
 }
 
 void PieceEncoder::merge(int64_t band, std::span<const float> maxima) {
@@ -56,60 +105,23 @@ void PieceEncoder::merge(int64_t band, std::span<const float> maxima) {
   std::ranges::transform(maxima, known, known.begin(), std::ranges::max);
 }
 
-/// Those of every band that the piece has rows of.
-std::vector<float> PieceEncoder::findScales() const {
-  int64_t begin = piece.firstBand + sharedMaxima.count(piece.firstBand);
-  int64_t end = piece.endBand - sharedMaxima.count(piece.endBand - 1);
-  std::vector<float> scales((piece.endBand - piece.firstBand) *
-                            piece.scalesPerBand);
-  auto set = [&](int64_t band, const std::vector<float> &maxima) {
-    std::ranges::transform(
-        maxima, &scales[(band - piece.firstBand) * piece.scalesPerBand],
-        std::bind_front(computeScale, encoding.format));
-  };
-  if (begin < end)
-    set(begin, measure(begin, end));
-  for (const auto &[band, maxima] : sharedMaxima)
-    set(band, maxima);
-  return scales;
-}
-
 Losses PieceEncoder::encode(std::byte *destination) const {
-  if (piece.data.bytes == 0)
+  auto [first, count] = piece.rows;
+  int64_t elements = count * encoding.getNumColumns();
+  if (elements == 0)
     return {};
   Format format = encoding.format;
-  int64_t columns = encoding.getNumColumns(),
-          count = piece.rows.count * columns;
-  if (format == Format{source->element.type} ||
-      !(isPlainFloat(format.element) || isFp8(format.element))) {
-    widen(source->element, source->data, format.element, destination, count);
+  if (format == Format(source->element.type) || format.isExact()) {
+    widen(source->element, source->data, format.element, destination, elements);
     return {};
   }
 
-  std::vector<float> scales = findScales();
-  storeScales(
-      format,
-      std::span(scales).last(piece.scales.bytes / format.getScaleBytes()),
-      destination + piece.getScalesPosition());
-  int64_t begin = piece.rows.first * columns;
-  int64_t origin = piece.firstBand * piece.bandRows * columns;
-  std::vector<Losses> parts(pool.countParts(count, 4 * chunkElements));
-  pool.run(std::ssize(parts), [&](int64_t index) {
-    Share share(count, index, std::ssize(parts));
-    Losses encoded;
-    parts[index] = forEachChunk(
-        begin + share.begin, begin + share.end,
-        [&](int64_t at, std::span<const float> values) {
-          encoded += diecast::encode(
-              encoding, at - origin, values, scales.data(),
-              destination + (at - begin) * getByteWidth(format.element));
-        });
-    parts[index] += encoded;
-  });
-  Losses losses;
-  for (const Losses &part : parts)
-    losses += part;
-  return losses;
+  Bands all(*this, first - first % piece.bandRows, first + count);
+  all.measure(piece.firstBand + sharedMaxima.count(piece.firstBand),
+              piece.endBand - sharedMaxima.count(piece.endBand - 1));
+  for (const auto &[band, maxima] : sharedMaxima)
+    std::ranges::copy(maxima, all.getMaxima(band).begin());
+  return all.encode(destination);
 }
 
 } // namespace diecast::transfer

@@ -3,7 +3,7 @@
 #ifndef DIECAST_LIB_TRANSFER_PIECEENCODER_H
 #define DIECAST_LIB_TRANSFER_PIECEENCODER_H
 
-#include "diecast/Numerics/Codec.h"
+#include "diecast/Numerics/RowEncoder.h"
 #include "diecast/Numerics/Tensor.h"
 #include "diecast/Support/ThreadPool.h"
 #include "diecast/Transfer/Piece.h"
@@ -12,9 +12,11 @@
 
 namespace diecast::transfer {
 
-/// Small enough to stay in a core's own cache while it is in fp32.
-constexpr int64_t chunkElements = 1 << 14;
+/// The elements that are worth a thread of their own.
+constexpr int64_t threadGrain = 4 * RowEncoder::usualChunk;
 
+/// Gives a RowEncoder the sender's rows, its threads, and the maxima of the
+/// bands that it shares with other senders.
 class PieceEncoder {
 public:
   /// `source` has the piece's rows, and may be null if there are none.
@@ -23,8 +25,8 @@ public:
       : piece(std::move(piece)), encoding(encoding), source(source),
         pool(pool) {}
 
-  /// The amax of each scale of these bands, over this sender's rows.
-  std::vector<float> measure(int64_t firstBand, int64_t endBand) const;
+  /// The amax of each scale of a shared band, over this sender's rows.
+  std::vector<float> measure(int64_t band) const;
 
   /// Takes in any sender's maxima of a shared band. Every sender's, this one's
   /// too, must be in before `encode`.
@@ -36,10 +38,7 @@ public:
   const Piece piece;
 
 private:
-  /// Elements are counted from the start of the tensor.
-  template <typename Function>
-  Losses forEachChunk(int64_t begin, int64_t end, Function function) const;
-  std::vector<float> findScales() const;
+  class Bands;
 
   const Encoding &encoding;
   const TensorView *source;

@@ -36,10 +36,10 @@ void Receiver::takeGroup(const Protocol &protocol, const Manifest::Group &group,
     if (!isIntact(message.first(piece.getMessageBytes()), seed))
       throw Error(concat("'", tensor.name, "' from sender ", sender,
                          " does not match its checksum"));
-    std::copy_n(message.data(), piece.data.bytes,
-                next.get() + tensor.offset + piece.data.offset);
-    std::copy_n(&message[piece.getScalesPosition()], piece.scales.bytes,
-                next.get() + tensor.scaleOffset + piece.scales.offset);
+    for (size_t plane = 0; plane < piece.planes.size(); ++plane)
+      std::copy_n(&message[piece.getPosition(plane)], piece.planes[plane].bytes,
+                  next.get() + tensor.offsets[plane] +
+                      piece.planes[plane].offset);
     message = message.subspan(piece.getMessageBytes());
   }
 }
@@ -131,24 +131,28 @@ void Receiver::decode(const Manifest::Tensor &tensor, Rows rows,
   DType from = encoding.format.element, to = destination.element.type;
   int64_t first = std::max<int64_t>(rows.first, 0) * encoding.getNumColumns();
   int64_t count = rows.count * encoding.getNumColumns();
-  int64_t parts = pool.countParts(count, 4 * chunkElements);
+  constexpr int64_t chunkElements = RowEncoder::usualChunk;
+  PlaneLayout plane = encoding.getCodes();
+  const std::byte *scales = encoding.format.isScaled()
+                                ? current.get() + tensor.offsets[scalePlane]
+                                : nullptr;
+  int64_t parts = pool.countParts(count, threadGrain);
   pool.run(parts, [&](int64_t part) {
     Share share(count, part, parts);
     std::vector<float> buffer(std::min(count, chunkElements));
     for (int64_t at = share.begin; at < share.end; at += chunkElements) {
       auto values =
           std::span(buffer).first(std::min(share.end - at, chunkElements));
-      const std::byte *codes =
-          current.get() + tensor.offset + (first + at) * getByteWidth(from);
+      const std::byte *codes = current.get() + tensor.offsets[codesPlane] +
+                               plane.getOffset(first + at);
       std::byte *target =
           static_cast<std::byte *>(const_cast<void *>(destination.data)) +
-          at * getByteWidth(to);
+          countBytes(to, at);
       if (from == to || to == DType::F64) {
         widen({from}, codes, to, target, std::ssize(values));
         continue;
       }
-      decodeStored(encoding, first + at, codes,
-                   current.get() + tensor.scaleOffset, values);
+      decodeStored(encoding, first + at, codes, scales, values);
       storeFloats(values, to, target);
     }
   });
@@ -176,15 +180,15 @@ int64_t Receiver::fill(std::span<const Shard> shards) const {
   return number;
 }
 
-int64_t Receiver::read(const std::string &name, void *data,
-                       void *scales) const {
+int64_t Receiver::read(const std::string &name,
+                       const std::vector<void *> &planes) const {
   std::scoped_lock lock(mutex);
   int64_t number = requireVersion();
   const Manifest::Tensor &tensor = getTensor(name);
-  std::copy_n(current.get() + tensor.offset, tensor.getDataBytes(),
-              static_cast<std::byte *>(data));
-  std::copy_n(current.get() + tensor.scaleOffset, tensor.getScaleBytes(),
-              static_cast<std::byte *>(scales));
+  for (size_t plane = 0; plane < tensor.offsets.size(); ++plane)
+    std::copy_n(current.get() + tensor.offsets[plane],
+                tensor.encoding.getPlane(plane).getByteSize(),
+                static_cast<std::byte *>(planes.at(plane)));
   return number;
 }
 

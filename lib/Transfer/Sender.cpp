@@ -11,7 +11,7 @@
 namespace diecast::transfer {
 
 static void checkSource(const TensorView &source, Format format) {
-  bool isFloat = ElementType{format.element}.isFloat();
+  bool isFloat = format.isScaled() || ElementType{format.element}.isFloat();
   if (isFloat ? !source.element.isFloat()
               : source.element.type != format.element)
     throw Error(concat("expected '", source.name, "' to be ",
@@ -64,7 +64,7 @@ private:
     MessageWriter writer;
     for (const PieceEncoder &encoder : encoders)
       for (int64_t band : encoder.piece.sharedBands) {
-        std::vector<float> maxima = encoder.measure(band, band + 1);
+        std::vector<float> maxima = encoder.measure(band);
         writer.add(std::as_bytes(std::span(maxima)));
       }
     Bytes message = writer.finish();

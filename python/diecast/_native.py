@@ -10,13 +10,26 @@ import torch
 from diecast import _paths
 from diecast.errors import Error
 
-# In the order of DiecastDType.
-DTYPES = (
-    *(torch.float32, torch.bfloat16, torch.float16),
-    *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float64),
-    *(torch.int64, torch.int32, torch.int16, torch.int8, torch.bool),
-    *(torch.uint64, torch.uint32, torch.uint16, torch.uint8),
-)
+# By their numbers in DiecastDType, which never change.
+DTYPES = {
+    0: torch.float32,
+    1: torch.bfloat16,
+    2: torch.float16,
+    3: torch.float8_e4m3fn,
+    4: torch.float8_e5m2,
+    5: torch.float8_e4m3fnuz,
+    6: torch.float64,
+    7: torch.int64,
+    8: torch.int32,
+    9: torch.int16,
+    10: torch.int8,
+    11: torch.bool,
+    12: torch.uint64,
+    13: torch.uint32,
+    14: torch.uint16,
+    15: torch.uint8,
+}
+_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 
 
 class Tensor(ctypes.Structure):
@@ -66,12 +79,12 @@ def describe(
     array: Any = (Tensor * len(tensors))()
     array.tensors = list(tensors.values())
     for index, (name, tensor) in enumerate(tensors.items()):
-        if tensor.dtype not in DTYPES:
+        if tensor.dtype not in _NUMBERS:
             raise Error(f"'{name}' is {tensor.dtype}, which diecast does not support; convert it")
         if tensor.layout != torch.strided or not is_dense(tensor, device):
             raise Error(f"expected '{name}' to be contiguous and on the CPU")
         shape = (ctypes.c_int64 * tensor.dim())(*tensor.shape)
-        dtype = DTYPES.index(tensor.dtype)
+        dtype = _NUMBERS[tensor.dtype]
         array[index] = Tensor(name.encode(), dtype, tensor.dim(), shape, tensor.data_ptr())
     return array  # type: ignore[no-any-return]
 

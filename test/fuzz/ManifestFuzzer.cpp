@@ -15,10 +15,11 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
   }
   int64_t end = 0;
   for (const Manifest::Tensor &tensor : manifest->getTensors()) {
-    require(tensor.offset >= end &&
-                tensor.scaleOffset >= tensor.offset + tensor.getDataBytes(),
-            "no two tensors overlap");
-    end = tensor.scaleOffset + tensor.getScaleBytes();
+    for (size_t plane = 0; plane < tensor.offsets.size(); ++plane) {
+      require(tensor.offsets[plane] >= end, "no two planes overlap");
+      end =
+          tensor.offsets[plane] + tensor.encoding.getPlane(plane).getByteSize();
+    }
     require(&manifest->getTensors()[manifest->find(tensor.name)] == &tensor,
             "a name finds its tensor");
   }

@@ -33,7 +33,7 @@ void timeGemm(benchmark::State &state, Isa isa, Gemm gemm, Format format,
   // Scales follow the data, and come from memory as it does.
   auto takeShard = [&] {
     const std::byte *data = std::as_bytes(WeightPool::get().take(bytes)).data();
-    return Shard{data, data + rows * columns * getByteWidth(format.element)};
+    return Shard{data, data + encoding.getCodes().getByteSize()};
   };
   std::vector<float> input(gemm.m * gemm.k, 0.75F), result(gemm.m * gemm.n);
   Shard shard = takeShard();
@@ -99,8 +99,8 @@ void addAttention(Isa isa, DType compute) {
 
 void addGemms() {
   for (Isa isa : getSupportedIsas()) {
-    for (Scaling scaling : {Scaling::Channel, Scaling::Block, Scaling::Mx})
-      addLayers(isa, {DType::E4M3, scaling}, DType::BF16);
+    for (const char *name : {"fp8_e4m3:channel", "fp8_e4m3:block", "mxfp8"})
+      addLayers(isa, *Format::parse(name), DType::BF16);
     for (DType type : {DType::BF16, DType::F32}) {
       addLayers(isa, {type}, type);
       addAttention(isa, type);

@@ -4,7 +4,7 @@
 #ifndef DIECAST_ARTIFACT_MANIFEST_H
 #define DIECAST_ARTIFACT_MANIFEST_H
 
-#include "diecast/Numerics/Format.h"
+#include "diecast/Numerics/Encoding.h"
 #include "diecast/Numerics/Tensor.h"
 
 #include <unordered_map>
@@ -12,8 +12,8 @@
 namespace diecast {
 
 /// Tensors lie one after another in a stream of bytes, group by group. Each has
-/// its row-major data and then its scales, unpadded, as storeScales writes
-/// them. A [5, 4] weight in fp8_e4m3:channel and an fp32 [5] bias give
+/// its planes in turn, as its Encoding lays them out. A [5, 4] weight in
+/// fp8_e4m3:channel and an fp32 [5] bias give
 ///
 ///   0: 20 codes   64: 5 scales   128: 5 floats   192: the end
 class Manifest {
@@ -40,17 +40,8 @@ public:
     /// the checksums of a transfer cover the text.
     bool statesOverflow = false;
 
-    /// The manifest sets these. Without scales, scaleOffset is the next
-    /// tensor's offset.
-    int64_t offset = 0;
-    int64_t scaleOffset = 0;
-
-    int64_t getDataBytes() const;
-    int64_t getScaleBytes() const;
-    ElementType getScaleType() const {
-      return encoding.format.isMx() ? ElementType{DType::I8, true}
-                                    : ElementType{DType::F32};
-    }
+    /// Where each plane starts in the stream. The manifest sets these.
+    std::vector<int64_t> offsets;
   };
 
   /// Consecutive tensors, and the stretch of the stream that they take.

@@ -3,7 +3,7 @@
 #ifndef DIECAST_ARTIFACT_SCHEDULE_H
 #define DIECAST_ARTIFACT_SCHEDULE_H
 
-#include "diecast/Numerics/Format.h"
+#include "diecast/Numerics/Encoding.h"
 
 #include <variant>
 

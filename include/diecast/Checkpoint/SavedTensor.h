@@ -16,9 +16,11 @@ struct SavedPart {
   std::optional<FileTensor> scales;
   /// As Encoding::group.
   std::vector<int64_t> group;
-  /// Mx or Block where the checkpoint says so. One scale for a small matrix is
-  /// otherwise a Tensor's, and one for each row a Channel's.
-  Scaling scaling = Scaling::None;
+  /// If it has scales, the format that they are nearest to, though its blocks
+  /// may be of another size. It is `mxfp8` or `:block` where the checkpoint
+  /// says so. One scale for a small matrix is otherwise a `:tensor`'s, and one
+  /// for each row a `:channel`'s.
+  Format format;
 };
 
 /// Its values are those of its parts, one after another. There is one part,
@@ -33,9 +35,12 @@ public:
   const std::vector<SavedPart> &getParts() const { return parts; }
   ElementType getElementType() const { return element; }
   bool isScaled() const { return parts.front().scales.has_value(); }
+  bool isQuantised() const {
+    return isScaled() || Format(element.type).isQuantised();
+  }
   std::string describe() const { return parts.front().codes.describe(); }
 
-  /// True if it is already in `encoding`, so that readCodes and readScales give
+  /// True if it is already in `encoding`, so that readPlane gives
   /// it byte for byte. A file does not say how MX scales were rounded, so both
   /// MX formats hold it.
   bool holds(const Encoding &encoding) const;
@@ -48,10 +53,10 @@ public:
   /// Copies elements, unconverted.
   void readCodes(int64_t first, int64_t count, void *destination) const;
 
-  /// Copies scales of an `encoding` that holds it, as storeScales leaves them.
-  /// `first` and `count` are whole rows of the grid of scales.
-  void readScales(const Encoding &encoding, int64_t first, int64_t count,
-                  void *destination) const;
+  /// Copies entries of a plane of an `encoding` that holds it. After the codes,
+  /// they must be whole rows of the plane.
+  void readPlane(const Encoding &encoding, size_t plane, Stretch entries,
+                 void *destination) const;
 
   /// Decodes values, with their scales applied, that are to be encoded in
   /// `format`. Only fp64 values can have losses; see narrowDoubles.

@@ -18,7 +18,7 @@ std::vector<std::string> listForeignNames(const std::string &name);
 /// Checks that the config agrees with an fp8 part. Throws Error.
 void checkMethod(const SavedPart &part, const Config &config, bool hasScale);
 
-/// Sets the group and scaling of a part that has scales, from their shape and
+/// Sets the group and format of a part that has scales, from their shape and
 /// the config. Throws Error unless there is exactly one reading.
 void interpretScales(SavedPart &part, const Quantization &quantization);
 

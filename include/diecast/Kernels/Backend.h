@@ -8,7 +8,7 @@
 
 #include "diecast/Kernels/Gemm.h"
 #include "diecast/Kernels/Tiles.h"
-#include "diecast/Numerics/FloatBits.h"
+#include "diecast/Numerics/BitPatterns.h"
 
 // simd/ includes no standard header itself; see simd/Vector.h.
 #include <algorithm>

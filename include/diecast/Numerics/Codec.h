@@ -3,11 +3,13 @@
 // Each function takes the consecutive elements that start at row-major
 // position `first`, so that no caller needs a whole tensor in fp32. They serve
 // a shard as well: count `first` from its first element, and pass its scales.
+// They throw Error for a format whose arithmetic they lack. RowEncoder calls
+// them in the right order.
 
 #ifndef DIECAST_NUMERICS_CODEC_H
 #define DIECAST_NUMERICS_CODEC_H
 
-#include "diecast/Numerics/Format.h"
+#include "diecast/Numerics/Encoding.h"
 
 #include <span>
 
@@ -36,13 +38,13 @@ struct Losses {
 void updateAmax(const Encoding &encoding, int64_t first,
                 std::span<const float> values, float *amax);
 
-/// amax / max: 1 for a group of zeros, and otherwise at least 2^-126. An MX
-/// format has a power of two instead, which is 2^-127 for a group of zeros.
-float computeScale(Format format, float amax);
+/// Turns each amax into amax / max: 1 for a group of zeros, and otherwise at
+/// least 2^-126. An E8M0 scale is a power of two instead, which is 2^-127 for a
+/// group of zeros.
+void computeScales(Format format, std::span<float> amax);
 
-/// Writes scales that computeScale gave as a shard holds them, in
-/// Format::getScaleBytes() each.
-void storeScales(Format format, std::span<const float> scales, void *stored);
+/// Writes scales that computeScales gave as a plane of `type` holds them.
+void storeScales(DType type, std::span<const float> scales, void *stored);
 
 /// codes[i] = saturate(values[i] / scale), rounded to nearest even. An infinity
 /// stays one if the format has it. `scales` is unused by unscaled formats.

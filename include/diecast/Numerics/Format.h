@@ -1,77 +1,114 @@
-// How a parameter's values are represented: element type and scales.
+// How a parameter's values are represented: codes, and the planes beside them.
 
 #ifndef DIECAST_NUMERICS_FORMAT_H
 #define DIECAST_NUMERICS_FORMAT_H
 
 #include "diecast/Numerics/DType.h"
 
+#include <span>
 #include <string>
 #include <vector>
 
 namespace diecast {
 
-/// Which values share one scale. It is an fp32, except in the MX formats, where
-/// it is a power of two in one E8M0 byte.
-enum class Scaling : uint8_t {
-  None,
-  Tensor,
-  Channel,
-  Block,   ///< 128 channels by 128 values along the contraction
-  Mx,      ///< 32 values along the contraction; the scale is rounded up
-  MxFloor, ///< the same, rounded down as in OCP MX
+/// One of the arrays that an encoded tensor consists of. It has an entry for
+/// each group of values.
+struct Plane {
+  enum class Role : uint8_t { Codes, Scale, ZeroPoint };
+  /// How an entry is rounded to the plane's dtype.
+  enum class Rounding : uint8_t { Nearest, Up, Down };
+
+  /// The values that share an entry, whichever way a weight is laid out.
+  struct Group {
+    /// The extent of a group that covers its axes.
+    static constexpr int64_t whole = INT64_MAX;
+
+    int64_t channels = 1;
+    /// Along the contraction.
+    int64_t depth = 1;
+
+    bool operator==(const Group &) const = default;
+  };
+  static const Group perTensor, perChannel;
+
+  Role role;
+  DType type;
+  Group group;
+  Rounding rounding = Rounding::Nearest;
 };
 
-/// What a policy calls a format, such as `bf16` or `fp8_e4m3:channel`.
-struct Format {
-  DType element = DType::F32;
-  Scaling scaling = Scaling::None;
+inline constexpr Plane::Group Plane::perTensor{Group::whole, Group::whole};
+inline constexpr Plane::Group Plane::perChannel{1, Group::whole};
 
-  /// Accepts a plain float, or an fp8 type with an optional `:tensor`,
-  /// `:channel` or `:block`, in every spelling that parseDType reads; and
-  /// `mxfp8` and `mxfp8:floor`, whose element is E4M3.
+/// A format's first plane is its codes, and its second, if it has more, the
+/// scales that multiply them.
+constexpr size_t codesPlane = 0, scalePlane = 1;
+
+/// A row of the table of formats, which is in Format.cpp.
+struct FormatRow {
+  std::string_view name;
+  DType element;
+  /// The planes after the codes. Each has the first one's group, or is
+  /// `perTensor`.
+  std::span<const Plane> planes = {};
+};
+
+/// What a policy calls a format, such as `bf16` or `fp8_e4m3:channel`. It is a
+/// reference to a row, and is passed by value.
+class Format {
+public:
+  /// A dtype with no scales. It need not be in the table: a manifest describes
+  /// a tensor of integers so.
+  constexpr Format(DType element = DType::F32) : element(element) {}
+  /// `row` must outlive the format.
+  constexpr explicit Format(const FormatRow &row)
+      : element(row.element), row(row.planes.empty() ? nullptr : &row) {}
+
+  /// The table, in the order that messages list it.
+  static std::vector<Format> getAll();
+  /// Reads a name in the table, in any case. A dtype in it may have any
+  /// spelling that parseDType reads.
   static std::optional<Format> parse(std::string_view text);
+  /// The first in the table with codes of `element` and a scale for each
+  /// `group`, and with no other plane.
+  static std::optional<Format> find(DType element, Plane::Group group);
 
   std::string getName() const;
-  bool isScaled() const { return scaling != Scaling::None; }
-  bool isMx() const {
-    return scaling == Scaling::Mx || scaling == Scaling::MxFloor;
+
+  size_t getNumPlanes() const { return row ? 1 + row->planes.size() : 1; }
+  Plane getPlane(size_t plane) const {
+    return plane == codesPlane ? Plane{Plane::Role::Codes, element, {}}
+                               : row->planes[plane - 1];
   }
-  /// What one scale takes in a shard.
-  int64_t getScaleBytes() const { return isMx() ? 1 : 4; }
+  /// `codes`, `scale` or `zero_point`. A second scale is `scale_2`.
+  std::string getPlaneName(size_t plane) const;
+  /// For code that takes a value to be its code times one scale. Throws Error
+  /// for a format that has other planes, which such code would ignore.
+  const Plane &getOnlyScale() const;
+
+  bool isScaled() const { return row != nullptr; }
+  /// True if arithmetic cannot read its codes as they are.
+  bool isQuantised() const {
+    return isScaled() || (getRow(element).kind == DTypeRow::Kind::Float &&
+                          getBitWidth(element) <= 8);
+  }
+  /// True for the dtypes that no policy changes, and that are copied or widened
+  /// but never encoded: integers, bool and fp64.
+  bool isExact() const { return !isQuantised() && !isPlainFloat(element); }
+  /// True if a group is a stretch of the contraction in one channel. A product
+  /// that sums over the channels then needs the weight quantised again.
+  bool hasGroupsAlongContraction() const;
+  /// True if a scale can be too small for its group, which is then clipped.
+  bool roundsScalesDown() const;
+
   bool operator==(const Format &) const = default;
-};
 
-/// A format applied to a shape.
-///
-/// `group` gives, per axis, the extent of the values that share a scale, and is
-/// empty for an unscaled format. A [6, 4] weight has group [6, 4] with
-/// `:tensor`; with `:channel` it has [1, 4] if it is laid out [out, in], and
-/// [6, 1] if [in, out]. Scales form a row-major grid of ceil(shape / group).
-/// A [300, 40] weight laid out [out, in] has group [128, 40] with `:block`, and
-/// [1, 32] in `mxfp8`.
-struct Encoding {
-  std::vector<int64_t> shape;
-  Format format;
-  std::vector<int64_t> group;
+  /// The dtype of the codes.
+  DType element;
 
-  /// `channelAxes` are the axes that index output features, and in a stack
-  /// the experts too. The contraction runs over the others.
-  static Encoding get(std::vector<int64_t> shape, Format format,
-                      const std::vector<int64_t> &channelAxes);
-
-  int64_t getNumElements() const;
-  /// The extent of axis 0, which is the one that is sharded; 1 for a scalar.
-  int64_t getNumRows() const;
-  /// The number of elements in a row.
-  int64_t getNumColumns() const;
-  /// Empty for an unscaled format, and for a scalar.
-  std::vector<int64_t> getScaleShape() const;
-  /// 0 for an unscaled format.
-  int64_t getNumScales() const;
-  /// The bytes of data and scales together.
-  int64_t getByteSize() const;
-
-  bool operator==(const Encoding &) const = default;
+private:
+  /// Null if the codes are all that there is.
+  const FormatRow *row = nullptr;
 };
 
 } // namespace diecast

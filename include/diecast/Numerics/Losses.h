@@ -11,10 +11,6 @@ namespace diecast {
 Losses loadForEncoding(DType type, const void *source, Format format,
                        std::span<float> values);
 
-/// Encodes `values` into `codes`, and decodes them back in place.
-Losses roundTrip(const Encoding &encoding, int64_t first,
-                 std::span<float> values, const float *scales, void *codes);
-
 struct LossWarning {
   /// `clipped` or `underflow`.
   std::string code;
@@ -29,8 +25,8 @@ std::vector<LossWarning> findLossWarnings(const std::string &name,
                                           Losses losses);
 
 /// Adds those warnings, as lines that end with their codes. If
-/// `failOnOverflow`, it also throws Error for a clipped value, except in
-/// `mxfp8:floor`, which clips by definition.
+/// `failOnOverflow`, it also throws Error for a clipped value, except in a
+/// format that rounds its scales down, which clips by definition.
 void reportLosses(const std::string &name, const Encoding &encoding,
                   Losses losses, bool failOnOverflow,
                   std::vector<std::string> &warnings);

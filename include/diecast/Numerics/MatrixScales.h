@@ -3,7 +3,7 @@
 #ifndef DIECAST_NUMERICS_MATRIXSCALES_H
 #define DIECAST_NUMERICS_MATRIXSCALES_H
 
-#include "diecast/Numerics/Format.h"
+#include "diecast/Numerics/Encoding.h"
 
 #include <limits>
 
@@ -18,7 +18,7 @@ struct MatrixScales {
   /// The extent of a group that covers its axis.
   static constexpr int64_t whole = std::numeric_limits<int64_t>::max();
 
-  /// Of one scale; 0 if there are none.
+  /// Of one scale: 4 for fp32, 1 for E8M0, and 0 if there are none.
   int64_t bytes = 0;
   /// The rows and the columns that share a scale.
   int64_t rows = whole;
@@ -27,9 +27,12 @@ struct MatrixScales {
   int64_t perExpert = 0;
 
   /// Empty if the groups are no such grid, as those of a 3x3 kernel in mxfp8
-  /// may not be, or if `isStack` and the weight is none.
+  /// may not be, if the format has other planes than one of those scales, or if
+  /// `isStack` and the weight is none.
   static std::optional<MatrixScales> get(const Encoding &weight, bool isStack);
 
+  /// In bytes, of the scale at a row-major position of the grid.
+  int64_t getOffset(int64_t position) const { return position * bytes; }
   int64_t getExtent(int64_t axis) const { return axis == 0 ? rows : columns; }
   bool variesAlong(int64_t axis) const { return getExtent(axis) != whole; }
   /// Whether each position along `axis` has one scale, for all of the other

@@ -6,7 +6,7 @@
 #ifndef DIECAST_NUMERICS_SCALELAYOUT_H
 #define DIECAST_NUMERICS_SCALELAYOUT_H
 
-#include "diecast/Numerics/Format.h"
+#include "diecast/Numerics/Encoding.h"
 
 #include <array>
 #include <span>

@@ -3,7 +3,7 @@
 #ifndef DIECAST_NUMERICS_SHARDLAYOUT_H
 #define DIECAST_NUMERICS_SHARDLAYOUT_H
 
-#include "diecast/Numerics/Format.h"
+#include "diecast/Numerics/Encoding.h"
 
 #include <span>
 
@@ -23,17 +23,19 @@ public:
   /// One parameter's place, which is the same on every rank.
   struct Slot {
     int64_t rows = 0;
-    /// ceil(rows / ranks), rounded up to whole scale groups; at least 1.
+    /// ceil(rows / ranks), rounded up to whole bands; at least 1.
     int64_t rowsPerRank = 1;
-    int64_t dataOffset = 0;
-    int64_t scaleOffset = 0;
-    int64_t scalesPerRank = 0;
-    /// True if scale groups cover all rows. Every rank then holds all the
-    /// scales, even one that has no rows.
-    bool sharesScales = false;
+    /// Those of the whole parameter.
+    std::vector<PlaneLayout> planes;
+    /// Where each plane starts in a rank's buffer, and then where the slot
+    /// ends. So the scales of an unscaled format are empty, and at its end.
+    std::vector<int64_t> offsets;
 
     int64_t getFirstRow(int64_t rank) const;
     int64_t getNumRows(int64_t rank) const;
+    /// What `rank` holds of a plane. Every rank holds all of one that spans the
+    /// rows, even a rank that has none of them.
+    Stretch getStretch(size_t plane, int64_t rank) const;
   };
 
   ShardLayout(std::span<const Encoding> parameters, int64_t ranks,
@@ -47,10 +49,7 @@ public:
   const Slot &getSlot(size_t parameter) const { return slots[parameter]; }
   int64_t getStride() const { return stride; }
 
-  /// True if `encoding` has scales, and each belongs to every row.
-  static bool scalesSpanRows(const Encoding &encoding);
-
-  /// What the rows per rank must be a multiple of, for `encoding`'s scales.
+  /// What the rows per rank must be a multiple of, so that no band is split.
   static int64_t getRowStep(const Encoding &encoding);
 
 private:

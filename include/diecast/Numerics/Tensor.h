@@ -3,7 +3,7 @@
 #ifndef DIECAST_NUMERICS_TENSOR_H
 #define DIECAST_NUMERICS_TENSOR_H
 
-#include "diecast/Numerics/DType.h"
+#include "diecast/Numerics/Encoding.h"
 
 #include <span>
 #include <string>
@@ -36,11 +36,15 @@ struct TensorView {
   int64_t getByteSize() const;
 };
 
+/// The dtype and shape that a plane has in files and in the C API, where E8M0
+/// scales are unsigned bytes. It has no data.
+TensorView viewPlane(std::string name, const Encoding &encoding, size_t plane);
+
 /// Converts `count` elements exactly. Requires `from.widensTo(to)`.
 void widen(ElementType from, const void *source, DType to, void *destination,
            int64_t count);
 
-/// Reads values of a plain or fp8 type, exactly.
+/// Reads values of a dtype that weights are encoded in, exactly.
 void loadFloats(DType type, const void *source, std::span<float> values);
 
 /// Rounds to a plain or fp8 type as arithmetic does: to nearest even, with

@@ -19,24 +19,12 @@ inline int32_t getFiniteMagnitudeBits(float value) {
   return bits < int32_t(infinityBits) ? bits : 0;
 }
 
-/// The bits of the largest magnitude that saturating changes no more than
-/// rounding does. In a type with fp32's exponents, that is any finite one.
-template <typename Bits> constexpr int32_t getLargestHeld() {
-  if constexpr (Bits::rebias == 0)
-    return infinityBits - 1;
-  else
-    // A tie goes to the even code.
-    return Bits::maxBits + (1 << Bits::dropped) / 2 -
-           (Bits::maxBits >> Bits::dropped & 1);
-}
-
 /// The bits of the largest quotient that does not count as clipped. amax /
 /// scale can round to just above the maximum, which is no loss. A scale that
 /// was rounded down really cuts values off.
 template <typename Bits>
 constexpr int32_t getLargestUnclipped(bool isScaled, bool roundsScalesDown) {
-  return !isScaled || roundsScalesDown ? getLargestHeld<Bits>()
-                                       : infinityBits - 1;
+  return !isScaled || roundsScalesDown ? Bits::largestHeld : infinityBits - 1;
 }
 
 template <typename Bits> bool isClipped(float quotient, int32_t clipsAbove) {
@@ -45,22 +33,39 @@ template <typename Bits> bool isClipped(float quotient, int32_t clipsAbove) {
   return (magnitude > clipsAbove) & (magnitude <= clipsUpTo);
 }
 
-/// The scale of a group whose largest magnitude is the finite `amax`, for an
-/// element that reaches `maxFinite`.
-inline float computeFloatScale(float amax, float maxFinite) {
-  float scale = amax / maxFinite;
-  return amax == 0 ? 1 : scale < __FLT_MIN__ ? __FLT_MIN__ : scale;
-}
+class Format;
 
-/// The same in an MX format.
-inline float computeMxScale(float amax, bool roundsDown) {
-  // e4m3's largest value is 1.75 times 2^8.
-  if (int32_t exponent = (getMagnitudeBits(amax) >> 23) - 8; roundsDown)
-    return decodeE8M0(exponent > 0 ? exponent : 0);
-  // Transformer Engine multiplies, which can round otherwise than dividing.
-  return decodeE8M0((getMagnitudeBits(amax * (1.0f / 448)) + (1 << 23) - 1) >>
-                    23);
-}
+/// How a format makes a group's scale.
+struct ScaleRule {
+  enum class Kind : uint8_t { Quotient, PowerAbove, PowerBelow };
+
+  Kind kind = Kind::Quotient;
+  /// The largest value of a code.
+  float maxFinite = 1;
+
+  /// Throws Error for planes that no rule makes.
+  static ScaleRule get(const Format &format);
+
+  /// For a group whose largest magnitude is the finite `amax`.
+  float apply(float amax) const {
+    switch (kind) {
+    case Kind::Quotient: {
+      float scale = amax / maxFinite;
+      return amax == 0 ? 1 : scale < __FLT_MIN__ ? __FLT_MIN__ : scale;
+    }
+    case Kind::PowerAbove:
+      // Transformer Engine multiplies, which can round otherwise than dividing.
+      return decodeE8M0(
+          (getMagnitudeBits(amax * (1 / maxFinite)) + (1 << 23) - 1) >> 23);
+    case Kind::PowerBelow: {
+      int32_t exponent = (getMagnitudeBits(amax) >> 23) -
+                         (getMagnitudeBits(maxFinite) >> 23) + 127;
+      return decodeE8M0(exponent > 0 ? exponent : 0);
+    }
+    }
+    __builtin_unreachable();
+  }
+};
 
 /// The byte of a scale that decodeE8M0 gave.
 inline uint8_t encodeE8M0(float scale) { return getMagnitudeBits(scale) >> 23; }
@@ -71,8 +76,6 @@ inline float applyScale(float code, float scale) {
   bool overflowed = __builtin_isinf(product) && !__builtin_isinf(code);
   return overflowed ? __builtin_copysignf(__FLT_MAX__, product) : product;
 }
-
-struct Format;
 
 /// What narrowing an fp64 value must know of the format that it is meant for.
 struct Narrowing {

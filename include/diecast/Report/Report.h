@@ -3,7 +3,7 @@
 #ifndef DIECAST_REPORT_REPORT_H
 #define DIECAST_REPORT_REPORT_H
 
-#include "diecast/Numerics/Format.h"
+#include "diecast/Numerics/Encoding.h"
 #include "mlir/IR/BuiltinOps.h"
 
 #include <map>

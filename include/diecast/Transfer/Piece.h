@@ -25,23 +25,18 @@ void assignRows(const Manifest::Tensor &tensor, std::span<Rows> bySender);
 /// One sender's rows of a tensor. A band is the rows that share scales, such as
 /// 128 of them in `:block`. Its scales go with its first row.
 ///
-/// In a message, a piece has its data, its scales and a checksum, each aligned
-/// to 8 bytes. One without rows takes no room.
+/// In a message, a piece has its part of each plane and then a checksum, each
+/// aligned to 8 bytes. One without rows takes no room.
 struct Piece {
   Piece(const Encoding &encoding, Rows rows);
 
-  /// A stretch of the whole tensor's data or scales, in bytes.
-  struct Stretch {
-    int64_t offset = 0;
-    int64_t bytes = 0;
-  };
-
-  int64_t getScalesPosition() const;
+  /// Where its part of a plane starts in a message.
+  int64_t getPosition(size_t plane) const;
   int64_t getMessageBytes() const;
 
   Rows rows;
-  Stretch data;
-  Stretch scales;
+  /// What it has of each plane of the whole tensor. Empty without rows.
+  std::vector<Stretch> planes;
 
   int64_t bandRows = 1;
   int64_t scalesPerBand = 0;

@@ -76,9 +76,10 @@ public:
   /// number. If it throws, it has written nothing.
   int64_t fill(std::span<const Shard> shards) const;
 
-  /// Copies the current version of a tensor as it was sent, and returns its
-  /// number. `scales` is unused by unscaled formats.
-  int64_t read(const std::string &name, void *data, void *scales) const;
+  /// Copies the current version of a tensor as it was sent, each plane to its
+  /// one of `planes`, and returns its number.
+  int64_t read(const std::string &name,
+               const std::vector<void *> &planes) const;
 
   const Manifest::Tensor &getTensor(const std::string &name) const {
     return manifest.getTensors()[manifest.find(name)];

@@ -14,10 +14,10 @@ public:
   RowReader(const Plan &plan, int64_t first, int64_t step, int64_t count)
       : plan(plan), grid(plan.gemm.weight.scales), count(count),
         repeat(grid.columns / step),
-        pitch(((plan.gemm.weight.columns - 1) / grid.columns + 1) *
-              grid.bytes) {
+        pitch(
+            grid.getOffset((plan.gemm.weight.columns - 1) / grid.columns + 1)) {
     int64_t position = (plan.gemm.firstColumn + first) / step;
-    offset = position / repeat * grid.bytes;
+    offset = grid.getOffset(position / repeat);
     firstRepeat = repeat - position % repeat;
   }
 

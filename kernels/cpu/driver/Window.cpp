@@ -37,7 +37,7 @@ void Window::findStarts(Range rows, int64_t column,
                         const std::byte **starts) const {
   Range inside = Range{0, numRows}.slice(rows.begin, rows.size());
   std::fill(starts + inside.size(), starts + rows.size(), zeroRow.data());
-  int64_t offset = (firstColumn + column) * width;
+  int64_t offset = getBytes(firstColumn + column);
   // Copies, which the stores cannot alias, so that the loop is vectorised.
   forEachRow(inside, [&starts, offset, indices = rowIndices,
                       bytes = pitch](const Shard &shard, int64_t row) {
@@ -49,8 +49,8 @@ void Window::findStarts(Range rows, int64_t column,
 const std::byte **Window::listLines(Range rows, Range columns,
                                     const std::byte **list,
                                     const std::byte **limit) const {
-  int64_t offset = (firstColumn + columns.begin) * width;
-  int64_t bytes = columns.size() * width;
+  int64_t offset = getBytes(firstColumn + columns.begin);
+  int64_t bytes = getBytes(columns.size());
   if (bytes == 0)
     return list;
   int64_t room = (limit - list) / (divideUp(bytes, cacheLineBytes) + 1);

@@ -39,9 +39,9 @@ public:
         return;
       alignas(cacheLineBytes) std::byte copies[maxRuns][maxSpanBytes];
       for (int64_t run = 0; run < batch.size(); ++run) {
-        std::memset(copies[run], 0, spanValues * width);
-        std::memcpy(copies[run], starts[run] + spans * spanValues * width,
-                    rest * width);
+        std::memset(copies[run], 0, getBytes(spanValues));
+        std::memcpy(copies[run], starts[run] + getBytes(spans * spanValues),
+                    getBytes(rest));
         starts[run] = copies[run];
       }
       use(Runs{starts.data(), batch.size(), 1, 0}, row, spans);
@@ -57,6 +57,10 @@ private:
   /// A span of pairs, stored as fp32.
   static constexpr int64_t maxSpanBytes = 2 * sizeof(float) * spanWords;
 
+  int64_t getBytes(int64_t values) const {
+    return countBytes(matrix.element, values);
+  }
+
   /// Calls `use(shard, rowInShard)` for each of `rows`.
   template <typename Use> void forEachRow(Range rows, Use use) const;
   void findStarts(Range rows, int64_t column, const std::byte **starts) const;
@@ -67,9 +71,8 @@ private:
   int64_t firstColumn = 0;
   int64_t numRows;
   int64_t spanValues;
-  /// The bytes of an element, and of a row of the matrix.
-  int64_t width = getByteWidth(matrix.element);
-  int64_t pitch = matrix.columns * width;
+  /// The bytes of a row of the matrix.
+  int64_t pitch = getBytes(matrix.columns);
 };
 
 } // namespace diecast::cpu

@@ -47,10 +47,12 @@ struct Avx2 {
       // sum -1, which is a NaN in fp16 too.
       __m256i top = _mm256_set1_epi8(-128);
       __m256i fix;
-      if constexpr (Element == DType::E4M3)
+      if constexpr (Element == DType::E4M3) {
         fix = _mm256_add_epi8(codes, _mm256_set1_epi8(1)) & top;
-      else
+      } else {
+        static_assert(Element == DType::E4M3FNUZ);
         fix = (codes & top) ^ _mm256_cmpeq_epi8(codes, top);
+      }
       low = _mm256_maddubs_epi16(top, _mm256_unpacklo_epi8(codes, fix));
       high = _mm256_maddubs_epi16(top, _mm256_unpackhi_epi8(codes, fix));
     }

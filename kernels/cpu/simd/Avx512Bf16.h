@@ -38,20 +38,11 @@ struct alignas(cacheLineBytes) Bf16Table {
 };
 
 consteval Bf16Table makeBf16Table(DType element) {
-  int mantissaBits = element == DType::E5M2 ? 2 : 3;
-  int bias = element == DType::E5M2 ? 15 : element == DType::E4M3 ? 7 : 8;
   Bf16Table table{};
   for (int code = 0; code < 128; ++code) {
-    int exponent = code >> mantissaBits;
-    int mantissa = code & ((1 << mantissaBits) - 1);
-    int significand = exponent == 0 ? mantissa : mantissa | 1 << mantissaBits;
-    auto unit = __builtin_bit_cast(
-        float, (127 + std::max(exponent, 1) - bias - mantissaBits) << 23);
-    uint32_t bits = __builtin_bit_cast(uint32_t, significand *unit) >> 16;
-    if (element == DType::E5M2 && exponent == 31)
-      bits = mantissa == 0 ? 0x7f80 : 0x7fc0;
-    if (element == DType::E4M3 && code == 127)
-      bits = 0x7fc0;
+    uint32_t bits = withBitPatterns(element, [&](auto patterns) {
+      return asBits(patterns.decode(code)) >> 16;
+    });
     table.low[code] = bits & 0xff;
     table.high[code] = bits >> 8;
   }
@@ -113,7 +104,9 @@ struct Avx512Bf16 : Avx512Fp32 {
         __builtin_shufflevector(stored, stored, 0, 4, 1, 5, 2, 6, 3, 7));
     Bytes low = lookUp(table.low, bitCast<__m512i>(codes));
     Bytes high = lookUp(table.high, bitCast<__m512i>(codes)) | (codes & 0x80);
-    if constexpr (Element == DType::E4M3FNUZ) {
+    if constexpr (!withBitPatterns(Element, [](auto patterns) {
+                    return patterns.hasNegativeZero;
+                  })) {
       auto isNan = bitCast<Bytes>(codes == 0x80);
       low |= isNan;
       high |= isNan;
@@ -133,8 +126,7 @@ struct Avx512Bf16 : Avx512Fp32 {
       words[0] = load<Values>(bytes);
       words[1] = load<Values>(bytes + sizeof(Values));
     } else {
-      constexpr int step =
-          tiles.lanes * Codec<Avx512Fp32, Element, Compute>::width;
+      constexpr int step = Codec<Avx512Fp32, Element, Compute>::vectorBytes;
 #pragma unroll
       for (int i = 0; i < 2; ++i, bytes += 2 * step)
         words[i] = pickHalves<[](int j) { return 2 * j + 1; }>(

@@ -8,6 +8,18 @@
 namespace diecast::cpu {
 namespace {
 
+/// Calls `visit.operator()<Element>()` for the codes of a quantised format.
+template <typename Visit>
+decltype(auto) withCodeType(DType element, Visit visit) {
+  if (element == DType::E4M3)
+    return visit.template operator()<DType::E4M3>();
+  if (element == DType::E5M2)
+    return visit.template operator()<DType::E5M2>();
+  if (element == DType::E4M3FNUZ)
+    return visit.template operator()<DType::E4M3FNUZ>();
+  refuseDType(element, "multiply matrices of");
+}
+
 /// Loads a vector of values as fp32, rounded to `Compute`.
 ///
 /// fp8 goes through fp16, whose subnormals line up with its own and widen at
@@ -25,6 +37,8 @@ loadFloats(const std::byte *bytes) {
     return roundTo<Target, Compute>(
         Target::widenFp16(load<Halves<Target>>(bytes)));
   } else {
+    static_assert(Element == DType::E5M2 || Element == DType::E4M3 ||
+                  Element == DType::E4M3FNUZ);
     auto codes = convert<Halves<Target>>(
         load<Vector<int8_t, Target::tiles.lanes>>(bytes));
     if constexpr (Element == DType::E5M2)
@@ -44,10 +58,8 @@ template <typename TargetType, DType Element, DType Compute> struct Codec {
   using Target = TargetType;
   static constexpr Tiles tiles = Target::tiles;
   static constexpr int lanes = tiles.lanes;
-  static constexpr int width = isFp8(Element)          ? 1
-                               : Element == DType::F32 ? 4
-                                                       : 2;
-  static constexpr int spanBytes = tiles.getSpanValues() * width;
+  static constexpr int vectorBytes = countBytes(Element, lanes);
+  static constexpr int spanBytes = countBytes(Element, tiles.getSpanValues());
 
   /// Two to the difference between the exponent biases of fp16 and `Element`.
   static constexpr float factor = tiles.valuesPerWord == 2     ? 1
@@ -72,7 +84,7 @@ template <typename TargetType, DType Element, DType Compute> struct Codec {
 #pragma unroll
       for (int i = 0; i < alongVectors; ++i)
         words[i] =
-            loadFloats<Target, Element, Compute>(bytes + i * lanes * width);
+            loadFloats<Target, Element, Compute>(bytes + i * vectorBytes);
     }
   }
 

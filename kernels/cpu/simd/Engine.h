@@ -65,7 +65,7 @@ constexpr Decoder positionDecoderFor{
     decodeAcross<Codec, ByPosition<Codec, Compute>>};
 
 template <typename Target, DType Element>
-const Decoder &getFp8Decoder(DType compute, ScaleSharing sharing) {
+const Decoder &getCodeDecoder(DType compute, ScaleSharing sharing) {
   if (sharing == ScaleSharing::All)
     return decoderFor<Target, Element>;
   if (sharing == ScaleSharing::Step)
@@ -80,12 +80,10 @@ const Decoder &getFp8Decoder(DType compute, ScaleSharing sharing) {
 
 template <typename Target>
 const Decoder &getDecoder(DType element, DType compute, ScaleSharing sharing) {
-  if (element == DType::E4M3)
-    return getFp8Decoder<Target, DType::E4M3>(compute, sharing);
-  if (element == DType::E5M2)
-    return getFp8Decoder<Target, DType::E5M2>(compute, sharing);
-  if (element == DType::E4M3FNUZ)
-    return getFp8Decoder<Target, DType::E4M3FNUZ>(compute, sharing);
+  if (!isPlainFloat(element))
+    return *withCodeType(element, [&]<DType Element>() {
+      return &getCodeDecoder<Target, Element>(compute, sharing);
+    });
   return *withPlainType(element, [&]<DType Element>() {
     return withPlainType(compute, [&]<DType Asked>() {
       // Words that hold pairs are bf16 whatever is asked.

@@ -71,6 +71,7 @@ template <typename Target, DType Type>
     return bitCast<Floats<Target>>((isNan ? bits | 0x00400000U : rounded) &
                                    0xffff0000U);
   } else {
+    static_assert(Type == DType::F32);
     return values;
   }
 }
@@ -78,13 +79,15 @@ template <typename Target, DType Type>
 /// The values as `Type` stores them.
 template <typename Target, DType Type>
 [[gnu::always_inline]] inline auto narrowTo(Floats<Target> values) {
-  if constexpr (Type == DType::F16)
+  if constexpr (Type == DType::F16) {
     return Target::narrowToFp16(values);
-  else if constexpr (Type == DType::BF16)
+  } else if constexpr (Type == DType::BF16) {
     return convert<Halves<Target>>(
         bitCast<Bits<Target>>(roundTo<Target, Type>(values)) >> 16);
-  else
+  } else {
+    static_assert(Type == DType::F32);
     return values;
+  }
 }
 
 /// Calls `visit.operator()<Type>()` for a plain dtype known only at run time.
@@ -95,7 +98,9 @@ template <typename Visit>
     return visit.template operator()<DType::BF16>();
   if (type == DType::F16)
     return visit.template operator()<DType::F16>();
-  return visit.template operator()<DType::F32>();
+  if (type == DType::F32)
+    return visit.template operator()<DType::F32>();
+  refuseDType(type, "multiply matrices of");
 }
 
 } // namespace

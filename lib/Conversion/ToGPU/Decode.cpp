@@ -18,10 +18,9 @@ static Value decodeElement(Emitter &e, const ShardTable &shards, Int row,
   shards.await(row);
   Value address = e.advance(shards.getRowAddress(row),
                             column * getByteWidth(format.element));
-  if (!isFp8(format.element))
+  if (!format.isQuantised())
     return e.load(getFloatType(e.getContext(), format.element), address);
-  Value value =
-      expandFp8Decode(e, e.load(e.getI8Type(), address), format.element);
+  Value value = expandDecode(e, e.load(e.getI8Type(), address), format.element);
   if (!format.isScaled())
     return value;
   return applyScale(e, value,

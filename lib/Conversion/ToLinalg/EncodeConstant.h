@@ -7,12 +7,12 @@
 
 namespace diecast {
 
-/// Constants of `types`: the data in the parameter's storage format, and then
-/// its scales if it has any. Fails with an error if the policy forbids a
-/// clipping.
-mlir::FailureOr<llvm::SmallVector<mlir::Value>>
-encodeConstant(mlir::OpBuilder &builder, ParamOp parameter,
-               mlir::ElementsAttr value, mlir::TypeRange types);
+/// Constants of `types`, one for each plane of the parameter's storage format.
+/// Throws Error if the policy forbids a clipping.
+llvm::SmallVector<mlir::Value> encodeConstant(mlir::OpBuilder &builder,
+                                              ParamOp parameter,
+                                              mlir::ElementsAttr value,
+                                              mlir::TypeRange types);
 
 } // namespace diecast
 

@@ -12,6 +12,7 @@
 #include "diecast/Dialect/Transforms/Cast/Units.h"
 #include "diecast/Dialect/Transforms/Import/Constants.h"
 #include "diecast/Dialect/Transforms/Import/Picks.h"
+#include "diecast/Support/Error.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -67,23 +68,22 @@ static AffineMap getScaleMap(Builder &builder, const Encoding &encoding) {
   return AffineMap::get(indices.size(), 0, indices, builder.getContext());
 }
 
-/// `operands` are the parameter's data, and its scales if it has any.
+/// `operands` are the parameter's planes.
 static void lowerCast(CastOp cast, ParamOp parameter, ValueRange operands) {
   Encoding encoding = parameter.getEncoding(parameter.getStorageAttr());
-  DType stored = encoding.format.element;
   Format gather = parameter.getGatherAttr().getValue();
   Type element = getElementTypeOrSelf(cast);
   OpBuilder builder(cast);
   bool mapsScales = encoding.format.isScaled() && !hasPartialGroups(encoding);
   auto decode = [&](OpBuilder &nested, ValueRange elements) {
     ImplicitLocOpBuilder b(cast.getLoc(), nested);
-    Value value = isFp8(stored) ? expandFp8Decode(b, elements[0], stored)
-                                : expandRound(b, elements[0], b.getF32Type());
+    Value value =
+        expandDecode(b, elements[codesPlane], encoding.format.element);
     if (encoding.format.isScaled()) {
-      Value scale =
-          mapsScales ? elements[1] : extractScale(b, operands[1], encoding);
-      if (encoding.format.isMx())
-        scale = expandE8M0Decode(b, scale);
+      Value scale = mapsScales
+                        ? elements[scalePlane]
+                        : extractScale(b, operands[scalePlane], encoding);
+      scale = expandDecode(b, scale, encoding.format.getOnlyScale().type);
       value = saturate(b, arith::MulFOp::create(b, value, scale), value,
                        DType::F32);
     }
@@ -124,13 +124,14 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
   }
   Encoding encoding = op.getEncoding(op.getStorageAttr());
   Format gather = op.getGatherAttr().getValue();
-  if (gather != encoding.format && isFp8(gather.element))
+  if (gather != encoding.format && gather.isQuantised())
     return emitError(op.getLoc())
            << "the upstream lowering cannot encode '"
            << op.getTensorName().getValue() << "' as " << gather.getName()
            << " for a gather; store it in that format";
   for (Operation *user : data.getUsers())
-    if (gather.isMx() && getGatheredEncoding(op, user) != encoding)
+    if (gather.hasGroupsAlongContraction() &&
+        getGatheredEncoding(op, user) != encoding)
       return emitError(user->getLoc())
              << "the upstream lowering cannot make the column-wise "
              << gather.getName() << " data of '"
@@ -139,32 +140,32 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
 
   Builder builder(entry);
   unsigned index = data.getArgNumber();
-  DType stored = encoding.format.element;
-  Type element = isFp8(stored) ? Type(builder.getI8Type())
-                               : getFloatType(builder.getContext(), stored);
-  data.setType(RankedTensorType::get(encoding.shape, element));
+  auto getType = [&](size_t plane) {
+    return RankedTensorType::get(
+        encoding.getPlaneShape(plane),
+        getEntryType(entry.getContext(), encoding.format.getPlane(plane).type));
+  };
+  data.setType(getType(codesPlane));
   entry.removeArgAttr(index, annotation::param);
   entry.removeArgAttr(index, annotation::buffer);
   entry.setArgAttr(index, annotation::data, op.getTensorName());
   entry.setArgAttr(index, annotation::format,
                    builder.getStringAttr(encoding.format.getName()));
   SmallVector<Value> operands{data};
-  if (encoding.format.isScaled()) {
-    Type scale = encoding.format.isMx() ? Type(builder.getI8Type())
-                                        : builder.getF32Type();
-    if (failed(entry.insertArgument(
-            index + 1, RankedTensorType::get(encoding.getScaleShape(), scale),
-            builder.getDictionaryAttr(
-                {{annotation::scales, op.getTensorName()}}),
-            data.getLoc())))
-      return failure();
-    operands.push_back(entry.getArgument(index + 1));
+  for (size_t plane = scalePlane; plane < encoding.format.getNumPlanes();
+       ++plane) {
+    // Only a function whose type cannot be changed fails, and this is a func.
+    std::ignore = entry.insertArgument(
+        index + plane, getType(plane),
+        builder.getDictionaryAttr({{annotation::scales, op.getTensorName()}}),
+        data.getLoc());
+    operands.push_back(entry.getArgument(index + plane));
   }
   for (Operation *user : llvm::to_vector(data.getUsers()))
     if (auto cast = dyn_cast<CastOp>(user))
       lowerCast(cast, op, operands);
     else if (auto scales = dyn_cast<ScalesOp>(user))
-      lowerScales(scales, encoding, operands[1]);
+      lowerScales(scales, encoding, operands[scalePlane]);
 
   // What came as a constant goes as one, so callers pass no data for it.
   ElementsAttr value =
@@ -172,11 +173,9 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
   if (!value)
     return success();
   OpBuilder atStart(entry.getBody());
-  auto constants =
+  SmallVector<Value> constants =
       encodeConstant(atStart, op, value, ValueRange(operands).getTypes());
-  if (failed(constants))
-    return failure();
-  for (auto [argument, constant] : llvm::zip(operands, *constants))
+  for (auto [argument, constant] : llvm::zip(operands, constants))
     argument.replaceAllUsesWith(constant);
   BitVector erased(entry.getNumArguments());
   erased.set(index, index + operands.size());
@@ -209,9 +208,14 @@ struct LowerToLinalgPass
       return failure();
     dissolveUnits(entry);
     expandPicks(entry);
-    for (Parameter &parameter : *parameters)
-      if (failed(lowerParameter(entry, parameter)))
-        return failure();
+    for (Parameter &parameter : *parameters) {
+      try {
+        if (failed(lowerParameter(entry, parameter)))
+          return failure();
+      } catch (const Error &error) {
+        return emitError(parameter.op.getLoc(), error.what());
+      }
+    }
     updateSignature(entry);
     convertElementwiseToGenerics(entry);
     expandRoundOps(entry);

@@ -27,7 +27,7 @@ UseOp diecast::getUse(Value value, Kind kind) {
 Encoding diecast::getGatheredEncoding(ParamOp parameter, Operation *reader) {
   Encoding rowwise = parameter.getEncoding(parameter.getGatherAttr());
   auto axes = reader->getAttrOfType<DenseI64ArrayAttr>(annotation::channels);
-  if (!axes || !rowwise.format.isMx())
+  if (!axes || !rowwise.format.hasGroupsAlongContraction())
     return rowwise;
   std::vector<int64_t> channels;
   for (int64_t axis : llvm::seq(std::ssize(rowwise.shape)))

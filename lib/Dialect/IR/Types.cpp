@@ -13,7 +13,7 @@ namespace diecast {
 
 // NOLINTBEGIN(readability-identifier-naming): found by LLVM under this name.
 static llvm::hash_code hash_value(const Format &format) {
-  return llvm::hash_combine(format.element, format.scaling);
+  return llvm::hash_value(format.getName());
 }
 
 static llvm::hash_code hash_value(const Encoding &encoding) {
@@ -119,10 +119,9 @@ void StoredType::print(AsmPrinter &printer) const {
 /// Whether a scale can cover `extent` of an axis of `size` values.
 static bool canCover(Format format, int64_t extent, int64_t size) {
   int64_t most = Encoding::get({size}, format, {}).group[0];
-  if (format.scaling == Scaling::Tensor)
-    return extent == most;
-  if (format.scaling == Scaling::Channel)
-    return extent == most || extent == 1;
+  auto [channels, depth] = format.getPlane(scalePlane).group;
+  if (depth == Plane::Group::whole)
+    return extent == most || extent == std::min(channels, most);
   return extent >= 1 && extent <= most;
 }
 
@@ -174,12 +173,13 @@ std::optional<DType> diecast::getDType(Type type) {
 }
 
 FloatType diecast::getFloatType(MLIRContext *context, DType type) {
-  assert(isPlainFloat(type) && "not a compute dtype");
+  if (type == DType::F32)
+    return Float32Type::get(context);
   if (type == DType::BF16)
     return BFloat16Type::get(context);
   if (type == DType::F16)
     return Float16Type::get(context);
-  return Float32Type::get(context);
+  refuseDType(type, "compute in");
 }
 
 bool diecast::hasPlainFloats(Type type) {

@@ -42,7 +42,7 @@ Contraction::Contraction(const cpu::Gemm &shape, int64_t batch, cpu::Isa isa,
 cpu::Gemm Contraction::select(const Operands &operands, int64_t index,
                               cpu::Shard &shard) const {
   auto skip = [&](int64_t elements, DType type) {
-    return index * elements * getByteWidth(type);
+    return countBytes(type, index * elements);
   };
   cpu::Gemm gemm = shape;
   gemm.input = static_cast<const std::byte *>(operands.input) +

@@ -58,18 +58,10 @@ public:
   const Masters &getMasters() const override { return *masters; }
   Gradients &getGradients() override { return *gradients; }
 
-  void readScales(schedule::ParameterId id, int64_t rank,
-                  std::byte *scales) const override {
-    std::copy_n(weights->getBuffer(id, rank) +
-                    weights->getPlacement(id).slot.scaleOffset,
-                weights->getScaleBytes(id, rank), scales);
-  }
-
-  void readCodes(schedule::ParameterId id, int64_t rank,
-                 std::byte *codes) const override {
-    std::copy_n(weights->getBuffer(id, rank) +
-                    weights->getPlacement(id).slot.dataOffset,
-                weights->getDataBytes(id, rank), codes);
+  void readPlane(schedule::ParameterId id, size_t plane, int64_t rank,
+                 std::byte *destination) const override {
+    std::copy_n(weights->getPlane(id, plane, rank),
+                weights->getStretch(id, plane, rank).bytes, destination);
   }
 
   void readResident(size_t position, std::byte *values) const override {

@@ -104,7 +104,8 @@ const cpu::Shard *Executor::findShards(ParameterId id, size_t position) {
         group && model.gathersByCollective()
             ? received[*group] + rank * model.weights.getExtent(*group).bytes
             : model.weights.getBuffer(id, rank);
-    list[rank] = {buffer + slot.dataOffset, buffer + slot.scaleOffset};
+    list[rank] = {buffer + slot.offsets[codesPlane],
+                  buffer + slot.offsets[scalePlane]};
   }
   return list;
 }
@@ -115,8 +116,9 @@ void Executor::decodeRange(ParameterId id, int64_t first, int64_t count,
   float chunk[chunkElements];
   const Encoding &encoding = model.schedule.parameters[id].gather;
   DType type = model.schedule.buffers[result].type;
-  int64_t shardElements = model.weights.getPlacement(id).slot.rowsPerRank *
-                          encoding.getNumColumns();
+  const ShardLayout::Slot &slot = model.weights.getPlacement(id).slot;
+  const PlaneLayout &codes = slot.planes[codesPlane];
+  int64_t shardElements = slot.rowsPerRank * codes.columns;
   for (int64_t done = 0; done < count;) {
     const cpu::Shard &shard = shards[(first + done) / shardElements];
     int64_t local = (first + done) % shardElements;
@@ -124,7 +126,7 @@ void Executor::decodeRange(ParameterId id, int64_t first, int64_t count,
         chunk, std::min({count - done, shardElements - local, chunkElements}));
     decodeStored(encoding, local,
                  static_cast<const std::byte *>(shard.data) +
-                     local * getByteWidth(encoding.format.element),
+                     codes.getOffset(local),
                  shard.scales, values);
     storeFloats(values, type,
                 static_cast<std::byte *>(buffers[result]) +

@@ -38,16 +38,17 @@ ExpertContraction::ExpertContraction(const cpu::Gemm &shape, int64_t experts,
 
 void ExpertContraction::multiply(const Contraction::Operands &operands,
                                  const Piece &piece, std::byte *scratch) const {
-  auto skip = [](const void *pointer, int64_t count, int64_t width) {
-    return static_cast<const std::byte *>(pointer) + count * width;
+  auto skip = [](const void *pointer, int64_t bytes) {
+    return static_cast<const std::byte *>(pointer) + bytes;
   };
   const cpu::ShardedMatrix &matrix = shape.weight;
   const cpu::Shard &owner = operands.shards[piece.expert / expertsPerShard];
   int64_t local = piece.expert % expertsPerShard;
   cpu::Shard shard{
-      skip(owner.data, local * matrix.rowsPerShard * matrix.columns,
-           getByteWidth(matrix.element)),
-      skip(owner.scales, local * matrix.scales.perExpert, matrix.scales.bytes)};
+      skip(owner.data, countBytes(matrix.element, local * matrix.rowsPerShard *
+                                                      matrix.columns)),
+      skip(owner.scales,
+           matrix.scales.getOffset(local * matrix.scales.perExpert))};
 
   cpu::Gemm gemm = shape;
   gemm.m = std::ssize(piece.rows);
@@ -59,7 +60,7 @@ void ExpertContraction::multiply(const Contraction::Operands &operands,
   gemm.input = operands.input;
   if (operands.bias)
     gemm.bias =
-        skip(operands.bias, piece.firstChannel, getByteWidth(gemm.biasType));
+        skip(operands.bias, countBytes(gemm.biasType, piece.firstChannel));
   gemm.result = static_cast<std::byte *>(operands.result) +
                 piece.firstChannel * getByteWidth(gemm.resultType);
   cpu::packInput(isa, gemm, scratch, 0, 1);

@@ -32,16 +32,23 @@ void Communicator::allGather(CUdeviceptr source, CUdeviceptr destination,
               "start an all-gather");
 }
 
+static nccl::DataType getDataType(DType type) {
+  if (type == DType::F32)
+    return nccl::DataType::Float32;
+  if (type == DType::BF16)
+    return nccl::DataType::Bfloat16;
+  if (type == DType::F16)
+    return nccl::DataType::Float16;
+  refuseDType(type, "reduce gradients in");
+}
+
 /// Makes one of NCCL's reducing calls, whose last arguments are `rest`.
 template <typename Function, typename... Rest>
 static nccl::Result callWith(Function function, const Communicator::Sum &sum,
                              Rest... rest) {
-  using nccl::DataType;
   return function(std::bit_cast<const void *>(sum.source),
                   std::bit_cast<void *>(sum.destination), sum.count,
-                  sum.type == DType::F32    ? DataType::Float32
-                  : sum.type == DType::BF16 ? DataType::Bfloat16
-                                            : DataType::Float16,
+                  getDataType(sum.type),
                   sum.isAverage ? nccl::Op::Average : nccl::Op::Sum, rest...);
 }
 

@@ -85,24 +85,15 @@ public:
   const Masters &getMasters() const override { return *masters; }
   Gradients &getGradients() override { return *gradients; }
 
-  void readScales(schedule::ParameterId id, int64_t rank,
-                  std::byte *scales) const override {
+  void readPlane(schedule::ParameterId id, size_t plane, int64_t rank,
+                 std::byte *destination) const override {
     const auto &[group, slot] = fabric.layout.getPlacement(id);
     const GpuExecutor &executor =
         executors[group ? rank - executors.front().getRank() : 0];
-    executor.download(
-        scales, fabric.getBuffer(id, executor.getRank()) + slot.scaleOffset,
-        fabric.layout.getScaleBytes(id, rank));
-  }
-
-  void readCodes(schedule::ParameterId id, int64_t rank,
-                 std::byte *codes) const override {
-    const auto &[group, slot] = fabric.layout.getPlacement(id);
-    const GpuExecutor &executor =
-        executors[group ? rank - executors.front().getRank() : 0];
-    executor.download(
-        codes, fabric.getBuffer(id, executor.getRank()) + slot.dataOffset,
-        fabric.layout.getDataBytes(id, rank));
+    executor.download(destination,
+                      fabric.getBuffer(id, executor.getRank()) +
+                          slot.offsets[plane],
+                      fabric.layout.getStretch(id, plane, rank).bytes);
   }
 
   void readResident(size_t position, std::byte *values) const override {

@@ -12,15 +12,14 @@ using gpuabi::Shard;
 
 Shard findSlot(const Fabric &fabric, ParameterId id, CUdeviceptr buffer) {
   const ShardLayout::Slot &slot = fabric.layout.getPlacement(id).slot;
-  return {buffer + slot.dataOffset, buffer + slot.scaleOffset};
+  return {buffer + slot.offsets[codesPlane], buffer + slot.offsets[scalePlane]};
 }
 
-/// Scales that span ranks are on every rank, and so cross no link.
-int64_t countOwnScaleBytes(const Fabric &fabric, ParameterId id,
-                           int64_t owner) {
-  return fabric.layout.getPlacement(id).slot.sharesScales
-             ? 0
-             : fabric.layout.getScaleBytes(id, owner);
+/// The bytes of `owner`'s part of a plane that another rank has to fetch. A
+/// plane that spans the rows is on every rank, and so crosses no link.
+int64_t countRemoteBytes(const ShardLayout::Slot &slot, size_t plane,
+                         int64_t owner) {
+  return slot.planes[plane].spansRows ? 0 : slot.getStretch(plane, owner).bytes;
 }
 
 class GatherBinder {
@@ -74,10 +73,10 @@ private:
     ParameterId id = use.parameter;
     Shard own = findSlot(fabric, id, fabric.getBuffer(id, rank));
     ShardList shards(ranks, own);
+    const ShardLayout::Slot &slot = layout.getPlacement(id).slot;
     for (int64_t turn = 1; turn < ranks; ++turn) {
       int64_t owner = (rank + turn) % ranks;
-      int64_t dataBytes = layout.getDataBytes(id, owner);
-      if (dataBytes == 0)
+      if (countRemoteBytes(slot, codesPlane, owner) == 0)
         continue;
       Shard source = findSlot(fabric, id, fabric.getBuffer(id, owner));
       Shard &shard = shards[owner] = source;
@@ -85,18 +84,21 @@ private:
         shard.data = block + *use.offset + (turn - 1) * use.stride;
         shard.scales = shard.data + (source.scales - source.data);
         shard.ready = flags + owner * sizeof(uint32_t);
-        // Unless there is padding between them, one copy takes both.
-        int64_t scaleBytes = countOwnScaleBytes(fabric, id, owner);
-        copies.push_back(
-            {shard.data, source.data, dataBytes, owner, use.isForKeptSteps});
-        if (source.scales == source.data + dataBytes)
-          copies.back().bytes += scaleBytes;
-        else if (scaleBytes)
-          copies.push_back({shard.scales, source.scales, scaleBytes, owner,
-                            use.isForKeptSteps});
+        for (size_t plane = 0, copied = copies.size();
+             plane < slot.planes.size(); ++plane) {
+          int64_t at = slot.offsets[plane] - slot.offsets.front();
+          int64_t bytes = countRemoteBytes(slot, plane, owner);
+          // Unless there is padding between two planes, one copy takes both.
+          if (copies.size() > copied &&
+              copies.back().source + copies.back().bytes == source.data + at)
+            copies.back().bytes += bytes;
+          else if (bytes > 0)
+            copies.push_back({shard.data + at, source.data + at, bytes, owner,
+                              use.isForKeptSteps});
+        }
         copies.back().flag = shard.ready;
       }
-      if (layout.getPlacement(id).slot.sharesScales)
+      if (slot.planes.size() > scalePlane && slot.planes[scalePlane].spansRows)
         shard.scales = own.scales;
     }
     flags += ranks * sizeof(uint32_t);
@@ -141,11 +143,16 @@ static double countFetched(const Fabric &fabric, const GatherPlan &gather,
   if (fabric.getMode() == GatherMode::Collective)
     return fabric.layout.getExtent(gather.group).bytes;
   double bytes = 0;
-  for (const ParameterUse &use : gather.uses)
-    if (int64_t dataBytes = fabric.layout.getDataBytes(use.parameter, owner);
-        dataBytes > 0 && (runsKeptSteps || !use.isForKeptSteps))
-      bytes += (dataBytes + countOwnScaleBytes(fabric, use.parameter, owner)) *
-               (use.offset ? 1 : use.passes);
+  for (const ParameterUse &use : gather.uses) {
+    if (use.isForKeptSteps && !runsKeptSteps)
+      continue;
+    const ShardLayout::Slot &slot =
+        fabric.layout.getPlacement(use.parameter).slot;
+    int64_t remote = 0;
+    for (size_t plane = 0; plane < slot.planes.size(); ++plane)
+      remote += countRemoteBytes(slot, plane, owner);
+    bytes += remote * (use.offset ? 1 : use.passes);
+  }
   return bytes;
 }
 

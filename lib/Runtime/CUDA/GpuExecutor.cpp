@@ -64,13 +64,11 @@ void GpuExecutor::uploadParameters(const Weights &weights,
                                    std::span<const ParameterId> ids) {
   Device::Scope scope(device);
   for (ParameterId id : ids) {
-    const auto &[group, slot] = weights.getPlacement(id);
-    const std::byte *source = weights.getBuffer(id, rank);
-    CUdeviceptr destination = fabric.getBuffer(id, rank);
-    upload(destination + slot.dataOffset, source + slot.dataOffset,
-           weights.getDataBytes(id, group ? rank : 0));
-    upload(destination + slot.scaleOffset, source + slot.scaleOffset,
-           weights.getScaleBytes(id, group ? rank : 0));
+    const ShardLayout::Slot &slot = weights.getPlacement(id).slot;
+    for (size_t plane = 0; plane < slot.planes.size(); ++plane)
+      upload(fabric.getBuffer(id, rank) + slot.offsets[plane],
+             weights.getPlane(id, plane, rank),
+             weights.getStretch(id, plane, rank).bytes);
   }
   finish();
 }

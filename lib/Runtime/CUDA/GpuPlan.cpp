@@ -105,8 +105,9 @@ private:
       const ShardLayout::Slot &slot =
           fabric.layout.getPlacement(use.parameter).slot;
       use.offset = bytes;
-      use.stride = roundUp(slot.scaleOffset - slot.dataOffset +
-                               fabric.layout.getScaleBytes(use.parameter, 0),
+      size_t last = slot.planes.size() - 1;
+      use.stride = roundUp(slot.offsets[last] - slot.offsets.front() +
+                               slot.getStretch(last, 0).bytes,
                            DeviceMemory::alignment);
       bytes += use.stride * (fabric.getSize() - 1);
       staged.insert(use.parameter);

@@ -119,12 +119,14 @@ void Program::bindTables(const Launch &step, const TableKey &key,
     // Kernels do not know the number of ranks, so parameters vary fastest.
     for (int64_t owner = 0; owner < fabric.getSize(); ++owner)
       for (size_t i = 0; i < lists.size(); ++i)
-        maps.push_back(owner < std::ssize(lists[i])
-                           ? tables.getMap(kernel.shardBox,
-                                           lists[i][owner].data,
-                                           fabric.layout.getDataBytes(
-                                               step.reads[i].parameter, owner))
-                           : CUtensorMap{});
+        maps.push_back(
+            owner < std::ssize(lists[i])
+                ? tables.getMap(kernel.shardBox, lists[i][owner].data,
+                                fabric.layout
+                                    .getStretch(step.reads[i].parameter,
+                                                codesPlane, owner)
+                                    .bytes)
+                : CUtensorMap{});
     bound.mapTable = tables.add(maps);
   }
   bound.key = key;

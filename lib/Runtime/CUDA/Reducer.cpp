@@ -9,8 +9,8 @@ namespace {
 
 using namespace schedule;
 
-int64_t getWidth(const Schedule &schedule, const Gradient &gradient) {
-  return getByteWidth(schedule.buffers[gradient.buffer].type);
+DType getType(const Schedule &schedule, const Gradient &gradient) {
+  return schedule.buffers[gradient.buffer].type;
 }
 
 /// Needs no link between the GPUs, and sums as a CPU job does. The GPU is idle
@@ -51,8 +51,9 @@ public:
 
 private:
   int64_t getBytes(const Gradient &gradient) const {
-    return schedule.parameters[gradient.parameter].storage.getNumElements() *
-           getWidth(schedule, gradient);
+    return countBytes(
+        getType(schedule, gradient),
+        schedule.parameters[gradient.parameter].storage.getNumElements());
   }
   int64_t getRoom(const Gradient &gradient) const {
     return roundUp(getBytes(gradient), ShardLayout::alignment);
@@ -129,8 +130,8 @@ public:
 
 private:
   int64_t getOwnBytes(const Gradient &gradient) const {
-    return layout.getRows(gradient.parameter, rank).count *
-           getWidth(schedule, gradient);
+    return countBytes(getType(schedule, gradient),
+                      layout.getRows(gradient.parameter, rank).count);
   }
 
   /// A sum of fp16 could overflow. NCCL's average rounds 1 / ranks to the
@@ -156,7 +157,7 @@ private:
     for (int64_t owner = 0; owner < fabric.getSize(); ++owner) {
       auto [first, count] = layout.getRows(id, owner);
       Communicator::Sum part = sum;
-      part.source += first * getByteWidth(sum.type);
+      part.source += countBytes(sum.type, first);
       part.count = count;
       if (count > 0)
         nccl.reduce(part, owner, stream);

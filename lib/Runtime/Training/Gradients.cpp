@@ -30,9 +30,8 @@ Gradients::Gradients(const Schedule &schedule, const WeightLayout &layout,
       entry.terms.resize(world.getSize());
       for (int64_t rank : world.getLocalRanks()) {
         entry.shards.push_back({.offset = total});
-        total +=
-            roundUp(layout.getRows(id, rank).count * getByteWidth(entry.type),
-                    ShardLayout::alignment);
+        total += roundUp(countBytes(entry.type, layout.getRows(id, rank).count),
+                         ShardLayout::alignment);
       }
     }
     if (!isAlone()) {
@@ -76,8 +75,8 @@ int64_t Gradients::getScratchBytes(ReductionId id) const {
   for (const Gradient &gradient : schedule.reductions[id].gradients) {
     const Entry &entry = entries[gradient.parameter];
     bytes += (world.getSize() - 1 - (entry.reduce == entry.type)) *
-             layout.getRows(gradient.parameter, firstRank).count *
-             getByteWidth(entry.reduce);
+             countBytes(entry.reduce,
+                        layout.getRows(gradient.parameter, firstRank).count);
   }
   return bytes;
 }
@@ -98,11 +97,12 @@ void Gradients::start(ReductionId id, std::byte *scratch) {
     for (size_t i = 0; i < gradients.size(); ++i) {
       ParameterId parameter = gradients[i].parameter;
       Entry &entry = entries[parameter];
-      int64_t width = getByteWidth(entry.reduce);
       auto [first, count] = layout.getRows(parameter, peer);
-      scatter.sends[peer][i] = {entry.shards[0].source + first * width,
-                                count * width};
-      int64_t bytes = layout.getRows(parameter, firstRank).count * width;
+      scatter.sends[peer][i] = {entry.shards[0].source +
+                                    countBytes(entry.reduce, first),
+                                countBytes(entry.reduce, count)};
+      int64_t bytes =
+          countBytes(entry.reduce, layout.getRows(parameter, firstRank).count);
       entry.terms[peer] = peer == firstPeer && entry.reduce == entry.type
                               ? entry.shards[0].result
                               : std::exchange(scratch, scratch + bytes);
@@ -124,7 +124,7 @@ void Gradients::finish(ReductionId id) {
         continue;
       for (int64_t sender = 0; sender < localRanks; ++sender)
         entry.terms[firstRank + sender] =
-            entry.shards[sender].source + first * getByteWidth(entry.reduce);
+            entry.shards[sender].source + countBytes(entry.reduce, first);
       average(entry, entry.terms, count, {entry.reduce, world.getSize()},
               entry.shards[position].result);
     }

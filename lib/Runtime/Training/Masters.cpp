@@ -26,20 +26,18 @@ Masters::Masters(const Schedule &schedule, const WeightLayout &layout,
   int64_t total = 0;
   for (ParameterId id : findTrainable(schedule)) {
     const Parameter &parameter = schedule.parameters[id];
-    const auto &[group, slot] = layout.getPlacement(id);
+    std::optional<GroupId> group = layout.getPlacement(id).group;
     bool isSlot = weights && parameter.storage == parameter.gather;
     if (!isSlot)
       forms.push_back(id);
     addresses[id].resize(group ? world.getLocalRanks().size() : 1);
     for (int64_t i = 0; i < std::ssize(addresses[id]); ++i) {
       if (isSlot) {
-        addresses[id][i] =
-            weights->getBuffer(id, firstRank + i) + slot.dataOffset;
+        addresses[id][i] = weights->getPlane(id, codesPlane, firstRank + i);
         continue;
       }
-      int64_t size = roundUp(layout.getRows(id, firstRank + i).count *
-                                 getByteWidth(parameter.storage.format.element),
-                             ShardLayout::alignment);
+      int64_t size =
+          roundUp(getStretch(id, firstRank + i).bytes, ShardLayout::alignment);
       offsets.emplace_back(&addresses[id][i], total);
       total += size;
       bytes += i == 0 ? size : 0;
@@ -61,16 +59,20 @@ std::byte *Masters::get(ParameterId id, int64_t rank) const {
   return addresses[id][layout.getPlacement(id).group ? rank - firstRank : 0];
 }
 
+Stretch Masters::getStretch(ParameterId id, int64_t rank) const {
+  auto [first, count] = layout.getRows(id, rank);
+  return schedule.parameters[id].storage.getCodes().getEntries(first, count);
+}
+
 void Masters::gather(ParameterId id, std::byte *whole, World &world) const {
-  const Encoding &storage = schedule.parameters[id].storage;
-  int64_t width = getByteWidth(storage.format.element);
   for (int64_t rank : world.getLocalRanks()) {
-    auto [first, count] = layout.getRows(id, rank);
-    std::copy_n(get(id, rank), count * width, whole + first * width);
+    Stretch own = getStretch(id, rank);
+    std::copy_n(get(id, rank), own.bytes, whole + own.offset);
   }
   if (layout.getPlacement(id).group)
-    world.gatherInPlace({whole, size_t(storage.getByteSize())},
-                        layout.getRows(id, 0).count * width);
+    world.gatherInPlace(
+        {whole, size_t(schedule.parameters[id].storage.getByteSize())},
+        getStretch(id, 0).bytes);
 }
 
 std::vector<MasterShard> Masters::view(int64_t rank) const {

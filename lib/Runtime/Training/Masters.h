@@ -28,6 +28,8 @@ public:
   /// A local rank's rows; any rank's, of a parameter that is whole. Null unless
   /// `id` is trainable.
   std::byte *get(schedule::ParameterId id, int64_t rank) const;
+  /// Which of a trainable parameter's stored values those are.
+  Stretch getStretch(schedule::ParameterId id, int64_t rank) const;
 
   std::vector<MasterShard> view(int64_t rank) const;
 

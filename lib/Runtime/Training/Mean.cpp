@@ -3,7 +3,7 @@
 #include "Training/Mean.h"
 
 #include "diecast/Numerics/Avx2.h"
-#include "diecast/Numerics/FloatBits.h"
+#include "diecast/Numerics/BitPatterns.h"
 #include "diecast/Numerics/Tensor.h"
 
 namespace diecast {
@@ -46,7 +46,7 @@ void storeMean(std::span<const std::byte *const> terms, DType reduce,
                std::byte *result) {
   constexpr int64_t chunkElements = 1024;
   float chunk[chunkElements];
-  withFloatBits(reduce, [&]<typename Bits>(Bits) {
+  withBitPatterns(reduce, [&]<typename Bits>(Bits) {
     if constexpr (sizeof(typename Bits::Code) > 1) {
       for (int64_t at = begin; at < end; at += chunkElements) {
         std::span sums(chunk, std::min(end - at, chunkElements));
@@ -56,8 +56,10 @@ void storeMean(std::span<const std::byte *const> terms, DType reduce,
           for (float &sum : sums)
             sum /= divisors.after;
         });
-        storeFloats(sums, type, result + at * getByteWidth(type));
+        storeFloats(sums, type, result + countBytes(type, at));
       }
+    } else {
+      refuseDType(reduce, "reduce gradients in");
     }
   });
 }

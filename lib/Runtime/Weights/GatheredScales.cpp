@@ -44,22 +44,21 @@ static PaddedScales arrange(const Parameter &parameter,
                      printShape(parameter.gather.shape)));
 }
 
-void gatherScaleGrid(const WeightLayout &layout, ParameterId id,
-                     const Backend &backend, World &world,
-                     std::span<std::byte> grid) {
+void gatherPlane(const WeightLayout &layout, ParameterId id, size_t plane,
+                 const Backend &backend, World &world,
+                 std::span<std::byte> whole) {
   const auto &[group, slot] = layout.getPlacement(id);
-  if (!group || slot.sharesScales)
+  if (!group || slot.planes[plane].spansRows)
     return world.together([&] {
-      backend.readScales(id, group ? world.getLocalRanks().front() : 0,
-                         grid.data());
+      backend.readPlane(id, plane, group ? world.getLocalRanks().front() : 0,
+                        whole.data());
     });
-  int64_t stride = layout.getScaleBytes(id, 0);
   world.together([&] {
     for (int64_t rank : world.getLocalRanks())
-      if (layout.getScaleBytes(id, rank) > 0)
-        backend.readScales(id, rank, &grid[rank * stride]);
+      if (Stretch own = layout.getStretch(id, plane, rank); own.bytes > 0)
+        backend.readPlane(id, plane, rank, &whole[own.offset]);
   });
-  world.gatherInPlace(grid, stride);
+  world.gatherInPlace(whole, layout.getStretch(id, plane, 0).bytes);
 }
 
 ArrangedScales gatherScales(const Schedule &schedule, const std::string &name,
@@ -72,12 +71,13 @@ ArrangedScales gatherScales(const Schedule &schedule, const std::string &name,
   world.together([&] {
     id = findForm(schedule, name, backward);
     padded = arrange(schedule.parameters[id], layout);
-    grid.resize(schedule.parameters[id].gather.getNumScales());
+    grid.resize(
+        schedule.parameters[id].gather.getPlane(scalePlane).getByteSize());
     result = {padded.getShape(), std::vector<std::byte>(padded.getSize())};
   });
   world.requireSame(id, "choice of parameter");
-  gatherScaleGrid(WeightLayout(schedule, world.getSize()), id, backend, world,
-                  grid);
+  gatherPlane(WeightLayout(schedule, world.getSize()), id, scalePlane, backend,
+              world, grid);
   padded.apply(grid.data(), result.bytes.data());
   return result;
 }

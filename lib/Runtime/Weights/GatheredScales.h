@@ -1,4 +1,4 @@
-// Gathers one parameter's scales, and lays them out as a vendor wants them.
+// Gathers a parameter's planes, and lays its scales out as a vendor wants them.
 
 #ifndef DIECAST_LIB_RUNTIME_WEIGHTS_GATHEREDSCALES_H
 #define DIECAST_LIB_RUNTIME_WEIGHTS_GATHEREDSCALES_H
@@ -7,11 +7,11 @@
 
 namespace diecast {
 
-/// Fills `grid` with all ranks' scales of a parameter, as shards hold them.
-/// Collective. Throws Error.
-void gatherScaleGrid(const WeightLayout &layout, schedule::ParameterId id,
-                     const Backend &backend, World &world,
-                     std::span<std::byte> grid);
+/// Fills `whole` with all ranks' parts of a plane of a parameter, as shards
+/// hold them. Collective. Throws Error.
+void gatherPlane(const WeightLayout &layout, schedule::ParameterId id,
+                 size_t plane, const Backend &backend, World &world,
+                 std::span<std::byte> whole);
 
 /// As Session::gatherScales, once the weights are up to date. Collective.
 ArrangedScales gatherScales(const schedule::Schedule &schedule,

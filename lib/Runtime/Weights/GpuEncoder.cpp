@@ -14,13 +14,6 @@ constexpr const char *encoderPtx =
 #include "Runtime/Weights/Kernels.ptx.inc"
     ;
 
-static_assert(int(Element::F32) == int(DType::F32) &&
-              int(Element::BF16) == int(DType::BF16) &&
-              int(Element::F16) == int(DType::F16) &&
-              int(Element::E4M3) == int(DType::E4M3) &&
-              int(Element::E5M2) == int(DType::E5M2) &&
-              int(Element::E4M3FNUZ) == int(DType::E4M3FNUZ) &&
-              int(Element::F64) == int(DType::F64));
 static_assert(sizeof(Counts) == sizeof(Losses));
 
 static Grid describeGrid(const std::vector<int64_t> &shape,
@@ -40,15 +33,20 @@ static Grid describeGrid(const std::vector<int64_t> &shape,
   return grid;
 }
 
+/// Kernels keep scales in fp32, and write these again as bytes.
+static bool hasExponents(const Encoding &encoding) {
+  return encoding.getPlane(scalePlane).type == DType::E8M0;
+}
+
 static Source describeSource(const SavedPart &part, Format storage) {
   Source source{.codes = part.codes.memory->data,
-                .element = Element(part.codes.getElementType().type),
+                .element = part.codes.getElementType().type,
                 .narrowing = Narrowing::get(storage)};
   if (part.scales) {
     // Scales in memory are plain floats, or exponents as bytes.
     DType type = part.scales->getElementType().type;
     source.scales = part.scales->memory->data;
-    source.scaleElement = isPlainFloat(type) ? Element(type) : Element::E8M0;
+    source.scaleElement = type == DType::I8 ? DType::E8M0 : type;
     source.grid = describeGrid(part.codes.shape, part.group);
   }
   return source;
@@ -94,6 +92,10 @@ GpuEncoder::GpuEncoder(const Fabric &fabric, std::span<const int64_t> ranks,
     Job job{id, *found.tensors[id],
             listStages(parameter, found.isGathered[id])};
     job.isStored = job.tensor.holds(*job.stages.front());
+    // A kernel can only trap on a format that it lacks, and this says which.
+    for (const Encoding *stage : job.stages)
+      if (stage->format.isScaled())
+        ScaleRule::get(stage->format);
     jobs.push_back(std::move(job));
   }
   reserve();
@@ -117,18 +119,19 @@ GpuEncoder::~GpuEncoder() {
 /// All of it at once, so that a lack of memory is found before any write.
 void GpuEncoder::reserve() {
   int64_t scales[maxStages] = {}, rows = 0;
-  bool hasMx = false;
+  bool needsBytes = false;
   for (const Job &job : jobs) {
     for (size_t i = 0; i < job.stages.size(); ++i) {
       scales[i] = std::max(scales[i], job.stages[i]->getNumScales());
-      hasMx |= job.stages[i]->format.isMx();
+      needsBytes |= hasExponents(*job.stages[i]);
     }
     if (std::ranges::any_of(ranks, [&](int64_t rank) { return !isHere(rank); }))
-      rows = std::max(rows, fabric.layout.getDataBytes(job.id, 0));
+      rows =
+          std::max(rows, fabric.layout.getStretch(job.id, codesPlane, 0).bytes);
   }
   for (size_t i = 0; i < maxStages; ++i)
     grids[i].reserve(scales[i] * sizeof(float));
-  exponents.reserve(hasMx ? std::ranges::max(scales) : 0);
+  exponents.reserve(needsBytes ? std::ranges::max(scales) : 0);
   outgoing.reserve(rows);
   counts.reserve(jobs.size() * sizeof(StageLosses));
 }
@@ -149,8 +152,8 @@ void GpuEncoder::clear(const DeviceMemory &memory, int64_t words) const {
 
 Stage GpuEncoder::describeStage(const Job &job, size_t stage) const {
   const Encoding &encoding = *job.stages[stage];
-  return {.element = Element(encoding.format.element),
-          .roundsScalesDown = encoding.format.scaling == Scaling::MxFloor,
+  return {.element = encoding.format.element,
+          .roundsScalesDown = encoding.format.roundsScalesDown(),
           .scales = encoding.format.isScaled()
                         ? std::bit_cast<float *>(grids[stage].get())
                         : nullptr,
@@ -168,7 +171,7 @@ void GpuEncoder::pass(const Job &job, Task task, size_t stage,
     pass.storageLosses = std::bit_cast<Counts *>(losses);
     pass.lastLosses = pass.storageLosses + stage;
   }
-  int64_t width = getByteWidth(job.stages[stage]->format.element);
+  PlaneLayout plane = job.stages[stage]->getCodes();
   forEachPart(
       job.tensor, rows,
       [&](const SavedPart &part, int64_t start, int64_t count, int64_t done) {
@@ -176,7 +179,8 @@ void GpuEncoder::pass(const Job &job, Task task, size_t stage,
         pass.source.first = start;
         pass.first = rows.first + done;
         pass.count = count;
-        pass.codes = std::bit_cast<void *>(codes ? codes + done * width : 0);
+        pass.codes =
+            std::bit_cast<void *>(codes ? codes + plane.getOffset(done) : 0);
         launch(passOverValues, divideUp(count, valuesPerThread), {&pass});
       });
 }
@@ -192,13 +196,12 @@ void GpuEncoder::findScales(const Job &job) const {
     pass(job, isGiven ? Task::TakeScales : Task::Measure, stage,
          {0, encoding.getNumElements()});
     Scales scales{.grid = std::bit_cast<float *>(grids[stage].get()),
-                  .bytes = encoding.format.isMx()
+                  .bytes = hasExponents(encoding)
                                ? std::bit_cast<uint8_t *>(exponents.get())
                                : nullptr,
                   .count = encoding.getNumScales(),
-                  .maxFinite = getMaxFinite(encoding.format.element),
-                  .areMaxima = !isGiven,
-                  .roundsDown = encoding.format.scaling == Scaling::MxFloor};
+                  .rule = ScaleRule::get(encoding.format),
+                  .areMaxima = !isGiven};
     launch(finishScales, scales.count, {&scales});
   }
 }
@@ -238,33 +241,36 @@ void GpuEncoder::send(int64_t rank, CUdeviceptr to, CUdeviceptr from,
 
 void GpuEncoder::writeShard(const Job &job, int64_t rank) const {
   const WeightLayout &layout = fabric.layout;
-  const auto &[group, slot] = layout.getPlacement(job.id);
-  int64_t owner = group ? rank : 0;
+  const ShardLayout::Slot &slot = layout.getPlacement(job.id).slot;
   size_t last = job.stages.size() - 1;
-  Format format = job.stages[last]->format;
   CUdeviceptr buffer = fabric.getBuffer(job.id, rank);
-  CUdeviceptr codes = buffer + slot.dataOffset;
+  CUdeviceptr codes = buffer + slot.offsets[codesPlane];
   WeightLayout::Rows rows = layout.getRows(job.id, rank);
   if (job.isCopy()) {
-    int64_t width = getByteWidth(format.element);
+    const PlaneLayout &plane = slot.planes[codesPlane];
     forEachPart(
         job.tensor, rows,
         [&](const SavedPart &part, int64_t start, int64_t count, int64_t done) {
           auto from = std::bit_cast<CUdeviceptr>(part.codes.memory->data);
-          send(rank, codes + done * width, from + start * width, count * width);
+          Stretch entries = plane.getEntries(start, count);
+          send(rank, codes + plane.getOffset(done), from + entries.offset,
+               entries.bytes);
         });
   } else if (isHere(rank)) {
     pass(job, Task::Encode, last, rows, codes);
   } else {
     // A copy reaches a GPU to which kernels have no peer access.
     pass(job, Task::Encode, last, rows, outgoing.get());
-    send(rank, codes, outgoing.get(), layout.getDataBytes(job.id, owner));
+    send(rank, codes, outgoing.get(),
+         layout.getStretch(job.id, codesPlane, rank).bytes);
   }
-  int64_t firstScale = slot.sharesScales ? 0 : owner * slot.scalesPerRank;
-  send(rank, buffer + slot.scaleOffset,
-       (format.isMx() ? exponents : grids[last]).get() +
-           firstScale * format.getScaleBytes(),
-       layout.getScaleBytes(job.id, owner));
+  if (!job.stages[last]->format.isScaled())
+    return;
+  Stretch scales = layout.getStretch(job.id, scalePlane, rank);
+  send(rank, buffer + slot.offsets[scalePlane],
+       (hasExponents(*job.stages[last]) ? exponents : grids[last]).get() +
+           scales.offset,
+       scales.bytes);
 }
 
 void GpuEncoder::write() const {

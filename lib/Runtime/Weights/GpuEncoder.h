@@ -9,7 +9,7 @@
 
 namespace diecast::cuda {
 
-/// It gives the bits and the losses that ParameterEncoder does. There may be no
+/// It gives the bits and the losses that RowEncoder does. There may be no
 /// room for a second copy of the weights, so it encodes twice: first to find
 /// the losses, and then into the shards. Members throw Error.
 class GpuEncoder {

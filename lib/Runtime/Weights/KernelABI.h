@@ -14,18 +14,6 @@ constexpr int64_t threadsPerBlock = 256;
 constexpr int64_t valuesPerThread = 16;
 constexpr int maxAxes = 8;
 
-/// DType's floats, and the bytes that are MX scales.
-enum class Element : uint8_t {
-  F32,
-  BF16,
-  F16,
-  E4M3,
-  E5M2,
-  E4M3FNUZ,
-  F64,
-  E8M0
-};
-
 /// Which scale each element has. A tensor is a series of lines, along which the
 /// scales are consecutive. By default there is one scale for all.
 struct Grid {
@@ -49,8 +37,8 @@ struct Grid {
 struct Source {
   const void *codes = nullptr;
   const void *scales = nullptr;
-  Element element = Element::F32;
-  Element scaleElement = Element::F32;
+  DType element = DType::F32;
+  DType scaleElement = DType::F32;
   Narrowing narrowing = {};
   /// The position of the first element to read.
   int64_t first = 0;
@@ -59,7 +47,7 @@ struct Source {
 
 /// A format that values are encoded in.
 struct Stage {
-  Element element = Element::F32;
+  DType element = DType::F32;
   bool roundsScalesDown = false;
   /// Those of the whole parameter. Null if the format has none.
   float *scales = nullptr;
@@ -99,13 +87,12 @@ struct Pass {
 /// Of `finishScales`, which turns maxima into scales in place.
 struct Scales {
   float *grid = nullptr;
-  /// Takes their exponents. Null unless the format is MX.
+  /// Takes their exponents. Null unless the scales are E8M0.
   uint8_t *bytes = nullptr;
   int64_t count = 0;
-  float maxFinite = 0;
+  ScaleRule rule = {};
   /// False if they are scales already.
   bool areMaxima = true;
-  bool roundsDown = false;
 };
 
 } // namespace diecast::encoder

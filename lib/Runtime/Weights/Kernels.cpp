@@ -14,21 +14,6 @@ int64_t getThread() {
          __nvvm_read_ptx_sreg_tid_x();
 }
 
-/// Calls `function` with the FloatBits of a plain or fp8 element.
-template <typename Function> auto withBits(Element element, Function function) {
-  if (element == Element::BF16)
-    return function(BF16Bits());
-  if (element == Element::F16)
-    return function(F16Bits());
-  if (element == Element::E4M3)
-    return function(E4M3Bits());
-  if (element == Element::E5M2)
-    return function(E5M2Bits());
-  if (element == Element::E4M3FNUZ)
-    return function(E4M3FNUZBits());
-  return function(F32Bits());
-}
-
 /// Follows the position of each element's scale, with no division but at the
 /// start of a line.
 class Cursor {
@@ -76,10 +61,10 @@ float rescale(float code, float scale) {
   return isNan(code) ? code : isNan(scale) ? scale : applyScale(code, scale);
 }
 
-float loadFloat(Element element, const void *data, int64_t position) {
-  if (element == Element::E8M0)
+float loadFloat(DType element, const void *data, int64_t position) {
+  if (element == DType::E8M0)
     return decodeE8M0(static_cast<const uint8_t *>(data)[position]);
-  return withBits(element, [&]<typename Bits>(Bits) {
+  return withBitPatterns(element, [&]<typename Bits>(Bits) {
     return Bits::decode(
         static_cast<const typename Bits::Code *>(data)[position]);
   });
@@ -99,7 +84,7 @@ struct Tally {
 
 float read(const Source &source, int64_t position, Cursor &cursor,
            Tally &losses) {
-  if (source.element != Element::F64) {
+  if (source.element != DType::F64) {
     float value = loadFloat(source.element, source.codes, position);
     return source.scales
                ? rescale(value, loadFloat(source.scaleElement, source.scales,
@@ -120,7 +105,7 @@ float encode(const Stage &stage, float value, Cursor &cursor, Tally &losses,
              void *codes, int64_t position) {
   float scale = stage.scales ? stage.scales[cursor.next()] : 1;
   float quotient = stage.scales && !isNan(value) ? value / scale : value;
-  float held = withBits(stage.element, [&]<typename Bits>(Bits) {
+  float held = withBitPatterns(stage.element, [&]<typename Bits>(Bits) {
     uint32_t code = Bits::encode(quotient, /*saturate=*/true);
     losses.clipped += isClipped<Bits>(
         quotient,
@@ -205,8 +190,7 @@ DIECAST_KERNEL finishScales(const Scales scales) {
     return;
   float &scale = scales.grid[i];
   if (scales.areMaxima)
-    scale = scales.bytes ? computeMxScale(scale, scales.roundsDown)
-                         : computeFloatScale(scale, scales.maxFinite);
+    scale = scales.rule.apply(scale);
   if (scales.bytes)
     scales.bytes[i] = encodeE8M0(scale);
 }

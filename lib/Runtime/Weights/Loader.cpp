@@ -7,6 +7,8 @@
 #include "diecast/Numerics/Losses.h"
 #include "diecast/Support/Arithmetic.h"
 
+#include <ranges>
+
 namespace diecast {
 
 using namespace schedule;
@@ -17,25 +19,29 @@ static void shareScales(std::vector<ParameterEncoder> &encoders, size_t stage,
   if (std::ranges::none_of(encoders, &ParameterEncoder::needsOtherProcesses))
     return;
   std::vector<float> amax;
-  std::vector<size_t> ends;
+  auto sharing =
+      encoders | std::views::filter(&ParameterEncoder::needsOtherProcesses);
   world.together([&] {
-    for (const ParameterEncoder &encoder : encoders) {
-      if (encoder.needsOtherProcesses())
-        std::ranges::copy(encoder.measure(stage), std::back_inserter(amax));
-      ends.push_back(amax.size());
+    for (ParameterEncoder &encoder : sharing) {
+      encoder.measure(stage);
+      std::ranges::copy(encoder.getMaxima(stage), std::back_inserter(amax));
     }
   });
   world.reduceMax(amax);
-  for (size_t i = 0, begin = 0; i < encoders.size(); begin = ends[i++])
-    encoders[i].setScales(stage,
-                          std::span(amax).subspan(begin, ends[i] - begin));
+  for (auto next = amax.begin(); ParameterEncoder &encoder : sharing) {
+    std::span<float> maxima = encoder.getMaxima(stage);
+    next = std::ranges::copy_n(next, std::ssize(maxima), maxima.begin()).in;
+    encoder.makeScales(stage);
+  }
 }
 
 static StageLosses finish(ParameterEncoder &encoder) {
   // Measuring here, and not before, reads from disk only once.
   if (!encoder.needsOtherProcesses())
-    for (size_t stage = 0; stage < maxStages; ++stage)
-      encoder.setScales(stage, encoder.measure(stage));
+    for (size_t stage = 0; stage < maxStages; ++stage) {
+      encoder.measure(stage);
+      encoder.makeScales(stage);
+    }
   return encoder.encode();
 }
 

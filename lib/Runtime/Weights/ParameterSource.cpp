@@ -13,13 +13,9 @@ public:
     return tensor.holds(encoding);
   }
 
-  void copyCodes(int64_t first, int64_t count, void *codes) const override {
-    tensor.readCodes(first, count, codes);
-  }
-
-  void copyScales(const Encoding &encoding, int64_t first, int64_t count,
-                  void *scales) const override {
-    tensor.readScales(encoding, first, count, scales);
+  void copyPlane(const Encoding &encoding, size_t plane, Stretch entries,
+                 void *destination) const override {
+    tensor.readPlane(encoding, plane, entries, destination);
   }
 
   Losses read(int64_t first, std::span<float> values,
@@ -42,12 +38,11 @@ public:
     return encoding.format == Format{type};
   }
 
-  void copyCodes(int64_t first, int64_t count, void *codes) const override {
-    std::memcpy(codes, find(first), count * getByteWidth(type));
+  /// A master has only codes.
+  void copyPlane(const Encoding &, size_t, Stretch entries,
+                 void *destination) const override {
+    std::memcpy(destination, find(entries.first), entries.bytes);
   }
-
-  /// A master has none.
-  void copyScales(const Encoding &, int64_t, int64_t, void *) const override {}
 
   Losses read(int64_t first, std::span<float> values, Format) const override {
     loadFloats(type, find(first), values);
@@ -57,7 +52,7 @@ public:
 private:
   const std::byte *find(int64_t position) const {
     return masters.get(id, position / elementsPerRank) +
-           position % elementsPerRank * getByteWidth(type);
+           countBytes(type, position % elementsPerRank);
   }
 
   schedule::ParameterId id;

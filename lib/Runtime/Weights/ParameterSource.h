@@ -14,12 +14,11 @@ class ParameterSource {
 public:
   virtual ~ParameterSource() = default;
 
-  /// True if its codes and scales can be taken byte for byte.
+  /// True if its planes can be taken byte for byte.
   virtual bool isEncodedAs(const Encoding &encoding) const = 0;
-  virtual void copyCodes(int64_t first, int64_t count, void *codes) const = 0;
-  /// Here `first` and `count` are whole rows of the grid of scales.
-  virtual void copyScales(const Encoding &encoding, int64_t first,
-                          int64_t count, void *scales) const = 0;
+  /// As SavedTensor::readPlane.
+  virtual void copyPlane(const Encoding &encoding, size_t plane,
+                         Stretch entries, void *destination) const = 0;
 
   /// Gives the fp32 that is to be encoded in `format`.
   virtual Losses read(int64_t first, std::span<float> values,

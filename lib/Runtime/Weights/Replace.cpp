@@ -18,7 +18,7 @@ HostWeights::HostWeights(const WeightLayout &layout, World &world) {
 
 NewMasters::NewMasters(const Schedule &schedule, const WeightLayout &layout,
                        World &world, const Masters &own, bool keepsOld)
-    : schedule(schedule), layout(layout), world(world), own(own) {
+    : schedule(schedule), world(world), own(own) {
   if (keepsOld)
     world.together([&] { staged.emplace(schedule, layout, world); });
 }
@@ -27,22 +27,19 @@ void NewMasters::commit(const FoundWeights &found) const {
   for (ParameterId id : findTrainable(schedule)) {
     if (!staged || !found.tensors[id])
       continue;
-    int64_t width =
-        getByteWidth(schedule.parameters[id].storage.format.element);
     for (int64_t rank : world.getLocalRanks())
-      std::copy_n(staged->get(id, rank), layout.getRows(id, rank).count * width,
+      std::copy_n(staged->get(id, rank), own.getStretch(id, rank).bytes,
                   own.get(id, rank));
   }
 }
 
 static void copyParameter(ParameterId id, int64_t rank, const Weights &from,
                           const Weights &to) {
-  const ShardLayout::Slot &slot = to.getPlacement(id).slot;
-  for (auto [offset, bytes] :
-       {std::pair(slot.dataOffset, to.getDataBytes(id, rank)),
-        std::pair(slot.scaleOffset, to.getScaleBytes(id, rank))})
-    std::copy_n(from.getBuffer(id, rank) + offset, bytes,
-                to.getBuffer(id, rank) + offset);
+  for (size_t plane = 0; plane < to.getPlacement(id).slot.planes.size();
+       ++plane)
+    std::copy_n(from.getPlane(id, plane, rank),
+                to.getStretch(id, plane, rank).bytes,
+                to.getPlane(id, plane, rank));
 }
 
 LoadReport replaceWeights(const Schedule &schedule, const FoundWeights &found,

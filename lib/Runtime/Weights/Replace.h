@@ -30,7 +30,6 @@ public:
 
 private:
   const schedule::Schedule &schedule;
-  const WeightLayout &layout;
   const World &world;
   const Masters &own;
   std::optional<Masters> staged;

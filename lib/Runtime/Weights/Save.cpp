@@ -115,24 +115,28 @@ private:
       return;
     }
     const Encoding &encoding = parameter.gather;
-    TensorView codes{parameter.copyOf ? nameCopy(own, id) : own,
-                     {encoding.format.element},
-                     encoding.shape};
-    entries.push_back(
-        {codes, [this, id](Bytes whole) { gatherCodes(id, whole); }});
+    TensorView codes =
+        addPlane(parameter.copyOf ? nameCopy(own, id) : own, id, codesPlane);
     if (!isStoredFormKept)
       metadata[formatsMark + codes.name] = describeFormats(parameter);
     if (!encoding.format.isScaled())
       return;
     metadata[groupMark + codes.name] = printShape(encoding.group);
+    for (size_t plane = scalePlane; plane < encoding.format.getNumPlanes();
+         ++plane)
+      addPlane(plane == scalePlane
+                   ? nameScales(codes)
+                   : codes.name + "_" + encoding.format.getPlaneName(plane),
+               id, plane);
+  }
+
+  TensorView addPlane(std::string name, ParameterId id, size_t plane) {
     entries.push_back(
-        {{nameScales(codes),
-          encoding.format.isMx() ? ElementType{DType::I8, /*isUnsigned=*/true}
-                                 : ElementType{DType::F32},
-          encoding.getScaleShape()},
-         [this, id](Bytes grid) {
-           gatherScaleGrid(layout, id, backend, world, grid);
+        {viewPlane(std::move(name), schedule.parameters[id].gather, plane),
+         [this, id, plane](Bytes whole) {
+           gatherPlane(layout, id, plane, backend, world, whole);
          }});
+    return entries.back().tensor;
   }
 
   /// The model may have a tensor of its own under the usual name.
@@ -155,18 +159,6 @@ private:
                            backend.readResident(position, whole.data());
                          });
                        }});
-  }
-
-  void gatherCodes(ParameterId id, Bytes whole) const {
-    if (!layout.getPlacement(id).group)
-      return world.together([&] { backend.readCodes(id, 0, whole.data()); });
-    int64_t stride = layout.getDataBytes(id, 0);
-    world.together([&] {
-      for (int64_t rank : world.getLocalRanks())
-        if (layout.getDataBytes(id, rank) > 0)
-          backend.readCodes(id, rank, &whole[rank * stride]);
-    });
-    world.gatherInPlace(whole, stride);
   }
 
   const Schedule &schedule;

@@ -50,8 +50,9 @@ WeightLayout::WeightLayout(const Schedule &schedule, int64_t ranks)
       ungrouped.push_back(id);
   wholeBytes = place(ungrouped, std::nullopt);
   for (const Resident &resident : schedule.residents) {
-    int64_t width = getByteWidth(schedule.buffers[resident.buffer].type);
-    residents.push_back({wholeBytes, *countElements(resident.shape) * width});
+    residents.push_back(
+        {wholeBytes, countBytes(schedule.buffers[resident.buffer].type,
+                                *countElements(resident.shape))});
     wholeBytes += roundUp(residents.back().bytes, ShardLayout::alignment);
   }
 }
@@ -71,18 +72,10 @@ std::vector<int64_t> WeightLayout::getShardShape(ParameterId id,
   return shape;
 }
 
-int64_t WeightLayout::getDataBytes(ParameterId id, int64_t rank) const {
-  const Encoding &encoding = schedule.parameters[id].gather;
-  return placements[id].slot.getNumRows(rank) * encoding.getNumColumns() *
-         getByteWidth(encoding.format.element);
-}
-
-int64_t WeightLayout::getScaleBytes(ParameterId id, int64_t rank) const {
-  const ShardLayout::Slot &slot = placements[id].slot;
-  int64_t left = schedule.parameters[id].gather.getNumScales() -
-                 (slot.sharesScales ? 0 : rank * slot.scalesPerRank);
-  return std::clamp<int64_t>(left, 0, slot.scalesPerRank) *
-         schedule.parameters[id].gather.format.getScaleBytes();
+Stretch WeightLayout::getStretch(ParameterId id, size_t plane,
+                                 int64_t rank) const {
+  const auto &[group, slot] = placements[id];
+  return slot.getStretch(plane, group ? rank : 0);
 }
 
 std::byte *Weights::getBuffer(ParameterId id, int64_t rank) const {

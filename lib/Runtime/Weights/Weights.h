@@ -49,9 +49,10 @@ public:
   std::vector<int64_t> getShardShape(schedule::ParameterId id,
                                      int64_t rank) const;
 
-  /// The bytes of `rank`'s slot that loading writes, which padding follows.
-  int64_t getDataBytes(schedule::ParameterId id, int64_t rank) const;
-  int64_t getScaleBytes(schedule::ParameterId id, int64_t rank) const;
+  /// What `rank` holds of a plane, which is all of it if the parameter is
+  /// whole. In the rank's slot, padding follows those bytes.
+  Stretch getStretch(schedule::ParameterId id, size_t plane,
+                     int64_t rank) const;
 
 protected:
   const schedule::Schedule &schedule;
@@ -73,6 +74,12 @@ public:
 
   /// The packed buffer, in its owner's memory, that holds `rank`'s rows.
   std::byte *getBuffer(schedule::ParameterId id, int64_t rank) const;
+
+  /// Where `rank`'s part of a plane starts in that buffer.
+  std::byte *getPlane(schedule::ParameterId id, size_t plane,
+                      int64_t rank) const {
+    return getBuffer(id, rank) + placements[id].slot.offsets[plane];
+  }
 
   std::byte *getResident(size_t position) const {
     return whole.get() + residents[position].offset;

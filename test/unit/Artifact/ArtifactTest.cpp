@@ -15,7 +15,7 @@ using namespace schedule;
 /// Has one of everything.
 Artifact makeSample() {
   Encoding bf16 = Encoding::get({6, 4}, {DType::BF16}, {});
-  Encoding fp8 = Encoding::get({6, 4}, {DType::E4M3, Scaling::Channel}, {0});
+  Encoding fp8 = Encoding::get({6, 4}, *Format::parse("fp8_e4m3:channel"), {0});
   return {{.architecture = "x86_64",
            .features = {"avx2"},
            .ranks = 3,
@@ -219,7 +219,7 @@ TEST(Verify, ChecksParameters) {
   EXPECT_INVALID(s.parameters[0].gather.group[0] = 0, "scale groups of [0, 4]");
   EXPECT_INVALID(s.parameters[0].storage.shape[0] = 7, "shapes differ");
   EXPECT_INVALID(s.parameters[0].storage.shape[0] = -1, "no tensor has");
-  EXPECT_INVALID(s.parameters[0].storage.format.element = DType::I8,
+  EXPECT_INVALID(s.parameters[0].storage.format = DType::I8,
                  "int8 is not a format");
 }
 

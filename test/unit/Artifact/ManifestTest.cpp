@@ -21,24 +21,41 @@ std::string edit(std::string_view from, std::string_view to) {
 TEST(Manifest, ReadsTheFrozenSampleOfVersion1) {
   Manifest manifest = Manifest::parse(readSample(), "m.json");
   std::vector<std::string> tensors, groups;
-  for (const Manifest::Tensor &tensor : manifest.getTensors())
-    tensors.push_back(concat(tensor.name, " ", tensor.encoding.format.getName(),
-                             " ", tensor.offset, "+", tensor.getDataBytes(),
-                             " ", tensor.scaleOffset, "+",
-                             tensor.getScaleBytes()));
+  for (const Manifest::Tensor &tensor : manifest.getTensors()) {
+    std::string &line = tensors.emplace_back(
+        concat(tensor.name, " ", tensor.encoding.format.getName()));
+    for (size_t plane = 0; plane < tensor.offsets.size(); ++plane)
+      line += concat(" ", tensor.offsets[plane], "+",
+                     tensor.encoding.getPlane(plane).getByteSize());
+  }
   for (const Manifest::Group &group : manifest.getGroups())
     groups.push_back(concat(group.name, " ", group.offset, "+", group.bytes));
   EXPECT_THAT(
       tensors,
-      ElementsAre("embed.weight bf16 0+40 64+0", "steps int64 64+8 128+0",
+      ElementsAre("embed.weight bf16 0+40", "steps int64 64+8",
                   "layers.0.up.weight fp8_e4m3:block 128+40000 40128+16",
                   "layers.0.down.weight mxfp8 40192+520 40768+24",
-                  "layers.0.router.bias fp32 40832+8 40896+0"));
+                  "layers.0.router.bias fp32 40832+8"));
   EXPECT_THAT(groups, ElementsAre(". 0+128", "layers.0 128+40768"));
   EXPECT_EQ(manifest.find("head.weight"), 0);
   EXPECT_TRUE(manifest.getTensors()[1].isBuffer);
   EXPECT_TRUE(manifest.getTensors()[2].failOnOverflow);
   EXPECT_EQ(manifest.print(), readSample());
+}
+
+TEST(Manifest, PlacesEveryPlaneOfAFormat) {
+  static constexpr Plane planes[] = {
+      {Plane::Role::Scale, DType::E4M3, {1, 16}},
+      {Plane::Role::Scale, DType::F32, Plane::perTensor}};
+  static constexpr FormatRow row{"three", DType::E2M1, planes};
+  Manifest manifest(
+      Manifest::Role::Wire,
+      {{.name = "w", .encoding = Encoding::get({5, 48}, Format(row), {0})}});
+  // 120 bytes of codes, 15 of scales, and 4 of the tensor's scale.
+  EXPECT_THAT(manifest.print(),
+              HasSubstr(R"("offset": 0, "scale_extents": [1,16], )"
+                        R"("scale_offset": 128, "scale_2_offset": 192})"));
+  EXPECT_EQ(manifest.getByteSize(), 256);
 }
 
 TEST(Manifest, RefusesANewerVersionByName) {

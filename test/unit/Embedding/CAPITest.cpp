@@ -3,6 +3,7 @@
 #include "Support/Testing.h"
 #include "diecast-c/Compiler.h"
 #include "diecast-c/Runtime.h"
+#include "diecast-c/Transfer.h"
 #include "diecast/Checkpoint/Safetensors.h"
 
 #include <cmath>
@@ -83,6 +84,63 @@ TEST_F(CAPI, RunsAfterMisuse) {
   ASSERT_EQ(take(diecastSessionRun(session, destinations, 1)), "");
   // 0.3 is 0.3125 in e4m3.
   EXPECT_THAT(y, testing::Each(testing::FloatNear(std::tanh(0.25F), 1e-6F)));
+}
+
+/// Programs that were built against a release have these numbers in them.
+constexpr struct {
+  int32_t number;
+  DiecastDType dtype;
+  const char *name;
+} releasedDTypes[] = {
+    {0, DiecastF32, "fp32"},      {1, DiecastBF16, "bf16"},
+    {2, DiecastF16, "fp16"},      {3, DiecastE4M3, "fp8_e4m3"},
+    {4, DiecastE5M2, "fp8_e5m2"}, {5, DiecastE4M3FNUZ, "fp8_e4m3fnuz"},
+    {6, DiecastF64, "fp64"},      {7, DiecastI64, "int64"},
+    {8, DiecastI32, "int32"},     {9, DiecastI16, "int16"},
+    {10, DiecastI8, "int8"},      {11, DiecastBool, "bool"},
+    {12, DiecastU64, "uint64"},   {13, DiecastU32, "uint32"},
+    {14, DiecastU16, "uint16"},   {15, DiecastU8, "uint8"},
+};
+
+TEST_F(CAPI, TakesEachDTypeByItsReleasedNumber) {
+  ASSERT_NO_FATAL_FAILURE(createSession());
+  int64_t shape[] = {1, 4}, x[4] = {};
+  for (auto [number, dtype, name] : releasedDTypes) {
+    EXPECT_EQ(dtype, number);
+    // An input of fp32 takes the floats that it holds, and names the others.
+    std::string said = take(setInput({"x", number, 2, shape, x}));
+    if (number < 6)
+      EXPECT_EQ(said, "") << name;
+    else
+      EXPECT_THAT(said, HasSubstr(std::string(" ") + name));
+  }
+  EXPECT_REFUSED(setInput({"x", 16, 2, shape, x}), "a DiecastDType, found 16");
+  EXPECT_REFUSED(setInput({"x", -1, 2, shape, x}), "a DiecastDType, found -1");
+}
+
+TEST_F(CAPI, GivesEachDTypeByItsReleasedNumber) {
+  auto describe = [](const std::string &format, const std::string &rest) {
+    std::string text = R"({"diecast_manifest": 1, "role": "wire", "tensors": [)"
+                       R"({"name": "w", "kind": "buffer", "group": ".", )"
+                       R"("shape": [1], "offset": 0, "format": ")" +
+                       format + "\"" + rest + "}";
+    DiecastManifest *manifest = nullptr;
+    DiecastTensor data{}, scales{};
+    EXPECT_EQ(take(diecastManifestCreate(text.data(), std::ssize(text), "m",
+                                         &manifest)),
+              "");
+    EXPECT_EQ(take(diecastManifestGetTensor(manifest, "w", &data, &scales)),
+              "");
+    diecastManifestDestroy(manifest);
+    return std::pair(data.dtype, scales.dtype);
+  };
+  // A manifest's integers have no sign.
+  for (auto [number, dtype, name] : std::span(releasedDTypes).first(12))
+    EXPECT_EQ(describe(name, R"(}], "bytes": 64)").first, number);
+  EXPECT_EQ(describe("mxfp8",
+                     R"(, "scale_extents": [1], "scale_offset": 64}], )"
+                     R"("bytes": 128)"),
+            std::pair(3, 15));
 }
 
 TEST_F(CAPI, GivesTheCompilersMessageAndWritesNothing) {

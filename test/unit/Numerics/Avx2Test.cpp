@@ -30,8 +30,8 @@ Result convert(const Encoding &encoding, std::span<const float> values,
   for (size_t at = 0; !result.scales.empty() && at < values.size();
        at += stretch)
     updateAmax(encoding, at, getStretch(at), result.scales.data());
-  for (float &scale : result.scales)
-    scale = computeScale(encoding.format, scale);
+  if (encoding.format.isScaled())
+    computeScales(encoding.format, result.scales);
   for (size_t at = 0; at < values.size(); at += stretch) {
     result.losses += encode(encoding, at, getStretch(at), result.scales.data(),
                             &result.codes[at * width]);

@@ -19,12 +19,12 @@ struct RoundTrip {
       for (size_t at = 0; at < values.size(); at += stretch)
         work(at, std::span(&values[at], std::min(stretch, values.size() - at)));
     };
-    if (encoding.format.isScaled())
+    if (encoding.format.isScaled()) {
       forEachStretch([&](size_t at, std::span<float> part) {
         updateAmax(encoding, at, part, scales.data());
       });
-    for (float &scale : scales)
-      scale = computeScale(encoding.format, scale);
+      computeScales(encoding.format, scales);
+    }
     forEachStretch([&](size_t at, std::span<float> part) {
       losses += encode(encoding, at, part, scales.data(), &codes[at]);
       decode(encoding, at, &codes[at], scales.data(), part);
@@ -65,7 +65,7 @@ TEST(Codec, RowsOfZerosAndOnesDecodeExactly) {
 
 std::vector<uint8_t> getMxBytes(const RoundTrip &trip) {
   std::vector<uint8_t> bytes(trip.scales.size());
-  storeScales(*Format::parse("mxfp8"), trip.scales, bytes.data());
+  storeScales(DType::E8M0, trip.scales, bytes.data());
   return bytes;
 }
 
@@ -162,7 +162,7 @@ TEST(Codec, EveryGroupingFindsItsOwnScales) {
                                   pick(pattern / 3, width),
                                   pick(pattern / 9, depth)};
     Encoding encoding{
-        {height, width, depth}, {DType::E4M3, Scaling::Channel}, group};
+        {height, width, depth}, *Format::parse("fp8_e4m3:channel"), group};
     std::vector<int64_t> grid = encoding.getScaleShape();
     auto getGroup = [&](int64_t i) {
       return (i / depth / width / group[0] * grid[1] +

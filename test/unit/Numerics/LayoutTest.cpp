@@ -8,12 +8,23 @@
 namespace diecast::test {
 namespace {
 
-constexpr Format perTensor{DType::E4M3, Scaling::Tensor};
-constexpr Format perChannel{DType::E4M3, Scaling::Channel};
+const Format perTensor = *Format::parse("fp8_e4m3:tensor");
+const Format perChannel = *Format::parse("fp8_e4m3:channel");
 
-TEST(Names, EveryDTypeReadsBack) {
-  for (int i = 0; i <= int(DType::Bool); ++i)
-    EXPECT_EQ(parseDType(getName(DType(i))), DType(i));
+TEST(Names, EveryDTypeOfATensorReadsBack) {
+  for (const DTypeRow &row : dtypeRows) {
+    bool isOnlyAPlane = row.type == DType::E8M0 || row.bits < 8;
+    EXPECT_EQ(parseDType(row.name),
+              isOnlyAPlane ? std::nullopt : std::optional(row.type));
+  }
+  EXPECT_FALSE(parseDType("f32 float32"));
+}
+
+TEST(Names, EveryFormatReadsBack) {
+  EXPECT_EQ(Format::getAll().size(), 17U);
+  for (Format format : Format::getAll())
+    EXPECT_EQ(Format::parse(format.getName()), format);
+  EXPECT_EQ(Format::parse("bf16"), Format(DType::BF16));
 }
 
 TEST(Names, PastedSpellingsAreFormats) {
@@ -42,8 +53,8 @@ TEST(Encoding, GroupsFollowTheChannelAxes) {
   EXPECT_EQ(Encoding::get({0, 4}, perTensor, {}).getByteSize(), 0);
 }
 
-constexpr Format perBlock{DType::E4M3, Scaling::Block};
-constexpr Format mx{DType::E4M3, Scaling::Mx};
+const Format perBlock = *Format::parse("fp8_e4m3:block");
+const Format mx = *Format::parse("mxfp8");
 using Extents = std::vector<int64_t>;
 
 TEST(Encoding, BlocksAndMxFollowTheContraction) {
@@ -138,7 +149,9 @@ TEST(ShardLayout, SplitsRowsAsFsdpDoes) {
 TEST(ShardLayout, KeepsBlocksOnOneRank) {
   Encoding blocks{{10, 8}, perChannel, {4, 4}};
   EXPECT_THAT(getRows(blocks, 2), ElementsAre(8, 2));
-  EXPECT_EQ(ShardLayout({&blocks, 1}, 2).getSlot(0).scalesPerRank, 4);
+  EXPECT_EQ(
+      ShardLayout({&blocks, 1}, 2).getSlot(0).getStretch(scalePlane, 0).count,
+      4);
 }
 
 TEST(ShardLayout, MxScalesTakeAByteEach) {
@@ -152,10 +165,10 @@ TEST(ShardLayout, SharesOnlyScalesThatSpanRows) {
   std::vector<Encoding> group = {Encoding::get({6, 4}, perChannel, {0}),
                                  Encoding::get({6, 4}, perChannel, {1})};
   ShardLayout layout(group, 2);
-  EXPECT_FALSE(layout.getSlot(0).sharesScales);
-  EXPECT_EQ(layout.getSlot(0).scalesPerRank, 3);
-  EXPECT_TRUE(layout.getSlot(1).sharesScales);
-  EXPECT_EQ(layout.getSlot(1).scalesPerRank, 4);
+  EXPECT_EQ(layout.getSlot(0).getStretch(scalePlane, 1),
+            (Stretch{3, 3, 12, 12}));
+  EXPECT_EQ(layout.getSlot(1).getStretch(scalePlane, 1),
+            (Stretch{0, 4, 0, 16}));
 }
 
 TEST(ShardLayout, AlignsEverySlotOnEveryRank) {
@@ -175,9 +188,11 @@ TEST(ShardLayout, AlignsEverySlotOnEveryRank) {
     };
     for (size_t i = 0; i < group.size(); ++i) {
       const ShardLayout::Slot &slot = layout.getSlot(i);
-      expectNext(slot.dataOffset, slot.rowsPerRank * group[i].getNumColumns() *
-                                      getByteWidth(group[i].format.element));
-      expectNext(slot.scaleOffset, slot.scalesPerRank * 4);
+      expectNext(slot.offsets[codesPlane],
+                 slot.rowsPerRank * group[i].getNumColumns() *
+                     getByteWidth(group[i].format.element));
+      expectNext(slot.offsets[scalePlane],
+                 group[i].format.isScaled() ? slot.rowsPerRank * 4 : 0);
     }
     expectNext(layout.getStride(), 0);
   }

@@ -1,35 +1,48 @@
 // What holds of Format and ShardLayout for any shape, on seeded random ones.
 
 #include "Support/Testing.h"
-#include "diecast/Numerics/Codec.h"
+#include "diecast/Numerics/RowEncoder.h"
 #include "diecast/Numerics/ShardLayout.h"
 #include "diecast/Support/Text.h"
 
+#include <cfloat>
 #include <cmath>
+#include <cstring>
 
 namespace diecast::test {
 namespace {
 
+/// What the manual says of a format.
 struct Precision {
+  enum class Scale : uint8_t { None, Quotient, PowerAbove, PowerBelow };
+
   const char *format;
   /// The bits after the point, and the exponent of the smallest normal value.
   int bits, exponent;
+  /// The bytes of a code.
+  int width;
+  Scale scale = Scale::None;
+  /// The largest code, if it is scaled.
+  float max = 0;
 };
 
-constexpr Precision precisions[] = {{"fp32", 23, -126},
-                                    {"bf16", 7, -126},
-                                    {"fp16", 10, -14},
-                                    {"fp8_e4m3", 3, -6},
-                                    {"fp8_e5m2", 2, -14},
-                                    {"fp8_e4m3fnuz", 3, -7},
-                                    {"fp8_e4m3:tensor", 3, -6},
-                                    {"fp8_e5m2:tensor", 2, -14},
-                                    {"fp8_e4m3:channel", 3, -6},
-                                    {"fp8_e4m3fnuz:channel", 3, -7},
-                                    {"fp8_e4m3:block", 3, -6},
-                                    {"fp8_e5m2:block", 2, -14},
-                                    {"mxfp8", 3, -6},
-                                    {"mxfp8:floor", 3, -6}};
+using enum Precision::Scale;
+
+constexpr Precision precisions[] = {
+    {"fp32", 23, -126, 4},
+    {"bf16", 7, -126, 2},
+    {"fp16", 10, -14, 2},
+    {"fp8_e4m3", 3, -6, 1},
+    {"fp8_e5m2", 2, -14, 1},
+    {"fp8_e4m3fnuz", 3, -7, 1},
+    {"fp8_e4m3:tensor", 3, -6, 1, Quotient, 448},
+    {"fp8_e5m2:tensor", 2, -14, 1, Quotient, 57344},
+    {"fp8_e4m3:channel", 3, -6, 1, Quotient, 448},
+    {"fp8_e4m3fnuz:channel", 3, -7, 1, Quotient, 240},
+    {"fp8_e4m3:block", 3, -6, 1, Quotient, 448},
+    {"fp8_e5m2:block", 2, -14, 1, Quotient, 57344},
+    {"mxfp8", 3, -6, 1, PowerAbove, 448},
+    {"mxfp8:floor", 3, -6, 1, PowerBelow, 448}};
 
 class Property : public testing::TestWithParam<uint32_t> {
 protected:
@@ -81,17 +94,62 @@ int64_t findScale(const Encoding &encoding, int64_t element) {
   return position;
 }
 
-std::vector<float> findScales(const Encoding &encoding,
+/// By the formulas of docs/numerics.md, in the standard library's arithmetic.
+float makeScale(const Precision &precision, float amax) {
+  int exponent = -127;
+  switch (precision.scale) {
+  case None:
+    return 1;
+  case Quotient:
+    return amax == 0 ? 1 : std::max(amax / precision.max, FLT_MIN);
+  case PowerAbove:
+    while (std::ldexp(1.0, exponent) < amax * (1 / precision.max))
+      ++exponent;
+    break;
+  case PowerBelow:
+    if (amax > 0)
+      exponent =
+          std::max(exponent, int(std::floor(std::log2(double(amax)))) - 8);
+    break;
+  }
+  return std::ldexp(1.0F, exponent);
+}
+
+std::vector<float> findScales(const Precision &precision,
+                              const Encoding &encoding,
                               const std::vector<float> &values) {
-  std::vector<float> scales(std::max<int64_t>(encoding.getNumScales(), 1));
+  std::vector<float> scales;
   for (size_t i = 0; i < values.size(); ++i) {
-    float &amax = scales.at(findScale(encoding, i));
-    amax = std::max(amax, std::abs(values[i]));
+    size_t position = findScale(encoding, i);
+    scales.resize(std::max(scales.size(), position + 1));
+    scales[position] = std::max(scales[position], std::abs(values[i]));
   }
   for (float &scale : scales)
-    scale =
-        encoding.format.isScaled() ? computeScale(encoding.format, scale) : 1;
+    scale = makeScale(precision, scale);
   return scales;
+}
+
+/// Reads a plane of fp32 or E8M0 scales.
+std::vector<float> readScales(const Precision &precision,
+                              const std::vector<std::byte> &plane) {
+  std::vector<float> scales(plane.size() /
+                            (precision.scale == Quotient ? 4 : 1));
+  for (size_t i = 0; i < scales.size(); ++i)
+    if (precision.scale == Quotient)
+      std::memcpy(&scales[i], &plane[4 * i], 4);
+    else
+      scales[i] = std::ldexp(1.0F, int(plane[i]) - 127);
+  return scales;
+}
+
+/// The nearest value that a code has, and of two the even one.
+double roundToCode(const Precision &precision, float value) {
+  int exponent = std::max(std::ilogb(value), precision.exponent);
+  double step = std::ldexp(1.0, exponent - precision.bits);
+  double code = std::nearbyint(value / step) * step;
+  return precision.scale == None
+             ? code
+             : std::clamp<double>(code, -precision.max, precision.max);
 }
 
 TEST_P(Property, ANameInAnyLetterCaseReadsBack) {
@@ -106,38 +164,51 @@ TEST_P(Property, ANameInAnyLetterCaseReadsBack) {
   }
 }
 
-TEST_P(Property, EncodingInAnyStretchesErrsByHalfAStepAtMost) {
+TEST_P(Property, EncodingInAnyStretchesFollowsTheFormulas) {
   for (const Precision &precision : precisions) {
     Encoding encoding = makeEncoding(precision);
     SCOPED_TRACE(describe(encoding));
-    Format format = encoding.format;
     std::vector<float> values = makeValues(encoding), decoded(values.size());
-    std::vector<float> scales = findScales(encoding, values),
-                       amax(scales.size());
-    int64_t width = getByteWidth(format.element), count = std::ssize(values);
-    std::vector<std::byte> codes(count * width);
-    for (int64_t at = 0, size = 0; at < count; at += size) {
-      size = 1 + pick(std::min<int64_t>(count - at, 500));
-      auto stretch = std::span(values).subspan(at, size);
-      if (format.isScaled())
-        updateAmax(encoding, at, stretch, amax.data());
-      encode(encoding, at, stretch, scales.data(), &codes[at * width]);
-    }
-    for (int64_t i = 0; i < encoding.getNumScales(); ++i)
-      ASSERT_EQ(computeScale(format, amax[i]), scales[i]);
+    int64_t count = std::ssize(values);
+    RowEncoder::Source source{
+        [&](int64_t first, std::span<float> chunk, Format) {
+          std::copy_n(&values[first], chunk.size(), chunk.begin());
+          return Losses();
+        },
+        /*chunkElements=*/1 + pick(300)};
+    auto forEachStretch = [&](auto work) {
+      for (int64_t at = 0, size = 0; at < count; at += size)
+        work(at, size = 1 + pick(std::min<int64_t>(count - at, 500)));
+    };
 
-    decode(encoding, 0, codes.data(), scales.data(), decoded);
-    for (int64_t i = 0; i < count; ++i) {
-      double scale = scales[findScale(encoding, i)], wanted = values[i] / scale;
-      if (format.scaling == Scaling::MxFloor)
-        wanted = std::clamp(wanted, -448.0, 448.0);
-      int exponent = std::max(std::ilogb(wanted), precision.exponent);
-      // Dividing and multiplying by the scale each round in fp32.
-      double slack = format.isScaled() ? std::ldexp(std::abs(wanted), -22) : 0;
-      ASSERT_NEAR(decoded[i] / scale, wanted,
-                  std::ldexp(0.5, exponent - precision.bits) + slack)
-          << "element " << i;
+    RowEncoder encoder({encoding});
+    forEachStretch([&](int64_t first, int64_t size) {
+      encoder.measure(0, source, first, size);
+    });
+    encoder.makeScales(0);
+    std::vector<std::byte> codes(count * precision.width);
+    forEachStretch([&](int64_t first, int64_t size) {
+      encoder.encode(source, first, size, &codes[first * precision.width]);
+    });
+
+    std::vector<float> scales = findScales(precision, encoding, values);
+    PlaneLayout layout = encoding.getPlane(scalePlane);
+    std::vector<std::byte> plane(layout.getByteSize());
+    if (precision.scale != None) {
+      encoder.storePlane(scalePlane,
+                         layout.getEntries(0, layout.getNumEntries()),
+                         plane.data());
+      ASSERT_EQ(readScales(precision, plane), scales);
     }
+    decodeStored(encoding, 0, codes.data(), plane.data(), decoded);
+    int64_t zeroed = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      float scale = scales[findScale(encoding, i)];
+      auto code = float(roundToCode(precision, values[i] / scale));
+      ASSERT_EQ(decoded[i], code * scale) << "element " << i;
+      zeroed += values[i] != 0 && code == 0;
+    }
+    EXPECT_EQ(encoder.takeLosses()[0].zeroed, zeroed);
   }
 }
 
@@ -155,22 +226,23 @@ TEST_P(Property, SlotsAreAlignedAndApartAndHoldEachRowOnce) {
     const ShardLayout::Slot &slot = layout.getSlot(i);
     int64_t rowBytes =
         encoding.getNumColumns() * getByteWidth(encoding.format.element);
-    EXPECT_EQ(slot.dataOffset % alignment + slot.scaleOffset % alignment, 0);
-    EXPECT_GE(slot.dataOffset, end);
+    for (int64_t offset : slot.offsets)
+      EXPECT_EQ(offset % alignment, 0);
+    EXPECT_EQ(slot.offsets.front(), end);
     int64_t next = 0;
     for (int64_t rank = 0; rank < ranks; ++rank) {
       EXPECT_EQ(slot.getFirstRow(rank), next);
       next += slot.getNumRows(rank);
-      EXPECT_LE(slot.dataOffset + slot.getNumRows(rank) * rowBytes,
-                slot.scaleOffset);
+      EXPECT_EQ(slot.getStretch(codesPlane, rank).bytes,
+                slot.getNumRows(rank) * rowBytes);
+      for (size_t plane = 0; plane < slot.planes.size(); ++plane)
+        EXPECT_LE(slot.offsets[plane] + slot.getStretch(plane, rank).bytes,
+                  slot.offsets[plane + 1]);
     }
     EXPECT_EQ(next, encoding.getNumRows());
-    end =
-        slot.scaleOffset + slot.scalesPerRank * encoding.format.getScaleBytes();
+    end = slot.offsets.back();
   }
-  EXPECT_EQ(layout.getStride() % alignment, 0);
-  EXPECT_THAT(layout.getStride() - end,
-              AllOf(testing::Ge(0), testing::Lt(alignment)));
+  EXPECT_EQ(layout.getStride(), end);
 }
 
 TEST_P(Property, ARankHoldsTheScaleOfEachOfItsElements) {
@@ -184,9 +256,9 @@ TEST_P(Property, ARankHoldsTheScaleOfEachOfItsElements) {
     for (int64_t i = 0; i < encoding.getNumElements(); ++i) {
       int64_t rank = i / columns / slot.rowsPerRank;
       int64_t local = findScale(encoding, i - slot.getFirstRow(rank) * columns);
-      ASSERT_LT(local, slot.scalesPerRank);
-      ASSERT_EQ(local + (slot.sharesScales ? 0 : rank * slot.scalesPerRank),
-                findScale(encoding, i));
+      Stretch held = slot.getStretch(scalePlane, rank);
+      ASSERT_LT(local, held.count);
+      ASSERT_EQ(held.first + local, findScale(encoding, i));
     }
   }
 }

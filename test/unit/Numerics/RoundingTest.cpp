@@ -76,7 +76,9 @@ protected:
 
 TEST_P(Rounding, DecodesEveryCode) {
   for (uint32_t code = 0; code < 1u << getBits(); ++code) {
-    double expected = getValue(code), found = decodeBits(getType(), code);
+    float value = 0;
+    loadFloats(getType(), &code, {&value, 1});
+    double expected = getValue(code), found = value;
     if (std::isnan(expected))
       ASSERT_TRUE(std::isnan(found)) << code;
     else

@@ -14,7 +14,7 @@ using Extents = std::vector<int64_t>;
 using Formula =
     std::function<int64_t(int64_t i, int64_t j, int64_t lines, int64_t blocks)>;
 
-constexpr Format mx{DType::E4M3, Scaling::Mx};
+const Format mx = *Format::parse("mxfp8");
 
 PaddedScales arrange(const char *layout, const Extents &shape,
                      const Extents &channels) {
@@ -92,8 +92,8 @@ TEST(ScaleLayout, SmallAndEmptyWeights) {
 
 TEST(ScaleLayout, ServesOnlyGridsOfMxScalesAndKnownNames) {
   const ScaleLayout &cuda = *ScaleLayout::find("cuda");
-  EXPECT_FALSE(
-      cuda.arrange(Encoding::get({6, 64}, {DType::E4M3, Scaling::Block}, {0})));
+  EXPECT_FALSE(cuda.arrange(
+      Encoding::get({6, 64}, *Format::parse("fp8_e4m3:block"), {0})));
   EXPECT_FALSE(cuda.arrange(Encoding::get({64}, mx, {})));
   EXPECT_FALSE(cuda.arrange(Encoding::get({8, 64, 3, 3}, mx, {0})));
   for (const char *name : {"cpu", "", "gfx", "942", "gfx942, gfx950"})

@@ -116,7 +116,7 @@ TEST_F(Field, SkipResetsFourFields) {
 }
 
 TEST_F(Field, AnFp8CheckpointIsTheDefaultStorage) {
-  model.tensors[0].checkpoint = Format{DType::E4M3, Scaling::Tensor};
+  model.tensors[0].checkpoint = *Format::parse("fp8_e4m3:tensor");
   EXPECT_EQ(set("skip: true").storage.getName(), "fp8_e4m3:tensor");
   EXPECT_EQ(set("storage: bf16").storage.getName(), "bf16");
   model.tensors[0].checkpoint = Format{DType::BF16};

@@ -54,19 +54,18 @@ protected:
     return weights;
   }
 
-  /// The first parameter's codes and scales, on each rank.
+  /// The codes and scales of the first parameter, which is scaled, on each
+  /// rank.
   std::vector<Shard> getShards(int64_t ranks) {
     Weights weights = loadShards(ranks);
-    const ShardLayout::Slot &slot = weights.getPlacement(0).slot;
-    std::vector<Shard> shards;
-    for (int64_t rank = 0; rank < ranks; ++rank) {
+    auto copy = [&](size_t plane, int64_t rank) {
       const auto *data =
-          reinterpret_cast<uint8_t *>(weights.getBuffer(0, rank));
-      const uint8_t *codes = data + slot.dataOffset;
-      const uint8_t *scales = data + slot.scaleOffset;
-      shards.push_back({{codes, codes + weights.getDataBytes(0, rank)},
-                        {scales, scales + weights.getScaleBytes(0, rank)}});
-    }
+          reinterpret_cast<uint8_t *>(weights.getPlane(0, plane, rank));
+      return Bytes(data, data + weights.getStretch(0, plane, rank).bytes);
+    };
+    std::vector<Shard> shards(ranks);
+    for (int64_t rank = 0; rank < ranks; ++rank)
+      shards[rank] = {copy(codesPlane, rank), copy(scalePlane, rank)};
     return shards;
   }
 
@@ -111,8 +110,7 @@ TEST_F(Loading, EverySlotIsAlignedOnEveryRank) {
     for (int64_t rank = 0; rank < ranks; ++rank)
       for (ParameterId id = 0; id < 3; ++id)
         EXPECT_EQ(reinterpret_cast<uintptr_t>(
-                      weights.getBuffer(id, rank) +
-                      weights.getPlacement(id).slot.dataOffset) %
+                      weights.getPlane(id, codesPlane, rank)) %
                       64,
                   0u);
   }
@@ -143,7 +141,7 @@ TEST_F(Loading, TakesAScaledCheckpointByteForByte) {
     model = {};
     model.addParameter("fc.weight", shape, format);
     model.outputParameters();
-    bool isMx = Format::parse(format)->isMx();
+    bool isMx = format == std::string_view("mxfp8");
     Bytes scales(*countElements(grid));
     for (size_t i = 0; i < scales.size(); ++i)
       scales[i] = 100 + i % 47;

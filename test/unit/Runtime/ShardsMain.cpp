@@ -15,14 +15,14 @@ using namespace diecast;
 static void writeShards(const Weights &weights, schedule::ParameterId id,
                         int64_t ranks, const std::string &stem) {
   const ShardLayout::Slot &slot = weights.getPlacement(id).slot;
-  std::ofstream codes(stem + ".codes"), scales(stem + ".scales");
-  for (int64_t rank = 0; rank < ranks; ++rank) {
-    const auto *shard =
-        reinterpret_cast<const char *>(weights.getBuffer(id, rank));
-    codes.write(shard + slot.dataOffset, weights.getDataBytes(id, rank));
-    if (rank == 0 || !slot.sharesScales)
-      scales.write(shard + slot.scaleOffset, weights.getScaleBytes(id, rank));
-  }
+  std::ofstream files[] = {std::ofstream(stem + ".codes"),
+                           std::ofstream(stem + ".scales")};
+  for (size_t plane = 0; plane < slot.planes.size(); ++plane)
+    for (int64_t rank = 0; rank < (slot.planes[plane].spansRows ? 1 : ranks);
+         ++rank)
+      files[plane].write(
+          reinterpret_cast<const char *>(weights.getPlane(id, plane, rank)),
+          slot.getStretch(plane, rank).bytes);
 }
 
 int main(int argc, char **argv) try {

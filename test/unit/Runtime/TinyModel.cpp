@@ -24,7 +24,7 @@ TinyModel::TinyModel() {
   ParameterId down = addParameter("down", {width + 1, hidden}, "bf16");
   ParameterId gain = addParameter("gain", {}, "fp32", 0, {0.75});
   schedule.parameters[down].gather =
-      Encoding::get({width + 1, hidden}, {DType::E4M3, Scaling::Tensor}, {});
+      Encoding::get({width + 1, hidden}, *Format::parse("fp8_e4m3:tensor"), {});
   schedule.groups = {{"root", {embed}}, {"up", {up, bias}}, {"down", {down}}};
 
   BufferId ids = addInput("ids", DType::I64);

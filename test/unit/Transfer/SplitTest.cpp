@@ -103,15 +103,15 @@ void expectWholeEncoding(const Receiver &receiver, const Encoding &encoding,
                          const std::vector<float> &values) {
   Format format = encoding.format;
   std::vector<float> scales(encoding.getNumScales());
-  if (format.isScaled())
+  Bytes codes(encoding.getCodes().getByteSize()), gotCodes(codes);
+  Bytes stored(encoding.getPlane(scalePlane).getByteSize()), gotStored(stored);
+  if (format.isScaled()) {
     updateAmax(encoding, 0, values, scales.data());
-  for (float &scale : scales)
-    scale = computeScale(format, scale);
-  Bytes codes(values.size() * getByteWidth(format.element)), gotCodes(codes);
-  Bytes stored(scales.size() * format.getScaleBytes()), gotStored(stored);
+    computeScales(format, scales);
+    storeScales(format.getOnlyScale().type, scales, stored.data());
+  }
   encode(encoding, 0, values, scales.data(), codes.data());
-  storeScales(format, scales, stored.data());
-  receiver.read("w", gotCodes.data(), gotStored.data());
+  receiver.read("w", {gotCodes.data(), gotStored.data()});
   EXPECT_TRUE(gotCodes == codes);
   EXPECT_TRUE(gotStored == stored);
 

@@ -3,7 +3,7 @@
 #ifndef DIECAST_DIALECT_IR_DIALECT_H
 #define DIECAST_DIALECT_IR_DIALECT_H
 
-#include "diecast/Numerics/Format.h"
+#include "diecast/Numerics/Encoding.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OpImplementation.h"

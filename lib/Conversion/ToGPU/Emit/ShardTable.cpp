@@ -29,7 +29,7 @@ ShardTable::ShardTable(ArrayRef<ShardTable> tables, const Choice &choice)
 }
 
 int64_t ShardTable::getPitch() const {
-  return encodings[0].getNumColumns() * getByteWidth(getFormat().element);
+  return encodings[0].getCodes().getRowBytes();
 }
 
 Value ShardTable::loadField(Int shard, int64_t offset) const {
@@ -118,7 +118,7 @@ Value ShardTable::loadScale(Int row, Int column) const {
   Int index = find(/*isRow=*/true, getRowInShard(row));
   index = index + find(/*isRow=*/false, column);
   Value scales = loadField(getShard(row), offsetof(Shard, scales));
-  int64_t bytes = getFormat().getScaleBytes();
+  int64_t bytes = getByteWidth(getFormat().getOnlyScale().type);
   return e
       .wrap(
           e.load(e.getIntegerType(8 * bytes), e.advance(scales, index * bytes)))

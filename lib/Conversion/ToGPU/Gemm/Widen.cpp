@@ -30,8 +30,11 @@ static Type getPairType(Emitter &e, DType type) {
 }
 
 Value widenScale(Emitter &e, Value bits, Format format) {
-  if (!format.isMx())
+  DType type = format.getOnlyScale().type;
+  if (type == DType::F32)
     return e.bitcast(bits, e.getF32Type());
+  if (type != DType::E8M0)
+    refuseDType(type, "read scales in");
   // The least E8M0 byte means 2^-127, which is a subnormal, and the greatest
   // NaN. As an exponent that one is infinity, which alone is NaN times zero.
   Value power = e.bitcast((e.wrap(bits) << 23).max(1 << 22), e.getF32Type());

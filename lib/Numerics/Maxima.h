@@ -1,9 +1,9 @@
 // The maxima of the groups that one thread's share of a tensor falls in.
 
-#ifndef DIECAST_NUMERICS_MAXIMA_H
-#define DIECAST_NUMERICS_MAXIMA_H
+#ifndef DIECAST_LIB_NUMERICS_MAXIMA_H
+#define DIECAST_LIB_NUMERICS_MAXIMA_H
 
-#include "diecast/Numerics/Format.h"
+#include "diecast/Numerics/Encoding.h"
 
 #include <span>
 
@@ -17,8 +17,8 @@ public:
   void add(const Encoding &encoding, int64_t first,
            std::span<const float> values);
 
-  /// Raises `grid`, which holds the maxima from position `origin` on.
-  void mergeInto(std::span<float> grid, int64_t origin = 0) const;
+  /// Raises `grid`, which has a maximum for each of the tensor's groups.
+  void mergeInto(std::span<float> grid) const;
 
 private:
   /// Where `maxima` start, among the tensor's elements and in its grid.
@@ -29,4 +29,4 @@ private:
 
 } // namespace diecast
 
-#endif // DIECAST_NUMERICS_MAXIMA_H
+#endif // DIECAST_LIB_NUMERICS_MAXIMA_H
