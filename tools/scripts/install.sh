@@ -14,6 +14,7 @@ build_packages=(
 python_packages=(python3-venv:python3 ca-certificates)
 demo_packages=(python3-numpy:python3)
 sanitizer_packages=(libclang-rt-22-dev)
+coverage_packages=(libclang-rt-22-dev llvm-22:llvm-cov-22)
 lint_packages=(clang-format-22:clang-format-22 clang-tidy-22:clang-tidy-22 shellcheck:shellcheck)
 test_packages=(iproute2 strace:strace git:git mount:mount util-linux:unshare gcc:cc)
 

@@ -68,7 +68,7 @@ def test_two_ranks_match_fsdp2(trainee, tmp_path, record_property):
         record_property(f"{name}: largest bf16 error over FSDP2's", max(ratios))
         assert {error < 1e-5 for error in errors} == {True}, errors
         assert min(ratios) > 0.05, "bf16 was not used"
-        assert max(ratios) < 1.5
+        assert {ratio < 1.5 for ratio in ratios} == {True}, ratios
 
 
 @pytest.mark.parametrize(("name", "ranks"), [("tied-llama", 3), ("gpt2", 4), ("lora-llama", 4)])

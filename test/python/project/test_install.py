@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import diecast
-from driver import BUILD, ROOT, Model, read_outputs
+from driver import BUILD, ROOT, Model, read_outputs, read_setting
 from models import fp8_rule
 from reference import relative_error, with_fp8_channel_weights
 
@@ -136,10 +136,6 @@ def test_c_programs_compile_and_run_and_the_second_loads_no_llvm(prefix, outside
     libraries = " ".join(re.findall(r"file=\S*?(lib[^/\s]*\.so)", log.read_text()))
     assert "libDiecastRuntimeC" in libraries
     assert not re.search("LLVM|MLIR", libraries)
-
-
-def read_setting(name):
-    return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)[1]
 
 
 def pip(python, *arguments):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 from dataclasses import dataclass, replace
@@ -15,6 +16,10 @@ SUPPORT = Path(__file__).resolve().parent
 ROOT = SUPPORT.parents[2]
 BUILD = Path(os.environ.get("DIECAST_BUILD_DIR") or ROOT / "build").resolve()
 BIN = BUILD / "bin"
+
+
+def read_setting(name):
+    return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)[1]
 
 
 def _retarget(arguments):
