@@ -4,6 +4,8 @@
 #include "diecast/Checkpoint/Safetensors.h"
 #include "diecast/Support/Text.h"
 
+#include <list>
+
 namespace diecast::test {
 namespace {
 
@@ -148,6 +150,19 @@ TEST_F(Replacing, SavedWeightsOpenBitForBitOnAnyRanks) {
     session->saveWeights(at("again"));
     EXPECT_TRUE(readFile(at("again")) == readFile(at("saved")));
   }
+
+  // Its tensors alone give the same, though they have no metadata.
+  std::list<std::string> bytes;
+  std::vector<TensorView> tensors;
+  for (const FileTensor &tensor : openSafetensors(at("saved")))
+    tensors.push_back(
+        {tensor.name, tensor.getElementType(), tensor.shape,
+         bytes.emplace_back(tensor.readBytes(0, tensor.bytes)).data()});
+  open();
+  session->setWeights(tensors);
+  EXPECT_TRUE(decode() == before);
+  session->replaceWeights(tensors);
+  EXPECT_TRUE(decode() == before);
 }
 
 } // namespace
