@@ -3,6 +3,7 @@
 #include "diecast/Artifact/Artifact.h"
 
 #include "ScheduleJson.h"
+#include "Upgrade.h"
 #include "diecast/Artifact/Fingerprint.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Artifact/Origin.h"
@@ -22,7 +23,6 @@ namespace fs = std::filesystem;
 namespace diecast {
 
 constexpr const char *formatName = "diecast-artifact";
-constexpr int64_t newestVersion = 4;
 /// Of the checksum of the IR, which an artifact may lack.
 constexpr const char *modelKey = "model";
 
@@ -79,9 +79,9 @@ static std::string printDocument(const Artifact &artifact,
   for (const SideFile &file : sideFiles)
     if (file.isPartOf(artifact))
       checksums[file.key] = getChecksum(artifact.*file.bytes);
-  std::string text =
-      concat(R"({"format": ")", formatName, R"(", "version": )", newestVersion,
-             ",\n\"checksums\": ", printJson(checksums), ",\n\"schedule\": {");
+  std::string text = concat(
+      R"({"format": ")", formatName, R"(", "version": )", artifactVersion,
+      ",\n\"checksums\": ", printJson(checksums), ",\n\"schedule\": {");
   for (const auto &[key, value] : schedule.items()) {
     text += concat(text.ends_with('{') ? "" : ",", "\n\"", key, "\": ");
     if (!value.is_array() || value.empty()) {
@@ -176,14 +176,13 @@ void writeArtifact(const Artifact &artifact, const fs::path &folder,
 
 /// Times decide only where contents cannot, since a copy or a checkout changes
 /// them.
-static void checkCurrent(const fs::path &folder, const Artifact &artifact,
+static void checkCurrent(const fs::path &folder, int64_t version,
                          const Json &recorded) {
   std::string model = getModelChecksum(folder);
   if (model.empty() || recorded == model)
     return;
-  // Only version 0.1.0 lists no unread tensors, and it stamped no IR.
-  bool isCertain = !recorded.is_null() ||
-                   (!artifact.schedule.unread && isModelStamped(folder));
+  bool isCertain =
+      !recorded.is_null() || isModelFromLaterRelease(folder, version);
   if (!isCertain && !isModelLater(folder))
     return;
   throw Error(concat(
@@ -217,13 +216,14 @@ Artifact readArtifact(const fs::path &folder) {
     version = getInteger(document["version"]).value_or(0);
     if (version < 1)
       throw Error("expected a format version");
-    if (version <= newestVersion) {
+    if (version <= artifactVersion) {
       Json &checksums = document["checksums"];
       if (!checksums.is_object() ||
           checksums["schedule"] != getChecksum(printJson(document["schedule"])))
         throw Error(concat(scheduleFileName, " does not match its checksum"));
       model = checksums[modelKey];
-      artifact.schedule = schedule::fromJson(document["schedule"], version);
+      artifact.schedule =
+          schedule::fromJson(upgradeSchedule(document["schedule"], version));
       for (const SideFile &file : sideFiles) {
         if (!file.suits(artifact) ||
             (file.optional && !checksums.contains(file.key)))
@@ -236,13 +236,13 @@ Artifact readArtifact(const fs::path &folder) {
   } catch (const Error &error) {
     throw describeDamage(folder, error.what());
   }
-  if (version > newestVersion)
-    throw Error(concat("the artifact '", folder.string(),
-                       "' has format version ", version,
-                       ", and this Diecast reads up to version ", newestVersion,
-                       "; upgrade Diecast or compile the model again"));
+  if (version > artifactVersion)
+    throw Error(concat(
+        "the artifact '", folder.string(), "' has format version ", version,
+        ", and this Diecast reads up to version ", artifactVersion,
+        "; upgrade Diecast or compile the model again"));
   schedule::verify(artifact.schedule);
-  checkCurrent(folder, artifact, model);
+  checkCurrent(folder, version, model);
   return artifact;
 }
 

@@ -2,7 +2,6 @@
 
 #include "diecast/Artifact/Origin.h"
 
-#include "diecast/Support/Files.h"
 #include "diecast/Support/Folders.h"
 
 #include <fcntl.h>
@@ -31,13 +30,6 @@ Times getTimes(const fs::path &file) {
 }
 
 } // namespace
-
-bool isModelStamped(const fs::path &folder) {
-  constexpr std::string_view stamp =
-      "// Exported from PyTorch by Diecast. Checksum ";
-  InputFile file(folder / modelFileName);
-  return file.read(0, std::min<int64_t>(file.getSize(), stamp.size())) == stamp;
-}
 
 bool isModelLater(const fs::path &folder) {
   double compiled = getTimes(folder / scheduleFileName).written;

@@ -29,8 +29,8 @@ static_assert(std::size(stepNames) == std::variant_size_v<Step>);
 template <typename Record> inline constexpr auto fields = nullptr;
 /// Those that only a GPU schedule has.
 template <typename Record> inline constexpr auto gpuFields = std::tuple();
-/// Optional ones that came after version 1, and are written only when set.
-template <typename Record> inline constexpr auto laterFields = std::tuple();
+/// Those that are left out when they are unset or empty.
+template <typename Record> inline constexpr auto optionalFields = std::tuple();
 
 #define FIELD(name) std::pair(#name, &Record::name)
 #define RECORD(Type, ...) LIST(fields, Type, __VA_ARGS__)
@@ -45,13 +45,13 @@ RECORD(Size, FIELD(op), FIELD(value), FIELD(axis), FIELD(operands));
 RECORD(Check, FIELD(condition), FIELD(message));
 RECORD(Buffer, FIELD(type), FIELD(elements));
 RECORD(Input, FIELD(name), FIELD(shape), FIELD(buffer));
-LIST(laterFields, Input, FIELD(otherTypes));
+LIST(optionalFields, Input, FIELD(otherTypes));
 RECORD(Output, FIELD(name), FIELD(shape), FIELD(buffer));
 RECORD(Resident, FIELD(names), FIELD(shape), FIELD(buffer));
 RECORD(Encoding, FIELD(shape), FIELD(format), FIELD(group));
 RECORD(Parameter, FIELD(names), FIELD(storage), FIELD(gather),
        FIELD(failOnOverflow));
-LIST(laterFields, Parameter, FIELD(copyOf));
+LIST(optionalFields, Parameter, FIELD(copyOf));
 RECORD(Group, FIELD(name), FIELD(parameters));
 RECORD(Gradient, FIELD(parameter), FIELD(buffer));
 RECORD(Reduction, FIELD(name), FIELD(gradients));
@@ -67,10 +67,10 @@ RECORD(Lookup, FIELD(parameter), FIELD(indices), FIELD(result), FIELD(place));
 RECORD(FusedGemm, FIELD(parameter), FIELD(contractionAxis), FIELD(firstRow),
        FIELD(firstColumn), FIELD(m), FIELD(n), FIELD(k), FIELD(compute),
        FIELD(output), FIELD(input), FIELD(bias), FIELD(result));
-LIST(laterFields, FusedGemm, FIELD(experts));
+LIST(optionalFields, FusedGemm, FIELD(experts));
 RECORD(Matmul, FIELD(contractionAxis), FIELD(batch), FIELD(m), FIELD(n),
        FIELD(k), FIELD(lhs), FIELD(rhs), FIELD(result));
-LIST(laterFields, Matmul, FIELD(lhsAxis), FIELD(compute));
+LIST(optionalFields, Matmul, FIELD(lhsAxis), FIELD(compute));
 RECORD(Dispatch, FIELD(kernel), FIELD(inputs), FIELD(results), FIELD(sizes),
        FIELD(place));
 RECORD(MergedGemm, FIELD(products), FIELD(epilogue));
@@ -85,14 +85,14 @@ RECORD(Attention, FIELD(batch), FIELD(heads), FIELD(keyHeads), FIELD(queries),
        FIELD(keys), FIELD(depth), FIELD(valueDepth), FIELD(query), FIELD(key),
        FIELD(value), FIELD(mask), FIELD(result), FIELD(scale), FIELD(compute),
        FIELD(scores), FIELD(causal), FIELD(safe));
-LIST(laterFields, Attention, FIELD(shift), FIELD(window));
+LIST(optionalFields, Attention, FIELD(shift), FIELD(window));
 RECORD(Update, FIELD(rows), FIELD(columns), FIELD(first), FIELD(count),
        FIELD(state), FIELD(part), FIELD(result));
 RECORD(Schedule, FIELD(target), FIELD(architecture), FIELD(features),
        FIELD(ranks), FIELD(sizes), FIELD(checks), FIELD(buffers), FIELD(inputs),
        FIELD(outputs), FIELD(residents), FIELD(parameters), FIELD(groups),
        FIELD(kernels), FIELD(steps));
-LIST(laterFields, Schedule, FIELD(reductions), FIELD(unread));
+LIST(optionalFields, Schedule, FIELD(reductions), FIELD(unread));
 
 #undef LIST
 #undef RECORD

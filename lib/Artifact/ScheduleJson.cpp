@@ -12,7 +12,7 @@
 namespace diecast::schedule {
 namespace {
 
-/// Visits a later field only if `isPresent` says so of its key and value.
+/// Visits an optional field only if `isPresent` says so of its key and value.
 template <typename Record, typename IsPresent, typename Function>
 void forEachField(Record &record, const Schedule &schedule, IsPresent isPresent,
                   Function function) {
@@ -27,7 +27,7 @@ void forEachField(Record &record, const Schedule &schedule, IsPresent isPresent,
         ((isPresent(field.first, record.*field.second) ? visit(field) : void()),
          ...);
       },
-      laterFields<std::remove_const_t<Record>>);
+      optionalFields<std::remove_const_t<Record>>);
 }
 
 // The overloads are members so that they can call each other in any order.
@@ -176,23 +176,7 @@ Json toJson(const Schedule &schedule) {
   return Writer{schedule}.write(schedule);
 }
 
-/// Before version 4, a launch read at most one parameter.
-static void upgradeLaunches(Json &schedule) {
-  if (!schedule.is_object() || !schedule["steps"].is_array())
-    return;
-  for (Json &step : schedule["steps"]) {
-    if (!step.is_object() || step["step"] != "launch")
-      continue;
-    Json read = {{"parameter", step["parameter"]}, {"elements", step["reads"]}};
-    step["reads"] = Json::array();
-    if (!read["parameter"].is_null())
-      step["reads"].push_back(read);
-  }
-}
-
-Schedule fromJson(Json json, int64_t version) {
-  if (version < 4)
-    upgradeLaunches(json);
+Schedule fromJson(const Json &json) {
   Schedule schedule;
   Reader{schedule}.read(json, schedule);
   return schedule;

@@ -11,7 +11,7 @@ namespace diecast::schedule {
 Json toJson(const Schedule &schedule);
 
 /// Checks the form of each value, but not what it refers to. Throws Error.
-Schedule fromJson(Json json, int64_t version);
+Schedule fromJson(const Json &json);
 
 } // namespace diecast::schedule
 

@@ -347,26 +347,4 @@ SavedWeights findSavedWeights(const Checkpoint &checkpoint,
   return weights;
 }
 
-std::vector<FileTensor> findTensors(const Checkpoint &checkpoint,
-                                    std::span<const TensorRequest> requests) {
-  std::vector<WeightRequest> wanted;
-  for (const TensorRequest &request : requests)
-    wanted.push_back({request.names, request.shape});
-  Finder finder(checkpoint, wanted);
-  std::vector<FileTensor> tensors;
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    SavedPart part = finder.find(i)->getParts().front();
-    if (part.scales || part.codes.shape != wanted[i].shape)
-      throw Error(concat(part.codes.describe(),
-                         part.scales ? concat(" has the scale '",
-                                              part.scales->name, "' beside it")
-                                     : " is one of several experts",
-                         ", so no one tensor holds '", wanted[i].names.front(),
-                         "'; request each tensor by its own name"));
-    tensors.push_back(std::move(part.codes));
-  }
-  finder.checkUnused({});
-  return tensors;
-}
-
 } // namespace diecast

@@ -23,10 +23,6 @@ struct Origin {
 void writeArtifact(const Artifact &artifact,
                    const std::filesystem::path &folder, const Origin &origin);
 
-/// True if the folder's IR is from an exporter that writes a checksum in it.
-/// Version 0.1.0 wrote none. Throws Error.
-bool isModelStamped(const std::filesystem::path &folder);
-
 /// True if the folder's IR was written after its schedule, by more than a copy
 /// of the folder explains.
 bool isModelLater(const std::filesystem::path &folder);

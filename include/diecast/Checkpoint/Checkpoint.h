@@ -1,4 +1,4 @@
-// Finds a model's tensors in one or more safetensors files.
+// Opens a checkpoint: one or more safetensors files, or tensors in memory.
 
 #ifndef DIECAST_CHECKPOINT_CHECKPOINT_H
 #define DIECAST_CHECKPOINT_CHECKPOINT_H
@@ -32,20 +32,6 @@ Checkpoint openCheckpoint(const std::filesystem::path &path);
 /// Makes a checkpoint of tensors in memory, whose data must outlive it. Throws
 /// Error if two have one name.
 Checkpoint viewAsCheckpoint(std::span<const TensorView> tensors);
-
-struct TensorRequest {
-  /// Any of these will do. If the checkpoint has several, they must be equal.
-  std::vector<std::string> names;
-  std::vector<int64_t> shape;
-};
-
-/// One tensor for each request. All are matched together, because a prefix
-/// that the checkpoint adds or leaves out must be the same for the whole model.
-///
-/// Throws Error for a tensor that is missing, misshapen or ambiguous, or that
-/// has a scale beside it which no request takes.
-std::vector<FileTensor> findTensors(const Checkpoint &checkpoint,
-                                    std::span<const TensorRequest> requests);
 
 } // namespace diecast
 

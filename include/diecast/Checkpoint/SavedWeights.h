@@ -38,7 +38,9 @@ struct RestOfModel {
 };
 
 /// Checks names, shapes, dtypes and scales. It reads headers alone, unless the
-/// checkpoint has a tied tensor twice, whose copies must then be equal.
+/// checkpoint has a tied tensor twice, whose copies must then be equal. All
+/// requests are matched together, because a prefix that the checkpoint adds or
+/// leaves out must be the same for the whole model.
 ///
 /// `path` is what openCheckpoint takes, or empty. `defaults` is empty or the
 /// bytes of a safetensors file, which serves for what the checkpoint lacks.

@@ -1,6 +1,5 @@
 """No command loses a file, opens one to others, leaves weights behind, or runs a stale artifact."""
 
-import ctypes
 import json
 import os
 import shutil
@@ -220,13 +219,8 @@ def test_an_artifact_of_0_1_0_survives_a_copy_and_no_later_export(folder):
     line = ["run", "m", "--weights", "m", *RUN]
     command("compile", "m", "-o", "m")
     document = json.loads(schedule.read_text())
-    del document["checksums"]["model"], document["schedule"]["unread"]
-    text = json.dumps(document["schedule"], sort_keys=True, separators=(",", ":"))
-    xxh64 = ctypes.CDLL("libxxhash.so.0").XXH64
-    xxh64.argtypes = (ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64)
-    xxh64.restype = ctypes.c_uint64
-    document["checksums"]["schedule"] = f"{xxh64(text.encode(), len(text), 0):016x}"
-    schedule.write_text(json.dumps(document))
+    del document["checksums"]["model"]
+    schedule.write_text(json.dumps(document | {"version": 3}))
     make_newer(schedule, than=ir)
     assert "is not compiled from" in command(*line, status=1).stderr
 

@@ -237,6 +237,7 @@ TEST(Verify, ChecksContractionsAndLookups) {
   EXPECT_INVALID(gemm(s).n = 6, "the window lies outside");
   EXPECT_INVALID(gemm(s).firstColumn = -1, "the window lies outside");
   EXPECT_INVALID(gemm(s).contractionAxis = 2, "no contraction axis 2");
+  EXPECT_INVALID(std::get<Matmul>(s.steps[6]).lhsAxis = 2, "axis 2");
   EXPECT_INVALID(gemm(s).compute = DType::E4M3, "found fp8_e4m3");
   EXPECT_INVALID(s.parameters[0].gather.group[1] = 1, "scale varies");
   EXPECT_INVALID(s.buffers[4].type = DType::F16, "dtypes differ");
@@ -272,7 +273,6 @@ TEST(Verify, ChecksTheOrderOfReductions) {
                              "buffer 5 is read before it is written");
   EXPECT_INVALID_IN_TRAINING(s.steps.push_back(s.steps[6]),
                              "buffer 5 is read-only");
-  EXPECT_INVALID(std::get<Matmul>(s.steps[6]).lhsAxis = 0, "only training");
 }
 
 #define EXPECT_INVALID_ON_GPU(change, message)                                 \

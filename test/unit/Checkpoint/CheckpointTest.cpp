@@ -1,6 +1,6 @@
 // Tests finding tensors in files, indexes and folders.
 
-#include "diecast/Checkpoint/Checkpoint.h"
+#include "diecast/Checkpoint/SavedWeights.h"
 
 #include "Support/Testing.h"
 
@@ -25,15 +25,16 @@ protected:
 
   /// `file:name` for each request.
   Names find(const std::vector<Names> &names, int64_t extent = 2) {
-    std::vector<TensorRequest> requests;
+    std::vector<WeightRequest> requests;
     requests.reserve(names.size());
     for (const Names &aliases : names)
       requests.push_back({aliases, {extent}});
     Names found;
-    for (const FileTensor &tensor :
-         findTensors(openCheckpoint(folder), requests))
-      found.push_back(tensor.file->getPath().stem().string() + ":" +
-                      tensor.name);
+    for (const std::optional<SavedTensor> &tensor :
+         findSavedWeights(folder, requests).tensors) {
+      const FileTensor &codes = tensor->getParts().front().codes;
+      found.push_back(codes.file->getPath().stem().string() + ":" + codes.name);
+    }
     return found;
   }
 };
