@@ -55,8 +55,8 @@ std::unique_ptr<Transport> openForeignLinks(const Party &party,
                                             const DiecastLinks &calls) {
   auto links = std::make_unique<ForeignLinks>(party, calls);
   Rendezvous rendezvous =
-      meet(folder, party, party.getSize(),
-           std::string_view(calls.address, calls.addressBytes));
+      joinRendezvous(folder, party, party.getSize(),
+                     std::string_view(calls.address, calls.addressBytes));
   int64_t numPeers = party.isSender() ? party.getSize() : party.senders;
   for (int64_t peer = 0; peer < numPeers; ++peer)
     if (peer != party.rank)

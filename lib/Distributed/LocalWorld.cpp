@@ -20,7 +20,7 @@ public:
   void together(const std::function<void()> &work) override { work(); }
   void abandonOnError(const std::function<void()> &work) override { work(); }
   bool beginRun(bool changed) override { return changed; }
-  bool meet() override { return true; }
+  bool tryBarrier() override { return true; }
   int64_t shareCores() override { return countThreads(getAllowedCores(), 1); }
   void reduceMax(std::span<float>) override {}
   void reduceSum(std::span<int64_t>) override {}

@@ -1,4 +1,4 @@
-// Joins and leaves an MPI job, and lets its processes vote.
+// Joins and leaves an MPI job, and all-reduces its processes' status.
 
 #include "Membership.h"
 

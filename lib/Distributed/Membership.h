@@ -10,8 +10,8 @@
 
 namespace diecast {
 
-/// What processes tell each other whenever they meet. Each field is the first
-/// rank of which it is true.
+/// What processes tell each other in a status all-reduce, which begins or ends
+/// each piece of work. Each field is the first rank of which it is true.
 struct JobStatus {
   static constexpr int64_t nobody = std::numeric_limits<int64_t>::max();
 
@@ -54,7 +54,7 @@ private:
   static int leaveAll(MPI_Comm, int, void *, void *);
   void startReduction(JobStatus own);
 
-  /// An all-reduce that is given up must not be left with local variables.
+  /// Members, since MPI still writes to them after an all-reduce is given up.
   JobStatus status;
   MPI_Request request = nullptr;
   bool hasLeft = false;

@@ -81,7 +81,8 @@ public:
 
   bool beginRun(bool changed) override {
     checkMembership();
-    // The vote orders one rank's writes to the window before another's reads.
+    // The all-reduce orders one rank's writes to the window before another's
+    // reads.
     std::atomic_thread_fence(std::memory_order_seq_cst);
     JobStatus status = reduceStatus(
         {.runs = rank, .changedMasters = changed ? rank : JobStatus::nobody});
@@ -98,7 +99,7 @@ public:
     }
   }
 
-  bool meet() override {
+  bool tryBarrier() override {
     if (!isInStep() || membership.isBrokenUp())
       return false;
     // A destructor cannot report a time-out, so here the watchdog does.

@@ -32,7 +32,7 @@ public:
 
   virtual const Plan &getPlan(size_t position) const = 0;
 
-  /// Executes on every local rank. It is called inside World::together.
+  /// Executes the schedule on every local rank, inside World::together.
   virtual void run(const RunOptions &options) = 0;
   /// As Session::wait.
   virtual void wait() {}

@@ -139,7 +139,7 @@ void FileTransport::await(std::string_view awaited,
 void FileTransport::beginWriting(int64_t version) {
   output.reset();
   Rendezvous rendezvous =
-      meet(folder, party, party.senders, std::to_string(version));
+      joinRendezvous(folder, party, party.senders, std::to_string(version));
   current = concat("version-", rendezvous.addresses[0], "-", std::setfill('0'),
                    std::setw(idDigits), rendezvous.id);
   if (party.rank == 0) {

@@ -29,7 +29,8 @@ public:
     nccl::UniqueId id = party.rank == 0 ? nccl.makeId() : nccl::UniqueId();
     std::string address(id.internal, sizeof id.internal);
     address.append(device.getUuid().bytes, sizeof(CUuuid));
-    Rendezvous rendezvous = meet(folder, party, party.getSize(), address);
+    Rendezvous rendezvous =
+        joinRendezvous(folder, party, party.getSize(), address);
     rendezvousId = rendezvous.id;
     checkDevices(rendezvous.addresses);
     rendezvous.addresses[0].copy(id.internal, sizeof id.internal);

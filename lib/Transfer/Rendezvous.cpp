@@ -99,8 +99,8 @@ static Answers follow(const fs::path &room, const Party &party, Answer own) {
   return roster;
 }
 
-Rendezvous meet(const fs::path &folder, const Party &party, int64_t size,
-                std::string_view address) {
+Rendezvous joinRendezvous(const fs::path &folder, const Party &party,
+                          int64_t size, std::string_view address) {
   fs::path room = folder / ".diecast-meeting";
   makeFolder(room);
   std::random_device random;

@@ -18,7 +18,7 @@ template <typename Handle>
 using Owned =
     std::unique_ptr<std::remove_pointer_t<Handle>, std::function<void(Handle)>>;
 
-/// The ranks that share a GPU share this. Members throw Error.
+/// One GPU, for all of the ranks that run on it. Members throw Error.
 class Device {
 public:
   /// While it lives, the device is this thread's, as most of the driver's calls

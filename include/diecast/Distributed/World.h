@@ -60,9 +60,9 @@ public:
   /// collective.
   virtual void abandonOnError(const std::function<void()> &work) = 0;
 
-  /// A barrier for destructors. False if this process is out of step with the
-  /// others, and cannot meet them.
-  virtual bool meet() = 0;
+  /// A barrier for destructors, which cannot throw. False if this process is
+  /// out of step with the others, so that they may not have reached it.
+  virtual bool tryBarrier() = 0;
 
   /// This process's share of its host's cores.
   virtual int64_t shareCores() = 0;

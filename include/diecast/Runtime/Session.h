@@ -119,7 +119,7 @@ public:
   Session(const Artifact &artifact, const SessionOptions &options);
   ~Session();
 
-  /// The ranks that this process executes.
+  /// The ranks that belong to this process.
   const std::vector<int64_t> &getLocalRanks() const;
 
   /// Reads and encodes these ranks' rows. `path` is a safetensors file, an

@@ -16,7 +16,7 @@ public:
   int64_t getNumThreads() const { return threads; }
 
   /// As many parts as have `grain` of work each, and one per thread at most.
-  /// Waking the thread pool costs more than a smaller part saves.
+  /// Waking another thread costs more than a smaller part saves.
   int64_t countParts(double work, double grain) const {
     return int64_t(std::clamp(work / grain, 1.0, double(threads)));
   }

@@ -10,16 +10,18 @@
 namespace diecast::transfer {
 
 struct Rendezvous {
-  /// No other rendezvous has it.
+  /// Random, so that it tells this rendezvous from any other.
   uint64_t id = 0;
-  /// What each rank brought.
+  /// The `address` that each rank gave.
   std::vector<std::string> addresses;
 };
 
-/// Waits for the first `size` ranks of `party`. Whatever any earlier one left
-/// in the folder is ignored, even if their processes were killed. Throws Error.
-Rendezvous meet(const std::filesystem::path &folder, const Party &party,
-                int64_t size, std::string_view address);
+/// Waits for the first `size` ranks of `party`. Whatever an earlier rendezvous
+/// left in the folder is ignored, even if its processes were killed. Throws
+/// Error.
+Rendezvous joinRendezvous(const std::filesystem::path &folder,
+                          const Party &party, int64_t size,
+                          std::string_view address);
 
 /// Empty if there is no such file. Throws Error.
 std::optional<std::string> readIfThere(const std::filesystem::path &path);

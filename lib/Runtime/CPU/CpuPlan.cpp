@@ -2,6 +2,7 @@
 
 #include "CPU/CpuPlan.h"
 
+#include "diecast/Numerics/AttentionLayout.h"
 #include "diecast/Support/Text.h"
 
 #include <bit>
@@ -199,12 +200,11 @@ private:
   /// `row` is the letter of its rows.
   cpu::HeadRows planOperand(const Operand &operand, const cpu::Attention &all,
                             int64_t heads, char row) {
-    constexpr std::string_view letters = "1bhqkde";
-    std::array<int64_t, letters.size()> extents{
+    AttentionExtents<int64_t> extents{
         1, all.batch, heads, all.queries, all.keys, all.depth, all.valueDepth};
     axes.clear();
     for (char axis : operand.layout)
-      axes.push_back(extents[letters.find(axis)]);
+      axes.push_back(extents[axis]);
     requireShape(operand.buffer, axes);
     auto getStride = [&](char axis) {
       size_t at = operand.layout.find(axis);

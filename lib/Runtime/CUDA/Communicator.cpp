@@ -19,7 +19,7 @@ Communicator::Communicator(const Device &device, World &world) : world(world) {
 }
 
 Communicator::~Communicator() {
-  if (!world.meet())
+  if (!world.tryBarrier())
     abort();
 }
 

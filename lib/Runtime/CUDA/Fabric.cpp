@@ -160,7 +160,7 @@ void Fabric::disconnect() {
           rank.weights);
   // Others may read these weights until they have all come this far. If that
   // cannot be known, the weights last as long as the process.
-  if (!world.meet())
+  if (!world.tryBarrier())
     std::ignore = holdings.release();
 }
 

@@ -14,7 +14,7 @@ namespace diecast::cuda {
 class Fabric {
 public:
   struct Rank {
-    /// Null if another process executes it.
+    /// Null for a rank of another process.
     const Device *device = nullptr;
     CUuuid uuid{};
     /// Its shards, and then what is whole. 0 if another process has them and

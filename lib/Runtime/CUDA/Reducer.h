@@ -13,7 +13,7 @@ class Reducer {
 public:
   virtual ~Reducer() = default;
 
-  /// For the two steps, once the executors have queued all before them.
+  /// For ReduceStart and ReduceWait, once every earlier step has been queued.
   virtual void start(schedule::ReductionId id) = 0;
   virtual void wait(schedule::ReductionId id) = 0;
   /// After the last step. The means are then in `gradients`.

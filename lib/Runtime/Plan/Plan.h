@@ -170,7 +170,7 @@ public:
   }
 
 private:
-  /// Generating text meets a new shape at every token.
+  /// Generating text gives a new shape at every token.
   static constexpr size_t maxPlans = 64;
 
   std::map<InputShapes, std::shared_ptr<const TargetPlan>> plans;
