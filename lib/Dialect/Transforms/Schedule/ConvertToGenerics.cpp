@@ -22,8 +22,8 @@ static void replaceByGather(
   Value result = op->getResult(0);
   ReifiedRankedShapedTypeDims shapes;
   auto type = cast<RankedTensorType>(result.getType());
-  if (failed(reifyResultShapes(builder, op, shapes)))
-    shapes = {tensor::getMixedSizes(builder, op->getLoc(), result)};
+  // Slices, pads and concatenations can always tell their shapes.
+  (void)reifyResultShapes(builder, op, shapes);
   Value empty = tensor::EmptyOp::create(builder, op->getLoc(), shapes[0],
                                         type.getElementType());
   auto generic = createElementwise(

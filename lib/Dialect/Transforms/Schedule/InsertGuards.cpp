@@ -3,6 +3,7 @@
 #include "Schedule/EntryPass.h"
 
 #include "Schedule/Guards.h"
+#include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/Transforms/Import/Picks.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
@@ -34,6 +35,15 @@ static void lowerAffine(func::FuncOp entry) {
   walkAndApplyPatterns(entry, std::move(patterns));
 }
 
+/// Guards must see each element's divisor, and the sizes that have to agree.
+/// Import leaves no such op on tensors, but IR can also be written by hand.
+static void expandBinaryOps(func::FuncOp entry) {
+  entry.walk([](Operation *op) {
+    if (OpTrait::hasElementwiseMappableTraits(op) && op->getNumOperands() > 1)
+      convertElementwiseToGenerics(op);
+  });
+}
+
 namespace {
 
 struct InsertGuardsPass
@@ -42,6 +52,7 @@ struct InsertGuardsPass
     expandPicks(entry);
     moveScopesIntoLocations(entry);
     lowerAffine(entry);
+    expandBinaryOps(entry);
     insertGuards(entry);
     return success();
   }

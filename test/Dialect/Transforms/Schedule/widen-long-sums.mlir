@@ -1,20 +1,33 @@
-// RUN: diecast-opt %s --split-input-file --diecast-import --diecast-apply-policy \
-// RUN:   --diecast-layerwise-cast --diecast-shard --diecast-schedule | FileCheck %s
+// RUN: diecast-opt %s --split-input-file --diecast-convert-to-generics --diecast-widen-long-sums | FileCheck %s
 
-// A sum of unknown length is in fp64, and its rounding joins the next kernel.
+// A sum of unknown length starts from a fill in fp64, and is rounded once.
 
 // CHECK-LABEL: @dynamic
-// CHECK-COUNT-2: diecast.dispatch
-// CHECK-NOT: diecast.dispatch
+// CHECK: linalg.fill ins(%{{.*}} : f64)
 // CHECK: arith.addf {{.*}} : f64
+// CHECK: linalg.generic
 // CHECK: arith.truncf {{.*}} : f64 to f32
-// CHECK-NEXT: math.sqrt
-func.func @dynamic(%x: tensor<?x4xf32>, %start: tensor<4xf32>) -> tensor<4xf32> {
+func.func @dynamic(%x: tensor<?xf32>, %e: tensor<f32>) -> tensor<f32> attributes {diecast.stage = "diecast-insert-guards"} {
   %zero = arith.constant 0.0 : f32
-  %z = linalg.fill ins(%zero : f32) outs(%start : tensor<4xf32>) -> tensor<4xf32>
-  %s = linalg.reduce { arith.addf } ins(%x : tensor<?x4xf32>) outs(%z : tensor<4xf32>) dimensions = [0]
-  %r = math.sqrt %s : tensor<4xf32>
-  return %r : tensor<4xf32>
+  %z = linalg.fill ins(%zero : f32) outs(%e : tensor<f32>) -> tensor<f32>
+  %s = linalg.reduce { arith.addf } ins(%x : tensor<?xf32>) outs(%z : tensor<f32>) dimensions = [0]
+  return %s : tensor<f32>
+}
+
+// -----
+
+// A contraction may be four times as long.
+
+// CHECK-LABEL: @contractions
+// CHECK: arith.addf {{.*}} : f32
+// CHECK: arith.addf {{.*}} : f64
+!short = tensor<16384xf32>
+!long = tensor<16385xf32>
+func.func @contractions(%x: !short, %y: !long, %start: tensor<f32>) -> (tensor<f32>, tensor<f32>)
+    attributes {diecast.stage = "diecast-insert-guards"} {
+  %a = linalg.dot ins(%x, %x : !short, !short) outs(%start : tensor<f32>) -> tensor<f32>
+  %b = linalg.dot ins(%y, %y : !long, !long) outs(%start : tensor<f32>) -> tensor<f32>
+  return %a, %b : tensor<f32>, tensor<f32>
 }
 
 // -----
@@ -25,7 +38,8 @@ func.func @dynamic(%x: tensor<?x4xf32>, %start: tensor<4xf32>) -> tensor<4xf32> 
 // CHECK: arith.extf {{.*}} : f32 to f64
 // CHECK: arith.addf {{.*}} : f64
 // CHECK-NEXT: arith.select {{.*}} : f64
-func.func @chosen(%x: tensor<4097xf32>, %keep: tensor<4097xi1>, %start: tensor<f32>) -> tensor<f32> {
+func.func @chosen(%x: tensor<4097xf32>, %keep: tensor<4097xi1>, %start: tensor<f32>) -> tensor<f32>
+    attributes {diecast.stage = "diecast-insert-guards"} {
   %s = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>, affine_map<(i) -> ()>],
                        iterator_types = ["reduction"]}
       ins(%x, %keep : tensor<4097xf32>, tensor<4097xi1>) outs(%start : tensor<f32>) {
@@ -44,7 +58,7 @@ func.func @chosen(%x: tensor<4097xf32>, %keep: tensor<4097xi1>, %start: tensor<f
 // CHECK-LABEL: @declined
 // CHECK-NOT: f64
 func.func @declined(%short: tensor<4096xf32>, %x: tensor<?xf32>, %start: tensor<f32>)
-    -> (tensor<f32>, tensor<f32>, tensor<f32>) {
+    -> (tensor<f32>, tensor<f32>, tensor<f32>) attributes {diecast.stage = "diecast-insert-guards"} {
   %s = linalg.reduce { arith.addf } ins(%short : tensor<4096xf32>) outs(%start : tensor<f32>) dimensions = [0]
   %m = linalg.reduce { arith.maximumf } ins(%x : tensor<?xf32>) outs(%start : tensor<f32>) dimensions = [0]
   %r = linalg.reduce ins(%x : tensor<?xf32>) outs(%start : tensor<f32>) dimensions = [0] (%rate: f32, %sum: f32) {

@@ -1,6 +1,5 @@
-// DEFINE: %{run} = diecast-opt %s --diecast-import --diecast-apply-policy --diecast-layerwise-cast --diecast-shard
-// RUN: %{run} --diecast-schedule | FileCheck %s --check-prefix=GPU --implicit-check-not=diecast.attention
-// RUN: %{run} --diecast-schedule=cpu-steps | FileCheck %s --check-prefix=CPU
+// RUN: diecast-opt %s --diecast-form-attention | FileCheck %s --check-prefix=GPU --implicit-check-not=diecast.attention
+// RUN: diecast-opt %s --diecast-form-attention=any-depth | FileCheck %s --check-prefix=CPU
 
 // For a GPU, attention stays separate ops if a depth is above 256 or dynamic.
 
@@ -15,7 +14,7 @@
 !deep = tensor<4x257xf32>
 !dynamic = tensor<4x?xf32>
 !s = tensor<4x4xf32>
-func.func @depths(%x: !t, %deep: !deep, %dynamic: !dynamic) -> (!t, !t, !t) {
+func.func @depths(%x: !t, %deep: !deep, %dynamic: !dynamic) -> (!t, !t, !t) attributes {diecast.stage = "diecast-insert-guards"} {
   %z = arith.constant dense<0.0> : !s
   %o = arith.constant dense<0.0> : !t
   %e = tensor.empty() : !s

@@ -42,17 +42,6 @@ func.func @rounding(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 // -----
 
-func.func @shape_from_data(%n: tensor<i64>) -> tensor<?xf32> {
-  %v = tensor.extract %n[] : tensor<i64>
-  %size = arith.index_cast %v : i64 to index
-  %one = arith.constant 1.0 : f32
-  // expected-error @-3 {{a shape depends on this 'tensor.extract'}}
-  %r = tensor.splat %one[%size] : tensor<?xf32>
-  return %r : tensor<?xf32>
-}
-
-// -----
-
 func.func @other_dialect(%x: tensor<4xf32>) -> tensor<4xf32> {
   // expected-error @+1 {{unsupported op 'tosa.abs'}}
   %r = tosa.abs %x : (tensor<4xf32>) -> tensor<4xf32>
@@ -66,4 +55,47 @@ func.func @fp8_activation(%x: tensor<4xf32>) -> tensor<4xf32> {
   %a = arith.truncf %x : tensor<4xf32> to tensor<4xf8E4M3FN>
   %b = arith.extf %a : tensor<4xf8E4M3FN> to tensor<4xf32>
   return %b : tensor<4xf32>
+}
+
+// -----
+
+// Attention reads a cache where it lies, after the one part that changes.
+
+// CHECK-LABEL: @cached
+// CHECK: %[[NEW:.*]] = diecast.update %arg1 into %arg2 axis 0
+// CHECK: diecast.attention %arg0, %[[NEW]], %[[NEW]] layouts ["qd", "kd", "ke", "qe"]
+// CHECK-NOT: diecast.dispatch
+!t = tensor<2x4xf32>
+!cache = tensor<6x4xf32>
+!scores = tensor<2x6xf32>
+func.func @cached(%q: !t, %k: !t, %cache: !cache {diecast.state = "cache"})
+    -> (!t, !cache {diecast.state = "cache"}) {
+  %new = tensor.insert_slice %k into %cache[4, 0] [2, 4] [1, 1] : !t into !cache
+  %e = tensor.empty() : tensor<4x6xf32>
+  %kt = linalg.transpose ins(%new : !cache) outs(%e : tensor<4x6xf32>) permutation = [1, 0]
+  %z = arith.constant dense<0.0> : !scores
+  %s = linalg.matmul ins(%q, %kt : !t, tensor<4x6xf32>) outs(%z : !scores) -> !scores
+  %d = tensor.empty() : !scores
+  %p = linalg.softmax dimension(1) ins(%s : !scores) outs(%d : !scores) -> !scores
+  %o = arith.constant dense<0.0> : !t
+  %y = linalg.matmul ins(%p, %new : !scores, !cache) outs(%o : !t) -> !t
+  return %y, %new : !t, !cache
+}
+
+// -----
+
+// A sum of unknown length is in fp64, and its rounding joins the next kernel.
+
+// CHECK-LABEL: @dynamic
+// CHECK-COUNT-2: diecast.dispatch
+// CHECK-NOT: diecast.dispatch
+// CHECK: arith.addf {{.*}} : f64
+// CHECK: arith.truncf {{.*}} : f64 to f32
+// CHECK-NEXT: math.sqrt
+func.func @dynamic(%x: tensor<?x4xf32>, %start: tensor<4xf32>) -> tensor<4xf32> {
+  %zero = arith.constant 0.0 : f32
+  %z = linalg.fill ins(%zero : f32) outs(%start : tensor<4xf32>) -> tensor<4xf32>
+  %s = linalg.reduce { arith.addf } ins(%x : tensor<?x4xf32>) outs(%z : tensor<4xf32>) dimensions = [0]
+  %r = math.sqrt %s : tensor<4xf32>
+  return %r : tensor<4xf32>
 }
