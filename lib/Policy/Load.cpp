@@ -85,12 +85,13 @@ struct Source {
   std::string file;
   std::string text;
   bool isPreset = false;
+  bool isEmbedded = false;
 };
 
 class Loader {
 public:
-  /// `folder` is where a relative name is looked for; a preset has none. A
-  /// fault is reported at `place`.
+  /// `folder` is where a relative name is looked for; without one it must be a
+  /// preset. A fault is reported at `place`.
   void load(const std::string &name, const std::optional<fs::path> &folder,
             const Place &place);
   void add(const Source &source, const Place &place);
@@ -123,6 +124,12 @@ void Loader::load(const std::string &name,
   if (presets.contains(name) && !(folder && isFile(path)))
     return add({concat("presets/", name, ".yaml"), presets.at(name), true},
                place);
+  if (!folder)
+    return faults.add(
+        place, concat("expected a preset in 'extends', found '", name,
+                      "'; a policy inside IR reads no file, so copy that "
+                      "file's rules into it, or use one of ",
+                      llvm::join(llvm::make_first_range(presets), ", ")));
 
   llvm::ErrorOr<std::string> text = readPolicyFile(path);
   if (text) {
@@ -133,7 +140,7 @@ void Loader::load(const std::string &name,
   faults.add(place, concat("cannot read the policy",
                            open.empty() ? "" : " '" + path.string() + "'", ": ",
                            printSystemError(text.getError().value()),
-                           isMissing ? advise(name, folder.value_or("")) : ""));
+                           isMissing ? advise(name, *folder) : ""));
 }
 
 void Loader::add(const Source &source, const Place &place) {
@@ -172,7 +179,7 @@ void Loader::add(const Source &source, const Place &place) {
                              "merge some of the files"));
   numBases += parsed.bases.size();
   std::optional<fs::path> folder;
-  if (!source.isPreset)
+  if (!source.isPreset && !source.isEmbedded)
     folder = fs::path(source.file).parent_path();
   open.push_back({identity, source.file});
   for (const PolicyFile::Base &base : parsed.bases)
@@ -187,6 +194,13 @@ void Loader::add(const Source &source, const Place &place) {
 llvm::Expected<Policy> parsePolicy(StringRef text, StringRef file) {
   Loader loader;
   loader.add({file.str(), text.str()}, {file.str()});
+  return loader.finish();
+}
+
+llvm::Expected<Policy> parseEmbeddedPolicy(StringRef text, StringRef name) {
+  Loader loader;
+  loader.add({.file = name.str(), .text = text.str(), .isEmbedded = true},
+             {name.str()});
   return loader.finish();
 }
 

@@ -87,6 +87,17 @@ void UnitBuilder::groupByStructure() {
     for (size_t use : attention.projections)
       groups.join(use, attention.projections.front());
 
+  // So must the attention that several entry functions run, such as prefill and
+  // decode.
+  std::map<size_t, std::vector<size_t>> usesOfTensor;
+  for (const Model::Attention &attention : model.attentions)
+    for (size_t use : attention.projections)
+      usesOfTensor[model.uses[use].tensor].push_back(use);
+  for (const auto &[tensor, uses] : usesOfTensor)
+    if (model.uses[uses.front()].entry != model.uses[uses.back()].entry)
+      for (size_t use : uses)
+        groups.join(use, uses.front());
+
   std::map<size_t, std::vector<size_t>> members;
   for (const Model::Attention &attention : model.attentions)
     for (size_t use : attention.projections)

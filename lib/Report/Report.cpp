@@ -4,7 +4,6 @@
 
 #include "Collectives.h"
 #include "Shares.h"
-#include "diecast/Dialect/Analysis/Choices.h"
 #include "diecast/Dialect/Analysis/Gradients.h"
 #include "diecast/Dialect/Analysis/Uses.h"
 #include "diecast/Dialect/IR/Annotations.h"
@@ -17,9 +16,9 @@ static std::string getTypeName(Type type) {
   return std::string(getName(*getDType(type)));
 }
 
-static Report::Rules readRules(ParamOp op, UseOp use) {
+static Report::Rules readRules(DictionaryAttr choices) {
   Report::Rules rules;
-  if (auto choices = op->getAttrOfType<DictionaryAttr>(getChoicesName(use)))
+  if (choices)
     for (NamedAttribute choice : choices)
       rules[choice.getName().str()] = cast<StringAttr>(choice.getValue()).str();
   return rules;
@@ -53,7 +52,7 @@ static Report::Parameter readParameter(const Parameter &parameter) {
           .bytes = op.getStorage()
                        ? op.getEncoding(op.getStorageAttr()).getByteSize()
                        : graphBytes,
-          .rules = readRules(op, {}),
+          .rules = readRules(op.getRulesAttr()),
           .encodings = readEncodings(op)};
 }
 
@@ -69,7 +68,7 @@ static void readUses(const Parameter &parameter, const Phases &phases,
                             .compute = getTypeName(use.getCompute()),
                             .output = getTypeName(use.getOutput()),
                             .id = static_cast<int64_t>(use.getId()),
-                            .rules = readRules(parameter.op, use),
+                            .rules = readRules(use.getRulesAttr()),
                             .backward = phases.isBackward(use)});
       if (entry.encodings)
         if (Encoding seen = getGatheredEncoding(parameter.op, use);

@@ -55,6 +55,11 @@ struct Policy {
 llvm::Expected<Policy> parsePolicy(llvm::StringRef text, llvm::StringRef file);
 llvm::Expected<Policy> loadPolicy(llvm::StringRef file);
 
+/// For a policy that travels inside another file, and so lies in no folder: its
+/// `extends` takes only presets. `name` names the text in messages.
+llvm::Expected<Policy> parseEmbeddedPolicy(llvm::StringRef text,
+                                           llvm::StringRef name);
+
 } // namespace diecast::policy
 
 #endif // DIECAST_POLICY_POLICY_H

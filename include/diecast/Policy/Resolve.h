@@ -43,6 +43,8 @@ struct Model {
     std::optional<size_t> weight;
     /// For kind Other: a contraction's operand is computed from it.
     bool isIndirectWeight = false;
+    /// Which of the model's entry functions it is in.
+    size_t entry = 0;
   };
 
   /// A softmax between two contractions, QK^T and PV.

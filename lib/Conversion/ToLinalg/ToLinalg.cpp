@@ -220,11 +220,7 @@ struct LowerToLinalgPass
     convertElementwiseToGenerics(entry);
     expandRoundOps(entry);
     simplifyDimsAndEraseDead(entry);
-    entry.walk([](Operation *op) {
-      for (StringRef name :
-           {annotation::stage, annotation::compute, annotation::weightGradient})
-        op->removeAttr(name);
-    });
+    entry->removeAttr(annotation::stage);
     return success();
   }
 };

@@ -10,6 +10,7 @@ diecast_add_mlir_library(DiecastAnalysis
   InPlace.cpp
   IndirectWeights.cpp
   KernelSymbols.cpp
+  Marks.cpp
   Nests.cpp
   Program.cpp
   ScheduleOrder.cpp

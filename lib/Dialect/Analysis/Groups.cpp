@@ -2,8 +2,6 @@
 
 #include "diecast/Dialect/Analysis/Groups.h"
 
-#include "diecast/Dialect/IR/Annotations.h"
-
 using namespace mlir;
 using namespace diecast;
 
@@ -20,8 +18,8 @@ static StringRef findBlock(StringRef parameter) {
 
 std::string diecast::getGroupName(const Parameter &parameter) {
   constexpr StringLiteral placeholder = "{block}";
-  auto chosen = parameter.op->getAttrOfType<StringAttr>(annotation::group);
-  std::string name = chosen ? chosen.str() : placeholder.str();
+  std::string name =
+      ParamOp(parameter.op).getGroup().value_or(placeholder).str();
   if (size_t at = name.find(placeholder); at != std::string::npos)
     name.replace(at, placeholder.size(), findBlock(parameter.names.front()));
   return name;

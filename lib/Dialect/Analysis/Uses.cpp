@@ -3,17 +3,22 @@
 #include "diecast/Dialect/Analysis/Uses.h"
 
 #include "diecast/Dialect/Analysis/Contraction.h"
+#include "diecast/Dialect/Analysis/Marks.h"
 #include "diecast/Dialect/Analysis/Views.h"
-#include "diecast/Dialect/IR/Annotations.h"
 
 using namespace mlir;
 using namespace diecast;
 
 LogicalResult diecast::checkUses(func::FuncOp entry) {
-  for (UseOp use : entry.getOps<UseOp>())
-    if (!findOnlyConsumer(use))
-      return use.emitOpError("must reach exactly one consumer; run no other "
-                             "pass between Diecast's");
+  for (UseOp use : entry.getOps<UseOp>()) {
+    OpOperand *consumer = findOnlyConsumer(use);
+    if (!consumer)
+      return use.emitOpError("must reach exactly one consumer; ")
+             << runItBeforeImport;
+    if (use.getKind() == Kind::Weight && !isContraction(consumer->getOwner()))
+      return use.emitOpError("is of a weight, so must reach a contraction; ")
+             << runItBeforeImport;
+  }
   return success();
 }
 
@@ -26,7 +31,11 @@ UseOp diecast::getUse(Value value, Kind kind) {
 
 Encoding diecast::getGatheredEncoding(ParamOp parameter, Operation *reader) {
   Encoding rowwise = parameter.getEncoding(parameter.getGatherAttr());
-  auto axes = reader->getAttrOfType<DenseI64ArrayAttr>(annotation::channels);
+  DenseI64ArrayAttr axes;
+  if (auto use = dyn_cast<UseOp>(reader))
+    axes = use.getChannelsAttr();
+  else if (auto cast = dyn_cast<CastOp>(reader))
+    axes = cast.getChannelsAttr();
   if (!axes || !rowwise.format.hasGroupsAlongContraction())
     return rowwise;
   std::vector<int64_t> channels;

@@ -1,11 +1,10 @@
-// The version that the dialect writes into bytecode, and the upgrade of older
-// ones.
+// The version that the dialect writes into bytecode, and the properties of ops
+// in each version.
 
 #include "diecast/Dialect/IR/Dialect.h"
 
-#include "diecast/Dialect/IR/Annotations.h"
+#include "Upgrade.h"
 #include "mlir/Bytecode/BytecodeImplementation.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -13,56 +12,6 @@ using namespace diecast;
 /// Raise it when an op's properties change, and read the older form in that
 /// op's `readProperties`. Bytecode without a version reads as version 1.
 constexpr uint64_t newestVersion = 3;
-
-/// A parameter was no symbol, so it may have the name of a function.
-static void makeParametersSymbols(ModuleOp module) {
-  SmallVector<ParamOp> parameters(module.getOps<ParamOp>());
-  for (ParamOp op : parameters)
-    op->remove();
-  SymbolTable symbols(module);
-  for (ParamOp op : llvm::reverse(parameters)) {
-    op.setSymNameAttr(ParamOp::chooseSymbol(op.getSymNameAttr(), symbols));
-    module.getBody()->push_front(op);
-  }
-}
-
-/// Calls named a lowered kernel without its module, which was the last op. A
-/// launch in IR that no pass had lowered needed no declaration.
-static void resolveKernels(ModuleOp module) {
-  SymbolTable symbols(module);
-  for (func::FuncOp entry : llvm::to_vector(module.getOps<func::FuncOp>())) {
-    auto stage = entry->getAttrOfType<StringAttr>(annotation::stage);
-    if (Operation *last = &module.getBody()->back();
-        stage && stage.getValue().starts_with("diecast-lower-to") &&
-        last->hasAttr(SymbolTable::getSymbolAttrName())) {
-      referToKernelsIn(last, entry);
-      continue;
-    }
-    entry.walk([&](LaunchOp op) {
-      for (auto name : op.getKernels().getAsRange<SymbolRefAttr>())
-        if (!symbols.lookup(name.getRootReference())) {
-          auto kernel =
-              func::FuncOp::create(op.getLoc(), name.getRootReference(),
-                                   FunctionType::get(op.getContext(), {}, {}));
-          kernel.setPrivate();
-          symbols.insert(kernel);
-        }
-    });
-  }
-}
-
-static void upgradeToVersion3(Operation *root) {
-  // Only the bias of a fused GEMM was optional.
-  root->walk([](FusedGemmOp op) {
-    auto &sizes = op.getProperties().operandSegmentSizes;
-    if (sizes[0] == 0)
-      sizes = {1, 1, 0, op->getNumOperands() == 4, 1};
-  });
-  root->walk([](ModuleOp module) {
-    makeParametersSymbols(module);
-    resolveKernels(module);
-  });
-}
 
 namespace {
 
@@ -148,6 +97,13 @@ static uint64_t getVersion(DialectBytecodeReader &reader) {
                             : 1;
 }
 
+/// Reads optional attributes that bytecode has from `version` on.
+static LogicalResult readSince(uint64_t version, DialectBytecodeReader &reader,
+                               auto &...attributes) {
+  return success(getVersion(reader) < version ||
+                 (succeeded(reader.readOptionalAttribute(attributes)) && ...));
+}
+
 // In the order of version 1, where `sym_name` was `name`.
 void ParamOp::writeProperties(DialectBytecodeWriter &writer) {
   const Properties &all = getProperties();
@@ -160,20 +116,70 @@ void ParamOp::writeProperties(DialectBytecodeWriter &writer) {
   writer.writeOptionalAttribute(all.storage);
   writer.writeAttribute(all.type);
   writer.writeOptionalAttribute(all.wire);
+  writer.writeOptionalAttribute(all.group);
+  writer.writeOptionalAttribute(all.stays_gathered);
+  writer.writeOptionalAttribute(all.rules);
 }
 
 LogicalResult ParamOp::readProperties(DialectBytecodeReader &reader,
                                       OperationState &state) {
   auto &all = state.getOrAddProperties<Properties>();
-  return failure(failed(reader.readAttribute(all.channels)) ||
-                 failed(reader.readOptionalAttribute(all.fail_on_overflow)) ||
-                 failed(reader.readOptionalAttribute(all.frozen)) ||
-                 failed(reader.readOptionalAttribute(all.gather)) ||
-                 failed(reader.readAttribute(all.sym_name)) ||
-                 failed(reader.readOptionalAttribute(all.reduce)) ||
-                 failed(reader.readOptionalAttribute(all.storage)) ||
-                 failed(reader.readAttribute(all.type)) ||
-                 failed(reader.readOptionalAttribute(all.wire)));
+  return failure(
+      failed(reader.readAttribute(all.channels)) ||
+      failed(reader.readOptionalAttribute(all.fail_on_overflow)) ||
+      failed(reader.readOptionalAttribute(all.frozen)) ||
+      failed(reader.readOptionalAttribute(all.gather)) ||
+      failed(reader.readAttribute(all.sym_name)) ||
+      failed(reader.readOptionalAttribute(all.reduce)) ||
+      failed(reader.readOptionalAttribute(all.storage)) ||
+      failed(reader.readAttribute(all.type)) ||
+      failed(reader.readOptionalAttribute(all.wire)) ||
+      failed(readSince(3, reader, all.group, all.stays_gathered, all.rules)));
+}
+
+void UseOp::writeProperties(DialectBytecodeWriter &writer) {
+  const Properties &all = getProperties();
+  writer.writeAttribute(all.compute);
+  writer.writeAttribute(all.id);
+  writer.writeAttribute(all.kind);
+  writer.writeOptionalAttribute(all.module);
+  writer.writeAttribute(all.output);
+  writer.writeOptionalAttribute(all.unit);
+  writer.writeOptionalAttribute(all.weight);
+  writer.writeOptionalAttribute(all.channels);
+  writer.writeOptionalAttribute(all.rules);
+}
+
+LogicalResult UseOp::readProperties(DialectBytecodeReader &reader,
+                                    OperationState &state) {
+  auto &all = state.getOrAddProperties<Properties>();
+  return failure(failed(reader.readAttribute(all.compute)) ||
+                 failed(reader.readAttribute(all.id)) ||
+                 failed(reader.readAttribute(all.kind)) ||
+                 failed(reader.readOptionalAttribute(all.module)) ||
+                 failed(reader.readAttribute(all.output)) ||
+                 failed(reader.readOptionalAttribute(all.unit)) ||
+                 failed(reader.readOptionalAttribute(all.weight)) ||
+                 failed(readSince(3, reader, all.channels, all.rules)));
+}
+
+void CastOp::writeProperties(DialectBytecodeWriter &writer) {
+  const Properties &all = getProperties();
+  writer.writeAttribute(all.kind);
+  writer.writeOptionalAttribute(all.unfused);
+  writer.writeOptionalAttribute(all.unit);
+  writer.writeOptionalAttribute(all.use);
+  writer.writeOptionalAttribute(all.channels);
+}
+
+LogicalResult CastOp::readProperties(DialectBytecodeReader &reader,
+                                     OperationState &state) {
+  auto &all = state.getOrAddProperties<Properties>();
+  return failure(failed(reader.readAttribute(all.kind)) ||
+                 failed(reader.readOptionalAttribute(all.unfused)) ||
+                 failed(reader.readOptionalAttribute(all.unit)) ||
+                 failed(reader.readOptionalAttribute(all.use)) ||
+                 failed(readSince(3, reader, all.channels)));
 }
 
 void FusedGemmOp::writeProperties(DialectBytecodeWriter &writer) {

@@ -3,10 +3,13 @@ diecast_add_mlir_library(DiecastDialect
   Dialect.cpp
   Interfaces.cpp
   KernelCalls.cpp
+  Mark.cpp
   MergedGemm.cpp
   Ops.cpp
   StridedView.cpp
   Types.cpp
+  Unit.cpp
+  Upgrade.cpp
   LINK DiecastNumerics DiecastSupport)
 
 function(generate name generator)

@@ -3,6 +3,7 @@
 #include "diecast/Dialect/IR/Dialect.h"
 
 #include "Models.h"
+#include "Upgrade.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/IR/Interfaces.h"
 #include "diecast/Support/Spelling.h"
@@ -56,7 +57,7 @@ static bool isFloatType(Attribute value) {
          hasPlainFloats(type.getValue());
 }
 
-static bool isClassTable(Attribute value) {
+static bool isDictionaryOfStringLists(Attribute value) {
   auto table = dyn_cast<DictionaryAttr>(value);
   return table && llvm::all_of(table, [](NamedAttribute entry) {
            return isStrings(entry.getValue());
@@ -84,7 +85,6 @@ constexpr Shape tensorName{"a string", [](Attribute a) {
 constexpr Shape strings{"a list of strings", isStrings};
 constexpr Shape integer{"an integer",
                         [](Attribute a) { return isa<IntegerAttr>(a); }};
-constexpr Shape flag{"no value", [](Attribute a) { return isa<UnitAttr>(a); }};
 constexpr Shape box{"an array of three i64", [](Attribute a) {
                       auto array = dyn_cast<DenseI64ArrayAttr>(a);
                       return array && array.size() == 3;
@@ -93,9 +93,10 @@ constexpr Shape box{"an array of three i64", [](Attribute a) {
 constexpr Annotation opAnnotations[] = {
     {annotation::scope, string},
     {annotation::functions, strings},
-    {annotation::modules, {"a dictionary of lists of strings", isClassTable}},
+    {annotation::modules,
+     {"a dictionary of lists of strings", isDictionaryOfStringLists}},
     {annotation::otherTypes,
-     {"a dictionary of lists of strings", isClassTable}},
+     {"a dictionary of lists of strings", isDictionaryOfStringLists}},
     {annotation::policy, string},
     {annotation::stage, string},
     {annotation::ranks, integer},
@@ -104,15 +105,6 @@ constexpr Annotation opAnnotations[] = {
     {annotation::warnings,
      {"a list of warnings",
       [](Attribute a) { return isListOf(a, isWarning); }}},
-    {annotation::unit, string},
-    {annotation::compute, {"f32, bf16 or f16", isFloatType}},
-    {annotation::weightGradient, flag},
-    {annotation::channels,
-     {"an array of i64",
-      [](Attribute a) { return isa<DenseI64ArrayAttr>(a); }}},
-    {annotation::group, string},
-    {annotation::staysGathered, flag},
-    {annotation::fp32Math, flag},
     {annotation::failures, strings},
     {annotation::threads, integer},
     {annotation::sharedBytes, integer},
@@ -180,6 +172,8 @@ DiecastDialect::verifyOperationAttribute(Operation *op,
   if (auto entry = dyn_cast<FunctionOpInterface>(op);
       entry && attribute.getName() == annotation::stage &&
       failed(verifyParameterSymbols(entry)))
+    return failure();
+  if (failed(refuseRetired(op, attribute.getName())))
     return failure();
   return verifyAnnotation(op, attribute, opAnnotations, "this op");
 }

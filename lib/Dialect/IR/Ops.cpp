@@ -2,7 +2,7 @@
 
 #include "diecast/Dialect/IR/Dialect.h"
 
-#include "diecast/Dialect/IR/Annotations.h"
+#include "Upgrade.h"
 #include "diecast/Numerics/AttentionLayout.h"
 #include "diecast/Numerics/MatrixScales.h"
 #include "diecast/Numerics/ScaleLayout.h"
@@ -28,7 +28,18 @@ static void printParamSymbol(OpAsmPrinter &printer, ParamOp /*op*/,
 #define GET_OP_CLASSES
 #include "diecast/Dialect/IR/Ops.cpp.inc"
 
+void ParamOp::build(OpBuilder &builder, OperationState &state, StringRef symbol,
+                    RankedTensorType type, ArrayRef<int64_t> channels) {
+  auto &all = state.getOrAddProperties<Properties>();
+  all.sym_name = builder.getStringAttr(symbol);
+  all.type = TypeAttr::get(type);
+  all.channels = builder.getDenseI64ArrayAttr(channels);
+}
+
 LogicalResult ParamOp::verify() {
+  for (NamedAttribute attribute : (*this)->getDiscardableAttrs())
+    if (failed(refuseRetired(*this, attribute.getName())))
+      return failure();
   auto type = cast<RankedTensorType>(getType());
   for (int64_t axis : getChannels())
     if (axis < 0 || axis >= type.getRank())
@@ -65,6 +76,14 @@ Encoding ParamOp::getEncoding(FormatAttr format) {
                        format.getValue(), getChannels().vec());
 }
 
+void UseOp::build(OpBuilder &builder, OperationState &state, Value source,
+                  int64_t id, Kind kind, Type compute, Type output,
+                  IntegerAttr weight) {
+  build(builder, state, source.getType(), source, id, kind, compute, output,
+        weight, /*module=*/nullptr, /*unit=*/nullptr, /*channels=*/nullptr,
+        /*rules=*/nullptr);
+}
+
 LogicalResult UseOp::verify() {
   if (!isa<BlockArgument>(getSource()))
     return emitOpError("must use a function's argument");
@@ -74,29 +93,6 @@ LogicalResult UseOp::verify() {
             : type != getElementTypeOrSelf(getType()))
       return emitOpError() << "cannot give " << getType() << " the dtype "
                            << type;
-  return success();
-}
-
-LogicalResult UnitOp::verifyRegions() {
-  Operation *yield = getBody()->getTerminator();
-  if (!llvm::equal(yield->getOperandTypes(), getResultTypes()))
-    return emitOpError("must yield values of its result types");
-  for (Operation &op : *getBody()) {
-    SmallVector<Value> computed;
-    auto cast = dyn_cast<CastOp>(op);
-    if (cast && cast.getKind() == Kind::Weight) {
-      if (llvm::is_contained(cast->getUsers(), yield))
-        return cast.emitOpError("gives a wide weight that leaves its unit");
-      computed.push_back(cast);
-    } else if (op.hasAttr(annotation::compute) && op.getNumOperands() > 2) {
-      llvm::append_range(computed, op.getOperands().take_front(2));
-    }
-    for (Value value : computed)
-      if (getCompute() && getElementTypeOrSelf(value) != *getCompute())
-        return op.emitOpError()
-               << "computes in " << getElementTypeOrSelf(value)
-               << ", but unit '" << getPath() << "' in " << *getCompute();
-  }
   return success();
 }
 

@@ -14,6 +14,8 @@ diecast_add_mlir_library(DiecastTransforms
   Import/Picks.cpp
   Import/SharedParameters.cpp
   Policy/ApplyPolicy.cpp
+  Policy/Description.cpp
+  Policy/Record.cpp
   Schedule/ConvertToGenerics.cpp
   Schedule/FormAttention.cpp
   Schedule/FormMatmuls.cpp

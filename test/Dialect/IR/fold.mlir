@@ -1,4 +1,4 @@
-// RUN: diecast-opt %s --canonicalize --cse | FileCheck %s
+// RUN: diecast-opt %s --resolve-ranked-shaped-type-result-dims --canonicalize --cse | FileCheck %s
 
 // CHECK-LABEL: @a_narrowing_stays
 func.func @a_narrowing_stays(%x: f32) -> f32 {
@@ -38,4 +38,20 @@ func.func @gathers_stay_apart(%s: !diecast.stored<4, bf16, shard>) {
   diecast.release %t
   diecast.release %u
   return
+}
+
+// CHECK-LABEL: @no_change_goes
+func.func @no_change_goes(%x: bf16) -> bf16 {
+  // CHECK-NEXT: return %arg0
+  %a = diecast.round %x : bf16 -> bf16
+  return %a : bf16
+}
+
+// CHECK-LABEL: @a_pick_has_a_matrix_for_each_number
+func.func @a_pick_has_a_matrix_for_each_number(%s: tensor<3x2x2xf32>, %ids: tensor<?xi64>) -> index {
+  // CHECK: tensor.dim %arg1, %c0 : tensor<?xi64>
+  %zero = arith.constant 0 : index
+  %p = diecast.pick %s[%ids] : tensor<3x2x2xf32>, tensor<?xi64> -> tensor<?x2x2xf32>
+  %n = tensor.dim %p, %zero : tensor<?x2x2xf32>
+  return %n : index
 }

@@ -45,6 +45,16 @@ module attributes {diecast.modules = {attn = "Attention"}} {}
 
 // -----
 
+// expected-error @+1 {{expected an array of three i64 for 'diecast.input_box'}}
+func.func private @f() attributes {diecast.input_box = array<i64: 64, 64>}
+
+// -----
+
+// expected-error @+1 {{expected a tensor for 'diecast.value' on argument 0}}
+func.func private @f(tensor<f32> {diecast.value = 1.0})
+
+// -----
+
 // expected-error @+1 {{has channel axis 2, but rank 1}}
 diecast.param @w : tensor<4xf32> channels [2]
 
@@ -101,43 +111,54 @@ func.func @f(%s: !diecast.stored<8x4, bf16, shard>) {
 
 // -----
 
-func.func @f() {
-  // expected-error @+1 {{must yield values of its result types}}
-  %y = diecast.unit "u" -> f32 {
-    diecast.yield
-  }
+func.func @f(%x: f32) {
+  // expected-error @+1 {{needs both a role and a unit, or else neither and no compute}}
+  %y = diecast.mark %x compute bf16 : f32
   return
 }
 
 // -----
 
-func.func @f(%s: !diecast.stored<8x4, bf16>) {
-  %y = diecast.unit "u" -> tensor<8x4xbf16> {
-    // expected-error @+1 {{gives a wide weight that leaves its unit}}
-    %w = diecast.cast weight %s : !diecast.stored<8x4, bf16> -> tensor<8x4xbf16>
-    diecast.yield %w : tensor<8x4xbf16>
-  }
+// expected-error @+1 {{failed to satisfy constraint: dictionary of strings}}
+diecast.param @w : tensor<4xf32> channels [] {rules = {storage = 3}}
+
+// -----
+
+// expected-error @+1 {{expected a list of units for 'diecast.units'}}
+module attributes {diecast.units = [{path = "fc", attention = false, compute = i8, notes = []}]} {}
+
+// -----
+
+// expected-error @+1 {{expected a list of warnings for 'diecast.warnings'}}
+module attributes {diecast.warnings = [{code = "tied-storage"}]} {}
+
+// -----
+
+func.func @f(%x: tensor<2x4xf32>, %w: !diecast.stored<3x4x4, bf16>, %i: tensor<2xi64>, %b: tensor<4xf32>) {
+  // expected-error @+1 {{cannot have both experts and a bias}}
+  %y = diecast.fused_gemm %x, %w[%i] bias(%b : tensor<4xf32>) axis 1 offsets [0, 0] compute bf16 output bf16 into %x
+      : tensor<2x4xf32>, !diecast.stored<3x4x4, bf16>, tensor<2xi64> -> tensor<2x4xf32>
   return
 }
 
 // -----
 
-func.func @f(%s: !diecast.stored<8x4, bf16>) {
-  diecast.unit "attn" attention compute bf16 {
-    // expected-error @+1 {{computes in 'f16', but unit 'attn' in 'bf16'}}
-    %w = diecast.cast weight %s : !diecast.stored<8x4, bf16> -> tensor<8x4xf16>
-  }
+func.func @f(%a: tensor<2x4xf32>, %i: index) {
+  // expected-error @+1 {{must be causal to have a shift or a window}}
+  %y = diecast.attention %a, %a, %a layouts ["qd", "kd", "ke", "qe"] scale 1.0 compute f32 scores f32 shift(%i) into %a
+      : tensor<2x4xf32>, tensor<2x4xf32>, tensor<2x4xf32> -> tensor<2x4xf32>
   return
 }
 
 // -----
 
-func.func @f(%q: tensor<2x2xf32>) {
-  diecast.unit "attn" attention compute bf16 {
-    // expected-error @+1 {{computes in 'f32', but unit 'attn' in 'bf16'}}
-    %s = linalg.matmul {diecast.compute = bf16} ins(%q, %q : tensor<2x2xf32>, tensor<2x2xf32>) outs(%q : tensor<2x2xf32>) -> tensor<2x2xf32>
-  }
-  return
+func.func @f(%s: !diecast.stored<4, bf16, shard>) -> !diecast.stored<4, bf16> {
+  %t = diecast.gather_start "g" %s : !diecast.stored<4, bf16, shard>
+  %g = diecast.gather_wait %t : !diecast.stored<4, bf16>
+  // expected-error @+1 {{reads a stored parameter}}
+  %y = scf.execute_region -> !diecast.stored<4, bf16> { scf.yield %g : !diecast.stored<4, bf16> }
+  diecast.release %t
+  return %y : !diecast.stored<4, bf16>
 }
 
 // -----

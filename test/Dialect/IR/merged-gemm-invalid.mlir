@@ -154,3 +154,15 @@ func.func @f(%x: !v, %w: !w, %e: !u, %o: !f) {
   }
   return
 }
+
+// -----
+
+func.func @experts(%x: tensor<2x4xf32>, %w: !diecast.stored<3x4x4, bf16>, %i: tensor<2xi64>) {
+  // expected-error @+1 {{cannot hold a product with experts}}
+  %y = diecast.merged_gemm -> tensor<2x4xf32> {
+    %a = diecast.fused_gemm %x, %w[%i] axis 1 offsets [0, 0] compute bf16 output bf16 into %x
+        : tensor<2x4xf32>, !diecast.stored<3x4x4, bf16>, tensor<2xi64> -> tensor<2x4xf32>
+    diecast.yield %a : tensor<2x4xf32>
+  }
+  return
+}

@@ -1,8 +1,8 @@
 // RUN: diecast-opt %s | diecast-opt --emit-bytecode | diecast-opt | FileCheck %s
 // RUN: diecast-opt %s --mlir-print-op-generic | diecast-opt | FileCheck %s
 
-// CHECK: diecast.param @w : tensor<8x4xf32> channels [0] storage<fp8_e4m3:channel> gather<bf16> reduce<fp32> wire<bf16> frozen
-diecast.param @w : tensor<8x4xf32> channels [0] storage<fp8_e4m3:channel> gather<bf16> reduce<fp32> wire<bf16> frozen
+// CHECK: diecast.param @w : tensor<8x4xf32> channels [0] storage<fp8_e4m3:channel> gather<bf16> reduce<fp32> wire<bf16> frozen group "all" stays_gathered {rules = {gather = "p.yaml:3"}}
+diecast.param @w : tensor<8x4xf32> channels [0] storage<fp8_e4m3:channel> gather<bf16> reduce<fp32> wire<bf16> frozen group "all" stays_gathered {rules = {gather = "p.yaml:3"}}
 
 // CHECK-LABEL: @types
 // CHECK-SAME: !diecast.stored<[], fp32>
@@ -13,6 +13,16 @@ func.func private @types(!diecast.stored<[], fp32>,
                          !diecast.stored<8x4, fp8_e4m3:channel per 1x4>,
                          !diecast.stored<8x4, fp8_e5m2:channel per 8x1, shard>,
                          !diecast.stored<8x4, fp8_e4m3fnuz:tensor>)
+
+// CHECK-LABEL: @decisions
+func.func @decisions(%w: tensor<8x4xf32>) {
+  // CHECK: {channels = array<i64: 1>, module = "fc", rules = {compute = "p.yaml:3"}, unit = "fc"}
+  %u = diecast.use 0 weight %w compute bf16 output f32
+      {channels = array<i64: 1>, module = "fc", rules = {compute = "p.yaml:3"}, unit = "fc"} : tensor<8x4xf32>
+  // CHECK: diecast.mark %0 scores "attn" compute f16 fp32_math {functions = ["sdpa"], scope = "attn"}
+  %m = diecast.mark %u scores "attn" compute f16 fp32_math {functions = ["sdpa"], scope = "attn"} : tensor<8x4xf32>
+  return
+}
 
 // CHECK-LABEL: @unit
 func.func @unit(%s: !diecast.stored<8x4, fp8_e4m3>) -> tensor<8x4xf32> {

@@ -9,7 +9,7 @@
 namespace diecast {
 
 /// Fails with an error unless each use reaches exactly one consumer, as
-/// `diecast-import` leaves it.
+/// `diecast-import` leaves it. Needs the marks taken.
 mlir::LogicalResult checkUses(mlir::func::FuncOp entry);
 
 /// The operand that a checked use reaches through its views.

@@ -25,25 +25,11 @@ constexpr llvm::StringLiteral policy = "diecast.policy";
 constexpr llvm::StringLiteral stage = "diecast.stage";
 /// On the entry function: how many ranks run it by default.
 constexpr llvm::StringLiteral ranks = "diecast.ranks";
-/// On the module: a dictionary {path, attention, compute, notes} for each unit.
+/// On the module, for reports alone: a dictionary {path, attention, compute,
+/// notes} for each unit.
 constexpr llvm::StringLiteral units = "diecast.units";
 /// On the module: a dictionary {code, message} for each warning.
 constexpr llvm::StringLiteral warnings = "diecast.warnings";
-/// On an op: the path of its unit, until units become regions.
-constexpr llvm::StringLiteral unit = "diecast.unit";
-/// On QK^T, PV and backward contractions of activations: the dtype of their
-/// operands and result.
-constexpr llvm::StringLiteral compute = "diecast.compute";
-/// On the contraction that gives a weight's gradient, whose sums stay in fp32.
-constexpr llvm::StringLiteral weightGradient = "diecast.weight_gradient";
-/// On a backward use of a weight, and then on its cast: the axes that its
-/// contraction does not sum over, if they are not the parameter's channels.
-constexpr llvm::StringLiteral channels = "diecast.channels";
-/// On a diecast.param: the policy's `group`, and its `reshard: false`.
-constexpr llvm::StringLiteral group = "diecast.group";
-constexpr llvm::StringLiteral staysGathered = "diecast.stays_gathered";
-/// On an op that runs in fp32.
-constexpr llvm::StringLiteral fp32Math = "diecast.fp32_math";
 /// On arguments after the upstream lowering: whose data or scales they are.
 constexpr llvm::StringLiteral data = "diecast.data";
 constexpr llvm::StringLiteral scales = "diecast.scales";

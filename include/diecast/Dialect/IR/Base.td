@@ -41,6 +41,19 @@ def Diecast_KindAttr : I32EnumAttr<"Kind", "what a use does with its tensor", [
   let cppNamespace = "::diecast";
 }
 
+def Diecast_RoleAttr : I32EnumAttr<"Role", "what a contraction of activations gives", [
+    I32EnumAttrCase<"Scores", 0, "scores">,
+    I32EnumAttrCase<"Attention", 1, "attention">,
+    I32EnumAttrCase<"WeightGradient", 2, "weight_gradient">]> {
+  let cppNamespace = "::diecast";
+}
+
+// For reports: from a policy field's key to the `file:line` of its rule.
+def Diecast_RulesAttr : DictionaryAttrBase<And<[DictionaryAttr.predicate, CPred<[{
+    ::llvm::all_of(::llvm::cast<::mlir::DictionaryAttr>($_self), [](auto rule) {
+      return ::llvm::isa<::mlir::StringAttr>(rule.getValue());
+    })}]>]>, "dictionary of strings">;
+
 def Diecast_FormatAttr : AttrDef<Diecast_Dialect, "Format"> {
   let mnemonic = "format";
   let summary = "an element type and its scaling";

@@ -17,6 +17,8 @@ def Diecast_ParamOp : Diecast_Op<"param", [Symbol, HasParent<"::mlir::ModuleOp">
     refers to this symbol. `type` is its type in the source graph, and
     `channels` are the axes that index its output features. The formats are set
     by `diecast-apply-policy`; only an fp32, bf16 or fp16 tensor can have them.
+    So are `group` and `stays_gathered`, which are the policy's `group` and its
+    `reshard: false`, and `rules`, which tells reports where each choice is from.
 
     The symbol is the tensor's name in checkpoints. A `#` is added to it if a
     function has that name too.
@@ -36,12 +38,17 @@ def Diecast_ParamOp : Diecast_Op<"param", [Symbol, HasParent<"::mlir::ModuleOp">
     OptionalAttr<Diecast_FormatAttr>:$reduce,
     OptionalAttr<Diecast_FormatAttr>:$wire,
     UnitAttr:$frozen,
-    UnitAttr:$fail_on_overflow);
+    UnitAttr:$fail_on_overflow,
+    OptionalAttr<StrAttr>:$group,
+    UnitAttr:$stays_gathered,
+    OptionalAttr<Diecast_RulesAttr>:$rules);
+  let builders = [OpBuilder<(ins "::llvm::StringRef":$symbol, "::mlir::RankedTensorType":$type,
+                                 "::llvm::ArrayRef<int64_t>":$channels)>];
   let assemblyFormat = [{
     custom<ParamSymbol>($sym_name) `:` $type `channels` $channels
     (`storage` `` $storage^)? (`gather` `` $gather^)? (`reduce` `` $reduce^)?
     (`wire` `` $wire^)? (`frozen` $frozen^)? (`fail_on_overflow` $fail_on_overflow^)?
-    attr-dict
+    (`group` $group^)? (`stays_gathered` $stays_gathered^)? attr-dict
   }];
   let hasVerifier = 1;
   let useCustomPropertiesEncoding = 1;
@@ -62,9 +69,11 @@ def Diecast_UseOp : Diecast_Op<"use", [Pure, AllTypesMatch<["source", "result"]>
   let description = [{
     Returns its operand. The result reaches exactly one consumer, through views
     that serve nothing else, so each use can have its own dtypes. `id` is unique
-    in the function, and stays with the op that the use becomes. `compute` and
+    in the module, and stays with the op that the use becomes. `compute` and
     `output` are the graph's until `diecast-apply-policy` sets them, together
-    with `module` and `unit`. A bias names the use of its `weight`.
+    with `module`, `unit` and `rules`. A bias names the use of its `weight`. A
+    backward use of a weight has `channels`, the axes that its contraction does
+    not sum over, if they are not the parameter's.
 
     ```mlir
     %u = diecast.use 0 weight %w compute bf16 output f32 {unit = "fc"} : tensor<64x32xf32>
@@ -78,12 +87,64 @@ def Diecast_UseOp : Diecast_Op<"use", [Pure, AllTypesMatch<["source", "result"]>
     TypeAttr:$output,
     OptionalAttr<I64Attr>:$weight,
     OptionalAttr<StrAttr>:$module,
-    OptionalAttr<StrAttr>:$unit);
+    OptionalAttr<StrAttr>:$unit,
+    OptionalAttr<DenseI64ArrayAttr>:$channels,
+    OptionalAttr<Diecast_RulesAttr>:$rules);
   let results = (outs AnyStaticShapeTensor:$result);
+  let builders = [OpBuilder<(ins "::mlir::Value":$source, "int64_t":$id, "Kind":$kind,
+      "::mlir::Type":$compute, "::mlir::Type":$output, "::mlir::IntegerAttr":$weight)>];
+  let useCustomPropertiesEncoding = 1;
   let assemblyFormat = [{
     $id $kind $source `compute` $compute `output` $output attr-dict `:` type($result)
   }];
   let hasVerifier = 1;
+}
+
+def Diecast_MarkOp : Diecast_Op<"mark", [AllTypesMatch<["source", "result"]>]> {
+  let summary = "Holds what is known of the upstream op that gives a value";
+  let description = [{
+    Returns its operand. From `diecast-import` to `diecast-layerwise-cast`, one
+    follows each op that computes. An upstream rewrite that replaces the op drops
+    its attributes, but leaves the mark. Nor can it fuse two ops across a mark,
+    which would move the place where a policy rounds. A mark declares no effects,
+    so upstream takes it to have any, and never merges or moves one.
+
+    `scope` and `functions` are the front end's `diecast.scope` and
+    `diecast.functions`. `diecast-apply-policy` adds `fp32_math` where `math`
+    selects the op. To a contraction of two activations it may add a role, the
+    path of a unit and, if a rule chose one, the `compute` dtype of the operands.
+
+    | role | the contraction is | its sums are |
+    |---|---|---|
+    | `scores` | QK^T | kept in fp32 |
+    | `attention` | PV, or one of attention's backward products | rounded to `compute` |
+    | `weight_gradient` | dW = dY' X | kept in fp32 |
+
+    ```mlir
+    %s = linalg.matmul ins(%q, %k : ...)
+    %m = diecast.mark %s scores "attn" compute bf16 {scope = "attn"} : tensor<8x8xf32>
+    ```
+  }];
+  let arguments = (ins
+    AnyType:$source,
+    OptionalAttr<StrAttr>:$scope,
+    OptionalAttr<StrArrayAttr>:$functions,
+    OptionalAttr<Diecast_RoleAttr>:$role,
+    OptionalAttr<StrAttr>:$unit,
+    OptionalAttr<Diecast_FloatAttr>:$compute,
+    UnitAttr:$fp32_math);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $source ($role^ $unit)? (`compute` $compute^)? (`fp32_math` $fp32_math^)?
+    attr-dict `:` type($result)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Whether a policy could change what `op` computes.
+    static bool isNeededFor(::mlir::Operation *op);
+    /// Puts a mark between each used result of `op` and its users.
+    static void placeAfter(::mlir::Operation *op, const Properties &properties);
+  }];
 }
 
 def Diecast_PickOp : Diecast_Op<"pick", [NoMemoryEffect,
@@ -111,9 +172,14 @@ def Diecast_UnitOp : Diecast_Op<"unit", [RecursiveMemoryEffects, NoRegionArgumen
   let summary = "Holds ops that share one dtype decision";
   let description = [{
     Runs its block once. A parameter is wide only inside its unit: a weight's
-    cast cannot be yielded. If `compute` is given, every weight is cast to it,
-    and it is the dtype of both operands of attention's own contractions. One
-    module can give several units of the same `path`.
+    cast cannot be yielded. `compute` is the policy's. Every contraction in the
+    unit, at any depth, multiplies in that dtype, and every weight is cast to it.
+    A unit without `compute` holds neither.
+
+    A product of two dtypes counts as fp32, which holds both, so a weight may be
+    narrower than the fp32 contraction that it reaches. Where the contractions
+    of one module differ, it gives several units of the same `path`. In a loop
+    those nest, and the innermost one counts.
 
     ```mlir
     %y = diecast.unit "attn" attention compute bf16 -> tensor<?x64xf32> {
@@ -134,6 +200,14 @@ def Diecast_UnitOp : Diecast_Op<"unit", [RecursiveMemoryEffects, NoRegionArgumen
     (`->` type($results)^)? attr-dict-with-keyword $region
   }];
   let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The dtype in which `op` multiplies, or null if it is no contraction.
+    static ::mlir::Type getContractionType(::mlir::Operation *op);
+    /// The first contraction or cast of a weight that breaks `compute`, or null.
+    ::mlir::Operation *findMismatch();
+    /// Replaces this op by its block. Each cast keeps the unit's path.
+    void dissolve();
+  }];
 }
 
 def Diecast_YieldOp : Diecast_Op<"yield", [Pure, Terminator, ReturnLike,
@@ -149,7 +223,8 @@ def Diecast_CastOp : Diecast_Op<"cast", [Pure]> {
   let description = [{
     Decodes every value to fp32 and rounds it once to the result's dtype. It
     must lie in a `diecast.unit` or, once units are dissolved, name its `unit`.
-    `unfused` says why `diecast-fuse` left it.
+    `unfused` says why `diecast-fuse` left it. `channels` are those of its use,
+    until `diecast-shard` has given it data with scales along them.
 
     ```mlir
     %w = diecast.cast weight %s : !diecast.stored<64x32, fp8_e4m3> -> tensor<64x32xbf16>
@@ -160,7 +235,9 @@ def Diecast_CastOp : Diecast_Op<"cast", [Pure]> {
     Diecast_KindAttr:$kind,
     OptionalAttr<I64Attr>:$use,
     OptionalAttr<StrAttr>:$unit,
-    OptionalAttr<StrAttr>:$unfused);
+    OptionalAttr<StrAttr>:$unfused,
+    OptionalAttr<DenseI64ArrayAttr>:$channels);
+  let useCustomPropertiesEncoding = 1;
   let results = (outs Diecast_FloatTensor:$result);
   let assemblyFormat = [{
     $kind $source attr-dict `:` qualified(type($source)) `->` type($result)

@@ -47,11 +47,14 @@ def ImportPass : Diecast_Pass<"diecast-import"> {
 def ApplyPolicyPass : Diecast_Pass<"diecast-apply-policy"> {
   let summary = "Record a policy's decisions in the IR";
   let description = [{
-    Needs `diecast-import`. Sets the formats of each `diecast.param`, and the
-    dtypes and unit of each `diecast.use`. Marks attention's own contractions
-    and the ops that run in fp32, and lists units and warnings on the module.
-    Backward ops follow their forward ones, and the gradients of frozen
-    parameters are dropped. No other pass reads the policy.
+    Needs `diecast-import`. Sets the formats of each `diecast.param`, the dtypes
+    and unit of each `diecast.use`, and on each `diecast.mark` whether its op is
+    one of attention's contractions or runs in fp32. Lists units and warnings on
+    the module, for reports. Backward ops follow their forward ones, and the
+    gradients of frozen parameters are dropped. No other pass reads the policy.
+
+    All the imported entry functions are one model to the policy. A parameter
+    that an earlier run has decided must get the same formats again.
 
     ```mlir
     %u = diecast.use 0 weight %w compute bf16 output bf16 {module = "fc", unit = "fc"} : ...
@@ -70,7 +73,8 @@ def LayerwiseCastPass : Diecast_Pass<"diecast-layerwise-cast"> {
   let description = [{
     Needs `diecast-apply-policy`. Floating-point parameters become
     `!diecast.stored` arguments, and every rounding that the policy implies
-    becomes an op, inside `diecast.unit` regions.
+    becomes an op, inside `diecast.unit` regions. No `diecast.use` or
+    `diecast.mark` is left.
 
     ```mlir
     %y = diecast.unit "fc" compute bf16 -> tensor<?x64xf32> {

@@ -3,13 +3,12 @@
 #include "diecast/Dialect/Transforms/Passes.h"
 
 #include "Cast/WideValues.h"
-#include "diecast/Dialect/Analysis/Attention.h"
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Contraction.h"
 #include "diecast/Dialect/Analysis/Gradients.h"
+#include "diecast/Dialect/Analysis/Marks.h"
 #include "diecast/Dialect/Analysis/Uses.h"
 #include "diecast/Dialect/Analysis/Views.h"
-#include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/Transforms/Cast/Units.h"
 
 using namespace mlir;
@@ -31,18 +30,18 @@ namespace {
 struct Governed {
   Type compute;
   Type output;
-  Attribute unit;
+  StringAttr unit;
   Tail tail;
   bool givesScores = false;
 };
 
 class Caster {
 public:
-  explicit Caster(func::FuncOp entry) : entry(entry) {}
+  Caster(func::FuncOp entry, OpDecisions decisions)
+      : entry(entry), decisions(std::move(decisions)) {}
 
   void run(MutableArrayRef<Parameter> parameters) {
     entry.walk([&](linalg::LinalgOp op) { findGoverned(op); });
-    keepScoresWide();
     for (Parameter &parameter : parameters)
       if (FormatAttr storage = parameter.op.getStorageAttr())
         parameter.argument.setType(StoredType::get(
@@ -51,16 +50,17 @@ public:
       castUse(use);
     visit(entry.front());
     roundGradients(parameters);
-    entry.walk([](Operation *op) { op->removeAttr(annotation::fp32Math); });
     updateSignature(entry);
     simplifyDimsAndEraseDead(entry);
-    formUnits(entry);
+    formUnits(entry, attentionUnits);
   }
 
 private:
   void findGoverned(linalg::LinalgOp op) {
     Governed found;
-    auto compute = op->getAttrOfType<TypeAttr>(annotation::compute);
+    OpDecision decision = decisions.lookup(op);
+    if (decision.role && decision.role != Role::WeightGradient)
+      attentionUnits.insert(decision.unit);
     if (UseOp use = getWeightUse(op)) {
       // In a product of two weights, neither is rounded as the other is.
       UseOp other = getUse(op->getOperand(0), Kind::Weight);
@@ -68,14 +68,15 @@ private:
       found = {join(use.getCompute(), other.getCompute()),
                join(use.getOutput(), other.getOutput()), use.getUnitAttr(),
                findTail(op, [](Value v) { return !!getUse(v, Kind::Bias); })};
-      weightUnits[getTopLevelOp(op)] = found.unit;
-    } else if (compute && isContraction(op)) {
-      found = {compute.getValue(),
-               op->hasAttr(annotation::weightGradient)
-                   ? Float32Type::get(op.getContext())
-                   : compute.getValue(),
-               op->getAttr(annotation::unit),
-               findTail(op, [](Value) { return false; })};
+      weightUnits[getTopLevelOp(op)] = {found.unit, found.compute};
+    } else if (decision.compute) {
+      // Unscaled scores overflow fp16, and a softmax magnifies their rounding.
+      found = {decision.compute,
+               decision.role == Role::Attention
+                   ? decision.compute
+                   : Float32Type::get(op.getContext()),
+               decision.unit, findTail(op, [](Value) { return false; }),
+               decision.role == Role::Scores};
     } else {
       return;
     }
@@ -83,27 +84,19 @@ private:
     governed[op] = std::move(found);
   }
 
-  /// Unscaled scores overflow fp16, and a softmax magnifies their rounding.
-  void keepScoresWide() {
-    for (const Attention &attention : findAttentions(entry, Phases(entry)))
-      for (Operation *op : attention.scores)
-        if (auto found = governed.find(op); found != governed.end()) {
-          found->second.output = Float32Type::get(op->getContext());
-          found->second.givesScores = true;
-        }
-  }
-
   /// A wide weight cannot leave its unit, so an op that contracts a weight lies
   /// in that weight's unit, with all that it casts. This gives the unit of what
   /// `op` reads or writes for `unit`.
-  Attribute findUnit(Operation *op, Attribute unit) const {
+  UnitChoice findUnit(Operation *op, UnitChoice unit) const {
     return weightUnits.lookup_or(getTopLevelOp(op), unit);
   }
 
-  void markUnit(Operation *op, Attribute unit) const {
-    if (unit)
-      getTopLevelOp(op)->setAttr(annotation::unit, findUnit(op, unit));
+  void assignUnit(Operation *op, UnitChoice unit) const {
+    if (unit.path)
+      putInUnit(getTopLevelOp(op), findUnit(op, unit));
   }
+
+  bool isInMath(Operation *op) const { return decisions.lookup(op).fp32Math; }
 
   /// Replaces a use by a cast, whose dtype its views then carry.
   void castUse(UseOp use) {
@@ -115,14 +108,13 @@ private:
     OpOperand &consumer = getConsumer(use);
     Type expected = getElementTypeOrSelf(consumer.get());
     OpBuilder builder(use);
-    Value value = CastOp::create(builder, use.getLoc(),
-                                 use.getType().clone(use.getCompute()), source,
-                                 use.getKindAttr(), use.getIdAttr(),
-                                 /*unit=*/nullptr, /*unfused=*/nullptr);
-    copyAnnotations(use, value.getDefiningOp());
-    markUnit(value.getDefiningOp(),
-             findUnit(consumer.getOwner(), use.getUnitAttr()));
-    markUnit(consumer.getOwner(), use.getUnitAttr());
+    Value value = CastOp::create(
+        builder, use.getLoc(), use.getType().clone(use.getCompute()), source,
+        use.getKindAttr(), use.getIdAttr(),
+        /*unit=*/nullptr, /*unfused=*/nullptr, use.getChannelsAttr());
+    UnitChoice unit = findUnit(consumer.getOwner(), {use.getUnitAttr(), {}});
+    assignUnit(value.getDefiningOp(), unit);
+    assignUnit(consumer.getOwner(), unit);
 
     Type before = getElementTypeOrSelf(use);
 
@@ -133,10 +125,7 @@ private:
       // The model's own narrowing stays, unless `math` drops it. Its widening
       // changes no value.
       bool narrows = after != before && !after.isF32();
-      if (narrows && view->hasAttr(annotation::fp32Math) &&
-          consumer.getOwner()->hasAttr(annotation::fp32Math))
-        narrows = false;
-      if (narrows)
+      if (narrows && !(isInMath(view) && isInMath(consumer.getOwner())))
         value = convert(builder, value, after);
       before = after;
     }
@@ -200,18 +189,21 @@ private:
     for (OpOperand *user : users)
       user->set(result);
     for (Value value : {Value(op->getResult(0)), rounded, result})
-      markUnit(value.getDefiningOp(), rules.unit);
+      assignUnit(value.getDefiningOp(), {rules.unit, rules.compute});
   }
 
   void visit(Block &block) {
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
+      bool inMath = isInMath(op);
+      // The op may be replaced, and a new one may get its address.
+      decisions.erase(op);
       if (auto found = governed.find(op); found != governed.end())
         castContraction(cast<linalg::LinalgOp>(op), found->second);
       else if (tailOps.contains(op))
         continue;
       else if (op->getNumRegions() == 0 ||
                isa<linalg::LinalgOp, tensor::PadOp>(op))
-        wide.visit(op);
+        wide.visit(op, inMath);
       else
         for (Region &region : op->getRegions())
           for (Block &nested : region)
@@ -233,10 +225,12 @@ private:
   }
 
   func::FuncOp entry;
+  OpDecisions decisions;
+  DenseSet<StringAttr> attentionUnits;
   DenseMap<Operation *, Governed> governed;
   DenseSet<Operation *> tailOps;
   /// For each op of the function's own block that contracts a weight.
-  DenseMap<Operation *, Attribute> weightUnits;
+  DenseMap<Operation *, UnitChoice> weightUnits;
   /// What each consumer of a parameter reads, before it gets the graph's dtype.
   DenseMap<OpOperand *, Value> exact;
   WideValues wide;
@@ -253,9 +247,10 @@ struct LayerwiseCastPass
 
   LogicalResult run(func::FuncOp entry) {
     auto parameters = getParameters(entry);
-    if (failed(parameters) || failed(checkUses(entry)))
+    FailureOr<OpDecisions> decisions = takeMarks(entry);
+    if (failed(parameters) || failed(decisions) || failed(checkUses(entry)))
       return failure();
-    Caster(entry).run(*parameters);
+    Caster(entry, std::move(*decisions)).run(*parameters);
     return success();
   }
 };

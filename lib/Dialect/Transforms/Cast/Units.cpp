@@ -2,26 +2,40 @@
 
 #include "diecast/Dialect/Transforms/Cast/Units.h"
 
-#include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/IR/Dialect.h"
 
 using namespace mlir;
 using namespace diecast;
 
-/// The dtype that the contractions among `ops` share, if they do.
-static TypeAttr getSharedCompute(ArrayRef<Operation *> ops) {
-  SetVector<Type> types;
-  for (Operation *op : ops) {
-    if (auto cast = dyn_cast<CastOp>(op);
-        cast && cast.getKind() == Kind::Weight)
-      types.insert(getElementTypeOrSelf(cast));
-    if (auto compute = op->getAttrOfType<TypeAttr>(annotation::compute))
-      types.insert(compute.getValue());
-  }
-  return types.size() == 1 ? TypeAttr::get(types.front()) : nullptr;
+/// These exist only during diecast-layerwise-cast. Their prefix makes
+/// `copyAnnotations` pass them on when that replaces an op.
+constexpr StringLiteral pathNote = "diecast.pending_unit";
+constexpr StringLiteral computeNote = "diecast.pending_compute";
+
+void diecast::putInUnit(Operation *op, UnitChoice unit) {
+  op->setAttr(pathNote, unit.path);
+  if (unit.compute)
+    op->setAttr(computeNote, TypeAttr::get(unit.compute));
 }
 
-static void wrap(ArrayRef<Operation *> ops, StringAttr path, bool attention) {
+static UnitChoice takeUnit(Operation *op) {
+  auto compute = cast_if_present<TypeAttr>(op->removeAttr(computeNote));
+  return {cast_if_present<StringAttr>(op->removeAttr(pathNote)),
+          compute ? compute.getValue() : Type()};
+}
+
+/// The contractions that `op` is or holds, and that are not in `compute`.
+static SmallVector<Operation *> findOtherContractions(Operation *op,
+                                                      Type compute) {
+  SmallVector<Operation *> others;
+  op->walk([&](Operation *nested) {
+    if (Type type = UnitOp::getContractionType(nested); type && type != compute)
+      others.push_back(nested);
+  });
+  return others;
+}
+
+static void wrap(ArrayRef<Operation *> ops, UnitChoice choice, bool attention) {
   DenseSet<Operation *> inside(ops.begin(), ops.end());
   Block *outer = ops.front()->getBlock();
   auto escapes = [&](OpOperand &use) {
@@ -38,9 +52,10 @@ static void wrap(ArrayRef<Operation *> ops, StringAttr path, bool attention) {
 
   OpBuilder builder(ops.front());
   Location loc = ops.front()->getLoc();
-  auto unit = UnitOp::create(builder, loc, TypeRange(results), path,
-                             attention ? builder.getUnitAttr() : nullptr,
-                             getSharedCompute(ops));
+  auto unit =
+      UnitOp::create(builder, loc, TypeRange(results), choice.path,
+                     attention ? builder.getUnitAttr() : nullptr,
+                     choice.compute ? TypeAttr::get(choice.compute) : nullptr);
   for (auto [inner, outside] : llvm::zip(results, unit.getResults()))
     inner.replaceUsesWithIf(outside, escapes);
   Block *body = builder.createBlock(&unit.getRegion());
@@ -49,45 +64,46 @@ static void wrap(ArrayRef<Operation *> ops, StringAttr path, bool attention) {
   YieldOp::create(builder, loc, results);
 }
 
-void diecast::formUnits(func::FuncOp entry) {
-  DenseSet<Attribute> attentions;
-  if (auto units =
-          entry->getParentOp()->getAttrOfType<ArrayAttr>(annotation::units))
-    for (auto unit : units.getAsRange<DictionaryAttr>())
-      if (unit.getAs<BoolAttr>("attention").getValue())
-        attentions.insert(unit.get("path"));
-
-  SmallVector<Operation *> ops(
-      llvm::make_pointer_range(entry.front().without_terminator()));
-  StringAttr path;
+void diecast::formUnits(func::FuncOp entry,
+                        const DenseSet<StringAttr> &attentions) {
+  SmallVector<Operation *> ops(llvm::make_pointer_range(entry.front()));
+  // A parameter that the function returns has a unit, which ends before that.
+  takeUnit(ops.pop_back_val());
+  UnitChoice run;
   size_t first = 0;
   size_t last = 0;
   auto close = [&] {
-    if (path)
-      wrap(ArrayRef(ops).slice(first, last - first + 1), path,
-           attentions.contains(path));
+    if (run.path)
+      wrap(ArrayRef(ops).slice(first, last - first + 1), run,
+           attentions.contains(run.path));
+    run = {};
   };
   for (auto [index, op] : llvm::enumerate(ops)) {
-    auto unit = op->getAttrOfType<StringAttr>(annotation::unit);
-    if (unit && unit != path) {
+    UnitChoice unit = takeUnit(op);
+    bool fits = unit.path == run.path &&
+                (!unit.compute || !run.compute || unit.compute == run.compute);
+    if (unit.path && !fits)
       close();
-      path = unit;
-      first = index;
+    SmallVector<Operation *> others =
+        findOtherContractions(op, unit.compute ? unit.compute : run.compute);
+    // A contraction that no rule governs keeps the graph's dtype, outside.
+    if (!others.empty() && (!unit.path || others.back() == op)) {
+      close();
+      continue;
     }
-    if (unit)
-      last = index;
+    if (!unit.path)
+      continue;
+    // A loop cannot be split, so there the units nest.
+    for (Operation *other : others)
+      wrap(other, {unit.path, UnitOp::getContractionType(other)},
+           attentions.contains(unit.path));
+    first = run.path ? first : index;
+    last = index;
+    run = {unit.path, unit.compute ? unit.compute : run.compute};
   }
   close();
-  entry.walk([](Operation *op) { op->removeAttr(annotation::unit); });
 }
 
 void diecast::dissolveUnits(func::FuncOp entry) {
-  IRRewriter rewriter(entry);
-  entry.walk([&](UnitOp unit) {
-    unit.walk([&](CastOp cast) { cast.setUnitAttr(unit.getPathAttr()); });
-    Operation *yield = unit.getBody()->getTerminator();
-    rewriter.inlineBlockBefore(unit.getBody(), unit);
-    rewriter.replaceOp(unit, yield->getOperands());
-    rewriter.eraseOp(yield);
-  });
+  entry.walk([](UnitOp unit) { unit.dissolve(); });
 }

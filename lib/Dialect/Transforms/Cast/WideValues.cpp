@@ -6,7 +6,6 @@
 #include "diecast/Dialect/Analysis/Contraction.h"
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/Analysis/Views.h"
-#include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -187,10 +186,9 @@ static bool givesState(Operation *op) {
   });
 }
 
-void WideValues::visit(Operation *op) {
+void WideValues::visit(Operation *op, bool inMath) {
   if (rearranges(op) && givesState(op))
     return;
-  bool inMath = op->hasAttr(annotation::fp32Math);
   bool onlyMoves = rearranges(op) || (getViewSource(op) && !isConversion(op));
   std::optional<Reach> widest;
   op->walk([&](Operation *nested) {

@@ -35,9 +35,9 @@ public:
   /// What a contraction reads in place of `value`.
   mlir::Value getContractionOperand(mlir::Value value) const;
 
-  /// Widens `op` if a wide value reaches it, or `math` selects it. It may be
+  /// Widens `op` if a wide value reaches it, or it is `inMath`. It may be
   /// replaced. Must not be a contraction that a policy governs.
-  void visit(mlir::Operation *op);
+  void visit(mlir::Operation *op, bool inMath);
 
 private:
   struct Wide {

@@ -173,9 +173,13 @@ static Value createBias(OpBuilder &builder, const Epilogue &epilogue,
 static Value createInput(OpBuilder &builder, OpOperand &operand,
                          const GemmLoops &loops, ArrayRef<Axis> weight) {
   Value input = operand.get();
-  if (auto round = input.getDefiningOp<RoundOp>())
-    input = round.getSource();
   auto op = cast<linalg::LinalgOp>(operand.getOwner());
+  // Upstream's fusion can leave a rounding here that is not to the compute
+  // dtype.
+  if (auto round = input.getDefiningOp<RoundOp>();
+      round && getElementTypeOrSelf(op->getOperand(0)) ==
+                   getElementTypeOrSelf(op->getOperand(1)))
+    input = round.getSource();
   input = orderAxes(
       builder, input, op.getMatchingIndexingMap(&operand),
       llvm::to_vector(llvm::concat<const unsigned>(loops.m, loops.k)));
@@ -249,10 +253,18 @@ static bool picksForEachRow(OpOperand &weight, const GemmLoops &loops,
          });
 }
 
+/// Upstream may have given the fill of the sums its generic form.
+static bool startsFromZero(linalg::LinalgOp op) {
+  Value start = op.getDpsInits()[0];
+  if (auto generic = start.getDefiningOp<linalg::GenericOp>())
+    start = linalg::isaFillOpInterface(generic).value_or(start);
+  return isZeroOrUndefined(start);
+}
+
 Fusion diecast::fuseGemm(CastOp cast, OpOperand &weight) {
   auto op = dyn_cast<linalg::LinalgOp>(weight.getOwner());
   if (!op || !isContraction(op) || !op.isDpsInput(&weight) ||
-      !isZeroOrUndefined(op.getDpsInits()[0]))
+      !startsFromZero(op))
     return {nullptr, "it does not feed a contraction that starts from zero"};
   if (getWeightCast(op) != cast)
     return {nullptr, "the other operand of its contraction is a weight too"};

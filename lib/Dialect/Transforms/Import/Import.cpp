@@ -8,6 +8,7 @@
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Contraction.h"
 #include "diecast/Dialect/Analysis/Gradients.h"
+#include "diecast/Dialect/Analysis/Marks.h"
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Annotations.h"
@@ -126,15 +127,13 @@ public:
       Operation *topLevel = getTopLevelOp(consumer);
       OpBuilder builder(topLevel);
       auto marker = UseOp::create(
-          builder, consumer->getLoc(), use.argument.getType(), use.argument,
-          ids[use.consumer], use.kind, use.compute, use.output,
-          use.weight ? builder.getI64IntegerAttr(ids[use.weight]) : nullptr,
-          /*module=*/nullptr, /*unit=*/nullptr);
+          builder, consumer->getLoc(), use.argument, ids[use.consumer],
+          use.kind, use.compute, use.output,
+          use.weight ? builder.getI64IntegerAttr(ids[use.weight]) : nullptr);
       if (use.kind == Kind::Weight && phases.isBackward(consumer))
         if (auto axes = findChannels(*use.consumer);
             axes && *axes != channels.at(getName(use.argument)))
-          marker->setAttr(annotation::channels,
-                          builder.getDenseI64ArrayAttr(*axes));
+          marker.setChannels(*axes);
       Value value = marker;
       for (Operation *view : getViewChain(use.consumer->get())) {
         // A view in a region may need sizes that exist only there.
@@ -223,8 +222,7 @@ static void declareParameters(ModuleOp module, ArrayRef<func::FuncOp> entries,
       if (!op)
         op = ParamOp::create(builder, argument.getLoc(),
                              ParamOp::chooseSymbol(name, symbols).getValue(),
-                             type, channels.at(name), FormatAttr(),
-                             FormatAttr(), FormatAttr(), FormatAttr());
+                             type, channels.at(name));
       entry.setArgAttr(index,
                        entry.getArgAttr(index, annotation::param)
                            ? annotation::param
@@ -298,6 +296,8 @@ struct ImportPass : diecast::impl::ImportPassBase<ImportPass> {
     importUses(module, *entries);
     llvm::for_each(*entries, simplifyDimsAndEraseDead);
     warnOfLostScopes(module, *entries);
+    for (func::FuncOp function : *entries)
+      placeMarks(function);
     // A diecast.param that no entry referred to may have another type.
     if (failed(getSharedParameters(*entries)))
       signalPassFailure();

@@ -23,8 +23,6 @@ static void moveScopesIntoLocations(func::FuncOp entry) {
     op.setLoc(getScopedLocation(&op));
     op.removeAttr(annotation::scope);
     op.removeAttr(annotation::functions);
-    op.removeAttr(annotation::compute);
-    op.removeAttr(annotation::weightGradient);
   }
 }
 

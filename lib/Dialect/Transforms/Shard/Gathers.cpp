@@ -4,7 +4,6 @@
 #include "Shard/Collectives.h"
 
 #include "diecast/Dialect/Analysis/Groups.h"
-#include "diecast/Dialect/IR/Annotations.h"
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/SetOperations.h"
 #include "llvm/ADT/StringSet.h"
@@ -63,7 +62,7 @@ static std::vector<Span> findSpans(func::FuncOp entry, const Phases &phases,
 static void decideResharding(std::vector<Span> &spans, const Shards &shards) {
   llvm::StringSet<> kept;
   for (const Parameter *parameter : llvm::make_second_range(shards))
-    if (parameter->op->hasAttr(annotation::staysGathered))
+    if (ParamOp(parameter->op).getStaysGathered())
       kept.insert(getGroupName(*parameter));
   // Releasing a group saves memory only if another is gathered meanwhile.
   Operation *latestGather = nullptr;

@@ -37,7 +37,8 @@ static void shardParameter(OpBuilder &builder, const Parameter &parameter,
     if (!form)
       form = EncodeOp::create(builder, parameter.op->getLoc(), type, argument);
     read->set(form);
-    reader->removeAttr(annotation::channels);
+    if (auto cast = dyn_cast<CastOp>(reader))
+      cast.removeChannelsAttr();
     if (isShard)
       shards[form] = &parameter;
   }

@@ -109,7 +109,8 @@ func.func @b(%x: !t, %w: !t {diecast.param = "w"}) -> !t {
 
 // CHECK: func.func @a(
 // CHECK-NEXT: tensor.empty
-// CHECK-NEXT: linalg.generic {{.*}} {diecast.functions = ["f", "g", "h"], diecast.scope = "inner"}
+// CHECK-NEXT: %[[INLINED:.*]] = linalg.generic
+// CHECK: diecast.mark %[[INLINED]] {functions = ["f", "g", "h"], scope = "inner"}
 // CHECK: func.func @outer(
 // CHECK-NEXT: call @inner
 !t = tensor<2xf32>

@@ -28,10 +28,12 @@ func.func @kinds(%x: tensor<2x4xf32>, %w: tensor<4x6xf32> {diecast.param = "bias
 // CHECK-LABEL: func.func @shared
 // CHECK: %[[FIRST:.*]] = diecast.use 0 weight %arg1
 // CHECK: linalg.transpose ins(%[[FIRST]]
-// CHECK: linalg.matmul {diecast.scope = "a"}
+// CHECK-NEXT: %[[A:.*]] = linalg.matmul
+// CHECK-NEXT: diecast.mark %[[A]] {scope = "a"}
 // CHECK: %[[SECOND:.*]] = diecast.use 1 weight %arg1
 // CHECK: linalg.transpose ins(%[[SECOND]]
-// CHECK: linalg.matmul {diecast.scope = "b"}
+// CHECK-NEXT: %[[B:.*]] = linalg.matmul
+// CHECK-NEXT: diecast.mark %[[B]] {scope = "b"}
 !t = tensor<2x2xf32>
 func.func @shared(%x: !t, %w: !t {diecast.param = "w"}) -> !t {
   %e = tensor.empty() : !t

@@ -7,9 +7,21 @@
 
 namespace diecast {
 
-/// Wraps each run of ops from one unit's first marked op to its last in a
-/// `diecast.unit`. A run ends where another unit's ops begin.
-void formUnits(mlir::func::FuncOp entry);
+struct UnitChoice {
+  mlir::StringAttr path;
+  /// Null unless the op belongs to a contraction that the policy governs.
+  mlir::Type compute;
+};
+
+/// Notes the unit of an op of the entry function's own block. The IR does not
+/// verify again until `formUnits` has run.
+void putInUnit(mlir::Operation *op, UnitChoice unit);
+
+/// Wraps each run of ops, from the first that was put in a unit to the last, in
+/// a `diecast.unit`. A run ends at an op of another unit, and at a contraction
+/// of another dtype. `attentions` are the paths of the attention units.
+void formUnits(mlir::func::FuncOp entry,
+               const llvm::DenseSet<mlir::StringAttr> &attentions);
 
 /// Inlines every unit, since gathers and epilogues cross them. Each cast keeps
 /// its unit's name.

@@ -1,11 +1,11 @@
-// RUN: echo '{version: 1, rules: [{name: b.weight, compute: bf16}]}' > %t.yaml
-// RUN: diecast-opt %s --split-input-file --diecast-import --diecast-apply-policy=policy=%t.yaml \
+// RUN: diecast-opt %s --split-input-file --diecast-import \
+// RUN:   "--diecast-apply-policy=text='{version: 1, rules: [{name: b.weight, compute: bf16}]}'" \
 // RUN:   --diecast-layerwise-cast | FileCheck %s
 
 // Two modules' weights meet in one unit, and each keeps its own compute dtype.
 
 // CHECK-LABEL: @two_weights
-// CHECK: diecast.unit "b" ->
+// CHECK: diecast.unit "b" compute f32 ->
 // CHECK: %[[A:.*]] = diecast.cast weight %arg0 {{.*}} -> tensor<4x4xf32>
 // CHECK: %[[B:.*]] = diecast.cast weight %arg1 {{.*}} -> tensor<4x4xbf16>
 // CHECK: %[[WIDE:.*]] = diecast.round %[[B]] : tensor<4x4xbf16> -> tensor<4x4xf32>
@@ -35,12 +35,16 @@ func.func @weight_and_buffer(%b: !t {diecast.param = "b.weight"}, %v: !t {diecas
 
 // -----
 
-// And the weights of one loop.
+// And the weights of one loop, where a contraction of another dtype has a unit
+// inside the loop's.
 
 // CHECK-LABEL: @loop
-// CHECK: diecast.unit "b"
+// CHECK: diecast.unit "b" compute bf16
 // CHECK-COUNT-2: diecast.cast weight
 // CHECK: scf.for
+// CHECK: diecast.unit "b" compute f32
+// CHECK-NEXT: linalg.matmul {{.*}} : tensor<4x4xf32>, tensor<4x4xf32>)
+// CHECK-NEXT: diecast.yield
 // CHECK-NOT: diecast.unit
 !t = tensor<4x4xf32>
 func.func @loop(%x: !t, %a: !t {diecast.param = "a.weight"}, %b: !t {diecast.param = "b.weight"}) -> !t {
