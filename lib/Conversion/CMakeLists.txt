@@ -31,6 +31,7 @@ diecast_add_mlir_library(DiecastConversion
   ToGPU/Emit/ShardTable.cpp
   ToGPU/Emit/SharedTile.cpp
   ToGPU/Emit/StepBuilder.cpp
+  ToGPU/Emit/Widen.cpp
   ToGPU/Gemm/Block.cpp
   ToGPU/Gemm/Epilogue.cpp
   ToGPU/Gemm/Fragments.cpp
@@ -40,7 +41,6 @@ diecast_add_mlir_library(DiecastConversion
   ToGPU/Gemm/Routes.cpp
   ToGPU/Gemm/Tiling.cpp
   ToGPU/Gemm/Weight.cpp
-  ToGPU/Gemm/Widen.cpp
   ToGPU/NVIDIA/Hopper.cpp
   ToGPU/NVIDIA/Producer.cpp
   ToGPU/NVIDIA/TargetInfo.cpp

@@ -46,9 +46,7 @@ static FailureOr<std::string> buildAssembly(gpu::GPUModuleOp kernels,
                                             const gpuabi::Target &chip,
                                             const Toolchain &toolchain) {
   Location loc = UnknownLoc::get(kernels.getContext());
-  std::unique_ptr<llvm::TargetMachine> machine = toolchain.createMachine(loc);
-  if (!machine)
-    return failure();
+  std::unique_ptr<llvm::TargetMachine> machine = toolchain.createMachine();
   DialectRegistry registry;
   toolchain.registerTranslation(registry);
   kernels.getContext()->appendDialectRegistry(registry);

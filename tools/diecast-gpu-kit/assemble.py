@@ -13,12 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import suites
+from gpu_kit import TARGETS
 from gpu_kit.steps import Setting, list_steps, select
 from suites import Model
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"]
 COMPUTES = ["fp32", "bf16"]
 MOST_BYTES = 48 << 20
 # What every Linux has, and what has to match its driver and its nvcc.
@@ -147,7 +147,7 @@ def main() -> None:
     parser.add_argument("build", type=Path, help="the CMake folder")
     parser.add_argument("kit", type=Path, help="a new folder, or an earlier kit to replace")
     parser.add_argument("--quick", action="store_true", help="hold only what `run --quick` needs")
-    parser.add_argument("--target", action="append", choices=TARGETS, help="default: all")
+    parser.add_argument("--target", action="append", choices=TARGETS.values(), help="default: all")
     parser.add_argument("steps", nargs="*", help="hold only what these steps need, as for `run`")
     arguments = parser.parse_intermixed_args()
     build, destination = arguments.build.resolve(), arguments.kit.resolve()
@@ -161,7 +161,7 @@ def main() -> None:
         kit = Path(scratch, "kit")
         kit.mkdir()
         copy_programs(build, kit)
-        write_artifacts(build, kit, names, arguments.target or TARGETS, arguments.quick)
+        write_artifacts(build, kit, names, arguments.target or [*TARGETS.values()], arguments.quick)
         if any(name.startswith("model-") for name in names):
             record_logits(build, kit)
         size = sum(file.stat().st_size for file in kit.rglob("*") if file.is_file())

@@ -1,6 +1,7 @@
 // The command line of `diecast`.
 
 #include "Commands.h"
+#include "diecast/Artifact/GpuTarget.h"
 #include "diecast/Distributed/GatherMode.h"
 #include "diecast/Runtime/Session.h"
 #include "diecast/Support/Arithmetic.h"
@@ -97,14 +98,10 @@ struct Flags {
   Flag<bool> strict{this, all, "strict", "", "Fail if there is a warning"};
   Flag<std::string> entry{this, all, "entry", "name",
                           "The function to compile, if several are public"};
-  Flag<std::string> target{this,
-                           targeting,
-                           "target",
-                           "name",
-                           "cpu, sm_80, sm_86, sm_89, sm_90a, sm_100 or "
-                           "sm_120; for explain, also gfx942, gfx950 or "
-                           "gfx1250",
-                           cl::init("cpu")};
+  std::string targetHelp = "cpu, " + gpuabi::listTargets() +
+                           "; for explain, also gfx942, gfx950 or gfx1250";
+  Flag<std::string> target{this,   targeting,          "target",
+                           "name", targetHelp.c_str(), cl::init("cpu")};
   Flag<int64_t> ranks{this,
                       targeting,
                       "ranks",

@@ -27,9 +27,7 @@ public:
 
   /// Lets the vendor's dialect be translated to LLVM IR.
   virtual void registerTranslation(mlir::DialectRegistry &registry) const = 0;
-  /// Null after an error.
-  virtual std::unique_ptr<llvm::TargetMachine>
-  createMachine(mlir::Location location) const = 0;
+  virtual std::unique_ptr<llvm::TargetMachine> createMachine() const = 0;
   /// Defines the math functions that the kernels call, and marks every function
   /// but the kernels for inlining.
   virtual mlir::LogicalResult link(mlir::Location location,

@@ -4,7 +4,7 @@
 
 #include "FloatBits.h"
 #include "ToGPU/Emit/ShardTable.h"
-#include "ToGPU/Gemm/Widen.h"
+#include "ToGPU/Emit/Widen.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "diecast/Support/Text.h"
 
@@ -16,11 +16,12 @@ static Value decodeElement(Emitter &e, const ShardTable &shards, Int row,
                            Int column) {
   Format format = shards.getFormat();
   shards.await(row);
-  Value address = e.advance(shards.getRowAddress(row),
-                            column * getByteWidth(format.element));
+  Value address =
+      e.advance(shards.getRowAddress(row), countBytes(format.element, column));
+  Value code = e.load(getEntryType(e.getContext(), format.element), address);
   if (!format.isQuantised())
-    return e.load(getFloatType(e.getContext(), format.element), address);
-  Value value = expandDecode(e, e.load(e.getI8Type(), address), format.element);
+    return code;
+  Value value = expandDecode(e, code, format.element);
   if (!format.isScaled())
     return value;
   return applyScale(e, value,

@@ -3,6 +3,7 @@
 #include "ToGPU/Steps.h"
 
 #include "ToGPU/Decode.h"
+#include "ToGPU/Emit/Widen.h"
 #include "ToGPU/Gemm/Lowering.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -10,17 +11,26 @@ using namespace mlir;
 using namespace diecast;
 using namespace diecast::emit;
 
+static LogicalResult checkParameter(Location location, StoredType type) {
+  const Encoding &encoding = type.getEncoding();
+  if (!canWiden(encoding.format))
+    return emitError(location)
+           << "no GPU kernel reads the format " << encoding.format.getName()
+           << "; choose another in the policy, or use target cpu";
+  if (std::max(encoding.getNumRows(), encoding.getNumColumns()) > longestAxis)
+    return emitError(location)
+           << "a GPU takes parameters of up to " << longestAxis
+           << " rows and columns, found " << type;
+  return success();
+}
+
 static LogicalResult checkParameters(Operation *step) {
-  WalkResult result = step->walk([](Operation *op) -> WalkResult {
+  WalkResult result = step->walk([](Operation *op) {
     for (Type type : op->getOperandTypes())
       if (auto stored = dyn_cast<StoredType>(type);
-          stored &&
-          std::max(stored.getEncoding().getNumRows(),
-                   stored.getEncoding().getNumColumns()) > longestAxis)
-        return emitError(op->getLoc())
-               << "a GPU takes parameters of up to " << longestAxis
-               << " rows and columns, found " << type;
-    return success();
+          stored && failed(checkParameter(op->getLoc(), stored)))
+        return WalkResult::interrupt();
+    return WalkResult::advance();
   });
   return failure(result.wasInterrupted());
 }

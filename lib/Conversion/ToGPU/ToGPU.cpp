@@ -51,7 +51,12 @@ static LogicalResult convertToLLVM(ModuleOp kernels, const TargetInfo &target) {
   populateMathToLLVMConversionPatterns(converter, patterns);
   populateFinalizeMemRefToLLVMConversionPatterns(converter, patterns);
   ub::populateUBToLLVMConversionPatterns(converter, patterns);
-  return applyPartialConversion(kernels, legal, std::move(patterns));
+  LogicalResult result =
+      applyPartialConversion(kernels, legal, std::move(patterns));
+  SmallVector<UnrealizedConversionCastOp> casts;
+  kernels.walk([&](UnrealizedConversionCastOp op) { casts.push_back(op); });
+  reconcileUnrealizedCasts(casts);
+  return result;
 }
 
 static void moveOps(Block *from, Block *to) {
@@ -171,12 +176,8 @@ struct LowerToGPUPass : diecast::impl::LowerToGPUPassBase<LowerToGPUPass> {
     functions.walk(dropFastMath);
     expandPortably(functions, BF16Rounding::Instruction);
     if (failed(run(buildFlattening(), functions)) ||
-        failed(convertToLLVM(functions, info)))
-      return failure();
-    SmallVector<UnrealizedConversionCastOp> casts;
-    functions.walk([&](UnrealizedConversionCastOp op) { casts.push_back(op); });
-    reconcileUnrealizedCasts(casts);
-    if (failed(checkLowered(functions, "GPU", info.getDialectName())))
+        failed(convertToLLVM(functions, info)) ||
+        failed(checkLowered(functions, "GPU", info.getDialectName())))
       return failure();
     SymbolTable lowered(functions);
     for (auto [named, type] : llvm::zip(table, types))

@@ -10,13 +10,12 @@ import tempfile
 import time
 from pathlib import Path
 
+from gpu_kit import TARGETS
 from gpu_kit.results import Results
 from gpu_kit.runner import Runner
 from gpu_kit.steps import GROUPS, Setting, find_toolkit, list_steps, select
 
 KIT = Path(__file__).resolve().parents[2]
-# The least compute capability of each target.
-_TARGETS = {80: "sm_80", 86: "sm_86", 89: "sm_89", 90: "sm_90a", 100: "sm_100", 120: "sm_120"}
 # With the runner's start and end, this fits a job of ten minutes.
 _BUDGET_SECONDS = 560
 
@@ -48,7 +47,7 @@ def _find_gpu() -> tuple[str, int, str]:
     if done.returncode:
         sys.exit("gpu-kit: cannot use a GPU; without one, run --simulate TARGET")
     capability, gpus, name = done.stdout.strip().split(maxsplit=2)
-    suited = [target for least, target in _TARGETS.items() if least <= int(capability)]
+    suited = [target for least, target in TARGETS.items() if least <= int(capability)]
     if not suited:
         sys.exit(f"gpu-kit: expected a compute capability of 80 or more, found {capability}")
     return suited[-1], int(gpus), name

@@ -2,7 +2,7 @@
 
 #include "ToGPU/Attention/Products.h"
 
-#include "ToGPU/Gemm/Widen.h"
+#include "ToGPU/Emit/Widen.h"
 
 using namespace mlir;
 

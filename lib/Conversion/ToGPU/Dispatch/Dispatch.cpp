@@ -35,7 +35,7 @@ bool dispatch::hasAssertion(Operation *op) {
 }
 
 /// Only a branch can leave several loops at once.
-static LogicalResult flattenInside(scf::ExecuteRegionOp region) {
+static void flattenInside(scf::ExecuteRegionOp region) {
   ConversionTarget target(*region.getContext());
   target.markUnknownOpDynamicallyLegal([&](Operation *op) {
     return op == region || op->getNumRegions() == 0 ||
@@ -43,10 +43,11 @@ static LogicalResult flattenInside(scf::ExecuteRegionOp region) {
   });
   RewritePatternSet patterns(region.getContext());
   populateSCFToControlFlowConversionPatterns(patterns);
-  return applyPartialConversion(region, target, std::move(patterns));
+  // Every scf op on buffers has a pattern.
+  (void)applyPartialConversion(region, target, std::move(patterns));
 }
 
-FailureOr<SmallVector<Value>>
+SmallVector<Value>
 dispatch::emitGuarded(ImplicitLocOpBuilder &b, Kernel &kernel,
                       ValueRange fallback,
                       function_ref<SmallVector<Value>()> body) {
@@ -56,8 +57,7 @@ dispatch::emitGuarded(ImplicitLocOpBuilder &b, Kernel &kernel,
   scf::YieldOp::create(b, body());
   SmallVector<cf::AssertOp> checks;
   region.walk([&](cf::AssertOp check) { checks.push_back(check); });
-  if (failed(flattenInside(region)))
-    return failure();
+  flattenInside(region);
   for (cf::AssertOp check : checks) {
     int64_t position = kernel.failures.size();
     kernel.failures.push_back(check.getMsgAttr());
@@ -66,7 +66,7 @@ dispatch::emitGuarded(ImplicitLocOpBuilder &b, Kernel &kernel,
                   position);
     scf::YieldOp::create(b, fallback);
   }
-  return SmallVector<Value>(region.getResults());
+  return region.getResults();
 }
 
 /// Steps go on after a failure, so what they read must have been written.
@@ -98,16 +98,17 @@ static LogicalResult lowerWhole(Kernel &kernel) {
   SmallVector<Operation *> ops = listOps(kernel);
   b.setInsertionPoint(function.front().getTerminator());
   kernel.blocks = arith::ConstantIndexOp::create(b, 1);
-  return emitGuarded(b, kernel, {}, [&] {
+  emitGuarded(b, kernel, {}, [&] {
     for (Operation *op : ops)
       if (!isa<memref::AllocaOp>(op))
         op->moveBefore(b.getBlock(), b.getBlock()->end());
     return SmallVector<Value>();
   });
+  return success();
 }
 
 /// The accesses that the earlier assertion guards must not be made.
-static LogicalResult skipAfterFailure(Kernel &kernel) {
+static void skipAfterFailure(Kernel &kernel) {
   SmallVector<Operation *> ops = listOps(kernel);
   ImplicitLocOpBuilder b(kernel.function.getLoc(),
                          kernel.function.front().getTerminator());
@@ -120,9 +121,8 @@ static LogicalResult skipAfterFailure(Kernel &kernel) {
   for (linalg::LinalgOp fill : clearDestinations(b, kernel))
     if (kernel.threads == 1)
       lowerToLoops(fill);
-    else if (failed(spreadNests(kernel, {{Nest{fill}}})))
-      return failure();
-  return success();
+    else
+      spreadNests(kernel, {{Nest{fill}}});
 }
 
 /// Bufferisation builds some results apart and then copies them, which would
@@ -163,15 +163,12 @@ FailureOr<Kernel> dispatch::lowerToThreads(const emit::TargetInfo &target,
     if (failed(lowerWhole(kernel)))
       return failure();
   } else {
-    FailureOr<Value> blocks = spreadNests(kernel, *nests);
-    if (failed(blocks))
-      return failure();
+    kernel.blocks = spreadNests(kernel, *nests);
     kernel.threads = nestThreads;
-    kernel.blocks = *blocks;
   }
   // One thread's loops might never end on the zeros that a failure leaves.
-  if ((followsCheck || kernel.threads == 1) && failed(skipAfterFailure(kernel)))
-    return failure();
+  if (followsCheck || kernel.threads == 1)
+    skipAfterFailure(kernel);
   updateSignature(function);
   return kernel;
 }

@@ -25,8 +25,9 @@ struct Kernel {
   int64_t threads = 1;
   /// How many arrays it has in shared memory.
   int64_t sharedArrays = 0;
-  /// These two are computed from the arguments alone, by arithmetic that the
-  /// runtime can do too. If there is scratch, it is one more destination.
+  /// The blocks and the scratch are computed from the arguments alone, by
+  /// arithmetic that the runtime can do too. If there is scratch, it is one
+  /// more destination.
   mlir::Value blocks;
   mlir::Value scratchBytes;
 };
@@ -43,7 +44,7 @@ bool canSpread(const Nests &nests);
 
 /// Replaces the nests by loops that any number of blocks can share, and returns
 /// the best number.
-mlir::FailureOr<mlir::Value> spreadNests(Kernel &kernel, const Nests &nests);
+mlir::Value spreadNests(Kernel &kernel, const Nests &nests);
 
 /// The bytes of a buffer whose dynamic dimensions are 1.
 int64_t getStaticBytes(mlir::MemRefType type);
@@ -54,7 +55,7 @@ mlir::LogicalResult placeTemporaries(Kernel &kernel);
 /// Emits `body`. If an assertion in it fails, the thread records that, skips
 /// the rest of it and goes on with `fallback` as its values, so that it still
 /// meets the others at their shuffles and barriers.
-mlir::FailureOr<llvm::SmallVector<mlir::Value>>
+llvm::SmallVector<mlir::Value>
 emitGuarded(mlir::ImplicitLocOpBuilder &b, Kernel &kernel,
             mlir::ValueRange fallback,
             llvm::function_ref<llvm::SmallVector<mlir::Value>()> body);

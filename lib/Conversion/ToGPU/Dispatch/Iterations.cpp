@@ -78,16 +78,11 @@ Values Iterations::cloneBody(linalg::LinalgOp op, ValueRange arguments,
                              const Point &point) const {
   IRMapping values;
   values.map(op.getBlock()->getArguments(), arguments);
-  for (Operation &inside : op.getBlock()->without_terminator()) {
-    if (auto index = dyn_cast<linalg::IndexOp>(inside)) {
+  for (Operation &inside : op.getBlock()->without_terminator())
+    if (auto index = dyn_cast<linalg::IndexOp>(inside))
       values.map(index.getResult(), point[index.getDim()]);
-      continue;
-    }
-    b.clone(inside, values)->walk([&](linalg::IndexOp index) {
-      index.replaceAllUsesWith(point[index.getDim()]);
-      index.erase();
-    });
-  }
+    else
+      b.clone(inside, values);
   return llvm::map_to_vector(
       op.getBlock()->back().getOperands(),
       [&](Value value) { return values.lookupOrDefault(value); });
@@ -119,11 +114,7 @@ Values Iterations::iterate(const Point &point, const Values &sums) {
     arguments.push_back(read(input->get(), getIndices(input, point)));
   llvm::append_range(arguments, sums);
   auto body = [&] { return cloneBody(root, arguments, point); };
-  if (!hasAssertion(root))
-    return body();
-  FailureOr<Values> next = emitGuarded(b, kernel, sums, body);
-  hasFailed |= failed(next);
-  return next.value_or(sums);
+  return hasAssertion(root) ? emitGuarded(b, kernel, sums, body) : body();
 }
 
 void Iterations::write(const Point &point, ValueRange sums) {

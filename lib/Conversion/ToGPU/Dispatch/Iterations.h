@@ -37,7 +37,6 @@ public:
   llvm::SmallVector<unsigned> outer, inner;
   /// Empty if the order of the terms matters.
   std::optional<Reduction> reduction;
-  bool hasFailed = false;
 
 private:
   Values getIndices(mlir::OpOperand *operand, const Point &point);

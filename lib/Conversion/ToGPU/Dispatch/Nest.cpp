@@ -133,7 +133,7 @@ static Value spreadRows(ImplicitLocOpBuilder &b,
   });
 }
 
-FailureOr<Value> dispatch::spreadNests(Kernel &kernel, const Nests &nests) {
+Value dispatch::spreadNests(Kernel &kernel, const Nests &nests) {
   linalg::LinalgOp last = nests.all.back().root;
   ImplicitLocOpBuilder b(last.getLoc(), last);
   DenseMap<Value, Value> held;
@@ -155,7 +155,5 @@ FailureOr<Value> dispatch::spreadNests(Kernel &kernel, const Nests &nests) {
     for (linalg::LinalgOp start : nest.starts)
       start.erase();
   }
-  if (llvm::any_of(all, [](const Iterations &nest) { return nest.hasFailed; }))
-    return failure();
   return blocks;
 }

@@ -72,6 +72,12 @@ Int Int::select(Int whenTrue, Int whenFalse) const {
   return whenTrue.apply<arith::SelectOp>(whenFalse, value);
 }
 
+Int countBytes(DType type, Int count) {
+  // One of these two folds away, so no count of bits can overflow.
+  int64_t inByte = std::max<int64_t>(8 / getBitWidth(type), 1);
+  return count.ceilDiv(inByte) * countBytes(type, 1);
+}
+
 int64_t Emitter::getWarpSize() const { return target.chip.warpSize; }
 
 Int Emitter::constant(int64_t value, Type type) {

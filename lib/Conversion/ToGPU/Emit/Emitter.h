@@ -3,6 +3,7 @@
 #ifndef DIECAST_CONVERSION_TOGPU_EMIT_EMITTER_H
 #define DIECAST_CONVERSION_TOGPU_EMIT_EMITTER_H
 
+#include "diecast/Numerics/DType.h"
 #include "mlir/IR/Builders.h"
 
 namespace diecast::emit {
@@ -62,6 +63,11 @@ private:
   Emitter *emitter = nullptr;
   mlir::Value value;
 };
+
+/// The bytes that `count` consecutive elements take, as the `countBytes` of
+/// numbers gives them.
+Int countBytes(DType type, Int count);
+using diecast::countBytes;
 
 class Emitter : public mlir::ImplicitLocOpBuilder {
 public:

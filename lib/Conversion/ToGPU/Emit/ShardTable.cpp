@@ -118,11 +118,9 @@ Value ShardTable::loadScale(Int row, Int column) const {
   Int index = find(/*isRow=*/true, getRowInShard(row));
   index = index + find(/*isRow=*/false, column);
   Value scales = loadField(getShard(row), offsetof(Shard, scales));
-  int64_t bytes = getByteWidth(getFormat().getOnlyScale().type);
-  return e
-      .wrap(
-          e.load(e.getIntegerType(8 * bytes), e.advance(scales, index * bytes)))
-      .toI32();
+  DType type = getFormat().getOnlyScale().type;
+  Value address = e.advance(scales, countBytes(type, index));
+  return e.wrap(e.load(e.getIntegerType(getBitWidth(type)), address)).toI32();
 }
 
 } // namespace diecast::emit

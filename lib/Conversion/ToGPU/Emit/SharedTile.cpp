@@ -57,9 +57,11 @@ void TileCopier::copyAsync(const Chunk &chunk) const {
 }
 
 void TileCopier::copyByElements(const Chunk &chunk) const {
-  Type type = e.getIntegerType(8 * matrix.elementBytes);
+  // A row is aligned to an element, and at least to a byte.
+  int64_t accessBytes = countBytes(matrix.type, 1);
+  Type type = e.getIntegerType(8 * accessBytes);
   Values words(chunkBytes / 4, e.i32(0));
-  for (int64_t byte = 0; byte < chunkBytes; byte += matrix.elementBytes) {
+  for (int64_t byte = 0; byte < chunkBytes; byte += accessBytes) {
     Int element = e.wrap(e.whenOr(chunk.size > byte, e.i32(0), [&] {
       return e.wrap(e.load(type, e.advance(chunk.source, byte))).toI32();
     }));

@@ -32,7 +32,7 @@ struct Matrix {
   std::function<mlir::Value(Int row)> getRow;
   Int rows;
   Int bytes;
-  int64_t elementBytes = 0;
+  DType type = DType::F32;
   /// Whether every row begins at a multiple of 16 bytes.
   Int isAligned;
 };

@@ -12,12 +12,12 @@ constexpr int64_t rowTilesInBand = 8;
 
 static Matrix getDenseMatrix(Emitter &e, Value base, Int batch, Int rows,
                              Int columns, DType type) {
-  Int pitch = columns * getByteWidth(type);
+  Int pitch = countBytes(type, columns);
   Value start = e.advance(base, batch.toI64() * rows * pitch);
   return {[&e, start, pitch](Int row) {
             return e.advance(start, row.toI64() * pitch);
           },
-          rows, pitch, getByteWidth(type), (pitch % chunkBytes).equals(0)};
+          rows, pitch, type, (pitch % chunkBytes).equals(0)};
 }
 
 Matrix GemmBlock::getInput(Value base) const {
@@ -137,8 +137,8 @@ Int GemmBlock::getWeightRow(Int kTile) const {
 }
 
 Int GemmBlock::getWeightByte(Int kTile) const {
-  return (gemm.axis == 1 ? kTile * tiling.depth : firstFeature) *
-         weights[0].elementBytes;
+  return countBytes(weights[0].type,
+                    gemm.axis == 1 ? kTile * tiling.depth : firstFeature);
 }
 
 Int GemmBlock::getResultRow(Int row) const {

@@ -1,9 +1,9 @@
 // Takes a block's sums to the result: splits, scale, bias and epilogue.
 
 #include "ToGPU/Emit/Collectives.h"
+#include "ToGPU/Emit/Widen.h"
 #include "ToGPU/Gemm/Block.h"
 #include "ToGPU/Gemm/Fragments.h"
-#include "ToGPU/Gemm/Widen.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;

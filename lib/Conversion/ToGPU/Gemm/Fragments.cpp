@@ -2,7 +2,7 @@
 
 #include "ToGPU/Gemm/Fragments.h"
 
-#include "ToGPU/Gemm/Widen.h"
+#include "ToGPU/Emit/Widen.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
@@ -11,9 +11,8 @@ namespace diecast::emit {
 
 Fragments::Fragments(const GemmBlock &block, const ThreadGroup &threads)
     : block(block), e(block.e), gemm(block.gemm), tiling(block.tiling),
-      element(gemm.getWeightType()), width(getByteWidth(element)),
-      lane(threads.getLane(e)), group(lane / 4), inGroup(lane % 4),
-      part(e.i32(0)), warp(threads.getWarp(e)) {
+      element(gemm.getWeightType()), lane(threads.getLane(e)), group(lane / 4),
+      inGroup(lane % 4), part(e.i32(0)), warp(threads.getWarp(e)) {
   if (tiling.parts == 1)
     return;
   int64_t warpsPerPart = tiling.tile.warps / tiling.parts;
@@ -41,7 +40,7 @@ Int Fragments::getFirstFeature(int64_t fragment) const {
 }
 
 bool Fragments::areHalvesAdjacent() const {
-  return width == 1 && gemm.axis == 0;
+  return isFp8(element) && gemm.axis == 0;
 }
 
 // Which feature a row of the MMA stands for is free, so it follows the loads.
@@ -52,15 +51,15 @@ Int Fragments::getFeature(int64_t fragment, int half) const {
     return first + group * 2 + half;
   // Half a warp reads 32 bytes from each of 4 rows. In adjacent rows, the
   // swizzle would put those in the same banks.
-  if (width == 4 && gemm.axis == 1 && gemm.compute != DType::F32)
+  if (element == DType::F32 && gemm.axis == 1 && gemm.compute != DType::F32)
     return first + group % 4 * 2 + group / 4 + 8 * half;
   return first + group + 8 * half;
 }
 
 Value Fragments::locateWeight(Value tile, Int feature, Int depth) const {
   if (gemm.axis == 1)
-    return tiling.weight.locate(e, tile, feature, depth * width);
-  return tiling.weight.locate(e, tile, depth, feature * width);
+    return tiling.weight.locate(e, tile, feature, countBytes(element, depth));
+  return tiling.weight.locate(e, tile, depth, countBytes(element, feature));
 }
 
 /// Beyond the weight, any scale serves: its codes are zero or go unused.
@@ -212,9 +211,14 @@ SmallVector<Values> Fragments::loadWeights(const Stage &stage,
       getPositionScales(stage, depth, inGroup * 2 + depth, {0, 1, 8, 9});
   SmallVector<Values> weights;
   for (int64_t fragment : llvm::seq(tiling.countFragments()))
-    weights.push_back(width == 1   ? loadFp8(stage, fragment, depth, scales)
-                      : width == 2 ? loadHalves(stage.weight, fragment, depth)
-                                   : loadFloats(stage.weight, fragment, depth));
+    if (isFp8(element))
+      weights.push_back(loadFp8(stage, fragment, depth, scales));
+    else if (element == DType::F32)
+      weights.push_back(loadFloats(stage.weight, fragment, depth));
+    else if (element == DType::BF16 || element == DType::F16)
+      weights.push_back(loadHalves(stage.weight, fragment, depth));
+    else
+      refuseDType(element, "load fragments of");
   return weights;
 }
 
@@ -228,31 +232,33 @@ Values Fragments::loadInput(Value tile, int64_t row, int64_t depth) const {
 
 Values Fragments::loadWeightFloats(Value tile, int64_t fragment, int half,
                                    Int depth) const {
-  // First as they would lie in a row of the weight, 4 * width bytes.
+  // First the four codes, as they would lie in a row of the weight.
   Int feature = getFeature(fragment, half);
-  Values words(width, e.i32(0));
+  int64_t bits = getBitWidth(element);
+  Values words(llvm::divideCeil(4 * bits, 32), e.i32(0));
   if (gemm.axis == 1)
-    words = e.load(e.getI32Type(), width, locateWeight(tile, feature, depth));
+    words = e.load(e.getI32Type(), words.size(),
+                   locateWeight(tile, feature, depth));
   else
     for (int64_t i : llvm::seq(4)) {
-      Int bits = e.wrap(e.load(e.getIntegerType(8 * width),
+      Int code = e.wrap(e.load(e.getIntegerType(bits),
                                locateWeight(tile, feature, depth + i)));
-      Value &word = words[i * width / 4];
-      word = e.wrap(word) | bits.toI32() << (i * width % 4 * 8);
+      Value &word = words[i * bits / 32];
+      word = e.wrap(word) | code.toI32() << (i * bits % 32);
     }
 
   Values floats;
   for (Value word : words) {
-    if (width == 4)
+    if (element == DType::F32)
       floats.push_back(e.bitcast(word, e.getF32Type()));
-    else if (width == 2)
-      floats.append(widenPair(e, e.wrap(word), element));
-    else
+    else if (isFp8(element))
       for (int first : {0, 2})
         floats.append(widenPair(e,
                                 widenFp8Pair(e, e.wrap(word), first, first + 1,
                                              element, DType::F16),
                                 DType::F16));
+    else
+      floats.append(widenPair(e, e.wrap(word), element));
   }
   return floats;
 }

@@ -82,7 +82,6 @@ private:
   const Gemm &gemm;
   const Tiling &tiling;
   DType element;
-  int64_t width;
   Int lane;
   /// The lane's g and t, as the class's comment defines them.
   Int group, inGroup;

@@ -1,7 +1,7 @@
 // The GEMM in which every warp both copies and multiplies.
 
+#include "ToGPU/Emit/Widen.h"
 #include "ToGPU/Gemm/Fragments.h"
-#include "ToGPU/Gemm/Widen.h"
 
 using namespace mlir;
 

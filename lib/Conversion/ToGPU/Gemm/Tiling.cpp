@@ -18,8 +18,8 @@ Tiling::Tiling(const Gemm &gemm, const GemmTile &tile,
     : tile(tile), chip(chip), instruction(chip.findInstruction(
                                   tile.engine, gemm.compute, gemm.compute)),
       parts(gemm.countParts()), residentBlocks(tile.residentBlocks) {
-  int64_t width = getByteWidth(gemm.getWeightType());
-  depth = std::max(tile.depth / width, tile.leastDepth);
+  DType codes = gemm.getWeightType();
+  depth = std::max(tile.depth * 8 / getBitWidth(codes), tile.leastDepth);
   scaleDepth = depth;
   if (gemm.hasScalePerPosition()) {
     scaleDepth = chip.warpSize;
@@ -30,9 +30,10 @@ Tiling::Tiling(const Gemm &gemm, const GemmTile &tile,
           std::gcd(scaleDepth, gemm.axis == 1 ? product.parameter->firstColumn
                                               : product.parameter->firstRow);
   }
-  input = {tile.rows, depth * getByteWidth(gemm.compute)};
-  weight = gemm.axis == 1 ? SharedTile{countPartFeatures(), depth * width}
-                          : SharedTile{depth, countPartFeatures() * width};
+  input = {tile.rows, countBytes(gemm.compute, depth)};
+  weight = gemm.axis == 1
+               ? SharedTile{countPartFeatures(), countBytes(codes, depth)}
+               : SharedTile{depth, countBytes(codes, countPartFeatures())};
 
   // The sums, and a row for the scales and the ticket.
   int64_t epilogueBytes = (tile.rows + 1) * getSumPitch() * 4;

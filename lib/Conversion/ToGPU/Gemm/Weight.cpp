@@ -25,21 +25,22 @@ Weight::Weight(Emitter &e, const Gemm &gemm, ArrayRef<ShardTable> tables,
 }
 
 Matrix Weight::getMatrix() const {
-  int64_t width = getByteWidth(gemm.getWeightType());
-  int64_t pitch =
-      expert ? gemm.getEncoding().shape[2] * width : shards.getPitch();
+  DType type = gemm.getWeightType();
+  int64_t pitch = expert ? countBytes(type, gemm.getEncoding().shape[2])
+                         : shards.getPitch();
   bool isAligned = llvm::all_of(gemm.products, [&](const Product &it) {
-    return (pitch | it.parameter->firstColumn * width) % chunkBytes == 0;
+    return (pitch | countBytes(type, it.parameter->firstColumn)) % chunkBytes ==
+           0;
   });
   // An expert's matrix is one row of the parameter.
   Value matrix = expert ? shards.getRowAddress(*expert) : nullptr;
-  auto getRow = [*this, matrix, pitch, width](Int rowInWindow) {
+  auto getRow = [*this, matrix, pitch, type](Int rowInWindow) {
     Int row = rowInWindow + firstRow;
     return e.advance(matrix ? e.advance(matrix, row.toI64() * pitch)
                             : shards.getRowAddress(row),
-                     firstColumn * width);
+                     countBytes(type, firstColumn));
   };
-  return {getRow, rows, columns * width, width,
+  return {getRow, rows, countBytes(type, columns), type,
           e.constant(isAligned, e.getI1Type())};
 }
 

@@ -141,7 +141,7 @@ static Int describe(Emitter &e, Value start) {
 Values startWgmma(Emitter &e, const gpuabi::MatrixInstruction &instruction,
                   ArrayRef<Value> a, const SharedTile &layout, Value tile,
                   int64_t depth, ArrayRef<Value> sums) {
-  int64_t byte = depth * getByteWidth(instruction.b);
+  int64_t byte = countBytes(instruction.b, depth);
   int64_t offset = byte / 128 * layout.getPanelSize() + byte % 128;
   Values others(a);
   others.push_back(describe(e, tile) + (offset >> 4));

@@ -72,7 +72,9 @@ private:
   Int getLastRow(Int kTile) const {
     return (getFirstRow(kTile) + (layout.rows - 1)).min(weight.allRows - 1);
   }
-  Int getFirstByte() const { return weight.firstColumn * matrix.elementBytes; }
+  Int getFirstByte() const {
+    return countBytes(matrix.type, weight.firstColumn);
+  }
 
   Value getMap(Int row) const {
     Int first = weight.shards.getShard(row) * std::ssize(block.gemm.products);

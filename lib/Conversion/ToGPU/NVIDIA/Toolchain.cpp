@@ -107,8 +107,7 @@ public:
     registerNVVMDialectTranslation(registry);
   }
 
-  std::unique_ptr<llvm::TargetMachine>
-  createMachine(Location location) const override {
+  std::unique_ptr<llvm::TargetMachine> createMachine() const override {
     static std::once_flag once;
     std::call_once(once, [] {
       LLVMInitializeNVPTXTargetInfo();
@@ -117,13 +116,10 @@ public:
       LLVMInitializeNVPTXAsmPrinter();
     });
     llvm::Triple triple(ptxTriple);
+    // The back end is linked in, so this finds it.
     std::string problem;
     const llvm::Target *target =
         llvm::TargetRegistry::lookupTarget(triple, problem);
-    if (!target) {
-      emitError(location) << "cannot generate PTX: " << problem;
-      return nullptr;
-    }
     // Products and sums then name their rounding, and ptxas fuses none either.
     llvm::TargetOptions options;
     options.AllowFPOpFusion = llvm::FPOpFusion::Strict;

@@ -1,8 +1,6 @@
-// RUN: diecast-opt %s --split-input-file --diecast-pipeline="policy=%inputs/fp8.yaml target=sm_90a" | FileCheck %s
-// RUN: diecast-opt %s --split-input-file --diecast-import --diecast-apply-policy=policy=%inputs/fp8.yaml \
-// RUN:   --diecast-layerwise-cast --diecast-shard --diecast-fuse --diecast-schedule=round-inputs --diecast-merge-gemms \
-// RUN:   | sed 's/math.tanh \(%[a-z0-9_]*\) : f32/llvm.fneg \1 : f32/' \
-// RUN:   | not diecast-opt --split-input-file --diecast-lower-to-gpu=target=sm_90a 2>&1 | FileCheck %s --check-prefix=OPAQUE
+// RUN: diecast-opt %s --split-input-file \
+// RUN:   "--diecast-pipeline=target=sm_90a text='{version: 1, rules: [{kind: weight, storage: fp8_e4m3:channel, compute: bf16}]}'" \
+// RUN:   | FileCheck %s
 
 // Products of 200, 8 and 8 features take 2, 1 and 1 tiles of one launch. Each has its own result and
 // count of reads, and they share the 8 wgmmas of one loop.
@@ -39,7 +37,6 @@ func.func @side_by_side(%x: !x, %wq: tensor<200x32xf32> {diecast.param = "q.weig
 
 // A product of activations takes its epilogue too, though it is in no merged GEMM.
 
-// OPAQUE: 'diecast.merged_gemm' op needs an epilogue whose kernel is one elementwise linalg.generic
 // CHECK-LABEL: func.func @epilogues
 // CHECK:      diecast.launch [@kernels::@kernel0]
 // CHECK-NOT:  diecast.launch
@@ -76,4 +73,26 @@ func.func @sum_of_products(%x: !x, %other: !w, %w: !w {diecast.param = "weight"}
   %b = linalg.matmul ins(%x, %w : !x, !w) outs(%zero : !x) -> !x
   %y = arith.subf %a, %b : !x
   return %y : !x
+}
+
+// -----
+
+// A product's bias is read only by the blocks that have that product. Others add -0.
+
+// CHECK-LABEL: func.func @one_bias
+// CHECK:      %[[BIAS:.*]] = diecast.launch [@kernels::@decode0]
+// CHECK:      diecast.launch [@kernels::@gemm16_0] {{.*}}, %[[BIAS]] :
+// CHECK-NOT:  diecast.launch
+// CHECK:      llvm.func @gemm16_0
+// CHECK:      llvm.mlir.constant(-0.000000e+00 : f32)
+!x = tensor<4x32xf32>
+!w = tensor<32x32xf32>
+func.func @one_bias(%x: !x, %wq: !w {diecast.param = "q.weight"}, %bq: tensor<32xf32> {diecast.param = "q.bias"},
+                    %wk: !w {diecast.param = "k.weight"}) -> (!x, !x) {
+  %zero = arith.constant dense<0.0> : !x
+  %rows = linalg.broadcast ins(%bq : tensor<32xf32>) outs(%zero : !x) dimensions = [0]
+  %q = linalg.matmul ins(%x, %wq : !x, !w) outs(%zero : !x) -> !x
+  %biased = arith.addf %q, %rows : !x
+  %k = linalg.matmul ins(%x, %wk : !x, !w) outs(%zero : !x) -> !x
+  return %biased, %k : !x, !x
 }

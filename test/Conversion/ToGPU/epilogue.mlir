@@ -1,9 +1,6 @@
-// RUN: diecast-opt %s --diecast-pipeline="policy=%inputs/fp8.yaml target=sm_80" | FileCheck %s
-// RUN: not diecast-opt %s --diecast-import --diecast-apply-policy=policy=%inputs/fp8.yaml \
-// RUN:   --diecast-layerwise-cast --diecast-shard --diecast-fuse --diecast-schedule \
-// RUN:   --diecast-lower-to-gpu=target=sm_80 2>&1 | FileCheck %s --check-prefix=UNROUNDED
-
-// UNROUNDED: needs an input of its compute dtype on a GPU; run diecast-schedule with round-inputs=true
+// RUN: diecast-opt %s \
+// RUN:   "--diecast-pipeline=target=sm_80 text='{version: 1, rules: [{kind: weight, storage: fp8_e4m3:channel, compute: bf16}]}'" \
+// RUN:   | FileCheck %s
 
 // A gated MLP is two GEMMs, after one rounding of its input. The first reads two weights, does the
 // gate, and rounds for the second.

@@ -1,8 +1,9 @@
 // Converts weights to the compute dtype in registers, two at a time.
 
-#include "ToGPU/Gemm/Widen.h"
+#include "ToGPU/Emit/Widen.h"
 
 #include "diecast/Dialect/IR/Dialect.h"
+#include "diecast/Numerics/BitPatterns.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -27,6 +28,16 @@ static Int pick(Emitter &e, Int word, std::array<int, 4> picks) {
 
 static Type getPairType(Emitter &e, DType type) {
   return VectorType::get(2, getFloatType(e.getContext(), type));
+}
+
+bool canWiden(Format format) {
+  bool hasFp8Codes = llvm::is_contained(
+      {DType::E4M3, DType::E5M2, DType::E4M3FNUZ}, format.element);
+  if (!format.isScaled())
+    return hasFp8Codes || isPlainFloat(format.element);
+  return hasFp8Codes && format.getNumPlanes() == 2 &&
+         llvm::is_contained({DType::F32, DType::E8M0},
+                            format.getPlane(scalePlane).type);
 }
 
 Value widenScale(Emitter &e, Value bits, Format format) {
@@ -65,24 +76,40 @@ Int roundPair(Emitter &e, ArrayRef<Value> values, DType to) {
   return e.wrap(e.bitcast(pair, e.getI32Type()));
 }
 
+namespace {
+
+struct FloatLayout {
+  int mantissaBits;
+  int bias;
+  bool hasNegativeZero;
+};
+
+} // namespace
+
+static FloatLayout getLayout(DType type) {
+  return withBitPatterns(type, []<typename Bits>(Bits) {
+    return FloatLayout{Bits::mantissaBits, 127 - int(Bits::rebias >> 23),
+                       Bits::hasNegativeZero};
+  });
+}
+
 /// Moves the exponent and mantissa of e4m3 codes to those of the wider type,
 /// and mends the bias by a product, which also normalises subnormals. That
 /// would make a number of NaN, so the addend is NaN there, and else zero.
 static Int widenByArithmetic(Emitter &e, Int word, int first, int second,
                              DType from, DType to) {
-  int mantissaBits = to == DType::BF16 ? 7 : 10;
-  int wideBias = to == DType::BF16 ? 127 : 15;
-  int bias = from == DType::E4M3 ? 7 : 8;
-  int shift = mantissaBits - 3;
+  FloatLayout narrow = getLayout(from), wide = getLayout(to);
+  int shift = wide.mantissaBits - narrow.mantissaBits;
   Int extended =
       pick(e, word, {first, signOf | first, second, signOf | second});
   Int tiny = (extended << shift) & ((0x8000 | 0x7F << shift) * inBothHalves);
-  Int factor = e.i32(((2 * wideBias - bias) << mantissaBits) * inBothHalves);
+  Int factor = e.i32(((2 * wide.bias - narrow.bias) << wide.mantissaBits) *
+                     inBothHalves);
 
   // The top bit of each byte says whether it is NaN: magnitude 0x7F, or in the
   // fnuz format the code 0x80.
   Int magnitudes = word & (0x7F * inAllBytes);
-  Int isNaN = from == DType::E4M3
+  Int isNaN = narrow.hasNegativeZero
                   ? magnitudes + inAllBytes
                   : word & ((magnitudes + 0x7F * inAllBytes) ^ -1);
   Int addend =
@@ -110,13 +137,17 @@ static Int widenE4M3Natively(Emitter &e, Int word, int first, int second) {
 Int widenFp8Pair(Emitter &e, Int word, int first, int second, DType from,
                  DType to) {
   bool isNative = from == DType::E4M3 && e.target.chip.convertsE4M3;
-  if (!isNative && from != DType::E5M2)
+  if (!isNative && (from == DType::E4M3 || from == DType::E4M3FNUZ))
     return widenByArithmetic(e, word, first, second, from, to);
+  if (!isNative && from != DType::E5M2)
+    refuseDType(from, "widen pairs of");
   // An e5m2 code is the upper byte of an fp16.
   Int halves = isNative ? widenE4M3Natively(e, word, first, second)
                         : pick(e, word, {firstHigh, first, firstHigh, second});
   if (to == DType::F16)
     return halves;
+  if (to != DType::BF16)
+    refuseDType(to, "widen fp8 to");
   // With so few bits of mantissa, an fp32's upper half is the whole value.
   Values wide = widenPair(e, halves, DType::F16);
   return e.target.permuteBytes(e, e.wrap(e.bitcast(wide[0], e.getI32Type())),

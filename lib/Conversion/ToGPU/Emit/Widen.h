@@ -1,12 +1,16 @@
 // Converts weights to the compute dtype in registers, two at a time.
 
-#ifndef DIECAST_CONVERSION_TOGPU_GEMM_WIDEN_H
-#define DIECAST_CONVERSION_TOGPU_GEMM_WIDEN_H
+#ifndef DIECAST_CONVERSION_TOGPU_EMIT_WIDEN_H
+#define DIECAST_CONVERSION_TOGPU_EMIT_WIDEN_H
 
 #include "ToGPU/Emit/TargetInfo.h"
 #include "diecast/Numerics/Format.h"
 
 namespace diecast::emit {
+
+/// Whether the kernels can read a parameter in `format`. The lowering refuses
+/// any other, so nothing below meets a dtype that it lacks.
+bool canWiden(Format format);
 
 /// Bytes `first` and `second` of a word of fp8 codes, exactly, as a word of two
 /// bf16 or fp16 values.
@@ -27,4 +31,4 @@ Int roundPair(Emitter &e, llvm::ArrayRef<mlir::Value> values, DType to);
 
 } // namespace diecast::emit
 
-#endif // DIECAST_CONVERSION_TOGPU_GEMM_WIDEN_H
+#endif // DIECAST_CONVERSION_TOGPU_EMIT_WIDEN_H

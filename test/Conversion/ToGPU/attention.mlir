@@ -71,11 +71,49 @@ func.func @narrow_scores(%q: !q, %k: !cache, %v: !cache) -> !q attributes {dieca
 
 // -----
 
-!t = tensor<4x264xf32>
-func.func @too_deep(%x: !t) -> !t attributes {diecast.stage = "diecast-schedule"} {
-  %e = tensor.empty() : !t
-  // expected-error @below {{needs static depths from 1 to 256 on a GPU; run diecast-schedule without cpu-steps}}
-  %0 = diecast.attention %x, %x, %x layouts ["qd", "kd", "ke", "qe"]
-      scale 1.0 compute f32 scores f32 into %e : !t, !t, !t -> !t
-  return %0 : !t
+// fp32 keys and values are rounded as they are read from shared memory, and the queries as they
+// are copied there.
+
+// CHECK-LABEL: func.func @wide_cache
+// CHECK: llvm.fptrunc {{.*}} : f32 to bf16
+// CHECK: nvvm.cp.async.shared.global
+// CHECK: llvm.fptrunc {{.*}} : vector<2xf32> to vector<2xbf16>
+// CHECK: nvvm.mma.sync
+func.func @wide_cache(%q: tensor<1x16xf32>, %kv: tensor<64x16xf32>) -> tensor<1x16xf32>
+    attributes {diecast.stage = "diecast-schedule"} {
+  %e = tensor.empty() : tensor<1x16xf32>
+  %y = diecast.attention %q, %kv, %kv layouts ["qd", "kd", "ke", "qe"]
+      scale 0.25 compute bf16 scores f32 into %e : tensor<1x16xf32>, tensor<64x16xf32>, tensor<64x16xf32> -> tensor<1x16xf32>
+  return %y : tensor<1x16xf32>
+}
+
+// -----
+
+// Rows of 10 bytes cannot be copied asynchronously, and the registers that copy them instead rule
+// out the tiles with 32 rows for each warp.
+
+// CHECK-LABEL: func.func @odd_depth
+// CHECK: llvm.func @attention128_0({{.*}}diecast.threads = 256
+// CHECK-NOT: nvvm.cp.async.shared.global
+// CHECK: nvvm.mma.sync
+func.func @odd_depth(%q: tensor<32x5xbf16>, %kv: tensor<64x5xbf16>) -> tensor<32x5xbf16>
+    attributes {diecast.stage = "diecast-schedule"} {
+  %e = tensor.empty() : tensor<32x5xbf16>
+  %y = diecast.attention %q, %kv, %kv layouts ["qd", "kd", "ke", "qe"]
+      scale 0.25 compute bf16 scores f32 into %e : tensor<32x5xbf16>, tensor<64x5xbf16>, tensor<64x5xbf16> -> tensor<32x5xbf16>
+  return %y : tensor<32x5xbf16>
+}
+
+// -----
+
+// Deep fp32 heads leave room for only the last tile, one block at a time.
+
+// CHECK-LABEL: func.func @deepest
+// CHECK: llvm.func @attention64_0({{.*}}nvvm.minctasm = 1
+func.func @deepest(%q: tensor<9x132xf32>, %kv: tensor<8x132xf32>) -> tensor<9x132xf32>
+    attributes {diecast.stage = "diecast-schedule"} {
+  %e = tensor.empty() : tensor<9x132xf32>
+  %y = diecast.attention %q, %kv, %kv layouts ["qd", "kd", "ke", "qe"]
+      scale 0.25 compute f32 scores f32 into %e : tensor<9x132xf32>, tensor<8x132xf32>, tensor<8x132xf32> -> tensor<9x132xf32>
+  return %y : tensor<9x132xf32>
 }
