@@ -1,6 +1,6 @@
 // Which spellings of a masked softmax become attention's, and which do not.
 
-// RUN: diecast-opt %s --diecast-import=entry=spelled_out,safe,other_maximum,other_divisor,no_shift,causal,narrow_mask,two_masks,rounded_scores --diecast-apply-policy \
+// RUN: diecast-opt %s --diecast-import=entry=spelled_out,safe,other_maximum,other_divisor,no_shift,causal,narrow_mask,two_masks,rounded_scores,variable_scale --diecast-apply-policy \
 // RUN:   --diecast-layerwise-cast --diecast-shard --diecast-insert-guards --diecast-form-attention | FileCheck %s
 
 !t = tensor<4x4xf32>
@@ -190,6 +190,16 @@ func.func @rounded_scores(%x: !t) -> !t {
   %s = call @scores(%x) : (!t) -> !t
   %half = arith.truncf %s : !t to tensor<4x4xf16>
   %m = arith.extf %half : tensor<4x4xf16> to !t
+  %y = call @finish(%m, %x) : (!t, !t) -> !t
+  return %y : !t
+}
+
+// The scale must be a constant.
+// CHECK-LABEL: func.func @variable_scale(
+// CHECK-COUNT-2: linalg.matmul
+func.func @variable_scale(%x: !t) -> !t {
+  %s = call @scores(%x) : (!t) -> !t
+  %m = arith.mulf %s, %x : !t
   %y = call @finish(%m, %x) : (!t, !t) -> !t
   return %y : !t
 }
