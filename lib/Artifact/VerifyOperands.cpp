@@ -66,7 +66,7 @@ struct OperandVerifier : Checker {
                          experts.has_value()),
             "the weight's scale varies along the contraction, other than in "
             "steps of 1 or ",
-            scaleStep);
+            scaleGroupDepth);
   }
 
   void checkStep(const Matmul &step) {

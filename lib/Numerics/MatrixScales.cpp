@@ -48,9 +48,9 @@ std::optional<MatrixScales> MatrixScales::get(const Encoding &weight,
 bool canFuseAlong(const Encoding &weight, int64_t axis, int64_t first,
                   bool isStack) {
   std::optional<MatrixScales> scales = MatrixScales::get(weight, isStack);
-  return scales &&
-         (!scales->variesAlong(axis) || scales->isPerPosition(axis) ||
-          (scales->getExtent(axis) % scaleStep == 0 && first % scaleStep == 0));
+  return scales && (!scales->variesAlong(axis) || scales->isPerPosition(axis) ||
+                    (scales->getExtent(axis) % scaleGroupDepth == 0 &&
+                     first % scaleGroupDepth == 0));
 }
 
 } // namespace diecast

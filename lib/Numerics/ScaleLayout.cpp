@@ -57,7 +57,8 @@ std::optional<PaddedScales> ScaleLayout::arrange(const Encoding &weight) const {
   std::optional<MatrixScales> scales = MatrixScales::get(weight, isStack);
   // A 3x3 kernel has groups of 27, which no vendor takes.
   auto isBlock = [](int64_t extent) {
-    return extent == 1 || extent == scaleStep || extent == MatrixScales::whole;
+    return extent == 1 || extent == scaleGroupDepth ||
+           extent == MatrixScales::whole;
   };
   if (!scales || !isBlock(scales->rows) || !isBlock(scales->columns))
     return std::nullopt;

@@ -1,6 +1,6 @@
 """Private temporary folders, which the next run removes if this one is killed.
 
-Names and locks are those of include/diecast/Support/Temporaries.h, so each side removes what the other left.
+Names and locks are those of Support/Temporaries.h, so each side removes what the other left.
 """
 
 import fcntl

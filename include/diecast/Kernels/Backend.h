@@ -49,9 +49,9 @@ struct Sums {
 /// Which of a weight's values along the contraction share a scale.
 enum class ScaleSharing : uint8_t { All, Step, None };
 
-/// Scales that vary along the contraction. With one for each `scaleStep` values
-/// of it they are [run][step] for runs along it, and [step][channel] for runs
-/// across it. With one for each position they are a single row.
+/// Scales that vary along the contraction. With one for each `scaleGroupDepth`
+/// values of it they are [run][step] for runs along it, and [step][channel] for
+/// runs across it. With one for each position they are a single row.
 struct StepScales : Sums {
   /// Whether they are times the decoder's factor, and so small that no finite
   /// value overflows. A panel is then decoded with one product for each value.
@@ -61,7 +61,7 @@ struct StepScales : Sums {
     return {Sums::from(row, column), hasFactor};
   }
 };
-static_assert(scaleStep == spanWords,
+static_assert(scaleGroupDepth == spanWords,
               "a span has a step for each word's value");
 
 /// Cache lines to request while the arithmetic units are busy.

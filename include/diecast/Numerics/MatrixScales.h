@@ -10,7 +10,7 @@
 namespace diecast {
 
 /// A fused GEMM takes one scale for this many positions of its contraction.
-constexpr int64_t scaleStep = 32;
+constexpr int64_t scaleGroupDepth = 32;
 
 /// The scales of a matrix, as a row-major grid. The matrix is a parameter's
 /// [rows, columns], or for a stack [experts, a, b], one expert's [a, b].
@@ -44,7 +44,7 @@ struct MatrixScales {
 
 /// Whether a fused GEMM can sum along `axis` of the weight's matrix from
 /// position `first` of that axis: the scale must be constant along it, or over
-/// each `scaleStep` positions from there, or one per position.
+/// each `scaleGroupDepth` positions from there, or one per position.
 bool canFuseAlong(const Encoding &weight, int64_t axis, int64_t first,
                   bool isStack);
 

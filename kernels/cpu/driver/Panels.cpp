@@ -63,7 +63,7 @@ private:
                   k / plan.tiles.valuesPerWord * plan.tileChannels,
               plan.tileChannels * panel.getDepth(),
               getScales(panel.channels.begin + span * spanValues,
-                        plan.sharing == ScaleSharing::Step ? k / scaleStep
+                        plan.sharing == ScaleSharing::Step ? k / scaleGroupDepth
                                                            : k));
         });
   }

@@ -91,11 +91,12 @@ private:
 /// Lays the scales out as StepScales, with a step from each 32nd of `depth`.
 void read(const Plan &plan, Range channels, Range depth, Sums out) {
   if (plan.alongRows)
-    RowReader(plan, depth.begin, scaleStep, divideUp(depth.size(), scaleStep))
+    RowReader(plan, depth.begin, scaleGroupDepth,
+              divideUp(depth.size(), scaleGroupDepth))
         .read(channels, 1, out);
   else
     RowReader(plan, channels.begin, 1, channels.size())
-        .read(depth, scaleStep, out);
+        .read(depth, scaleGroupDepth, out);
 }
 
 /// Writes the scale of each position of `depth`, and then zeros up to `count`.
@@ -147,7 +148,7 @@ StepScales Part::readStepScales(Range channels, Range spans) const {
                   : roundUp(channels.size(), plan.tiles.getSpanValues())};
   read(plan, channels, depth, scales);
   // A span of pairs can end in a step of zeros, whose scale must be a number.
-  if (divideUp(depth.size(), scaleStep) < steps)
+  if (divideUp(depth.size(), scaleGroupDepth) < steps)
     for (int64_t channel = 0; channel < channels.size(); ++channel)
       *(plan.alongRows ? scales.at(channel, steps - 1)
                        : scales.at(steps - 1, channel)) = 0;

@@ -56,7 +56,7 @@ static void sumAcrossRows(const Part &part, const Block &block, Range spans) {
   Sums partial{part.workspace.partial, sums.stride};
   float *scales = part.workspace.stepScales;
   std::fill_n(partial.data, block.rows.size() * partial.stride, 0.0F);
-  depth.forEach(scaleStep, [&](Range step) {
+  depth.forEach(scaleGroupDepth, [&](Range step) {
     addRuns(part, block, step, partial);
     bool endsGroup = (gemm.firstRow + step.end) % gemm.weight.scales.rows == 0;
     if (!endsGroup && step.end < depth.end)

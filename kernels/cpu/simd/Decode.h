@@ -132,8 +132,9 @@ template <typename Codec, bool HasFactor> struct ByStep {
   }
   [[gnu::always_inline]] static Values
   across(Values words, StepScales scales, int64_t run, int64_t span, int i) {
-    auto scale = load<Values>(scales.at(
-        run / scaleStep, (span * Codec::acrossVectors + i) * Codec::lanes));
+    auto scale = load<Values>(
+        scales.at(run / scaleGroupDepth,
+                  (span * Codec::acrossVectors + i) * Codec::lanes));
     return scaleWords<Codec, HasFactor>(words, scale, scale);
   }
 };
