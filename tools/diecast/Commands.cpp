@@ -5,6 +5,8 @@
 #include "Destinations.h"
 #include "Source.h"
 #include "diecast/Artifact/Origin.h"
+#include "diecast/Dialect/Analysis/Program.h"
+#include "diecast/Dialect/Analysis/Runnable.h"
 #include "diecast/Pipelines/Compile.h"
 #include "diecast/Report/Report.h"
 #include "diecast/Support/Error.h"
@@ -69,7 +71,8 @@ LogicalResult diecast::explainCommand(const Arguments &arguments) {
   FailureOr<Report> report = readDecisions(module);
   FailureOr<std::string> constants = packConstants(module);
   if (failed(report) || failed(constants) ||
-      failed(runPasses(module, arguments.pipeline, buildFusionPipeline)))
+      failed(runPasses(module, arguments.pipeline, buildFusionPipeline)) ||
+      failed(forEachEntry(getEntries(module), checkRunnable)))
     return failure();
   readFusion(module, *report);
   readGathers(module, arguments.pipeline.target, *report);

@@ -166,6 +166,11 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
       lowerCast(cast, op, operands);
     else if (auto scales = dyn_cast<ScalesOp>(user))
       lowerScales(scales, encoding, operands[scalePlane]);
+    else
+      return emitError(user->getLoc())
+             << "the upstream lowering cannot give '"
+             << op.getTensorName().getValue() << "' to '" << user->getName()
+             << "', which reads it as it is stored; lower that op first";
 
   // What came as a constant goes as one, so callers pass no data for it.
   ElementsAttr value =
@@ -193,11 +198,11 @@ struct LowerToLinalgPass
     if (failed(forEachEntry(entries, lower)))
       return signalPassFailure();
     // Entries that are at another stage still need what describes the model.
+    // The module keeps its policy in any case, for functions that come later.
     if (!getEntries(module).empty())
       return;
     for (ParamOp op : llvm::make_early_inc_range(module.getOps<ParamOp>()))
       op.erase();
-    module->removeAttr(annotation::policy);
     module->removeAttr(annotation::units);
     module->removeAttr(annotation::warnings);
   }

@@ -13,8 +13,8 @@ diecast_add_mlir_library(DiecastAnalysis
   Marks.cpp
   Nests.cpp
   Program.cpp
-  ScheduleOrder.cpp
   Runnable.cpp
+  ScheduleOrder.cpp
   Sizes.cpp
   Softmax.cpp
   Uses.cpp

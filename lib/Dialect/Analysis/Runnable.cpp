@@ -19,9 +19,12 @@ static LogicalResult checkRunnableOp(Operation *op) {
   bool hasTensors =
       llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TensorType>) ||
       llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>);
+  bool becomesGeneric =
+      OpTrait::hasElementwiseMappableTraits(op) && op->getNumResults() == 1;
   if (!op->isRegistered() ||
       !llvm::is_contained(dialects, op->getName().getDialectNamespace()) ||
-      (hasTensors && !isa<bufferization::BufferizableOpInterface>(op) &&
+      (hasTensors && !becomesGeneric &&
+       !isa<bufferization::BufferizableOpInterface>(op) &&
        !op->hasTrait<OpTrait::IsTerminator>()))
     return emitError(op->getLoc()) << "unsupported op '" << op->getName()
                                    << "'; docs/input.md lists what compiles";

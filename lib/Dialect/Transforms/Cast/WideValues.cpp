@@ -7,6 +7,7 @@
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
+#include "diecast/Dialect/IR/Interfaces.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 using namespace mlir;
@@ -18,7 +19,8 @@ static bool isNarrow(Value value) {
 
 /// Whether `op` only moves the values of its tensor operands.
 static bool rearranges(Operation *op) {
-  return isReshape(op) ||
+  return (getViewSource(op) && !isConversion(op) &&
+          !isa<linalg::LinalgOp>(op)) ||
          isa<tensor::ExtractSliceOp, tensor::InsertSliceOp, tensor::InsertOp,
              tensor::ConcatOp, tensor::PadOp>(op);
 }
@@ -91,6 +93,8 @@ void WideValues::widenRearrangement(Operation *op, Reach reach) {
   }
   Value result = op->getResult(0);
   retype(builder, result, getElementTypeOrSelf(result), reach);
+  if (getViewSource(op))
+    cast<ViewOpInterface>(op).updateDType();
 }
 
 void WideValues::widenScalar(Operation *op, bool inMath,

@@ -272,7 +272,8 @@ Fusion diecast::fuseGemm(CastOp cast, OpOperand &weight) {
     return {nullptr, "the model converts it to a dtype other than its compute"};
   std::optional<StridedView> view = getLoopView(weight);
   if (!view)
-    return {nullptr, "it is empty, or reshaped across a transpose or a slice"};
+    return {nullptr, "strides cannot describe how it is read: it is empty, "
+                     "slides, or is reshaped across a transpose or a slice"};
   OpOperand &activation = op->getOpOperand(1 - weight.getOperandNumber());
   std::optional<GemmLoops> loops =
       classifyLoops(op, op.getMatchingIndexingMap(&activation), view->axes);

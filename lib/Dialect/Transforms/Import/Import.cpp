@@ -134,20 +134,37 @@ public:
         if (auto axes = findChannels(*use.consumer);
             axes && *axes != channels.at(getName(use.argument)))
           marker.setChannels(*axes);
-      Value value = marker;
-      for (Operation *view : getViewChain(use.consumer->get())) {
-        // A view in a region may need sizes that exist only there.
-        if (view->getBlock() != topLevel->getBlock())
-          builder.setInsertionPointAfter(view);
-        Operation *copy = builder.clone(*view);
-        copy->setOperand(0, value);
-        value = copy->getResult(0);
-      }
-      use.consumer->set(value);
+      copyViews(builder, *use.consumer, marker, nextId);
     }
   }
 
 private:
+  /// Makes `operand` read `marker` through copies of its views.
+  void copyViews(OpBuilder builder, OpOperand &operand, Value marker,
+                 int64_t &nextId) {
+    Value value = marker;
+    for (Operation *view : getViewChain(operand.get())) {
+      // A view in a region may need sizes that exist only there.
+      if (view->getParentOp() != entry)
+        builder.setInsertionPointAfter(view);
+      Operation *copy = builder.clone(*view);
+      copy->setOperand(0, value);
+      value = copy->getResult(0);
+      // A view may read a second parameter, as a pick may read its numbers from
+      // a buffer. The first copy takes over that use, and others need their
+      // own.
+      for (OpOperand &other : copy->getOpOperands().drop_front()) {
+        auto shared = getViewRoot(other.get()).getDefiningOp<UseOp>();
+        if (!shared || takenOver.insert(shared).second)
+          continue;
+        auto own = cast<UseOp>(OpBuilder(shared).clone(*shared));
+        own.setId(nextId++);
+        copyViews(OpBuilder(copy), other, own, nextId);
+      }
+    }
+    operand.set(value);
+  }
+
   StringAttr getName(BlockArgument argument) const {
     return getParameterName(entry, argument.getArgNumber());
   }
@@ -195,6 +212,7 @@ private:
   Phases phases;
   DenseMap<Operation *, size_t> order;
   llvm::MapVector<OpOperand *, Use> uses;
+  DenseSet<UseOp> takenOver;
 };
 
 } // namespace

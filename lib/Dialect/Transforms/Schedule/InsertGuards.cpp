@@ -4,6 +4,7 @@
 
 #include "Schedule/Guards.h"
 #include "diecast/Dialect/Analysis/Builders.h"
+#include "diecast/Dialect/Analysis/Runnable.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/Transforms/Import/Picks.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
@@ -47,6 +48,8 @@ namespace {
 struct InsertGuardsPass
     : EntryPass<diecast::impl::InsertGuardsPassBase<InsertGuardsPass>> {
   LogicalResult run(func::FuncOp entry) override {
+    if (failed(checkRunnable(entry)))
+      return failure();
     expandPicks(entry);
     moveScopesIntoLocations(entry);
     lowerAffine(entry);

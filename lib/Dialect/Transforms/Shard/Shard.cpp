@@ -3,7 +3,6 @@
 #include "diecast/Dialect/Transforms/Passes.h"
 
 #include "Shard/Collectives.h"
-#include "diecast/Dialect/Analysis/Runnable.h"
 #include "diecast/Dialect/Analysis/Uses.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/Transforms/Cast/Units.h"
@@ -63,7 +62,7 @@ struct ShardPass : diecast::impl::ShardPassBase<ShardPass> {
 
   LogicalResult run(func::FuncOp entry) {
     auto parameters = getParameters(entry);
-    if (failed(parameters) || failed(checkRunnable(entry)))
+    if (failed(parameters))
       return failure();
     dissolveUnits(entry);
 

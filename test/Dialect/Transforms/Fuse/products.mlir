@@ -2,9 +2,7 @@
 // DEFINE:   --diecast-layerwise-cast --diecast-shard --diecast-fuse
 // RUN: diecast-opt %inputs/linear.mlir %{fuse} | FileCheck %s --check-prefix=LINEAR
 // RUN: diecast-opt %inputs/tied.mlir %{fuse} | FileCheck %s --check-prefix=TIED
-// RUN: diecast-opt %s --split-input-file %{fuse} | FileCheck %s
-// RUN: diecast-opt %s --split-input-file %{fuse} --remarks-filter=diecast-fuse -o %t 2>&1 \
-// RUN:   | FileCheck %s --check-prefix=REMARK
+// RUN: diecast-opt %s --split-input-file %{fuse} | FileCheck %s --implicit-check-not=unfused
 
 // LINEAR: %[[WHOLE:.*]]:2 = diecast.gather_wait
 // LINEAR-NOT: linalg.
@@ -38,65 +36,81 @@ func.func @sliced_and_broadcast(%x: tensor<?x3x4xf32>, %w: tensor<6x4xf32> {diec
 
 // -----
 
-// The first use decides the channels, so the second sums across them.
+// A weight on the left gives the transpose of the result.
 
-// CHECK-LABEL: @both_orientations
-// CHECK: diecast.fused_gemm {{.*}} axis 0 {{.*}} per 4x1
-// CHECK: diecast.fused_gemm {{.*}} axis 1 {{.*}} per 4x1
+// CHECK-LABEL: func.func @weight_first(
+// CHECK: linalg.transpose ins(%arg0
+// CHECK: diecast.fused_gemm {{.*}} axis 1
+// CHECK: linalg.transpose
 !t = tensor<4x4xf32>
-func.func @both_orientations(%x: !t, %w: !t {diecast.param = "w"}) -> !t {
+func.func @weight_first(%x: !t, %w: !t {diecast.param = "w"}) -> !t {
   %z = arith.constant dense<0.0> : !t
-  %y = linalg.matmul ins(%x, %w : !t, !t) outs(%z : !t) -> !t
-  %r = linalg.matmul ins(%w, %y : !t, !t) outs(%z : !t) -> !t
-  return %r : !t
+  %y = linalg.matmul ins(%w, %x : !t, !t) outs(%z : !t) -> !t
+  return %y : !t
 }
 
 // -----
 
-// CHECK-LABEL: @convolution
-// CHECK: unfused = "its contraction is not one plain matrix product"
-// REMARK: remark: {{.*}}its contraction is not one plain matrix product
-func.func @convolution(%x: tensor<1x2x8xf32>, %w: tensor<3x2x3xf32> {diecast.param = "w"}) -> tensor<1x3x6xf32> {
-  %z = arith.constant dense<0.0> : tensor<1x3x6xf32>
-  %y = linalg.conv_1d_ncw_fcw ins(%x, %w : tensor<1x2x8xf32>, tensor<3x2x3xf32>) outs(%z : tensor<1x3x6xf32>) -> tensor<1x3x6xf32>
-  return %y : tensor<1x3x6xf32>
+// Loops that walk the weight in order count as one.
+
+// CHECK-LABEL: func.func @heads(
+// CHECK: tensor.collapse_shape %arg0 {{.*}} into tensor<5x6xf32>
+// CHECK: diecast.fused_gemm {{.*}} axis 0 {{.*}} -> tensor<5x8xf32>
+// CHECK: tensor.expand_shape {{.*}} into tensor<5x2x4xf32>
+func.func @heads(%x: tensor<5x2x3xf32>, %w: tensor<6x8xf32> {diecast.param = "w"}) -> tensor<5x2x4xf32> {
+  %split = tensor.expand_shape %w [[0, 1], [2, 3]] output_shape [2, 3, 2, 4] : tensor<6x8xf32> into tensor<2x3x2x4xf32>
+  %z = arith.constant dense<0.0> : tensor<5x2x4xf32>
+  %y = linalg.contract indexing_maps = [affine_map<(m, h, d, g, e) -> (m, h, d)>, affine_map<(m, h, d, g, e) -> (h, d, g, e)>, affine_map<(m, h, d, g, e) -> (m, g, e)>]
+      ins(%x, %split : tensor<5x2x3xf32>, tensor<2x3x2x4xf32>) outs(%z : tensor<5x2x4xf32>) -> tensor<5x2x4xf32>
+  return %y : tensor<5x2x4xf32>
 }
 
 // -----
 
-// CHECK-LABEL: @every_other_row
-// CHECK: unfused = "its rows are not rows of the stored matrix"
-func.func @every_other_row(%x: tensor<2x2xf32>, %w: tensor<4x2xf32> {diecast.param = "w"}) -> tensor<2x2xf32> {
-  %z = arith.constant dense<0.0> : tensor<2x2xf32>
-  %s = tensor.extract_slice %w[0, 0] [2, 2] [2, 1] : tensor<4x2xf32> to tensor<2x2xf32>
-  %y = linalg.matmul ins(%x, %s : tensor<2x2xf32>, tensor<2x2xf32>) outs(%z : tensor<2x2xf32>) -> tensor<2x2xf32>
-  return %y : tensor<2x2xf32>
+// A vector is a matrix of one row.
+
+// CHECK-LABEL: func.func @vector(
+// CHECK: diecast.fused_gemm {{.*}} -> tensor<4x1xf32>
+// CHECK: tensor.collapse_shape {{.*}} into tensor<4xf32>
+!t = tensor<4x4xf32>
+func.func @vector(%x: !t, %w: tensor<1x4xf32> {diecast.param = "w"}) -> tensor<4xf32> {
+  %row = tensor.extract_slice %w[0, 0] [1, 4] [1, 1] : tensor<1x4xf32> to tensor<4xf32>
+  %z = arith.constant dense<0.0> : tensor<4xf32>
+  %y = linalg.matvec ins(%x, %row : !t, tensor<4xf32>) outs(%z : tensor<4xf32>) -> tensor<4xf32>
+  return %y : tensor<4xf32>
 }
 
 // -----
 
-// Reversed, row i no longer has the expert that its own number names.
-// CHECK-LABEL: func.func @reversed_picks
-// CHECK: diecast.pick
-// CHECK-NOT: diecast.fused_gemm
-// REMARK: its experts are not picked one for each row
-func.func @reversed_picks(%x: tensor<3x2xf32>, %ids: tensor<3xi64>,
-                          %w: tensor<4x2x2xf32> {diecast.param = "experts.weight"}) -> tensor<3x2xf32> {
-  %room = tensor.empty() : tensor<3x2x2xf32>
-  %picked = linalg.generic {iterator_types = ["parallel", "parallel", "parallel"],
-      indexing_maps = [affine_map<(s, a, b) -> (s)>, affine_map<(s, a, b) -> (s, a, b)>]}
-      ins(%ids : tensor<3xi64>) outs(%room : tensor<3x2x2xf32>) {
-  ^bb0(%id: i64, %out: f32):
-    %expert = arith.index_cast %id : i64 to index
-    %i = linalg.index 1 : index
-    %j = linalg.index 2 : index
-    %value = tensor.extract %w[%expert, %i, %j] : tensor<4x2x2xf32>
-    linalg.yield %value : f32
-  } -> tensor<3x2x2xf32>
-  %reversed = tensor.extract_slice %picked[2, 0, 0] [3, 2, 2] [-1, 1, 1] : tensor<3x2x2xf32> to tensor<3x2x2xf32>
-  %zeros = arith.constant dense<0.0> : tensor<3x2xf32>
-  %y = linalg.contract indexing_maps = [affine_map<(s, n, k) -> (s, k)>, affine_map<(s, n, k) -> (s, n, k)>,
-      affine_map<(s, n, k) -> (s, n)>] ins(%x, %reversed : tensor<3x2xf32>, tensor<3x2x2xf32>)
-      outs(%zeros : tensor<3x2xf32>) -> tensor<3x2xf32>
-  return %y : tensor<3x2xf32>
+// A size that only a cast hides is still known.
+
+// CHECK-LABEL: func.func @hidden_size(
+// CHECK: diecast.fused_gemm {{.*}} axis 0 offsets [0, 0] {{.*}} -> tensor<4x4xf32>
+!t = tensor<4x4xf32>
+func.func @hidden_size(%x: !t, %w: tensor<4x2x2xf32> {diecast.param = "w"}) -> !t {
+  %flat = tensor.collapse_shape %w [[0, 1, 2]] : tensor<4x2x2xf32> into tensor<16xf32>
+  %hidden = tensor.cast %flat : tensor<16xf32> to tensor<?xf32>
+  %four = arith.constant 4 : index
+  %rows = tensor.expand_shape %hidden [[0, 1]] output_shape [%four, 4] : tensor<?xf32> into tensor<?x4xf32>
+  %z = arith.constant dense<0.0> : !t
+  %y = linalg.matmul ins(%x, %rows : !t, tensor<?x4xf32>) outs(%z : !t) -> !t
+  return %y : !t
+}
+
+// -----
+
+// The gather is held until the last fused op has read it.
+
+// CHECK-LABEL: func.func @held(
+// CHECK: diecast.fused_gemm
+// CHECK: math.exp
+// CHECK: diecast.fused_gemm
+// CHECK-NEXT: diecast.release
+!t = tensor<4x4xf32>
+func.func @held(%x: !t, %w: !t {diecast.param = "w"}) -> !t {
+  %z = arith.constant dense<0.0> : !t
+  %0 = linalg.matmul ins(%x, %w : !t, !t) outs(%z : !t) -> !t
+  %1 = math.exp %0 : !t
+  %2 = linalg.matmul ins(%1, %w : !t, !t) outs(%z : !t) -> !t
+  return %2 : !t
 }

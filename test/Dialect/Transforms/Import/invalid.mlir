@@ -86,3 +86,46 @@ func.func @f(%x: tensor<2xf32>) {
   %y = arith.truncf %x toward_zero : tensor<2xf32> to tensor<2xbf16>
   return
 }
+
+// -----
+
+// expected-error @+1 {{expected one public function, found 0}}
+module {}
+
+// -----
+
+// expected-error @+1 {{expected a name for this parameter, found an empty string}}
+func.func @f(%a: tensor<2xf32> {diecast.param = ""}) { return }
+
+// -----
+
+// expected-error @+1 {{expected result 0 to be a ranked tensor}}
+func.func @f(%a: tensor<f32>) -> f32 {
+  %r = tensor.extract %a[] : tensor<f32>
+  return %r : f32
+}
+
+// -----
+
+func.func @f(%x: tensor<2xf32>) {
+  // expected-error @+1 {{expected upstream IR, found diecast.round}}
+  %y = diecast.round %x : tensor<2xf32> -> tensor<2xbf16>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2xf32>) {
+  // expected-error @+1 {{unsupported op 'tensor.cast': expected ranked tensors, found 'tensor<*xf32>'}}
+  %y = tensor.cast %x : tensor<2xf32> to tensor<*xf32>
+  return
+}
+
+// -----
+
+func.func private @outside()
+func.func @f() {
+  // expected-error @+1 {{'outside' is recursive or has no body}}
+  call @outside() : () -> ()
+  return
+}

@@ -95,14 +95,66 @@ module attributes {diecast.modules = {"." = ["Net"]}} {
 
 // -----
 
-// A map that reads its destination keeps it.
+// A view in a loop is copied there, and a use stays outside.
 
-// CHECK-LABEL: func @reading_map
-// CHECK: linalg.generic {{.*}} ins(%arg0 : tensor<2xf32>) outs(%arg1 : tensor<2xf32>)
-func.func @reading_map(%x: tensor<2xf32>, %y: tensor<2xf32>) -> tensor<2xf32> {
-  %sum = linalg.map ins(%x : tensor<2xf32>) outs(%y : tensor<2xf32>) (%a: f32, %b: f32) {
-    %c = arith.addf %a, %b : f32
-    linalg.yield %c : f32
+// CHECK-LABEL: func.func @view_in_loop
+// CHECK: %[[USE:.*]] = diecast.use 0 weight %arg1
+// CHECK: scf.for
+// CHECK: linalg.transpose ins(%[[USE]]
+!t = tensor<2x2xf32>
+func.func @view_in_loop(%x: !t, %w: !t {diecast.param = "w"}) -> !t {
+  %one = arith.constant 1 : index
+  %four = arith.constant 4 : index
+  %y = scf.for %i = %one to %four step %one iter_args(%h = %x) -> !t {
+    %wt = linalg.transpose ins(%w : !t) outs(%h : !t) permutation = [1, 0]
+    %0 = linalg.matmul ins(%h, %wt : !t, !t) outs(%h : !t) -> !t
+    scf.yield %0 : !t
   }
-  return %sum : tensor<2xf32>
+  return %y : !t
+}
+
+// -----
+
+// An embedding's channels are the axis that is looked up. If no axis of the
+// table is, they are its rows.
+
+// CHECK: diecast.param @flipped : tensor<4x4xf32> channels [1]
+// CHECK: diecast.param @strided : tensor<4x4xf32> channels [0]
+// CHECK: diecast.param @repeated : tensor<4xf32> channels []
+// CHECK-LABEL: func.func @embeddings
+// CHECK-COUNT-3: diecast.use {{.}} embedding
+!t = tensor<4x4xf32>
+func.func @embeddings(%ids: tensor<4xi64>, %a: !t {diecast.param = "flipped"}, %b: !t {diecast.param = "strided"},
+                      %c: tensor<4xf32> {diecast.param = "repeated"}) -> !t {
+  %e = tensor.empty() : !t
+  %flipped = linalg.transpose ins(%a : !t) outs(%e : !t) permutation = [1, 0]
+  %strided = tensor.extract_slice %b[0, 0] [2, 4] [2, 1] : !t to tensor<2x4xf32>
+  %repeated = linalg.broadcast ins(%c : tensor<4xf32>) outs(%e : !t) dimensions = [0]
+  %y = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>],
+                       iterator_types = ["parallel", "parallel"]} ins(%ids : tensor<4xi64>) outs(%e : !t) {
+  ^bb0(%id: i64, %out: f32):
+    %i = arith.index_cast %id : i64 to index
+    %j = linalg.index 1 : index
+    %0 = tensor.extract %flipped[%i, %j] : !t
+    %1 = tensor.extract %strided[%i, %j] : tensor<2x4xf32>
+    %2 = tensor.extract %repeated[%i, %j] : !t
+    %3 = math.fma %0, %1, %2 : f32
+    linalg.yield %3 : f32
+  } -> !t
+  return %y : !t
+}
+
+// -----
+
+// A backward use that sums along the parameter's channels names its own.
+
+// CHECK: diecast.param @w : tensor<2x2xf32> channels [1]
+// CHECK-LABEL: func.func @backward
+// CHECK: diecast.use 0 weight %arg1 compute f32 output f32 :
+// CHECK: diecast.use 1 weight %arg1 {{.*}}channels = array<i64: 0>
+!t = tensor<2x2xf32>
+func.func @backward(%x: !t, %w: !t {diecast.param = "w"}) -> (!t, !t {diecast.grad = "w"}) {
+  %y = linalg.matmul ins(%x, %w : !t, !t) outs(%x : !t) -> !t
+  %d = linalg.matmul ins(%w, %y : !t, !t) outs(%x : !t) -> !t
+  return %y, %d : !t, !t
 }

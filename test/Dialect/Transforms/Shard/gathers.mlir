@@ -1,11 +1,12 @@
-// RUN: echo '{version: 1, rules: [{module: layers.1, compute: bf16}]}' > %t.yaml
-// RUN: diecast-opt %s --diecast-import --diecast-apply-policy=policy=%t.yaml \
+// RUN: diecast-opt %s --diecast-import \
+// RUN:   "--diecast-apply-policy=text='{version: 1, rules: [{module: layers.1, compute: bf16}]}'" \
 // RUN:   --diecast-layerwise-cast --diecast-shard=ranks=4 | FileCheck %s
 
-// Scalars and buffers stay whole.
+// Scalars, buffers and integers stay whole.
 // CHECK: %arg1: !diecast.stored<2x2, fp32, shard>
 // CHECK-SAME: %arg4: !diecast.stored<[], fp32> {
 // CHECK-SAME: %arg5: !diecast.stored<2x2, fp32> {
+// CHECK-SAME: %arg6: tensor<2xi64> {
 // CHECK-SAME: diecast.ranks = 4
 
 // A shard is cast before it is sent.
@@ -26,7 +27,8 @@ func.func @f(%x: !t, %a: !t {diecast.param = "layers.0.a.weight"},
              %b: !t {diecast.param = "layers.0.b.weight"},
              %c: !t {diecast.param = "layers.1.a.weight"},
              %s: tensor<f32> {diecast.param = "scale"},
-             %m: !t {diecast.buffer = "mask"}) -> (!t, tensor<f32>, !t) {
+             %m: !t {diecast.buffer = "mask"},
+             %i: tensor<2xi64> {diecast.param = "order"}) -> (!t, tensor<f32>, !t) {
   %z = arith.constant dense<0.0> : !t
   %0 = linalg.matmul ins(%x, %a : !t, !t) outs(%z : !t) -> !t
   %1 = linalg.matmul ins(%0, %b : !t, !t) outs(%z : !t) -> !t
