@@ -1,3 +1,4 @@
+add_subdirectory(Host)
 add_subdirectory(Shim)
 add_subdirectory(fuzz)
 add_subdirectory(unit)
