@@ -1,6 +1,8 @@
 // A plugin with ops that Diecast has never seen, as a host compiler's would be.
 
+#include "diecast/Dialect/IR/Dialect.h"
 #include "diecast/Dialect/IR/Interfaces.h"
+#include "mlir/IR/DialectImplementation.h"
 #include "mlir/Tools/Plugins/DialectPlugin.h"
 
 using namespace mlir;
@@ -77,6 +79,17 @@ struct HostDialect : Dialect {
   explicit HostDialect(MLIRContext *context)
       : Dialect(getDialectNamespace(), context, TypeID::get<HostDialect>()) {
     addOperations<FlipOp, ShuffleOp, DotOp, DecodeOp>();
+  }
+
+  /// `!host.int4` is a stored [4, 32] matrix, in a format that Diecast lacks.
+  Type parseType(DialectAsmParser &parser) const override {
+    static constexpr Plane scales[] = {
+        {Plane::Role::Scale, DType::F32, Plane::perChannel}};
+    static constexpr FormatRow row{"int4:channel", DType::I4, scales};
+    if (parser.parseKeyword("int4"))
+      return {};
+    return StoredType::get(getContext(),
+                           Encoding::get({4, 32}, Format(row), {0}), false);
   }
 };
 

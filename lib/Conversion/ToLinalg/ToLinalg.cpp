@@ -187,6 +187,32 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
   return entry.eraseArguments(erased);
 }
 
+/// A function that an earlier run lowered has no symbol to share, so nothing
+/// else has made it agree with this run's on the data that callers pass.
+static LogicalResult checkSameData(ModuleOp module) {
+  using Key = std::tuple<Attribute, StringRef>;
+  DenseMap<Key, std::tuple<func::FuncOp, Type, Attribute>> known;
+  for (auto function : module.getOps<func::FuncOp>())
+    for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
+      for (StringRef plane : {annotation::data, annotation::scales}) {
+        Attribute name = function.getArgAttr(index, plane);
+        if (!name)
+          continue;
+        Attribute format = function.getArgAttr(index, annotation::format);
+        auto [first, firstType, firstFormat] =
+            known.try_emplace({name, plane}, function, type, format)
+                .first->second;
+        if (firstType != type || firstFormat != format)
+          return emitError(function.getLoc())
+                 << "functions '" << first.getName() << "' and '"
+                 << function.getName() << "' share " << name
+                 << ", but take it in different formats or with scales along "
+                    "different axes; lower them in one run, with entry="
+                 << first.getName() << "," << function.getName();
+      }
+  return success();
+}
+
 namespace {
 
 struct LowerToLinalgPass
@@ -195,16 +221,20 @@ struct LowerToLinalgPass
     ModuleOp module = getOperation();
     auto entries =
         enterStage(module, getArgument(), {"diecast-layerwise-cast"});
-    if (failed(forEachEntry(entries, lower)))
+    if (failed(forEachEntry(entries, lower)) || failed(checkSameData(module)))
       return signalPassFailure();
     // Entries that are at another stage still need what describes the model.
-    // The module keeps its policy in any case, for functions that come later.
     if (!getEntries(module).empty())
       return;
     for (ParamOp op : llvm::make_early_inc_range(module.getOps<ParamOp>()))
       op.erase();
     module->removeAttr(annotation::units);
     module->removeAttr(annotation::warnings);
+    // A function that is lowered later needs the policy too.
+    if (llvm::all_of(module.getOps<func::FuncOp>(), [&](func::FuncOp function) {
+          return !function.isPublic() || llvm::is_contained(*entries, function);
+        }))
+      module->removeAttr(annotation::policy);
   }
 
   static LogicalResult lower(func::FuncOp entry) {

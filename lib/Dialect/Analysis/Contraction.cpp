@@ -70,6 +70,13 @@ bool diecast::isZeroOrUndefined(Value value) {
          matchPattern(value, m_AnyZeroFloat());
 }
 
+bool diecast::startsFromZero(linalg::LinalgOp op) {
+  Value start = op.getDpsInits()[0];
+  if (auto generic = start.getDefiningOp<linalg::GenericOp>())
+    start = linalg::isaFillOpInterface(generic).value_or(start);
+  return isZeroOrUndefined(start);
+}
+
 void diecast::setContractionOperands(linalg::LinalgOp op, Value lhs,
                                      Value rhs) {
   OpBuilder builder(op);

@@ -6,6 +6,7 @@
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Dialect/IR/Upgrade.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -13,6 +14,25 @@ using namespace diecast;
 /// Whether `op` is a transpose or a broadcast, which rounds nothing.
 static bool isPlainCopy(Operation *op) {
   return isa<linalg::LinalgOp>(op) && getViewSource(op) && !isConversion(op);
+}
+
+/// Upstream would fold arithmetic on constants in the graph's dtype, where a
+/// policy may want fp32. An empty mark hides each float constant and fill.
+static void hideConstants(func::FuncOp entry) {
+  bool hasNarrowValues = false;
+  SmallVector<Operation *> constants;
+  entry.walk([&](Operation *op) {
+    for (Type type : op->getResultTypes())
+      hasNarrowValues |=
+          isa<BFloat16Type, Float16Type>(getElementTypeOrSelf(type));
+    if (isa<arith::ConstantOp, linalg::FillOp>(op) &&
+        op->getNumResults() == 1 &&
+        isa<FloatType>(getElementTypeOrSelf(op->getResult(0))))
+      constants.push_back(op);
+  });
+  if (hasNarrowValues)
+    for (Operation *op : constants)
+      MarkOp::placeAfter(op, {});
 }
 
 void diecast::placeMarks(func::FuncOp entry, const OpDecisions &decisions) {
@@ -43,6 +63,7 @@ void diecast::placeMarks(func::FuncOp entry, const OpDecisions &decisions) {
     op->removeAttr(annotation::functions);
     MarkOp::placeAfter(op, mark);
   }
+  hideConstants(entry);
 }
 
 /// The op that a mark describes, or null if upstream has folded it away. Where
@@ -84,6 +105,7 @@ static LogicalResult checkAllMarked(func::FuncOp entry,
 }
 
 FailureOr<OpDecisions> diecast::takeMarks(func::FuncOp entry) {
+  upgradeUnversioned(entry);
   SmallVector<MarkOp> marks;
   entry.walk([&](MarkOp mark) { marks.push_back(mark); });
   DenseSet<Value> claimed;

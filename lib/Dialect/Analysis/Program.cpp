@@ -26,14 +26,11 @@ FailureOr<func::FuncOp> diecast::getOnlyEntry(ModuleOp module,
   SmallVector<func::FuncOp> entries = getEntries(module);
   if (entries.size() == 1)
     return entries.front();
-  if (entries.empty())
-    return emitError(module.getLoc())
-           << purpose << " needs the result of diecast-apply-policy";
   auto names = llvm::map_range(
       entries, [](func::FuncOp entry) { return entry.getName(); });
   return emitError(module.getLoc())
          << "expected one entry function for " << purpose << ", found "
-         << llvm::join(names, ", ")
+         << (entries.empty() ? "none" : llvm::join(names, ", "))
          << "; name one with --entry, in IR that has no compiled function";
 }
 

@@ -10,7 +10,12 @@ using namespace mlir;
 using namespace diecast;
 
 LogicalResult diecast::checkUses(func::FuncOp entry) {
-  for (UseOp use : entry.getOps<UseOp>()) {
+  SmallVector<UseOp> uses;
+  entry.walk([&](UseOp use) { uses.push_back(use); });
+  for (UseOp use : uses) {
+    if (use->getParentOp() != entry)
+      return use.emitOpError("must lie outside control flow; ")
+             << runItBeforeImport;
     OpOperand *consumer = findOnlyConsumer(use);
     if (!consumer)
       return use.emitOpError("must reach exactly one consumer; ")

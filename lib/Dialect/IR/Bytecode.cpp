@@ -3,7 +3,7 @@
 
 #include "diecast/Dialect/IR/Dialect.h"
 
-#include "Upgrade.h"
+#include "diecast/Dialect/IR/Upgrade.h"
 #include "mlir/Bytecode/BytecodeImplementation.h"
 
 using namespace mlir;

@@ -3,9 +3,9 @@
 #include "diecast/Dialect/IR/Dialect.h"
 
 #include "Models.h"
-#include "Upgrade.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/IR/Interfaces.h"
+#include "diecast/Dialect/IR/Upgrade.h"
 #include "diecast/Support/Spelling.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
@@ -173,8 +173,8 @@ DiecastDialect::verifyOperationAttribute(Operation *op,
       entry && attribute.getName() == annotation::stage &&
       failed(verifyParameterSymbols(entry)))
     return failure();
-  if (failed(refuseRetired(op, attribute.getName())))
-    return failure();
+  if (isRetired(attribute.getName()))
+    return verifyRetired(op, attribute.getName());
   return verifyAnnotation(op, attribute, opAnnotations, "this op");
 }
 

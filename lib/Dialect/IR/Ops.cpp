@@ -2,7 +2,7 @@
 
 #include "diecast/Dialect/IR/Dialect.h"
 
-#include "Upgrade.h"
+#include "diecast/Dialect/IR/Upgrade.h"
 #include "diecast/Numerics/AttentionLayout.h"
 #include "diecast/Numerics/MatrixScales.h"
 #include "diecast/Numerics/ScaleLayout.h"
@@ -38,8 +38,8 @@ void ParamOp::build(OpBuilder &builder, OperationState &state, StringRef symbol,
 
 LogicalResult ParamOp::verify() {
   for (NamedAttribute attribute : (*this)->getDiscardableAttrs())
-    if (failed(refuseRetired(*this, attribute.getName())))
-      return failure();
+    if (isRetired(attribute.getName()))
+      return verifyRetired(*this, attribute.getName());
   auto type = cast<RankedTensorType>(getType());
   for (int64_t axis : getChannels())
     if (axis < 0 || axis >= type.getRank())

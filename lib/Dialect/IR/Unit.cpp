@@ -2,12 +2,27 @@
 
 #include "diecast/Dialect/IR/Dialect.h"
 
+#include "diecast/Dialect/IR/Interfaces.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace diecast;
 
+/// The dtype in which one of our own ops multiplies, or null.
+static Type getOwnContractionType(Operation *op) {
+  return TypeSwitch<Operation *, Type>(op)
+      .Case<FusedGemmOp, TransposedMatmulOp, AttentionOp>(
+          [](auto product) { return product.getCompute(); })
+      .Case([](MatmulOp product) {
+        return getElementTypeOrSelf(product.getLhs());
+      })
+      .Default(Type());
+}
+
 Type UnitOp::getContractionType(Operation *op) {
+  if (Type type = getOwnContractionType(op))
+    return type;
   // The upgrade of bytecode asks before the IR is verified.
   if (!isa<linalg::LinalgOp>(op) || op->getNumOperands() != 3 ||
       !llvm::all_of(op->getOperandTypes(), hasPlainFloats) ||
@@ -17,16 +32,19 @@ Type UnitOp::getContractionType(Operation *op) {
   for (Operation &scalar : op->getRegion(0).front())
     if (isa<arith::MulFOp, math::FmaOp>(scalar))
       products.push_back(&scalar);
-    else if (!isa<arith::AddFOp, arith::ExtFOp, arith::TruncFOp,
-                  linalg::YieldOp>(scalar))
+    else if (!isa<arith::AddFOp, arith::ConstantOp, arith::ExtFOp,
+                  arith::TruncFOp, RoundOp, linalg::YieldOp>(scalar))
       return {};
   if (products.size() != 1 ||
       cast<linalg::LinalgOp>(op).getNumReductionLoops() == 0)
     return {};
   auto getFactorType = [&](unsigned index) {
     Value factor = products[0]->getOperand(index);
-    auto widening = factor.getDefiningOp<arith::ExtFOp>();
-    return (widening ? widening.getIn() : factor).getType();
+    Operation *source = factor.getDefiningOp();
+    bool widens =
+        isa_and_present<arith::ExtFOp>(source) ||
+        (isa_and_present<RoundOp>(source) && factor.getType().isF32());
+    return (widens ? source->getOperand(0) : factor).getType();
   };
   return getFactorType(0) == getFactorType(1)
              ? getFactorType(0)
@@ -36,6 +54,14 @@ Type UnitOp::getContractionType(Operation *op) {
 static bool castsWeight(Operation *op) {
   auto cast = dyn_cast<CastOp>(op);
   return cast && cast.getKind() == Kind::Weight;
+}
+
+/// The op that gives `value`, before any roundings and views.
+static Operation *findOrigin(Value value) {
+  Operation *op = value.getDefiningOp();
+  auto view = dyn_cast_if_present<ViewOpInterface>(op);
+  bool passesOn = isa_and_present<RoundOp>(op) || (view && view.isView());
+  return passesOn ? findOrigin(op->getOperand(0)) : op;
 }
 
 /// The dtype of the first contraction that `value` leads to, or null.
@@ -81,7 +107,7 @@ LogicalResult UnitOp::verifyRegions() {
   if (!llvm::equal(yield->getOperandTypes(), getResultTypes()))
     return emitOpError("must yield values of its result types");
   for (Value value : yield->getOperands())
-    if (Operation *op = value.getDefiningOp();
+    if (Operation *op = findOrigin(value);
         op && op->getBlock() == getBody() && castsWeight(op))
       return op->emitOpError("gives a wide weight that leaves its unit");
   Operation *mismatch = findMismatch();

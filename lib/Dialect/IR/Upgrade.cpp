@@ -1,6 +1,6 @@
 // Brings IR that an earlier release wrote to today's form.
 
-#include "Upgrade.h"
+#include "diecast/Dialect/IR/Upgrade.h"
 
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/IR/Dialect.h"
@@ -22,7 +22,7 @@ constexpr StringLiteral staysGathered = "diecast.stays_gathered";
 constexpr StringLiteral rulesOfUse = "rules_of_use";
 } // namespace retired
 
-static bool isRetired(StringRef name) {
+bool diecast::isRetired(StringRef name) {
   using namespace retired;
   return name.starts_with(rulesOfUse) ||
          llvm::is_contained({unit, compute, weightGradient, fp32Math, channels,
@@ -30,8 +30,11 @@ static bool isRetired(StringRef name) {
                             name);
 }
 
-LogicalResult diecast::refuseRetired(Operation *op, StringRef name) {
-  if (!isRetired(name))
+LogicalResult diecast::verifyRetired(Operation *op, StringRef name) {
+  if (auto module = op->getParentOfType<ModuleOp>();
+      module && module.getOps<ParamOp>().empty() &&
+      llvm::is_contained({retired::unit, retired::compute, retired::fp32Math},
+                         name))
     return success();
   return op->emitError()
          << "found '" << name
@@ -178,6 +181,12 @@ static void moveDecisionsIntoMarks(func::FuncOp entry) {
   });
 }
 
+static void removeRetired(Operation *op) {
+  for (NamedAttribute attribute : op->getDiscardableAttrDictionary())
+    if (isRetired(attribute.getName()))
+      op->removeAttr(attribute.getName());
+}
+
 static void upgradeDecisions(Operation *root) {
   root->walk([](func::FuncOp entry) {
     auto stage = entry->getAttrOfType<StringAttr>(annotation::stage);
@@ -194,11 +203,21 @@ static void upgradeDecisions(Operation *root) {
         unit.findMismatch())
       unit.dissolve();
   });
-  root->walk([](Operation *op) {
-    for (NamedAttribute attribute : op->getDiscardableAttrDictionary())
-      if (isRetired(attribute.getName()))
-        op->removeAttr(attribute.getName());
+  root->walk(removeRetired);
+}
+
+void diecast::upgradeUnversioned(func::FuncOp entry) {
+  auto hasRetired = [](NamedAttribute attribute) {
+    return isRetired(attribute.getName());
+  };
+  WalkResult search = entry.walk([&](Operation *op) {
+    return WalkResult(
+        failure(llvm::any_of(op->getDiscardableAttrs(), hasRetired)));
   });
+  if (!search.wasInterrupted())
+    return;
+  moveDecisionsIntoMarks(entry);
+  entry.walk(removeRetired);
 }
 
 void diecast::upgradeToVersion3(Operation *root) {

@@ -31,7 +31,8 @@ func.func @unit(%s: !diecast.stored<8x4, fp8_e4m3>) -> tensor<8x4xf32> {
     // CHECK: diecast.cast weight %arg0 : !diecast.stored<8x4, fp8_e4m3> -> tensor<8x4xbf16>
     %w = diecast.cast weight %s : !diecast.stored<8x4, fp8_e4m3> -> tensor<8x4xbf16>
     // CHECK: diecast.round %{{.*}} : tensor<8x4xbf16> -> tensor<8x4xf32>
-    %r = diecast.round %w : tensor<8x4xbf16> -> tensor<8x4xf32>
+    %p = arith.mulf %w, %w : tensor<8x4xbf16>
+    %r = diecast.round %p : tensor<8x4xbf16> -> tensor<8x4xf32>
     diecast.yield %r : tensor<8x4xf32>
   }
   return %y : tensor<8x4xf32>

@@ -101,3 +101,59 @@ func.func @nests(%h: !h, %z: !f) {
   }
   return
 }
+
+// -----
+
+!half = tensor<4x4xf16>
+func.func @own_product(%x: !half, %w: !diecast.stored<4x4, fp8_e4m3>) {
+  diecast.unit "u" compute bf16 {
+    // expected-error @+1 {{computes in 'f16', but unit 'u' in 'bf16'}}
+    %y = diecast.fused_gemm %x, %w axis 1 offsets [0, 0] compute f16 output f16 into %x
+        : !half, !diecast.stored<4x4, fp8_e4m3> -> !half
+  }
+  return
+}
+
+// -----
+
+!half = tensor<4x4xf16>
+func.func @own_matmul(%x: !half) {
+  diecast.unit "u" compute bf16 {
+    // expected-error @+1 {{computes in 'f16', but unit 'u' in 'bf16'}}
+    %y = diecast.matmul %x, %x axis 1 into %x : !half, !half -> !half
+  }
+  return
+}
+
+// -----
+
+func.func @widened_by_roundings(%x: tensor<4xf16>, %zero: tensor<f32>) {
+  diecast.unit "u" compute bf16 {
+    // expected-error @+1 {{computes in 'f16', but unit 'u' in 'bf16'}}
+    %y = linalg.generic {iterator_types = ["reduction"],
+        indexing_maps = [affine_map<(k) -> (k)>, affine_map<(k) -> (k)>, affine_map<(k) -> ()>]}
+        ins(%x, %x : tensor<4xf16>, tensor<4xf16>) outs(%zero : tensor<f32>) {
+    ^bb0(%a: f16, %b: f16, %sum: f32):
+      %unused = arith.constant 0.0 : f32
+      %c = diecast.round %a : f16 -> f32
+      %d = diecast.round %b : f16 -> f32
+      %product = arith.mulf %c, %d : f32
+      %next = arith.addf %sum, %product : f32
+      linalg.yield %next : f32
+    } -> tensor<f32>
+  }
+  return
+}
+
+// -----
+
+func.func @leaves_through_views(%s: !diecast.stored<4x4, fp8_e4m3>) {
+  %y = diecast.unit "u" compute bf16 -> tensor<16xf32> {
+    // expected-error @+1 {{gives a wide weight that leaves its unit}}
+    %w = diecast.cast weight %s : !diecast.stored<4x4, fp8_e4m3> -> tensor<4x4xbf16>
+    %wide = diecast.round %w : tensor<4x4xbf16> -> tensor<4x4xf32>
+    %flat = tensor.collapse_shape %wide [[0, 1]] : tensor<4x4xf32> into tensor<16xf32>
+    diecast.yield %flat : tensor<16xf32>
+  }
+  return
+}

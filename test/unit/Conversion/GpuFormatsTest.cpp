@@ -1,5 +1,4 @@
-// Which formats the GPU lowering takes. IR can spell only the rows of the
-// table, so lit cannot show what a new row meets.
+// Which formats the GPU lowering takes, among the table's rows and new ones.
 
 #include "diecast/Conversion/Passes.h"
 #include "diecast/Dialect/Analysis/Program.h"

@@ -18,6 +18,10 @@ llvm::SetVector<mlir::Operation *> findSources(mlir::ValueRange values);
 /// Whether `value` is all zeros, or has no defined values.
 bool isZeroOrUndefined(mlir::Value value);
 
+/// Whether the sums of `op` start from such a value, whose fill upstream may
+/// have made a generic.
+bool startsFromZero(mlir::linalg::LinalgOp op);
+
 /// Makes a contraction multiply `lhs` and `rhs`, and sum from zero in fp32. The
 /// caller must mend the users of its result.
 void setContractionOperands(mlir::linalg::LinalgOp op, mlir::Value lhs,

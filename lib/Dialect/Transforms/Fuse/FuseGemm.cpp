@@ -253,14 +253,6 @@ static bool picksForEachRow(OpOperand &weight, const GemmLoops &loops,
          });
 }
 
-/// Upstream may have given the fill of the sums its generic form.
-static bool startsFromZero(linalg::LinalgOp op) {
-  Value start = op.getDpsInits()[0];
-  if (auto generic = start.getDefiningOp<linalg::GenericOp>())
-    start = linalg::isaFillOpInterface(generic).value_or(start);
-  return isZeroOrUndefined(start);
-}
-
 Fusion diecast::fuseGemm(CastOp cast, OpOperand &weight) {
   auto op = dyn_cast<linalg::LinalgOp>(weight.getOwner());
   if (!op || !isContraction(op) || !op.isDpsInput(&weight) ||

@@ -179,6 +179,11 @@ static void hoistBias(linalg::GenericOp op) {
   }
 }
 
+/// With fast-math flags, upstream folds a narrowing and the widening after it.
+template <typename Cast> static void dropFastMath(Cast op) {
+  op.removeFastmathAttr();
+}
+
 static WalkResult expandHostContraction(ContractionOpInterface op) {
   Operation *before = op->getPrevNode();
   OpBuilder builder(op);
@@ -207,6 +212,8 @@ LogicalResult diecast::expandHostContractions(func::FuncOp entry) {
 }
 
 void diecast::normalize(func::FuncOp entry) {
+  entry.walk(dropFastMath<arith::TruncFOp>);
+  entry.walk(dropFastMath<arith::ExtFOp>);
   entry.walk(splitReshape);
   entry.walk(generalizeReadingMap);
   entry.walk(detachDestinations);

@@ -125,7 +125,7 @@ nameProduct(linalg::LinalgOp op, unsigned known, StringRef scores, char depth) {
   std::string loops(op.getNumLoops(), depth);
   nameLoops(loops, op.getIndexingMapsArray()[known], scores);
   if (loops.size() != scores.size() + 1 || llvm::count(loops, depth) != 1 ||
-      !isZeroOrUndefined(op.getDpsInits()[0]) ||
+      !startsFromZero(op) ||
       getElementTypeOrSelf(op->getOperand(0)) !=
           getElementTypeOrSelf(op->getOperand(1)))
     return std::nullopt;

@@ -169,7 +169,7 @@ struct FormMatmulsPass
     bool mayTranspose = transposed && !entry.getOps<ReduceStartOp>().empty();
     for (auto op : llvm::filter_to_vector(entry.getOps<linalg::LinalgOp>(),
                                           isContraction))
-      if (isZeroOrUndefined(op.getDpsInits()[0]))
+      if (startsFromZero(op))
         formMatmul(op, mayTranspose);
     return success();
   }

@@ -49,7 +49,8 @@ func.func @reading_map(%x: tensor<2xf32>, %y: tensor<2xf32>) -> tensor<2xf32> {
 // and then the sum is narrowed once.
 
 // CHECK-LABEL: func.func @narrow_sum
-// CHECK: %[[ZERO:.*]] = linalg.fill {{.*}} -> tensor<2x2xf32>
+// CHECK: %[[FILL:.*]] = linalg.fill {{.*}} -> tensor<2x2xf32>
+// CHECK-NEXT: %[[ZERO:.*]] = diecast.mark %[[FILL]]
 // CHECK: linalg.matmul ins(%arg0, %arg0 : {{.*}}) outs(%[[ZERO]] : tensor<2x2xf32>)
 // CHECK: ins(%arg1 : tensor<2x2xbf16>)
 // CHECK: arith.extf
