@@ -78,6 +78,7 @@ struct HostDialect : Dialect {
 
   explicit HostDialect(MLIRContext *context)
       : Dialect(getDialectNamespace(), context, TypeID::get<HostDialect>()) {
+    context->loadDialect<DiecastDialect>();
     addOperations<FlipOp, ShuffleOp, DotOp, DecodeOp>();
   }
 
