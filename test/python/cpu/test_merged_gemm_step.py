@@ -102,7 +102,8 @@ def test_results_are_pytorchs_with_the_bits_of_separate_steps(exported, format):
     ]:
         inputs = operands(rows, dtype)
         outputs = run(merged, inputs, *options)
-        assert all_same_bits(outputs, run(apart, with_copies(inputs)))
+        *wanted, _gate, _up = run(apart, with_copies(inputs))
+        assert all_same_bits(outputs, wanted)
         expected = reference(**{name: x.double() for name, x in inputs.items()})
         for pair in zip(outputs, expected, strict=True):
             assert relative_error(*pair) < max(torch.finfo(dtype).eps, 2e-6)

@@ -61,6 +61,11 @@ def test_two_ranks_match_fsdp2(trainee, tmp_path, record_property):
         for rank in range(2):
             assert ours[rank].keys() == exact[rank].keys()
             for key, wanted in exact[rank].items():
+                # No token reaches the last rows of GPT-2's table of positions.
+                if not wanted.any():
+                    assert not ours[rank][key].any(), key
+                    assert not our_narrow[rank][key].any(), key
+                    continue
                 errors.append(relative_error(ours[rank][key], wanted))
                 theirs = relative_error(narrow[rank][key], wanted)
                 ratios.append(relative_error(our_narrow[rank][key], wanted) / theirs)
