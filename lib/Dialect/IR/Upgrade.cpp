@@ -4,6 +4,7 @@
 
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/IR/Dialect.h"
+#include "diecast/Dialect/IR/Interfaces.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 using namespace mlir;
@@ -163,7 +164,26 @@ static DenseSet<Operation *> findScores(func::FuncOp entry) {
   return scores;
 }
 
+/// A terminator gets no mark, so the views of a parameter that it reads stay in
+/// `math` only if it is.
+static void passOnToViews(UseOp use) {
+  SmallVector<Operation *> views;
+  for (Operation *op = use; op->hasOneUse();) {
+    op = *op->user_begin();
+    if (auto view = dyn_cast<ViewOpInterface>(op); view && view.isView()) {
+      views.push_back(op);
+      continue;
+    }
+    if (op->hasTrait<OpTrait::IsTerminator>() &&
+        !op->hasAttr(retired::fp32Math))
+      for (Operation *view : views)
+        view->removeAttr(retired::fp32Math);
+    break;
+  }
+}
+
 static void moveDecisionsIntoMarks(func::FuncOp entry) {
+  entry.walk(passOnToViews);
   DenseSet<Operation *> scores = findScores(entry);
   entry.walk([&](Operation *op) {
     if (!MarkOp::isNeededFor(op))

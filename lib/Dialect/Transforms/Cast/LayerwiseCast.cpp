@@ -98,6 +98,13 @@ private:
 
   bool isInMath(Operation *op) const { return decisions.lookup(op).fp32Math; }
 
+  /// Whether `math` drops the narrowing that a parameter's `view` does. A
+  /// terminator has no mark, so its views are in `math` only if it is too.
+  bool dropsNarrowing(Operation *view, Operation *consumer) const {
+    return isInMath(view) &&
+           (consumer->hasTrait<OpTrait::IsTerminator>() || isInMath(consumer));
+  }
+
   /// Replaces a use by a cast, whose dtype its views then carry.
   void castUse(UseOp use) {
     Value source = use->getOperand(0);
@@ -125,7 +132,7 @@ private:
       // The model's own narrowing stays, unless `math` drops it. Its widening
       // changes no value.
       bool narrows = after != before && !after.isF32();
-      if (narrows && !(isInMath(view) && isInMath(consumer.getOwner())))
+      if (narrows && !dropsNarrowing(view, consumer.getOwner()))
         value = convert(builder, value, after);
       before = after;
     }

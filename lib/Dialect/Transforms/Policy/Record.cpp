@@ -3,6 +3,8 @@
 #include "Policy/Description.h"
 
 #include "diecast/Dialect/Analysis/Marks.h"
+#include "diecast/Dialect/Analysis/Uses.h"
+#include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Annotations.h"
 
 using namespace mlir;
@@ -30,6 +32,18 @@ static DenseSet<Attribute> collect(ModuleOp module, StringRef name,
   return values;
 }
 
+/// A terminator gives no value to mark. The views of a parameter that it reads
+/// stand for it, and so stay in `math` only if it is.
+static void passOnToViews(func::FuncOp entry, OpDecisions &ops) {
+  for (UseOp use : entry.getOps<UseOp>()) {
+    OpOperand &read = getConsumer(use);
+    if (read.getOwner()->hasTrait<OpTrait::IsTerminator>() &&
+        !ops.lookup(read.getOwner()).fp32Math)
+      for (Operation *view : getViewChain(read.get()))
+        ops[view].fp32Math = false;
+  }
+}
+
 namespace {
 
 class Recorder {
@@ -51,6 +65,7 @@ public:
       for (auto [op, site] : entry.sites)
         if (decisions.fp32Math[site])
           ops[op].fp32Math = true;
+      passOnToViews(entry.function, ops);
       recordAttentions(entry, attentions, ops);
       attentions = attentions.drop_front(entry.attentions.size());
       recordBackward(entry.backward, ops);
