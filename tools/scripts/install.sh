@@ -107,7 +107,7 @@ install_cuda() {
 }
 
 hash_venv_inputs() {
-  sha256sum "$PWD/requirements.txt" "$PWD/pyproject.toml"
+  sha256sum "$PWD"/requirements{,-front-ends}.txt "$PWD/pyproject.toml"
 }
 
 has_venv() {
@@ -120,6 +120,7 @@ install_venv() {
   local pip=("$venv/bin/python" -m pip install "${pip_options[@]}")
   { "$venv/bin/python" -c 'import pip' 2>/dev/null || "$python" -m venv --clear "$venv"; } &&
     "${pip[@]}" --requirement requirements.txt &&
+    "${pip[@]}" --no-deps --no-compile --requirement requirements-front-ends.txt &&
     "${pip[@]}" --no-deps --no-build-isolation --editable . &&
     hash_venv_inputs >"$venv/diecast-inputs.sha256"
 }
