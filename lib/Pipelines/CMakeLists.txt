@@ -1,9 +1,6 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 diecast_add_mlir_library(DiecastPipelines
-  ArtifactCache.cpp
-  Compile.cpp
-  Pipelines.cpp
-  ReadCheckpoint.cpp
-  Sources.cpp
+  ${sources}
   LINK DiecastTarget DiecastCheckpoint)
 
 # The reference pages; a test fails if those under docs/ differ.

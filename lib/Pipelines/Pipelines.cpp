@@ -2,14 +2,13 @@
 
 #include "diecast/Pipelines/Pipelines.h"
 
-#include "ReadCheckpoint.h"
+#include "ModelFlags.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Conversion/Passes.h"
 #include "diecast/Dialect/Transforms/Passes.h"
 #include "diecast/Numerics/ScaleLayout.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
-#include "mlir/Pass/PassOptions.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -27,15 +26,6 @@ std::string diecast::checkTarget(StringRef target) {
            "'; 'diecast explain' shows that target's scale layouts";
   return "unknown target '" + target.str() + "'; use one of cpu, " +
          gpuabi::listTargets();
-}
-
-void diecast::buildDecisionPipeline(OpPassManager &passes,
-                                    const PipelineOptions &options) {
-  passes.addPass(createImportPass({options.entry}));
-  if (!options.weights.empty())
-    passes.addPass(
-        createReadCheckpointPass(options.weights, options.needsBuffers));
-  passes.addPass(createApplyPolicyPass({options.policy, options.policyText}));
 }
 
 void diecast::buildFusionPipeline(OpPassManager &passes,
@@ -91,17 +81,6 @@ void diecast::registerDialects(DialectRegistry &registry) {
 
 namespace {
 
-template <typename Flags> struct ModelFlags : PassPipelineOptions<Flags> {
-  mlir::detail::PassOptions::Option<std::string> policy{
-      *this, "policy", llvm::cl::desc("The policy file")};
-  mlir::detail::PassOptions::Option<std::string> text{
-      *this, "text", llvm::cl::desc("The policy itself")};
-  mlir::detail::PassOptions::Option<std::string> entry{
-      *this, "entry",
-      llvm::cl::desc("The functions to compile, with commas between them, "
-                     "if several are public")};
-};
-
 struct UpstreamFlags : ModelFlags<UpstreamFlags> {};
 
 struct FullFlags : ModelFlags<FullFlags> {
@@ -124,11 +103,10 @@ parsePipeline(OpPassManager &passes, StringRef text,
     return failure();
   if (std::string problem = checkTarget(flags.target); !problem.empty())
     return fail(problem);
-  buildPipeline(passes, {.policy = flags.policy,
-                         .entry = flags.entry,
-                         .target = flags.target,
-                         .ranks = flags.ranks,
-                         .policyText = flags.text});
+  PipelineOptions options = flags.getOptions();
+  options.target = flags.target;
+  options.ranks = flags.ranks;
+  buildPipeline(passes, options);
   return success();
 }
 
@@ -146,8 +124,6 @@ void diecast::registerPasses() {
       "diecast-upstream-pipeline",
       "Apply a policy and lower to upstream dialects, unfused and unsharded",
       [](OpPassManager &passes, const UpstreamFlags &flags) {
-        buildUpstreamPipeline(passes, {.policy = flags.policy,
-                                       .entry = flags.entry,
-                                       .policyText = flags.text});
+        buildUpstreamPipeline(passes, flags.getOptions());
       });
 }

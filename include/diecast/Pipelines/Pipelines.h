@@ -31,6 +31,8 @@ struct PipelineOptions {
   /// False lets `weights` lack buffers, for a caller that will not run the
   /// model.
   bool needsBuffers = true;
+  /// Names for arguments that are parameters, as `diecast-import` takes them.
+  std::string params = {};
 };
 
 /// Why this version cannot compile for `target`, or else an empty string.

@@ -1,22 +1,4 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 diecast_add_mlir_library(DiecastAnalysis
-  Attention.cpp
-  Backward.cpp
-  Builders.cpp
-  Contraction.cpp
-  Epilogues.cpp
-  Flatten.cpp
-  Gradients.cpp
-  Groups.cpp
-  InPlace.cpp
-  IndirectWeights.cpp
-  KernelSymbols.cpp
-  Marks.cpp
-  Nests.cpp
-  Program.cpp
-  Runnable.cpp
-  ScheduleOrder.cpp
-  Sizes.cpp
-  Softmax.cpp
-  Uses.cpp
-  Views.cpp
+  ${sources}
   LINK DiecastDialect)

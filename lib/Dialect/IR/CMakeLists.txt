@@ -1,6 +1,8 @@
 diecast_add_mlir_library(DiecastDialect
+  Buffers.cpp
   Bytecode.cpp
   Dialect.cpp
+  FusedGemm.cpp
   Interfaces.cpp
   KernelCalls.cpp
   Mark.cpp

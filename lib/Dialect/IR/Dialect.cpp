@@ -120,6 +120,9 @@ constexpr Annotation argumentAnnotations[] = {
     {annotation::data, string},
     {annotation::scales, string},
     {annotation::format, string},
+    {annotation::shard, integer},
+    {annotation::rank,
+     {"no value", [](Attribute a) { return isa<UnitAttr>(a); }}},
     {annotation::value,
      {"a tensor", [](Attribute a) { return isa<ElementsAttr>(a); }}}};
 

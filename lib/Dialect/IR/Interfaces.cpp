@@ -182,6 +182,6 @@ void diecast::attachModels(MLIRContext &context) {
   tensor::ExtractSliceOp::attachInterface<SliceModel>(context);
   PickOp::attachInterface<PickModel>(context);
   RoundOp::attachInterface<RoundModel>(context);
-  attachStoredUsers<CastOp, EncodeOp, FusedGemmOp, GatherStartOp, LaunchOp,
-                    LookupOp, ScalesOp>(context);
+  attachStoredUsers<CastOp, DecodeOp, EncodeOp, FusedGemmOp, GatherStartOp,
+                    LaunchOp, LookupOp, ScalesOp>(context);
 }

@@ -82,7 +82,7 @@ LogicalResult MergedGemmOp::verifyRegions() {
                          "scales along that axis");
     if (llvm::any_of(product->getOperands(), isInside))
       return emitOpError("needs products whose operands come from outside it");
-    products.push_back(product);
+    products.push_back(product.getResult());
   }
   if (products.empty())
     return emitOpError("needs a diecast.fused_gemm");

@@ -4,7 +4,6 @@
 
 #include "diecast/Dialect/IR/Upgrade.h"
 #include "diecast/Numerics/AttentionLayout.h"
-#include "diecast/Numerics/MatrixScales.h"
 #include "diecast/Numerics/ScaleLayout.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Builders.h"
@@ -23,6 +22,20 @@ static ParseResult parseParamSymbol(OpAsmParser &parser, StringAttr &symbol) {
 static void printParamSymbol(OpAsmPrinter &printer, ParamOp /*op*/,
                              StringAttr symbol) {
   printer.printSymbolName(symbol);
+}
+
+/// Only a destination that is a tensor comes with a result.
+static ParseResult parseDestination(OpAsmParser &parser, Type &init,
+                                    Type &result) {
+  if (parser.parseType(init))
+    return failure();
+  result = isa<TensorType>(init) ? init : nullptr;
+  return success();
+}
+
+static void printDestination(OpAsmPrinter &printer, FusedGemmOp /*op*/,
+                             Type init, Type /*result*/) {
+  printer << init;
 }
 
 #define GET_OP_CLASSES
@@ -199,42 +212,6 @@ LogicalResult ReduceWaitOp::verify() {
     return emitOpError("must give a shard of each gradient of a reduce_start, "
                        "in fp32, bf16 or fp16");
   return success();
-}
-
-LogicalResult FusedGemmOp::verify() {
-  ArrayRef<int64_t> input = getInput().getType().getShape();
-  ArrayRef<int64_t> result = getType().getShape();
-  if (input.empty() || result.empty() ||
-      failed(verifyCompatibleShape(input.drop_back(), result.drop_back())) ||
-      ShapedType::isDynamic(input.back()) ||
-      ShapedType::isDynamic(result.back()))
-    return emitOpError("needs shapes [..., k] and [..., n], k and n static");
-  const Encoding &weight = getWeight().getType().getEncoding();
-  bool isStack = getExperts() != nullptr;
-  if (isStack && weight.shape.size() != 3)
-    return emitOpError("needs a stack of rank 3");
-  if (isStack && getBias())
-    return emitOpError("cannot have both experts and a bias");
-  int64_t k = input.back();
-  int64_t n = result.back();
-  int64_t axis = getAxis();
-  int64_t rows = isStack ? weight.shape[1] : weight.getNumRows();
-  int64_t columns = isStack ? weight.shape[2] : weight.getNumColumns();
-  if (getOffsets()[0] > rows - (axis ? n : k) ||
-      getOffsets()[1] > columns - (axis ? k : n))
-    return emitOpError("reads past the end of its weight");
-  if (!canFuseAlong(weight, axis, getOffsets()[axis], isStack))
-    return emitOpError("has a scale that varies along the contraction, in "
-                       "steps other than 32 positions, or 1 for all features");
-  if (getBias() && getBias().getType().getShape() != ArrayRef(n))
-    return emitOpError() << "needs a bias of shape [" << n << "]";
-  return success();
-}
-
-void FusedGemmOp::getEffects(
-    SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
-  if (getExperts())
-    effects.emplace_back(MemoryEffects::Write::get(), RunStatus::get());
 }
 
 LogicalResult PickOp::verify() {

@@ -33,6 +33,10 @@ constexpr llvm::StringLiteral warnings = "diecast.warnings";
 /// On arguments after the upstream lowering: whose data or scales they are.
 constexpr llvm::StringLiteral data = "diecast.data";
 constexpr llvm::StringLiteral scales = "diecast.scales";
+/// On arguments after the host lowering: the rank whose rows these are, and
+/// that this index is the caller's own rank.
+constexpr llvm::StringLiteral shard = "diecast.shard";
+constexpr llvm::StringLiteral rank = "diecast.rank";
 /// On an argument that was a constant: its values.
 constexpr llvm::StringLiteral value = "diecast.value";
 /// On an argument: the format in which its data come.

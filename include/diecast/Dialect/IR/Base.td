@@ -99,6 +99,14 @@ def Diecast_Float : AnyTypeOf<[F32, BF16, F16], "f32, bf16 or f16">;
 def Diecast_FloatAttr : TypeAttrOf<Diecast_Float>;
 def Diecast_FloatTensor : RankedTensorOf<[Diecast_Float]>;
 
+// A tensor, or the dense memref that it is bufferised to.
+class Diecast_Buffer<list<Type> elements>
+    : ConfinedType<MemRefOf<elements>,
+                   [CPred<"::llvm::cast<::mlir::MemRefType>($_self).getLayout().isIdentity()">],
+                   "dense " # MemRefOf<elements>.summary, "::mlir::MemRefType">;
+class Diecast_TensorOrBuffer<list<Type> elements>
+    : AnyTypeOf<[RankedTensorOf<elements>, Diecast_Buffer<elements>], "", "::mlir::ShapedType">;
+
 def Diecast_Whole : Type<
     And<[Diecast_StoredType.predicate,
          CPred<"!::llvm::cast<::diecast::StoredType>($_self).getShard()">]>,

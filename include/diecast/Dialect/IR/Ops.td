@@ -387,23 +387,28 @@ class Diecast_DestinationOp<string mnemonic, list<Trait> traits = []> : Diecast_
   }];
 }
 
-def Diecast_FusedGemmOp : Diecast_DestinationOp<"fused_gemm", [AttrSizedOperandSegments,
-    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+def Diecast_FusedGemmOp : Diecast_Op<"fused_gemm", [AttrSizedOperandSegments,
+    DestinationStyleOpInterface, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Multiplies by a stored weight without widening it in memory";
   let description = [{
     Rounds `input`, `[..., k]`, to `compute`, multiplies it by the weight with
     fp32 sums, adds `bias`, `[n]`, and rounds to `output`. The result,
     `[..., n]`, holds those values in its own dtype.
 
-    The weight is seen as a matrix of its rows. The op reads the window that
-    starts at `offsets`, which is `[n, k]` if the contraction `axis` is 1 and
-    `[k, n]` if it is 0. The window must lie within the matrix, and its scale
+    The weight is seen as a matrix. `offsets` has a position on each of its leading
+    axes, which together count the matrix's rows, and then a column. So a
+    `4x16x32` weight is a `4x512` matrix with two offsets, and `64x32` with three.
+    The op reads the window that starts there, which is `[n, k]` if the
+    contraction `axis` is 1 and `[k, n]` if it is 0.
+    The window must lie within the matrix, and its scale
     must be constant along the contraction or over each 32 positions of it, or
     be one for each position that all output features share.
 
     With `experts`, the weight is a stack of matrices and there is no bias. Row i
     of the input is multiplied by the window on matrix `experts[i]`, and no other
     matrix is read. A number outside the stack fails the run.
+
+    Once bufferised, it reads dense memrefs, writes `init`, and has no result.
 
     ```mlir
     %y = diecast.fused_gemm %x, %g axis 1 offsets [0, 0] compute bf16 output bf16 into %e
@@ -413,23 +418,36 @@ def Diecast_FusedGemmOp : Diecast_DestinationOp<"fused_gemm", [AttrSizedOperandS
     ```
   }];
   let arguments = (ins
-    Diecast_FloatTensor:$input,
+    Diecast_TensorOrBuffer<[Diecast_Float]>:$input,
     Diecast_Whole:$weight,
-    Optional<1DTensorOf<[I64]>>:$experts,
-    Optional<Diecast_FloatTensor>:$bias,
-    Diecast_FloatTensor:$init,
+    Optional<Diecast_TensorOrBuffer<[I64]>>:$experts,
+    Optional<Diecast_TensorOrBuffer<[Diecast_Float]>>:$bias,
+    Diecast_TensorOrBuffer<[Diecast_Float]>:$init,
     ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<1>]>:$axis,
-    ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>,
+    ConfinedAttr<DenseI64ArrayAttr, [DenseArrayMinCt<2>,
         DenseArrayNonNegative<DenseI64ArrayAttr>]>:$offsets,
     Diecast_FloatAttr:$compute,
     Diecast_FloatAttr:$output);
+  let results = (outs Optional<Diecast_FloatTensor>:$result);
   let assemblyFormat = [{
     $input `,` $weight (`[` $experts^ `]`)? (`bias` `(` $bias^ `:` type($bias) `)`)?
     `axis` $axis `offsets` $offsets `compute` $compute `output` $output `into` $init
     attr-dict `:` type($input) `,` qualified(type($weight)) (`,` type($experts)^)?
-    `->` type($result)
+    `->` custom<Destination>(type($init), type($result))
   }];
   let useCustomPropertiesEncoding = 1;
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    ::mlir::MutableOperandRange getDpsInitsMutable() { return getInitMutable(); }
+    /// That of the destination, and so of the result if there is one.
+    ::mlir::ShapedType getType() { return getInit().getType(); }
+    /// How many of the weight's axes count the rows of its matrix, or of each
+    /// expert's.
+    int64_t getNumRowAxes() { return getOffsets().size() - 1; }
+    /// Where the window starts in that matrix.
+    int64_t getFirstRow();
+    int64_t getFirstColumn() { return getOffsets().back(); }
+  }];
 }
 
 def Diecast_MergedGemmOp : Diecast_Op<"merged_gemm", [RecursiveMemoryEffects,
@@ -488,6 +506,29 @@ def Diecast_LookupOp : Diecast_DestinationOp<"lookup", [Diecast_CanFail]> {
     $table `[` $indices `]` `into` $init attr-dict
     `:` qualified(type($table)) `,` type($indices) `->` type($result)
   }];
+}
+
+def Diecast_DecodeOp : Diecast_Op<"decode", [
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "Decodes a stored parameter, or rows of it, into a buffer";
+  let description = [{
+    What a `diecast.cast` is bufferised to, and with `indices` a `diecast.lookup`.
+
+    ```mlir
+    diecast.decode %g into %wide : !diecast.stored<64x32, fp8_e4m3> -> memref<64x32xbf16>
+    diecast.decode %g[%ids] into %rows
+        : !diecast.stored<1000x32, fp8_e4m3>, memref<?xi64> -> memref<?x32xbf16>
+    ```
+  }];
+  let arguments = (ins
+    Diecast_Whole:$source,
+    Optional<Diecast_Buffer<[I64]>>:$indices,
+    Diecast_Buffer<[Diecast_Float]>:$destination);
+  let assemblyFormat = [{
+    $source (`[` $indices^ `]`)? `into` $destination attr-dict
+    `:` qualified(type($source)) (`,` type($indices)^)? `->` type($destination)
+  }];
+  let hasVerifier = 1;
 }
 
 def Diecast_MatmulOp : Diecast_DestinationOp<"matmul", [NoMemoryEffect]> {

@@ -1,0 +1,28 @@
+// The options that every named pipeline has.
+
+#ifndef DIECAST_PIPELINES_MODELFLAGS_H
+#define DIECAST_PIPELINES_MODELFLAGS_H
+
+#include "diecast/Pipelines/Pipelines.h"
+#include "mlir/Pass/PassOptions.h"
+
+namespace diecast {
+
+template <typename Flags> struct ModelFlags : mlir::PassPipelineOptions<Flags> {
+  mlir::detail::PassOptions::Option<std::string> policy{
+      *this, "policy", llvm::cl::desc("The policy file")};
+  mlir::detail::PassOptions::Option<std::string> text{
+      *this, "text", llvm::cl::desc("The policy itself")};
+  mlir::detail::PassOptions::Option<std::string> entry{
+      *this, "entry",
+      llvm::cl::desc("The functions to compile, with commas between them, "
+                     "if several are public")};
+
+  PipelineOptions getOptions() const {
+    return {.policy = policy, .entry = entry, .policyText = text};
+  }
+};
+
+} // namespace diecast
+
+#endif // DIECAST_PIPELINES_MODELFLAGS_H
