@@ -84,7 +84,7 @@ void StepTable::add(FusedGemmOp op) {
       .output = *getDType(op.getOutput()),
       .input = buffers.get(op.getInput()),
       .bias = getOptional(op.getBias()),
-      .result = buffers.define(op, buffers.getShape(op.getInit())),
+      .result = buffers.define(op.getResult(), buffers.getShape(op.getInit())),
       .experts = getOptional(op.getExperts())});
 }
 
