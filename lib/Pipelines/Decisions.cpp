@@ -9,7 +9,8 @@ using namespace mlir;
 
 void diecast::buildDecisionPipeline(OpPassManager &passes,
                                     const PipelineOptions &options) {
-  passes.addPass(createImportPass({options.entry}));
+  passes.addPass(
+      createImportPass({options.entry, options.params, options.weights}));
   if (!options.weights.empty())
     passes.addPass(
         createReadCheckpointPass(options.weights, options.needsBuffers));

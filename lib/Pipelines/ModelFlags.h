@@ -17,9 +17,22 @@ template <typename Flags> struct ModelFlags : mlir::PassPipelineOptions<Flags> {
       *this, "entry",
       llvm::cl::desc("The functions to compile, with commas between them, "
                      "if several are public")};
+  mlir::detail::PassOptions::Option<std::string> params{
+      *this, "params",
+      llvm::cl::desc("Which arguments are parameters, as in "
+                     "1:fc.weight,2:fc.bias")};
+  mlir::detail::PassOptions::Option<std::string> weights{
+      *this, "weights",
+      llvm::cl::desc("A checkpoint, which names constants and gives fp8 "
+                     "tensors their formats")};
 
   PipelineOptions getOptions() const {
-    return {.policy = policy, .entry = entry, .policyText = text};
+    return {.policy = policy,
+            .entry = entry,
+            .weights = weights,
+            .policyText = text,
+            .needsBuffers = false,
+            .params = params};
   }
 };
 

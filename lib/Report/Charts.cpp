@@ -4,8 +4,10 @@
 
 #include "Fold.h"
 #include "Tables.h"
+#include "diecast/Support/Layers.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
 
 #include <cmath>
 
@@ -123,16 +125,16 @@ void diecast::drawByteMap(const Report &report, Markup &page) {
 
 /// A name up to its first index, or else its module.
 static StringRef getLayer(StringRef name) {
-  for (StringRef part : llvm::split(name, '.'))
-    if (isIndex(part))
-      return name.take_front(part.end() - name.begin());
-  return getOwner(name);
+  std::vector<std::string_view> numbers = findLayerNumbers(name);
+  return numbers.empty()
+             ? getOwner(name)
+             : name.take_front(StringRef(numbers.front()).end() - name.begin());
 }
 
 /// `layers.3` for `model.layers.3`, and `lm_head` for `model.lm_head`.
 static StringRef getLabel(StringRef layer) {
   auto [rest, last] = layer.rsplit('.');
-  if (!isIndex(last))
+  if (last.empty() || !llvm::all_of(last, llvm::isDigit))
     return last.empty() ? layer : last;
   return layer.substr(rest.rfind('.') + 1);
 }

@@ -2,6 +2,7 @@
 
 #include "Fold.h"
 
+#include "diecast/Support/Layers.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -12,9 +13,20 @@
 using namespace diecast;
 using llvm::StringRef;
 
-bool diecast::isIndex(StringRef part) {
+/// Whether printing the number gives its digits back.
+static bool isIndex(StringRef digits) {
   unsigned number = 0;
-  return !part.getAsInteger(10, number) && part == std::to_string(number);
+  return !digits.getAsInteger(10, number) && digits == std::to_string(number);
+}
+
+/// The digits that end the part of `name` at `position`, if they number a
+/// layer.
+static StringRef findIndex(StringRef name, size_t position) {
+  for (StringRef digits : findLayerNumbers(name))
+    if (isIndex(digits) &&
+        name.take_front(digits.begin() - name.begin()).count('.') == position)
+      return digits;
+  return "";
 }
 
 /// `7`, or `{0-3,5}`.
@@ -45,8 +57,10 @@ static std::vector<Fold> foldAt(size_t position, llvm::ArrayRef<Fold> folds,
   for (const Fold &fold : folds) {
     Parts parts;
     StringRef(fold.name).split(parts, '.');
-    bool hasIndex = position < parts.size() && isIndex(parts[position]);
-    StringRef index = hasIndex ? std::exchange(parts[position], "") : "";
+    StringRef index = findIndex(fold.name, position);
+    bool hasIndex = !index.empty();
+    if (hasIndex)
+      parts[position] = parts[position].drop_back(index.size());
     Merged &into = merged[{parts, hasIndex, items[fold.members.front()].facts}];
     if (hasIndex)
       into.indices.insert(std::stoul(index.str()));
@@ -56,9 +70,11 @@ static std::vector<Fold> foldAt(size_t position, llvm::ArrayRef<Fold> folds,
   std::vector<Fold> result;
   for (auto &[key, into] : merged) {
     Parts parts = std::get<Parts>(key);
-    std::string indices = printIndices(into.indices);
-    if (!into.indices.empty())
-      parts[position] = indices;
+    std::string folded;
+    if (!into.indices.empty()) {
+      folded = parts[position].str() + printIndices(into.indices);
+      parts[position] = folded;
+    }
     result.push_back({llvm::join(parts, "."), std::move(into.members)});
   }
   return result;
@@ -69,11 +85,8 @@ std::vector<Fold> diecast::foldLayers(llvm::ArrayRef<Foldable> items) {
   std::set<size_t> positions = {0};
   for (auto [id, item] : llvm::enumerate(items)) {
     folds.push_back({item.name, {id}});
-    llvm::SmallVector<StringRef, 8> parts;
-    StringRef(item.name).split(parts, '.');
-    for (auto [position, part] : llvm::enumerate(parts))
-      if (isIndex(part))
-        positions.insert(position);
+    for (std::string_view digits : findLayerNumbers(item.name))
+      positions.insert(std::count(item.name.data(), digits.data(), '.'));
   }
   // One position at a time, so that a fold is always a full product of indices.
   for (size_t position : positions)

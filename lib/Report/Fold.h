@@ -27,9 +27,6 @@ struct Fold {
 /// In the order of each fold's first member.
 std::vector<Fold> foldLayers(llvm::ArrayRef<Foldable> items);
 
-/// Whether a part of a dotted path is a layer's number.
-bool isIndex(llvm::StringRef part);
-
 } // namespace diecast
 
 #endif // DIECAST_LIB_REPORT_FOLD_H

@@ -2,18 +2,17 @@
 
 #include "diecast/Dialect/Analysis/Groups.h"
 
+#include "diecast/Support/Layers.h"
+
 using namespace mlir;
 using namespace diecast;
 
 static StringRef findBlock(StringRef parameter) {
-  StringRef rest = parameter;
-  while (rest.contains('.')) {
-    StringRef part;
-    std::tie(part, rest) = rest.split('.');
-    if (!part.empty() && llvm::all_of(part, llvm::isDigit))
-      return parameter.drop_back(rest.size() + 1);
-  }
-  return ".";
+  std::vector<std::string_view> numbers = findLayerNumbers(parameter);
+  if (numbers.empty() || StringRef(numbers.front()).end() == parameter.end())
+    return ".";
+  return parameter.take_front(StringRef(numbers.front()).end() -
+                              parameter.begin());
 }
 
 std::string diecast::getGroupName(const Parameter &parameter) {

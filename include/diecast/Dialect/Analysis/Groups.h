@@ -8,7 +8,7 @@
 namespace diecast {
 
 /// The group that the policy gives a parameter. The default is the repeated
-/// block that it is in, which is its path up to the first number, or else `.`.
+/// block that it is in, such as `layers.0` or `layers_0`, or else `.`.
 std::string getGroupName(const Parameter &parameter);
 
 } // namespace diecast

@@ -27,6 +27,10 @@ def ImportPass : Diecast_Pass<"diecast-import"> {
     reshapes, static slices and casts are not consumers: each use gets its own
     copy of them. Other functions stay as they are, and can be imported later.
 
+    A parameter is an argument that `diecast.param`, `params` or its location
+    names, an argument in fp8, an immutable `ml_program.global`, or a constant
+    that is a weight, a table or a bias, or that `weights` holds.
+
     ```mlir
     %y = linalg.matmul ins(%x, %w : ...)
     ```
@@ -41,6 +45,10 @@ def ImportPass : Diecast_Pass<"diecast-import"> {
   let options = [
     Option<"entry", "entry", "std::string", "",
            "The functions to compile, with commas between them, if several are public">,
+    Option<"params", "params", "std::string", "",
+           "Which arguments are parameters, as in 1:fc.weight,2:fc.bias">,
+    Option<"weights", "weights", "std::string", "",
+           "A checkpoint, whose names go to the constants with its values">,
   ];
 }
 

@@ -2,6 +2,7 @@
 
 #include "diecast/Dialect/Transforms/Passes.h"
 
+#include "Import/ArgumentNames.h"
 #include "Import/Entries.h"
 #include "Import/InputCheck.h"
 #include "Import/Normalize.h"
@@ -303,7 +304,8 @@ struct ImportPass : diecast::impl::ImportPassBase<ImportPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     FailureOr<SmallVector<func::FuncOp>> entries = openEntries(module, entry);
-    if (failed(forEachEntry(entries, expandHostContractions)) ||
+    if (failed(entries) || failed(nameArguments(*entries, params)) ||
+        failed(forEachEntry(entries, expandHostContractions)) ||
         failed(forEachEntry(entries, checkInput)) ||
         failed(checkSharedParameters(*entries)))
       return signalPassFailure();
