@@ -15,8 +15,8 @@ template <typename Flags> struct ModelFlags : mlir::PassPipelineOptions<Flags> {
       *this, "text", llvm::cl::desc("The policy itself")};
   mlir::detail::PassOptions::Option<std::string> entry{
       *this, "entry",
-      llvm::cl::desc("The functions to compile, with commas between them, "
-                     "if several are public")};
+      llvm::cl::desc("The functions to compile, with commas between them; "
+                     "all public ones by default")};
   mlir::detail::PassOptions::Option<std::string> params{
       *this, "params",
       llvm::cl::desc("Which arguments are parameters, as in "

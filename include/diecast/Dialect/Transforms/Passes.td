@@ -44,7 +44,7 @@ def ImportPass : Diecast_Pass<"diecast-import"> {
   }];
   let options = [
     Option<"entry", "entry", "std::string", "",
-           "The functions to compile, with commas between them, if several are public">,
+           "The functions to compile, with commas between them; all public ones by default">,
     Option<"params", "params", "std::string", "",
            "Which arguments are parameters, as in 1:fc.weight,2:fc.bias">,
     Option<"weights", "weights", "std::string", "",
@@ -134,6 +134,10 @@ def FusePass : Diecast_Pass<"diecast-fuse"> {
     %r = diecast.fused_gemm %x, %g axis 0 offsets [0, 0] compute bf16 output bf16 into %e : ...
     ```
   }];
+  let options = [
+    Option<"inControlFlow", "in-control-flow", "bool", "false",
+           "Also fuse inside scf ops, which only diecast-lower-to-host can lower">,
+  ];
 }
 
 include "diecast/Dialect/Transforms/SchedulePasses.td"

@@ -47,6 +47,8 @@ static void holdGathers(ArrayRef<std::pair<Value, Operation *>> readers) {
 namespace {
 
 struct FusePass : diecast::impl::FusePassBase<FusePass> {
+  using Base::Base;
+
   void runOnOperation() override {
     auto entries = enterStage(getOperation(), getArgument(), {"diecast-shard"});
     if (failed(forEachEntry(entries, [&](auto entry) { return run(entry); })))

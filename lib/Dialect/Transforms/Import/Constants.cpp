@@ -77,6 +77,14 @@ ElementsAttr diecast::getConstantValue(const Parameter &parameter) {
              : nullptr;
 }
 
+ElementsAttr diecast::getLiftedValue(const Parameter &parameter) {
+  // Any other buffer with values is an argument in the front end's IR.
+  return !parameter.isBuffer ||
+                 StringRef(parameter.names.front()).starts_with("const")
+             ? getConstantValue(parameter)
+             : nullptr;
+}
+
 std::string diecast::getBytes(ElementsAttr value) {
   auto dense = dyn_cast<DenseElementsAttr>(value);
   // MLIR packs these into bits.

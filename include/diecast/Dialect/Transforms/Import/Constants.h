@@ -16,6 +16,10 @@ void liftConstants(mlir::func::FuncOp entry);
 /// that serve if a checkpoint lacks it.
 mlir::ElementsAttr getConstantValue(const Parameter &parameter);
 
+/// The same, but null unless the front end's IR held the tensor as a constant
+/// or a global. A lowering gives it back as one, since no caller passes it.
+mlir::ElementsAttr getLiftedValue(const Parameter &parameter);
+
 /// The row-major elements of such a value.
 std::string getBytes(mlir::ElementsAttr value);
 
