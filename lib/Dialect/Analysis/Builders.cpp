@@ -2,6 +2,7 @@
 
 #include "diecast/Dialect/Analysis/Builders.h"
 
+#include "diecast/Dialect/Analysis/HostOps.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "diecast/Dialect/IR/Interfaces.h"
@@ -110,7 +111,7 @@ linalg::GenericOp diecast::generalize(linalg::LinalgOp op) {
 void diecast::convertElementwiseToGenerics(Operation *root) {
   root->walk([](Operation *op) {
     if (!OpTrait::hasElementwiseMappableTraits(op) ||
-        op->getNumResults() != 1 ||
+        op->getNumResults() != 1 || isLeftToHost(op) ||
         !isa<RankedTensorType>(op->getResult(0).getType()))
       return;
     OpBuilder builder(op);

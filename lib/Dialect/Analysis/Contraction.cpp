@@ -3,6 +3,7 @@
 #include "diecast/Dialect/Analysis/Contraction.h"
 
 #include "diecast/Dialect/Analysis/Builders.h"
+#include "diecast/Dialect/Analysis/HostOps.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "diecast/Dialect/IR/Interfaces.h"
@@ -29,7 +30,8 @@ static bool areEither(Value a, Value b, Value first, Value second) {
 bool diecast::isContraction(Operation *op) {
   auto linalgOp = dyn_cast_if_present<linalg::LinalgOp>(op);
   if (!linalgOp || linalgOp.getNumDpsInputs() != 2 ||
-      linalgOp.getNumDpsInits() != 1 || linalgOp.getNumReductionLoops() == 0)
+      linalgOp.getNumDpsInits() != 1 || linalgOp.getNumReductionLoops() == 0 ||
+      isLeftToHost(op))
     return false;
   for (Type type : op->getOperandTypes())
     if (!isa<RankedTensorType>(type) || !hasPlainFloats(type))
@@ -113,7 +115,7 @@ OpOperand *diecast::getOtherAddend(OpOperand &sum) {
       !op.isDpsInput(&sum) || !op.isAllParallelLoops() ||
       !op.getIndexingMapsArray().back().isIdentity() ||
       op.getShape(&sum) != op.getShape(op.getDpsInitOperand(0)) ||
-      !llvm::all_of(op->getOperandTypes(), hasPlainFloats))
+      !llvm::all_of(op->getOperandTypes(), hasPlainFloats) || isLeftToHost(op))
     return nullptr;
   // Some front ends index an axis of size 1 with a constant.
   for (auto [axis, index] :

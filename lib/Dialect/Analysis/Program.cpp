@@ -9,8 +9,36 @@
 using namespace mlir;
 using namespace diecast;
 
-static StringRef getStage(func::FuncOp entry) {
-  return entry->getAttrOfType<StringAttr>(annotation::stage);
+StringRef diecast::getStage(func::FuncOp function) {
+  auto stage = function->getAttrOfType<StringAttr>(annotation::stage);
+  return stage ? stage.getValue() : "";
+}
+
+FailureOr<SmallVector<func::FuncOp>> diecast::findFunctions(ModuleOp module,
+                                                            StringRef list) {
+  SmallVector<func::FuncOp> functions =
+      llvm::filter_to_vector(module.getOps<func::FuncOp>(),
+                             [](func::FuncOp f) { return !f.isExternal(); });
+  SmallVector<StringRef> known = llvm::map_to_vector(
+      functions, [](func::FuncOp function) { return function.getName(); });
+  // A function's own name may have a comma in it.
+  SmallVector<StringRef> names{list};
+  if (!llvm::is_contained(known, list))
+    names = llvm::to_vector(llvm::split(list, ','));
+  for (StringRef name : names) {
+    if (llvm::is_contained(known, name))
+      continue;
+    InFlightDiagnostic error = emitError(module.getLoc());
+    error << "found no function '" << name << "'";
+    if (!known.empty())
+      error << "; choose one of " << llvm::join(known, ", ")
+            << " with --entry, or list several with commas between them";
+    return error;
+  }
+  llvm::erase_if(functions, [&](func::FuncOp function) {
+    return !llvm::is_contained(names, function.getName());
+  });
+  return functions;
 }
 
 SmallVector<func::FuncOp> diecast::getEntries(ModuleOp module) {
@@ -31,7 +59,7 @@ FailureOr<func::FuncOp> diecast::getOnlyEntry(ModuleOp module,
   return emitError(module.getLoc())
          << "expected one entry function for " << purpose << ", found "
          << (entries.empty() ? "none" : llvm::join(names, ", "))
-         << "; name one with --entry, in IR that has no compiled function";
+         << "; name one with --entry";
 }
 
 FailureOr<SmallVector<func::FuncOp>>
@@ -108,6 +136,9 @@ static bool describes(ParamOp op, Type type) {
   if (auto stored = dyn_cast<StoredType>(type))
     return op.getStorage() &&
            stored.getEncoding() == op.getEncoding(op.getStorageAttr());
+  // A host's bufferisation makes memrefs of the tensors that have no format.
+  if (auto buffer = dyn_cast<MemRefType>(type))
+    type = RankedTensorType::get(buffer.getShape(), buffer.getElementType());
   return op.getType() == type;
 }
 

@@ -2,6 +2,7 @@
 
 #include "diecast/Dialect/Analysis/Runnable.h"
 
+#include "diecast/Dialect/Analysis/HostOps.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -10,10 +11,33 @@
 using namespace mlir;
 using namespace diecast;
 
-static LogicalResult checkRunnableOp(Operation *op) {
+static LogicalResult checkFileType(Type type, Location location,
+                                   const Twine &what) {
+  if (isa<StoredType>(type) ||
+      (getDType(type) && (isPlainTensor(type) || !isa<ShapedType>(type))))
+    return success();
+  return emitError(location)
+         << "expected " << what
+         << " to be a ranked tensor or a scalar of f32, bf16, f16, f64, i1, "
+            "i8, i16, i32, i64 or index, found "
+         << type;
+}
+
+static LogicalResult checkSignature(func::FuncOp entry) {
+  for (BlockArgument argument : entry.getArguments())
+    if (failed(checkFileType(argument.getType(), argument.getLoc(),
+                             "argument " + Twine(argument.getArgNumber()))))
+      return failure();
+  for (auto [index, type] : llvm::enumerate(entry.getResultTypes()))
+    if (failed(checkFileType(type, entry.getLoc(), "result " + Twine(index))))
+      return failure();
+  return success();
+}
+
+static bool isKnown(Operation *op) {
   if (isa_and_present<DiecastDialect>(op->getDialect()) ||
       isa<cf::AssertOp, func::ReturnOp, tensor::EmptyOp>(op))
-    return success();
+    return true;
   static constexpr StringLiteral dialects[] = {"affine", "arith", "linalg",
                                                "math",   "scf",   "tensor"};
   bool hasTensors =
@@ -21,25 +45,42 @@ static LogicalResult checkRunnableOp(Operation *op) {
       llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>);
   bool becomesGeneric =
       OpTrait::hasElementwiseMappableTraits(op) && op->getNumResults() == 1;
-  if (!op->isRegistered() ||
-      !llvm::is_contained(dialects, op->getName().getDialectNamespace()) ||
-      (hasTensors && !becomesGeneric &&
-       !isa<bufferization::BufferizableOpInterface>(op) &&
-       !op->hasTrait<OpTrait::IsTerminator>()))
+  return op->isRegistered() &&
+         llvm::is_contained(dialects, op->getName().getDialectNamespace()) &&
+         (!hasTensors || becomesGeneric ||
+          isa<bufferization::BufferizableOpInterface>(op) ||
+          op->hasTrait<OpTrait::IsTerminator>());
+}
+
+static LogicalResult checkRunnableOp(Operation *op) {
+  if (auto call = dyn_cast<func::CallOp>(op))
+    return emitError(op->getLoc())
+           << "unsupported call: '" << call.getCallee()
+           << "' is recursive or has no body, or has branches";
+  if (!isKnown(op))
     return emitError(op->getLoc()) << "unsupported op '" << op->getName()
                                    << "'; docs/input.md lists what compiles";
-  for (Type type : op->getResultTypes())
-    if (!getDType(type) && !type.isSignlessInteger())
+  if (std::optional<arith::RoundingMode> mode = getOtherRounding(op))
+    return emitError(op->getLoc())
+           << "unsupported rounding mode " << stringifyEnum(*mode)
+           << "; Diecast rounds to nearest even";
+  for (Type type : op->getResultTypes()) {
+    if (isa<TensorType, BaseMemRefType>(type) && !isPlainTensor(type))
+      return emitError(op->getLoc())
+             << "unsupported op '" << op->getName()
+             << "': expected ranked tensors, found " << type;
+    if (!getDType(type) && !type.isSignlessInteger() &&
+        !isa<StoredType, TokenType>(type))
       return emitError(op->getLoc())
              << "unsupported type " << type << " in op '" << op->getName()
              << "'; docs/input.md lists the types that ops can compute in";
+  }
   return success();
 }
 
 LogicalResult diecast::checkRunnable(func::FuncOp entry) {
-  return failure(entry.front()
-                     .walk<WalkOrder::PreOrder>([](Operation *op) {
-                       return WalkResult(checkRunnableOp(op));
-                     })
-                     .wasInterrupted());
+  auto check = [](Operation *op) { return WalkResult(checkRunnableOp(op)); };
+  return failure(
+      failed(checkSignature(entry)) ||
+      entry.front().walk<WalkOrder::PreOrder>(check).wasInterrupted());
 }

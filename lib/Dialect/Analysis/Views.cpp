@@ -2,6 +2,7 @@
 
 #include "diecast/Dialect/Analysis/Views.h"
 
+#include "diecast/Dialect/Analysis/HostOps.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/IR/Interfaces.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -16,7 +17,8 @@ bool diecast::isReshape(Operation *op) {
 
 OpOperand *diecast::getViewSource(Operation *op) {
   auto view = dyn_cast_if_present<ViewOpInterface>(op);
-  return view && view.isView() ? &op->getOpOperand(0) : nullptr;
+  return view && view.isView() && !isLeftToHost(op) ? &op->getOpOperand(0)
+                                                    : nullptr;
 }
 
 bool diecast::feedsView(OpOperand &operand) {

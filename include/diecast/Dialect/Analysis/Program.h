@@ -11,6 +11,14 @@ namespace diecast {
 /// The functions that `diecast-import` chose, in the module's order.
 llvm::SmallVector<mlir::func::FuncOp> getEntries(mlir::ModuleOp module);
 
+/// The functions with a body that `list` names, with commas between them, in
+/// the module's order. Fails with an error at a name that none has.
+mlir::FailureOr<llvm::SmallVector<mlir::func::FuncOp>>
+findFunctions(mlir::ModuleOp module, llvm::StringRef list);
+
+/// The last pass that ran on `function`, or nothing if it is no entry.
+llvm::StringRef getStage(mlir::func::FuncOp function);
+
 /// For what describes one function, such as an artifact. Fails with an error
 /// that names `purpose` unless the module has one entry.
 mlir::FailureOr<mlir::func::FuncOp> getOnlyEntry(mlir::ModuleOp module,

@@ -4,6 +4,7 @@
 
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Contraction.h"
+#include "diecast/Dialect/Analysis/HostOps.h"
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
@@ -102,7 +103,7 @@ void WideValues::widenScalar(Operation *op, bool inMath,
   bool isReached = llvm::any_of(
       op->getOperands(), [&](Value operand) { return find(operand, inMath); });
   if (op->getNumResults() != 1 || op->getNumOperands() == 0 ||
-      !(isReached || inMath))
+      !(isReached || inMath) || isLeftToHost(op))
     return;
   OpBuilder builder(op);
   Value source = op->getOperand(0);
@@ -191,7 +192,8 @@ static bool givesState(Operation *op) {
 }
 
 void WideValues::visit(Operation *op, bool inMath) {
-  if (rearranges(op) && givesState(op))
+  if ((rearranges(op) && givesState(op)) ||
+      (isLeftToHost(op) && !isa<func::ReturnOp>(op)))
     return;
   bool onlyMoves = rearranges(op) || (getViewSource(op) && !isConversion(op));
   std::optional<Reach> widest;

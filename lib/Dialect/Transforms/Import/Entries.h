@@ -7,9 +7,11 @@
 
 namespace diecast {
 
-/// The functions that `list` names, with commas between them, or else the only
-/// public one. They come in the module's order, with their calls inlined. Fails
-/// with an error if one is compiled already, or is still called afterwards.
+/// The functions that `list` names, with commas between them, or else the
+/// public ones that are not compiled yet. They come in the module's order, with
+/// their calls inlined, unless the callee is recursive or is not one block.
+/// Fails with an error if one is compiled already, or is still called
+/// afterwards.
 mlir::FailureOr<llvm::SmallVector<mlir::func::FuncOp>>
 openEntries(mlir::ModuleOp module, llvm::StringRef list);
 

@@ -3,6 +3,7 @@
 #include "Import/InputCheck.h"
 
 #include "diecast/Dialect/Analysis/Gradients.h"
+#include "diecast/Dialect/Analysis/HostOps.h"
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/IR/Interfaces.h"
@@ -23,10 +24,11 @@ static LogicalResult checkName(llvm::StringSet<> &taken, StringRef name,
   return success();
 }
 
+/// Parameters and their gradients are tensors that files hold. Other arguments
+/// and results may be anything that a host has.
 static LogicalResult checkFileType(Type type, Location location,
                                    const Twine &what) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
-  if (tensor && !tensor.getEncoding() && getDType(tensor))
+  if (isPlainTensor(type) && getDType(type))
     return success();
   return emitError(location)
          << "expected " << what
@@ -40,9 +42,6 @@ static LogicalResult checkArgument(func::FuncOp entry, BlockArgument argument,
   unsigned index = argument.getArgNumber();
   Location loc = argument.getLoc();
   auto has = [&](StringRef name) { return !!entry.getArgAttr(index, name); };
-  if (failed(
-          checkFileType(argument.getType(), loc, "argument " + Twine(index))))
-    return failure();
   if (has(annotation::param) + has(annotation::buffer) +
           has(annotation::input) + has(annotation::state) >
       1)
@@ -52,6 +51,9 @@ static LogicalResult checkArgument(func::FuncOp entry, BlockArgument argument,
   StringAttr name = getParameterName(entry, index);
   if (!name)
     return success();
+  if (failed(checkFileType(argument.getType(), loc,
+                           "parameter '" + name.getValue() + "'")))
+    return failure();
   if (!cast<ShapedType>(argument.getType()).hasStaticShape())
     return emitError(loc) << "expected a static shape for parameter '"
                           << name.getValue() << "', found "
@@ -102,7 +104,8 @@ static LogicalResult checkSignature(func::FuncOp entry) {
     if (failed(checkName(inputs, name, entry.getLoc(), "input")))
       return failure();
   for (auto [index, type] : llvm::enumerate(entry.getResultTypes()))
-    if (failed(checkFileType(type, entry.getLoc(), "result " + Twine(index))))
+    if (getGradientName(entry, index) &&
+        failed(checkFileType(type, entry.getLoc(), "result " + Twine(index))))
       return failure();
   if (failed(checkStates(entry)) || failed(checkGradients(entry)))
     return failure();
@@ -128,20 +131,11 @@ static LogicalResult checkOp(Operation *op) {
   if (isa_and_present<DiecastDialect>(op->getDialect()))
     return emitError(op->getLoc())
            << "expected upstream IR, found " << op->getName();
+  if (isLeftToHost(op) && isa<linalg::LinalgOp, tensor::CastOp>(op))
+    return success();
   if (isa<linalg::SoftmaxOp>(op) &&
       !isa<FloatType>(getElementTypeOrSelf(op->getOperand(0))))
     return emitError(op->getLoc(), "expected a softmax of floats");
-  if (auto narrowing = dyn_cast<arith::TruncFOp>(op))
-    if (auto mode = narrowing.getRoundingmode();
-        mode && mode != arith::RoundingMode::to_nearest_even)
-      return emitError(op->getLoc())
-             << "unsupported rounding mode " << stringifyEnum(*mode)
-             << "; Diecast rounds to nearest even";
-  for (Type type : op->getResultTypes())
-    if (isa<UnrankedTensorType, BaseMemRefType>(type))
-      return emitError(op->getLoc())
-             << "unsupported op '" << op->getName()
-             << "': expected ranked tensors, found " << type;
   if (auto view = dyn_cast<ViewOpInterface>(op);
       view && view.isView() && !isProperView(op))
     return emitError(op->getLoc())

@@ -7,8 +7,8 @@
 
 namespace diecast {
 
-/// Fails with an error at anything unsupported in a function's signature or
-/// ops.
+/// Fails with an error at an annotation or an op that is wrong for any back
+/// end. `checkRunnable` has what only Diecast's own cannot run.
 mlir::LogicalResult checkInput(mlir::func::FuncOp entry);
 
 /// Fails with an error unless `entries`, and those that were imported before

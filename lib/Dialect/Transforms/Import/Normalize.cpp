@@ -4,6 +4,7 @@
 
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Contraction.h"
+#include "diecast/Dialect/Analysis/HostOps.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/IR/Interfaces.h"
@@ -17,6 +18,8 @@ using namespace diecast;
 /// Spells a reshape as a collapse and an expansion, which have static axes that
 /// analyses can follow.
 static void splitReshape(tensor::ReshapeOp reshape) {
+  if (isLeftToHost(reshape))
+    return;
   OpBuilder builder(reshape);
   Location loc = reshape.getLoc();
   auto type = cast<RankedTensorType>(reshape.getType());
@@ -59,12 +62,14 @@ static void splitReshape(tensor::ReshapeOp reshape) {
 
 /// Upstream takes a map's destination to be unread, even if its body reads it.
 static void generalizeReadingMap(linalg::MapOp op) {
-  if (!op.getBody()->getArguments().back().use_empty())
+  if (!op.getBody()->getArguments().back().use_empty() && !isLeftToHost(op))
     generalize(op);
 }
 
 /// A tensor that only lends its shape to a destination is not used by that op.
 static void detachDestinations(DestinationStyleOpInterface op) {
+  if (isLeftToHost(op))
+    return;
   OpBuilder builder(op);
   for (OpOperand &init : op.getDpsInitsMutable())
     if (isOverwritten(init) && !init.get().getDefiningOp<tensor::EmptyOp>())
@@ -83,7 +88,8 @@ static Value createBeside(OpBuilder &builder, Operation *origin,
 
 /// Moves the narrowing of an operand out of what may be a contraction.
 static void hoistNarrowings(linalg::LinalgOp op) {
-  if (op.getNumDpsInputs() != 2 || op.getNumReductionLoops() == 0)
+  if (op.getNumDpsInputs() != 2 || op.getNumReductionLoops() == 0 ||
+      isLeftToHost(op))
     return;
   for (unsigned index : {0, 1}) {
     BlockArgument element = op.getBlock()->getArgument(index);
@@ -131,7 +137,7 @@ static void isolateSum(linalg::LinalgOp op) {
 /// Where an elementwise op begins by adding a parameter to a contraction's
 /// result, moves that addition into an op of its own.
 static void hoistBias(linalg::GenericOp op) {
-  if (!op.isAllParallelLoops())
+  if (!op.isAllParallelLoops() || isLeftToHost(op))
     return;
   for (OpOperand &sum : op->getOpOperands()) {
     BlockArgument element = op.getMatchingBlockArgument(&sum);

@@ -3,6 +3,7 @@
 #include "Schedule/EntryPass.h"
 
 #include "Schedule/Guards.h"
+#include "Schedule/Scalars.h"
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Runnable.h"
 #include "diecast/Dialect/IR/Annotations.h"
@@ -48,7 +49,7 @@ namespace {
 struct InsertGuardsPass
     : EntryPass<diecast::impl::InsertGuardsPassBase<InsertGuardsPass>> {
   LogicalResult run(func::FuncOp entry) override {
-    if (failed(checkRunnable(entry)))
+    if (failed(checkRunnable(entry)) || failed(passScalarsAsTensors(entry)))
       return failure();
     expandPicks(entry);
     moveScopesIntoLocations(entry);

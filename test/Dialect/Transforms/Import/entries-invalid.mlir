@@ -96,11 +96,12 @@ func.func @b() { return }
 // -----
 
 func.func @a() {
+  // expected-note @+1 {{it is used here}}
   call @b() : () -> ()
   return
 }
+// expected-error @+1 {{can call it, and not by recursion}}
 func.func @b() {
-  // expected-error @+1 {{'a' is recursive or has no body}}
   call @a() : () -> ()
   return
 }

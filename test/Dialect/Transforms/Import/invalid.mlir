@@ -1,13 +1,5 @@
 // RUN: diecast-opt %s --split-input-file --diecast-import --verify-diagnostics
 
-// expected-error @+1 {{expected one public function, found 2; choose one of a, b with --entry}}
-module {
-  func.func @a() { return }
-  func.func @b() { return }
-}
-
-// -----
-
 // expected-error @+1 {{expected a static shape for parameter 'w'}}
 func.func @f(%w: tensor<?xf32> {diecast.param = "w"}) { return }
 
@@ -29,8 +21,8 @@ func.func @f(%a: tensor<2xf32> {diecast.param = "w", diecast.input = "x"}) { ret
 
 // -----
 
-// expected-error @+1 {{expected argument 0 to be a ranked tensor}}
-func.func @f(%a: memref<2xf32>) { return }
+// expected-error @+1 {{expected parameter 'w' to be a ranked tensor}}
+func.func @f(%a: memref<2xf32> {diecast.param = "w"}) { return }
 
 // -----
 
@@ -60,8 +52,9 @@ func.func @f() {
 
 // -----
 
+// expected-error @+1 {{can call it, and not by recursion}}
 func.func @f() {
-  // expected-error @+1 {{'f' is recursive or has no body}}
+  // expected-note @+1 {{it is used here}}
   call @f() : () -> ()
   return
 }
@@ -81,15 +74,7 @@ func.func @f(%x: tensor<2xi64>) {
 
 // -----
 
-func.func @f(%x: tensor<2xf32>) {
-  // expected-error @+1 {{unsupported rounding mode toward_zero}}
-  %y = arith.truncf %x toward_zero : tensor<2xf32> to tensor<2xbf16>
-  return
-}
-
-// -----
-
-// expected-error @+1 {{expected one public function, found 0}}
+// expected-error @+1 {{expected a public function, found none}}
 module {}
 
 // -----
@@ -100,7 +85,7 @@ func.func @f(%a: tensor<2xf32> {diecast.param = ""}) { return }
 // -----
 
 // expected-error @+1 {{expected result 0 to be a ranked tensor}}
-func.func @f(%a: tensor<f32>) -> f32 {
+func.func @f(%a: tensor<f32> {diecast.param = "a"}) -> (f32 {diecast.grad = "a"}) {
   %r = tensor.extract %a[] : tensor<f32>
   return %r : f32
 }
@@ -110,22 +95,5 @@ func.func @f(%a: tensor<f32>) -> f32 {
 func.func @f(%x: tensor<2xf32>) {
   // expected-error @+1 {{expected upstream IR, found diecast.round}}
   %y = diecast.round %x : tensor<2xf32> -> tensor<2xbf16>
-  return
-}
-
-// -----
-
-func.func @f(%x: tensor<2xf32>) {
-  // expected-error @+1 {{unsupported op 'tensor.cast': expected ranked tensors, found 'tensor<*xf32>'}}
-  %y = tensor.cast %x : tensor<2xf32> to tensor<*xf32>
-  return
-}
-
-// -----
-
-func.func private @outside()
-func.func @f() {
-  // expected-error @+1 {{'outside' is recursive or has no body}}
-  call @outside() : () -> ()
   return
 }
