@@ -17,7 +17,7 @@ function(diecast_collect_targets result target)
 endfunction()
 
 set(parts Pipelines Report CompilerC)
-set(programs diecast-opt DiecastPlugin)
+set(programs diecast-lsp-server diecast-opt DiecastPlugin)
 if(DIECAST_BUILD_RUNTIME)
   list(APPEND parts Runtime RuntimeC)
   list(APPEND programs diecast DiecastSimulator)

@@ -1,3 +1,4 @@
+add_subdirectory(diecast-lsp-server)
 add_subdirectory(diecast-opt)
 add_subdirectory(diecast-plugin)
 if(DIECAST_BUILD_RUNTIME)

@@ -25,4 +25,5 @@ if(DIECAST_BUILD_RUNTIME)
   diecast_use_simulator(DiecastRuntimeC)
 endif()
 
-diecast_add_c_library(DiecastCompilerC Compiler.cpp LINK DiecastPipelines)
+diecast_add_c_library(DiecastCompilerC Compiler.cpp Dialect.cpp
+  LINK DiecastPipelines)

@@ -10,19 +10,29 @@
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Support/CommandLine.h"
 
-/// The input, and each file that a pass's `policy=` option leads to.
-static std::vector<std::filesystem::path>
-listSources(const std::string &input, llvm::ArrayRef<char *> arguments) {
-  constexpr llvm::StringRef key = "policy=";
-  std::vector<std::filesystem::path> sources{input};
+/// The value of each pass option that starts with `key`.
+static std::vector<std::string> findOptions(llvm::ArrayRef<char *> arguments,
+                                            llvm::StringRef key) {
+  std::vector<std::string> values;
   for (llvm::StringRef rest : arguments)
     while (!(rest = rest.split(key).second).empty()) {
-      bool isQuoted = rest.front() == '"' || rest.front() == '\'';
-      llvm::StringRef policy = isQuoted
-                                   ? rest.drop_front().split(rest.front()).first
-                                   : rest.substr(0, rest.find_first_of(" }"));
-      llvm::append_range(sources, diecast::listPolicyFiles(policy.str()));
+      char first = rest.front();
+      bool isQuoted = first == '"' || first == '\'' || first == '{';
+      values.emplace_back(
+          isQuoted ? rest.drop_front().split(first == '{' ? '}' : first).first
+                   : rest.substr(0, rest.find_first_of(" }")));
     }
+  return values;
+}
+
+/// The input, and each file that a pass's `policy=` or `weights=` leads to.
+static std::vector<std::filesystem::path>
+listSources(const std::string &input, llvm::ArrayRef<char *> arguments) {
+  std::vector<std::filesystem::path> sources{input};
+  for (const std::string &policy : findOptions(arguments, "policy="))
+    llvm::append_range(sources, diecast::listPolicyFiles(policy));
+  for (const std::string &weights : findOptions(arguments, "weights="))
+    llvm::append_range(sources, diecast::CheckpointFiles(weights).all);
   return sources;
 }
 

@@ -1,0 +1,1 @@
+diecast_add_executable(diecast-lsp-server Main.cpp LINK DiecastPipelines)
