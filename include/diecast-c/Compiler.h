@@ -18,7 +18,8 @@ typedef struct DiecastCompileOptions {
   const char *policyText;
   /// The function to compile, if several are public.
   const char *entry;
-  /// "cpu", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100" or "sm_120".
+  /// "cpu", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100" or "sm_120". The
+  /// default is what the IR is lowered for, or else "cpu".
   const char *target;
   /// A checkpoint to compare the parameters with.
   const char *weights;
@@ -26,11 +27,14 @@ typedef struct DiecastCompileOptions {
   /// stderr.
   void (*warn)(const char *message, void *context);
   void *context;
+  /// Which arguments are parameters, as in "1:fc.weight,2:fc.bias".
+  const char *params;
 } DiecastCompileOptions;
 
 /// Compiles `size` bytes of MLIR text or bytecode, and writes the artifact to
-/// `folder`, whole or not at all. `options` may be null. Several threads may
-/// call it at once.
+/// `folder`, whole or not at all. The IR may be a front end's, or the result of
+/// any of Diecast's passes. `options` may be null. Several threads may call it
+/// at once.
 DiecastError *diecastCompile(const char *model, int64_t size,
                              const DiecastCompileOptions *options,
                              const char *folder);

@@ -44,10 +44,11 @@ static Artifact compileText(const std::string &text,
 
   PipelineOptions pipeline{.policy = capi::toString(options.policy),
                            .entry = capi::toString(options.entry),
-                           .target = options.target ? options.target : "cpu",
+                           .target = capi::toString(options.target),
                            .weights = capi::toString(options.weights),
                            .assemble = true,
-                           .policyText = capi::toString(options.policyText)};
+                           .policyText = capi::toString(options.policyText),
+                           .params = capi::toString(options.params)};
   if (auto module = parseSourceString<ModuleOp>(text, &context, "model"))
     if (FailureOr<Artifact> artifact = compile(*module, pipeline);
         succeeded(artifact))

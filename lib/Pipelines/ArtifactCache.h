@@ -13,8 +13,8 @@ namespace diecast {
 /// is not found, and one that cannot be written is not kept.
 class CacheEntry {
 public:
-  /// `module` has its dtypes decided, so it holds all that the policy's files
-  /// and the checkpoint contribute.
+  /// `module` has its dtypes decided, so it holds its stage, and all that the
+  /// policy's files and the checkpoint contribute.
   CacheEntry(mlir::ModuleOp module, const PipelineOptions &options);
 
   std::optional<Artifact> find() const;

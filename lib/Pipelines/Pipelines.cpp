@@ -9,6 +9,7 @@
 #include "diecast/Numerics/ScaleLayout.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
+#include "mlir/Target/LLVMIR/Dialect/All.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -36,17 +37,13 @@ void diecast::buildFusionPipeline(OpPassManager &passes,
     passes.addPass(createFusePass());
 }
 
-static void buildCPULowering(OpPassManager &passes) {
+void diecast::buildLoweringPipeline(OpPassManager &passes,
+                                    const PipelineOptions &options) {
   passes.addPass(createMergeGemmsPass());
   passes.addPass(createMergeDispatchesPass());
-  passes.addPass(createLowerToCPUPass());
-}
-
-static void buildGPULowering(OpPassManager &passes,
-                             const PipelineOptions &options) {
-  passes.addPass(createMergeGemmsPass());
-  passes.addPass(createMergeDispatchesPass());
-  passes.addPass(createLowerToGPUPass({options.target}));
+  passes.addPass(gpuabi::findTarget(options.target)
+                     ? createLowerToGPUPass({options.target})
+                     : createLowerToCPUPass());
 }
 
 void diecast::buildKernelPipeline(OpPassManager &passes,
@@ -55,9 +52,7 @@ void diecast::buildKernelPipeline(OpPassManager &passes,
   bool isGPU = gpuabi::findTarget(options.target);
   passes.addPass(
       createSchedulePass({.roundInputs = isGPU, .cpuSteps = !isGPU}));
-  if (isGPU)
-    return buildGPULowering(passes, options);
-  buildCPULowering(passes);
+  buildLoweringPipeline(passes, options);
 }
 
 void diecast::buildPipeline(OpPassManager &passes,
@@ -76,6 +71,7 @@ void diecast::buildUpstreamPipeline(OpPassManager &passes,
 void diecast::registerDialects(DialectRegistry &registry) {
   registerAllDialects(registry);
   registerAllExtensions(registry);
+  registerAllToLLVMIRTranslations(registry);
   registry.insert<DiecastDialect>();
 }
 

@@ -1,6 +1,7 @@
 diecast_add_mlir_library(DiecastTarget
   Backend.cpp
   BufferTable.cpp
+  CheckSteps.cpp
   DeviceCode.cpp
   ExportSchedule.cpp
   Manifest.cpp

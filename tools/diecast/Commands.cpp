@@ -8,6 +8,7 @@
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/Analysis/Runnable.h"
 #include "diecast/Pipelines/Compile.h"
+#include "diecast/Pipelines/Decide.h"
 #include "diecast/Report/Report.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"
@@ -24,8 +25,12 @@ static FailureOr<Artifact> compileModel(const Source &source,
     return failure();
   FailureOr<Artifact> artifact =
       compile(source.getModule(), arguments.pipeline);
-  if (succeeded(artifact))
-    checkStrict(arguments.job.strict, source.getNumWarnings());
+  if (failed(artifact))
+    return failure();
+  checkStrict(arguments.job.strict, source.getNumWarnings());
+  // Only here can --ranks 1 be told from no option, for IR that is sharded.
+  if (arguments.job.ranks == 1)
+    artifact->schedule.ranks = 1;
   return artifact;
 }
 
@@ -44,14 +49,45 @@ static void checkWeights(const Arguments &arguments,
   }
 }
 
-LogicalResult
-diecast::runPasses(ModuleOp module, const PipelineOptions &options,
-                   void (*build)(OpPassManager &, const PipelineOptions &)) {
-  PassManager passes(module.getContext());
+LogicalResult diecast::decideToDescribe(ModuleOp module,
+                                        const Arguments &arguments) {
   // The parser has verified the input, and no code is made from the result.
-  passes.enableVerifier(false);
-  build(passes, options);
-  return passes.run(module);
+  return module ? decide(module, arguments.pipeline, /*verifyPasses=*/false)
+                : failure();
+}
+
+/// A report is read from the uses of parameters, which the casts replace.
+static LogicalResult checkHasUses(func::FuncOp entry) {
+  if (getStage(entry) == "diecast-apply-policy")
+    return success();
+  return emitError(entry.getLoc())
+         << "function '" << entry.getName() << "' comes from "
+         << getStage(entry)
+         << ", which is too late for a report; give IR from before "
+            "diecast-layerwise-cast";
+}
+
+/// A host's ops are no obstacle to a report, since it also describes the
+/// pipelines that leave them to the host. With no parameter at all, they are
+/// why nothing was found, and so an error.
+static LogicalResult warnIfNotRunnable(ModuleOp module, Report &report) {
+  if (report.parameters.empty())
+    return forEachEntry(getEntries(module), checkRunnable);
+  for (func::FuncOp entry : getEntries(module)) {
+    std::string reason;
+    {
+      ScopedDiagnosticHandler keep(module.getContext(), [&](Diagnostic &error) {
+        reason = error.str();
+      });
+      if (succeeded(checkRunnable(entry)))
+        continue;
+    }
+    Report::Warning &warning = report.warnings.emplace_back(
+        "not-runnable", "diecast compile would refuse function '" +
+                            entry.getName().str() + "': " + reason);
+    addWarning(module, warning.code, warning.message);
+  }
+  return success();
 }
 
 void diecast::writeOutput(const Arguments &arguments, const std::string &text) {
@@ -65,14 +101,16 @@ LogicalResult diecast::explainCommand(const Arguments &arguments) {
   prepareText(arguments);
   Source source(arguments.model);
   ModuleOp module = source.getModule();
-  if (!module ||
-      failed(runPasses(module, arguments.pipeline, buildDecisionPipeline)))
+  if (failed(decideToDescribe(module, arguments)) ||
+      failed(forEachEntry(getEntries(module), checkHasUses)))
     return failure();
   FailureOr<Report> report = readDecisions(module);
   FailureOr<std::string> constants = packConstants(module);
-  if (failed(report) || failed(constants) ||
-      failed(runPasses(module, arguments.pipeline, buildFusionPipeline)) ||
-      failed(forEachEntry(getEntries(module), checkRunnable)))
+  PassManager fusion(module.getContext());
+  fusion.enableVerifier(false);
+  buildFusionPipeline(fusion, arguments.pipeline);
+  if (failed(report) || failed(constants) || failed(fusion.run(module)) ||
+      failed(warnIfNotRunnable(module, *report)))
     return failure();
   readFusion(module, *report);
   readGathers(module, arguments.pipeline.target, *report);
@@ -124,15 +162,15 @@ static bool namesArtifact(const Arguments &arguments) {
   if (!is_directory(folder, ignored))
     return false;
   const PipelineOptions &options = arguments.pipeline;
-  bool asksToCompile =
-      !options.policy.empty() || !options.entry.empty() || !options.fuse;
+  bool asksToCompile = !options.policy.empty() || !options.entry.empty() ||
+                       !options.params.empty() || !options.fuse;
   if (exists(folder / modelFileName, ignored))
     return !asksToCompile && exists(folder / scheduleFileName, ignored);
   if (asksToCompile)
-    throw Error(
-        arguments.model +
-        " has no model.mlir, and an artifact is already compiled: drop "
-        "--policy, --entry and --unfused, or run the model's MLIR file");
+    throw Error(arguments.model +
+                " has no model.mlir, and an artifact is already compiled: drop "
+                "--policy, --entry, --params and --unfused, or run the model's "
+                "MLIR file");
   return true;
 }
 
@@ -141,7 +179,8 @@ LogicalResult diecast::runCommand(const Arguments &arguments) {
   if (namesArtifact(arguments)) {
     Artifact artifact = readArtifact(arguments.model);
     const std::string &target = artifact.schedule.target;
-    if (arguments.namesTarget && arguments.pipeline.target != target)
+    if (!arguments.pipeline.target.empty() &&
+        arguments.pipeline.target != target)
       throw Error("--target is " + arguments.pipeline.target +
                   ", but the artifact in " + arguments.model +
                   " is compiled for " + target +

@@ -23,8 +23,6 @@ struct Arguments {
   /// What -o names.
   std::string output;
   ReportFormat format = ReportFormat::Text;
-  /// True if --target was given.
-  bool namesTarget = false;
   Manifest::Role role = Manifest::Role::Storage;
   /// As Conversion::shardBytes.
   int64_t shardBytes = 0;
@@ -40,9 +38,10 @@ mlir::LogicalResult manifestCommand(const Arguments &arguments);
 /// To the file that -o names, or else to the standard output.
 void writeOutput(const Arguments &arguments, const std::string &text);
 
-mlir::LogicalResult
-runPasses(mlir::ModuleOp module, const PipelineOptions &options,
-          void (*build)(mlir::OpPassManager &, const PipelineOptions &));
+/// Decides the dtypes of `module`, which is null if it did not parse, for a
+/// command that makes no code.
+mlir::LogicalResult decideToDescribe(mlir::ModuleOp module,
+                                     const Arguments &arguments);
 
 } // namespace diecast
 

@@ -85,8 +85,7 @@ static void printSummary(const ConversionSummary &summary,
 LogicalResult diecast::convertCommand(const Arguments &arguments) {
   Source source(arguments.model);
   ModuleOp module = source.getModule();
-  if (!module ||
-      failed(runPasses(module, arguments.pipeline, buildDecisionPipeline)))
+  if (failed(decideToDescribe(module, arguments)))
     return failure();
   Conversion conversion{.weights = arguments.job.weights,
                         .output = arguments.output,

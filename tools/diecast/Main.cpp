@@ -98,6 +98,9 @@ struct Flags {
   Flag<bool> strict{this, all, "strict", "", "Fail if there is a warning"};
   Flag<std::string> entry{this, all, "entry", "name",
                           "The function to compile, if several are public"};
+  Flag<std::string> params{
+      this, all, "params", "list",
+      "Which arguments are parameters, as in 1:fc.weight,2:fc.bias"};
   std::string targetHelp = "cpu, " + gpuabi::listTargets() +
                            "; for explain, also gfx942, gfx950 or gfx1250";
   Flag<std::string> target{this,   targeting,          "target",
@@ -214,11 +217,18 @@ static Arguments readArguments(const Flags &flags) {
     throw Error(problem);
   return {
       .model = flags.model,
-      .pipeline = {flags.policy, flags.entry, flags.target, flags.ranks,
-                   !flags.unfused, flags.weights,
-                   /*assemble=*/flags.compile && !flags.ptxOnly,
-                   /*policyText=*/"", flags.cache,
-                   /*needsBuffers=*/!flags.convert && !flags.manifest},
+      .pipeline = {.policy = flags.policy,
+                   .entry = flags.entry,
+                   .target = flags.target.getNumOccurrences()
+                                 ? flags.target.getValue()
+                                 : "",
+                   .ranks = flags.ranks,
+                   .fuse = !flags.unfused,
+                   .weights = flags.weights,
+                   .assemble = flags.compile && !flags.ptxOnly,
+                   .cache = flags.cache,
+                   .needsBuffers = !flags.convert && !flags.manifest,
+                   .params = flags.params},
       .job = {.weights = flags.weights,
               .inputs = flags.inputs,
               .outputs = flags.outputs,
@@ -234,7 +244,6 @@ static Arguments readArguments(const Flags &flags) {
       .output = flags.output,
       .format = static_cast<ReportFormat>(
           choose(flags.format, {"text", "json", "html"})),
-      .namesTarget = flags.target.getNumOccurrences() > 0,
       .role = getRole(flags),
       .shardBytes = getBytes(flags.shardSize)};
 }

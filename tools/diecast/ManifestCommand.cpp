@@ -12,8 +12,7 @@ LogicalResult diecast::manifestCommand(const Arguments &arguments) {
   prepareText(arguments);
   Source source(arguments.model);
   ModuleOp module = source.getModule();
-  if (!module ||
-      failed(runPasses(module, arguments.pipeline, buildDecisionPipeline)))
+  if (failed(decideToDescribe(module, arguments)))
     return failure();
   FailureOr<Manifest> manifest = buildManifest(module, arguments.role);
   if (failed(manifest))

@@ -9,9 +9,10 @@
 
 namespace diecast {
 
-/// Runs the whole pipeline on `module`, in place, and builds its kernels. With
-/// a cache that has the artifact, it stops once the dtypes are decided. Fails
-/// with a diagnostic.
+/// Runs the passes that `module` still lacks, in place, and builds its kernels.
+/// It may come from a front end or from any pass, and is left with one entry,
+/// as by `decide`. With a cache that has the artifact, this stops once the
+/// dtypes are decided. Fails with a diagnostic.
 mlir::FailureOr<Artifact> compile(mlir::ModuleOp module,
                                   const PipelineOptions &options);
 

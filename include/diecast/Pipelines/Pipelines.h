@@ -10,10 +10,11 @@ namespace diecast {
 struct PipelineOptions {
   /// A policy file. Without one, every dtype stays as in the graph.
   std::string policy;
-  /// The functions to compile, with commas between them, if several are public.
-  /// An artifact or a report is of one.
+  /// The functions to compile, with commas between them. The default is all
+  /// that are public. An artifact is of one.
   std::string entry;
-  std::string target = "cpu";
+  /// Empty means what the IR is lowered for, or else `cpu`.
+  std::string target = {};
   int64_t ranks = 1;
   /// False leaves each weight's cast apart from its contraction.
   bool fuse = true;
@@ -50,6 +51,10 @@ void buildDecisionPipeline(mlir::OpPassManager &passes,
 void buildFusionPipeline(mlir::OpPassManager &passes,
                          const PipelineOptions &options);
 
+/// Merges the steps of a schedule, and lowers them for a checked target.
+void buildLoweringPipeline(mlir::OpPassManager &passes,
+                           const PipelineOptions &options);
+
 /// From a model whose dtypes are decided to kernels for a checked target.
 void buildKernelPipeline(mlir::OpPassManager &passes,
                          const PipelineOptions &options);
@@ -61,7 +66,8 @@ void buildPipeline(mlir::OpPassManager &passes, const PipelineOptions &options);
 void buildUpstreamPipeline(mlir::OpPassManager &passes,
                            const PipelineOptions &options);
 
-/// Adds Diecast's dialect, and all of upstream's with their interfaces.
+/// Adds Diecast's dialect, and all of upstream's with their interfaces and
+/// their translations to LLVM IR.
 void registerDialects(mlir::DialectRegistry &registry);
 
 /// Gives Diecast's passes and pipelines their command-line names.

@@ -28,6 +28,10 @@ struct SchedulePassOptions {
 void buildSchedulePipeline(mlir::OpPassManager &passes,
                            SchedulePassOptions options = {});
 
+/// Adds those that follow the pass `stage`, or all if it is empty.
+void resumeSchedulePipeline(mlir::OpPassManager &passes, llvm::StringRef stage,
+                            SchedulePassOptions options);
+
 /// The same passes as one, so that the IR is verified only after the last. On a
 /// large model, verifying it takes longer than most of them do.
 std::unique_ptr<mlir::Pass>

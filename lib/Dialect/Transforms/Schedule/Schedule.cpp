@@ -9,23 +9,35 @@ using namespace diecast;
 
 constexpr StringLiteral pipelineName = "diecast-schedule";
 
+void diecast::resumeSchedulePipeline(OpPassManager &passes, StringRef stage,
+                                     SchedulePassOptions options) {
+  bool hasRun = !stage.empty();
+  auto add = [&](std::unique_ptr<Pass> pass) {
+    if (hasRun)
+      hasRun = pass->getArgument() != stage;
+    else
+      passes.addPass(std::move(pass));
+  };
+  add(createInsertGuardsPass());
+  if (options.roundInputs)
+    add(createRoundInputsPass());
+  add(createHoistRoundingsPass());
+  add(createFormAttentionPass({.anyDepth = options.cpuSteps}));
+  add(createFormUpdatesPass());
+  add(createFormMatmulsPass({.transposed = options.cpuSteps}));
+  add(createConvertToGenericsPass());
+  add(createWidenLongSumsPass());
+  add(createPinRoundingsPass());
+  add(createSimplifyPass());
+  add(createFuseElementwisePass());
+  add(createRemoveCopiesPass());
+  add(createSimplifyMasksPass());
+  add(createOutlinePass());
+}
+
 void diecast::buildSchedulePipeline(OpPassManager &passes,
                                     SchedulePassOptions options) {
-  passes.addPass(createInsertGuardsPass());
-  if (options.roundInputs)
-    passes.addPass(createRoundInputsPass());
-  passes.addPass(createHoistRoundingsPass());
-  passes.addPass(createFormAttentionPass({.anyDepth = options.cpuSteps}));
-  passes.addPass(createFormUpdatesPass());
-  passes.addPass(createFormMatmulsPass({.transposed = options.cpuSteps}));
-  passes.addPass(createConvertToGenericsPass());
-  passes.addPass(createWidenLongSumsPass());
-  passes.addPass(createPinRoundingsPass());
-  passes.addPass(createSimplifyPass());
-  passes.addPass(createFuseElementwisePass());
-  passes.addPass(createRemoveCopiesPass());
-  passes.addPass(createSimplifyMasksPass());
-  passes.addPass(createOutlinePass());
+  resumeSchedulePipeline(passes, "", options);
 }
 
 namespace {
