@@ -29,11 +29,11 @@ func.func @guarded(%flag: tensor<i1>, %x: !t, %e: !t) -> !t attributes {diecast.
 
 // -----
 
-// One thread leaves all its loops when an assertion fails. It has cleared its result first, since
+// A block leaves all its loops when an assertion fails. It has cleared its result first, since
 // later steps read it.
 
 // CHECK-LABEL: func.func @in_a_loop
-// CHECK: diecast.failures = ["a value is negative"], diecast.threads = 1 :
+// CHECK: diecast.failures = ["a value is negative"], diecast.threads = 256 :
 // CHECK: %[[ZERO:.*]] = llvm.mlir.constant(0 : i32)
 // CHECK-COUNT-2: llvm.store %[[ZERO]]
 // CHECK: llvm.atomicrmw umin

@@ -83,7 +83,8 @@ func.func @splat(%x: tensor<f32>, %e: tensor<8xf32>) -> tensor<8xf32>
 // A tensor that is built apart in another shape keeps its copy.
 
 // CHECK-LABEL: func.func @reshaped
-// CHECK: diecast.threads = 1 :
+// CHECK: llvm.mlir.global private @kernel_temporary0
+// CHECK: nvvm.barrier
 func.func private @kernel(%x: tensor<f32>, %e: tensor<8xf32>) -> tensor<8xf32> {
   %v = tensor.extract %x[] : tensor<f32>
   %t = tensor.splat %v : tensor<2x4xf32>
@@ -98,10 +99,12 @@ func.func @reshaped(%x: tensor<f32>, %e: tensor<8xf32>) -> tensor<8xf32>
 
 // -----
 
-// Threads could not agree on outputs that different loops index.
+// Threads could not agree on outputs that different loops index, so the first computes them.
 
 // CHECK-LABEL: func.func @rows_and_columns
-// CHECK: diecast.threads = 1 :
+// CHECK: nvvm.barrier
+// CHECK-NEXT: %[[THREAD:.*]] = nvvm.read.ptx.sreg.tid.x
+// CHECK: llvm.icmp "eq" %[[THREAD]]
 !v = tensor<8xf32>
 func.func private @kernel(%x: tensor<8x8xf32>, %e: !v, %f: !v) -> (!v, !v) {
   %y:2 = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (j)>],
@@ -121,9 +124,12 @@ func.func @rows_and_columns(%x: tensor<8x8xf32>, %e: !v) -> (!v, !v) attributes 
 // -----
 
 // An output stays in a register until it is complete, so only a later nest may read it.
+// Otherwise one block runs the kernel, and all its threads read before any writes.
 
 // CHECK-LABEL: func.func @reads_its_output
-// CHECK: diecast.threads = 1 :
+// CHECK: llvm.load %{{.*}} -> f32
+// CHECK: nvvm.barrier
+// CHECK: llvm.fadd
 !t = tensor<8xf32>
 func.func private @kernel(%x: !t, %e: !t) -> !t {
   %c0 = arith.constant 0 : index

@@ -1,11 +1,10 @@
 // RUN: diecast-opt %s --split-input-file --verify-diagnostics --diecast-lower-to-gpu=target=sm_80 | FileCheck %s
 
-// A kernel with a temporary runs on one thread. A small one lies on its stack.
+// A kernel with a temporary runs on one block. A small one lies in its shared memory.
 
 // CHECK-LABEL: func.func @small
 // CHECK-NOT: xi8>
-// CHECK: diecast.threads = 1 :
-// CHECK: llvm.alloca
+// CHECK: llvm.mlir.global private @kernel_temporary0() {addr_space = 3 : i32, alignment = 16 : i64} : !llvm.array<64 x f32>
 func.func private @kernel(%x: tensor<64xf32>, %e: tensor<f32>) -> tensor<f32> {
   %t = tensor.empty() : tensor<64xf32>
   %u = linalg.exp ins(%x : tensor<64xf32>) outs(%t : tensor<64xf32>) -> tensor<64xf32>
@@ -23,18 +22,18 @@ func.func @small(%x: tensor<64xf32>, %e: tensor<f32>) -> tensor<f32>
 // A larger one is a further result of the launch, padded to 16 bytes.
 
 // CHECK-LABEL: func.func @large
-// CHECK: %[[BYTES:.*]] = arith.constant 272 : index
+// CHECK: %[[BYTES:.*]] = arith.constant 32784 : index
 // CHECK-NEXT: tensor.empty(%[[BYTES]]) : tensor<?xi8>
-// CHECK-NOT: llvm.alloca
-func.func private @kernel(%x: tensor<65xf32>, %e: tensor<f32>) -> tensor<f32> {
-  %t = tensor.empty() : tensor<65xf32>
-  %u = linalg.exp ins(%x : tensor<65xf32>) outs(%t : tensor<65xf32>) -> tensor<65xf32>
-  %y = linalg.reduce { arith.addf } ins(%u : tensor<65xf32>) outs(%e : tensor<f32>) dimensions = [0]
+// CHECK-NOT: @kernel_temporary
+func.func private @kernel(%x: tensor<8193xf32>, %e: tensor<f32>) -> tensor<f32> {
+  %t = tensor.empty() : tensor<8193xf32>
+  %u = linalg.exp ins(%x : tensor<8193xf32>) outs(%t : tensor<8193xf32>) -> tensor<8193xf32>
+  %y = linalg.reduce { arith.addf } ins(%u : tensor<8193xf32>) outs(%e : tensor<f32>) dimensions = [0]
   return %y : tensor<f32>
 }
-func.func @large(%x: tensor<65xf32>, %e: tensor<f32>) -> tensor<f32>
+func.func @large(%x: tensor<8193xf32>, %e: tensor<f32>) -> tensor<f32>
     attributes {diecast.stage = "diecast-schedule"} {
-  %y = diecast.dispatch @kernel(%x : tensor<65xf32>) into(%e) -> tensor<f32>
+  %y = diecast.dispatch @kernel(%x : tensor<8193xf32>) into(%e) -> tensor<f32>
   return %y : tensor<f32>
 }
 
@@ -133,21 +132,21 @@ func.func @slice(%x: tensor<100xf32>, %data: tensor<i64>, %e: tensor<f32>) -> te
 
 // -----
 
-// A tensor from either branch is as long as the longer: 400 and 800 bytes for those, and 800 more.
+// A tensor from either branch is as long as the longer: 40,000 and 80,000 bytes for those, and 80,000 more.
 
 // CHECK-LABEL: func.func @branches
-// CHECK: %[[BYTES:.*]] = arith.constant 2000 : index
+// CHECK: %[[BYTES:.*]] = arith.constant 200000 : index
 // CHECK-NEXT: tensor.empty(%[[BYTES]]) : tensor<?xi8>
 func.func private @kernel(%flag: tensor<i1>, %e: tensor<f32>) -> tensor<f32> {
   %c0 = arith.constant 0 : index
-  %c100 = arith.constant 100 : index
-  %c200 = arith.constant 200 : index
+  %c10000 = arith.constant 10000 : index
+  %c20000 = arith.constant 20000 : index
   %which = tensor.extract %flag[] : tensor<i1>
   %either = scf.if %which -> tensor<?xf32> {
-    %short = bufferization.alloc_tensor(%c100) : tensor<?xf32>
+    %short = bufferization.alloc_tensor(%c10000) : tensor<?xf32>
     scf.yield %short : tensor<?xf32>
   } else {
-    %long = bufferization.alloc_tensor(%c200) : tensor<?xf32>
+    %long = bufferization.alloc_tensor(%c20000) : tensor<?xf32>
     scf.yield %long : tensor<?xf32>
   }
   %n = tensor.dim %either, %c0 : tensor<?xf32>

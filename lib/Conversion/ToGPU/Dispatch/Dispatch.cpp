@@ -21,12 +21,28 @@ static Value getStep(Kernel &kernel) {
   return kernel.function.getArguments().back();
 }
 
-/// Whether an earlier step has failed. All threads agree on it.
-static Value hasFailedBefore(ImplicitLocOpBuilder &b, Kernel &kernel) {
+/// Marks an assertion whose failure another one has recorded.
+constexpr StringLiteral recordedNote = "diecast.recorded";
+
+/// Compares the run's first failure with the first that `step` can have.
+static Value compareFailure(ImplicitLocOpBuilder &b, Kernel &kernel,
+                            arith::CmpIPredicate predicate, Value step) {
   Value failure = LLVM::LoadOp::create(b, b.getI64Type(), getStatus(kernel),
                                        /*alignment=*/8, /*isVolatile=*/true);
-  return arith::CmpIOp::create(b, arith::CmpIPredicate::ult, failure,
-                               encodeFailure(b, getStep(kernel), 0));
+  return arith::CmpIOp::create(b, predicate, failure,
+                               encodeFailure(b, step, 0));
+}
+
+/// Whether an earlier step has failed. All threads agree on it.
+static Value hasFailedBefore(ImplicitLocOpBuilder &b, Kernel &kernel) {
+  return compareFailure(b, kernel, arith::CmpIPredicate::ult, getStep(kernel));
+}
+
+void dispatch::leaveAfterFailure(ImplicitLocOpBuilder &b, Kernel &kernel) {
+  Value next = arith::AddIOp::create(b, getStep(kernel),
+                                     arith::ConstantIntOp::create(b, 1, 64));
+  Value isClean = compareFailure(b, kernel, arith::CmpIPredicate::uge, next);
+  cf::AssertOp::create(b, isClean, "")->setAttr(recordedNote, b.getUnitAttr());
 }
 
 bool dispatch::hasAssertion(Operation *op) {
@@ -59,11 +75,14 @@ dispatch::emitGuarded(ImplicitLocOpBuilder &b, Kernel &kernel,
   region.walk([&](cf::AssertOp check) { checks.push_back(check); });
   flattenInside(region);
   for (cf::AssertOp check : checks) {
-    int64_t position = kernel.failures.size();
-    kernel.failures.push_back(check.getMsgAttr());
+    StringAttr message =
+        check->hasAttr(recordedNote) ? nullptr : check.getMsgAttr();
     branchOnFailure(b, check);
-    recordFailure(b, *kernel.target, getStatus(kernel), getStep(kernel),
-                  position);
+    if (message) {
+      recordFailure(b, *kernel.target, getStatus(kernel), getStep(kernel),
+                    std::ssize(kernel.failures));
+      kernel.failures.push_back(message);
+    }
     scf::YieldOp::create(b, fallback);
   }
   return region.getResults();
@@ -86,22 +105,22 @@ static SmallVector<Operation *> listOps(Kernel &kernel) {
       llvm::make_pointer_range(kernel.function.front().without_terminator()));
 }
 
-/// A kernel that is not loop nests alone runs on a single thread.
+/// A kernel that is not loop nests alone runs on a single block.
 static LogicalResult lowerWhole(Kernel &kernel) {
   func::FuncOp function = kernel.function;
   ImplicitLocOpBuilder b(function.getLoc(), function.getBody());
   if (hasAssertion(function))
     clearDestinations(b, kernel);
+  kernel.isInLockstep = true;
   if (failed(placeTemporaries(kernel)))
     return failure();
-  function.walk([](linalg::LinalgOp op) { lowerToLoops(op); });
+  runInLockstep(kernel);
   SmallVector<Operation *> ops = listOps(kernel);
   b.setInsertionPoint(function.front().getTerminator());
   kernel.blocks = arith::ConstantIndexOp::create(b, 1);
   emitGuarded(b, kernel, {}, [&] {
     for (Operation *op : ops)
-      if (!isa<memref::AllocaOp>(op))
-        op->moveBefore(b.getBlock(), b.getBlock()->end());
+      op->moveBefore(b.getBlock(), b.getBlock()->end());
     return SmallVector<Value>();
   });
   return success();
@@ -115,14 +134,10 @@ static void skipAfterFailure(Kernel &kernel) {
   auto choice =
       scf::IfOp::create(b, hasFailedBefore(b, kernel), /*withElseRegion=*/true);
   for (Operation *op : ops)
-    if (!isa<memref::AllocaOp>(op))
-      op->moveBefore(choice.elseYield());
+    op->moveBefore(choice.elseYield());
   b.setInsertionPoint(choice.thenYield());
   for (linalg::LinalgOp fill : clearDestinations(b, kernel))
-    if (kernel.threads == 1)
-      lowerToLoops(fill);
-    else
-      spreadNests(kernel, {{Nest{fill}}});
+    spreadNests(kernel, {{Nest{fill}}});
 }
 
 /// Bufferisation builds some results apart and then copies them, which would
@@ -164,10 +179,9 @@ FailureOr<Kernel> dispatch::lowerToThreads(const emit::TargetInfo &target,
       return failure();
   } else {
     kernel.blocks = spreadNests(kernel, *nests);
-    kernel.threads = nestThreads;
   }
-  // One thread's loops might never end on the zeros that a failure leaves.
-  if (followsCheck || kernel.threads == 1)
+  // A loop might never end on the zeros that a failure leaves.
+  if (followsCheck || kernel.isInLockstep)
     skipAfterFailure(kernel);
   updateSignature(function);
   return kernel;

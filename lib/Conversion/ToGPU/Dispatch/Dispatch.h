@@ -12,7 +12,7 @@
 
 namespace diecast::dispatch {
 
-/// The threads of a block that runs a loop nest.
+/// The threads of each block.
 constexpr int64_t nestThreads = 256;
 
 /// A function that is being lowered. Its last arguments are the address of the
@@ -22,7 +22,8 @@ struct Kernel {
   mlir::func::FuncOp function;
   llvm::SmallVector<mlir::Value> destinations;
   llvm::SmallVector<mlir::Attribute> failures;
-  int64_t threads = 1;
+  /// Whether it is one block, whose threads follow its control flow together.
+  bool isInLockstep = false;
   /// How many arrays it has in shared memory.
   int64_t sharedArrays = 0;
   /// The blocks and the scratch are computed from the arguments alone, by
@@ -38,18 +39,34 @@ mlir::FailureOr<Kernel> lowerToThreads(const emit::TargetInfo &target,
                                        mlir::func::FuncOp function,
                                        unsigned numResults, bool followsCheck);
 
-/// Whether threads can compute the outputs of each nest apart, and the runtime
-/// can count them.
+/// Whether threads can compute the outputs of `op` apart.
+bool hasSeparateOutputs(mlir::linalg::LinalgOp op);
+
+/// Whether that holds for each nest, with no barrier across the grid, and the
+/// runtime can count the outputs.
 bool canSpread(const Nests &nests);
 
 /// Replaces the nests by loops that any number of blocks can share, and returns
 /// the best number.
 mlir::Value spreadNests(Kernel &kernel, const Nests &nests);
 
+/// Makes the threads of one block share each op that writes, with barriers
+/// between those. The kernel's temporaries must have their places.
+void runInLockstep(Kernel &kernel);
+
+/// Declares an array in the block's shared memory, and returns it.
+mlir::Value createSharedArray(mlir::ImplicitLocOpBuilder &b, Kernel &kernel,
+                              mlir::MemRefType type, llvm::StringRef role,
+                              int64_t alignment);
+
 /// The bytes of a buffer whose dynamic dimensions are 1.
 int64_t getStaticBytes(mlir::MemRefType type);
 
-/// Gives each allocation a place on the stack or in the kernel's scratch.
+/// Buffers are aligned to 16 bytes, but LLVM pads a read up to the alignment
+/// that it knows, so it must know none that could take it past the end.
+int64_t getSafeAlignment(mlir::MemRefType type);
+
+/// Gives each allocation a place in shared memory or in the kernel's scratch.
 mlir::LogicalResult placeTemporaries(Kernel &kernel);
 
 /// Emits `body`. If an assertion in it fails, the thread records that, skips
@@ -59,6 +76,10 @@ llvm::SmallVector<mlir::Value>
 emitGuarded(mlir::ImplicitLocOpBuilder &b, Kernel &kernel,
             mlir::ValueRange fallback,
             llvm::function_ref<llvm::SmallVector<mlir::Value>()> body);
+
+/// Leaves the `emitGuarded` around `b` if any thread has recorded a failure.
+/// All must have passed a barrier since.
+void leaveAfterFailure(mlir::ImplicitLocOpBuilder &b, Kernel &kernel);
 
 bool hasAssertion(mlir::Operation *op);
 

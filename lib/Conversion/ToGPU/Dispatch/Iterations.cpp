@@ -170,4 +170,11 @@ Values Iterations::computeTogether(const Lanes &lanes, const Space &terms,
   return sums;
 }
 
+void Iterations::writeTogether(const Lanes &lanes, const Space &terms,
+                               const Point &point) {
+  Values totals = reduceTogether(lanes, terms, point);
+  lanes.inFirstLane(
+      [&] { write(point, reduction->combine(b, begin(point), totals)); });
+}
+
 } // namespace diecast::dispatch

@@ -29,6 +29,10 @@ public:
   /// Each of `lanes` gets the outputs at `point`, which the first writes.
   Values computeTogether(const Lanes &lanes, const Space &terms,
                          const Point &point);
+  /// Likewise for a reduction whose outputs only the first lane needs, so that
+  /// no other reads a destination that it is writing.
+  void writeTogether(const Lanes &lanes, const Space &terms,
+                     const Point &point);
 
   const emit::TargetInfo &target;
   mlir::linalg::LinalgOp root;

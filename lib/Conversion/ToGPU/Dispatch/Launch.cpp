@@ -6,17 +6,9 @@
 #include "ToGPU/Emit/KernelABI.h"
 #include "mlir/Dialect/Tensor/Utils/Utils.h"
 
-#include <numeric>
-
 using namespace mlir;
 using namespace diecast;
 using namespace diecast::dispatch;
-
-/// Buffers are aligned to 16 bytes, but LLVM pads a read up to the alignment
-/// that it knows, so it must know none that could take it past the end.
-static int64_t getClaimedAlignment(MemRefType buffer) {
-  return std::gcd(getStaticBytes(buffer), 16);
-}
 
 /// Computes a size of the kernel's in the entry function. `values` maps the
 /// kernel's arguments to the dispatch's operands.
@@ -92,12 +84,18 @@ void dispatch::createEntryPoint(LLVM::LLVMFuncOp lowered, FunctionType type,
   LLVM::CallOp::create(b, lowered, arguments);
   LLVM::ReturnOp::create(b, ValueRange());
 
+  // LLVM would keep a `noalias` buffer's values across a barrier, though in
+  // lockstep other threads change them there.
+  StringAttr noAlias = b.getStringAttr(LLVM::LLVMDialect::getNoAliasAttrName());
   for (unsigned buffer : llvm::seq(numBuffers)) {
     entry.setArgAttr(buffer, LLVM::LLVMDialect::getAlignAttrName(),
-                     b.getI64IntegerAttr(getClaimedAlignment(
-                         cast<MemRefType>(inputs[buffer]))));
-    entry.setArgAttr(buffer, LLVM::LLVMDialect::getNoAliasAttrName(),
-                     b.getUnitAttr());
+                     b.getI64IntegerAttr(
+                         getSafeAlignment(cast<MemRefType>(inputs[buffer]))));
+    if (!kernel.isInLockstep)
+      entry.setArgAttr(buffer, noAlias, b.getUnitAttr());
   }
-  markAsKernel(*kernel.target, entry, kernel.threads, kernel.failures);
+  if (kernel.isInLockstep)
+    for (unsigned argument : llvm::seq(lowered.getNumArguments()))
+      lowered.removeArgAttr(argument, noAlias);
+  markAsKernel(*kernel.target, entry, nestThreads, kernel.failures);
 }

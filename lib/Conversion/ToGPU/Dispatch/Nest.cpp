@@ -34,20 +34,28 @@ static bool hasKnownShape(Value operand) {
   return !type || type.hasStaticShape() || isa<BlockArgument>(operand);
 }
 
+bool dispatch::hasSeparateOutputs(linalg::LinalgOp op) {
+  for (auto [result, init] : llvm::enumerate(op.getDpsInitsMutable())) {
+    if (!op.getMatchingIndexingMap(&init).isProjectedPermutation())
+      return false;
+    for (unsigned loop : llvm::seq(op.getNumLoops()))
+      if (indexesResult(op, result, loop) != indexesResult(op, 0, loop))
+        return false;
+  }
+  return op.getNumDpsInits() > 0;
+}
+
 bool dispatch::canSpread(const Nests &nests) {
   return llvm::all_of(nests.all, [&](const Nest &nest) {
     linalg::LinalgOp root = nest.root;
-    for (auto [result, init] : llvm::enumerate(root.getDpsInitsMutable())) {
-      for (unsigned loop : llvm::seq(root.getNumLoops()))
-        if (indexesResult(root, result, loop) != indexesResult(root, 0, loop))
-          return false;
+    for (OpOperand &init : root.getDpsInitsMutable()) {
       // All lanes would read such an output while the first one writes it.
       bool addsInPlace =
           nest.starts.empty() && root.payloadUsesValueFromOperand(&init);
       if (!isOnlyWritten(root, init.get()) || (nests.rowLoops && addsInPlace))
         return false;
     }
-    return root.getNumDpsInits() > 0 &&
+    return hasSeparateOutputs(root) &&
            llvm::all_of(root->getOperands(), hasKnownShape);
   });
 }
@@ -64,25 +72,27 @@ static bool isStrided(Iterations &nest) {
          });
 }
 
-static bool isWorthSharing(Iterations &nest) {
+static bool isWorthSharing(const Kernel &kernel, Iterations &nest) {
+  int64_t enough = kernel.isInLockstep ? nestThreads : manyOutputs;
   return nest.reduction &&
          nest.estimate(nest.inner) >= nest.target.chip.warpSize &&
-         !(isStrided(nest) && nest.estimate(nest.outer) >= manyOutputs);
+         !(isStrided(nest) && nest.estimate(nest.outer) >= enough);
 }
 
 /// Each output is one thread's, or if it has many terms, a warp's or a block's.
-static Value spreadAlone(ImplicitLocOpBuilder &b, Iterations &nest) {
+static Value spreadAlone(ImplicitLocOpBuilder &b, const Kernel &kernel,
+                         Iterations &nest) {
   Space outputs = nest.listOutputs(nest.outer);
   auto locate = [&](Value run) {
     return outputs.locate(b, run, Point(nest.extents.size()));
   };
-  if (!isWorthSharing(nest))
+  if (!isWorthSharing(kernel, nest))
     return forEachByThread(b, nest.target, outputs.getNumRuns(),
                            [&](Value run) { nest.computeAlone(locate(run)); });
   Space terms = nest.listTerms();
   Lanes lanes(b, nest.target, terms.getNumRuns());
   return lanes.forEachRow(outputs.getNumRuns(), [&](Value output) {
-    nest.computeTogether(lanes, terms, locate(output)[0]);
+    nest.writeTogether(lanes, terms, locate(output)[0]);
   });
 }
 
@@ -147,7 +157,7 @@ Value dispatch::spreadNests(Kernel &kernel, const Nests &nests) {
     blocks = spreadRows(b, all, nests.rowLoops, held);
   else
     for (Iterations &nest : all) {
-      Value own = spreadAlone(b, nest);
+      Value own = spreadAlone(b, kernel, nest);
       blocks = blocks ? b.createOrFold<arith::MaxSIOp>(blocks, own) : own;
     }
   for (Nest nest : nests.all) {

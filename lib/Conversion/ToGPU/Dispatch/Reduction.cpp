@@ -134,22 +134,6 @@ Values Reduction::combineWarp(ImplicitLocOpBuilder &b,
   return parts;
 }
 
-/// Shared memory for one value of each warp.
-static Value createSlots(ImplicitLocOpBuilder &b, Kernel &kernel, Type element,
-                         int64_t numWarps) {
-  auto type = MemRefType::get(numWarps, element, AffineMap(),
-                              b.getI64IntegerAttr(emit::sharedMemory));
-  std::string name =
-      (kernel.function.getName() + "_totals" + Twine(kernel.sharedArrays++))
-          .str();
-  // Unless it is stated, LLVM assumes a greater alignment than it declares.
-  OpBuilder outside(kernel.function);
-  memref::GlobalOp::create(outside, b.getLoc(), name,
-                           b.getStringAttr("private"), type, b.getUnitAttr(),
-                           /*constant=*/false, b.getI64IntegerAttr(16));
-  return memref::GetGlobalOp::create(b, type, name);
-}
-
 Values Reduction::combineBlock(ImplicitLocOpBuilder &b, Kernel &kernel,
                                Value thread, ValueRange totals) const {
   auto constant = [&](int64_t value) -> Value {
@@ -159,7 +143,9 @@ Values Reduction::combineBlock(ImplicitLocOpBuilder &b, Kernel &kernel,
   int64_t numWarps = nestThreads / warpSize;
   Values slots;
   for (Value total : totals)
-    slots.push_back(createSlots(b, kernel, total.getType(), numWarps));
+    slots.push_back(
+        createSharedArray(b, kernel, MemRefType::get(numWarps, total.getType()),
+                          "totals", /*alignment=*/16));
   Value warp = arith::DivUIOp::create(b, thread, constant(warpSize));
   Value lane = arith::RemUIOp::create(b, thread, constant(warpSize));
   scf::IfOp::create(

@@ -2,18 +2,21 @@
 
 #include "ToGPU/Dispatch/Dispatch.h"
 
+#include "Kernels.h"
 #include "diecast/Dialect/Analysis/Sizes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace diecast;
 using namespace diecast::dispatch;
 
-/// A GPU reserves a stack for every thread that it can hold.
-constexpr int64_t largestOnStack = 256;
+/// A kernel can declare 48 KiB, and its reductions need a little of that.
+constexpr int64_t mostSharedBytes = 32 << 10;
 constexpr int64_t scratchAlignment = 16;
 
 static Value copyToNew(ImplicitLocOpBuilder &b, Value source, Value like) {
@@ -42,6 +45,17 @@ static void carryCopies(LoopLikeOpInterface loop) {
   for (auto [yield, copy] : staged)
     yield->set(b.createOrFold<memref::CastOp>(yield->get().getType(),
                                               copyToNew(b, copy, copy)));
+}
+
+/// For the same reason, the iterations of an op whose body has buffers of its
+/// own cannot run at once. They become plain loops.
+static void takeTurns(linalg::LinalgOp op) {
+  WalkResult result = op.getBlock()->walk([](Operation *nested) {
+    return WalkResult(failure(
+        isa<memref::AllocOp, memref::StoreOp, linalg::LinalgOp>(nested)));
+  });
+  if (result.wasInterrupted())
+    lowerToLoops(op);
 }
 
 namespace {
@@ -188,6 +202,26 @@ int64_t dispatch::getStaticBytes(MemRefType type) {
   return bytes;
 }
 
+int64_t dispatch::getSafeAlignment(MemRefType type) {
+  return std::gcd(getStaticBytes(type), scratchAlignment);
+}
+
+Value dispatch::createSharedArray(ImplicitLocOpBuilder &b, Kernel &kernel,
+                                  MemRefType type, StringRef role,
+                                  int64_t alignment) {
+  type = MemRefType::Builder(type).setMemorySpace(
+      b.getI64IntegerAttr(emit::sharedMemory));
+  std::string name =
+      (kernel.function.getName() + "_" + role + Twine(kernel.sharedArrays++))
+          .str();
+  // Unless it is stated, LLVM assumes a greater alignment than it declares.
+  OpBuilder outside(kernel.function);
+  memref::GlobalOp::create(outside, b.getLoc(), name,
+                           b.getStringAttr("private"), type, b.getUnitAttr(),
+                           /*constant=*/false, b.getI64IntegerAttr(alignment));
+  return memref::GetGlobalOp::create(b, type, name);
+}
+
 /// The most bytes that `alloc` can ask for.
 static FailureOr<Value> boundBytes(ImplicitLocOpBuilder &b, Forecast &forecast,
                                    memref::AllocOp alloc) {
@@ -211,6 +245,7 @@ static FailureOr<Value> boundBytes(ImplicitLocOpBuilder &b, Forecast &forecast,
 LogicalResult dispatch::placeTemporaries(Kernel &kernel) {
   func::FuncOp function = kernel.function;
   function.walk(carryCopies);
+  function.walk(takeTurns);
   RewritePatternSet patterns(function.getContext());
   populateAffineToStdConversionPatterns(patterns);
   walkAndApplyPatterns(function, std::move(patterns));
@@ -225,13 +260,19 @@ LogicalResult dispatch::placeTemporaries(Kernel &kernel) {
     bytes = *most;
   }
 
+  int64_t sharedLeft = mostSharedBytes;
   Value scratch;
   Value end = arith::ConstantIndexOp::create(b, 0);
   Value alignment = arith::ConstantIndexOp::create(b, scratchAlignment);
   for (auto [alloc, bytes] : allocs) {
     MemRefType type = alloc.getType();
-    if (type.hasStaticShape() && getConstantIntValue(bytes) <= largestOnStack) {
-      alloc.replaceAllUsesWith(memref::AllocaOp::create(b, type).getResult());
+    if (int64_t size = llvm::alignTo(getStaticBytes(type), scratchAlignment);
+        type.hasStaticShape() && size > 0 && size <= sharedLeft) {
+      sharedLeft -= size;
+      Value array = createSharedArray(b, kernel, type, "temporary",
+                                      getSafeAlignment(type));
+      alloc.replaceAllUsesWith(
+          memref::MemorySpaceCastOp::create(b, type, array).getResult());
       continue;
     }
     if (!scratch)
