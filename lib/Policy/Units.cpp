@@ -27,6 +27,8 @@ struct Key {
   size_t module = ModuleTree::root;
   /// Tells apart the attentions that were found by structure in one module.
   size_t group = 0;
+  /// The layer of stacked weights that all its projections read.
+  std::optional<int64_t> layer = std::nullopt;
 };
 
 class UnitBuilder {
@@ -88,11 +90,13 @@ void UnitBuilder::groupByStructure() {
       groups.join(use, attention.projections.front());
 
   // So must the attention that several entry functions run, such as prefill and
-  // decode.
-  std::map<size_t, std::vector<size_t>> usesOfTensor;
+  // decode. Each layer of a stack counts as a tensor of its own.
+  std::map<std::pair<size_t, std::optional<int64_t>>, std::vector<size_t>>
+      usesOfTensor;
   for (const Model::Attention &attention : model.attentions)
     for (size_t use : attention.projections)
-      usesOfTensor[model.uses[use].tensor].push_back(use);
+      usesOfTensor[{model.uses[use].tensor, model.uses[use].layer}].push_back(
+          use);
   for (const auto &[tensor, uses] : usesOfTensor)
     if (model.uses[uses.front()].entry != model.uses[uses.back()].entry)
       for (size_t use : uses)
@@ -106,11 +110,15 @@ void UnitBuilder::groupByStructure() {
 
   for (const auto &[group, uses] : members) {
     size_t common = tree.uses[uses.front()].owner;
-    for (size_t use : uses)
+    std::optional<int64_t> layer = model.uses[uses.front()].layer;
+    for (size_t use : uses) {
       common = tree.findCommonAncestor(common, tree.uses[use].owner);
+      if (model.uses[use].layer != layer)
+        layer = std::nullopt;
+    }
     if (choices[common].isUnit != false)
       for (size_t use : uses)
-        keys[use] = {Key::Structure, common, group};
+        keys[use] = {Key::Structure, common, group, layer};
   }
   for (auto [use, key] : llvm::zip_equal(model.uses, keys))
     if (use.weight && keys[*use.weight].origin == Key::Structure)
@@ -128,6 +136,8 @@ void UnitBuilder::numberUnits() {
     auto [found, isNew] = ids.try_emplace(key, result.units.size());
     if (isNew) {
       std::string path = tree.modules[key.module].path;
+      if (key.layer && key.module != ModuleTree::root)
+        path += concat("[", *key.layer, "]");
       bool byStructure = key.origin == Key::Structure;
       while (byStructure && !taken.insert(path).second)
         path = concat("attention", numUnnamed++);

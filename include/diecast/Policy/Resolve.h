@@ -45,6 +45,8 @@ struct Model {
     bool isIndirectWeight = false;
     /// Which of the model's entry functions it is in.
     size_t entry = 0;
+    /// If it reads one layer of a stack of matrices, that layer's position.
+    std::optional<int64_t> layer = std::nullopt;
   };
 
   /// A softmax between two contractions, QK^T and PV.

@@ -23,6 +23,7 @@ constexpr StringRef firstStages[] = {"diecast-shard", "diecast-fuse"};
 
 constexpr Row order[] = {
     {"diecast-insert-guards", "diecast-insert-guards"},
+    {"diecast-unroll-loops"},
     {"diecast-round-inputs"},
     {"diecast-hoist-roundings"},
     {"diecast-form-attention"},

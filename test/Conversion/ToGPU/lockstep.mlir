@@ -7,11 +7,12 @@
 // CHECK: %[[ONE:.*]] = arith.constant 1 : index
 // CHECK: diecast.launch {{.*}}%[[ONE]]
 // CHECK: diecast.threads = 256 :
+// CHECK: ^[[AFTER:bb[0-9]+]]:{{.*}}2 preds{{.*[[:space:]]+}}nvvm.barrier
 // CHECK: llvm.fcmp "olt"
 // CHECK: nvvm.barrier
 // CHECK: nvvm.read.ptx.sreg.tid.x
-// CHECK-DAG: llvm.fadd
-// CHECK-DAG: nvvm.barrier
+// CHECK: llvm.cond_br %{{.*}}, ^{{.*}}, ^[[AFTER]]{{$}}
+// CHECK: llvm.fadd
 !t = tensor<1024xf32>
 func.func private @kernel(%x: !t, %e: !t) -> !t {
   %c0 = arith.constant 0 : index

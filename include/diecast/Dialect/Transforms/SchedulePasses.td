@@ -19,6 +19,21 @@ def InsertGuardsPass : Diecast_Pass<"diecast-insert-guards"> {
   }];
 }
 
+def UnrollLoopsPass : Diecast_Pass<"diecast-unroll-loops"> {
+  let summary = "Make steps of the ops in short loops over large tensors";
+  let description = [{
+    Needs `diecast-insert-guards`, and is optional. A loop is one kernel, which runs
+    on one block of a GPU or one thread of a CPU. This unrolls a loop of at most 256
+    known trips if one of its ops has a dynamic shape or 16,384 iterations, so that
+    each op gets the whole processor. A loop stays if data decide a size in it.
+
+    ```mlir
+    %first = linalg.exp ins(%x : tensor<?xf32>) ...
+    %second = linalg.exp ins(%first : tensor<?xf32>) ...
+    ```
+  }];
+}
+
 def RoundInputsPass : Diecast_Pass<"diecast-round-inputs"> {
   let summary = "Round a fused GEMM's input ahead of the product";
   let description = [{

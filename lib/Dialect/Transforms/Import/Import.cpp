@@ -5,6 +5,7 @@
 #include "Import/ArgumentNames.h"
 #include "Import/Entries.h"
 #include "Import/InputCheck.h"
+#include "Import/Loops.h"
 #include "Import/Normalize.h"
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Contraction.h"
@@ -312,6 +313,7 @@ struct ImportPass : diecast::impl::ImportPassBase<ImportPass> {
     for (func::FuncOp function : *entries)
       function->setAttr(annotation::stage,
                         StringAttr::get(&getContext(), getArgument()));
+    llvm::for_each(*entries, unrollLayers);
     llvm::for_each(*entries, normalize);
     importUses(module, *entries);
     llvm::for_each(*entries, simplifyDimsAndEraseDead);

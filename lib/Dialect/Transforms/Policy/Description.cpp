@@ -5,6 +5,7 @@
 #include "diecast/Dialect/Analysis/IndirectWeights.h"
 #include "diecast/Dialect/Analysis/Marks.h"
 #include "diecast/Dialect/Analysis/Uses.h"
+#include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Annotations.h"
 
 using namespace mlir;
@@ -38,6 +39,22 @@ static policy::Kind toPolicy(Kind kind) {
     return policy::Kind::Buffer;
   }
   llvm_unreachable("unknown kind");
+}
+
+/// The one position along the first axis of a stack that `use` reads, if any.
+static std::optional<int64_t> findLayer(UseOp use) {
+  auto stack = cast<ShapedType>(use.getType());
+  std::optional<StridedView> view = getStridedView(getConsumer(use).get());
+  if (!view || stack.getRank() < 3 || stack.getDimSize(0) == 1)
+    return std::nullopt;
+  int64_t layerSize = stack.getNumElements() / stack.getDimSize(0);
+  int64_t last = view->offset;
+  for (StridedView::Axis axis : view->axes)
+    if (axis.stride != 0)
+      last += (axis.size - 1) * axis.stride;
+  return last / layerSize == view->offset / layerSize
+             ? std::optional(last / layerSize)
+             : std::nullopt;
 }
 
 namespace {
@@ -126,6 +143,7 @@ private:
                             *getDType(use.getCompute()),
                             *getDType(use.getOutput()), std::nullopt,
                             indirect.contains(use), entries.size() - 1});
+      model.uses.back().layer = findLayer(use);
     }
     for (size_t position : llvm::seq(first, uses.size()))
       if (std::optional<uint64_t> weight = uses[position].getWeight())

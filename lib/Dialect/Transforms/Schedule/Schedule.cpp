@@ -19,6 +19,7 @@ void diecast::resumeSchedulePipeline(OpPassManager &passes, StringRef stage,
       passes.addPass(std::move(pass));
   };
   add(createInsertGuardsPass());
+  add(createUnrollLoopsPass());
   if (options.roundInputs)
     add(createRoundInputsPass());
   add(createHoistRoundingsPass());

@@ -50,8 +50,8 @@ func.func @weight_and_buffer(%b: !t {diecast.param = "b.weight"}, %v: !t {diecas
 func.func @loop(%x: !t, %a: !t {diecast.param = "a.weight"}, %b: !t {diecast.param = "b.weight"}) -> !t {
   %z = arith.constant dense<0.0> : !t
   %one = arith.constant 1 : index
-  %four = arith.constant 4 : index
-  %y = scf.for %i = %one to %four step %one iter_args(%h = %x) -> !t {
+  %many = arith.constant 1000 : index
+  %y = scf.for %i = %one to %many step %one iter_args(%h = %x) -> !t {
     %0 = linalg.matmul ins(%h, %a : !t, !t) outs(%z : !t) -> !t
     %1 = linalg.matmul ins(%0, %b : !t, !t) outs(%z : !t) -> !t
     scf.yield %1 : !t

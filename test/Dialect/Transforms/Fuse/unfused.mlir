@@ -165,8 +165,8 @@ func.func @narrowed(%x: !t, %w: !t {diecast.param = "w"}) -> !t {
 func.func @loop(%x: !t, %w: !t {diecast.param = "w"}) -> !t {
   %z = arith.constant dense<0.0> : !t
   %one = arith.constant 1 : index
-  %four = arith.constant 4 : index
-  %y = scf.for %i = %one to %four step %one iter_args(%h = %x) -> !t {
+  %many = arith.constant 1000 : index
+  %y = scf.for %i = %one to %many step %one iter_args(%h = %x) -> !t {
     %0 = linalg.matmul ins(%h, %w : !t, !t) outs(%z : !t) -> !t
     scf.yield %0 : !t
   }

@@ -104,8 +104,8 @@ module attributes {diecast.modules = {"." = ["Net"]}} {
 !t = tensor<2x2xf32>
 func.func @view_in_loop(%x: !t, %w: !t {diecast.param = "w"}) -> !t {
   %one = arith.constant 1 : index
-  %four = arith.constant 4 : index
-  %y = scf.for %i = %one to %four step %one iter_args(%h = %x) -> !t {
+  %many = arith.constant 1000 : index
+  %y = scf.for %i = %one to %many step %one iter_args(%h = %x) -> !t {
     %wt = linalg.transpose ins(%w : !t) outs(%h : !t) permutation = [1, 0]
     %0 = linalg.matmul ins(%h, %wt : !t, !t) outs(%h : !t) -> !t
     scf.yield %0 : !t
