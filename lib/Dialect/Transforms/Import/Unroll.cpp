@@ -98,7 +98,9 @@ static bool hasSizesFromData(Operation *loop) {
   });
   for (size_t next = 0; next < sizes.size(); ++next) {
     Operation *op = sizes[next].getDefiningOp();
-    if (scf::getForInductionVarOwner(sizes[next]) ||
+    bool isArgument =
+        !op && isa<func::FuncOp>(sizes[next].getParentRegion()->getParentOp());
+    if (isArgument || scf::getForInductionVarOwner(sizes[next]) ||
         isa_and_present<tensor::DimOp>(op))
       continue;
     if (!op || !(getSizeOp(op) ||

@@ -2,6 +2,7 @@
 
 #include "Schedule/EntryPass.h"
 
+#include "Schedule/SharedLayers.h"
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/InPlace.h"
 #include "diecast/Dialect/Analysis/KernelSymbols.h"
@@ -72,7 +73,8 @@ struct Closure {
 class Outliner {
 public:
   explicit Outliner(func::FuncOp entry)
-      : entry(entry), symbols(entry->getParentOp()), sizes(entry.front()) {}
+      : entry(entry), symbols(entry->getParentOp()), layers(shareLayers(entry)),
+        sizes(entry.front()) {}
 
   LogicalResult run() {
     // Backwards, so that an op that its users have absorbed is dead by the time
@@ -107,7 +109,7 @@ private:
     if (isTensor(value) && !isa_and_present<tensor::EmptyOp>(source))
       closure.tensors.insert(value);
     else if (value.getType().isIndex() && sizes.isSize(value) &&
-             !isa<arith::ConstantOp>(source))
+             (!isa<arith::ConstantOp>(source) || layers.contains(value)))
       closure.sizes.insert(value);
     else
       include(source, closure);
@@ -245,6 +247,8 @@ private:
 
   func::FuncOp entry;
   SymbolTable symbols;
+  /// The constants that a kernel takes as arguments.
+  DenseSet<Value> layers;
   SizeAnalysis sizes;
   llvm::StringMap<OwningOpRef<func::FuncOp>> byText;
   DenseMap<Operation *, func::FuncOp> kernels;

@@ -166,3 +166,37 @@ func.func @unknown_shape(%x: !t, %y: !t, %flag: tensor<i1>) -> !t attributes {di
   }
   return %r : !t
 }
+
+// -----
+
+// Layers of a stack share one cast of it, and one kernel, which takes the layer's position.
+
+// CHECK-LABEL: func.func @layers
+// CHECK-DAG: %[[C0:.*]] = arith.constant 0 : index
+// CHECK-DAG: %[[C1:.*]] = arith.constant 1 : index
+// CHECK: %[[STACK:.*]] = diecast.cast
+// CHECK-NOT: diecast.cast
+// CHECK: diecast.dispatch @kernel0(%[[STACK]] {{.*}}%[[C0]]
+// CHECK-NOT: diecast.cast
+// CHECK: diecast.dispatch @kernel0(%[[STACK]] {{.*}}%[[C1]]
+!t = tensor<4xf32>
+!s = !diecast.stored<2x4, bf16>
+func.func @layers(%s: !s, %e: !t) -> (!t, !t) attributes {diecast.stage = "diecast-simplify"} {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %a = diecast.cast other %s {unit = "norm"} : !s -> tensor<2x4xf32>
+  %first = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]} outs(%e : !t) {
+  ^bb0(%out: f32):
+    %i = linalg.index 0 : index
+    %v = tensor.extract %a[%c0, %i] : tensor<2x4xf32>
+    linalg.yield %v : f32
+  } -> !t
+  %b = diecast.cast other %s {unit = "norm"} : !s -> tensor<2x4xf32>
+  %second = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]} outs(%e : !t) {
+  ^bb0(%out: f32):
+    %i = linalg.index 0 : index
+    %v = tensor.extract %b[%c1, %i] : tensor<2x4xf32>
+    linalg.yield %v : f32
+  } -> !t
+  return %first, %second : !t, !t
+}
