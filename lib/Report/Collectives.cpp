@@ -26,33 +26,44 @@ int64_t diecast::getRowStep(const Report::Parameter &parameter) {
                       : 1);
 }
 
-std::vector<Report::Group> diecast::readGroups(func::FuncOp entry,
+std::vector<Report::Group> diecast::readGroups(ArrayRef<func::FuncOp> entries,
                                                const Report &report,
                                                int64_t alignment) {
   llvm::StringMap<const Report::Parameter *> parameters;
   for (const Report::Parameter &parameter : report.parameters)
     parameters[parameter.name] = &parameter;
 
-  std::vector<Report::Group> groups;
-  llvm::StringMap<size_t> positions;
-  for (GatherStartOp start : entry.getOps<GatherStartOp>()) {
-    if (!positions.try_emplace(start.getGroup(), groups.size()).second) {
-      ++groups[positions[start.getGroup()]].gathers;
-      continue;
+  struct Members {
+    SetVector<std::pair<const Report::Parameter *, Type>> shards;
+    int64_t gathers = 0;
+  };
+  llvm::MapVector<StringRef, Members> found;
+  for (func::FuncOp entry : entries) {
+    llvm::StringMap<int64_t> gathers;
+    for (GatherStartOp start : entry.getOps<GatherStartOp>()) {
+      Members &members = found[start.getGroup()];
+      members.gathers = std::max(members.gathers, ++gathers[start.getGroup()]);
+      for (Value shard : start.getShards())
+        members.shards.insert(
+            {parameters[getShardName(shard)], shard.getType()});
     }
+  }
+
+  std::vector<Report::Group> groups;
+  for (auto &[name, members] : found) {
     SetVector<StringRef> names;
     std::vector<Encoding> encodings;
     std::vector<int64_t> rowSteps;
-    for (Value shard : start.getShards()) {
-      const Report::Parameter &parameter = *parameters[getShardName(shard)];
-      names.insert(parameter.name);
-      encodings.push_back(cast<StoredType>(shard.getType()).getEncoding());
-      rowSteps.push_back(getRowStep(parameter));
+    for (auto [parameter, type] : members.shards) {
+      names.insert(parameter->name);
+      encodings.push_back(cast<StoredType>(type).getEncoding());
+      rowSteps.push_back(getRowStep(*parameter));
     }
-    groups.push_back({start.getGroup().str(),
+    groups.push_back({name.str(),
                       {names.begin(), names.end()},
                       ShardLayout(encodings, rowSteps, report.ranks, alignment)
                           .getStride()});
+    groups.back().gathers = members.gathers;
   }
   return groups;
 }

@@ -14,9 +14,12 @@ std::string getShardName(mlir::Value shard);
 /// What the rows per rank of every form of a parameter are a multiple of.
 int64_t getRowStep(const Report::Parameter &parameter);
 
-/// Needs the report's parameters and ranks. Slots have this `alignment`.
-std::vector<Report::Group> readGroups(mlir::func::FuncOp entry,
-                                      const Report &report, int64_t alignment);
+/// Needs the report's parameters and ranks. Slots have this `alignment`. A
+/// group has its members in any of `entries`, and the most gathers that one of
+/// them makes.
+std::vector<Report::Group>
+readGroups(llvm::ArrayRef<mlir::func::FuncOp> entries, const Report &report,
+           int64_t alignment);
 
 std::vector<Report::Reduction> readReductions(mlir::func::FuncOp entry);
 

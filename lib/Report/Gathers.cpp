@@ -105,17 +105,9 @@ static void readScales(const ScaleLayout &layout, Report &report) {
   }
 }
 
-void diecast::readGathers(ModuleOp module, StringRef target, Report &report) {
-  if (const ScaleLayout *layout = ScaleLayout::find(target))
-    readScales(*layout, report);
-  const gpuabi::Target *gpu = gpuabi::findTarget(target);
-  if (!gpu)
-    return;
-  report.gpuTarget = target;
-  func::FuncOp entry = llvm::getSingleElement(getEntries(module));
-  report.groups = readGroups(entry, report, gpuabi::shardAlignment);
-  if (report.ranks == 1)
-    return;
+static std::vector<Report::Gather>
+predictGathers(func::FuncOp entry, const gpuabi::Target &gpu, int64_t ranks) {
+  std::vector<Report::Gather> gathers;
   for (GatherWaitOp wait : entry.getOps<GatherWaitOp>()) {
     auto start = wait.getToken().getDefiningOp<GatherStartOp>();
     for (auto [shard, whole] :
@@ -124,11 +116,31 @@ void diecast::readGathers(ModuleOp module, StringRef target, Report &report) {
       SmallVector<Reader> readers;
       if (encoding.getNumElements() > 0)
         for (Operation *user : whole.getUsers())
-          readers.push_back(describeReader(user, encoding, *gpu));
-      Report::Gather &gather = report.gathers.emplace_back(
-          predict(readers, countRemoteBytes(encoding, report.ranks)));
+          readers.push_back(describeReader(user, encoding, gpu));
+      Report::Gather &gather = gathers.emplace_back(
+          predict(readers, countRemoteBytes(encoding, ranks)));
       gather.parameter = getShardName(shard);
       gather.group = start.getGroup();
     }
   }
+  return gathers;
+}
+
+void diecast::readGathers(ModuleOp module, StringRef target, Report &report) {
+  if (const ScaleLayout *layout = ScaleLayout::find(target))
+    readScales(*layout, report);
+  const gpuabi::Target *gpu = gpuabi::findTarget(target);
+  if (!gpu)
+    return;
+  report.gpuTarget = target;
+  SmallVector<func::FuncOp> entries = getEntries(module);
+  report.groups = readGroups(entries, report, gpuabi::shardAlignment);
+  if (report.ranks == 1)
+    return;
+  // A call runs one entry, so a parameter counts for the first that gathers it.
+  llvm::StringMap<func::FuncOp> firsts;
+  for (func::FuncOp entry : entries)
+    for (Report::Gather &gather : predictGathers(entry, *gpu, report.ranks))
+      if (firsts.try_emplace(gather.parameter, entry).first->second == entry)
+        report.gathers.push_back(std::move(gather));
 }

@@ -58,7 +58,9 @@ static Report::Parameter readParameter(const Parameter &parameter) {
 
 static void readUses(const Parameter &parameter, const Phases &phases,
                      Report::Parameter &entry) {
-  Kind kind = parameter.isBuffer ? Kind::Buffer : Kind::Other;
+  // An earlier entry may have used it already.
+  Kind kind = symbolizeKind(entry.kind)
+                  .value_or(parameter.isBuffer ? Kind::Buffer : Kind::Other);
   for (Operation *user : parameter.argument.getUsers())
     if (auto use = dyn_cast<UseOp>(user)) {
       kind = std::min(kind, use.getKind());
@@ -109,20 +111,24 @@ static void readUnits(ModuleOp module, Report &report) {
 }
 
 FailureOr<Report> diecast::readDecisions(ModuleOp module) {
-  FailureOr<func::FuncOp> entry = getOnlyEntry(module, "a report");
-  if (failed(entry))
-    return failure();
-  FailureOr<std::vector<Parameter>> parameters = getParameters(*entry);
-  if (failed(parameters))
-    return failure();
   Report report;
-  Phases phases(*entry);
-  for (const Parameter &parameter : *parameters) {
-    Report::Parameter &described =
-        report.parameters.emplace_back(readParameter(parameter));
-    readUses(parameter, phases, described);
-    report.graphBytes += described.graphBytes;
-    report.bytes += described.bytes;
+  DenseMap<Operation *, size_t> positions;
+  for (func::FuncOp entry : getEntries(module)) {
+    FailureOr<std::vector<Parameter>> parameters = getParameters(entry);
+    if (failed(parameters))
+      return failure();
+    Phases phases(entry);
+    for (const Parameter &parameter : *parameters) {
+      auto [position, isNew] =
+          positions.try_emplace(parameter.op, report.parameters.size());
+      if (isNew)
+        report.parameters.push_back(readParameter(parameter));
+      readUses(parameter, phases, report.parameters[position->second]);
+    }
+  }
+  for (const Report::Parameter &parameter : report.parameters) {
+    report.graphBytes += parameter.graphBytes;
+    report.bytes += parameter.bytes;
   }
   readUnits(module, report);
   for (DictionaryAttr record : getRecords(module, annotation::warnings))
@@ -132,17 +138,20 @@ FailureOr<Report> diecast::readDecisions(ModuleOp module) {
 }
 
 void diecast::readFusion(ModuleOp module, Report &report) {
-  func::FuncOp entry = llvm::getSingleElement(getEntries(module));
-  report.ranks = entry->getAttrOfType<IntegerAttr>(annotation::ranks).getInt();
-  report.groups = readGroups(entry, report, ShardLayout::alignment);
-  report.reductions = readReductions(entry);
+  SmallVector<func::FuncOp> entries = getEntries(module);
+  report.ranks =
+      entries.front()->getAttrOfType<IntegerAttr>(annotation::ranks).getInt();
+  report.groups = readGroups(entries, report, ShardLayout::alignment);
+  for (func::FuncOp entry : entries)
+    llvm::append_range(report.reductions, readReductions(entry));
   report.shares = countShares(report);
 
   // A weight or an embedding is fused if no cast of it is left.
   DenseMap<int64_t, StringRef> obstacles;
-  for (CastOp cast : entry.getOps<CastOp>())
-    if (cast.getUse())
-      obstacles[*cast.getUse()] = cast.getUnfused().value_or("");
+  for (func::FuncOp entry : entries)
+    for (CastOp cast : entry.getOps<CastOp>())
+      if (cast.getUse())
+        obstacles[*cast.getUse()] = cast.getUnfused().value_or("");
   for (Report::Parameter &parameter : report.parameters)
     for (Report::Use &use : parameter.uses) {
       if (symbolizeKind(use.kind) > Kind::Embedding)

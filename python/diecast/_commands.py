@@ -37,6 +37,10 @@ def diecast_opt() -> None:
     _become("diecast-opt")
 
 
+def diecast_lsp_server() -> None:
+    _become("diecast-lsp-server")
+
+
 def diecast_export() -> int:
     try:
         _release.check_exporter()

@@ -73,6 +73,7 @@ def check_commands(folder, outside, model, expected):
     assert relative_error(read_outputs(outputs)[0], expected) < 1e-5
     for name in "diecast", "diecast-opt":
         assert f"{name} {diecast.__version__}" in outside(folder / name, "--version")
+    assert "--lit-test" in outside(folder / "diecast-lsp-server", "--help-hidden")
 
 
 @pytest.fixture(scope="module")

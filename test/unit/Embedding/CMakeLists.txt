@@ -26,3 +26,10 @@ foreach(name Borrow OwnWeights)
   add_dependencies(${name} DiecastSimulator)
   add_dependencies(unit-tests ${name})
 endforeach()
+
+# lit runs this one. The target MLIRCAPIIR would link a second, static MLIR.
+diecast_add_executable(use-dialect UseDialect.c
+  LINK DiecastCompilerC $<TARGET_FILE:MLIRCAPIIR> DiecastUpstreamMLIR)
+set_target_properties(use-dialect PROPERTIES LINKER_LANGUAGE CXX)
+target_compile_definitions(use-dialect PRIVATE _POSIX_C_SOURCE=200809L)
+add_dependencies(unit-tests use-dialect)
