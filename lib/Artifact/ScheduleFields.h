@@ -67,7 +67,7 @@ RECORD(Lookup, FIELD(parameter), FIELD(indices), FIELD(result), FIELD(place));
 RECORD(FusedGemm, FIELD(parameter), FIELD(contractionAxis), FIELD(firstRow),
        FIELD(firstColumn), FIELD(m), FIELD(n), FIELD(k), FIELD(compute),
        FIELD(output), FIELD(input), FIELD(bias), FIELD(result));
-LIST(optionalFields, FusedGemm, FIELD(experts));
+LIST(optionalFields, FusedGemm, FIELD(experts), FIELD(rowAxes));
 RECORD(Matmul, FIELD(contractionAxis), FIELD(batch), FIELD(m), FIELD(n),
        FIELD(k), FIELD(lhs), FIELD(rhs), FIELD(result));
 LIST(optionalFields, Matmul, FIELD(lhsAxis), FIELD(compute));

@@ -10,6 +10,17 @@
 namespace diecast::schedule {
 namespace {
 
+/// Whether some of the weight's leading axes count rows of `pitch` bytes.
+bool hasPitch(const Encoding &weight, int64_t pitch) {
+  int64_t columns = 1;
+  for (size_t axis = weight.shape.size(); axis > 2; --axis) {
+    columns *= weight.shape[axis - 1];
+    if (countBytes(weight.format.element, columns) == pitch)
+      return true;
+  }
+  return weight.getCodes().getRowBytes() == pitch;
+}
+
 struct OperandVerifier : Checker {
   // These have no operands but a group or a reduction.
   static void checkStep(const GatherStart &) {}
@@ -38,32 +49,22 @@ struct OperandVerifier : Checker {
   }
 
   void checkStep(FusedGemm step) {
+    WeightWindow window = step.getWindow();
     std::optional<BufferId> experts = std::exchange(step.experts, std::nullopt);
     checkContraction(step, step.contractionAxis);
     checkSizes({step.m});
     checkPlain(step.compute);
     checkPlain(step.output);
     const Encoding &weight = schedule.parameters[step.parameter].gather;
-    int64_t rows = weight.getNumRows(), columns = weight.getNumColumns();
     if (experts) {
       require(getType(*experts) == DType::I64, "expected int64 experts, found ",
               getName(getType(*experts)));
       require(weight.shape.size() == 3, "expected a stack of matrices, found ",
               printShape(weight.shape));
-      rows = weight.shape[1];
-      columns = weight.shape[2];
     }
-    auto fits = [](int64_t first, int64_t count, int64_t extent) {
-      return first >= 0 && count >= 0 && count <= extent - first;
-    };
-    bool rowsAreOutputs = step.contractionAxis == 1;
-    require(
-        fits(step.firstRow, rowsAreOutputs ? step.n : step.k, rows) &&
-            fits(step.firstColumn, rowsAreOutputs ? step.k : step.n, columns),
-        "the window lies outside the weight ", printShape(weight.shape));
-    require(canFuseAlong(weight, step.contractionAxis,
-                         rowsAreOutputs ? step.firstColumn : step.firstRow,
-                         experts.has_value()),
+    require(WeightMatrix::get(weight, window).has_value(),
+            "the window lies outside the weight ", printShape(weight.shape));
+    require(canFuse(weight, window),
             "the weight's scale varies along the contraction, other than in "
             "steps of 1 or ",
             scaleGroupDepth);
@@ -144,24 +145,24 @@ struct OperandVerifier : Checker {
 
   void checkStep(const Launch &step) {
     checkSizes(step.sizes);
-    std::vector<int64_t> pitches;
-    for (auto [parameter, elements] : step.reads) {
-      const Encoding &encoding = schedule.parameters[parameter].gather;
-      pitches.push_back(encoding.getCodes().getRowBytes());
-      checkSizes({elements});
-    }
+    for (const ParameterRead &read : step.reads)
+      checkSizes({read.elements});
     for (const Variant &variant : step.variants) {
       checkSizes({variant.blocks});
       const Kernel &kernel = get(schedule.kernels, variant.kernel, "kernel");
       require(!kernel.inputBox.rows || !step.inputs.empty(), "kernel ",
               variant.kernel, " has a box for an input that it is not given");
-      require(!kernel.shardBox.rows || !pitches.empty(), "kernel ",
+      require(!kernel.shardBox.rows || !step.reads.empty(), "kernel ",
               variant.kernel,
               " has a box for a parameter that it is not given");
-      for (int64_t pitch : pitches)
-        require(!kernel.shardBox.rows || kernel.shardBox.pitch == pitch,
+      for (const ParameterRead &read : step.reads) {
+        const Encoding &weight = schedule.parameters[read.parameter].gather;
+        require(!kernel.shardBox.rows ||
+                    hasPitch(weight, kernel.shardBox.pitch),
                 "kernel ", variant.kernel, " expects a parameter with rows of ",
-                kernel.shardBox.pitch, " bytes, found ", pitch);
+                kernel.shardBox.pitch, " bytes, found ",
+                weight.getCodes().getRowBytes());
+      }
     }
   }
 };

@@ -75,8 +75,8 @@ void StepTable::add(FusedGemmOp op) {
   result.steps.emplace_back(schedule::FusedGemm{
       .parameter = stored.get(op.getWeight()),
       .contractionAxis = static_cast<int64_t>(op.getAxis()),
-      .firstRow = op.getOffsets()[0],
-      .firstColumn = op.getOffsets()[1],
+      .firstRow = op.getFirstRow(),
+      .firstColumn = op.getFirstColumn(),
       .m = sizes.getProduct(ArrayRef(input).drop_back()),
       .n = op.getType().getShape().back(),
       .k = op.getInput().getType().getShape().back(),
@@ -85,7 +85,9 @@ void StepTable::add(FusedGemmOp op) {
       .input = buffers.get(op.getInput()),
       .bias = getOptional(op.getBias()),
       .result = buffers.define(op.getResult(), buffers.getShape(op.getInit())),
-      .experts = getOptional(op.getExperts())});
+      .experts = getOptional(op.getExperts()),
+      .rowAxes = op.getNumRowAxes() > 1 ? std::optional(op.getNumRowAxes())
+                                        : std::nullopt});
 }
 
 void StepTable::add(MergedGemmOp op) {

@@ -3,7 +3,7 @@
 #ifndef DIECAST_ARTIFACT_SCHEDULE_H
 #define DIECAST_ARTIFACT_SCHEDULE_H
 
-#include "diecast/Numerics/Encoding.h"
+#include "diecast/Numerics/MatrixScales.h"
 
 #include <variant>
 
@@ -200,6 +200,18 @@ struct FusedGemm {
   /// multiplied by the window on its matrix experts[i]. A number out of range
   /// fails the run.
   std::optional<BufferId> experts = std::nullopt;
+  /// How many of the parameter's leading axes count the rows, if not one.
+  std::optional<int64_t> rowAxes = std::nullopt;
+
+  WeightWindow getWindow() const {
+    return {rowAxes.value_or(1),
+            experts.has_value(),
+            contractionAxis,
+            firstRow,
+            firstColumn,
+            n,
+            k};
+  }
 };
 
 /// result[batch, m, n] = lhs[batch, m, k] * rhs, summed in fp32. `rhs` has the

@@ -38,7 +38,7 @@ struct ShardedMatrix {
 /// bias[n]), summed in fp32.
 ///
 /// The weight is the window at (firstRow, firstColumn): [n, k] if
-/// `contractionAxis` is 1, else [k, n], and canFuseAlong must hold for it.
+/// `contractionAxis` is 1, else [k, n], and canFuse must hold for it.
 /// Plain weights are rounded to `compute`. fp8 values are exact in every
 /// compute dtype, and their scale is applied in fp32; where it varies along the
 /// contraction, panels of bf16 round the scaled weight, and with a scale per

@@ -27,12 +27,18 @@ public:
     int64_t first = plan.gemm.firstRow + rows.begin;
     const Shard *shard = weight.shards + first / weight.rowsPerShard;
     int64_t row = first % weight.rowsPerShard;
+    int64_t start = offset;
+    if (grid.hasLayers()) {
+      start += grid.getOffset(row / grid.layerRows * grid.perExpert);
+      row %= grid.layerRows;
+    }
     // A scale for each channel, all in one shard, is the usual case.
     if (count == 1 && step == 1 && out.stride == 1 && grid.rows == 1 &&
         pitch == sizeof(float) && grid.bytes == pitch && !rows.empty() &&
         row + rows.size() <= weight.rowsPerShard) {
       std::memcpy(out.data,
-                  static_cast<const std::byte *>(shard->scales) + row * pitch,
+                  static_cast<const std::byte *>(shard->scales) + start +
+                      row * pitch,
                   rows.size() * pitch);
       return;
     }
@@ -42,7 +48,7 @@ public:
         row -= weight.rowsPerShard;
       const std::byte *from = static_cast<const std::byte *>(shard->scales) +
                               (grid.rows == 1 ? row : row / grid.rows) * pitch +
-                              offset;
+                              start;
       if (count == 1)
         *out.at(i, 0) = readOne(from);
       else if (from == std::exchange(previous, from))

@@ -55,10 +55,11 @@ static void sumAcrossRows(const Part &part, const Block &block, Range spans) {
 
   Sums partial{part.workspace.partial, sums.stride};
   float *scales = part.workspace.stepScales;
+  int64_t firstRow = gemm.firstRow % gemm.weight.scales.layerRows;
   std::fill_n(partial.data, block.rows.size() * partial.stride, 0.0F);
   depth.forEach(scaleGroupDepth, [&](Range step) {
     addRuns(part, block, step, partial);
-    bool endsGroup = (gemm.firstRow + step.end) % gemm.weight.scales.rows == 0;
+    bool endsGroup = (firstRow + step.end) % gemm.weight.scales.rows == 0;
     if (!endsGroup && step.end < depth.end)
       return;
     part.readScales(block.channels, step.begin, scales);

@@ -2,7 +2,7 @@
 
 #include "diecast/Dialect/IR/Dialect.h"
 
-#include "diecast/Numerics/MatrixScales.h"
+#include "diecast/Dialect/IR/GemmWindow.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
@@ -19,13 +19,12 @@ DispatchOp MergedGemmOp::getEpilogue() {
 bool MergedGemmOp::canMerge(FusedGemmOp first, FusedGemmOp second) {
   auto getTraits = [](FusedGemmOp op) {
     const Encoding &weight = op.getWeight().getType().getEncoding();
+    WeightMatrix matrix = getWeightMatrix(op);
     // This decides whether scales multiply the weights or the finished sums.
-    int64_t positionsPerScale = MatrixScales::get(weight, /*isStack=*/false)
-                                    .value_or(MatrixScales())
-                                    .getExtent(op.getAxis());
+    int64_t positionsPerScale = matrix.scales->getExtent(op.getAxis());
     return std::tuple(op.getInput(), op.getAxis(), op.getCompute(),
                       op.getOutput(), op.getType().getElementType(),
-                      weight.format, weight.getNumColumns(), positionsPerScale);
+                      weight.format, matrix.columns, positionsPerScale);
   };
   return !first.getExperts() && !second.getExperts() &&
          getTraits(first) == getTraits(second);

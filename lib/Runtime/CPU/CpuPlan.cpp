@@ -125,16 +125,16 @@ private:
     const Encoding &weight = schedule.parameters[step.parameter].gather;
     const Weights::Placement &placement =
         model.weights.getPlacement(step.parameter);
-    bool isStack = step.experts.has_value();
-    int64_t rowsPerRank = placement.slot.rowsPerRank;
+    WeightMatrix matrix = *WeightMatrix::get(weight, step.getWindow());
+    // Each expert's matrix is given to the kernels as a shard of its own.
+    int64_t rowsPerRank = step.experts ? 1 : placement.slot.rowsPerRank;
     return {.m = m,
             .n = step.n,
             .k = step.k,
-            .weight = {.rowsPerShard = isStack ? weight.shape[1] : rowsPerRank,
-                       .columns =
-                           isStack ? weight.shape[2] : weight.getNumColumns(),
+            .weight = {.rowsPerShard = rowsPerRank * matrix.innerRows,
+                       .columns = matrix.columns,
                        .element = weight.format.element,
-                       .scales = *MatrixScales::get(weight, isStack)},
+                       .scales = *matrix.scales},
             .contractionAxis = step.contractionAxis,
             .firstRow = step.firstRow,
             .firstColumn = step.firstColumn,

@@ -108,3 +108,13 @@ func.func @no_buffers(%x: !t) -> !t attributes {diecast.stage = "diecast-schedul
   %y = diecast.dispatch @kernel(%x : !t) into(%x) -> !t
   return %y : !t
 }
+
+// -----
+
+!t = tensor<1x1xbf16>
+!w = !diecast.stored<32768x32768x1, bf16>
+func.func @too_many_rows(%x: !t, %w: !w) -> !t attributes {diecast.stage = "diecast-schedule"} {
+  // expected-error @below {{a GPU takes matrices of up to 536866816 rows, found 1073741824}}
+  %y = diecast.fused_gemm %x, %w axis 0 offsets [0, 0, 0] compute bf16 output bf16 into %x : !t, !w -> !t
+  return %y : !t
+}

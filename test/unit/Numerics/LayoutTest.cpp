@@ -86,8 +86,9 @@ TEST(Encoding, BlocksAndMxFollowTheContraction) {
 TEST(Fusion, NeedsScalesByStepOrByPositionOfTheContraction) {
   auto fuses = [](const Extents &shape, Format format, const Extents &channels,
                   int64_t axis, int64_t first = 0, bool isStack = false) {
-    return canFuseAlong(Encoding::get(shape, format, channels), axis, first,
-                        isStack);
+    return canFuse(
+        Encoding::get(shape, format, channels),
+        {1, isStack, axis, axis ? 0 : first, axis ? first : 0, 1, 1});
   };
   EXPECT_TRUE(fuses({300, 200}, perChannel, {0}, 1, 7));
   EXPECT_TRUE(fuses({300, 200}, perChannel, {0}, 0, 7));
@@ -105,6 +106,25 @@ TEST(Fusion, NeedsScalesByStepOrByPositionOfTheContraction) {
   EXPECT_TRUE(fuses({4, 64, 48}, perTensor, {0, 2}, 1, 0, true));
   EXPECT_FALSE(fuses({200, 64, 48}, perBlock, {0}, 1, 0, true));
   EXPECT_FALSE(fuses({64, 48}, {}, {}, 1, 0, true));
+}
+
+TEST(Fusion, SeesOnlyTheScalesOfTheLayerThatHoldsTheWindow) {
+  Encoding stack = Encoding::get({3, 200, 40}, perBlock, {0, 2});
+  WeightWindow layer{
+      .rowAxes = 2, .axis = 0, .firstRow = 400, .n = 40, .k = 200};
+  WeightMatrix matrix = *WeightMatrix::get(stack, layer);
+  EXPECT_EQ(matrix.rows, 600);
+  EXPECT_EQ(matrix.innerRows, 200);
+  EXPECT_EQ(matrix.scales->layerRows, 200);
+  EXPECT_EQ(matrix.scales->rows, 128);
+  EXPECT_EQ(matrix.scales->perExpert, 2);
+  EXPECT_TRUE(canFuse(stack, layer));
+  Encoding channels = Encoding::get(stack.shape, perChannel, {0, 2});
+  EXPECT_FALSE(WeightMatrix::get(channels, layer)->scales->variesAlong(0));
+  layer.firstRow = 192;
+  EXPECT_FALSE(canFuse(stack, layer));
+  layer.firstRow = 401;
+  EXPECT_FALSE(WeightMatrix::get(stack, layer));
 }
 
 TEST(Widening, AllowsOnlyWhatIsExact) {

@@ -13,23 +13,34 @@ using gpuabi::Status;
 
 constexpr int64_t pollNanoseconds = 200;
 
-ShardTable::ShardTable(Kernel &kernel, Encoding encoding)
-    : e(kernel), encodings{std::move(encoding)}, choice(e, e.i32(0)),
-      shards(e.addPointer()), rowsPerShard(e.addInteger().toI32()),
-      localRow(e.addInteger().toI32()), epoch(e.addInteger().toI32()) {}
+ShardTable::ShardTable(Kernel &kernel, Encoding encoding, int64_t rowAxes)
+    : e(kernel), choice(e, e.i32(0)), shards(e.addPointer()),
+      rowsPerShard(e.addInteger().toI32()), localRow(e.addInteger().toI32()),
+      epoch(e.addInteger().toI32()) {
+  // The arguments count positions of axis 0.
+  for (int64_t axis = 1; axis < rowAxes; ++axis) {
+    rowsPerShard = rowsPerShard * encoding.shape[axis];
+    localRow = localRow * encoding.shape[axis];
+  }
+  size_t axes = std::min<size_t>(encoding.shape.size(), rowAxes);
+  parameters.push_back({std::move(encoding), axes});
+}
 
 ShardTable::ShardTable(ArrayRef<ShardTable> tables, const Choice &choice)
     : e(tables[0].e), choice(choice),
       shards(choice.pick(tables, std::mem_fn(&ShardTable::shards))) {
   for (const ShardTable &table : tables)
-    encodings.push_back(table.encodings[0]);
+    parameters.push_back(table.parameters[0]);
   for (Int ShardTable::*field :
        {&ShardTable::rowsPerShard, &ShardTable::localRow, &ShardTable::epoch})
     this->*field = e.wrap(choice.pick(tables, std::mem_fn(field)));
 }
 
 int64_t ShardTable::getPitch() const {
-  return encodings[0].getCodes().getRowBytes();
+  const auto &[encoding, rowAxes] = parameters[0];
+  return countBytes(
+      encoding.format.element,
+      llvm::product_of(ArrayRef(encoding.shape).drop_front(rowAxes)));
 }
 
 Value ShardTable::loadField(Int shard, int64_t offset) const {
@@ -108,8 +119,9 @@ Value ShardTable::loadScale(Int row, Int column) const {
   // The row's and the column's terms are picked apart, so that in a loop along
   // one axis the other's pick stays outside the loop.
   auto find = [&](bool isRow, Int position) {
-    return e.wrap(choice.pick(encodings, [&](const Encoding &encoding) {
-      size_t rank = encoding.shape.size(), rowAxes = std::min<size_t>(rank, 1);
+    return e.wrap(choice.pick(parameters, [&](const Parameter &parameter) {
+      const auto &[encoding, rowAxes] = parameter;
+      size_t rank = encoding.shape.size();
       return findScale(encoding,
                        isRow ? llvm::seq(rowAxes) : llvm::seq(rowAxes, rank),
                        position);

@@ -11,12 +11,13 @@ namespace diecast::emit {
 /// Sees the parameter as a matrix of its rows. Rows are i32, and must exist.
 class ShardTable {
 public:
-  /// Adds the kernel's arguments for a parameter.
-  ShardTable(Kernel &kernel, Encoding encoding);
+  /// Adds the kernel's arguments for a parameter, whose first `rowAxes` count
+  /// the matrix's rows.
+  ShardTable(Kernel &kernel, Encoding encoding, int64_t rowAxes = 1);
   /// The chosen one of `tables`, whose parameters agree in format and columns.
   ShardTable(llvm::ArrayRef<ShardTable> tables, const Choice &choice);
 
-  Format getFormat() const { return encodings[0].format; }
+  Format getFormat() const { return parameters[0].encoding.format; }
   int64_t getPitch() const;
   /// The first row that this rank owns.
   Int getLocalRow() const { return localRow; }
@@ -35,12 +36,18 @@ public:
   mlir::Value loadScale(Int row, Int column) const;
 
 private:
+  struct Parameter {
+    Encoding encoding;
+    /// 0 for a scalar.
+    size_t rowAxes = 1;
+  };
+
   mlir::Value loadField(Int shard, int64_t offset) const;
   void awaitShard(Int shard) const;
 
   Kernel &e;
-  /// Of each parameter that this may be, and which it is.
-  std::vector<Encoding> encodings;
+  /// Each parameter that this may be, and which it is.
+  std::vector<Parameter> parameters;
   Choice choice;
   mlir::Value shards;
   Int rowsPerShard;

@@ -30,7 +30,11 @@ Matrix GemmBlock::getInput(Value base) const {
 }
 
 Weight GemmBlock::getWeight(Int part) const {
-  return {e, gemm, tables, getProduct(part),
+  return {e,
+          gemm,
+          tables,
+          firstRows,
+          getProduct(part),
           route ? std::optional(route->expert) : std::nullopt};
 }
 
@@ -59,8 +63,13 @@ GemmBlock::GemmBlock(Kernel &kernel, const Gemm &gemm, const Tiling &tiling)
   k = addSize(gemm.k);
   splits = addSize(ShapedType::kDynamic);
   for (const Gemm::Product &product : gemm.products)
-    if (product.parameter)
-      tables.emplace_back(e, product.parameter->encoding);
+    if (const std::optional<Gemm::Window> &window = product.parameter)
+      firstRows.push_back(window->isInLayer() ? addSize(ShapedType::kDynamic) +
+                                                    window->getRowInLayer()
+                                              : e.i32(window->firstRow));
+  for (const Gemm::Product &product : gemm.products)
+    if (const std::optional<Gemm::Window> &window = product.parameter)
+      tables.emplace_back(e, window->encoding, window->rowAxes);
 
   findTile(routes);
   input = getInput(inputBase);

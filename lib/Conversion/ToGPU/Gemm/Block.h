@@ -63,7 +63,9 @@ private:
   Int findProduct(Int featureTile);
   Matrix getInput(mlir::Value base) const;
 
+  /// For each product: its parameter, and where its window begins.
   std::vector<ShardTable> tables;
+  llvm::SmallVector<Int> firstRows;
   Int firstProduct;
   Int batch;
   std::optional<Route> route;

@@ -20,14 +20,20 @@ using gpuabi::GemmTile;
 /// Its kernels take these buffers: the input, the weight unless it is a
 /// parameter, the routes for a stack, the biases, the epilogue's operands; then
 /// the results and the partial sums. Their sizes are m, the first product's n,
-/// k and the number of splits of k.
+/// k, the number of splits of k, and then the first row of the layer of each
+/// window that is in one.
 struct Gemm {
-  struct Window {
+  struct Window : WeightWindow {
     Encoding encoding;
-    int64_t firstRow = 0;
-    int64_t firstColumn = 0;
-    /// Whether it is on the matrix of each row's own expert.
-    bool isStack = false;
+    WeightMatrix matrix;
+
+    /// Whether the launch gives the first row of the window's layer, so that
+    /// all layers of a stack share a kernel.
+    bool isInLayer() const { return matrix.scales->hasLayers(); }
+    /// Where the window starts in its layer, or else in the matrix.
+    int64_t getRowInLayer() const {
+      return firstRow % matrix.scales->layerRows;
+    }
   };
 
   struct Product {
@@ -70,7 +76,7 @@ struct Gemm {
   bool scalesVary() const { return getScales().variesAlong(axis); }
   bool hasScalePerPosition() const { return getScales().isPerPosition(axis); }
   MatrixScales getScales() const {
-    return hasParameters() ? *MatrixScales::get(getEncoding(), hasExperts())
+    return hasParameters() ? *products[0].parameter->matrix.scales
                            : MatrixScales();
   }
   DType getWeightType() const {

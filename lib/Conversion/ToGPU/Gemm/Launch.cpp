@@ -70,13 +70,17 @@ ValueRange launchGemm(StepBuilder &e, const Gemm &gemm,
   Values inits = operands.inits;
   inits.push_back(tensor::EmptyOp::create(e, getAsOpFoldResult(partialSums),
                                           e.getF32Type()));
-  Values reads;
-  if (gemm.hasParameters())
-    for (const Gemm::Product &product : gemm.products)
+  Values sizes{m, n, k, splits}, reads;
+  for (const Gemm::Product &product : gemm.products) {
+    const std::optional<Gemm::Window> &window = product.parameter;
+    if (window)
       reads.push_back(passes * product.n * k);
+    if (window && window->isInLayer())
+      sizes.push_back(e.index(window->firstRow - window->getRowInLayer()));
+  }
   return LaunchOp::create(e, ValueRange(inits).getTypes(),
                           e.getArrayAttr(names), blocks, operands.inputs, inits,
-                          Values{m, n, k, splits}, operands.parameters, reads)
+                          sizes, operands.parameters, reads)
       .getResults()
       .drop_back();
 }

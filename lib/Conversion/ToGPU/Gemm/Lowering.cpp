@@ -3,6 +3,7 @@
 #include "ToGPU/Gemm/Lowering.h"
 
 #include "ToGPU/Gemm/Routes.h"
+#include "diecast/Dialect/IR/GemmWindow.h"
 #include "llvm/Support/InterleavedRange.h"
 
 using namespace mlir;
@@ -20,10 +21,11 @@ struct GemmLowering::Step {
     operands.inputs.push_back(input);
   }
 
-  template <typename Op> Gemm::Product &add(Op op) {
+  /// `traits` are all that the kernel depends on, besides the op's types.
+  template <typename Op> Gemm::Product &add(Op op, ArrayRef<Attribute> traits) {
     results.push_back(op.getResult());
     operands.inits.push_back(op.getInit());
-    key += getKernelKey(op, op->getPropertiesAsAttribute());
+    key += getKernelKey(op, traits);
     Gemm::Product &product = gemm.products.emplace_back();
     product.n = op.getType().getShape().back();
     return product;
@@ -33,10 +35,21 @@ struct GemmLowering::Step {
     if (getElementTypeOrSelf(op.getInput()) != op.getCompute())
       return op.emitOpError("needs an input of its compute dtype on a GPU; run "
                             "diecast-schedule with round-inputs=true");
-    Gemm::Product &product = add(op);
-    product.parameter = {op.getWeight().getType().getEncoding(),
-                         op.getOffsets()[0], op.getOffsets()[1],
-                         op.getExperts() != nullptr};
+    Gemm::Window window{getWindow(op), op.getWeight().getType().getEncoding(),
+                        getWeightMatrix(op)};
+    if (window.matrix.rows > longestAxis)
+      return emitError(op.getLoc())
+             << "a GPU takes matrices of up to " << longestAxis
+             << " rows, found " << window.matrix.rows << " in "
+             << op.getWeight().getType();
+    NamedAttrList traits(cast<DictionaryAttr>(op->getPropertiesAsAttribute()));
+    traits.set(op.getOffsetsAttrName(),
+               DenseI64ArrayAttr::get(op.getContext(),
+                                      {window.rowAxes, window.getRowInLayer(),
+                                       window.firstColumn,
+                                       window.matrix.scales->layerRows}));
+    Gemm::Product &product = add(op, traits.getDictionary(op.getContext()));
+    product.parameter = window;
     operands.parameters.push_back(op.getWeight());
     if (Value bias = op.getBias()) {
       product.biasType = getElementTypeOrSelf(bias);
@@ -128,7 +141,7 @@ Value GemmLowering::sortRows(FusedGemmOp op) {
 
 LogicalResult GemmLowering::lower(MatmulOp op) {
   Step step(op, op.getLhs(), op.getType());
-  step.add(op);
+  step.add(op, op->getPropertiesAsAttribute());
   step.operands.inputs.push_back(op.getRhs());
   step.operands.batchRank = op.getRhs().getType().getRank() - 2;
   lowerAlone(op, step);

@@ -26,9 +26,9 @@ Tiling::Tiling(const Gemm &gemm, const GemmTile &tile,
   } else if (gemm.scalesVary()) {
     scaleDepth = std::gcd(depth, gemm.getScales().getExtent(gemm.axis));
     for (const Gemm::Product &product : gemm.products)
-      scaleDepth =
-          std::gcd(scaleDepth, gemm.axis == 1 ? product.parameter->firstColumn
-                                              : product.parameter->firstRow);
+      scaleDepth = std::gcd(
+          scaleDepth, gemm.axis == 1 ? product.parameter->firstColumn
+                                     : product.parameter->getRowInLayer());
   }
   input = {tile.rows, countBytes(gemm.compute, depth)};
   weight = gemm.axis == 1

@@ -9,7 +9,8 @@ namespace diecast::emit {
 using Product = Gemm::Product;
 
 Weight::Weight(Emitter &e, const Gemm &gemm, ArrayRef<ShardTable> tables,
-               const Choice &choice, std::optional<Int> expert)
+               ArrayRef<Int> firstRows, const Choice &choice,
+               std::optional<Int> expert)
     : e(e), gemm(gemm), product(choice.getIndex()), expert(expert),
       shards(tables, choice) {
   auto pick = [&](auto get) { return choice.pickNumber(gemm.products, get); };
@@ -17,11 +18,14 @@ Weight::Weight(Emitter &e, const Gemm &gemm, ArrayRef<ShardTable> tables,
   columns = e.i32(gemm.k);
   if (gemm.axis == 0)
     std::swap(rows, columns);
-  firstRow = pick([](const Product &it) { return it.parameter->firstRow; });
+  auto isInLayer = [](const Product &it) { return it.parameter->isInLayer(); };
+  firstRow =
+      llvm::any_of(gemm.products, isInLayer)
+          ? e.wrap(choice.pick(firstRows, std::identity()))
+          : pick([](const Product &it) { return it.parameter->firstRow; });
   firstColumn =
       pick([](const Product &it) { return it.parameter->firstColumn; });
-  allRows = pick(
-      [](const Product &it) { return it.parameter->encoding.getNumRows(); });
+  allRows = pick([](const Product &it) { return it.parameter->matrix.rows; });
 }
 
 Matrix Weight::getMatrix() const {

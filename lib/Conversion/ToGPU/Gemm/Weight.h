@@ -10,9 +10,10 @@ namespace diecast::emit {
 
 /// The window is [n, k] or [k, n], on the parameter or on one expert's matrix.
 struct Weight {
-  /// `tables` has one for each product.
+  /// `tables` and `firstRows` have one for each product.
   Weight(Emitter &e, const Gemm &gemm, llvm::ArrayRef<ShardTable> tables,
-         const Choice &choice, std::optional<Int> expert);
+         llvm::ArrayRef<Int> firstRows, const Choice &choice,
+         std::optional<Int> expert);
 
   Matrix getMatrix() const;
   /// Waits for the window's rows from `first` to just before `end`.
@@ -28,7 +29,7 @@ struct Weight {
   std::optional<Int> expert;
   ShardTable shards;
   Int rows, columns;
-  /// Where the window begins, and the rows of the whole parameter.
+  /// Where the window begins, and the rows of the whole matrix.
   Int firstRow, firstColumn, allRows;
 };
 

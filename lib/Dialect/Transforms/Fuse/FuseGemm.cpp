@@ -2,54 +2,32 @@
 
 #include "Fuse/Fusions.h"
 
+#include "Fuse/GemmEpilogue.h"
 #include "Fuse/GemmForm.h"
+#include "Fuse/GemmInput.h"
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Contraction.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Numerics/MatrixScales.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
 using namespace diecast;
 
 using Axis = StridedView::Axis;
 
-namespace {
-
-/// A contraction's loops by their part in result[m, n] = input[m, k] * weight.
-/// Those of n and k are in the order in which the weight stores them.
-struct GemmLoops {
-  SmallVector<unsigned> m, n, k;
-};
-
-/// The part of the stored matrix that is the weight.
-struct Window {
-  int64_t axis = 0;
-  SmallVector<int64_t> offsets;
-  int64_t n = 0;
-  int64_t k = 0;
-};
-
-/// The ops after the contraction that the kernel also does.
-struct Epilogue {
-  SmallVector<Operation *> reshapes;
-  /// The tensor that holds the bias, and where in it the bias starts.
-  Value bias;
-  int64_t biasOffset = 0;
-  Type output;
-  Value result;
-};
-
-} // namespace
-
 static std::optional<GemmLoops>
 classifyLoops(linalg::LinalgOp op, AffineMap input, ArrayRef<Axis> weight) {
   AffineMap result = op.getIndexingMapsArray().back();
-  if (!input.isProjectedPermutation() || !result.isProjectedPermutation())
+  if (!result.isProjectedPermutation())
     return std::nullopt;
   GemmLoops loops;
   for (unsigned loop : llvm::seq(op.getNumLoops())) {
     bool inInput = input.isFunctionOfDim(loop);
     bool inResult = result.isFunctionOfDim(loop);
+    // The input may index an axis of size 1 with a constant, or lack it.
+    if (!inResult && weight[loop].size == 1)
+      inInput = true;
     if (inInput && inResult && weight[loop].stride == 0)
       continue;
     if (inInput == inResult || ShapedType::isDynamic(weight[loop].size))
@@ -70,129 +48,59 @@ static SmallVector<Axis> select(ArrayRef<Axis> axes, ArrayRef<unsigned> loops) {
   return llvm::map_to_vector(loops, [&](unsigned loop) { return axes[loop]; });
 }
 
-/// The readings of the view as a window: two, if it has an extent of 1.
-static SmallVector<Window> findWindows(int64_t columns, const StridedView &view,
-                                       const GemmLoops &loops) {
+/// The readings of the view as a window, those with the fewest row axes first.
+/// A view with an extent of 1 can be read along either axis.
+static SmallVector<WeightWindow> findWindows(const Encoding &weight,
+                                             bool isStack,
+                                             const StridedView &view,
+                                             const GemmLoops &loops) {
   std::optional<Axis> n = mergeAxes(select(view.axes, loops.n));
   std::optional<Axis> k = mergeAxes(select(view.axes, loops.k));
-  int64_t firstColumn = view.offset % columns;
-  SmallVector<Window> windows;
+  SmallVector<WeightWindow> windows;
   if (!n || !k)
     return windows;
-  for (int64_t axis : {1, 0}) {
-    auto [down, across] = axis ? std::pair(*n, *k) : std::pair(*k, *n);
-    if ((down.size == 1 || down.stride == columns) &&
-        (across.size == 1 || across.stride == 1) &&
-        firstColumn + across.size <= columns)
-      windows.push_back(
-          {axis, {view.offset / columns, firstColumn}, n->size, k->size});
+  int64_t most =
+      isStack ? 1 : std::max<int64_t>(std::ssize(weight.shape) - 1, 1);
+  for (int64_t rowAxes : llvm::seq_inclusive<int64_t>(1, most)) {
+    int64_t columns = WeightMatrix::get(weight, {rowAxes, isStack})->columns;
+    int64_t firstColumn = view.offset % columns;
+    for (int64_t axis : {1, 0}) {
+      auto [down, across] = axis ? std::pair(*n, *k) : std::pair(*k, *n);
+      if ((down.size == 1 || down.stride == columns) &&
+          (across.size == 1 || across.stride == 1) &&
+          firstColumn + across.size <= columns)
+        windows.push_back({rowAxes, isStack, axis, view.offset / columns,
+                           firstColumn, n->size, k->size});
+    }
   }
   return windows;
 }
 
-/// Takes the addend as a bias if it is a vector along the last axis.
-static bool absorbBias(OpOperand &addend, Epilogue &epilogue) {
-  std::optional<StridedView> view = getLoopView(addend);
-  Value root = getViewRoot(addend.get());
-  auto isExact = [](Operation *op) {
-    return !isConversion(op) || getElementTypeOrSelf(op->getResult(0)).isF32();
-  };
-  if (!view || !root.getDefiningOp<CastOp>() ||
-      !llvm::all_of(getViewChain(addend.get()), isExact) ||
-      (view->axes.back().stride != 1 && view->axes.back().size != 1) ||
-      llvm::any_of(ArrayRef(view->axes).drop_back(),
-                   [](Axis axis) { return axis.stride != 0; }))
-    return false;
-  epilogue.bias = root;
-  epilogue.biasOffset = view->offset;
-  return true;
+static SmallVector<int64_t> getOffsets(const Encoding &weight,
+                                       const WeightWindow &window) {
+  SmallVector<int64_t> offsets{window.firstRow};
+  if (window.rowAxes > 1)
+    offsets = delinearize(
+        window.firstRow,
+        computeStrides(ArrayRef(weight.shape).take_front(window.rowAxes)));
+  offsets.push_back(window.firstColumn);
+  return offsets;
 }
 
-/// Extends `epilogue`, whose result has n as its last axis, as far as it goes.
-static void extend(Epilogue &epilogue, int64_t n, bool takesBias) {
-  int roundings = 0;
-  while (epilogue.result.hasOneUse() && roundings < 2) {
-    OpOperand &use = *epilogue.result.use_begin();
-    Operation *op = use.getOwner();
-    if (op->getBlock() != epilogue.result.getParentBlock())
-      return;
-    if (isa<RoundOp>(op)) {
-      if (roundings++ == 0)
-        epilogue.output = getElementTypeOrSelf(op->getResult(0));
-    } else if (isReshape(op)) {
-      auto type = cast<ShapedType>(op->getResult(0).getType());
-      if (type.getRank() == 0 || type.getShape().back() != n)
-        return;
-      epilogue.reshapes.push_back(op);
-    } else if (OpOperand *addend = getOtherAddend(use);
-               !addend || !takesBias || roundings ||
-               !getElementTypeOrSelf(op->getResult(0)).isF32() ||
-               epilogue.bias || !absorbBias(*addend, epilogue)) {
-      return;
-    }
-    epilogue.result = op->getResult(0);
+/// Which of the n features each element of the contraction's result is.
+static StridedView findFeatures(linalg::LinalgOp op, const GemmLoops &loops,
+                                ArrayRef<Axis> weight) {
+  SmallVector<Axis> axes(weight);
+  int64_t stride = 1;
+  for (unsigned loop : llvm::reverse(loops.n)) {
+    axes[loop].stride = axes[loop].size == 1 ? 0 : stride;
+    stride *= axes[loop].size;
   }
-}
-
-/// Groups the axes after the first `kept` into one; with none after them, the
-/// grouping drops a last axis of size 1.
-static SmallVector<ReassociationIndices> groupTrailing(int64_t kept,
-                                                       int64_t rank) {
-  SmallVector<ReassociationIndices> groups;
-  for (int64_t axis : llvm::seq(kept))
-    groups.push_back({axis});
-  if (rank > kept)
-    groups.push_back(llvm::to_vector<2>(llvm::seq(kept, rank)));
-  else if (kept > 0)
-    groups.back().push_back(kept);
-  return groups;
-}
-
-static Value createBias(OpBuilder &builder, const Epilogue &epilogue,
-                        int64_t n) {
-  Value bias = epilogue.bias;
-  if (!bias)
-    return {};
-  Location loc = bias.getLoc();
-  auto type = cast<RankedTensorType>(bias.getType());
-  if (type.getRank() == 0)
-    return tensor::ExpandShapeOp::create(builder, loc, type.clone({1}), bias,
-                                         groupTrailing(0, 0));
-  if (type.getRank() > 1)
-    bias = tensor::CollapseShapeOp::create(builder, loc, bias,
-                                           groupTrailing(0, type.getRank()));
-  return builder.createOrFold<tensor::ExtractSliceOp>(
-      loc, bias,
-      getAsIndexOpFoldResult(builder.getContext(),
-                             ArrayRef(epilogue.biasOffset)),
-      getAsIndexOpFoldResult(builder.getContext(), ArrayRef(n)),
-      ArrayRef<OpFoldResult>(builder.getIndexAttr(1)));
-}
-
-/// The activation as [m..., k], before its rounding, which the kernel does.
-static Value createInput(OpBuilder &builder, OpOperand &operand,
-                         const GemmLoops &loops, ArrayRef<Axis> weight) {
-  Value input = operand.get();
-  auto op = cast<linalg::LinalgOp>(operand.getOwner());
-  // Upstream's fusion can leave a rounding here that is not to the compute
-  // dtype.
-  if (auto round = input.getDefiningOp<RoundOp>();
-      round && getElementTypeOrSelf(op->getOperand(0)) ==
-                   getElementTypeOrSelf(op->getOperand(1)))
-    input = round.getSource();
-  input = orderAxes(
-      builder, input, op.getMatchingIndexingMap(&operand),
-      llvm::to_vector(llvm::concat<const unsigned>(loops.m, loops.k)));
-  auto type = cast<RankedTensorType>(input.getType());
-  SmallVector<int64_t> shape(type.getShape().take_front(loops.m.size()));
-  for (unsigned loop : loops.k)
-    shape.push_back(weight[loop].size);
-  input = castTensor(builder, input, type.clone(shape));
-  if (loops.k.size() == 1)
-    return input;
-  return tensor::CollapseShapeOp::create(
-      builder, input.getLoc(), input,
-      groupTrailing(loops.m.size(), shape.size()));
+  AffineMap result = op.getIndexingMapsArray().back();
+  StridedView features;
+  for (unsigned axis : llvm::seq(result.getNumResults()))
+    features.axes.push_back(axes[result.getDimPosition(axis)]);
+  return features;
 }
 
 /// Splits the last axis of a fused result into the contraction's n loops.
@@ -271,50 +179,51 @@ Fusion diecast::fuseGemm(CastOp cast, OpOperand &weight) {
       classifyLoops(op, op.getMatchingIndexingMap(&activation), view->axes);
   if (!loops)
     return {nullptr, "its contraction is not one plain matrix product"};
+  if (!readsEachOnce(activation, view->axes))
+    return {nullptr, "it slides over its input, in windows that overlap"};
   SmallVector<Operation *> picks =
       llvm::filter_to_vector(getViewChain(weight.get()), llvm::IsaPred<PickOp>);
   bool isStack = !picks.empty();
   if (isStack && !picksForEachRow(weight, *loops, view->axes))
     return {nullptr, "its experts are not picked one for each row"};
   Encoding stored = cast.getSource().getType().getEncoding();
-  SmallVector<Window> windows = findWindows(
-      isStack ? stored.shape[2] : stored.getNumColumns(), *view, *loops);
+  SmallVector<WeightWindow> windows =
+      findWindows(stored, isStack, *view, *loops);
   if (windows.empty())
     return {nullptr, "its rows are not rows of the stored matrix"};
-  Window *window = llvm::find_if(windows, [&](const Window &candidate) {
-    return canFuseAlong(stored, candidate.axis,
-                        candidate.offsets[candidate.axis], isStack);
-  });
+  WeightWindow *window = llvm::find_if(
+      windows, [&](const WeightWindow &it) { return canFuse(stored, it); });
   if (window == windows.end())
-    return {nullptr, "its scale varies along the contraction"};
+    return {nullptr, WeightMatrix::get(stored, windows[0])->scales
+                         ? "its scale varies along the contraction"
+                         : "its groups of scales are uneven along the rows or "
+                           "columns of the matrix that is multiplied"};
 
   OpBuilder builder(op);
-  Epilogue epilogue{{}, {}, 0, builder.getF32Type(), op->getResult(0)};
+  GemmEpilogue epilogue(op->getResult(0), findFeatures(op, *loops, view->axes),
+                        window->n, /*takesBias=*/!isStack);
   AffineMap resultMap = op.getIndexingMapsArray().back();
-  if (loops->n.size() == 1 &&
-      resultMap.getDimPosition(loops->m.size()) == loops->n[0])
-    extend(epilogue, window->n, /*takesBias=*/!isStack);
 
   // The bias is known only where it is added.
   builder.setInsertionPointAfterValue(epilogue.result);
   SmallVector<OpOperand *> users(
       llvm::make_pointer_range(epilogue.result.getUses()));
-  Value input = createInput(builder, activation, *loops, view->axes);
-  Value bias = createBias(builder, epilogue, window->n);
+  Value input = createGemmInput(builder, activation, *loops, view->axes);
+  Value bias = epilogue.createBias(builder);
   Value destination =
       createGemmDestination(builder, input, builder.getIndexAttr(window->n),
                             getElementTypeOrSelf(epilogue.result));
   Operation *fused = FusedGemmOp::create(
       builder, op.getLoc(), destination.getType(), input, cast.getSource(),
       isStack ? picks[0]->getOperand(1) : Value(), bias, destination,
-      window->axis, window->offsets, getElementTypeOrSelf(cast),
+      window->axis, getOffsets(stored, *window), getElementTypeOrSelf(cast),
       epilogue.output);
   Value result = restoreAxes(
       builder, splitColumns(builder, fused->getResult(0), *loops, view->axes),
       llvm::to_vector(llvm::concat<const unsigned>(loops->m, loops->n)),
       resultMap, op->getResult(0).getType());
-  for (Operation *reshape : epilogue.reshapes)
-    result = retypeView(builder.clone(*reshape), result);
+  for (Operation *later : epilogue.views)
+    result = retypeView(builder.clone(*later), result);
   for (OpOperand *user : users)
     user->set(result);
   return {fused, {}};

@@ -48,3 +48,15 @@ Value diecast::createGemmDestination(OpBuilder &builder, Value input,
   sizes.back() = columns;
   return tensor::EmptyOp::create(builder, input.getLoc(), sizes, element);
 }
+
+SmallVector<ReassociationIndices> diecast::groupTrailing(int64_t kept,
+                                                         int64_t rank) {
+  SmallVector<ReassociationIndices> groups;
+  for (int64_t axis : llvm::seq(kept))
+    groups.push_back({axis});
+  if (rank > kept)
+    groups.push_back(llvm::to_vector<2>(llvm::seq(kept, rank)));
+  else if (kept > 0)
+    groups.back().push_back(kept);
+  return groups;
+}

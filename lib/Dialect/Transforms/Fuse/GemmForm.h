@@ -22,6 +22,11 @@ mlir::Value createGemmDestination(mlir::OpBuilder &builder, mlir::Value input,
                                   mlir::OpFoldResult columns,
                                   mlir::Type element);
 
+/// Groups the axes after the first `kept` into one; with none after them, the
+/// grouping drops a last axis of size 1.
+llvm::SmallVector<mlir::ReassociationIndices> groupTrailing(int64_t kept,
+                                                            int64_t rank);
+
 } // namespace diecast
 
 #endif // DIECAST_LIB_DIALECT_TRANSFORMS_FUSE_GEMMFORM_H

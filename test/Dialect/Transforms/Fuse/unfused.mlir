@@ -6,8 +6,8 @@
 // A weight that stays a cast says why, in an attribute and in a remark.
 
 // CHECK-LABEL: @convolution
-// CHECK: unfused = "its contraction is not one plain matrix product"
-// REMARK: remark: {{.*}}its contraction is not one plain matrix product
+// CHECK: unfused = "it slides over its input, in windows that overlap"
+// REMARK: remark: {{.*}}it slides over its input, in windows that overlap
 func.func @convolution(%x: tensor<1x2x8xf32>, %w: tensor<3x2x3xf32> {diecast.param = "w"}) -> tensor<1x3x6xf32> {
   %z = arith.constant dense<0.0> : tensor<1x3x6xf32>
   %y = linalg.conv_1d_ncw_fcw ins(%x, %w : tensor<1x2x8xf32>, tensor<3x2x3xf32>) outs(%z : tensor<1x3x6xf32>) -> tensor<1x3x6xf32>
