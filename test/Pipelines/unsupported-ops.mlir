@@ -36,3 +36,12 @@ func.func @type(%x: tensor<f32>) -> tensor<f32> {
   %r = tensor.from_elements %back : tensor<f32>
   return %r : tensor<f32>
 }
+
+// -----
+
+// CHECK: arith.divui
+// expected-error @+1 {{expected argument 0 to be a ranked tensor or a scalar}}
+func.func @vectors(%a: vector<4xi8>) -> vector<4xi8> {
+  %q = arith.divui %a, %a : vector<4xi8>
+  return %q : vector<4xi8>
+}

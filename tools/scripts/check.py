@@ -140,7 +140,8 @@ def run_mypy(out: TextIO, *, only_changed: bool) -> Results:
     if only_changed:
         typed = [ROOT / path for path in TYPED]
         if not any(
-            file.name in ("pyproject.toml", "requirements.txt")
+            file.name == "pyproject.toml"
+            or file.match("requirements*.txt")
             or (file.suffix in (".py", ".pyi") and any(map(file.is_relative_to, typed)))
             for file in Changes(ROOT).files
         ):

@@ -97,10 +97,11 @@ static bool hasSizesFromData(Operation *loop) {
         success(!isa<RegionBranchOpInterface>(op) || isa<scf::ForOp>(op)));
   });
   for (size_t next = 0; next < sizes.size(); ++next) {
-    Operation *op = sizes[next].getDefiningOp();
+    Value size = sizes[next];
+    Operation *op = size.getDefiningOp();
     bool isArgument =
-        !op && isa<func::FuncOp>(sizes[next].getParentRegion()->getParentOp());
-    if (isArgument || scf::getForInductionVarOwner(sizes[next]) ||
+        !op && isa<func::FuncOp>(size.getParentRegion()->getParentOp());
+    if (isArgument || scf::getForInductionVarOwner(size) ||
         isa_and_present<tensor::DimOp>(op))
       continue;
     if (!op || !(getSizeOp(op) ||

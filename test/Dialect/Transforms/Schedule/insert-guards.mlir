@@ -106,11 +106,15 @@ func.func @axis(%x: !t, %axis: index) -> index attributes {diecast.stage = #read
 
 // CHECK-LABEL: @empty
 // CHECK-NOT: cf.assert
-// CHECK: %[[FITS:.*]] = arith.cmpi sge, %arg1, %c0
+// CHECK: %[[LESS:.*]] = arith.subi
+// CHECK-NOT: cf.assert
+// CHECK: %[[FITS:.*]] = arith.cmpi sge, %[[LESS]], %c0
 // CHECK: cf.assert %[[FITS]], "a size or a padding is negative"
-func.func @empty(%x: !t, %m: index) -> tensor<?x?xf32> attributes {diecast.stage = #ready} {
+func.func @empty(%x: !t) -> tensor<?x?xf32> attributes {diecast.stage = #ready} {
   %c0 = arith.constant 0 : index
   %n = tensor.dim %x, %c0 : !t
+  %c3 = arith.constant 3 : index
+  %m = arith.subi %n, %c3 : index
   %e = tensor.empty(%n, %m) : tensor<?x?xf32>
   return %e : tensor<?x?xf32>
 }
@@ -124,10 +128,15 @@ func.func @cast(%x: !t) -> !four attributes {diecast.stage = #ready} {
 }
 
 // CHECK-LABEL: @reshape
+// CHECK: %[[N:.*]] = arith.subi
 // CHECK: cf.assert {{.*}} "a size or a padding is negative"
-// CHECK: arith.muli %arg1, %c2
+// CHECK: arith.muli %[[N]], %c2
 // CHECK: cf.assert {{.*}} "a reshape changes the number of elements"
-func.func @reshape(%x: !t, %n: index) -> tensor<?x2xf32> attributes {diecast.stage = #ready} {
+func.func @reshape(%x: !t, %like: !t) -> tensor<?x2xf32> attributes {diecast.stage = #ready} {
+  %c0 = arith.constant 0 : index
+  %c3 = arith.constant 3 : index
+  %size = tensor.dim %like, %c0 : !t
+  %n = arith.subi %size, %c3 : index
   %y = tensor.expand_shape %x [[0, 1]] output_shape [%n, 2] : !t into tensor<?x2xf32>
   return %y : tensor<?x2xf32>
 }
@@ -146,7 +155,8 @@ func.func @concat(%x: !m, %y: !m) -> tensor<4x?xf32> attributes {diecast.stage =
 }
 
 // CHECK-LABEL: @slices
-// CHECK: arith.addi %arg2, %c1
+// CHECK: %[[AT:.*]] = tensor.extract %arg2[]
+// CHECK: arith.addi %[[AT]], %c1
 // CHECK: cf.assert {{.*}} "a slice does not fit in axis 0, which has size 4"
 // CHECK: tensor.extract_slice
 // CHECK: cf.assert {{.*}} "a slice does not fit in axis 0"
@@ -170,8 +180,9 @@ func.func @pad(%x: !t, %low: index, %v: f32) -> !four attributes {diecast.stage 
 }
 
 // CHECK-LABEL: @elements
-// CHECK: arith.cmpi sge, %arg1, %c0
-// CHECK: arith.cmpi slt, %arg1, %c4
+// CHECK: %[[I:.*]] = tensor.extract %arg1[]
+// CHECK: arith.cmpi sge, %[[I]], %c0
+// CHECK: arith.cmpi slt, %[[I]], %c4
 // CHECK: cf.assert {{.*}} "an index is out of range"
 // CHECK: tensor.extract
 // CHECK: cf.assert {{.*}} "an index is out of range"
@@ -183,8 +194,9 @@ func.func @elements(%x: !four, %i: index, %j: index) -> !four attributes {diecas
 }
 
 // CHECK-LABEL: @divisions
+// CHECK: %[[A:.*]] = tensor.extract %arg0[]
 // CHECK: cf.assert {{.*}} "an integer is divided by zero"
-// CHECK: arith.cmpi ne, %arg0, %c-128_i8
+// CHECK: arith.cmpi ne, %[[A]], %c-128_i8
 // CHECK: cf.assert {{.*}} "an integer division overflows"
 // CHECK: arith.divsi
 // CHECK: cf.assert {{.*}} "an integer is divided by zero"
@@ -211,13 +223,4 @@ func.func @affine_division(%a: index, %b: index) -> index attributes {diecast.st
 func.func @tensor_division(%a: tensor<?xi8>, %b: tensor<?xi8>) -> tensor<?xi8> attributes {diecast.stage = #ready} {
   %q = arith.divui %a, %b : tensor<?xi8>
   return %q : tensor<?xi8>
-}
-
-// No kernel computes on vectors, so they have no check.
-
-// CHECK-LABEL: @vector_division
-// CHECK-NEXT: arith.divui
-func.func @vector_division(%a: vector<4xi8>, %b: vector<4xi8>) -> vector<4xi8> attributes {diecast.stage = #ready} {
-  %q = arith.divui %a, %b : vector<4xi8>
-  return %q : vector<4xi8>
 }
