@@ -7,7 +7,7 @@ rules:
   # An error in a head goes straight into the logits. The first rule finds any head that is tied.
   - {kind: embedding, skip: true, optional: true}
   - module: ["{,*.}{lm_head,embed_out,vocab_projector,qa_outputs}", "{,*.}predictions.decoder",
-             "{,base_model.model.}{proj_out,head,output,score,classifier}"]
+             "{,base_model.model.}{proj_out,head,output,score,classifier,logits_dense,unembed}"]
     skip: true
     optional: true
 

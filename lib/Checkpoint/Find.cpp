@@ -82,6 +82,19 @@ bool haveEqualValues(const SavedTensor &a, const SavedTensor &b) {
   });
 }
 
+bool isZerosOrOnes(const FileTensor &tensor) {
+  constexpr int64_t longest = 1 << 24;
+  if (!tensor.hasData() || tensor.bytes > longest ||
+      (tensor.dtype != "F32" && tensor.dtype != "BF16" &&
+       tensor.dtype != "F16"))
+    return false;
+  std::vector<float> values(*countElements(tensor.shape));
+  SavedTensor(tensor.shape, {{.name = tensor.name, .codes = tensor}})
+      .readFloats(0, values, {});
+  return std::ranges::count(values, 0.0F) == std::ssize(values) ||
+         std::ranges::count(values, 1.0F) == std::ssize(values);
+}
+
 class Finder {
 public:
   Finder(const Checkpoint &checkpoint, std::span<const WeightRequest> requests)
@@ -139,6 +152,10 @@ public:
       return tensor.name.find('.') == std::string::npos &&
              !read.contains(tensor.file.get());
     });
+    // A front end that writes weights as constants may fold away a new model's
+    // biases and norms, which change nothing.
+    if (std::ranges::all_of(requests, &WeightRequest::isOptional))
+      std::erase_if(unused, isZerosOrOnes);
     diecast::checkUnused(model, rest.unread.has_value(), unused, config);
   }
 

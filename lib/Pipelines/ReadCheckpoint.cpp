@@ -5,6 +5,7 @@
 #include "diecast/Checkpoint/SavedWeights.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/Transforms/Import/Constants.h"
+#include "diecast/Dialect/Transforms/Import/Fp8Parameters.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 
@@ -37,6 +38,17 @@ static void markFormats(ArrayRef<func::FuncOp> entries,
   for (auto [parameter, tensor] : llvm::zip(used, saved.tensors)) {
     if (!tensor || !tensor->isQuantised())
       continue;
+    if (getTypedFormat(
+            cast<func::FuncOp>(parameter.argument.getOwner()->getParentOp()),
+            parameter.argument.getArgNumber())) {
+      if (tensor->isScaled())
+        throw Error(concat(
+            tensor->describe(),
+            " has scales beside it, but the model takes it as plain fp8 and "
+            "takes no such scales; name the argument that scales it '",
+            tensor->getParts().front().scales->name, "'"));
+      continue;
+    }
     if (std::optional<Format> format =
             tensor->findFormat(parameter.op.getChannels()))
       formats[parameter.op.getTensorName()] =

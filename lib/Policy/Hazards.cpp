@@ -25,8 +25,8 @@ static bool isNorm(const ModuleTree::Module &module) {
     return llvm::any_of(module.classes,
                         [](StringRef name) { return name.contains("Norm"); });
   StringRef leaf = getLeaf(module);
-  return leaf.contains_insensitive("norm") || leaf == "ln" ||
-         leaf.starts_with("ln_");
+  return leaf.contains_insensitive("norm") ||
+         leaf.rtrim("0123456789") == "ln" || leaf.starts_with("ln_");
 }
 
 static bool isRouterClass(StringRef name) {
@@ -74,7 +74,6 @@ public:
 
   void checkFeeds(size_t use);
   void checkNarrowing(size_t use);
-  void checkMissed(const Rule &rule, size_t use);
   std::vector<Decisions::Warning> getWarnings() const;
 
 private:
@@ -152,15 +151,6 @@ void HazardFinder::checkNarrowing(size_t id) {
                   "' for it in a later rule")});
 }
 
-void HazardFinder::checkMissed(const Rule &rule, size_t use) {
-  const TensorFields &tensor = fields.tensors[model.uses[use].tensor];
-  if ((rule.storage && !tensor.storage.rule) ||
-      (rule.compute && !rule.storage && !fields.uses[use].compute.rule))
-    add(use, {&rule, "missed-weight", "misses",
-              "because a matrix that is joined, scaled or sliced before its "
-              "contraction is of kind 'other'; select it by 'name'"});
-}
-
 std::vector<Decisions::Warning> HazardFinder::getWarnings() const {
   std::vector<Decisions::Warning> warnings;
   for (const auto &[harm, tensors] : harms) {
@@ -174,18 +164,15 @@ std::vector<Decisions::Warning> HazardFinder::getWarnings() const {
   return warnings;
 }
 
-std::vector<Decisions::Warning>
-findHazards(const Policy &policy, const Model &model, const ModuleTree &tree,
-            llvm::ArrayRef<Selection> selections, const Fields &fields,
-            const Decisions &decisions) {
+std::vector<Decisions::Warning> findHazards(const Model &model,
+                                            const ModuleTree &tree,
+                                            const Fields &fields,
+                                            const Decisions &decisions) {
   HazardFinder finder(model, tree, fields, decisions);
   for (size_t use = 0; use < model.uses.size(); ++use) {
     finder.checkFeeds(use);
     finder.checkNarrowing(use);
   }
-  for (auto [rule, selection] : llvm::zip_equal(policy.rules, selections))
-    for (size_t use : selection.missed.set_bits())
-      finder.checkMissed(*rule, use);
   return finder.getWarnings();
 }
 

@@ -9,11 +9,11 @@
 namespace diecast::policy {
 
 /// Gives one warning for each rule and kind of harm, however many tensors it
-/// reaches. `selections` has one entry for each rule.
-std::vector<Decisions::Warning>
-findHazards(const Policy &policy, const Model &model, const ModuleTree &tree,
-            llvm::ArrayRef<Selection> selections, const Fields &fields,
-            const Decisions &decisions);
+/// reaches.
+std::vector<Decisions::Warning> findHazards(const Model &model,
+                                            const ModuleTree &tree,
+                                            const Fields &fields,
+                                            const Decisions &decisions);
 
 } // namespace diecast::policy
 

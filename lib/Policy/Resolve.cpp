@@ -3,6 +3,7 @@
 #include "diecast/Policy/Resolve.h"
 
 #include "Hazards.h"
+#include "Misses.h"
 #include "Overrides.h"
 #include "diecast/Support/Text.h"
 
@@ -79,8 +80,10 @@ void Resolver::startHistories() {
 void Resolver::store(const Rule &rule, size_t use,
                      std::optional<Format> format) {
   TensorFields &tensor = tensors[model.uses[use].tensor];
-  tensor.storage = {format, &rule};
   StorageHistory &history = tensor.history;
+  if (history.tensor->isTyped)
+    return;
+  tensor.storage = {format, &rule};
   if (history.uses.size() == 1 && history.tensor->names.size() == 1)
     return;
   if (history.choices.empty() || history.choices.back().rule != &rule)
@@ -277,9 +280,10 @@ llvm::Expected<Decisions> Resolver::run() {
   llvm::append_range(
       decisions.warnings,
       findOverriddenRules(policy, model, selections, unitChoices, *this));
-  llvm::append_range(
-      decisions.warnings,
-      findHazards(policy, model, tree, selections, *this, decisions));
+  llvm::append_range(decisions.warnings,
+                     findHazards(model, tree, *this, decisions));
+  llvm::append_range(decisions.warnings,
+                     findMisses(policy, model, selections, *this, decisions));
   return std::move(decisions);
 }
 

@@ -21,6 +21,8 @@ struct Model {
     /// Its format in the checkpoint, if that is known. An fp8 one is its
     /// default storage.
     std::optional<Format> checkpoint;
+    /// Whether the IR has it in that format, which no rule then changes.
+    bool isTyped = false;
   };
 
   /// Where an op runs.
@@ -41,7 +43,7 @@ struct Model {
     DType output = DType::F32;
     /// For a bias: the use of the weight whose result it is added to.
     std::optional<size_t> weight;
-    /// For kind Other: a contraction's operand is computed from it.
+    /// For another kind than Weight: a product's operand is computed from it.
     bool isIndirectWeight = false;
     /// Which of the model's entry functions it is in.
     size_t entry = 0;
@@ -56,6 +58,14 @@ struct Model {
     std::vector<size_t> projections;
   };
 
+  /// A matrix that reaches a product, and is no parameter.
+  struct Stray {
+    /// Such as `argument 1`.
+    std::string description;
+    /// Why it is none, and the remedy.
+    std::string reason;
+  };
+
   /// Class names by module path, most derived first. Empty if the IR has none.
   std::map<std::string, std::vector<std::string>> classes;
   std::vector<Tensor> tensors;
@@ -63,6 +73,9 @@ struct Model {
   std::vector<Attention> attentions;
   /// The distinct sites of all ops, for `math`.
   std::vector<Site> sites;
+  std::vector<Stray> strays = {};
+  /// Why each indirect weight is one, and the remedy, by the use's position.
+  std::map<size_t, std::string> missReasons = {};
 };
 
 /// What a policy decides. Lists run parallel to the Model's.

@@ -3,6 +3,7 @@
 #include "diecast/Dialect/Analysis/Attention.h"
 
 #include "diecast/Dialect/Analysis/Contraction.h"
+#include "diecast/Dialect/Analysis/Shardings.h"
 #include "diecast/Dialect/Analysis/Uses.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -55,7 +56,7 @@ static void findOutputProjections(Value value, SetVector<UseOp> &projections) {
     Operation *op = use.getOwner();
     if (UseOp weight = getWeightUse(op))
       projections.insert(weight);
-    else if (feedsView(use) || scales(op) ||
+    else if (feedsView(use) || scales(op) || isSharding(op) ||
              isa<tensor::ConcatOp, tensor::InsertSliceOp>(op))
       findOutputProjections(op->getResult(0), projections);
     else if (isa<scf::YieldOp>(op) && isa<scf::ForOp>(op->getParentOp()))

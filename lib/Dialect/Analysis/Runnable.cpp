@@ -3,6 +3,7 @@
 #include "diecast/Dialect/Analysis/Runnable.h"
 
 #include "diecast/Dialect/Analysis/HostOps.h"
+#include "diecast/Dialect/Analysis/Shardings.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -35,7 +36,7 @@ static LogicalResult checkSignature(func::FuncOp entry) {
 }
 
 static bool isKnown(Operation *op) {
-  if (isa_and_present<DiecastDialect>(op->getDialect()) ||
+  if (isa_and_present<DiecastDialect>(op->getDialect()) || isSharding(op) ||
       isa<cf::AssertOp, func::ReturnOp, tensor::EmptyOp>(op))
     return true;
   static constexpr StringLiteral dialects[] = {"affine", "arith", "linalg",
@@ -69,7 +70,9 @@ static LogicalResult checkRunnableOp(Operation *op) {
       return emitError(op->getLoc())
              << "unsupported op '" << op->getName()
              << "': expected ranked tensors, found " << type;
+    // The op that fills an empty tensor has the better location.
     if (!getDType(type) && !type.isSignlessInteger() &&
+        !isa<tensor::EmptyOp>(op) && !isSharding(op) &&
         !isa<StoredType, TokenType>(type))
       return emitError(op->getLoc())
              << "unsupported type " << type << " in op '" << op->getName()

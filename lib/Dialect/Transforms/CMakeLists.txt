@@ -1,7 +1,63 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 diecast_add_mlir_library(DiecastTransforms
-  ${sources}
-  LINK DiecastAnalysis DiecastPolicy)
+  Cast/LayerwiseCast.cpp
+  Cast/Units.cpp
+  Cast/WideValues.cpp
+  Fuse/Fuse.cpp
+  Fuse/FuseGemm.cpp
+  Fuse/FuseLookup.cpp
+  Fuse/GemmEpilogue.cpp
+  Fuse/GemmForm.cpp
+  Fuse/GemmInput.cpp
+  Import/ArgumentNames.cpp
+  Import/ConstantNames.cpp
+  Import/Constants.cpp
+  Import/Entries.cpp
+  Import/Fp8Parameters.cpp
+  Import/Globals.cpp
+  Import/Import.cpp
+  Import/InputCheck.cpp
+  Import/KnownIntegers.cpp
+  Import/Loops.cpp
+  Import/Normalize.cpp
+  Import/Picks.cpp
+  Import/Positions.cpp
+  Import/SharedParameters.cpp
+  Import/StackSlices.cpp
+  Import/Unfuse.cpp
+  Import/Unroll.cpp
+  Policy/ApplyPolicy.cpp
+  Policy/Description.cpp
+  Policy/Misses.cpp
+  Policy/Record.cpp
+  Schedule/ArrangeAttention.cpp
+  Schedule/ConvertToGenerics.cpp
+  Schedule/FormAttention.cpp
+  Schedule/FormMatmuls.cpp
+  Schedule/FormUpdates.cpp
+  Schedule/FuseElementwise.cpp
+  Schedule/Guards.cpp
+  Schedule/HiddenRows.cpp
+  Schedule/HoistRoundings.cpp
+  Schedule/InlineReads.cpp
+  Schedule/InsertGuards.cpp
+  Schedule/MaskParts.cpp
+  Schedule/MergeDispatches.cpp
+  Schedule/MergeGemms.cpp
+  Schedule/Outline.cpp
+  Schedule/PinRoundings.cpp
+  Schedule/RemoveCopies.cpp
+  Schedule/RoundInputs.cpp
+  Schedule/Scalars.cpp
+  Schedule/Schedule.cpp
+  Schedule/SharedLayers.cpp
+  Schedule/Simplify.cpp
+  Schedule/SimplifyMasks.cpp
+  Schedule/UnrollLoops.cpp
+  Schedule/WidenLongSums.cpp
+  Shard/Gathers.cpp
+  Shard/Reductions.cpp
+  Shard/Shard.cpp
+  LINK DiecastAnalysis DiecastCheckpoint DiecastPolicy)
 
 diecast_tablegen(DiecastTransforms Dialect/Transforms/Passes.td
   diecast/Dialect/Transforms/Passes.h.inc -gen-pass-decls -name Transforms)

@@ -2,17 +2,20 @@
 
 #include "diecast/Dialect/Transforms/Import/Constants.h"
 
+#include "Import/Positions.h"
+#include "diecast/Dialect/Analysis/Consumers.h"
 #include "diecast/Dialect/Analysis/Contraction.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Dialect/Transforms/Import/Fp8Parameters.h"
+#include "diecast/Numerics/Tensor.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 using namespace diecast;
 
-/// A resource's data can be left out of a file, or be cut short.
-static bool hasAllValues(Attribute value) {
+bool diecast::hasAllValues(Attribute value) {
   auto resource = dyn_cast<DenseResourceElementsAttr>(value);
   if (!resource)
     return isa<DenseElementsAttr>(value);
@@ -32,37 +35,193 @@ static llvm::StringSet<> findTakenNames(ModuleOp module) {
   return names;
 }
 
-void diecast::liftConstants(func::FuncOp entry) {
-  for (unsigned argument : llvm::seq(entry.getNumArguments()))
-    if (getParameterName(entry, argument))
+bool diecast::isLiftedName(StringRef name) {
+  StringRef stem = name.rtrim("0123456789");
+  return stem != name && llvm::is_contained({"const", "table", "bias"}, stem);
+}
+
+/// Whether an argument is a parameter or buffer that was no constant.
+static bool hasNamedArguments(func::FuncOp entry) {
+  return llvm::any_of(llvm::seq(entry.getNumArguments()), [&](unsigned index) {
+    return getParameterName(entry, index) &&
+           !(entry.getArgAttr(index, annotation::param) &&
+             entry.getArgAttr(index, annotation::value));
+  });
+}
+
+bool diecast::declaresAllParameters(func::FuncOp entry) {
+  return entry->getParentOp()->hasAttr(annotation::modules) &&
+         hasNamedArguments(entry);
+}
+
+bool diecast::seesArguments(func::FuncOp entry, Operation *op) {
+  return op->getParentWithTrait<OpTrait::IsIsolatedFromAbove>() == entry;
+}
+
+bool diecast::isStorable(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && tensor.hasStaticShape() && !tensor.getEncoding() &&
+         (hasPlainFloats(type) || getFp8Type(type));
+}
+
+ElementsAttr diecast::getLiftableData(func::FuncOp entry, Value value) {
+  auto op = value.getDefiningOp<arith::ConstantOp>();
+  return op && isStorable(op.getType()) && hasAllValues(op.getValue()) &&
+                 seesArguments(entry, op)
+             ? cast<ElementsAttr>(op.getValue())
+             : nullptr;
+}
+
+BlockArgument diecast::addParameter(func::FuncOp entry, StringRef name,
+                                    Type type, ElementsAttr data,
+                                    Location location) {
+  NamedAttrList attributes;
+  attributes.append(annotation::param,
+                    StringAttr::get(entry.getContext(), name));
+  if (data)
+    attributes.append(annotation::value, data);
+  // Only a function without a body can refuse an argument.
+  (void)entry.insertArgument(entry.getNumArguments(), type,
+                             attributes.getDictionary(entry.getContext()),
+                             location);
+  return entry.getArguments().back();
+}
+
+/// Numbers `constants` in their order, and returns their arguments.
+static SmallVector<BlockArgument> lift(func::FuncOp entry, StringRef stem,
+                                       const SetVector<Value> &constants) {
+  if (constants.empty())
+    return {};
+  llvm::StringSet<> taken = findTakenNames(entry->getParentOfType<ModuleOp>());
+  for (unsigned index : llvm::seq(entry.getNumArguments()))
+    taken.insert_range(getParameterNames(entry, index));
+  SmallVector<BlockArgument> arguments;
+  int64_t number = 0;
+  for (Value constant : constants) {
+    std::string name;
+    do
+      name = (stem + Twine(number++)).str();
+    while (taken.contains(name));
+    arguments.push_back(addParameter(entry, name, constant.getType(),
+                                     getLiftableData(entry, constant),
+                                     constant.getLoc()));
+    constant.replaceAllUsesWith(arguments.back());
+    constant.getDefiningOp()->erase();
+  }
+  return arguments;
+}
+
+void diecast::liftFp8Constants(func::FuncOp entry) {
+  SetVector<Value> constants;
+  entry.walk([&](Operation *op) {
+    for (Value operand : op->getOperands())
+      if (getFp8Type(operand.getType()) && getLiftableData(entry, operand))
+        constants.insert(operand);
+  });
+  lift(entry, "const", constants);
+}
+
+/// Whether `value` is a constant that can be lifted, and is not one number.
+static bool hasTrainedValues(func::FuncOp entry, Value value) {
+  ElementsAttr data = getLiftableData(entry, value);
+  return data && !isa<SplatElementsAttr>(data);
+}
+
+static void liftWeights(func::FuncOp entry) {
+  // Beside named weights, a splat is a sum or a mean that is spelt as a
+  // product.
+  bool takesSplats = !hasNamedArguments(entry);
+  SetVector<Value> weights;
+  entry.walk([&](linalg::LinalgOp op) {
+    if (!isContraction(op) || llvm::any_of(op.getDpsInputs(), viewsParameter))
       return;
-  SetVector<arith::ConstantOp> weights;
+    for (Value operand : op.getDpsInputs())
+      if (Value root = getViewRoot(operand);
+          takesSplats ? !!getLiftableData(entry, root)
+                      : hasTrainedValues(entry, root))
+        weights.insert(root);
+  });
+  SmallVector<bool> isBuffer =
+      llvm::map_to_vector(weights, multipliesPositions);
+  for (auto [argument, buffer] :
+       llvm::zip(lift(entry, "const", weights), isBuffer))
+    if (unsigned index = argument.getArgNumber(); buffer)
+      entry.setArgAttr(index, annotation::buffer,
+                       entry.removeArgAttr(index, annotation::param));
+}
+
+static void liftTables(func::FuncOp entry) {
+  SetVector<Value> tables;
+  entry.walk([&](tensor::ExtractOp op) {
+    Value root = getViewRoot(op.getTensor());
+    if (looksUpRows(op) && hasTrainedValues(entry, root))
+      tables.insert(root);
+  });
+  tables.remove_if([&](Value table) {
+    return staysExact("", table, getLiftableData(entry, table));
+  });
+  lift(entry, "table", tables);
+}
+
+/// The tensor that an elementwise op begins by adding to `sum`, if any.
+static Value findAddend(OpOperand &sum) {
+  auto op = dyn_cast<linalg::LinalgOp>(sum.getOwner());
+  if (!op || !op.isAllParallelLoops() || !op.isDpsInput(&sum))
+    return {};
+  for (Operation *user : op.getMatchingBlockArgument(&sum).getUsers()) {
+    if (isa<arith::ExtFOp>(user) && user->hasOneUse())
+      user = *user->user_begin();
+    if (!isa<arith::AddFOp>(user))
+      continue;
+    for (OpOperand *other : op.getDpsInputOperands())
+      for (Value term : user->getOperands())
+        if (other != &sum &&
+            skipWidening(term) == op.getMatchingBlockArgument(other))
+          return other->get();
+  }
+  return {};
+}
+
+/// How many output features a contraction has, or 0 if it has no weight.
+static int64_t countFeatures(linalg::LinalgOp op) {
+  OpOperand &weight = op->getOpOperand(viewsParameter(op->getOperand(1)));
+  std::optional<StridedView> view = getLoopView(weight);
+  if (!view || !viewsParameter(weight.get()))
+    return 0;
+  int64_t count = 1;
+  for (auto [axis, kind] : llvm::zip(view->axes, op.getIteratorTypesArray()))
+    if (axis.stride != 0 && kind == utils::IteratorType::parallel)
+      count *= axis.size;
+  return count;
+}
+
+static void liftBiases(func::FuncOp entry) {
+  SetVector<Value> biases;
   entry.walk([&](linalg::LinalgOp op) {
     if (!isContraction(op))
       return;
-    for (Value operand : op.getDpsInputs())
-      if (auto constant =
-              getViewRoot(operand).getDefiningOp<arith::ConstantOp>();
-          constant && hasAllValues(constant.getValue()))
-        weights.insert(constant);
+    for (OpOperand *sum : findConsumers(op->getResult(0))) {
+      Value addend = findAddend(*sum);
+      if (!addend || !hasTrainedValues(entry, getViewRoot(addend)))
+        continue;
+      // One that also varies with the row is a table of positions, or a mask.
+      std::optional<StridedView> view = getStridedView(addend);
+      int64_t count = 1;
+      for (StridedView::Axis axis : view.value_or(StridedView()).axes)
+        count *= axis.stride == 0 ? 1 : axis.size;
+      if (view && count <= countFeatures(op))
+        biases.insert(getViewRoot(addend));
+    }
   });
+  lift(entry, "bias", biases);
+}
 
-  Builder builder(entry);
-  llvm::StringSet<> taken = findTakenNames(entry->getParentOfType<ModuleOp>());
-  int64_t number = 0;
-  for (arith::ConstantOp constant : weights) {
-    std::string name = "const" + std::to_string(number++);
-    while (taken.contains(name))
-      name = "const" + std::to_string(number++);
-    DictionaryAttr attributes = builder.getDictionaryAttr(
-        {{annotation::param, builder.getStringAttr(name)},
-         {annotation::value, constant.getValue()}});
-    // Only a function without a body can refuse an argument.
-    (void)entry.insertArgument(entry.getNumArguments(), constant.getType(),
-                               attributes, constant.getLoc());
-    constant.replaceAllUsesWith(Value(entry.getArguments().back()));
-    constant.erase();
-  }
+void diecast::liftConstants(func::FuncOp entry) {
+  if (declaresAllParameters(entry))
+    return;
+  liftWeights(entry);
+  liftTables(entry);
+  liftBiases(entry);
 }
 
 ElementsAttr diecast::getConstantValue(const Parameter &parameter) {
@@ -79,8 +238,7 @@ ElementsAttr diecast::getConstantValue(const Parameter &parameter) {
 
 ElementsAttr diecast::getLiftedValue(const Parameter &parameter) {
   // Any other buffer with values is an argument in the front end's IR.
-  return !parameter.isBuffer ||
-                 StringRef(parameter.names.front()).starts_with("const")
+  return !parameter.isBuffer || isLiftedName(parameter.names.front())
              ? getConstantValue(parameter)
              : nullptr;
 }
@@ -98,6 +256,20 @@ std::string diecast::getBytes(ElementsAttr value) {
        --left)
     bytes.append(data.begin(), data.end());
   return bytes;
+}
+
+std::vector<float> diecast::getFloats(ElementsAttr value) {
+  std::optional<DType> type = getFp8Type(value.getType());
+  std::vector<float> values(value.size());
+  loadFloats(type ? *type : *getDType(value.getType()), getBytes(value).data(),
+             values);
+  return values;
+}
+
+ElementsAttr diecast::getFloatsAttr(ShapedType type, ArrayRef<float> values) {
+  std::vector<char> bytes(countBytes(*getDType(type), std::ssize(values)));
+  storeFloats(values, *getDType(type), bytes.data());
+  return DenseElementsAttr::getFromRawBuffer(type, bytes);
 }
 
 bool diecast::haveSameValues(Attribute first, Attribute second) {

@@ -3,17 +3,23 @@
 #include "diecast/Dialect/Transforms/Passes.h"
 
 #include "Import/ArgumentNames.h"
+#include "Import/ConstantNames.h"
 #include "Import/Entries.h"
+#include "Import/Globals.h"
 #include "Import/InputCheck.h"
 #include "Import/Loops.h"
 #include "Import/Normalize.h"
 #include "diecast/Dialect/Analysis/Builders.h"
+#include "diecast/Dialect/Analysis/Consumers.h"
 #include "diecast/Dialect/Analysis/Contraction.h"
 #include "diecast/Dialect/Analysis/Gradients.h"
 #include "diecast/Dialect/Analysis/Marks.h"
 #include "diecast/Dialect/Analysis/Program.h"
+#include "diecast/Dialect/Analysis/Shardings.h"
+#include "diecast/Dialect/Analysis/Statistics.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Dialect/Transforms/Import/Fp8Parameters.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -23,26 +29,6 @@ namespace diecast {
 #define GEN_PASS_DEF_IMPORTPASS
 #include "diecast/Dialect/Transforms/Passes.h.inc"
 } // namespace diecast
-
-/// The operands that consume `value`, directly or through views.
-static void findConsumers(Value value, SmallVector<OpOperand *> &consumers) {
-  for (OpOperand &use : value.getUses()) {
-    if (feedsView(use))
-      findConsumers(use.getOwner()->getResult(0), consumers);
-    else
-      consumers.push_back(&use);
-  }
-}
-
-/// Whether `op` reads a row that the data choose, as an embedding does.
-static bool looksUpRows(Operation *op) {
-  auto extract = dyn_cast<tensor::ExtractOp>(op);
-  return extract && extract.getIndices().size() >= 2 &&
-         extract->getParentOfType<linalg::LinalgOp>() &&
-         !getConstantIntValue(extract.getIndices().front()) &&
-         !extract.getIndices().front().getDefiningOp<linalg::IndexOp>() &&
-         extract.getIndices().back().getDefiningOp<linalg::IndexOp>();
-}
 
 /// The axes of a parameter that a contraction does not sum over.
 static std::optional<SmallVector<int64_t>> findChannels(OpOperand &weight) {
@@ -177,8 +163,7 @@ private:
   }
 
   void findUses(BlockArgument argument) {
-    SmallVector<OpOperand *> consumers;
-    findConsumers(argument, consumers);
+    SmallVector<OpOperand *> consumers = findConsumers(argument);
     llvm::sort(consumers,
                [&](OpOperand *a, OpOperand *b) { return comesFirst(a, b); });
     Type type = getElementTypeOrSelf(argument);
@@ -187,7 +172,7 @@ private:
       Operation *op = consumer->getOwner();
       if (entry.getArgAttr(argument.getArgNumber(), annotation::buffer))
         use.kind = Kind::Buffer;
-      else if (isContraction(op) && consumer->getOperandNumber() < 2)
+      else if (isFactor(consumer))
         use.kind = Kind::Weight;
       else if (looksUpRows(op))
         use.kind = Kind::Embedding;
@@ -305,8 +290,12 @@ struct ImportPass : diecast::impl::ImportPassBase<ImportPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     FailureOr<SmallVector<func::FuncOp>> entries = openEntries(module, entry);
-    if (failed(entries) || failed(nameArguments(*entries, params)) ||
-        failed(forEachEntry(entries, expandHostContractions)) ||
+    if (failed(entries) || failed(nameArguments(*entries, params)))
+      return signalPassFailure();
+    liftGlobals(*entries);
+    llvm::for_each(*entries, dropWeightShardings);
+    llvm::for_each(*entries, widenFp8Parameters);
+    if (failed(forEachEntry(entries, expandHostContractions)) ||
         failed(forEachEntry(entries, checkInput)) ||
         failed(checkSharedParameters(*entries)))
       return signalPassFailure();
@@ -314,15 +303,24 @@ struct ImportPass : diecast::impl::ImportPassBase<ImportPass> {
       function->setAttr(annotation::stage,
                         StringAttr::get(&getContext(), getArgument()));
     llvm::for_each(*entries, unrollLayers);
+    // A layer's slice of a stack has become a view of it only now.
+    llvm::for_each(*entries, dropWeightShardings);
     llvm::for_each(*entries, normalize);
+    if (failed(nameConstants(*entries, weights)))
+      return signalPassFailure();
     importUses(module, *entries);
     llvm::for_each(*entries, simplifyDimsAndEraseDead);
     warnOfLostScopes(module, *entries);
     for (func::FuncOp function : *entries)
       placeMarks(function);
     // A diecast.param that no entry referred to may have another type.
-    if (failed(getSharedParameters(*entries)))
-      signalPassFailure();
+    auto parameters = getSharedParameters(*entries);
+    if (failed(parameters))
+      return signalPassFailure();
+    reportStatistics(
+        *this, module.getLoc(),
+        {{"parameters", std::ssize(*parameters), "Parameters and buffers"},
+         {"uses", countOps<UseOp>(*entries), "Their uses"}});
   }
 };
 

@@ -2,11 +2,12 @@
 
 #include "Policy/Description.h"
 
-#include "diecast/Dialect/Analysis/IndirectWeights.h"
+#include "Policy/Misses.h"
 #include "diecast/Dialect/Analysis/Marks.h"
 #include "diecast/Dialect/Analysis/Uses.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Dialect/Transforms/Import/Fp8Parameters.h"
 
 using namespace mlir;
 using namespace diecast;
@@ -96,6 +97,7 @@ private:
                        std::move(backward),
                        {}});
     describeUses(entries.back());
+    describeMisses(entries.back());
     describeAttentions(entries.back());
     describeSites(entries.back());
     return success();
@@ -119,6 +121,11 @@ private:
     if (auto saved = function.getArgAttrOfType<StringAttr>(
             parameter.argument.getArgNumber(), annotation::format))
       tensor.checkpoint = Format::parse(saved.getValue());
+    if (auto typed =
+            getTypedFormat(function, parameter.argument.getArgNumber())) {
+      tensor.checkpoint = typed;
+      tensor.isTyped = true;
+    }
     if (!parameter.argument.use_empty())
       readTensors.insert(found->second);
     return found->second;
@@ -128,7 +135,6 @@ private:
     DenseMap<Value, size_t> tensorOf;
     for (const Parameter &parameter : entry.parameters)
       tensorOf[parameter.argument] = describeTensor(entry.function, parameter);
-    DenseSet<Operation *> indirect = findIndirectWeights(entry.function);
     DenseMap<int64_t, size_t> positionOfId;
     size_t first = uses.size();
     for (UseOp use : entry.function.getOps<UseOp>()) {
@@ -142,12 +148,26 @@ private:
                             getSite(getConsumer(use).getOwner()),
                             *getDType(use.getCompute()),
                             *getDType(use.getOutput()), std::nullopt,
-                            indirect.contains(use), entries.size() - 1});
+                            /*isIndirectWeight=*/false, entries.size() - 1});
       model.uses.back().layer = findLayer(use);
     }
     for (size_t position : llvm::seq(first, uses.size()))
       if (std::optional<uint64_t> weight = uses[position].getWeight())
         model.uses[position].weight = positionOfId.lookup(*weight);
+  }
+
+  void describeMisses(const Entry &entry) {
+    for (auto [matrix, reader] :
+         findIndirectWeights(entry.function, entry.attentions)) {
+      if (auto use = matrix.getDefiningOp<UseOp>()) {
+        if (auto found = usePositions.find(use); found != usePositions.end()) {
+          model.uses[found->second].isIndirectWeight = true;
+          model.missReasons[found->second] = explainMissedUse(reader);
+        }
+      } else if (auto stray = describeStray(entry.function, matrix, reader)) {
+        model.strays.push_back(std::move(*stray));
+      }
+    }
   }
 
   void describeAttentions(const Entry &entry) {

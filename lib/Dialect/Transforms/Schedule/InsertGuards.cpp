@@ -2,10 +2,12 @@
 
 #include "Schedule/EntryPass.h"
 
+#include "Import/Unfuse.h"
 #include "Schedule/Guards.h"
 #include "Schedule/Scalars.h"
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Runnable.h"
+#include "diecast/Dialect/Analysis/Shardings.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/Transforms/Import/Picks.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
@@ -51,6 +53,9 @@ struct InsertGuardsPass
   LogicalResult run(func::FuncOp entry) override {
     if (failed(checkRunnable(entry)) || failed(passScalarsAsTensors(entry)))
       return failure();
+    dropShardings(entry);
+    entry.walk(specializeFill);
+    entry.walk(splitFactors);
     expandPicks(entry);
     moveScopesIntoLocations(entry);
     lowerAffine(entry);
