@@ -8,6 +8,7 @@
 #include "diecast/Dialect/IR/Interfaces.h"
 #include "mlir/Dialect/MemRef/Transforms/Transforms.h"
 #include "mlir/Dialect/Tensor/Utils/Utils.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
@@ -81,6 +82,19 @@ Value diecast::castTensor(OpBuilder &builder, Value value, Type type) {
   if (value.getType() == type)
     return value;
   return tensor::CastOp::create(builder, value.getLoc(), type, value);
+}
+
+Value diecast::transpose(OpBuilder &builder, Value value,
+                         ArrayRef<int64_t> permutation) {
+  if (isIdentityPermutation(permutation))
+    return value;
+  Location loc = value.getLoc();
+  Value empty = tensor::EmptyOp::create(
+      builder, loc,
+      applyPermutation(tensor::getMixedSizes(builder, loc, value), permutation),
+      getElementTypeOrSelf(value));
+  return linalg::TransposeOp::create(builder, loc, value, empty, permutation)
+      ->getResult(0);
 }
 
 void diecast::copyAnnotations(Operation *from, Operation *to) {

@@ -27,25 +27,32 @@ static bool areEither(Value a, Value b, Value first, Value second) {
   return (a == first && b == second) || (a == second && b == first);
 }
 
+Operation *diecast::findSummedProduct(linalg::LinalgOp op) {
+  if (op.getNumDpsInits() != 1 || op.getNumReductionLoops() == 0 ||
+      !isa<RankedTensorType>(op.getDpsInits()[0].getType()) ||
+      !hasPlainFloats(op.getDpsInits()[0].getType()) || isLeftToHost(op))
+    return nullptr;
+  Block &body = *op.getBlock();
+  Value sum = body.getArguments().back();
+  Operation *last = body.getTerminator()->getOperand(0).getDefiningOp();
+  if (isa_and_present<math::FmaOp>(last) && last->getOperand(2) == sum)
+    return last;
+  if (!isa_and_present<arith::AddFOp>(last) ||
+      !llvm::is_contained(last->getOperands(), sum))
+    return nullptr;
+  return skipCast(last->getOperand(last->getOperand(0) == sum))
+      .getDefiningOp<arith::MulFOp>();
+}
+
 bool diecast::isContraction(Operation *op) {
   auto linalgOp = dyn_cast_if_present<linalg::LinalgOp>(op);
-  if (!linalgOp || linalgOp.getNumDpsInputs() != 2 ||
-      linalgOp.getNumDpsInits() != 1 || linalgOp.getNumReductionLoops() == 0 ||
-      isLeftToHost(op))
+  if (!linalgOp || linalgOp.getNumDpsInputs() != 2)
     return false;
   for (Type type : op->getOperandTypes())
     if (!isa<RankedTensorType>(type) || !hasPlainFloats(type))
       return false;
   Block &body = *linalgOp.getBlock();
-  Value sum = body.getArgument(2);
-  Operation *last = body.getTerminator()->getOperand(0).getDefiningOp();
-  Operation *multiply = nullptr;
-  if (isa_and_present<math::FmaOp>(last) && last->getOperand(2) == sum)
-    multiply = last;
-  else if (isa_and_present<arith::AddFOp>(last) &&
-           llvm::is_contained(last->getOperands(), sum))
-    multiply = skipCast(last->getOperand(last->getOperand(0) == sum))
-                   .getDefiningOp<arith::MulFOp>();
+  Operation *multiply = findSummedProduct(linalgOp);
   return multiply && areEither(skipWidening(multiply->getOperand(0)),
                                skipWidening(multiply->getOperand(1)),
                                body.getArgument(0), body.getArgument(1));
@@ -65,18 +72,38 @@ SetVector<Operation *> diecast::findSources(ValueRange values) {
   return sources;
 }
 
+Value diecast::getFillValue(linalg::LinalgOp op) {
+  if (auto fill = dyn_cast<linalg::FillOp>(*op))
+    return fill.value();
+  auto generic = dyn_cast<linalg::GenericOp>(*op);
+  return generic && op.getIndexingMapsArray().back().isPermutation()
+             ? linalg::isaFillOpInterface(generic).value_or(Value())
+             : Value();
+}
+
+Value diecast::skipFill(Value value) {
+  for (Operation *view : llvm::reverse(getViewChain(value))) {
+    if (isConversion(view) || isa<PickOp>(view))
+      return value;
+    value = view->getOperand(0);
+  }
+  auto op = value.getDefiningOp<linalg::LinalgOp>();
+  Value scalar = op ? getFillValue(op) : nullptr;
+  // A fill may convert its scalar, which leaves only a zero surely as it is.
+  return scalar && (scalar.getType() == getElementTypeOrSelf(value) ||
+                    matchPattern(scalar, m_AnyZeroFloat()))
+             ? scalar
+             : value;
+}
+
 bool diecast::isZeroOrUndefined(Value value) {
-  if (auto fill = value.getDefiningOp<linalg::FillOp>())
-    value = fill.value();
+  value = skipFill(value);
   return value.getDefiningOp<tensor::EmptyOp>() ||
          matchPattern(value, m_AnyZeroFloat());
 }
 
 bool diecast::startsFromZero(linalg::LinalgOp op) {
-  Value start = op.getDpsInits()[0];
-  if (auto generic = start.getDefiningOp<linalg::GenericOp>())
-    start = linalg::isaFillOpInterface(generic).value_or(start);
-  return isZeroOrUndefined(start);
+  return isZeroOrUndefined(op.getDpsInits()[0]);
 }
 
 void diecast::setContractionOperands(linalg::LinalgOp op, Value lhs,

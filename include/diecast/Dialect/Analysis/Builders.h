@@ -35,6 +35,10 @@ void copyAnnotations(mlir::Operation *from, mlir::Operation *to);
 mlir::Value castTensor(mlir::OpBuilder &builder, mlir::Value value,
                        mlir::Type type);
 
+/// `value` with axis `permutation[i]` as its axis i.
+mlir::Value transpose(mlir::OpBuilder &builder, mlir::Value value,
+                      llvm::ArrayRef<int64_t> permutation);
+
 /// Replaces a named linalg op by a generic. Unlike upstream's rewrite, it keeps
 /// Diecast's attributes.
 mlir::linalg::GenericOp generalize(mlir::linalg::LinalgOp op);

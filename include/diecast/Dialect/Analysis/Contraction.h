@@ -11,15 +11,27 @@ namespace diecast {
 /// kind, or a convolution, named or generic.
 bool isContraction(mlir::Operation *op);
 
+/// If `op` adds one product to its one destination at each step, the
+/// multiplication, whose first two operands are the factors. Unlike a
+/// contraction, it may compute those from any number of inputs.
+mlir::Operation *findSummedProduct(mlir::linalg::LinalgOp op);
+
 /// The ops that the tensors in `values` come from, back to the nearest
 /// contractions.
 llvm::SetVector<mlir::Operation *> findSources(mlir::ValueRange values);
 
+/// The scalar that `op` fills its destination with, if it is a fill, named or
+/// generic.
+mlir::Value getFillValue(mlir::linalg::LinalgOp op);
+
+/// The scalar or the constant that `value` has in each element, through any
+/// reshapes and copies. If there is none, `value` before those.
+mlir::Value skipFill(mlir::Value value);
+
 /// Whether `value` is all zeros, or has no defined values.
 bool isZeroOrUndefined(mlir::Value value);
 
-/// Whether the sums of `op` start from such a value, whose fill upstream may
-/// have made a generic.
+/// Whether the sums of `op` start from such a value.
 bool startsFromZero(mlir::linalg::LinalgOp op);
 
 /// Makes a contraction multiply `lhs` and `rhs`, and sum from zero in fp32. The

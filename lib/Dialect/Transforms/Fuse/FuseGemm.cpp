@@ -5,6 +5,7 @@
 #include "Fuse/GemmEpilogue.h"
 #include "Fuse/GemmForm.h"
 #include "Fuse/GemmInput.h"
+#include "Import/Unfuse.h"
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Contraction.h"
 #include "diecast/Dialect/Analysis/Views.h"
@@ -161,9 +162,25 @@ static bool picksForEachRow(OpOperand &weight, const GemmLoops &loops,
          });
 }
 
-Fusion diecast::fuseGemm(CastOp cast, OpOperand &weight) {
+/// Upstream's fusion may have run since the casts were made.
+static void separateProduct(Operation *op) {
+  if (auto generic = dyn_cast<linalg::GenericOp>(op))
+    splitFactors(generic);
+  if (OpOperand *sum =
+          isContraction(op) ? findOnlyConsumer(op->getResult(0)) : nullptr)
+    splitBias(*sum, [](Value addend) {
+      auto bias = getViewRoot(addend).getDefiningOp<CastOp>();
+      return bias && bias.getKind() == Kind::Bias;
+    });
+}
+
+Fusion diecast::fuseGemm(CastOp cast, OpOperand &consumer) {
+  separateProduct(consumer.getOwner());
+  // If both factors are computed from the weight, it has two readers by now.
+  OpOperand *reached = findOnlyConsumer(cast);
+  OpOperand &weight = reached ? *reached : *cast->use_begin();
   auto op = dyn_cast<linalg::LinalgOp>(weight.getOwner());
-  if (!op || !isContraction(op) || !op.isDpsInput(&weight) ||
+  if (!reached || !op || !isContraction(op) || !op.isDpsInput(&weight) ||
       !startsFromZero(op))
     return {nullptr, "it does not feed a contraction that starts from zero"};
   if (getWeightCast(op) != cast)

@@ -15,19 +15,6 @@ static SmallVector<int64_t> getPermutation(AffineMap map,
   });
 }
 
-static Value transpose(OpBuilder &builder, Value value,
-                       ArrayRef<int64_t> permutation) {
-  if (isIdentityPermutation(permutation))
-    return value;
-  Location loc = value.getLoc();
-  Value empty = tensor::EmptyOp::create(
-      builder, loc,
-      applyPermutation(tensor::getMixedSizes(builder, loc, value), permutation),
-      getElementTypeOrSelf(value));
-  return linalg::TransposeOp::create(builder, loc, value, empty, permutation)
-      ->getResult(0);
-}
-
 Value diecast::orderAxes(OpBuilder &builder, Value value, AffineMap map,
                          ArrayRef<unsigned> loops) {
   return transpose(builder, value, getPermutation(map, loops));

@@ -2,6 +2,7 @@
 
 #include "Import/Normalize.h"
 
+#include "Import/Unfuse.h"
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Contraction.h"
 #include "diecast/Dialect/Analysis/HostOps.h"
@@ -134,55 +135,10 @@ static void isolateSum(linalg::LinalgOp op) {
     user->set(sum);
 }
 
-/// Where an elementwise op begins by adding a parameter to a contraction's
-/// result, moves that addition into an op of its own.
-static void hoistBias(linalg::GenericOp op) {
-  if (!op.isAllParallelLoops() || isLeftToHost(op))
-    return;
-  for (OpOperand &sum : op->getOpOperands()) {
-    BlockArgument element = op.getMatchingBlockArgument(&sum);
-    if (!element.hasOneUse() || !op.getMatchingIndexingMap(&sum).isIdentity() ||
-        !isContraction(getViewRoot(sum.get()).getDefiningOp()) ||
-        getOtherAddend(sum))
-      continue;
-    auto add = dyn_cast<arith::AddFOp>(*element.user_begin());
-    auto addend = add ? dyn_cast<BlockArgument>(skipWidening(
-                            add->getOperand(add.getLhs() == element)))
-                      : nullptr;
-    if (!addend || addend.getOwner() != op.getBody())
-      continue;
-    OpOperand *bias = op.getMatchingOpOperand(addend);
-    if (!viewsParameter(bias->get()))
-      continue;
-
-    OpBuilder builder(op);
-    Type type = element.getType();
-    linalg::GenericOp biased = createElementwise(
-        builder, op.getLoc(), {sum.get(), bias->get()},
-        createEmptyLike(builder, sum.get(), type),
-        [&](OpBuilder &nested, ValueRange terms) {
-          Value term = terms[1];
-          if (term.getType() != type)
-            term = arith::ExtFOp::create(nested, op.getLoc(), type, term);
-          return arith::AddFOp::create(nested, op.getLoc(), terms[0], term);
-        });
-    AffineMap identity = op.getMatchingIndexingMap(&sum);
-    biased.setIndexingMapsAttr(builder.getAffineMapArrayAttr(
-        {identity, op.getMatchingIndexingMap(bias), identity}));
-    copyAnnotations(op, biased);
-    sum.set(biased.getResult(0));
-    Operation *widening =
-        add->getOperand(add.getLhs() == element).getDefiningOp();
-    add.replaceAllUsesWith(Value(element));
-
-    add.erase();
-    if (widening && widening->use_empty())
-      widening->erase();
-    // An operand that nothing reads would count as a use of the parameter.
-    if (addend.use_empty())
-      bias->set(createEmptyLike(builder, bias->get(), addend.getType()));
-    return;
-  }
+static void hoistBias(linalg::LinalgOp op) {
+  if (OpOperand *sum =
+          isContraction(op) ? findOnlyConsumer(op->getResult(0)) : nullptr)
+    splitBias(*sum, viewsParameter);
 }
 
 /// With fast-math flags, upstream folds a narrowing and the widening after it.
@@ -223,10 +179,13 @@ void diecast::normalize(func::FuncOp entry) {
   entry.walk(splitReshape);
   entry.walk(generalizeReadingMap);
   entry.walk(detachDestinations);
+  entry.walk(specializeFill);
   entry.walk(hoistNarrowings);
+  entry.walk(splitFactors);
   entry.walk(isolateSum);
   convertElementwiseToGenerics(entry);
   liftConstants(entry);
+  simplifyDimsAndEraseDead(entry);
   entry.walk(hoistBias);
   simplifyDimsAndEraseDead(entry);
   formPicks(entry);

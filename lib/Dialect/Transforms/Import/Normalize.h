@@ -12,8 +12,9 @@ namespace diecast {
 mlir::LogicalResult expandHostContractions(mlir::func::FuncOp entry);
 
 /// Afterwards every contraction sums from zero in fp32, and what it started
-/// from, its bias and its casts are ops of their own. Elementwise ops are
-/// generics, and a destination whose values are ignored is a `tensor.empty`.
+/// from, its bias, its casts and what computes its factors are ops of their
+/// own. Elementwise ops are generics, and a destination whose values are
+/// ignored is a `tensor.empty`.
 void normalize(mlir::func::FuncOp entry);
 
 } // namespace diecast

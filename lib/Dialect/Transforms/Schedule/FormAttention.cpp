@@ -2,11 +2,11 @@
 
 #include "Schedule/EntryPass.h"
 
-#include "Schedule/LabelledTensor.h"
+#include "Schedule/ArrangeAttention.h"
 #include "diecast/Dialect/Analysis/AttentionDepths.h"
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Contraction.h"
-#include "diecast/Dialect/Analysis/Softmax.h"
+#include "diecast/Dialect/Analysis/Flatten.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "diecast/Numerics/AttentionLayout.h"
@@ -69,14 +69,30 @@ static std::optional<LabelledTensor> stepBack(LabelledTensor labelled) {
   return labelled;
 }
 
+/// The same, or the source of a reshape that adds or drops axes of size 1.
+static std::optional<LabelledTensor> stepFurther(LabelledTensor labelled) {
+  Operation *reshape = labelled.value.getDefiningOp();
+  AffineMap map = getUnitReshapeMap(reshape);
+  if (!map)
+    return stepBack(labelled);
+  std::string layout;
+  for (AffineExpr axis : map.getResults()) {
+    auto kept = dyn_cast<AffineDimExpr>(axis);
+    layout += kept ? labelled.layout[kept.getPosition()] : '1';
+  }
+  return LabelledTensor{reshape->getOperand(0), layout, labelled.group};
+}
+
+using Step = std::optional<LabelledTensor> (*)(LabelledTensor);
+
 /// The forms in which the step could read an operand, the earliest last. It can
 /// do one rounding itself, to `compute`.
-static SmallVector<LabelledTensor> findForms(LabelledTensor first,
-                                             const AttentionAxes &axes) {
+static SmallVector<LabelledTensor>
+findForms(LabelledTensor first, const AttentionAxes &axes, Step step) {
   SmallVector<LabelledTensor> forms;
   bool isRounded = false;
   for (std::optional labelled = std::move(first); labelled;
-       labelled = stepBack(*labelled)) {
+       labelled = step(*labelled)) {
     if (axes.allows(labelled->layout))
       forms.push_back(*labelled);
     Operation *view = labelled->value.getDefiningOp();
@@ -85,14 +101,6 @@ static SmallVector<LabelledTensor> findForms(LabelledTensor first,
       break;
   }
   return forms;
-}
-
-static Operation *getOnlyView(Value value) {
-  auto users = llvm::filter_to_vector(value.getUsers(), [](Operation *user) {
-    return !isa<tensor::DimOp>(user);
-  });
-  OpOperand *source = users.size() == 1 ? getViewSource(users[0]) : nullptr;
-  return source && source->get() == value ? users[0] : nullptr;
 }
 
 /// Follows the sums through the transposes and the one rounding that the step
@@ -124,76 +132,140 @@ static std::optional<std::string>
 nameProduct(linalg::LinalgOp op, unsigned known, StringRef scores, char depth) {
   std::string loops(op.getNumLoops(), depth);
   nameLoops(loops, op.getIndexingMapsArray()[known], scores);
-  if (loops.size() != scores.size() + 1 || llvm::count(loops, depth) != 1 ||
-      !startsFromZero(op) ||
-      getElementTypeOrSelf(op->getOperand(0)) !=
-          getElementTypeOrSelf(op->getOperand(1)))
+  if (loops.size() != scores.size() + 1 || llvm::count(loops, depth) != 1)
     return std::nullopt;
   return loops;
 }
 
-static void formAttention(linalg::LinalgOp second, bool anyDepth) {
-  Value probabilities = second->getOperand(0);
-  int64_t rank = cast<ShapedType>(probabilities.getType()).getRank();
-  std::optional<MaskedSoftmax> softmax = matchSoftmax(probabilities);
-  if (!softmax || rank < 2 || rank > 4)
-    return;
-  linalg::LinalgOp first = softmax->product;
-  StringRef scores = StringRef("bhqk").take_back(rank);
-  auto before = nameProduct(first, 2, scores, 'd');
-  auto after = nameProduct(second, 0, scores, 'e');
-  Type compute = getElementTypeOrSelf(probabilities);
-  if (!before || !after ||
-      compute != getElementTypeOrSelf(first->getOperand(0)) ||
-      !getElementTypeOrSelf(second->getResult(0)).isF32())
-    return;
-
-  auto queries =
-      findForms(label(first->getOpOperand(0), *before), attentionAxes[0]);
-  auto keys =
-      findForms(label(first->getOpOperand(1), *before), attentionAxes[1]);
-  auto values =
-      findForms(label(second->getOpOperand(1), *after), attentionAxes[2]);
-  llvm::erase_if(queries,
-                 [](const LabelledTensor &form) { return form.group != 1; });
-  while (!keys.empty() && !values.empty() &&
-         keys.back().group != values.back().group)
-    (keys.back().group > values.back().group ? keys : values).pop_back();
-  LabelledTensor sums{second->getResult(0),
-                      label(second->getOpOperand(2), *after).layout};
-  if (queries.empty() || keys.empty() || values.empty() ||
-      !attentionAxes[3].allows(sums.layout) ||
-      std::ssize(sums.layout) != rank || StringRef(sums.layout).contains('1'))
-    return;
-  LabelledTensor result = findResult(sums, attentionAxes[3]);
-  SmallVector<StringRef> layouts{queries.back().layout, keys.back().layout,
-                                 values.back().layout, result.layout};
-  LabelledTensor mask =
-      softmax->mask ? label(*softmax->mask, scores) : LabelledTensor();
-  if (mask.value && !attentionAxes[4].allows(layouts.emplace_back(mask.layout)))
-    return;
-  if (!anyDepth && !findGpuDepths(queries.back().value, keys.back().value,
-                                  values.back().value, second.getDpsInits()[0]))
-    return;
-
-  OpBuilder builder(second);
-  Location loc = second.getLoc();
-  SmallVector<OpFoldResult> sizes;
-  for (char axis : result.layout)
-    sizes.push_back(tensor::getMixedSize(builder, loc, second.getDpsInits()[0],
-                                         sums.layout.find(axis)));
-  Value destination = tensor::EmptyOp::create(
-      builder, loc, sizes, getElementTypeOrSelf(result.value));
-  Value attention = AttentionOp::create(
-      builder, loc, destination.getType(), queries.back().value,
-      keys.back().value, values.back().value, mask.value, destination, Value(),
-      Value(), builder.getStrArrayAttr(layouts), APFloat(softmax->scale),
-      compute, softmax->rounding, softmax->causal, softmax->safe);
-  result.value.replaceAllUsesWith(
-      castTensor(builder, attention, result.value.getType()));
+/// Whether this form of an operand would have to be copied from an input, such
+/// as a cache. That costs more than the step saves.
+static bool transposesInput(const LabelledTensor &form) {
+  Operation *root = getViewRoot(form.value).getDefiningOp();
+  return form.value.getDefiningOp<linalg::TransposeOp>() &&
+         (!root || isa<tensor::InsertSliceOp>(root));
 }
 
 namespace {
+
+class AttentionFormer {
+public:
+  AttentionFormer(OpOperand &probabilities, const MaskedSoftmax &softmax,
+                  bool anyDepth)
+      : probabilities(probabilities), softmax(softmax), first(softmax.product),
+        second(cast<linalg::LinalgOp>(probabilities.getOwner())),
+        compute(getElementTypeOrSelf(probabilities.get())), anyDepth(anyDepth),
+        builder(second) {}
+
+  void run() {
+    if (!isPlain(first) || !isPlain(second) || formAsItIs())
+      return;
+    arrangeAttention(probabilities, softmax,
+                     [&](const AttentionOperands &operands) {
+                       return create(operands, /*isArranged=*/true);
+                     });
+  }
+
+private:
+  bool isPlain(linalg::LinalgOp product) const {
+    return startsFromZero(product) &&
+           getElementTypeOrSelf(product->getOperand(0)) == compute &&
+           getElementTypeOrSelf(product->getOperand(1)) == compute &&
+           getElementTypeOrSelf(product->getResult(0)).isF32();
+  }
+
+  /// Whether all of the softmax has the axes [b, h, q, k], or the last of them.
+  bool hasUsualAxes() const {
+    const PartLayout &layout = softmax.probabilities;
+    const std::optional<MaskedSoftmax::Mask> &mask = softmax.mask;
+    return probabilities.getOperandNumber() == 0 && layout.size() >= 2 &&
+           layout.size() <= 4 && softmax.scores == layout &&
+           layout.back() == softmax.keys &&
+           softmax.causal.value_or(layout.end()[-2]) == layout.end()[-2] &&
+           (!mask || (mask->loops == layout && !mask->isFinite &&
+                      isa<BlockArgument>(mask->element)));
+  }
+
+  /// Forms the step if it needs no op to reshape or transpose an operand.
+  bool formAsItIs() {
+    if (!hasUsualAxes())
+      return false;
+    StringRef scores = StringRef("bhqk").take_back(softmax.scores.size());
+    auto before = nameProduct(first, 2, scores, 'd');
+    auto after = nameProduct(second, 0, scores, 'e');
+    if (!before || !after)
+      return false;
+    LabelledTensor sums{second->getResult(0),
+                        label(second->getOpOperand(2), *after).layout};
+    if (!attentionAxes[3].allows(sums.layout) ||
+        sums.layout.size() != scores.size() ||
+        StringRef(sums.layout).contains('1'))
+      return false;
+    LabelledTensor mask;
+    if (softmax.mask) {
+      auto element = cast<BlockArgument>(softmax.mask->element);
+      mask =
+          label(softmax.mask->op->getOpOperand(element.getArgNumber()), scores);
+      if (!attentionAxes[4].allows(mask.layout))
+        return false;
+    }
+    LabelledTensor result = findResult(sums, attentionAxes[3]);
+    Location loc = second.getLoc();
+    SmallVector<OpFoldResult> sizes;
+    for (char axis : result.layout)
+      sizes.push_back(tensor::getMixedSize(
+          builder, loc, second.getDpsInits()[0], sums.layout.find(axis)));
+    Value destination = tensor::EmptyOp::create(
+        builder, loc, sizes, getElementTypeOrSelf(result.value));
+    Value attention = create({label(first->getOpOperand(0), *before),
+                              label(first->getOpOperand(1), *before),
+                              label(second->getOpOperand(1), *after),
+                              mask,
+                              {destination, result.layout}},
+                             /*isArranged=*/false);
+    if (attention)
+      result.value.replaceAllUsesWith(
+          castTensor(builder, attention, result.value.getType()));
+    return attention != nullptr;
+  }
+
+  /// The step, on the earliest forms of its operands; or null.
+  Value create(const AttentionOperands &operands, bool isArranged) {
+    Step step = isArranged ? stepFurther : stepBack;
+    auto queries = findForms(operands.query, attentionAxes[0], step);
+    auto keys = findForms(operands.key, attentionAxes[1], step);
+    auto values = findForms(operands.value, attentionAxes[2], step);
+    llvm::erase_if(queries,
+                   [](const LabelledTensor &form) { return form.group != 1; });
+    while (!keys.empty() && !values.empty() &&
+           keys.back().group != values.back().group)
+      (keys.back().group > values.back().group ? keys : values).pop_back();
+    if (queries.empty() || keys.empty() || values.empty())
+      return {};
+    const LabelledTensor &query = queries.back(), &key = keys.back(),
+                         &value = values.back(), &mask = operands.mask;
+    Value destination = operands.destination.value;
+    if ((isArranged && (transposesInput(key) || transposesInput(value))) ||
+        (!anyDepth &&
+         !findGpuDepths(query.value, key.value, value.value, destination)))
+      return {};
+    SmallVector<StringRef> layouts{query.layout, key.layout, value.layout,
+                                   operands.destination.layout};
+    if (mask.value)
+      layouts.push_back(mask.layout);
+    return AttentionOp::create(
+        builder, second.getLoc(), destination.getType(), query.value, key.value,
+        value.value, mask.value, destination, Value(), Value(),
+        builder.getStrArrayAttr(layouts), APFloat(softmax.scale), compute,
+        softmax.rounding, softmax.causal.has_value(), softmax.safe);
+  }
+
+  OpOperand &probabilities;
+  const MaskedSoftmax &softmax;
+  linalg::LinalgOp first, second;
+  Type compute;
+  bool anyDepth;
+  OpBuilder builder;
+};
 
 struct FormAttentionPass
     : EntryPass<diecast::impl::FormAttentionPassBase<FormAttentionPass>> {
@@ -202,9 +274,18 @@ struct FormAttentionPass
   LogicalResult run(func::FuncOp entry) override {
     for (auto op : entry.getOps<linalg::LinalgOp>())
       if (isContraction(op))
-        formAttention(op, anyDepth);
+        for (OpOperand *operand : op.getDpsInputOperands())
+          if (std::optional<MaskedSoftmax> softmax = matchSoftmax(*operand)) {
+            AttentionFormer(*operand, *softmax, anyDepth).run();
+            break;
+          }
     simplifyDimsAndEraseDead(entry);
     return success();
+  }
+
+  SmallVector<Count> count(ArrayRef<func::FuncOp> entries) const override {
+    return {{"attentions", countOps<AttentionOp>(entries),
+             "Attentions that are one step"}};
   }
 };
 

@@ -82,10 +82,10 @@ func.func @tails(%x: !t, %w: !t {diecast.param = "w"}, %b: !t {diecast.param = "
 
 // -----
 
-// An addition that transposes the sums takes no bias.
+// An addition that transposes the sums takes a bias too.
 
 // CHECK-LABEL: func.func @transposing_sum(
-// CHECK: diecast.use 1 other %arg2
+// CHECK: diecast.use 1 bias %arg2
 !t = tensor<4x4xf32>
 func.func @transposing_sum(%x: !t, %w: !t {diecast.param = "w"}, %b: !t {diecast.param = "b"}) -> !t {
   %z = arith.constant dense<0.0> : !t
