@@ -70,6 +70,18 @@ function(diecast_add_library name)
   endif()
 endfunction()
 
+# Makes a shared library export only what the version script `exports` lists, and
+# keeps its own calls within it.
+function(diecast_export_only name exports)
+  target_link_options(${name} PRIVATE
+    LINKER:--version-script=${exports} LINKER:-Bsymbolic LINKER:--no-undefined
+    # It may have threads, and MPI to end at exit.
+    LINKER:-z,nodelete)
+  # C programs link it, so C++20 is not asked of them.
+  set_target_properties(${name} PROPERTIES
+    LINK_DEPENDS ${exports} INTERFACE_COMPILE_FEATURES "")
+endfunction()
+
 # diecast_add_executable(NAME sources... [LINK libraries...])
 function(diecast_add_executable name)
   cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})

@@ -5,14 +5,7 @@ function(diecast_add_c_library name)
   add_library(${name} SHARED Boundary.cpp ${ARG_UNPARSED_ARGUMENTS})
   diecast_configure_target(${name})
   target_link_libraries(${name} PRIVATE ${ARG_LINK})
-  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-  target_link_options(${name} PRIVATE
-    LINKER:--version-script=${exports} LINKER:-Bsymbolic LINKER:--no-undefined
-    # It may have threads, and MPI to end at exit.
-    LINKER:-z,nodelete)
-  # C programs link it, so C++20 is not asked of them.
-  set_target_properties(${name} PROPERTIES
-    LINK_DEPENDS ${exports} INTERFACE_COMPILE_FEATURES "")
+  diecast_export_only(${name} ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endfunction()
 
 set_source_files_properties(Boundary.cpp PROPERTIES
@@ -23,6 +16,9 @@ if(DIECAST_BUILD_RUNTIME)
     Checkpoint.cpp ForkLock.cpp Runtime.cpp Transfer.cpp TransferLinks.cpp
     LINK DiecastRuntime DiecastJson DiecastTransfer)
   diecast_use_simulator(DiecastRuntimeC)
+
+  diecast_add_c_library(DiecastGemmC Gemm.cpp LINK DiecastHosted DiecastPipelines)
+  diecast_use_simulator(DiecastGemmC)
 endif()
 
 diecast_add_c_library(DiecastCompilerC Compiler.cpp Dialect.cpp

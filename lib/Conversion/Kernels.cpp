@@ -2,6 +2,7 @@
 
 #include "Kernels.h"
 
+#include "Expansions.h"
 #include "diecast/Dialect/Analysis/KernelSymbols.h"
 #include "diecast/Dialect/Analysis/Program.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
@@ -70,22 +71,8 @@ static void passByDestination(func::FuncOp kernel) {
   updateSignature(kernel);
 }
 
-/// Upstream's expand-strided-metadata crashes on an axis that is split into
-/// several dynamic ones, so those become general reshapes.
-static void generalizeExpansion(tensor::ExpandShapeOp op) {
-  if (op.getOutputShape().size() < 2)
-    return;
-  IRRewriter rewriter(op);
-  Value shape = tensor::FromElementsOp::create(
-      rewriter, op.getLoc(),
-      getValueOrCreateConstantIndexOp(rewriter, op.getLoc(),
-                                      op.getMixedOutputShape()));
-  rewriter.replaceOpWithNewOp<tensor::ReshapeOp>(op, op.getType(), op.getSrc(),
-                                                 shape);
-}
-
 static LogicalResult bufferize(ModuleOp kernels) {
-  kernels.walk(generalizeExpansion);
+  generalizeExpansions(kernels);
   bufferization::OneShotBufferizationOptions options;
   options.allowReturnAllocsFromLoops = true;
   // A strided memref.copy would call MLIR's runner library.

@@ -2,6 +2,7 @@ diecast_add_library(DiecastNumerics
   Avx2.cpp
   Codec.cpp
   DType.cpp
+  EncodeWhole.cpp
   Encoding.cpp
   Format.cpp
   Losses.cpp

@@ -1,6 +1,15 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 diecast_add_mlir_library(DiecastPipelines
-  ${sources}
+  ArtifactCache.cpp
+  Compile.cpp
+  CompileLinear.cpp
+  Decide.cpp
+  Decisions.cpp
+  HostPipeline.cpp
+  Lower.cpp
+  Pipelines.cpp
+  ReadCheckpoint.cpp
+  Siblings.cpp
+  Sources.cpp
   LINK DiecastTarget DiecastCheckpoint)
 
 # The reference pages; a test fails if those under docs/ differ.

@@ -4,9 +4,11 @@
 
 #include "ModelFlags.h"
 #include "diecast/Artifact/GpuABI.h"
+#include "diecast/Conversion/ExternalModels.h"
 #include "diecast/Conversion/Passes.h"
 #include "diecast/Dialect/Transforms/Passes.h"
 #include "diecast/Numerics/ScaleLayout.h"
+#include "diecast/Pipelines/HostPipeline.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/Target/LLVMIR/Dialect/All.h"
@@ -73,6 +75,7 @@ void diecast::registerDialects(DialectRegistry &registry) {
   registerAllExtensions(registry);
   registerAllToLLVMIRTranslations(registry);
   registry.insert<DiecastDialect>();
+  registerExternalModels(registry);
 }
 
 namespace {
@@ -110,6 +113,7 @@ void diecast::registerPasses() {
   registerTransformsPasses();
   registerConversionPasses();
   registerSchedulePipeline();
+  registerHostPipeline();
   registerPassPipeline(
       "diecast-pipeline",
       "Compile a model under a policy to a schedule and kernels", parsePipeline,

@@ -139,3 +139,23 @@ def relative_error(actual, expected):
     assert actual.shape == expected.shape
     actual, expected = actual.astype(f64), expected.astype(f64)
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def make_stored(shape, element=e4m3, group=None, scale_type=f32):
+    """A weight's planes and its values, which fp32 sums exactly in any order.
+
+    `group` has the extent on each axis of the values that share a scale, which is a power of two.
+    """
+    codes = (random.integers(-7, 8, shape) / 8).astype(element)
+    if group is None:
+        return (codes,), codes.astype(f32)
+    exponents = random.integers(-2, 3, [-(-n // g) for n, g in zip(shape, group, strict=True)])
+    factors = f32(2.0**exponents)
+    scales = factors if scale_type == f32 else np.uint8(exponents + 127)
+    for axis, extent in enumerate(group):
+        factors = factors.repeat(extent, axis).take(range(shape[axis]), axis)
+    return (codes, scales), codes.astype(f32) * factors
+
+
+def whole_numbers(*shape):
+    return f32(random.integers(-4, 5, shape))

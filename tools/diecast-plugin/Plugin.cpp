@@ -1,5 +1,6 @@
 // Makes Diecast's dialect and passes loadable by stock mlir-opt.
 
+#include "diecast/Conversion/ExternalModels.h"
 #include "diecast/Dialect/IR/Dialect.h"
 #include "diecast/Pipelines/Pipelines.h"
 #include "mlir/Tools/Plugins/DialectPlugin.h"
@@ -15,6 +16,7 @@ extern "C" mlir::DialectPluginLibraryInfo mlirGetDialectPluginInfo() {
   return {MLIR_PLUGIN_API_VERSION, "Diecast", DIECAST_VERSION,
           [](mlir::DialectRegistry *registry) {
             registry->insert<diecast::DiecastDialect>();
+            diecast::registerExternalModels(*registry);
             registerPassesOnce();
           }};
 }

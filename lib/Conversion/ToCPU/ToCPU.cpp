@@ -6,6 +6,7 @@
 #include "ToCPU/KernelSteps.h"
 #include "diecast/Dialect/Analysis/KernelSymbols.h"
 #include "diecast/Dialect/Analysis/Program.h"
+#include "diecast/Dialect/Analysis/Statistics.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "mlir/Conversion/Passes.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
@@ -84,6 +85,8 @@ struct LowerToCPUPass : diecast::impl::LowerToCPUPassBase<LowerToCPUPass> {
     for (func::FuncOp entry : entries)
       referToKernelsIn(kernels, entry);
     eraseUnusedKernels(getOperation(), originals);
+    reportStatistics(*this, getOperation().getLoc(),
+                     {{"kernels", std::ssize(interfaces), "Kernels lowered"}});
     return success();
   }
 };

@@ -10,6 +10,7 @@
 #include "diecast/Dialect/Analysis/KernelSymbols.h"
 #include "diecast/Dialect/Analysis/Nests.h"
 #include "diecast/Dialect/Analysis/Program.h"
+#include "diecast/Dialect/Analysis/Statistics.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
@@ -165,6 +166,9 @@ struct LowerToGPUPass : diecast::impl::LowerToGPUPassBase<LowerToGPUPass> {
     for (func::FuncOp entry : entries)
       referToKernelsIn(kernels, entry);
     eraseUnusedKernels(module, originals);
+    reportStatistics(
+        *this, module.getLoc(),
+        {{"launches", countOps<LaunchOp>(entries), "Steps that launch"}});
     return success();
   }
 

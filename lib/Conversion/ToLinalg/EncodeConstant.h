@@ -7,12 +7,11 @@
 
 namespace diecast {
 
-/// Constants of `types`, one for each plane of the parameter's storage format.
-/// Throws Error if the policy forbids a clipping.
-llvm::SmallVector<mlir::Value> encodeConstant(mlir::OpBuilder &builder,
-                                              ParamOp parameter,
-                                              mlir::ElementsAttr value,
-                                              mlir::TypeRange types);
+/// The planes of `value` once it has been stored, and then encoded as `form`.
+/// Throws Error if it overflows, and the policy does not saturate.
+llvm::SmallVector<mlir::DenseElementsAttr>
+encodeConstant(ParamOp parameter, mlir::ElementsAttr value,
+               const Encoding &form);
 
 } // namespace diecast
 

@@ -5,13 +5,13 @@
 #include "FloatBits.h"
 #include "ToLinalg/EncodeConstant.h"
 #include "ToLinalg/LayOutScales.h"
-#include "diecast/Dialect/Analysis/Builders.h"
+#include "ToLinalg/Leave.h"
+#include "ToLinalg/Planes.h"
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/Analysis/Uses.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/Transforms/Cast/Units.h"
 #include "diecast/Dialect/Transforms/Import/Constants.h"
-#include "diecast/Dialect/Transforms/Import/Picks.h"
 #include "diecast/Support/Error.h"
 
 using namespace mlir;
@@ -22,71 +22,11 @@ namespace diecast {
 #include "diecast/Conversion/Passes.h.inc"
 } // namespace diecast
 
-/// Limits `value` to what `type` holds, unless `origin` was not finite.
-static Value saturate(ImplicitLocOpBuilder &b, Value value, Value origin,
-                      DType type) {
-  auto constant = [&](float number) {
-    return arith::ConstantOp::create(b, b.getF32FloatAttr(number));
-  };
-  float limit = getMaxFinite(type);
-  Value limited = arith::MaximumFOp::create(
-      b, arith::MinimumFOp::create(b, value, constant(limit)),
-      constant(-limit));
-  Value difference = arith::SubFOp::create(b, origin, origin);
-  Value isFinite = arith::CmpFOp::create(b, arith::CmpFPredicate::ORD,
-                                         difference, difference);
-  return arith::SelectOp::create(b, isFinite, limited, value);
-}
-
-/// Whether a scale covers only part of an axis, and more than one value of it.
-/// Upstream's tiling cannot take the indexing map that this would need.
-static bool hasPartialGroups(const Encoding &encoding) {
-  return llvm::any_of(llvm::zip(encoding.group, encoding.shape), [](auto axis) {
-    auto [extent, size] = axis;
-    return extent > 1 && extent < size;
-  });
-}
-
-/// Reads the scale of the element that the enclosing generic is at.
-static Value extractScale(ImplicitLocOpBuilder &b, Value scales,
-                          const Encoding &encoding) {
-  SmallVector<Value> indices;
-  for (auto [axis, extent] : llvm::enumerate(encoding.group)) {
-    Value position = linalg::IndexOp::create(b, axis);
-    indices.push_back(b.createOrFold<arith::DivUIOp>(
-        position, arith::ConstantIndexOp::create(b, extent)));
-  }
-  return tensor::ExtractOp::create(b, scales, indices);
-}
-
-/// Indexes the scales from a position in the data.
-static AffineMap getScaleMap(Builder &builder, const Encoding &encoding) {
-  SmallVector<AffineExpr> indices;
-  for (auto [axis, extent] : llvm::enumerate(encoding.group))
-    indices.push_back(extent == 1 ? builder.getAffineDimExpr(axis)
-                                  : builder.getAffineConstantExpr(0));
-  return AffineMap::get(indices.size(), 0, indices, builder.getContext());
-}
-
-/// `operands` are the parameter's planes.
-static void lowerCast(CastOp cast, ParamOp parameter, ValueRange operands) {
+/// `planes` are the parameter's, in its storage format.
+static void lowerCast(CastOp cast, ParamOp parameter, ValueRange planes) {
   Encoding encoding = parameter.getEncoding(parameter.getStorageAttr());
   Format gather = parameter.getGatherAttr().getValue();
-  Type element = getElementTypeOrSelf(cast);
-  OpBuilder builder(cast);
-  bool mapsScales = encoding.format.isScaled() && !hasPartialGroups(encoding);
-  auto decode = [&](OpBuilder &nested, ValueRange elements) {
-    ImplicitLocOpBuilder b(cast.getLoc(), nested);
-    Value value =
-        expandDecode(b, elements[codesPlane], encoding.format.element);
-    if (encoding.format.isScaled()) {
-      Value scale = mapsScales
-                        ? elements[scalePlane]
-                        : extractScale(b, operands[scalePlane], encoding);
-      scale = expandDecode(b, scale, encoding.format.getOnlyScale().type);
-      value = saturate(b, arith::MulFOp::create(b, value, scale), value,
-                       DType::F32);
-    }
+  auto finish = [&](ImplicitLocOpBuilder &b, Value value) {
     if (gather != encoding.format) {
       // Where loading would fail, an infinity shows the overflow. No fp32 value
       // counts as beyond the range of bf16.
@@ -95,19 +35,11 @@ static void lowerCast(CastOp cast, ParamOp parameter, ValueRange operands) {
       value =
           expandRound(b, value, getFloatType(b.getContext(), gather.element));
     }
-    return expandRound(b, value, element);
+    return expandRound(b, value, getElementTypeOrSelf(cast));
   };
-  Value empty = tensor::EmptyOp::create(builder, cast.getLoc(), cast.getType(),
-                                        ValueRange());
-  auto generic =
-      createElementwise(builder, cast.getLoc(),
-                        operands.take_front(1 + mapsScales), empty, decode);
-  if (mapsScales) {
-    AffineMap identity = builder.getMultiDimIdentityMap(encoding.shape.size());
-    generic.setIndexingMapsAttr(builder.getAffineMapArrayAttr(
-        {identity, getScaleMap(builder, encoding), identity}));
-  }
-  cast.replaceAllUsesWith(generic.getResult(0));
+  ImplicitLocOpBuilder b(cast.getLoc(), cast);
+  Value empty = tensor::EmptyOp::create(b, cast.getType(), ValueRange());
+  cast.replaceAllUsesWith(decodePlanes(b, encoding, planes, empty, finish));
   cast.erase();
 }
 
@@ -115,11 +47,7 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
   ParamOp op = parameter.op;
   BlockArgument data = parameter.argument;
   if (!isa<StoredType>(data.getType())) {
-    // The symbol will be gone, so the argument gets its name back.
-    entry.setArgAttr(data.getArgNumber(),
-                     parameter.isBuffer ? annotation::buffer
-                                        : annotation::param,
-                     op.getTensorName());
+    restoreName(entry, parameter);
     return success();
   }
   Encoding encoding = op.getEncoding(op.getStorageAttr());
@@ -141,9 +69,7 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
   Builder builder(entry);
   unsigned index = data.getArgNumber();
   auto getType = [&](size_t plane) {
-    return RankedTensorType::get(
-        encoding.getPlaneShape(plane),
-        getEntryType(entry.getContext(), encoding.format.getPlane(plane).type));
+    return getPlaneType(entry.getContext(), encoding, plane);
   };
   data.setType(getType(codesPlane));
   entry.removeArgAttr(index, annotation::param);
@@ -172,16 +98,17 @@ static LogicalResult lowerParameter(func::FuncOp entry, Parameter &parameter) {
              << op.getTensorName().getValue() << "' to '" << user->getName()
              << "', which reads it as it is stored; lower that op first";
 
-  // What came as a constant goes as one, so callers pass no data for it.
-  ElementsAttr value =
-      parameter.isBuffer ? nullptr : getConstantValue(parameter);
+  ElementsAttr value = getLiftedValue(parameter);
   if (!value)
     return success();
+  // The lowered code rounds to the gather format, and cannot fail there.
+  if (gather != encoding.format)
+    encodeConstant(op, value, op.getEncoding(op.getGatherAttr()));
   OpBuilder atStart(entry.getBody());
-  SmallVector<Value> constants =
-      encodeConstant(atStart, op, value, ValueRange(operands).getTypes());
-  for (auto [argument, constant] : llvm::zip(operands, constants))
-    argument.replaceAllUsesWith(constant);
+  for (auto [argument, plane] :
+       llvm::zip(operands, encodeConstant(op, value, encoding)))
+    argument.replaceAllUsesWith(
+        arith::ConstantOp::create(atStart, op.getLoc(), plane));
   BitVector erased(entry.getNumArguments());
   erased.set(index, index + operands.size());
   return entry.eraseArguments(erased);
@@ -223,18 +150,7 @@ struct LowerToLinalgPass
         enterStage(module, getArgument(), {"diecast-layerwise-cast"});
     if (failed(forEachEntry(entries, lower)) || failed(checkSameData(module)))
       return signalPassFailure();
-    // Entries that are at another stage still need what describes the model.
-    if (!getEntries(module).empty())
-      return;
-    for (ParamOp op : llvm::make_early_inc_range(module.getOps<ParamOp>()))
-      op.erase();
-    module->removeAttr(annotation::units);
-    module->removeAttr(annotation::warnings);
-    // A function that is lowered later needs the policy too.
-    if (llvm::all_of(module.getOps<func::FuncOp>(), [&](func::FuncOp function) {
-          return !function.isPublic() || llvm::is_contained(*entries, function);
-        }))
-      module->removeAttr(annotation::policy);
+    leaveModule(module, *entries);
   }
 
   static LogicalResult lower(func::FuncOp entry) {
@@ -242,7 +158,6 @@ struct LowerToLinalgPass
     if (failed(parameters))
       return failure();
     dissolveUnits(entry);
-    expandPicks(entry);
     for (Parameter &parameter : *parameters) {
       try {
         if (failed(lowerParameter(entry, parameter)))
@@ -251,11 +166,7 @@ struct LowerToLinalgPass
         return emitError(parameter.op.getLoc(), error.what());
       }
     }
-    updateSignature(entry);
-    convertElementwiseToGenerics(entry);
-    expandRoundOps(entry);
-    simplifyDimsAndEraseDead(entry);
-    entry->removeAttr(annotation::stage);
+    leaveEntry(entry);
     return success();
   }
 };

@@ -19,6 +19,9 @@ public:
   explicit Tables(const Device &device)
       : driver(device.driver), memory(device, "tables") {}
 
+  /// Makes room for tables of `bytes` in all. Call it before adding any.
+  void reserve(int64_t bytes) { memory.reserve(bytes); }
+
   /// The address of a table with these contents, once `upload` has succeeded.
   template <typename Item> CUdeviceptr add(const std::vector<Item> &items) {
     return addBytes({reinterpret_cast<const char *>(items.data()),

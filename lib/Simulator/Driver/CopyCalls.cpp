@@ -3,6 +3,7 @@
 #include "Driver/Machine.h"
 #include "Driver/Transfer.h"
 
+#include <bit>
 #include <cstring>
 
 using namespace diecast::simulator;
@@ -110,6 +111,29 @@ CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size) {
   return cuMemcpyDtoDAsync(to, from, size, nullptr);
 }
 
+/// Each address tells where it is. One that the driver does not know is
+/// pageable.
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size,
+                       CUstream stream) {
+  return call(__func__, [&](Machine &machine) {
+    auto *destination = std::bit_cast<void *>(to);
+    const auto *source = std::bit_cast<const void *>(from);
+    bool knowsTo = machine.memory.find(to),
+         knowsFrom = machine.memory.find(from);
+    if (knowsTo && knowsFrom) {
+      enqueueCopy(machine, getDeviceRange(machine, to, size),
+                  getDeviceRange(machine, from, size), stream);
+    } else if (knowsTo) {
+      copyToDevice(machine, to, source, size, stream, /*isAsync=*/true);
+    } else if (knowsFrom) {
+      copyToHost(machine, destination, from, size, stream, /*isAsync=*/true);
+    } else {
+      machine.wait(machine.markIdle(stream));
+      std::memmove(destination, source, size);
+    }
+  });
+}
+
 static Range getPeerRange(Machine &machine, CUdeviceptr address,
                           CUcontext context, size_t size) {
   Range range = getDeviceRange(machine, address, size);
@@ -147,13 +171,13 @@ static Range getWritable(Machine &machine, CUdeviceptr address, size_t size,
 
 template <typename T>
 static CUresult fill(const char *name, CUdeviceptr address, T value,
-                     size_t count) {
+                     size_t count, CUstream stream = nullptr) {
   return call(name, [&](Machine &machine) {
     if (!count)
       return;
     requireValue(count <= SIZE_MAX / sizeof(T), "too many elements: ", count);
-    Range range = getWritable(machine, address, count * sizeof(T), nullptr);
-    machine.enqueue(nullptr, std::make_unique<Fill>(range, value, sizeof(T)));
+    Range range = getWritable(machine, address, count * sizeof(T), stream);
+    machine.enqueue(stream, std::make_unique<Fill>(range, value, sizeof(T)));
   });
 }
 
@@ -163,6 +187,16 @@ CUresult cuMemsetD8(CUdeviceptr address, unsigned char value, size_t count) {
 
 CUresult cuMemsetD32(CUdeviceptr address, unsigned value, size_t count) {
   return fill(__func__, address, value, count);
+}
+
+CUresult cuMemsetD16Async(CUdeviceptr address, unsigned short value,
+                          size_t count, CUstream stream) {
+  return fill(__func__, address, value, count, stream);
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count,
+                          CUstream stream) {
+  return fill(__func__, address, value, count, stream);
 }
 
 CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address,

@@ -27,8 +27,8 @@ Allocation::Allocation(Kind kind, int device, int context, uint64_t size,
     std::memset(getStates(), int(ByteState::Written), size);
 }
 
-Allocation::Allocation(int device, std::span<std::byte> adopted)
-    : kind(Kind::Device), device(device), context(device), size(adopted.size()),
+Allocation::Allocation(Kind kind, int device, std::span<std::byte> adopted)
+    : kind(kind), device(device), context(device), size(adopted.size()),
       data(adopted.data()), adoptedStates(size, ByteState::Written) {}
 
 Allocation::~Allocation() { free(); }

@@ -16,18 +16,28 @@ namespace diecast::simulator {
 
 class Allocation {
 public:
-  enum class Kind : uint8_t { Device, Variable, Imported, Pageable, Pinned };
+  enum class Kind : uint8_t {
+    Device,
+    Variable,
+    Imported,
+    Pageable,
+    Pinned,
+    Managed,
+    Registered
+  };
 
   /// `device` holds the bytes; `context` is the device whose context made the
   /// allocation. An imported one comes with its file.
   Allocation(Kind kind, int device, int context, uint64_t size,
              std::unique_ptr<SharedFile> imported = nullptr);
-  /// Device memory whose bytes are the program's own, and count as written.
-  Allocation(int device, std::span<std::byte> adopted);
+  /// Memory whose bytes are the program's own, and count as written.
+  Allocation(Kind kind, int device, std::span<std::byte> adopted);
   ~Allocation();
 
+  /// Whether the host reads and writes it at its address.
   bool isOnHost() const {
-    return kind == Kind::Pageable || kind == Kind::Pinned;
+    return kind == Kind::Pageable || kind == Kind::Pinned ||
+           kind == Kind::Managed || kind == Kind::Registered;
   }
   bool isFreed() const { return !data; }
   bool isAdopted() const { return !adoptedStates.empty(); }

@@ -37,8 +37,44 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
 
 CUresult cuMemFree(CUdeviceptr address) {
   return call(__func__, [&](Machine &machine) {
+    const Allocation *found = machine.memory.find(address);
+    Kind kind =
+        found && found->kind == Kind::Managed ? found->kind : Kind::Device;
     if (address)
-      release(machine, machine.memory.getStartingAt(address, Kind::Device));
+      release(machine, machine.memory.getStartingAt(address, kind));
+  });
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags) {
+  return call(__func__, [&](Machine &machine) {
+    require(flags == CU_MEM_ATTACH_GLOBAL, CUDA_ERROR_NOT_SUPPORTED,
+            "managed memory with flags ", flags, " is not simulated");
+    at(address) = machine.allocate(Kind::Managed, size).address;
+  });
+}
+
+CUresult cuMemHostRegister(void *pointer, size_t size, unsigned flags) {
+  return call(__func__, [&](Machine &machine) {
+    require(!(flags & ~CU_MEMHOSTREGISTER_DEVICEMAP), CUDA_ERROR_NOT_SUPPORTED,
+            "host registration flags ", flags, " are not simulated");
+    requireValue(pointer && size, "expected memory, and a size above 0");
+    auto first = reinterpret_cast<uint64_t>(pointer);
+    for (const auto &other : machine.memory.allocations)
+      require(other->isFreed() || other->address >= first + size ||
+                  first >= other->address + other->size,
+              CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, "the memory overlaps ",
+              other->name);
+    machine.memory.add(std::make_shared<Allocation>(
+        Kind::Registered, machine.getCurrent().device,
+        std::span(static_cast<std::byte *>(pointer), size)));
+  });
+}
+
+CUresult cuMemHostUnregister(void *pointer) {
+  return call(__func__, [&](Machine &machine) {
+    release(machine,
+            machine.memory.getStartingAt(reinterpret_cast<uint64_t>(pointer),
+                                         Kind::Registered));
   });
 }
 
@@ -68,9 +104,10 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
       if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
         result = found ? found->device : CU_DEVICE_INVALID;
       else if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
-        result = !found              ? 0
-                 : found->isOnHost() ? CU_MEMORYTYPE_HOST
-                                     : CU_MEMORYTYPE_DEVICE;
+        result = !found ? 0
+                 : found->isOnHost() && found->kind != Kind::Managed
+                     ? CU_MEMORYTYPE_HOST
+                     : CU_MEMORYTYPE_DEVICE;
       else
         throw Refusal(
             CUDA_ERROR_NOT_SUPPORTED,

@@ -109,8 +109,10 @@ uint64_t diecastSimulatorAdopt(int device, void *data, uint64_t size) {
     machine.getDevice(device);
     requireValue(data && size, "expected memory, and a size above 0");
     std::span bytes(static_cast<std::byte *>(data), size);
-    address =
-        machine.memory.add(std::make_shared<Allocation>(device, bytes)).address;
+    address = machine.memory
+                  .add(std::make_shared<Allocation>(Allocation::Kind::Device,
+                                                    device, bytes))
+                  .address;
     machine.counters.count(&Counters::Calls::allocations);
   });
   return address;

@@ -106,3 +106,9 @@ CUresult cuEventRecord(CUevent handle, CUstream streamHandle) {
     event.mark = markEnd(stream);
   });
 }
+
+CUresult cuEventSynchronize(CUevent event) {
+  return call(__func__, [&](Machine &machine) {
+    machine.wait({machine.events.get(event)->mark});
+  });
+}

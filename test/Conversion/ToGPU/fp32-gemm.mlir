@@ -30,12 +30,15 @@ func.func @halves(%x: tensor<1x64xf32>, %w: !diecast.stored<64x64, fp16>, %e: te
 
 // -----
 
-// A scaled weight that overflows stays finite.
+// A scaled weight that overflows stays finite. The largest float's bits are infinity's less 1.
 
 // CHECK-LABEL: func.func @scale_groups
-// CHECK: %[[LARGEST:.*]] = llvm.mlir.constant(3.40282347E+38 : f32)
+// CHECK: %[[INFINITY:.*]] = llvm.mlir.constant(2139095040 : i32)
 // CHECK: nvvm.convert.f8x2.to.f16x2
-// CHECK: llvm.intr.copysign(%[[LARGEST]],
+// CHECK: llvm.icmp "eq" %{{.*}}, %[[INFINITY]]
+// CHECK: %[[BITS:.*]] = llvm.sub
+// CHECK-NEXT: %[[LARGEST:.*]] = llvm.bitcast %[[BITS]] : i32 to f32
+// CHECK-NEXT: llvm.select %{{.*}}, %[[LARGEST]],
 func.func @scale_groups(%x: tensor<1x64xf32>, %w: !diecast.stored<64x64, mxfp8 per 1x32>, %e: tensor<1x64xf32>) -> tensor<1x64xf32>
     attributes {diecast.stage = "diecast-schedule"} {
   %y = diecast.fused_gemm %x, %w axis 1 offsets [0, 0] compute f32 output f32 into %e

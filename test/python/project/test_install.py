@@ -14,6 +14,7 @@ import torch
 
 import diecast
 from driver import BUILD, ROOT, Model, read_outputs, read_setting
+from hosted import LLVM
 from models import fp8_rule
 from reference import relative_error, with_fp8_channel_weights
 
@@ -126,6 +127,20 @@ def test_a_cmake_project_runs_the_passes_in_its_own_pipeline(prefix, outside, ll
     outside("mlir-opt-22", input=ir)
 
 
+def test_a_compiler_gets_launches_around_an_op_of_its_own(prefix, outside):
+    files = (ROOT / "docs/examples/host").iterdir()
+    assert sum(len(file.read_text().splitlines()) for file in files) < 100
+    build = build_example("host", prefix, outside, "-DCMAKE_CXX_COMPILER=clang++-22")
+    libraries = [prefix / "lib/libDiecastHostRuntime.so", LLVM / "lib/libmlir_runner_utils.so"]
+    runner = ["mlir-runner-22", "-entry-point-result=void"]
+    runner += [f"--shared-libs={library}" for library in libraries]
+    for target in "sm_80", "sm_90a":
+        ir = outside(build / "host", "host/model.mlir", target)
+        assert "gpu.launch_func" in ir
+        printed = outside("env", f"DIECAST_SIMULATE={target}", *runner, input=ir)
+        assert re.findall(r"\d+", printed.split("data =")[1]) == ["441", "882", "900", "1800"]
+
+
 def test_c_programs_compile_and_run_and_the_second_loads_no_llvm(prefix, outside, llama, home):
     model, expected = llama
     build = build_example("c", prefix, outside, "-DCMAKE_C_COMPILER=cc")
@@ -137,6 +152,7 @@ def test_c_programs_compile_and_run_and_the_second_loads_no_llvm(prefix, outside
     libraries = " ".join(re.findall(r"file=\S*?(lib[^/\s]*\.so)", log.read_text()))
     assert "libDiecastRuntimeC" in libraries
     assert not re.search("LLVM|MLIR", libraries)
+    assert outside(build / "gemm") == "421 1393\n"
 
 
 def pip(python, *arguments):

@@ -5,9 +5,6 @@
 #include "diecast/Dialect/IR/Dialect.h"
 #include "diecast/Numerics/BitPatterns.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-
-#include <cfloat>
 
 using namespace mlir;
 
@@ -52,15 +49,19 @@ Value widenScale(Emitter &e, Value bits, Format format) {
   return LLVM::FMAOp::create(e, power, e.f32(0), power);
 }
 
+/// It works on bits, since math ops would need a library, which a host's
+/// serialisation of the kernels may not find.
 Value applyScale(Emitter &e, Value value, Value scale) {
+  auto getBits = [&](Value number) {
+    return e.wrap(e.bitcast(number, e.getI32Type()));
+  };
   auto isInfinite = [&](Value number) {
-    return e.wrap(math::IsInfOp::create(e, number));
+    return (getBits(number) & 0x7FFFFFFF).equals(0x7F800000);
   };
   Value product = arith::MulFOp::create(e, value, scale);
   Int overflows = isInfinite(product) & !isInfinite(value);
-  return arith::SelectOp::create(
-      e, overflows, math::CopySignOp::create(e, e.f32(FLT_MAX), product),
-      product);
+  Value largest = e.bitcast(getBits(product) - 1, e.getF32Type());
+  return arith::SelectOp::create(e, overflows, largest, product);
 }
 
 Values widenPair(Emitter &e, Int word, DType from) {

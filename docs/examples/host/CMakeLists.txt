@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.25)
+project(Host CXX)
+find_package(Diecast 0.1 REQUIRED)
+add_executable(host Main.cpp)
+target_link_libraries(host PRIVATE Diecast::Pipelines)
