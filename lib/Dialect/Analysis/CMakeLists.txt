@@ -1,4 +1,28 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 diecast_add_mlir_library(DiecastAnalysis
-  ${sources}
+  Attention.cpp
+  AxisParts.cpp
+  Backward.cpp
+  Builders.cpp
+  Consumers.cpp
+  Contraction.cpp
+  ElementSlice.cpp
+  Epilogues.cpp
+  Flatten.cpp
+  Gradients.cpp
+  Groups.cpp
+  HostOps.cpp
+  InPlace.cpp
+  IndirectWeights.cpp
+  KernelSymbols.cpp
+  Marks.cpp
+  Nests.cpp
+  Program.cpp
+  Runnable.cpp
+  ScheduleOrder.cpp
+  Shardings.cpp
+  Sizes.cpp
+  Softmax.cpp
+  Statistics.cpp
+  Uses.cpp
+  Views.cpp
   LINK DiecastDialect)

@@ -7,6 +7,7 @@
 #include "diecast/Dialect/Analysis/Contraction.h"
 #include "diecast/Dialect/Analysis/Gradients.h"
 #include "diecast/Dialect/Analysis/Marks.h"
+#include "diecast/Dialect/Analysis/Statistics.h"
 #include "diecast/Dialect/Analysis/Uses.h"
 #include "diecast/Dialect/Analysis/Views.h"
 #include "diecast/Dialect/Transforms/Cast/Units.h"
@@ -249,7 +250,11 @@ struct LayerwiseCastPass
     auto entries =
         enterStage(getOperation(), getArgument(), {"diecast-apply-policy"});
     if (failed(forEachEntry(entries, [&](auto entry) { return run(entry); })))
-      signalPassFailure();
+      return signalPassFailure();
+    reportStatistics(
+        *this, getOperation().getLoc(),
+        {{"casts", countOps<CastOp>(*entries), "Casts of stored parameters"},
+         {"roundings", countOps<RoundOp>(*entries), "Changes of dtype"}});
   }
 
   LogicalResult run(func::FuncOp entry) {

@@ -3,6 +3,7 @@
 #include "diecast/Dialect/Transforms/Passes.h"
 
 #include "Policy/Description.h"
+#include "diecast/Dialect/Analysis/Statistics.h"
 #include "diecast/Dialect/IR/Annotations.h"
 
 using namespace mlir;
@@ -66,6 +67,13 @@ struct ApplyPolicyPass : diecast::impl::ApplyPolicyPassBase<ApplyPolicyPass> {
       emitPolicyErrors(&getContext(), decisions.takeError());
       return failure();
     }
+    int64_t quantised = llvm::count_if(decisions->tensors, [](auto &tensor) {
+      return tensor.storage.isQuantised();
+    });
+    reportStatistics(
+        *this, getOperation().getLoc(),
+        {{"quantised", quantised, "Parameters stored in a quantised format"},
+         {"units", std::ssize(decisions->units), "Casting units"}});
     return record(getOperation(), *description, *decisions);
   }
 };

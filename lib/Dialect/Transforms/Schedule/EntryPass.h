@@ -5,6 +5,7 @@
 
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/Analysis/ScheduleOrder.h"
+#include "diecast/Dialect/Analysis/Statistics.h"
 #include "diecast/Dialect/Transforms/Passes.h"
 
 namespace diecast {
@@ -16,10 +17,18 @@ template <typename Generated> struct EntryPass : Generated {
 
   virtual mlir::LogicalResult run(mlir::func::FuncOp entry) = 0;
 
+  /// The statistics of the entries, once all have been rewritten.
+  virtual llvm::SmallVector<Count>
+  count(llvm::ArrayRef<mlir::func::FuncOp> /*entries*/) const {
+    return {};
+  }
+
   void runOnOperation() final {
     auto entries = enterSchedulePass(this->getOperation(), this->getArgument());
     if (failed(forEachEntry(entries, [&](auto entry) { return run(entry); })))
-      this->signalPassFailure();
+      return this->signalPassFailure();
+    if (auto statistics = count(*entries); !statistics.empty())
+      reportStatistics(*this, this->getOperation().getLoc(), statistics);
   }
 };
 

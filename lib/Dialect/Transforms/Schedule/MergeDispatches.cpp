@@ -266,6 +266,11 @@ struct MergeDispatchesPass
     Merger(entry).run();
     return success();
   }
+
+  SmallVector<Count> count(ArrayRef<func::FuncOp> entries) const override {
+    return {{"dispatches", countOps<DispatchOp>(entries),
+             "Steps that run a generated kernel"}};
+  }
 };
 
 } // namespace

@@ -168,6 +168,11 @@ struct MergeGemmsPass
     Merger(entry).run();
     return success();
   }
+
+  SmallVector<Count> count(ArrayRef<func::FuncOp> entries) const override {
+    return {{"merged", countOps<MergedGemmOp>(entries),
+             "Steps of several products, or with an epilogue"}};
+  }
 };
 
 } // namespace

@@ -258,6 +258,11 @@ struct OutlinePass : EntryPass<diecast::impl::OutlinePassBase<OutlinePass>> {
   LogicalResult run(func::FuncOp entry) override {
     return Outliner(entry).run();
   }
+
+  SmallVector<Count> count(ArrayRef<func::FuncOp> entries) const override {
+    return {{"dispatches", countOps<DispatchOp>(entries),
+             "Steps that run a generated kernel"}};
+  }
 };
 
 } // namespace

@@ -3,6 +3,7 @@
 #include "diecast/Dialect/Transforms/Passes.h"
 
 #include "Shard/Collectives.h"
+#include "diecast/Dialect/Analysis/Statistics.h"
 #include "diecast/Dialect/Analysis/Uses.h"
 #include "diecast/Dialect/IR/Annotations.h"
 #include "diecast/Dialect/Transforms/Cast/Units.h"
@@ -57,7 +58,11 @@ struct ShardPass : diecast::impl::ShardPassBase<ShardPass> {
     auto entries =
         enterStage(getOperation(), getArgument(), {"diecast-layerwise-cast"});
     if (failed(forEachEntry(entries, [&](auto entry) { return run(entry); })))
-      signalPassFailure();
+      return signalPassFailure();
+    reportStatistics(
+        *this, getOperation().getLoc(),
+        {{"gathers", countOps<GatherStartOp>(*entries), "All-gathers"},
+         {"reductions", countOps<ReduceStartOp>(*entries), "Reduce-scatters"}});
   }
 
   LogicalResult run(func::FuncOp entry) {
