@@ -26,6 +26,9 @@ class Argument:
     data: torch.Tensor | None = None
     placeholders: list[str] = field(default_factory=list)
     trainable: bool = False
+    """Whether it wants a gradient."""
+    differentiated: list[str] = field(default_factory=list)
+    """The placeholders that pass one on. A frozen parameter may share a trainable one's memory."""
     default: torch.Tensor | None = None
     """The values of a buffer that the model's own checkpoints leave out."""
     other_types: list[str] | None = None
@@ -105,9 +108,12 @@ def collect_arguments(
         by_name[name] = state.setdefault(_identity(tensor), fresh)
         by_name[name].names.append(strip_root(name, root))
 
+    trainable = set()
     for name, parameter in model.named_parameters(remove_duplicate=False):
         add("param", name, parameter)
-        by_name[name].trainable |= parameter.requires_grad
+        if parameter.requires_grad:
+            by_name[name].trainable = True
+            trainable.add(name)
     for name, buffer in model.named_buffers(remove_duplicate=False):
         add("buffer", name, buffer)
 
@@ -122,4 +128,6 @@ def collect_arguments(
                 continue
             add("buffer", spec.target, constant)
         by_name[spec.target].placeholders.append(spec.arg.name)
+        if spec.target in trainable:
+            by_name[spec.target].differentiated.append(spec.arg.name)
     return [*_inputs(model, program), *state.values()], literals

@@ -1,4 +1,4 @@
-"""Walks a lowered graph backwards, and writes the gradients of its first output."""
+"""Walks a lowered graph backwards, and writes the gradients of its arguments."""
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,8 +15,7 @@ from diecast.exporter.gradients import CONSTANTS, RULES, VIEWS
 from diecast.exporter.gradients.sums import Gradient, Part
 from diecast.exporter.nodes import looked_up, schema_arguments, writing
 from diecast.exporter.scalar import widened
-from diecast.exporter.sizes import product
-from diecast.exporter.spelling import tensor_type
+from diecast.exporter.seeds import Seeds
 from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.views import dense
 
@@ -25,20 +24,7 @@ def _has_floats(value: Any) -> bool:
     return any(isinstance(x, Tensor) and x.dtype.is_floating_point for x in tree_leaves(value))
 
 
-def _find_loss(program: ExportedProgram, values: Mapping[str, Any]) -> Node:
-    returned = tree_leaves(program.graph.output_node().args[0])
-    loss = next(n for n in returned if isinstance(n, Node) and isinstance(values[n.name], Tensor))
-    value = values[loss.name]
-    if product(value.shape) != 1 or not _has_floats(value):
-        raise ExportError(
-            f"expected the first output to be a scalar loss, found "
-            f"{tensor_type(value.shape, value.dtype)}; give a transformers model `labels`, or wrap "
-            "the model in a module that returns the loss first"
-        )
-    return loss
-
-
-def _find_active(program: ExportedProgram, values: Mapping[str, Any], names: set[str]) -> set[str]:
+def find_active(program: ExportedProgram, values: Mapping[str, Any], names: set[str]) -> set[str]:
     """The nodes that require a gradient, if the placeholders `names` do."""
     active = set(names)
     for node in program.graph.nodes:
@@ -119,20 +105,21 @@ def differentiate(
     arguments: Sequence[Argument],
     values: Mapping[str, Any],
     root: str,
+    seeds: Seeds,
 ) -> dict[str, Tensor]:
-    """The gradient of each trainable parameter by name: zeros, if the loss does not reach it."""
-    loss = _find_loss(program, values)
+    """The gradient of each argument that wants one, by name: zeros, if no seed reaches it."""
     trainable = [argument for argument in arguments if argument.trainable]
-    owners = {name: argument for argument in trainable for name in argument.placeholders}
-    active = _find_active(program, values, set(owners))
-    if loss.name not in active:
+    owners = {name: argument for argument in trainable for name in argument.differentiated}
+    active = find_active(program, values, set(owners))
+    if not any(output.name in active for output, _ in seeds):
         raise ExportError(
             "expected the loss to depend on a parameter with requires_grad=True, found none"
         )
     walk = _Walk(b, values, active, _find_views(program, set(owners)))
     sums = {a.names[0]: _wide_sum(a.spec) for a in trainable}
     walk.sums.update({name: sums[owner.names[0]] for name, owner in owners.items()})
-    walk.add(loss, b.fill(values[loss.name].shape, values[loss.name].dtype, 1))
+    for output, gradient in seeds:
+        walk.add(output, gradient)
 
     # A parameter's gradient is finished at its first use, so that it can be reduced from there on.
     nodes = [node for node in program.graph.nodes if node.op == "call_function"]

@@ -18,6 +18,7 @@ from diecast.exporter.nodes import looked_up, schema_arguments, writing
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.ops.creation import constant
 from diecast.exporter.ops.normalization import RUNNING_STATISTICS
+from diecast.exporter.seeds import seed_loss
 from diecast.exporter.sizes import plain
 from diecast.exporter.spelling import array, string
 from diecast.exporter.tensor import Spec, Tensor
@@ -114,7 +115,8 @@ def translate(
         results.append(reshape(b, states[argument.placeholders[0]], argument.spec.shape))
         outputs.append(f"{results[-1].type} {argument.attributes()}")
     if train:
-        for name, x in differentiate(b, program, arguments, values, root).items():
+        seeds = seed_loss(b, program, values)
+        for name, x in differentiate(b, program, arguments, values, root, seeds).items():
             results.append(x)
             outputs.append(f"{x.type} {{diecast.grad = {string(name)}}}")
     aliases, body = b.finish(results)
