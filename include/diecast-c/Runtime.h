@@ -108,6 +108,24 @@ DiecastError *diecastSessionEnqueue(DiecastSession *session,
                                     void *const *destinations,
                                     int64_t numDestinations, void *stream);
 
+/// A training step's forward pass alone. It takes no destinations for the
+/// masters' gradients, and leaves those for the inputs' gradients unwritten.
+/// An input `output_grad.NAME` need not have been given. It follows the work
+/// on `stream`, and returns when it has ended.
+DiecastError *diecastSessionRunForward(DiecastSession *session,
+                                       void *const *destinations,
+                                       int64_t numDestinations, void *stream);
+
+/// The backward pass, which must come next. That call's inputs and destinations
+/// must be as it left them. `outputGradients` are the inputs
+/// `output_grad.NAME`, in the host's memory; one that is left out is zeros.
+/// `destinations` has one for each master.
+DiecastError *diecastSessionRunBackward(DiecastSession *session,
+                                        const DiecastTensor *outputGradients,
+                                        int64_t numOutputGradients,
+                                        void *const *destinations,
+                                        int64_t numDestinations, void *stream);
+
 /// Waits for the runs that are queued, and returns the error of one that
 /// failed.
 DiecastError *diecastSessionWait(DiecastSession *session);

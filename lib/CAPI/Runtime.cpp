@@ -191,46 +191,95 @@ DiecastError *diecastSessionSetInputs(DiecastSession *session,
   });
 }
 
-static DiecastError *run(DiecastSession *session, void *const *destinations,
-                         int64_t numDestinations, RunOptions options) {
+/// Checks a destination for each of `outputs`, which are some of the session's.
+static std::span<void *const>
+checkDestinations(std::span<const DiecastTensor> outputs,
+                  void *const *destinations, int64_t count) {
+  if (count != std::ssize(outputs) || (count && !destinations))
+    throw Error(concat("expected a destination for each of ", outputs.size(),
+                       " outputs, found ", destinations ? count : 0));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    DiecastTensor output = outputs[i];
+    output.data = destinations[i];
+    unwrap(output);
+  }
+  return {destinations, outputs.size()};
+}
+
+/// `prepare` sets the destinations, and `execute` runs.
+static DiecastError *
+run(DiecastSession *session, RunOptions options,
+    const std::function<void(DiecastSession &)> &prepare,
+    const std::function<void(Session &, const RunOptions &)> &execute) {
   return guard([&] {
     DiecastSession &self = require(session, "a session");
     auto lock = delayForks();
     if (!self.outputViews)
       throw Error("cannot run before diecastSessionSetInputs has succeeded");
-    if (numDestinations != std::ssize(self.outputs) || !destinations)
-      throw Error(concat("expected a destination for each of ",
-                         self.outputs.size(), " outputs, found ",
-                         destinations ? numDestinations : 0));
-    std::span all(destinations, numDestinations);
-    for (size_t i = 0; i < all.size(); ++i) {
-      DiecastTensor output = self.outputs[i];
-      output.data = all[i];
-      unwrap(output);
-    }
-    self.session.setOutputs(self.rank,
-                            all.first(all.size() - self.shards.size()));
-    self.session.setGradientDestinations(self.rank,
-                                         all.last(self.shards.size()));
+    prepare(self);
     options.isInterrupted = self.isInterrupted;
     lock.unlock();
-    self.session.run(options);
+    execute(self.session, options);
     lock.lock();
     self.warnings = self.session.getFigures().warnings;
   });
 }
 
+static DiecastError *runWhole(DiecastSession *session,
+                              void *const *destinations, int64_t count,
+                              const RunOptions &options) {
+  auto prepare = [&](DiecastSession &self) {
+    std::span all = checkDestinations(self.outputs, destinations, count);
+    self.session.setOutputs(self.rank,
+                            all.first(all.size() - self.shards.size()));
+    self.session.setGradientDestinations(self.rank,
+                                         all.last(self.shards.size()));
+  };
+  return run(session, options, prepare, &Session::run);
+}
+
 DiecastError *diecastSessionRun(DiecastSession *session,
                                 void *const *destinations,
                                 int64_t numDestinations) {
-  return run(session, destinations, numDestinations, {});
+  return runWhole(session, destinations, numDestinations, {});
 }
 
 DiecastError *diecastSessionEnqueue(DiecastSession *session,
                                     void *const *destinations,
                                     int64_t numDestinations, void *stream) {
-  return run(session, destinations, numDestinations,
-             {.streams = {&stream, 1}, .waits = false});
+  return runWhole(session, destinations, numDestinations,
+                  {.streams = {&stream, 1}, .waits = false});
+}
+
+DiecastError *diecastSessionRunForward(DiecastSession *session,
+                                       void *const *destinations,
+                                       int64_t numDestinations, void *stream) {
+  auto prepare = [&](DiecastSession &self) {
+    std::span outputs(self.outputs.data(),
+                      self.outputs.size() - self.shards.size());
+    self.session.setOutputs(
+        self.rank, checkDestinations(outputs, destinations, numDestinations));
+  };
+  return run(session, {.streams = {&stream, 1}}, prepare, &Session::runForward);
+}
+
+DiecastError *diecastSessionRunBackward(DiecastSession *session,
+                                        const DiecastTensor *outputGradients,
+                                        int64_t numOutputGradients,
+                                        void *const *destinations,
+                                        int64_t numDestinations, void *stream) {
+  std::vector<TensorView> given;
+  auto prepare = [&](DiecastSession &self) {
+    given = unwrap(outputGradients, numOutputGradients);
+    self.session.setGradientDestinations(
+        self.rank,
+        checkDestinations(std::span(self.outputs).last(self.shards.size()),
+                          destinations, numDestinations));
+  };
+  return run(session, {.streams = {&stream, 1}}, prepare,
+             [&](Session &each, const RunOptions &options) {
+               each.runBackward({&given, 1}, options);
+             });
 }
 
 DiecastError *diecastSessionWait(DiecastSession *session) {

@@ -31,6 +31,8 @@ public:
 
 private:
   void startHistories();
+  void findTrainable(llvm::ArrayRef<Selection> selections);
+  void checkTrainable(const TensorFields &fields);
   void apply(const Rule &rule, BitVector selected);
   void spread(const Rule &rule, size_t unit, const BitVector &selected);
   void skip(const Rule &rule, size_t use);
@@ -48,6 +50,8 @@ private:
   std::vector<Spreads> spreads;
   /// The uses of the tensors that rules can change.
   BitVector floatUses;
+  /// Those of the tensors that have a gradient, and that no rule freezes.
+  BitVector trainableUses;
   Faults faults;
   Decisions decisions;
 };
@@ -75,6 +79,37 @@ void Resolver::startHistories() {
     tensors[use.tensor].history.uses.push_back(id);
     floatUses.push_back(isPlainFloat(model.tensors[use.tensor].type));
   }
+}
+
+void Resolver::findTrainable(llvm::ArrayRef<Selection> selections) {
+  BitVector frozen(model.tensors.size());
+  for (auto [rule, selection] : llvm::zip_equal(policy.rules, selections))
+    if (rule->frozen)
+      for (size_t use : selection.uses.set_bits())
+        frozen[model.uses[use].tensor] = *rule->frozen;
+  for (const Model::Use &use : model.uses)
+    trainableUses.push_back(model.tensors[use.tensor].hasGradient &&
+                            !frozen[use.tensor]);
+}
+
+/// An optimiser's small steps would vanish in a quantised format.
+void Resolver::checkTrainable(const TensorFields &fields) {
+  Format storage = fields.getStorage();
+  if (!storage.isQuantised() || !trainableUses[fields.history.uses.front()])
+    return;
+  const Rule *rule = fields.storage.rule;
+  if (rule && rule->storage)
+    return faults.add(
+        rule->place,
+        concat("a parameter that is stored in ", storage.getName(),
+               " cannot train, and all that this rule selects have gradients; "
+               "add 'frozen: true', or to train them set 'gather' in place of "
+               "'storage'"));
+  decisions.warnings.push_back(
+      {"frozen-storage",
+       concat("'", fields.history.tensor->names.front(),
+              "' does not train, since it comes in ", storage.getName(),
+              "; give it 'frozen: true', or a wider 'storage'")});
 }
 
 void Resolver::store(const Rule &rule, size_t use,
@@ -143,9 +178,12 @@ void Resolver::apply(const Rule &rule, BitVector selected) {
   for (size_t unit : reached.set_bits())
     spread(rule, unit, selected);
 
+  // A rule for a frozen base passes over the adapters that train on it.
+  bool sparesTrainable = rule.storage && rule.storage->isQuantised() &&
+                         BitVector(selected).reset(trainableUses).any();
   for (size_t use : selected.set_bits()) {
     TensorFields &tensor = tensors[model.uses[use].tensor];
-    if (rule.storage)
+    if (rule.storage && !(sparesTrainable && trainableUses[use]))
       store(rule, use, rule.storage);
     tensor.gather.set(rule, rule.gather);
     tensor.reduce.set(rule, rule.reduce);
@@ -201,6 +239,7 @@ void Resolver::decideTensors() {
                       {"wire", fields.wire.rule}}),
          fields.group.value.value_or(""), fields.reshard.value != false});
     checkNameRules(fields.history, faults);
+    checkTrainable(fields);
     if (auto warning = checkOtherModules(fields.history, tree))
       decisions.warnings.push_back(std::move(*warning));
   }
@@ -268,6 +307,7 @@ llvm::Expected<Decisions> Resolver::run() {
   spreads.resize(units.units.size());
 
   startHistories();
+  findTrainable(selections);
   for (auto [rule, selection] : llvm::zip_equal(policy.rules, selections))
     apply(*rule, selection.uses);
 

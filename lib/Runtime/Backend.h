@@ -6,6 +6,7 @@
 #include "Inputs.h"
 #include "Plan/Plan.h"
 #include "Training/Gradients.h"
+#include "Training/Passes.h"
 #include "Weights/Loader.h"
 #include "diecast/Distributed/World.h"
 #include "diecast/Runtime/Session.h"
@@ -32,8 +33,8 @@ public:
 
   virtual const Plan &getPlan(size_t position) const = 0;
 
-  /// Executes the schedule on every local rank, inside World::together.
-  virtual void run(const RunOptions &options) = 0;
+  /// Executes the steps on every local rank, inside World::together.
+  virtual void run(const RunOptions &options, StepRange range) = 0;
   /// As Session::wait.
   virtual void wait() {}
 

@@ -38,6 +38,7 @@ diecast_add_library(DiecastRuntime
   Training/Gradients.cpp
   Training/Masters.cpp
   Training/Mean.cpp
+  Training/Passes.cpp
   Weights/Find.cpp
   Weights/GatheredScales.cpp
   Weights/GpuEncoder.cpp

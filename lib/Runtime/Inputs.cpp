@@ -36,12 +36,17 @@ static void checkType(const schedule::Input &input, ElementType given,
 }
 
 BoundInputs bindInputs(const schedule::Schedule &schedule,
-                       std::span<const TensorView> tensors) {
+                       std::span<const TensorView> tensors,
+                       std::span<const TensorView> defaults) {
   BoundInputs bound;
   for (const schedule::Input &input : schedule.inputs) {
     DType type = schedule.buffers[input.buffer].type;
-    auto tensor = std::ranges::find(tensors, input.name, &TensorView::name);
-    if (tensor == tensors.end()) {
+    const TensorView *tensor = nullptr;
+    for (std::span list : {defaults, tensors})
+      if (auto found = std::ranges::find(list, input.name, &TensorView::name);
+          found != list.end())
+        tensor = &*found;
+    if (!tensor) {
       std::vector<std::string> names;
       for (const TensorView &other : tensors)
         names.push_back(other.name);

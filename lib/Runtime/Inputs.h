@@ -32,9 +32,11 @@ struct BoundInputs {
   std::vector<Memory> converted;
 };
 
-/// Throws Error for an input that is missing or has the wrong shape or dtype.
+/// Throws Error for an input that is in neither list, or has the wrong shape or
+/// dtype.
 BoundInputs bindInputs(const schedule::Schedule &schedule,
-                       std::span<const TensorView> tensors);
+                       std::span<const TensorView> tensors,
+                       std::span<const TensorView> defaults = {});
 
 } // namespace diecast
 

@@ -75,6 +75,12 @@ struct Session::State {
   Aliasing aliasing{schedule};
   /// For each local rank.
   std::vector<std::vector<GivenInput>> inputs = {};
+  Passes passes{schedule};
+  /// For each local rank, the outputs' gradients that the caller gives later.
+  std::vector<std::vector<TensorView>> lateInputs = {};
+  std::vector<Memory> lateMemory = {};
+  /// Whether the latest call was a forward pass, whose buffers are all there.
+  bool awaitsBackward = false;
   bool isOnGpu = gpuabi::findTarget(schedule.target);
   pid_t process = getpid();
 
@@ -116,7 +122,7 @@ struct Session::State {
     LoadReport report = backend->loadWeights(found, /*keepsOld=*/hasWeights);
     constants.reset();
     hasWeights = true;
-    hasOutputs = false;
+    hasOutputs = awaitsBackward = false;
     // A master that stays may have been written since it was last encoded.
     mastersChanged &= coverage == Coverage::Some;
     return report;
@@ -142,8 +148,30 @@ struct Session::State {
     mastersChanged = world->beginRun(mastersChanged);
     if (mastersChanged)
       nextUpdate = backend->encodeMasters();
+    awaitsBackward &= !mastersChanged;
     mastersChanged = false;
   }
+
+  void takeOutputGradients(size_t position,
+                           std::span<const TensorView> given) const {
+    const std::vector<TensorView> &rooms = lateInputs[position];
+    for (const TensorView &tensor : given) {
+      auto room = std::ranges::find(rooms, tensor.name, &TensorView::name);
+      if (room == rooms.end())
+        throw Error(concat("the backward pass takes no '", tensor.name, "'"));
+      if (tensor.element.type != room->element.type ||
+          tensor.shape != room->shape)
+        throw Error(concat(
+            "expected '", tensor.name, "' to be ", room->element.getName(), " ",
+            printShape(room->shape), ", found ", tensor.element.getName(), " ",
+            printShape(tensor.shape)));
+      std::copy_n(static_cast<const std::byte *>(tensor.data),
+                  tensor.getByteSize(),
+                  static_cast<std::byte *>(const_cast<void *>(room->data)));
+    }
+  }
+
+  void run(const RunOptions &options, StepRange range);
 };
 
 Session::Session(const Artifact &artifact, const SessionOptions &options) {
@@ -194,14 +222,19 @@ void Session::saveWeights(const std::string &path) {
 }
 
 void Session::setInputs(std::span<const std::vector<TensorView>> inputs) {
-  state->hasInputs = state->hasOutputs = false;
+  state->hasInputs = state->hasOutputs = state->awaitsBackward = false;
   together([&] {
     if (inputs.size() != getLocalRanks().size())
       throw Error(concat("expected inputs for ", getLocalRanks().size(),
                          " ranks, found ", inputs.size()));
     state->inputs.resize(inputs.size());
+    state->lateInputs.resize(inputs.size());
+    state->lateMemory.clear();
     forEachRank(inputs.size(), [&](size_t i) {
-      BoundInputs bound = bindInputs(state->schedule, inputs[i]);
+      state->lateInputs[i] =
+          state->passes.makeOutputGradients(inputs[i], state->lateMemory);
+      BoundInputs bound =
+          bindInputs(state->schedule, inputs[i], state->lateInputs[i]);
       state->aliasing.checkInputs(bound.given);
       state->inputs[i] = bound.given;
       state->backend->prepare(i, std::move(bound));
@@ -233,7 +266,7 @@ void Session::setOutputs(int64_t rank, std::span<void *const> destinations) {
       !destinations.empty() && destinations.size() != count)
     throw Error(concat("expected destinations for ", count, " outputs, found ",
                        destinations.size()));
-  state->hasOutputs = false;
+  state->hasOutputs = state->awaitsBackward = false;
   state->checkProcess();
   state->aliasing.checkDestinations(
       destinations, state->backend->getPlan(position), state->inputs, position);
@@ -247,24 +280,52 @@ static void runInterruptibly(const std::function<bool()> &isInterrupted,
   work();
 }
 
-void Session::run(const RunOptions &options) {
-  state->checkProcess();
-  state->checkStreams(options.streams);
-  state->hasOutputs = false;
+void Session::State::run(const RunOptions &options, StepRange range) {
+  checkProcess();
+  checkStreams(options.streams);
+  hasOutputs = awaitsBackward = false;
   // All processes know alike whether these calls have succeeded.
-  if (!state->hasWeights || !state->hasInputs)
-    together([&] {
-      State::require(false, "run",
-                     state->hasWeights ? "setInputs" : "loadWeights");
+  if (!hasWeights || !hasInputs)
+    world->together([&] {
+      require(false, "run", hasWeights ? "setInputs" : "loadWeights");
     });
-  state->beginRun();
-  state->update = std::exchange(state->nextUpdate, {});
+  if (!range.resumes()) {
+    beginRun();
+    update = std::exchange(nextUpdate, {});
+  }
   // No process returns, and changes its masters, while another reads them.
-  together([&] {
+  world->together([&] {
     runInterruptibly(options.isInterrupted,
-                     [&] { state->backend->run(options); });
+                     [&] { backend->run(options, range); });
   });
-  state->hasOutputs = true;
+  hasOutputs = true;
+  awaitsBackward = range.isForwardOnly;
+}
+
+void Session::run(const RunOptions &options) {
+  state->run(options, state->passes.getWhole());
+}
+
+void Session::runForward(const RunOptions &options) {
+  state->run(options, state->passes.getForward());
+}
+
+void Session::runBackward(
+    std::span<const std::vector<TensorView>> outputGradients,
+    const RunOptions &options) {
+  together([&] {
+    if (!std::exchange(state->awaitsBackward, false))
+      throw Error("a backward pass must come right after its forward pass");
+    if (outputGradients.size() != getLocalRanks().size())
+      throw Error(concat("expected gradients for ", getLocalRanks().size(),
+                         " ranks, found ", outputGradients.size()));
+    forEachRank(outputGradients.size(), [&](size_t i) {
+      state->takeOutputGradients(i, outputGradients[i]);
+    });
+  });
+  RunOptions withNewInputs = options;
+  withNewInputs.repeatsInputs = false;
+  state->run(withNewInputs, state->passes.getBackward());
 }
 
 void Session::wait(const std::function<bool()> &isInterrupted) {

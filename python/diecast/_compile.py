@@ -13,6 +13,7 @@ from diecast._module import CompiledModule
 from diecast._session import Session
 from diecast._temporary import temporary_folder
 from diecast.compiled.keys import list_keys
+from diecast.compiled.training import copy_hooks
 from diecast.errors import DiecastWarning
 from diecast.exporter.api import TRACING, export_model
 from diecast.exporter.interface import find_interface
@@ -46,7 +47,8 @@ def compile(
         policy: A policy's file, a preset's name, or a policy as a dict. Without one, every dtype
             stays as in the model.
         target: `cpu`, `sm_80`, `sm_86`, `sm_89`, `sm_90a`, `sm_100` or `sm_120`.
-        train: Also compile the backward pass of the first output, which is the scalar loss.
+        train: Also compile the backward pass, for the parameters and the example inputs that
+            require gradients.
         dynamic: The axes whose sizes may differ from the example's, as for `diecast.export`.
         simulate: Run a GPU target's code on the simulator.
         gather: How ranks get at each other's rows.
@@ -80,4 +82,6 @@ def compile(
     interface = find_interface(model, args, kwargs, result)
     if interface.has_cache:
         return CompiledDecoder(session, interface, result.states)
-    return CompiledModule(session, interface)
+    compiled = CompiledModule(session, interface)
+    copy_hooks(model, compiled, session.stats()["ranks"])
+    return compiled

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import torch
 
+from diecast.compiled.differentiable import Differentiable
 from diecast.compiled.leaves import is_empty, name_plainly
 from diecast.errors import RunError
 
@@ -26,6 +27,8 @@ class Result(Protocol):
     def states(self) -> Mapping[str, torch.Tensor]: ...
     @property
     def sees_order(self) -> bool: ...
+    @property
+    def differentiable(self) -> Differentiable | None: ...
     def rebuild(self, outputs: Sequence[torch.Tensor]) -> Any: ...
 
 

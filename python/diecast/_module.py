@@ -11,12 +11,14 @@ from typing import Any
 import torch
 
 from diecast import _native
-from diecast._gradients import Account, Receipt
 from diecast._interface import Interface
 from diecast._session import Master, Session
 from diecast.compiled.aliasing import check_apart
+from diecast.compiled.autograd import without_gradients
+from diecast.compiled.differentiable import GRAD
 from diecast.compiled.keys import match_keys
 from diecast.compiled.saving import save_module
+from diecast.compiled.training import Trainer
 from diecast.errors import DiecastWarning, Error, RunError
 
 
@@ -30,10 +32,13 @@ class CompiledModule(torch.nn.Module):
         super().__init__()
         # One attribute, so that no name of a parameter is likely to be taken.
         self._diecast = _State(session, interface)
-        for master, account in zip(self._diecast.masters, self._diecast.accounts, strict=True):
+        for master in self._diecast.masters:
+            parameter = torch.nn.Parameter(master.data)
             for name in master.names:
                 path, _, leaf = name.rpartition(".")
-                self._container(path)._parameters[leaf] = account.parameter
+                self._container(path)._parameters[leaf] = parameter
+        if trainer := self._diecast.trainer:
+            self.train(trainer.model.training)
 
     def _container(self, path: str) -> torch.nn.Module:
         module: Any = self
@@ -44,7 +49,7 @@ class CompiledModule(torch.nn.Module):
     def _adopt_parameters(self) -> None:
         """Takes in values that were assigned, as by `p.data = x`, and not written in place."""
         state = self._diecast
-        for index, master in enumerate(state.masters):
+        for master in state.masters:
             parameter, *tied = (self._find(name) for name in master.names)
             data = master.data
             if parameter is None or (parameter.shape, parameter.dtype) != (data.shape, data.dtype):
@@ -61,16 +66,12 @@ class CompiledModule(torch.nn.Module):
             if not parameter.is_set_to(data) and data.numel():
                 data.copy_(parameter.detach().clone())
                 parameter.data = data
-            if parameter is not state.accounts[index].parameter:
-                state.accounts[index] = Account(parameter)
 
     def _notice_changes(self) -> None:
         state = self._diecast
         self._adopt_parameters()
         if state.masters and state.session.check_masters():
-            for receipt in state.receipts:
-                receipt.void("the parameters have changed since this loss was computed")
-            state.receipts.clear()
+            state.note_new_weights()
 
     def _find(self, name: str) -> torch.nn.Parameter | None:
         path, _, leaf = name.rpartition(".")
@@ -106,27 +107,20 @@ class CompiledModule(torch.nn.Module):
                 names = ", ".join(map(repr, states))
                 error.add_note(f"diecast: the call was stopped, so {names} may be partly written")
             raise
-        return results
+        return without_gradients(results, inputs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """Runs the model. If it trains, and grad mode is on, this also adds to each `.grad`."""
+        """Runs the model's forward pass."""
         state = self._diecast
         inputs = state.interface.inputs(args, kwargs)
-        trains = torch.is_grad_enabled() and bool(state.masters)
-        if trains and (name := next((n for n, x in inputs.items() if x.requires_grad), None)):
-            raise RunError(
-                f"'{name}' requires a gradient, but only parameters get one; detach it, or compile "
-                "the module that computes it together with this one"
-            )
         with state.lock:
+            if not state.trainer:
+                return state.interface.result(self._run(inputs))
+            state.trainer.check_mode(self.training)
             self._notice_changes()
-            results = self._run(inputs)
-            split = len(results) - len(state.masters)
-            outputs = results[:split]
-            if trains:
-                receipt = Receipt(state.accounts, results[split:])
-                state.receipts.add(receipt)
-                outputs = receipt.attach(outputs)
+            names = [master.names[0] for master in state.masters]
+            parameters: dict[str, Any] = {GRAD + name: self._find(name) for name in names}
+            outputs = state.trainer.run(inputs, parameters, self._notice_changes)
             messages = state.session.stats()["warnings"] if state.masters else []
         for message in messages:
             warnings.warn(message, DiecastWarning, stacklevel=4)
@@ -211,6 +205,7 @@ class CompiledModule(torch.nn.Module):
         if match.whole:
             with state.lock:
                 state.session.replace_weights(match.round_whole())
+                state.note_new_weights()
                 messages = state.session.stats()["warnings"]
         # PyTorch copies into the parameters, and lists those that are missing. That holder's own
         # state dict has nothing else of ours.
@@ -246,9 +241,17 @@ class _State:
         self.session, self.interface = session, interface
         self._lock: Any = threading.RLock()
         self.masters: list[Master] = session.masters()
-        self.accounts = [Account(torch.nn.Parameter(master.data)) for master in self.masters]
-        self.receipts: weakref.WeakSet[Receipt] = weakref.WeakSet()
+        model, this = interface.returns.differentiable, weakref.proxy(self)
+        if self.masters and not model:
+            raise RunError(
+                "this save of a module that trains has no backward pass; compile it again"
+            )
+        self.trainer = Trainer(session, model, lambda: this.lock) if model else None
         _states.add(self)
+
+    def note_new_weights(self) -> None:
+        if self.trainer:
+            self.trainer.generation += 1
 
     @property
     def lock(self) -> Any:

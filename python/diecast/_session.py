@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from diecast import _native
+from diecast.compiled.differentiable import GRAD
 from diecast.compiled.signals import Signals
 from diecast.errors import Error, RunError
 
@@ -46,6 +47,8 @@ _get_inputs = _method("GetInputs", c_void_p, c_void_p)
 _set_inputs = _method("SetInputs", c_void_p, c_int64, c_void_p, c_void_p)
 _run = _method("Run", c_void_p, c_int64)
 _enqueue = _method("Enqueue", c_void_p, c_int64, c_void_p)
+_run_forward = _method("RunForward", c_void_p, c_int64, c_void_p)
+_run_backward = _method("RunBackward", c_void_p, c_int64, c_void_p, c_int64, c_void_p)
 _wait = _method("Wait")
 _set_interrupt_check = _method("SetInterruptCheck", c_void_p, c_void_p)
 _get_masters = _method("GetMasters", c_void_p, c_void_p)
@@ -88,6 +91,13 @@ def _check_has_data(name: str, tensor: torch.Tensor) -> None:
         raise RunError(f"expected a dense tensor with data for '{name}'; convert it")
 
 
+def _allocate(wanted: Sequence[_native.Tensor]) -> tuple[dict[str, torch.Tensor], tuple[Any, int]]:
+    """New tensors by name, and their addresses as the runtime takes them."""
+    tensors = {each.name.decode(): each.allocate() for each in wanted}
+    addresses = (c_void_p * len(tensors))(*(x.data_ptr() for x in tensors.values()))
+    return tensors, (addresses, len(addresses))
+
+
 class Session:
     def __init__(self, files: Sequence[Path], gather: str, threads: int, simulate: bool) -> None:
         """`files` are an artifact's, whose folder may hold others too."""
@@ -98,7 +108,6 @@ class Session:
         if (stats := self.stats())["ranks"] == 1 or stats["target"] == "cpu":
             weakref.finalize(self, _destroy, self._handle).atexit = False
         self._signals = Signals(lambda check: _set_interrupt_check(handle, check, None))
-        self.trains = "master_bytes" in stats
         self.device: torch.device | None = None
         """The GPU whose tensors the runtime reads and writes where they lie, if there is one."""
         if stats["target"] != "cpu" and not simulate and torch.cuda.is_available():
@@ -110,6 +119,8 @@ class Session:
         inputs, count = POINTER(_native.Tensor)(), c_int64()
         _get_inputs(handle, byref(inputs), byref(count))
         self._dtypes = {x.name.decode(): _native.DTYPES[x.dtype] for x in inputs[: count.value]}
+        self._gradients: list[_native.Tensor] = []
+        """Describes the masters', until the next inputs are set."""
 
     def __reduce__(self) -> NoReturn:
         raise Error("a compiled module cannot be copied or pickled; use its save and diecast.load")
@@ -128,8 +139,11 @@ class Session:
         for name, tensor in tensors.items():
             _check_has_data(name, tensor)
         dense = {name: _native.as_dense(x, self.device) for name, x in tensors.items()}
-        stream = torch.cuda.current_stream(self.device).cuda_stream if self.device else None
-        take(self._handle, _native.describe(dense, self.device), len(dense), stream)
+        take(self._handle, _native.describe(dense, self.device), len(dense), self._stream())
+
+    def _stream(self) -> int | None:
+        """On this stream, PyTorch reuses a tensor's memory only after a run has read it."""
+        return torch.cuda.current_stream(self.device).cuda_stream if self.device else None
 
     def save_weights(self, path: Path) -> None:
         """Writes a file from which `load_weights` takes the same bits.
@@ -155,29 +169,52 @@ class Session:
         states: "ctypes.Array[_native.Tensor]",
         gives_to_device: bool,
     ) -> list[torch.Tensor]:
-        """Returns the outputs, then the gradients: new tensors that the runtime writes into.
+        """Returns the outputs: new tensors that the runtime writes into.
 
         Args:
             inputs: Dense tensors.
             states: Further inputs, of exactly the model's dtypes, that take its last results.
             gives_to_device: Whether the outputs go to `device`, and so need not be waited for.
         """
-        described = _native.describe(inputs, self.device)
-        given = (_native.Tensor * (len(inputs) + len(states)))(*described, *states)
-        wanted, count = POINTER(_native.Tensor)(), c_int64()
-        _set_inputs(self._handle, given, len(given), byref(wanted), byref(count))
-        # A loss stays on the host, beside the parameters and their gradients.
-        place = self.device if self.device and gives_to_device and not self.trains else "cpu"
-        outputs = [each.allocate(place) for each in wanted[: count.value - len(states)]]
+        wanted = self._set_inputs([*_native.describe(inputs, self.device), *states])
+        place = self.device if self.device and gives_to_device else "cpu"
+        outputs = [each.allocate(place) for each in wanted[: len(wanted) - len(states)]]
         addresses = [*(x.data_ptr() for x in outputs), *(state.data for state in states)]
         destinations = (c_void_p * len(addresses))(*addresses), len(addresses)
         if self.device:
-            # On this stream, PyTorch reuses a tensor's memory only after the run has read it.
-            stream = torch.cuda.current_stream(self.device).cuda_stream
-            self._signals.call(_enqueue, self._handle, *destinations, stream)
+            self._signals.call(_enqueue, self._handle, *destinations, self._stream())
         else:
             self._signals.call(_run, self._handle, *destinations)
         return outputs
+
+    def _set_inputs(self, inputs: Sequence[_native.Tensor]) -> list[_native.Tensor]:
+        """Returns descriptions of the results, which last until the next call."""
+        given = (_native.Tensor * len(inputs))(*inputs)
+        wanted, count = POINTER(_native.Tensor)(), c_int64()
+        _set_inputs(self._handle, given, len(given), byref(wanted), byref(count))
+        return wanted[: count.value]
+
+    def has_input(self, name: str) -> bool:
+        return name in self._dtypes
+
+    def run_forward(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Returns the outputs, and the tensors that `run_backward` writes the inputs' gradients to.
+
+        They are on the host, beside the parameters. They and the inputs must last until then.
+        """
+        wanted = self._set_inputs([*_native.describe(inputs, self.device)])
+        self._gradients = [each for each in wanted if each.name.decode().startswith(GRAD)]
+        results, destinations = _allocate(wanted[: len(wanted) - len(self._gradients)])
+        self._signals.call(_run_forward, self._handle, *destinations, self._stream())
+        return results
+
+    def run_backward(self, given: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """From the outputs' gradients, gives the masters'."""
+        seeds = _native.describe({name: _native.as_dense(x) for name, x in given.items()})
+        results, destinations = _allocate(self._gradients)
+        arguments = seeds, len(seeds), *destinations, self._stream()
+        self._signals.call(_run_backward, self._handle, *arguments)
+        return results
 
     def wait(self) -> None:
         self._signals.call(_wait, self._handle)

@@ -23,6 +23,8 @@ struct Model {
     std::optional<Format> checkpoint;
     /// Whether the IR has it in that format, which no rule then changes.
     bool isTyped = false;
+    /// Whether the graph computes its gradient.
+    bool hasGradient = false;
   };
 
   /// Where an op runs.

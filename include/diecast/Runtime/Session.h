@@ -168,6 +168,16 @@ public:
   /// nothing of use.
   void run(const RunOptions &options = {});
 
+  /// The two passes of a training step apart. The first gives the model's own
+  /// outputs, and computes no gradient. The second must come next, with the
+  /// inputs and destinations as they were, but for the parameters' gradients'.
+  ///
+  /// For each local rank, `outputGradients` has those that `setInputs` was not
+  /// given, in the host's memory. One that it lacks too is zeros.
+  void runForward(const RunOptions &options = {});
+  void runBackward(std::span<const std::vector<TensorView>> outputGradients,
+                   const RunOptions &options = {});
+
   /// Waits for the runs that are queued, and throws Error if one has failed.
   /// `isInterrupted` is as in RunOptions. Processes need not call it alike.
   void wait(const std::function<bool()> &isInterrupted = {});

@@ -4,6 +4,7 @@
 
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Support/GradientNames.h"
 #include "diecast/Support/Spelling.h"
 
 using namespace mlir;
@@ -80,7 +81,16 @@ void diecast::dropFrozenGradients(func::FuncOp entry,
   simplifyDimsAndEraseDead(entry);
 }
 
-Phases::Phases(func::FuncOp entry) : trains(!getGradients(entry).empty()) {
+static bool isAnyGradient(func::FuncOp entry, unsigned result) {
+  auto name = entry.getResultAttrOfType<StringAttr>(result, annotation::output);
+  return getGradientName(entry, result) ||
+         (name && name.getValue().starts_with(inputGradientPrefix));
+}
+
+Phases::Phases(func::FuncOp entry)
+    : trains(llvm::any_of(llvm::seq(entry.getNumResults()), [&](unsigned i) {
+        return isAnyGradient(entry, i);
+      })) {
   if (!trains)
     return;
   auto need = [&](Value value) {
@@ -88,7 +98,7 @@ Phases::Phases(func::FuncOp entry) : trains(!getGradients(entry).empty()) {
       forward.insert(getTopLevelOp(source));
   };
   for (OpOperand &result : entry.front().getTerminator()->getOpOperands())
-    if (!getGradientName(entry, result.getOperandNumber()))
+    if (!isAnyGradient(entry, result.getOperandNumber()))
       need(result.get());
   for (size_t next = 0; next < forward.size(); ++next) {
     Operation *op = forward[next];

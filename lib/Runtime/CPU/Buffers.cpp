@@ -75,14 +75,15 @@ void Buffers::convertInputs() const {
     inputs.convert(schedule, i);
 }
 
-void Buffers::copyOutputs() const {
+void Buffers::copyOutputs(StepRange range) const {
   auto getSource = [&](size_t i) {
     BufferId id = schedule.outputs[i].buffer;
     return std::span(static_cast<const std::byte *>(addresses[id]),
                      plan.getBytes(schedule, id));
   };
   auto needsCopy = [&](size_t i) {
-    return destinations[i] && destinations[i] != getSource(i).data();
+    return destinations[i] && destinations[i] != getSource(i).data() &&
+           range.gives(schedule.outputs[i]);
   };
   // An output can be a state's old value, where the new one is about to go.
   std::map<size_t, std::vector<std::byte>> saved;

@@ -4,6 +4,7 @@
 #define DIECAST_LIB_RUNTIME_CPU_BUFFERS_H
 
 #include "Plan/Plan.h"
+#include "Training/Passes.h"
 #include "Weights/Weights.h"
 
 namespace diecast {
@@ -23,7 +24,7 @@ public:
 
   /// Before a run, and after one that has succeeded.
   void convertInputs() const;
-  void copyOutputs() const;
+  void copyOutputs(StepRange range) const;
 
   void *operator[](schedule::BufferId id) const { return addresses[id]; }
   const std::vector<void *> &getAll() const { return addresses; }

@@ -82,14 +82,14 @@ public:
     executors[position].getBuffers().setOutputs(destinations);
   }
 
-  void run(const RunOptions &options) override {
+  void run(const RunOptions &options, StepRange range) override {
     if (!options.repeatsInputs)
       for (Executor &executor : executors)
         executor.getBuffers().convertInputs();
-    model->pool.hold([&] { executeAll(); });
+    model->pool.hold([&] { executeAll(range); });
     forEachRank(executors.size(), [&](size_t i) { executors[i].throwFault(); });
     for (Executor &executor : executors)
-      executor.getBuffers().copyOutputs();
+      executor.getBuffers().copyOutputs(range);
   }
 
   std::vector<TensorView> getOutputs(size_t position) override {
@@ -108,16 +108,16 @@ public:
 private:
   /// Ranks change turns at each wait for a reduction, so that it can read all
   /// their gradients where they lie.
-  void executeAll() {
+  void executeAll(StepRange range) {
     const std::vector<schedule::Step> &steps = model->schedule.steps;
-    for (size_t begin = 0, end = 0; end <= steps.size(); ++end) {
-      const auto *wait = end < steps.size()
+    for (size_t begin = range.begin, end = begin; end <= range.end; ++end) {
+      const auto *wait = end < range.end && !range.isForwardOnly
                              ? std::get_if<schedule::ReduceWait>(&steps[end])
                              : nullptr;
-      if (!wait && end < steps.size())
+      if (!wait && end < range.end)
         continue;
       for (Executor &executor : executors)
-        executor.execute(begin, end);
+        executor.execute({begin, end, range.isForwardOnly});
       if (wait)
         gradients->finish(wait->reduction);
       begin = end + 1;

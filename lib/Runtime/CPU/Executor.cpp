@@ -32,13 +32,13 @@ void Executor::prepare(BoundInputs inputs) {
     hasKept = false;
 }
 
-void Executor::execute(size_t begin, size_t end) {
-  if (begin == 0)
+void Executor::execute(StepRange range) {
+  if (!range.resumes())
     fault = nullptr;
-  for (size_t i = begin; i < end; ++i) {
-    if (hasKept && modelPlan.dataflow.steps[i].isKept)
-      continue;
+  for (size_t i = range.begin; i < range.end; ++i) {
     const Step &step = model.schedule.steps[i];
+    if ((hasKept && modelPlan.dataflow.steps[i].isKept) || range.skips(step))
+      continue;
     auto executeStep = [&](const auto &item) { execute(item, plan.steps[i]); };
     if (std::holds_alternative<GatherStart>(step) ||
         std::holds_alternative<GatherWait>(step) ||
@@ -54,8 +54,13 @@ void Executor::execute(size_t begin, size_t end) {
       model.world.progress();
     }
   }
+  // No gather may be under way if the backward pass never comes.
+  for (size_t i = 0; range.isForwardOnly && i < range.end; ++i)
+    if (const auto *start = std::get_if<GatherStart>(&model.schedule.steps[i]))
+      execute(GatherWait{start->group}, plan.steps[i]);
   // An optimiser writes to a trainable vector where steps read it.
-  if (end == plan.steps.size() && !fault && model.schedule.reductions.empty())
+  if (range.end == plan.steps.size() && !fault &&
+      model.schedule.reductions.empty())
     hasKept = true;
 }
 

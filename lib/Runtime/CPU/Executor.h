@@ -21,9 +21,9 @@ public:
   /// Has the next run decode the vectors of weights that runs share.
   void forgetWeights() { hasKept = false; }
 
-  /// Executes the steps from `begin` to `end`. After a fault it only takes part
-  /// in collectives, so that no other rank is left waiting.
-  void execute(size_t begin, size_t end);
+  /// After a fault it only takes part in collectives, so that no other rank is
+  /// left waiting.
+  void execute(StepRange range);
   /// Throws the first fault since step 0, if there was one.
   void throwFault() const;
 

@@ -175,8 +175,11 @@ void CallerTensors::queueInputs(CUstream stream) const {
   }
 }
 
-void CallerTensors::queueOutputs(CUstream stream) const {
-  for (const Tensor &tensor : outputs) {
+void CallerTensors::queueOutputs(CUstream stream, StepRange range) const {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!range.gives(schedule.outputs[i]))
+      continue;
+    const Tensor &tensor = outputs[i];
     CUdeviceptr source = addresses[tensor.buffer];
     if (tensor.isOnHost())
       driver.check(
@@ -202,9 +205,10 @@ void CallerTensors::queueReports(const RunStatus &status,
     status.report(stream, 0, 0);
 }
 
-void CallerTensors::deliver() const {
-  for (const Tensor &tensor : outputs)
-    if (tensor.isOnHost())
+void CallerTensors::deliver(StepRange range) const {
+  for (size_t i = 0; i < outputs.size(); ++i)
+    if (const Tensor &tensor = outputs[i];
+        tensor.isOnHost() && range.gives(schedule.outputs[i]))
       std::copy_n(results.getPointer() + *tensor.offset, tensor.bytes,
                   std::bit_cast<std::byte *>(tensor.address));
 }

@@ -6,6 +6,7 @@
 #include "CUDA/RunStatus.h"
 #include "Inputs.h"
 #include "Plan/Plan.h"
+#include "Training/Passes.h"
 
 namespace diecast::cuda {
 
@@ -35,11 +36,11 @@ public:
 
   /// These queue the copies before a run's steps, and after them.
   void queueInputs(CUstream stream) const;
-  void queueOutputs(CUstream stream) const;
+  void queueOutputs(CUstream stream, StepRange range) const;
   /// Queues RunStatus::report, for each destination but those of states.
   void queueReports(const RunStatus &status, CUstream stream) const;
   /// Once a run has ended well, fills the destinations on the host.
-  void deliver() const;
+  void deliver(StepRange range) const;
 
 private:
   enum class Place : uint8_t { Nowhere, Pageable, Pinned, Device };

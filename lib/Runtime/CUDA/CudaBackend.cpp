@@ -121,7 +121,9 @@ public:
     executors[position].setOutputs(destinations);
   }
 
-  void run(const RunOptions &options) override {
+  void run(const RunOptions &options, StepRange range) override {
+    // The two passes of a step count as one call.
+    hasCounted &= !range.resumes();
     beginCall();
     hasCounted = true;
     bool isCollective =
@@ -139,16 +141,16 @@ public:
                         fabric.schedule.reductions.empty()
                             ? "finish its all-gathers"
                             : "finish its collectives");
-      world.abandonOnError([&] { execute(options, waits); });
+      world.abandonOnError([&] { execute(options, range, waits); });
     } else {
-      execute(options, waits);
+      execute(options, range, waits);
     }
     readCounters();
     if (!waits)
       return;
     throwFailure();
     for (const GpuExecutor &executor : executors)
-      executor.getTensors().deliver();
+      executor.getTensors().deliver(range);
   }
 
   void wait() override {
@@ -228,17 +230,19 @@ private:
                   [&](size_t i) { executors[i].queue(position); });
   }
 
-  void queueSteps() {
-    if (std::ranges::all_of(executors, &GpuExecutor::hasOnlyKernels))
+  void queueSteps(StepRange range) {
+    if (range.end - range.begin == fabric.schedule.steps.size() &&
+        std::ranges::all_of(executors, &GpuExecutor::hasOnlyKernels))
       return forEachExecutor(&GpuExecutor::queueAll);
     // A full stream blocks the host, so no rank's whole run is queued first.
-    for (size_t step = 0; step < fabric.schedule.steps.size(); ++step)
-      queue(step);
+    for (size_t step = range.begin; step < range.end; ++step)
+      if (!range.skips(fabric.schedule.steps[step]))
+        queue(step);
   }
 
   /// Throws only for a stream that cannot be used, an error of the driver, or
   /// an interruption.
-  void execute(const RunOptions &options, bool waits) {
+  void execute(const RunOptions &options, StepRange range, bool waits) {
     std::vector<CUstream> streams;
     forEachRank(executors.size(), [&](size_t i) {
       std::optional<CUstream> given;
@@ -248,13 +252,15 @@ private:
     });
     breakOffOnError([&] {
       forEachRank(executors.size(), [&](size_t i) {
-        executors[i].start(streams[i], options.repeatsInputs);
+        executors[i].start(streams[i], options.repeatsInputs, range);
       });
-      queueSteps();
-      forEachExecutor([&](GpuExecutor &executor) { executor.end(waits); });
+      queueSteps(range);
+      forEachExecutor(
+          [&](GpuExecutor &executor) { executor.end(waits, range); });
       if (waits)
         finish();
-      reducer->finish();
+      if (!range.isForwardOnly)
+        reducer->finish();
     });
   }
 

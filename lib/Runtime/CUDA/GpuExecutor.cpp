@@ -123,14 +123,17 @@ CUstream GpuExecutor::chooseStream(std::optional<CUstream> given) const {
   return stream;
 }
 
-void GpuExecutor::start(CUstream stream, bool repeatsInputs) {
+void GpuExecutor::start(CUstream stream, bool repeatsInputs, StepRange range) {
   Device::Scope scope(device);
   hasFetchedOutputs = false;
   ++uncheckedRuns;
-  runsKeptSteps = !hasKeptResults;
-  tensors.placeStates();
   moveTo(stream);
-  program.bind(plan, addresses, runsKeptSteps, compute);
+  // What the forward pass has gathered carries that run's epoch.
+  if (!range.resumes()) {
+    runsKeptSteps = !hasKeptResults;
+    tensors.placeStates();
+    program.bind(plan, addresses, runsKeptSteps, compute);
+  }
   if (!repeatsInputs)
     tensors.queueInputs(compute);
 }
@@ -180,11 +183,11 @@ void GpuExecutor::queueAll() {
   launcher.launchAll(calls, compute);
 }
 
-void GpuExecutor::end(bool isWaitedFor) {
+void GpuExecutor::end(bool isWaitedFor, StepRange range) {
   Device::Scope scope(device);
-  hasKeptResults = true;
+  hasKeptResults |= range.end == schedule.steps.size();
   gathers.awaitAll(compute);
-  tensors.queueOutputs(compute);
+  tensors.queueOutputs(compute, range);
   if (isWaitedFor)
     status.fetch(compute);
   else

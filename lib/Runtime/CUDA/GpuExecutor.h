@@ -37,14 +37,14 @@ public:
   /// caller is capturing that stream, and then leaves the capture as it was.
   CUstream chooseStream(std::optional<CUstream> given) const;
   /// Begins a run, whose steps are then queued in their order.
-  void start(CUstream stream, bool repeatsInputs);
+  void start(CUstream stream, bool repeatsInputs, StepRange range);
   void queue(size_t position);
   /// Whether the run is nothing but kernels. `queueAll` can then take the place
   /// of `queue`, and launches them as a graph.
   bool hasOnlyKernels() const;
   void queueAll();
   /// Queues the outputs' copies, and gives the caller's stream back.
-  void end(bool isWaitedFor);
+  void end(bool isWaitedFor, StepRange range);
   /// In its place, after an error of the driver. It does not throw, and leaves
   /// a kernel's failure for throwFailure.
   void breakOff();

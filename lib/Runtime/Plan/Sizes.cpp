@@ -71,13 +71,13 @@ Sizes::Value Sizes::evaluate(const Size &size) const {
   return b.fault ? b : apply(size.op, a.number, b.number);
 }
 
-Sizes::Sizes(const Schedule &schedule, const InputShapes &shapes)
+Sizes::Sizes(const Schedule &schedule, const InputShapes &shapes, Checks checks)
     : schedule(schedule), shapes(shapes) {
   values.reserve(schedule.sizes.size());
   for (const Size &size : schedule.sizes)
     values.push_back(evaluate(size));
   for (const Check &check : schedule.checks)
-    if (!get(check.condition))
+    if (checks == Checks::Run && !get(check.condition))
       refuse(check.message);
 }
 

@@ -11,9 +11,15 @@ namespace diecast {
 /// Select may guard it or a Check may explain it better.
 class Sizes {
 public:
-  /// Both must outlive it. Throws Error if one of the schedule's checks fails.
-  Sizes(const schedule::Schedule &schedule, const InputShapes &shapes);
+  enum class Checks : uint8_t { Run, Skip };
 
+  /// Both must outlive it. Throws Error if one of the schedule's checks fails.
+  Sizes(const schedule::Schedule &schedule, const InputShapes &shapes,
+        Checks checks = Checks::Run);
+
+  std::optional<int64_t> find(schedule::SizeId id) const {
+    return values[id].fault ? std::nullopt : std::optional(values[id].number);
+  }
   /// Throws Error if it overflowed or divided by zero.
   int64_t get(schedule::SizeId id) const;
   /// Also throws if it is negative.

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from diecast._interface import Interface
+from diecast.compiled.differentiable import Differentiable
 from diecast.compiled.leaves import name_plainly
 from diecast.compiled.values import UnsavableError, decode, encode
 from diecast.errors import RunError
@@ -29,6 +30,8 @@ class _UnsavedDefault:
 class _SavedResult:
     def __init__(self, saved: Mapping[str, Any]) -> None:
         self.saved, self.sees_order = saved, bool(saved["sees_order"])
+        fields = saved.get("differentiable")
+        self.differentiable = Differentiable(*fields) if fields else None
         self._build = decode(saved["result"])
         self.states = {
             name: torch.empty(shape, dtype=decode(dtype)(()), device="cpu")
@@ -90,6 +93,7 @@ def describe_call(interface: Interface) -> Mapping[str, Any]:
         "has_cache": interface.has_cache,
         "states": [[name, encode(x.dtype, {}), [*x.shape]] for name, x in states],
         "result": _describe_result(interface),
+        **({"differentiable": passes} if (passes := interface.returns.differentiable) else {}),
     }
 
 

@@ -9,17 +9,20 @@ from typing import Any
 
 import torch
 
+from diecast.compiled.differentiable import Differentiable
 from diecast.errors import ExportError
 from diecast.exporter.arguments import add_defaults, collect_arguments
 from diecast.exporter.cache import make_caching, wants_cache
 from diecast.exporter.capture import (
     capture,
     depends_on_identity,
+    depends_on_mode,
     depends_on_order,
     sharing_as_given,
 )
 from diecast.exporter.libraries import without_cache
 from diecast.exporter.meta import standing_in_for_meta
+from diecast.exporter.names import name_leaves
 from diecast.exporter.output import check_destination, write_export
 from diecast.exporter.result import Result
 from diecast.exporter.starter import starter_policy
@@ -118,12 +121,22 @@ def export_submodule(
             call = sharing_as_given(call) if sees_identity else call
             traced = capture(call)
             arguments, literals = collect_arguments(model, traced.program, root)
+            given = name_leaves(model, args, kwargs)
             for argument in arguments:
                 if argument.data is None:
+                    argument.requires_grad = given[argument.names[0]].requires_grad
                     argument.other_types = traced.other_types[argument.names[0]]
             if not is_meta:
                 add_defaults(model.get_submodule(root), arguments)
-            ir = translate(model, traced.program, arguments, literals, root, train)
+            ir, backward = translate(
+                model, traced.program, arguments, literals, root, train, for_calls
+            )
+            differentiable = None
+            if train and for_calls:
+                serves_both = not depends_on_mode(call, traced)
+                differentiable = Differentiable(
+                    backward.reach, backward.inputs, model.training, serves_both
+                )
             sees_order = for_calls and depends_on_order(call, traced)
         policy = starter_policy(model.get_submodule(root))
     tensors = {a.names[0]: a.data for a in arguments if a.data is not None}
@@ -133,4 +146,6 @@ def export_submodule(
         weights |= tensors
     write_export(folder, ir, tensors if weights is None and not is_meta else None, policy)
     result = Result.of(traced.program, arguments)
-    return replace(result, sees_order=sees_order, sees_identity=sees_identity)
+    return replace(
+        result, sees_order=sees_order, sees_identity=sees_identity, differentiable=differentiable
+    )

@@ -29,6 +29,8 @@ class Argument:
     """Whether it wants a gradient."""
     differentiated: list[str] = field(default_factory=list)
     """The placeholders that pass one on. A frozen parameter may share a trainable one's memory."""
+    requires_grad: bool = False
+    """Of an input: whether its example does."""
     default: torch.Tensor | None = None
     """The values of a buffer that the model's own checkpoints leave out."""
     other_types: list[str] | None = None
@@ -82,7 +84,10 @@ def _inputs(model: torch.nn.Module, program: ExportedProgram) -> list[Argument]:
     roles = dict.fromkeys(program.graph_signature.user_inputs_to_mutate.values(), "state")
     return [
         Argument(
-            roles.get(node.name, "input"), [name], Spec.of(node.meta["val"]), None, [node.name]
+            roles.get(node.name, "input"),
+            [name],
+            Spec.of(node.meta["val"]),
+            placeholders=[node.name],
         )
         for name, node in name_leaves(model, args, kwargs).items()
         if isinstance(node.meta.get("val"), torch.Tensor)

@@ -182,6 +182,19 @@ def depends_on_order(call: Call, traced: Trace) -> bool:
         return True
 
 
+def depends_on_mode(call: Call, traced: Trace) -> bool:
+    """Whether the model computes something else after `train()` or `eval()` flips its mode."""
+    modes = [(module, module.training) for module in call.model.modules()]
+    try:
+        call.model.train(not call.model.training)
+        return not _agree(call, traced, trace(replace(call, decomposes=traced.is_decomposed)))
+    except ExportError:
+        return True
+    finally:
+        for module, mode in modes:
+            module.training = mode
+
+
 def depends_on_identity(call: Call) -> bool:
     """Whether the model's code may ask if two of its inputs are one object, as in `x is y`."""
     tensors = filter(torch.is_tensor, pytree.tree_leaves((call.args, call.kwargs)))

@@ -8,6 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from diecast.compiled.differentiable import Differentiable
 from diecast.errors import ExportError
 from diecast.exporter.arguments import Argument
 from diecast.exporter.sizes import plain
@@ -25,6 +26,7 @@ class Result:
     """Whether the result may depend on the order of a dict among the arguments."""
     sees_identity: bool = False
     """Whether it may depend on which inputs are one object."""
+    differentiable: Differentiable | None = None
 
     @staticmethod
     def of(program: ExportedProgram, arguments: Sequence[Argument]) -> "Result":

@@ -102,6 +102,8 @@ class _Terms:
             return arguments[0]
         if name in ("mul", "div") and uniform(arguments[1]) == 1 and len(arguments) == 2:
             return arguments[0]
+        if name == "dropout" and not (arguments[1] and arguments[2]):
+            return arguments[0]
         if name == "where" and (condition := uniform(arguments[0])) is not None:
             return arguments[1 if condition else 2]
         return None

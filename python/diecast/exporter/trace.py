@@ -229,7 +229,9 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
             "a model on a GPU cannot be traced under torch.autocast; trace it outside, and give "
             "the policy a rule with 'compute'"
         )
-    args, kwargs = pytree.tree_map_only(torch.Tensor, _own_copy, example)
+    args, kwargs = pytree.tree_map_only(
+        torch.Tensor, lambda x: _own_copy(x).requires_grad_(call.train and x.requires_grad), example
+    )
     shapes = _dynamic_shapes(name_leaves(model, args, kwargs), call.dynamic)
     try:
         with (

@@ -11,16 +11,15 @@ from torch.utils._pytree import tree_leaves
 
 from diecast.errors import ExportError
 from diecast.exporter.arguments import Argument, other_types
-from diecast.exporter.backward import differentiate
 from diecast.exporter.builder import Builder
 from diecast.exporter.guards import bind_sizes
 from diecast.exporter.nodes import looked_up, schema_arguments, writing
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.ops.creation import constant
 from diecast.exporter.ops.normalization import RUNNING_STATISTICS
-from diecast.exporter.seeds import seed_loss
 from diecast.exporter.sizes import plain
 from diecast.exporter.spelling import array, string
+from diecast.exporter.step import Backward, add_backward
 from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.trace import computes_tensors
 from diecast.exporter.views import dense, reshape
@@ -90,7 +89,8 @@ def translate(
     literals: dict[str, torch.Tensor],
     root: str,
     train: bool,
-) -> str:
+    for_calls: bool,
+) -> tuple[str, Backward]:
     """The MLIR text of `program`. Module paths are relative to the submodule `root`."""
     b = Builder()
     values: dict[str, Any] = {name: constant(b, data) for name, data in literals.items()}
@@ -114,11 +114,10 @@ def translate(
     for argument in (a for a in arguments if a.role == "state"):
         results.append(reshape(b, states[argument.placeholders[0]], argument.spec.shape))
         outputs.append(f"{results[-1].type} {argument.attributes()}")
-    if train:
-        seeds = seed_loss(b, program, values)
-        for name, x in differentiate(b, program, arguments, values, root, seeds).items():
-            results.append(x)
-            outputs.append(f"{x.type} {{diecast.grad = {string(name)}}}")
+    backward = add_backward(b, program, arguments, values, root, for_calls) if train else Backward()
+    declarations += [f"{x.name}: {x.type} {attributes}" for x, attributes in backward.arguments]
+    outputs += [f"{x.type} {attributes}" for x, attributes in backward.results]
+    results += [x for x, _ in backward.results]
     aliases, body = b.finish(results)
     returned = ",\n          ".join(outputs)
     modules = ",\n    ".join(_module_classes(model.get_submodule(root)))
@@ -133,4 +132,4 @@ def translate(
         "  }",
         "}",
     ]
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n", backward

@@ -128,14 +128,16 @@ def test_gradients_may_be_cleared_before_backward(pair, clearing, meanwhile):
         torch.testing.assert_close(grads(pair[1]), grads(pair[0]))
 
 
-def test_calls_alone_accumulate_but_not_under_no_grad(pair):
-    model, fast = pair
-    for x in X:
-        model(x)[0].backward()
-        fast(x)
+def test_a_call_alone_computes_no_gradient(pair):
+    """As for a validation batch, or one that is skipped since its loss is not finite."""
+    for module in pair:
+        plain(module)
+        module(X[1] * torch.inf)
+        module.eval()(X[2])
         with torch.no_grad():
-            torch.testing.assert_close(fast(2 * x), model(2 * x))
-        torch.testing.assert_close(grads(fast), grads(model))
+            assert not module.train()(X[2])[0].requires_grad
+        microbatches(module)
+    torch.testing.assert_close(grads(pair[1]), grads(pair[0]))
 
 
 def test_autograd_grad_leaves_no_deposit(pair):
@@ -144,18 +146,21 @@ def test_autograd_grad_leaves_no_deposit(pair):
     assert all(grad is None for grad in grads(pair[1]).values())
 
 
-def test_a_step_keeps_one_copy_of_the_gradients(pair):
-    _, fast = pair
-    loss = fast(X[0])[0]
-    addresses = [torch._C._data_address(grad) for grad in grads(fast).values()]
-    (loss / 2).backward()
-    assert [grad.data_ptr() for grad in grads(fast).values()] == addresses
+def test_inputs_and_outputs_may_change_before_backward(pair):
+    model, fast = pair
+    (model(X[0])[0] / 2).backward()
+    loss, y = fast(x := X[0].clone())
+    with torch.no_grad():
+        x.zero_(), y.zero_()
+    loss /= 2
+    loss.backward()
+    torch.testing.assert_close(grads(fast), grads(model))
 
 
 def test_scaling_loses_nothing_in_bf16():
     _, fast = build(dtype=torch.bfloat16)
     x = X[0].bfloat16()
-    fast(x)
+    fast(x)[0].backward()
     whole = {name: grad.clone() for name, grad in grads(fast).items()}
     fast.zero_grad()
     for _ in range(2):
@@ -166,17 +171,24 @@ def test_scaling_loses_nothing_in_bf16():
 def test_what_cannot_be_differentiated_is_refused(pair):
     _, fast = pair
     loss, y = fast(X[0])
-    with pytest.raises(diecast.RunError, match="only the loss"):
+    with pytest.raises(diecast.RunError, match="only that has gradients"):
         (loss + y.sum()).backward()
     loss.backward()
-    with pytest.raises(diecast.RunError, match="already run"):
+    with pytest.raises(RuntimeError, match="a second time"):
         loss.backward()
+    with pytest.raises(diecast.RunError, match="no second derivatives"):
+        torch.autograd.grad(fast(X[0])[0], fast.gain, create_graph=True)
     with pytest.raises(diecast.RunError, match="'x' requires a gradient"):
         fast(X[0].clone().requires_grad_())
     loss = fast(X[0])[0]
     fast.gain.data += 1
     fast(X[0])
     with pytest.raises(diecast.RunError, match="parameters have changed"):
+        loss.backward()
+    loss = fast(X[0])[0]
+    with torch.no_grad():
+        fast.gain += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
 
 
@@ -189,14 +201,11 @@ def test_parameters_have_the_models_names_and_ties(pair):
 
 
 @pytest.mark.parametrize("options", [{"foreach": False}, {"foreach": True}, {"fused": True}])
-@pytest.mark.parametrize("calls_backward", [False, True])
-def test_a_stock_optimiser_trains_it(pair, options, calls_backward):
+def test_a_stock_optimiser_trains_it(pair, options):
     for module in pair:
         optimiser = torch.optim.AdamW(module.parameters(), lr=0.05, **options)
         for x in X:
-            loss = module(x)[0]
-            if calls_backward or module is pair[0]:
-                loss.backward()
+            module(x)[0].backward()
             torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0)
             optimiser.step()
             optimiser.zero_grad()

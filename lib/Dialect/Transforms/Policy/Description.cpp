@@ -133,8 +133,13 @@ private:
 
   void describeUses(Entry &entry) {
     DenseMap<Value, size_t> tensorOf;
-    for (const Parameter &parameter : entry.parameters)
-      tensorOf[parameter.argument] = describeTensor(entry.function, parameter);
+    Gradients gradients = getGradients(entry.function);
+    for (const Parameter &parameter : entry.parameters) {
+      size_t tensor = describeTensor(entry.function, parameter);
+      tensorOf[parameter.argument] = tensor;
+      model.tensors[tensor].hasGradient |=
+          gradients.contains(ParamOp(parameter.op).getTensorName());
+    }
     DenseMap<int64_t, size_t> positionOfId;
     size_t first = uses.size();
     for (UseOp use : entry.function.getOps<UseOp>()) {

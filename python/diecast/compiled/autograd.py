@@ -1,0 +1,108 @@
+"""Puts a compiled module's two passes behind one `torch.autograd.Function`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from diecast.compiled.differentiable import INPUT_GRAD, OUTPUT_GRAD
+from diecast.errors import RunError
+
+Tensors = dict[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Passes:
+    """One call of a module that trains."""
+
+    forward: Callable[[Tensors], Sequence[torch.Tensor]]
+    backward: Callable[[Tensors, Tensors], Mapping[str, torch.Tensor]]
+    """From the inputs and the outputs' gradients, gives every other gradient by name."""
+    reach: Sequence[Sequence[str]]
+    """For each output, the gradients that it leads to."""
+    takes: Callable[[str], bool]
+    """Whether the backward pass has an input of that name."""
+
+
+def run_differentiably(passes: Passes, inputs: Tensors, parameters: Tensors) -> list[torch.Tensor]:
+    """`parameters` are by the names of their gradients."""
+    tensors = {INPUT_GRAD + name: x for name, x in inputs.items()} | parameters
+    return list(_Step.apply(passes, [*inputs], [*tensors], *tensors.values()))  # type: ignore[no-untyped-call]
+
+
+class _Step(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, passes: Passes, inputs: list[str], names: list[str], *tensors: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        # The backward pass reads inputs and outputs, which the caller is free to change.
+        copies = {name: x.clone() for name, x in zip(inputs, tensors, strict=False)}
+        outputs = tuple(map(torch._lazy_clone, passes.forward(copies)))
+        ctx.passes, ctx.inputs, ctx.names = passes, inputs, names
+        ctx.save_for_backward(*copies.values(), *tensors[len(inputs) :])
+        ctx.set_materialize_grads(False)
+        pairs = zip(outputs, passes.reach, strict=True)
+        ctx.mark_non_differentiable(*(x for x, reached in pairs if not reached))
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        passes: Passes = ctx.passes
+        if torch.is_grad_enabled():
+            raise RunError("a compiled module has no second derivatives; drop create_graph=True")
+        saved = ctx.saved_tensors
+        seeds = {f"{OUTPUT_GRAD}output{i}": x for i, x in enumerate(given)}
+        used = {name: x for name, x in seeds.items() if x is not None}
+        if not all(map(passes.takes, used)):
+            raise RunError(
+                "of a model that returns a loss first, only that has gradients; compute the whole "
+                "loss in the model's forward, or all of it outside"
+            )
+        found = passes.backward(dict(zip(ctx.inputs, saved, strict=False)), used)
+        pairs = zip(given, passes.reach, strict=True)
+        reached = {name for x, names in pairs if x is not None for name in names}
+        gradients = [
+            found[name].to(x.device) if name in reached else None
+            for name, x in zip(ctx.names, saved, strict=True)
+        ]
+        if any(map(passes.takes, seeds.keys() - used.keys())):
+            _check_unused_outputs(gradients)
+        return None, None, None, *gradients
+
+
+def _check_unused_outputs(gradients: Sequence[torch.Tensor | None]) -> None:
+    """PyTorch skips an unused output. Here its gradient is 0, and 0 times infinity is NaN."""
+    if any(x is not None and x.isnan().any() for x in gradients):
+        raise RunError(
+            "a gradient is NaN, perhaps only because of an output that the loss does not use; "
+            "have the model detach such outputs"
+        )
+
+
+def without_gradients(outputs: list[torch.Tensor], inputs: Tensors) -> list[torch.Tensor]:
+    """The outputs of a module with no backward pass, which refuse one if an input wants it."""
+    wanting = {name: x for name, x in inputs.items() if x.requires_grad}
+    if not wanting or not torch.is_grad_enabled():
+        return outputs
+    return list(_Refusal.apply(next(iter(wanting)), outputs, *wanting.values()))  # type: ignore[no-untyped-call]
+
+
+def describe_missing_gradient(name: str) -> str:
+    return (
+        f"'{name}' requires a gradient, which this module does not compute; detach it, or compile "
+        "with train=True and an example of it that requires one"
+    )
+
+
+class _Refusal(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, name: str, outputs: Sequence[torch.Tensor], *_: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        ctx.input = name
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> None:
+        raise RunError(describe_missing_gradient(ctx.input))
