@@ -67,7 +67,8 @@ DiecastError *diecastGemmCompile(const DiecastGemmOptions *options,
     if (options->threads < 0)
       throw Error(
           concat("expected a number of threads, found ", options->threads));
-    std::string target = options->target ? options->target : "cpu";
+    std::string target =
+        options->target && *options->target ? options->target : "cpu";
     *result = new DiecastGemm{
         target == "cpu"
             ? LoneGemm(shape, options->threads)

@@ -63,6 +63,10 @@ void diecastHostPrepareLaunch(int64_t launch);
 /// GPU memory that is this thread's until it asks for `slot` again.
 int64_t diecastHostGetScratch(int64_t slot, int64_t bytes);
 
+/// `data` itself, unless a kernel cannot read it where it lies, as it cannot a
+/// constant in the host's memory. Then it is a copy in that slot of scratch.
+int64_t diecastHostGetReadable(int64_t slot, int64_t data, int64_t bytes);
+
 /// Waits for the GPU. Returns 0 if one of this thread's kernels has failed
 /// since the last call.
 int64_t diecastHostCheckLaunches();

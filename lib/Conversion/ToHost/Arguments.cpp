@@ -94,6 +94,10 @@ void addArguments(Entry &entry, const Parameter &parameter) {
 
   // A rank has the same rows of every form, and of the gradient.
   SmallVector<Value> forms = findForms(parameter.argument);
+  if (auto *forward = llvm::find_if(
+          forms, [&](Value form) { return getEncoding(form) == gathered; });
+      forward != forms.end())
+    std::rotate(forms.begin(), forward, forward + 1);
   int64_t rowStep = std::lcm(ShardLayout::getRowStep(getEncoding(last)),
                              ShardLayout::getRowStep(gathered));
   for (Value form : forms)
@@ -103,11 +107,14 @@ void addArguments(Entry &entry, const Parameter &parameter) {
     auto weight = std::make_shared<Weight>(
         parameter.argument.use_empty() ? gathered : getEncoding(form), rowStep,
         numShards);
-    weight->name = op.getTensorName();
+    bool isBackward = weight->encoding != gathered;
+    weight->name =
+        StringAttr::get(op.getContext(), op.getTensorName().getValue() +
+                                             (isBackward ? ":backward" : ""));
     if (value)
       addConstants(entry, op, value, *weight);
     else
-      addPlanes(entry, *weight, last, aliases);
+      addPlanes(entry, *weight, last, isBackward ? Attribute() : aliases);
     entry.weights[form] = weight;
     entry.weights.try_emplace(parameter.argument, weight);
   }

@@ -211,6 +211,18 @@ struct RoundModel : AllocatingModel<RoundModel, RoundOp> {
   }
 };
 
+/// A gradient's type changes when its reduction is lowered, so that comes
+/// first.
+struct ReduceModel : AllocatingModel<ReduceModel, ReduceStartOp> {
+  LogicalResult bufferize(Operation *op, RewriterBase & /*rewriter*/,
+                          const BufferizationOptions & /*options*/,
+                          BufferizationState & /*state*/) const {
+    return emitError(op->getLoc())
+           << "gradients are reduced on tensors, so bufferise a training step "
+              "after diecast-lower-to-host, and not with the option bufferize";
+  }
+};
+
 } // namespace
 
 void diecast::registerBufferizationModels(DialectRegistry &registry) {
@@ -219,6 +231,7 @@ void diecast::registerBufferizationModels(DialectRegistry &registry) {
     CastOp::attachInterface<CastModel>(*context);
     FusedGemmOp::attachInterface<FusedGemmModel>(*context);
     LookupOp::attachInterface<LookupModel>(*context);
+    ReduceStartOp::attachInterface<ReduceModel>(*context);
     RoundOp::attachInterface<RoundModel>(*context);
   });
 }

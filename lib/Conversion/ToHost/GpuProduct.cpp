@@ -93,6 +93,10 @@ public:
   void run(bool canFail) {
     for (Value buffer : product.weightBuffers)
       addresses.push_back(getWeightAddress(buffer));
+    // The last is the destination.
+    for (Value operand : product.prototype.getArguments().drop_back())
+      if (Value buffer = values.lookupOrNull(operand))
+        readable.map(buffer, getReadable(buffer));
     for (Operation &op : product.prototype.front().without_terminator())
       TypeSwitch<Operation *>(&op)
           .Case<tensor::DimOp, tensor::EmptyOp, LaunchOp>(
@@ -104,11 +108,18 @@ public:
 
 private:
   Value getWeightAddress(Value buffer) {
-    Value address = toI64(b, buffer);
     if (product.weight->place != Weight::Place::Constant)
-      return address;
-    return symbols.call(b, "diecastHostGetConstant",
-                        {symbols.getOwner(b), address, countBytes(b, buffer)});
+      return getReadable(buffer);
+    return symbols.call(
+        b, "diecastHostGetConstant",
+        {symbols.getOwner(b), toI64(b, buffer), countBytes(b, buffer)});
+  }
+
+  /// A host's passes may leave any operand a constant in its own memory.
+  Value getReadable(Value buffer) {
+    return symbols.call(
+        b, "diecastHostGetReadable",
+        {getI64(b, numScratch++), toI64(b, buffer), countBytes(b, buffer)});
   }
 
   void translate(tensor::DimOp op) {
@@ -181,9 +192,11 @@ private:
         hasBox = true;
       }
     Request request(b, fields, weight, addresses);
-    Value input = arguments.front();
-    request.set(offsetof(hostabi::Launch, input), toI64(b, input));
-    request.set(offsetof(hostabi::Launch, inputBytes), countBytes(b, input));
+    if (hasBox) {
+      request.set(offsetof(hostabi::Launch, input), arguments.front());
+      request.set(offsetof(hostabi::Launch, inputBytes),
+                  countBytes(b, values.lookup(op.getInputs().front())));
+    }
     symbols.call(b, "diecastHostPrepareLaunch", request.getAddress(),
                  /*hasResult=*/false);
 
@@ -196,8 +209,11 @@ private:
     if (hasBox)
       arguments.push_back(request.get(offsetof(hostabi::Launch, maps)));
     arguments.append({request.get(offsetof(hostabi::Launch, status)), zero});
-    // The kernel reads these through its table. As operands, they tell a host's
-    // analyses so.
+    // The kernel reads these by their addresses. As operands, they tell a
+    // host's analyses so.
+    for (Value input : op.getInputs())
+      if (readable.contains(values.lookup(input)))
+        arguments.push_back(values.lookup(input));
     if (weight && weight->place != Weight::Place::Constant)
       llvm::append_range(arguments, product.weightBuffers);
   }
@@ -207,7 +223,7 @@ private:
     SmallVector<Value> arguments;
     for (ValueRange buffers : {op.getInputs(), op.getInits()})
       for (Value buffer : buffers)
-        arguments.push_back(values.lookup(buffer));
+        arguments.push_back(readable.lookupOrDefault(values.lookup(buffer)));
     for (Value size : op.getSizes())
       arguments.push_back(toI64(b, values.lookup(size)));
     addTables(op, kernel, arguments);
@@ -234,6 +250,8 @@ private:
   ImplicitLocOpBuilder b;
   /// Of the weight's buffers, on the GPU.
   SmallVector<Value> addresses;
+  /// The same for each other buffer that kernels only read.
+  IRMapping readable;
   int64_t numScratch = 0;
 };
 

@@ -95,6 +95,18 @@ int64_t diecastHostGetScratch(int64_t slot, int64_t bytes) {
   });
 }
 
+int64_t diecastHostGetReadable(int64_t slot, int64_t data, int64_t bytes) {
+  return onDevice([&](const Device &device) {
+    if (bytes == 0 || cuda::locate(device, toPointer(data)).isKnown)
+      return data;
+    cuda::LaunchMemory &memory = getMemory(device);
+    CUdeviceptr copy = memory.getScratch(slot, bytes);
+    cuda::copyAndWait(device.driver, copy, toPointer(data), bytes,
+                      memory.ownStream.get());
+    return int64_t(copy);
+  });
+}
+
 int64_t diecastHostCheckLaunches() {
   return onDevice(
       [](const Device &device) { return !getMemory(device).takeFailure(); });

@@ -9,6 +9,19 @@ using gpuabi::Status;
 /// A few thousand launches' worth, so that a model's tables all stay.
 constexpr int64_t tableBytes = 1 << 20;
 
+Place locate(const Device &device, const void *pointer) {
+  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  int type = 0, ordinal = 0;
+  std::array<void *, 2> results{&type, &ordinal};
+  device.driver.check(device.driver.cuPointerGetAttributes(
+                          attributes.size(), attributes.data(), results.data(),
+                          std::bit_cast<CUdeviceptr>(pointer)),
+                      "find where a buffer is");
+  return {type != 0,
+          type == CU_MEMORYTYPE_DEVICE ? std::optional(ordinal) : std::nullopt};
+}
+
 void copyAndWait(const Driver &driver, CUdeviceptr to, const void *from,
                  int64_t bytes, CUstream stream) {
   const char *action = "copy to the GPU";

@@ -38,6 +38,16 @@ private:
   std::map<int64_t, DeviceMemory> scratch;
 };
 
+struct Place {
+  /// False for the host's pageable memory.
+  bool isKnown = false;
+  /// The GPU whose own memory it is, if any.
+  std::optional<int> gpu;
+};
+
+/// It needs the device's Scope.
+Place locate(const Device &device, const void *pointer);
+
 /// Copies to the GPU on `stream`, and waits for that.
 void copyAndWait(const Driver &driver, CUdeviceptr to, const void *from,
                  int64_t bytes, CUstream stream);

@@ -46,18 +46,9 @@ public:
     driver->cuCtxSynchronize();
   }
 
-  /// Whether `pointer` is to the memory of a GPU, and whether kernels reach it.
-  std::pair<bool, bool> locate(const void *pointer) const {
-    std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-    int type = 0, ordinal = 0;
-    std::array<void *, 2> results{&type, &ordinal};
-    driver->check(driver->cuPointerGetAttributes(
-                      attributes.size(), attributes.data(), results.data(),
-                      std::bit_cast<CUdeviceptr>(pointer)),
-                  "find where a buffer is");
-    bool isOnGpu = type == CU_MEMORYTYPE_DEVICE;
-    return {isOnGpu, isOnGpu ? ordinal == device.getOrdinal() : type != 0};
+  bool reaches(const void *pointer) const {
+    cuda::Place place = cuda::locate(device, pointer);
+    return place.gpu ? place.gpu == device.getOrdinal() : place.isKnown;
   }
 
   void download(void *to, const void *from, int64_t bytes,
@@ -178,7 +169,7 @@ std::vector<std::string> LoneGemm::pack(const TensorView &weight, void *packed,
   if (gpu)
     scope.emplace(gpu->device);
   auto isOnGpu = [&](const void *pointer) {
-    return gpu && gpu->locate(pointer).first;
+    return gpu && cuda::locate(gpu->device, pointer).gpu;
   };
 
   std::vector<std::byte> bytes;
@@ -230,7 +221,7 @@ void LoneGemm::check(const Operands &operands) const {
       throw Error(concat("expected the ", buffer.name, " at a multiple of ",
                          alignment, " bytes, found ",
                          start ? "another address" : "null"));
-    if (gpu && !gpu->locate(buffer.data).second)
+    if (gpu && !gpu->reaches(buffer.data))
       throw Error(concat("expected the ", buffer.name, " in the memory of GPU ",
                          gpu->device.getOrdinal()));
     if (&buffer != buffers.data() && start < end &&

@@ -6,6 +6,9 @@
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Text.h"
 
+#include <map>
+#include <mutex>
+
 using namespace diecast;
 using namespace diecast::hosted;
 using cuda::Device;
@@ -27,6 +30,14 @@ struct MoreFunctions {
       DIECAST_MORE_FUNCTIONS(DIECAST_FIND_FUNCTION)}
   // NOLINTNEXTLINE(readability-identifier-naming): the names are CUDA's.
   DIECAST_MORE_FUNCTIONS(DIECAST_FUNCTION_MEMBER)
+};
+
+/// A global constructor asks for it before the program has chosen its GPU, so
+/// it is loaded on each that launches one of its kernels.
+struct Module {
+  const void *image = nullptr;
+  std::mutex mutex = {};
+  std::map<const Device *, CUmodule> loaded = {};
 };
 
 /// The start of a ranked memref's descriptor. Its sizes and strides follow.
@@ -91,30 +102,35 @@ extern "C" {
 
 void mgpuSetDefaultDevice(int32_t device) { chooseDevice(device); }
 
-CUmodule mgpuModuleLoad(const void *image, size_t /*bytes*/) {
-  CUmodule module = nullptr;
-  call("load the kernels", [&](const cuda::Driver &driver) {
-    return driver.cuModuleLoadData(&module, image);
-  });
-  return module;
+Module *mgpuModuleLoad(const void *image, size_t /*bytes*/) {
+  return new Module{image};
 }
 
 /// The driver compiles PTX at its highest level of optimisation.
-CUmodule mgpuModuleLoadJIT(const void *ptx, int /*level*/) {
+Module *mgpuModuleLoadJIT(const void *ptx, int /*level*/) {
   return mgpuModuleLoad(ptx, 0);
 }
 
-void mgpuModuleUnload(CUmodule module) {
+void mgpuModuleUnload(Module *module) {
   // This runs while the process exits, when the driver may have ended already.
-  onDevice([&](const Device &device) { device.driver.cuModuleUnload(module); });
+  for (auto [device, loaded] : module->loaded)
+    device->getDeleter(device->driver.cuModuleUnload)(loaded);
+  delete module;
 }
 
-CUfunction mgpuModuleGetFunction(CUmodule module, const char *name) {
-  CUfunction function = nullptr;
-  call("find a kernel", [&](const cuda::Driver &driver) {
-    return driver.cuModuleGetFunction(&function, module, name);
+CUfunction mgpuModuleGetFunction(Module *module, const char *name) {
+  return onDevice([&](const Device &device) {
+    const cuda::Driver &driver = device.driver;
+    std::scoped_lock lock(module->mutex);
+    CUmodule &loaded = module->loaded[&device];
+    if (!loaded)
+      driver.check(driver.cuModuleLoadData(&loaded, module->image),
+                   "load the kernels");
+    CUfunction function = nullptr;
+    driver.check(driver.cuModuleGetFunction(&function, loaded, name),
+                 "find a kernel");
+    return function;
   });
-  return function;
 }
 
 void mgpuLaunchKernel(CUfunction function, intptr_t gridX, intptr_t gridY,

@@ -25,16 +25,17 @@
 
 // CHECK-LABEL: func.func private @diecast_gemm0(
 // CHECK-SAME:    no_inline
+// CHECK-COUNT-3: call @diecastHostGetReadable
 // CHECK:         scf.if
 // CHECK:           call @diecastHostPrepareLaunch
-// CHECK:           gpu.launch_func @diecast_kernels::@gemm16_0 {{.*}} args(%arg0 : memref<?x64xbf16>, %arg1 : memref<?x64xf32>,
-// CHECK-SAME:        %arg2 : memref<64x64xi8>, %arg3 : memref<1x64xf32>)
+// CHECK:           gpu.launch_func @diecast_kernels::@gemm16_0 {{.*}} args(%{{.*}} : i64, %arg1 : memref<?x64xf32>,
+// CHECK-SAME:        %arg0 : memref<?x64xbf16>, %arg2 : memref<64x64xi8>, %arg3 : memref<1x64xf32>)
 // CHECK:         } else {
 // CHECK:           scf.if
 // CHECK:             gpu.launch_func
 
 // CHECK:       gpu.module @diecast_kernels [#nvvm.target<O = 3, chip = "sm_90a"
-// CHECK:         gpu.func @gemm16_0(%{{.*}}: memref<?x64xbf16>, {{.*}} kernel
+// CHECK:         gpu.func @gemm16_0({{.*}}: memref<?x64xbf16>, {{.*}} kernel
 // CHECK:           wgmma.mma_async
 !x = tensor<?x64xf32>
 !w = tensor<64x64xf32>

@@ -37,7 +37,9 @@ static Fusion fuse(CastOp cast, bool inControlFlow) {
     step = step->getParentOp();
   if (step->getBlock() != cast->getBlock() &&
       !(inControlFlow && isInControlFlowBelow(step, cast)))
-    return {nullptr, "it is used inside control flow"};
+    return {nullptr, inControlFlow ? "it is used in a region other than that "
+                                     "of a sequential scf loop or branch"
+                                   : "it is used inside control flow"};
   return cast.getKind() == Kind::Weight ? fuseGemm(cast, *consumer)
                                         : fuseLookup(cast, *consumer);
 }
