@@ -6,6 +6,7 @@
 #include "Names.h"
 #include "diecast/Checkpoint/Scales.h"
 #include "diecast/Checkpoint/Unused.h"
+#include "diecast/Checkpoint/ValueIndex.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/MemoryFile.h"
@@ -82,19 +83,6 @@ bool haveEqualValues(const SavedTensor &a, const SavedTensor &b) {
   });
 }
 
-bool isZerosOrOnes(const FileTensor &tensor) {
-  constexpr int64_t longest = 1 << 24;
-  if (!tensor.hasData() || tensor.bytes > longest ||
-      (tensor.dtype != "F32" && tensor.dtype != "BF16" &&
-       tensor.dtype != "F16"))
-    return false;
-  std::vector<float> values(*countElements(tensor.shape));
-  SavedTensor(tensor.shape, {{.name = tensor.name, .codes = tensor}})
-      .readFloats(0, values, {});
-  return std::ranges::count(values, 0.0F) == std::ssize(values) ||
-         std::ranges::count(values, 1.0F) == std::ssize(values);
-}
-
 class Finder {
 public:
   Finder(const Checkpoint &checkpoint, std::span<const WeightRequest> requests)
@@ -152,14 +140,36 @@ public:
       return tensor.name.find('.') == std::string::npos &&
              !read.contains(tensor.file.get());
     });
-    // A front end that writes weights as constants may fold away a new model's
-    // biases and norms, which change nothing.
-    if (std::ranges::all_of(requests, &WeightRequest::isOptional))
-      std::erase_if(unused, isZerosOrOnes);
+    if (!requests.empty() &&
+        std::ranges::all_of(requests, &WeightRequest::isOptional)) {
+      if (read.empty() && !std::filesystem::is_directory(checkpoint.path))
+        unused = listUnused();
+      std::erase_if(unused, std::not_fn(holdsTrainedValues));
+      checkConstantsReplaced(unused, /*tookAny=*/!read.empty());
+    }
     diecast::checkUnused(model, rest.unread.has_value(), unused, config);
   }
 
 private:
+  /// With all weights in the IR none is ever missing, so a checkpoint could be
+  /// ignored unnoticed.
+  void checkConstantsReplaced(std::span<const FileTensor> unused,
+                              bool tookAny) const {
+    if (!tookAny && !unused.empty())
+      throw Error(concat("the model's weights are constants such as '",
+                         requests.front().names.front(), "', and ",
+                         checkpoint.describe(),
+                         " has none of them, by name or by value; compile with "
+                         "the weights that the IR was made from, and give "
+                         "later ones to the artifact"));
+    for (const FileTensor &tensor : unused)
+      if (countElements(tensor.shape) == 1)
+        throw Error(concat(tensor.describe(),
+                           " would have no effect, since that number is part "
+                           "of the model's code; make the IR from these "
+                           "weights, or remove the tensor"));
+  }
+
   Error describeMissing(std::span<const std::string> names) {
     // A name that nothing takes is the likelier misspelling.
     std::vector<std::string> candidates = matcher.listFree();

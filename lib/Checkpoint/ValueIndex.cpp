@@ -6,6 +6,7 @@
 #include "diecast/Support/Arithmetic.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <numeric>
 
@@ -17,6 +18,19 @@ using Values = std::span<const float>;
 
 /// Every order of up to this many axes is tried.
 constexpr size_t mostAxes = 5;
+
+bool hasFloats(const FileTensor &tensor) {
+  constexpr std::array<std::string_view, 7> dtypes{
+      "F64", "F32", "BF16", "F16", "F8_E4M3", "F8_E5M2", "F8_E4M3FNUZ"};
+  return std::ranges::count(dtypes, tensor.dtype);
+}
+
+std::vector<float> readFloats(const FileTensor &tensor) {
+  std::vector<float> values(*countElements(tensor.shape));
+  SavedTensor(tensor.shape, {{.name = tensor.name, .codes = tensor}})
+      .readFloats(0, values, {});
+  return values;
+}
 
 uint32_t getBits(float value) { return std::bit_cast<uint32_t>(value); }
 
@@ -108,20 +122,25 @@ bool fits(Values saved, const Arrangement &arrangement, Values values) {
 
 } // namespace
 
+bool holdsTrainedValues(const FileTensor &tensor) {
+  constexpr int64_t longest = 1 << 24;
+  if (!hasFloats(tensor) || !tensor.hasData() || tensor.bytes > longest)
+    return hasFloats(tensor);
+  std::vector<float> values = readFloats(tensor);
+  return std::ranges::count(values, 0.0F) != std::ssize(values) &&
+         std::ranges::count(values, 1.0F) != std::ssize(values);
+}
+
 ValueIndex::ValueIndex(const Checkpoint &checkpoint) : checkpoint(checkpoint) {
   for (const auto &[name, tensor] : checkpoint.tensors)
-    for (const char *dtype :
-         {"F64", "F32", "BF16", "F16", "F8_E4M3", "F8_E5M2", "F8_E4M3FNUZ"})
-      if (tensor.dtype == dtype && tensor.hasData() &&
-          &checkpoint.tensors.lower_bound(name)->second == &tensor)
-        tensors.emplace(*countElements(tensor.shape), &tensor);
+    if (hasFloats(tensor) && tensor.hasData() &&
+        &checkpoint.tensors.lower_bound(name)->second == &tensor)
+      tensors.emplace(*countElements(tensor.shape), &tensor);
 }
 
 std::vector<float> ValueIndex::read(const std::string &name, DType type) const {
-  const FileTensor &tensor = checkpoint.tensors.lower_bound(name)->second;
-  std::vector<float> values(*countElements(tensor.shape));
-  SavedTensor(tensor.shape, {{.name = name, .codes = tensor}})
-      .readFloats(0, values, {});
+  std::vector<float> values =
+      readFloats(checkpoint.tensors.lower_bound(name)->second);
   if (type != DType::F32) {
     std::vector<std::byte> rounded(countBytes(type, std::ssize(values)));
     storeFloats(values, type, rounded.data());

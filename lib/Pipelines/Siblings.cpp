@@ -4,6 +4,7 @@
 
 #include "diecast/Dialect/Analysis/Program.h"
 #include "diecast/Dialect/IR/Annotations.h"
+#include "diecast/Dialect/Transforms/Import/Constants.h"
 
 #include <thread>
 
@@ -34,7 +35,17 @@ static OwningOpRef<ModuleOp> tryImport(ModuleOp module, const Names &names,
   return succeeded(passes.run(*copy)) ? std::move(copy) : nullptr;
 }
 
+static bool hasNumberedConstant(func::FuncOp function) {
+  return llvm::any_of(llvm::seq(function.getNumArguments()), [&](unsigned i) {
+    StringAttr name = getParameterName(function, i);
+    return name && isLiftedName(name);
+  });
+}
+
+/// Functions with constants share at least the numbering of those.
 static bool shareParameter(func::FuncOp first, func::FuncOp second) {
+  if (hasNumberedConstant(first) && hasNumberedConstant(second))
+    return true;
   DenseSet<StringAttr> names;
   for (unsigned index : llvm::seq(first.getNumArguments()))
     if (StringAttr name = getParameterName(first, index))
@@ -83,5 +94,10 @@ std::string diecast::listWithSiblings(ArrayRef<func::FuncOp> functions,
   }
   if (imported)
     addSharers(*imported, all, names);
-  return llvm::join(names, ",");
+  // Numbers and channels follow the order, whichever function was asked for.
+  SmallVector<StringRef> ordered;
+  for (func::FuncOp function : module.getOps<func::FuncOp>())
+    if (names.contains(function.getName()))
+      ordered.push_back(function.getName());
+  return llvm::join(ordered, ",");
 }

@@ -28,6 +28,10 @@ struct ValueMatch {
   bool isSymmetric = false;
 };
 
+/// Whether it has floats, other than only zeros or only ones. A front end that
+/// writes weights as constants may fold those away, as they change nothing.
+bool holdsTrainedValues(const FileTensor &tensor);
+
 /// Reads a saved tensor only once values of its count are looked for, and keeps
 /// a hash of it. Reading throws Error.
 class ValueIndex {

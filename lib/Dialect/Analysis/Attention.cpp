@@ -59,6 +59,11 @@ static void findOutputProjections(Value value, SetVector<UseOp> &projections) {
     else if (feedsView(use) || scales(op) || isSharding(op) ||
              isa<tensor::ConcatOp, tensor::InsertSliceOp>(op))
       findOutputProjections(op->getResult(0), projections);
+    // torch-mlir writes some dynamic reshapes as copies, element by element.
+    else if (auto copy = dyn_cast<linalg::GenericOp>(op->getParentOp());
+             copy && copy.getNumResults() == 1 && isa<tensor::ExtractOp>(op) &&
+             copy.getBody()->back().getOperand(0) == op->getResult(0))
+      findOutputProjections(copy.getResult(0), projections);
     else if (isa<scf::YieldOp>(op) && isa<scf::ForOp>(op->getParentOp()))
       findOutputProjections(
           op->getParentOp()->getResult(use.getOperandNumber()), projections);

@@ -23,13 +23,31 @@ bool diecast::isFactor(OpOperand *operand) {
   return operand->getOperandNumber() < 2 && isContraction(operand->getOwner());
 }
 
+size_t diecast::countBatchAxes(Value table) {
+  auto type = cast<RankedTensorType>(table.getType());
+  return type.getRank() == 3 && type.getDimSize(0) == 1;
+}
+
 bool diecast::looksUpRows(Operation *op) {
   auto extract = dyn_cast<tensor::ExtractOp>(op);
-  return extract && extract.getIndices().size() >= 2 &&
-         extract->getParentOfType<linalg::LinalgOp>() &&
-         !getConstantIntValue(extract.getIndices().front()) &&
-         !extract.getIndices().front().getDefiningOp<linalg::IndexOp>() &&
+  if (!extract || extract.getIndices().size() < 2 ||
+      !extract->getParentOfType<linalg::LinalgOp>())
+    return false;
+  Value row = extract.getIndices()[countBatchAxes(extract.getTensor())];
+  return !getConstantIntValue(row) && !row.getDefiningOp<linalg::IndexOp>() &&
          extract.getIndices().back().getDefiningOp<linalg::IndexOp>();
+}
+
+bool diecast::isStack(Value value) {
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  return type && type.getRank() - llvm::count(type.getShape(), 1) > 2;
+}
+
+bool diecast::looksUpFactors(Operation *lookup) {
+  auto op = lookup->getParentOfType<linalg::LinalgOp>();
+  return isStack(getViewRoot(lookup->getOperand(0))) &&
+         op->getNumResults() == 1 &&
+         llvm::any_of(findConsumers(op->getResult(0)), isFactor);
 }
 
 bool diecast::isFloatMatrix(Value value) {

@@ -54,13 +54,8 @@ static bool givesStoredTensor(Operation *op) {
 static bool looksUpEmbeddings(Operation *op) {
   return op
       ->walk([](tensor::ExtractOp read) {
-        auto table = cast<ShapedType>(getViewRoot(read.getTensor()).getType());
-        bool isStack = table.hasRank() &&
-                       llvm::count_if(table.getShape(), [](int64_t extent) {
-                         return extent != 1;
-                       }) > 2;
-        return looksUpRows(read) && !isStack ? WalkResult::interrupt()
-                                             : WalkResult::advance();
+        return WalkResult(failure(looksUpRows(read) &&
+                                  !isStack(getViewRoot(read.getTensor()))));
       })
       .wasInterrupted();
 }
@@ -234,7 +229,7 @@ private:
         continue;
       auto use = dyn_cast<UseOp>(op);
       SplatElementsAttr number;
-      if (use ? use.getKind() == Kind::Other || use.getKind() == Kind::Embedding
+      if (use ? use.getKind() != Kind::Weight && use.getKind() != Kind::Buffer
               : !isBehindWeight && !matchPattern(value, m_Constant(&number)) &&
                     (isa<arith::ConstantOp>(op) || isForeign(op)))
         found.insert({value, reader});

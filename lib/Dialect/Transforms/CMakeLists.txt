@@ -9,6 +9,7 @@ diecast_add_mlir_library(DiecastTransforms
   Fuse/GemmForm.cpp
   Fuse/GemmInput.cpp
   Import/ArgumentNames.cpp
+  Import/Channels.cpp
   Import/ConstantNames.cpp
   Import/Constants.cpp
   Import/Entries.cpp

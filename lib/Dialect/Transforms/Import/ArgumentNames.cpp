@@ -208,6 +208,18 @@ static LogicalResult applyItem(ArrayRef<func::FuncOp> entries, StringRef item) {
   return success();
 }
 
+/// Gives the inputs their default names, which says that they are no weights.
+static void markInputs(func::FuncOp entry) {
+  int64_t position = 0;
+  for (unsigned index : llvm::seq(entry.getNumArguments())) {
+    if (!isAnnotated(entry, index))
+      entry.setArgAttr(
+          index, annotation::input,
+          StringAttr::get(entry.getContext(), "input" + Twine(position)));
+    position += !getParameterName(entry, index);
+  }
+}
+
 LogicalResult diecast::nameArguments(ArrayRef<func::FuncOp> entries,
                                      StringRef params) {
   // A front end that names one argument has named all that are parameters.
@@ -218,11 +230,15 @@ LogicalResult diecast::nameArguments(ArrayRef<func::FuncOp> entries,
   });
   SmallVector<StringRef> items;
   params.split(items, ',', /*MaxSplit=*/-1, /*KeepEmpty=*/false);
+  bool hasNamedAll = false;
   for (StringRef item : items)
     if (item.trim() == "none")
-      unnamed.clear();
+      hasNamedAll = true;
     else if (failed(applyItem(entries, item.trim())))
       return failure();
-  llvm::for_each(unnamed, nameFromLocations);
+  if (hasNamedAll)
+    llvm::for_each(entries, markInputs);
+  else
+    llvm::for_each(unnamed, nameFromLocations);
   return success();
 }

@@ -41,6 +41,13 @@ using Constants = llvm::MapVector<Value, Constant>;
 
 } // namespace
 
+/// One splat serves every op that needs its number, such as sums from zero.
+static bool mayBeTrained(ElementsAttr data) {
+  if (data.size() == 1)
+    return !llvm::is_contained({0.0F, 1.0F}, getFloats(data).front());
+  return !data.empty() && !isa<SplatElementsAttr>(data);
+}
+
 /// Also adds the names that the other parameters have to `taken`.
 static void listConstants(func::FuncOp entry, Constants &constants,
                           llvm::StringSet<> &taken) {
@@ -55,11 +62,9 @@ static void listConstants(func::FuncOp entry, Constants &constants,
     else
       taken.insert_range(getParameterNames(entry, index));
   }
-  // One splat serves every op that needs its number, such as sums from zero.
   entry.walk([&](arith::ConstantOp op) {
     if (ElementsAttr data = getLiftableData(entry, op);
-        data && hasPlainFloats(op.getType()) && !isa<SplatElementsAttr>(data) &&
-        !data.empty())
+        data && hasPlainFloats(op.getType()) && mayBeTrained(data))
       constants[op] = {entry, data, nullptr};
   });
 }
@@ -104,13 +109,20 @@ static void tellBiasesApart(ArrayRef<func::FuncOp> entries,
 /// Takes the names from constants that may well be something else.
 static void dropDoubtfulNames(Constants &constants) {
   std::map<Names, DenseSet<Attribute>> holders;
-  for (Constant &constant : llvm::make_second_range(constants))
+  std::map<std::pair<Operation *, Names>, size_t> readers;
+  for (auto &[value, constant] : constants) {
     holders[constant.match.names].insert(constant.data);
+    readers[{constant.entry, constant.match.names}] +=
+        findConsumers(value).size();
+  }
   llvm::StringMap<Names> lists;
   for (Constant &constant : llvm::make_second_range(constants)) {
     Names &names = constant.match.names;
+    // The model's code may use the same number as a parameter of one element.
     bool hasStranger =
-        constant.match.isUniform && holders[names].size() > names.size();
+        (constant.match.isUniform && holders[names].size() > names.size()) ||
+        (constant.data.size() == 1 &&
+         readers[{constant.entry, names}] > names.size());
     // Tensors that are equal in bf16 may differ in fp32.
     bool overlaps = llvm::any_of(names, [&](StringRef name) {
       return lists.try_emplace(name, names).first->second != names;
@@ -213,11 +225,13 @@ static void warnOfDoubts(ModuleOp module, const Constants &constants,
                          const Checkpoint &checkpoint,
                          llvm::StringSet<> taken) {
   Names unmatched;
+  bool hasUnmatched = false;
   std::map<std::pair<Operation *, Names>, size_t> products;
   std::set<std::string> ambiguous;
   for (const auto &[value, constant] : constants) {
     const Names &names = constant.match.names;
     taken.insert_range(names);
+    hasUnmatched |= names.empty();
     size_t count = llvm::count_if(findConsumers(value), isFactor);
     if (count == 0 || !constant.liftedName)
       continue;
@@ -229,16 +243,21 @@ static void warnOfDoubts(ModuleOp module, const Constants &constants,
       ambiguous.insert(names.begin(), names.end());
   }
   // A checkpoint with nothing to spare is meant for the other parameters.
-  if (!unmatched.empty() &&
-      llvm::any_of(checkpoint.tensors, [&](const auto &tensor) {
-        return !taken.contains(tensor.first);
-      }))
-    addWarning(module, "unmatched-constant",
-               concat("no tensor in ", checkpoint.describe(),
-                      " has the values of the weight(s) ",
-                      printNames(unmatched),
-                      ", which keep those names and the IR's values; pass the "
-                      "weights that the IR was made from"));
+  Names spare;
+  for (const auto &[name, tensor] : checkpoint.tensors)
+    if (hasUnmatched && !taken.contains(name) && holdsTrainedValues(tensor))
+      spare.push_back(name);
+  if (!spare.empty())
+    addWarning(
+        module, "unmatched-constant",
+        concat("no constant has the values of ", printNames(spare), " in ",
+               checkpoint.describe(), ", so they have no effect",
+               unmatched.empty()
+                   ? ""
+                   : concat(", and the weight(s) ", printNames(unmatched),
+                            " keep those names and the IR's values"),
+               "; compile with the weights that the IR was made from, and give "
+               "later ones to the artifact"));
   if (!ambiguous.empty())
     addWarning(module, "ambiguous-constant",
                concat("values cannot tell ",

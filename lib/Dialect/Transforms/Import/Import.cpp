@@ -3,6 +3,7 @@
 #include "diecast/Dialect/Transforms/Passes.h"
 
 #include "Import/ArgumentNames.h"
+#include "Import/Channels.h"
 #include "Import/ConstantNames.h"
 #include "Import/Entries.h"
 #include "Import/Globals.h"
@@ -29,37 +30,6 @@ namespace diecast {
 #define GEN_PASS_DEF_IMPORTPASS
 #include "diecast/Dialect/Transforms/Passes.h.inc"
 } // namespace diecast
-
-/// The axes of a parameter that a contraction does not sum over.
-static std::optional<SmallVector<int64_t>> findChannels(OpOperand &weight) {
-  std::optional<StridedView> view = getLoopView(weight);
-  if (!view)
-    return std::nullopt;
-  SmallVector<unsigned> sums;
-  cast<linalg::LinalgOp>(weight.getOwner()).getReductionDims(sums);
-  SmallVector<int64_t> channels;
-  StridedView whole = *getStridedView(getViewRoot(weight.get()));
-  for (auto [index, axis] : llvm::enumerate(whole.axes))
-    if (llvm::none_of(sums, [&](unsigned loop) {
-          StridedView::Axis sum = view->axes[loop];
-          return sum.stride < axis.stride * axis.size &&
-                 axis.stride < sum.stride * sum.size;
-        }))
-      channels.push_back(index);
-  return channels;
-}
-
-/// The axis of a parameter whose rows a lookup reads.
-static std::optional<SmallVector<int64_t>> findRowAxis(Value table) {
-  std::optional<StridedView> view = getStridedView(table);
-  if (!view || view->axes.front().stride == 0)
-    return std::nullopt;
-  StridedView whole = *getStridedView(getViewRoot(table));
-  for (auto [index, axis] : llvm::enumerate(whole.axes))
-    if (axis.stride == view->axes.front().stride)
-      return SmallVector<int64_t>{static_cast<int64_t>(index)};
-  return std::nullopt;
-}
 
 namespace {
 
@@ -174,7 +144,7 @@ private:
         use.kind = Kind::Buffer;
       else if (isFactor(consumer))
         use.kind = Kind::Weight;
-      else if (looksUpRows(op))
+      else if (looksUpRows(op) && !looksUpFactors(op))
         use.kind = Kind::Embedding;
       uses[consumer] = use;
     }

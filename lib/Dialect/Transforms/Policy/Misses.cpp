@@ -48,10 +48,12 @@ std::optional<policy::Model::Stray>
 diecast::describeStray(func::FuncOp entry, Value matrix, Operation *reader) {
   using Stray = policy::Model::Stray;
   if (auto argument = dyn_cast<BlockArgument>(matrix))
-    return Stray{describeArgument(argument),
-                 "an argument without a name is an input, not a parameter; "
-                 "name the weights with --params, as in 1:fc.weight, or keep "
-                 "JAX's locations, and mark real inputs with diecast.input"};
+    return Stray{
+        describeArgument(argument),
+        "an argument without a name is an input, not a parameter; "
+        "name the weights with --params, as in 1:fc.weight, or keep "
+        "JAX's locations. For real inputs, end that list with 'none', or "
+        "mark them with diecast.input"};
   Operation *op = matrix.getDefiningOp();
   if (auto load = dyn_cast<ml_program::GlobalLoadOp>(op))
     return Stray{
