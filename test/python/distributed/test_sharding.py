@@ -144,7 +144,8 @@ def test_gradients_pass_through_a_quantised_weight(adapted, field, format):
     if field == "storage":
         del expected["base"]
 
-    model = model.under({"module": "base", field: format, "compute": "fp32"})
+    rule = {"module": "base", field: format, "compute": "fp32", "frozen": field == "storage"}
+    model = model.under(rule)
     step = run_ranks(model, [{"x": each} for each in x], mpirun=format == "mxfp8")
     assert set(step.gradients) == {f"{name}.weight" for name in expected}
     for name, gradient in expected.items():

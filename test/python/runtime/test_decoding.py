@@ -110,6 +110,8 @@ def test_a_vector_is_decoded_again_only_after_it_has_changed():
     launches = []
     for gain in (1, 1, 3, 3):
         fast.gain.data.fill_(gain)
-        assert fast(x).item() == 140 * gain**2
+        with torch.enable_grad():
+            (loss := fast(x)).backward()
+        assert loss.item() == 140 * gain**2
         launches.append(fast.stats()["simulator"]["launches"])
     assert launches[0] == launches[2] > launches[1] == launches[3]

@@ -257,6 +257,7 @@ def test_the_tensors_of_a_save_give_the_bits_of_its_file(tmp_path):
     formats += [("fp8_e4m3:tensor", "fp32"), ("fp8_e4m3:channel", "mxfp8")]
     rules = [
         {"module": str(i), "storage": storage, "gather": gather, "compute": "fp32"}
+        | {"frozen": storage != "bf16"}
         for i, (storage, gather) in enumerate(formats, start=1)
     ]
     model, x = Stack().bfloat16(), torch.randn(32, 64).bfloat16()
@@ -265,7 +266,8 @@ def test_the_tensors_of_a_save_give_the_bits_of_its_file(tmp_path):
     def step(module):
         module.zero_grad()
         with torch.enable_grad():
-            return module(x).tolist(), [p.grad.tolist() for p in module.parameters()]
+            (loss := module(x)).backward()
+        return loss.tolist(), [p.grad.tolist() for p in module.parameters()]
 
     expected = step(fast)
     fast.save(folder := tmp_path / "saved")
