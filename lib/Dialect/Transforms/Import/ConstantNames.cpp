@@ -78,12 +78,17 @@ static void tellBiasesApart(ArrayRef<func::FuncOp> entries,
                             Constants &constants) {
   llvm::StringSet<> claimed;
   DenseSet<Value> settled;
+  // The names of a lone constant are those of one tied tensor.
+  std::map<Names, size_t> holders;
+  for (const Constant &constant : llvm::make_second_range(constants))
+    ++holders[constant.match.names];
   auto visit = [&](linalg::LinalgOp op) {
     OpOperand *addend =
         isContraction(op) ? findTail(op, viewsParameter).bias : nullptr;
     auto *bias =
         addend ? constants.find(getViewRoot(addend->get())) : constants.end();
-    if (bias == constants.end() || findConsumers(bias->first).size() != 1)
+    if (bias == constants.end() || findConsumers(bias->first).size() != 1 ||
+        holders[bias->second.match.names] == 1)
       return;
     Names beside;
     for (Value factor : op.getDpsInputs())
