@@ -3,9 +3,11 @@
 #include "Schedule/EntryPass.h"
 
 #include "diecast/Dialect/Analysis/Flatten.h"
+#include "diecast/Dialect/Analysis/Gradients.h"
 #include "diecast/Dialect/Analysis/KernelSymbols.h"
 #include "diecast/Dialect/Analysis/Nests.h"
 #include "diecast/Dialect/Analysis/Views.h"
+#include "diecast/Support/GradientNames.h"
 #include "mlir/Analysis/TopologicalSortUtils.h"
 
 #include <map>
@@ -168,7 +170,16 @@ struct Union {
 class Merger {
 public:
   explicit Merger(func::FuncOp entry)
-      : entry(entry), symbols(entry->getParentOp()) {}
+      : entry(entry), symbols(entry->getParentOp()) {
+    if (llvm::none_of(getInputNames(entry), [](StringRef name) {
+          return name.starts_with(outputGradientPrefix);
+        }))
+      return;
+    Phases phases(entry);
+    for (DispatchOp op : entry.getOps<DispatchOp>())
+      if (!phases.isBackward(op))
+        forward.insert(op);
+  }
 
   void run() {
     for (DispatchOp op : llvm::to_vector(entry.getOps<DispatchOp>()))
@@ -221,7 +232,9 @@ private:
   DispatchOp merge(DispatchOp first, DispatchOp second) {
     func::FuncOp earlier = getKernel(first), later = getKernel(second);
     SetVector<Operation *> followers;
-    if (!earlier || !later || !findFollowers(first, second, followers) ||
+    if (!earlier || !later ||
+        forward.contains(first) != forward.contains(second) ||
+        !findFollowers(first, second, followers) ||
         wouldPassUpdate(first, second))
       return {};
     Union both(first, second);
@@ -240,6 +253,8 @@ private:
                                      kernel->second.getResultTypes(),
                                      SymbolRefAttr::get(kernel->second),
                                      both.inputs, both.inits, both.sizes);
+    if (forward.erase(first) && forward.erase(second))
+      forward.insert(merged);
     for (Operation *follower : topologicalSort(followers))
       follower->moveBefore(second);
     second.replaceAllUsesWith(
@@ -258,6 +273,8 @@ private:
            func::FuncOp>
       kernels;
   SmallVector<func::FuncOp> touched;
+  /// If the runtime may stop after the forward pass, its dispatches.
+  DenseSet<Operation *> forward;
 };
 
 struct MergeDispatchesPass
