@@ -16,6 +16,7 @@ from diecast.compiled.keys import list_keys
 from diecast.compiled.training import copy_hooks
 from diecast.errors import DiecastWarning
 from diecast.exporter.api import TRACING, export_model
+from diecast.exporter.given import Given, Weights
 from diecast.exporter.interface import find_interface
 from diecast.exporter.trace import Dynamic
 
@@ -28,6 +29,7 @@ def compile(
     target: str = "cpu",
     train: bool = False,
     *,
+    weights: Weights | None = None,
     dynamic: Dynamic | None = None,
     simulate: bool = False,
     gather: Literal["auto", "direct", "collective", "staged"] = "auto",
@@ -49,6 +51,8 @@ def compile(
         target: `cpu`, `sm_80`, `sm_86`, `sm_89`, `sm_90a`, `sm_100` or `sm_120`.
         train: Also compile the backward pass, for the parameters and the example inputs that
             require gradients.
+        weights: A checkpoint, a name on the hub, or tensors by name, to take in place of the
+            model's own. The model may then be on the meta device.
         dynamic: The axes whose sizes may differ from the example's, as for `diecast.export`.
         simulate: Run a GPU target's code on the simulator.
         gather: How ranks get at each other's rows.
@@ -63,8 +67,11 @@ def compile(
     kwargs = kwargs or {}
     with temporary_folder() as folder:
         options = [*policy_options(policy, folder), f"--target={target}", *cache_options()]
-        weights: dict[str, torch.Tensor] = {}
-        result = export_model(model, args, kwargs, dynamic or {}, folder, train, weights=weights)
+        with TRACING:
+            given = Given.find(model, weights, folder)
+        model, options = given.model, options + given.options
+        tensors: dict[str, torch.Tensor] = {}
+        result = export_model(model, args, kwargs, dynamic or {}, folder, train, weights=tensors)
         result.check()
         options += ["--ptx-only"] if simulate else []
         # Names are relative, so that every rank builds the same artifact, and the cache finds it.
@@ -73,13 +80,13 @@ def compile(
             # The simulator serves one session, and a module that nobody uses may still hold it.
             gc.collect()
         session = Session([*(folder / "artifact").iterdir()], gather, threads or 0, simulate)
-    session.set_weights(weights)
+        given.load(session, tensors)
     with TRACING:
         # While another thread traces this model, its tensors are stand-ins.
-        session.keys = list_keys(model, weights)
+        session.keys = list_keys(model, tensors)
+        interface = find_interface(model, args, kwargs, result)
     for message in (*messages, *session.stats()["warnings"]):
         warnings.warn(message, DiecastWarning, stacklevel=2)
-    interface = find_interface(model, args, kwargs, result)
     if interface.has_cache:
         return CompiledDecoder(session, interface, result.states)
     compiled = CompiledModule(session, interface)

@@ -4,13 +4,14 @@ import copy
 import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
 
 from diecast.compiled.differentiable import Differentiable
 from diecast.compiled.leaves import is_empty, name_plainly
+from diecast.compiled.outline import Outline
 from diecast.errors import RunError
 
 _ABSENT = inspect.Parameter.empty
@@ -87,6 +88,9 @@ class Interface:
     autocast: torch.dtype | None = None
     hidden_leaf: str | None = None
     """A leaf in a container of the user's own, which only the exporter's `flatten` finds."""
+    neutral: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """For some keywords, the values that mean the same as leaving them out."""
+    outline: Outline = field(default_factory=lambda: Outline({}))
 
     def __post_init__(self) -> None:
         self.states = {name: x.dtype for name, x in self.returns.states.items()}
@@ -105,6 +109,8 @@ class Interface:
 
     def _bind_given(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
         """Raises TypeError as the model would. A default counts the same, given or not."""
+        neutral = self.neutral
+        kwargs = {k: v for k, v in kwargs.items() if not any(v is x for x in neutral.get(k, ()))}
         bound = self.signature.bind(*args, **kwargs)
         for name, value in self.implied.items():
             bound.arguments.setdefault(name, value)

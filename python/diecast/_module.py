@@ -18,20 +18,24 @@ from diecast.compiled.autograd import without_gradients
 from diecast.compiled.differentiable import GRAD
 from diecast.compiled.keys import match_keys
 from diecast.compiled.saving import save_module
+from diecast.compiled.standin import StandIn
 from diecast.compiled.training import Trainer
 from diecast.errors import DiecastWarning, Error, RunError
 
 
-class CompiledModule(torch.nn.Module):
+class CompiledModule(StandIn):
     """A compiled model, which is called like the original.
 
     If it trains, its parameters are this rank's rows of the trainable ones, under their own names.
     """
 
+    _diecast: "_State"
+
     def __init__(self, session: Session, interface: Interface) -> None:
         super().__init__()
         # One attribute, so that no name of a parameter is likely to be taken.
         self._diecast = _State(session, interface)
+        self._take_class(interface)
         for master in self._diecast.masters:
             parameter = torch.nn.Parameter(master.data)
             for name in master.names:
@@ -185,6 +189,12 @@ class CompiledModule(torch.nn.Module):
         result = super().load_state_dict(state_dict, strict=False, assign=assign)
         return type(result)(match.missing, match.unexpected)
 
+    def _replace_weights(self, tensors: Mapping[str, torch.Tensor]) -> list[str]:
+        """Takes whole tensors by the runtime's names, under the lock, and gives the warnings."""
+        self._diecast.session.replace_weights(tensors)
+        self._diecast.note_new_weights()
+        return list(self._diecast.session.stats()["warnings"])
+
     def _load_from_state_dict(
         self,
         state_dict: Any,
@@ -204,9 +214,7 @@ class CompiledModule(torch.nn.Module):
         messages = []
         if match.whole:
             with state.lock:
-                state.session.replace_weights(match.round_whole())
-                state.note_new_weights()
-                messages = state.session.stats()["warnings"]
+                messages = self._replace_weights(match.round_whole())
         # PyTorch copies into the parameters, and lists those that are missing. That holder's own
         # state dict has nothing else of ours.
         state_dict.update({prefix + key: rows for key, rows in match.rows.items()})

@@ -11,6 +11,7 @@ import torch
 from diecast._interface import Interface
 from diecast.compiled.differentiable import Differentiable
 from diecast.compiled.leaves import name_plainly
+from diecast.compiled.outline import Outline
 from diecast.compiled.values import UnsavableError, decode, encode
 from diecast.errors import RunError
 
@@ -76,7 +77,7 @@ def _describe_parameter(parameter: inspect.Parameter) -> dict[str, Any]:
 
 def describe_call(interface: Interface) -> Mapping[str, Any]:
     if isinstance(interface.returns, _SavedResult):
-        return interface.returns.saved
+        return {**interface.returns.saved, "outline": interface.outline.describe()}
     if name := interface.hidden_leaf:
         raise RunError(f"cannot save '{name}', which is in a container of your own; {_REMEDY}")
     states = interface.returns.states.items()
@@ -94,6 +95,8 @@ def describe_call(interface: Interface) -> Mapping[str, Any]:
         "states": [[name, encode(x.dtype, {}), [*x.shape]] for name, x in states],
         "result": _describe_result(interface),
         **({"differentiable": passes} if (passes := interface.returns.differentiable) else {}),
+        "neutral": interface.neutral,
+        "outline": interface.outline.describe(),
     }
 
 
@@ -118,4 +121,6 @@ def restore_call(saved: Mapping[str, Any]) -> Interface:
         example=example,
         sharing=saved["sharing"],
         autocast=decode(saved["autocast"])(()),
+        neutral=saved.get("neutral", {}),
+        outline=Outline(saved.get("outline", {})),
     )

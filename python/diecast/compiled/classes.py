@@ -46,7 +46,7 @@ def describe_class(cls: Any) -> dict[str, Any] | None:
     return {"kind": kind, "module": cls.__module__, "name": cls.__qualname__, "fields": [*fields]}
 
 
-def _import(module: str, name: str) -> Any:
+def import_class(module: str, name: str) -> Any:
     try:
         found: Any = importlib.import_module(module)
     except ImportError:
@@ -59,7 +59,7 @@ def _import(module: str, name: str) -> Any:
 def find_class(saved: Mapping[str, Any]) -> Any:
     """Only a class of the same kind, with all the saved fields, is taken for the saved one."""
     kind, fields, name = saved["kind"], saved["fields"], saved["name"].rpartition(".")[2]
-    cls = _import(saved["module"], saved["name"])
+    cls = import_class(saved["module"], saved["name"])
     found = describe_class(cls)
     # A record's fields all have defaults, and a library's next release may add some.
     if found and found["kind"] == kind:

@@ -17,7 +17,7 @@ class StateDictError(RunError, RuntimeError):
 
 def _identify(tensor: torch.Tensor) -> object:
     """Equal for the same view of the same memory."""
-    if tensor.numel() == 0:
+    if tensor.numel() == 0 or tensor.is_meta:
         return id(tensor)
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 

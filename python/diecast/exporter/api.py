@@ -28,6 +28,7 @@ from diecast.exporter.result import Result
 from diecast.exporter.starter import starter_policy
 from diecast.exporter.trace import Call, Dynamic
 from diecast.exporter.translate import translate
+from diecast.exporter.unsaved import add_unsaved
 
 # Tracing replaces the model's tensors, and parts of PyTorch for the whole process, for a while.
 TRACING = threading.RLock()
@@ -92,7 +93,7 @@ def export_model(
                 "a training step has no KV cache; call the model with use_cache=False"
             )
         with TRACING:
-            call = make_caching(model, args, kwargs, dynamic or {})
+            call = make_caching(model, args, kwargs, dynamic or {}, for_calls)
         return export_submodule(
             call.model, "model", (), call.keywords, call.dynamic, folder, weights=weights
         )
@@ -115,7 +116,8 @@ def export_submodule(
     """Exports `model` with names relative to `root`, so that a wrapper leaves no trace."""
     check_destination(folder)
     with TRACING:
-        with standing_in_for_meta(model) as is_meta:
+        with standing_in_for_meta(model) as metas:
+            is_meta = bool(metas)
             call = Call(model, args, kwargs, dynamic, root, train, has_weights=not is_meta)
             sees_identity = for_calls and depends_on_identity(call)
             call = sharing_as_given(call) if sees_identity else call
@@ -128,6 +130,8 @@ def export_submodule(
                     argument.other_types = traced.other_types[argument.names[0]]
             if not is_meta:
                 add_defaults(model.get_submodule(root), arguments)
+            elif weights is not None:
+                add_unsaved(model.get_submodule(root), arguments, metas)
             ir, backward = translate(
                 model, traced.program, arguments, literals, root, train, for_calls
             )
@@ -141,9 +145,7 @@ def export_submodule(
         policy = starter_policy(model.get_submodule(root))
     tensors = {a.names[0]: a.data for a in arguments if a.data is not None}
     if weights is not None:
-        if is_meta:
-            raise ExportError("expected a model with weights, found one on the meta device")
-        weights |= tensors
+        weights |= {name: metas.get(x, x) for name, x in tensors.items()}
     write_export(folder, ir, tensors if weights is None and not is_meta else None, policy)
     result = Result.of(traced.program, arguments)
     return replace(

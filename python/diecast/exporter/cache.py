@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 from diecast._interface import find_tokens
 from diecast.errors import ExportError
 from diecast.exporter.libraries import batched_experts
+from diecast.exporter.meta import standing_in_for_meta
 from diecast.exporter.signatures import is_causal
 from diecast.exporter.trace import Dynamic
 
@@ -118,9 +119,45 @@ def _find_layers(model: Any, keywords: Mapping[str, Any]) -> list[Any]:
     return layers
 
 
+class _FoundPositionsError(Exception):
+    """Stops a call at the first layer that is given positions."""
+
+
+def _counts_positions(model: Any, keywords: Mapping[str, Any], layers: int) -> bool:
+    """Whether a call without `position_ids` counts on from the cache's length, mask or no mask.
+
+    Most models do. OPT counts the mask's ones, and RoBERTa starts after its padding's index.
+    """
+
+    def stop(_: Any, __: Any, given: Mapping[str, Any]) -> None:
+        if torch.is_tensor(positions := given.get("position_ids")):
+            raise _FoundPositionsError(positions.tolist())
+
+    past, name = 2, find_tokens(keywords) or ""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(standing_in_for_meta(model))
+        for blocks in model.modules():
+            if isinstance(blocks, torch.nn.ModuleList) and len(blocks) == layers:
+                stack.enter_context(blocks[0].register_forward_pre_hook(stop, with_kwargs=True))
+        device, example = model.device, keywords[name]
+        call = {
+            name: torch.zeros(1, 2, *example.shape[2:], dtype=example.dtype, device=device),
+            "attention_mask": torch.tensor([[0, 1, 1, 1]], device=device),
+            # It has no room, so a model that gets past its first layer's hook fails there.
+            "past_key_values": _window([{}] * layers, past),
+        }
+        try:
+            with torch.no_grad(), torch.random.fork_rng([]):
+                model(**call, use_cache=True)
+        except Exception as error:
+            return isinstance(error, _FoundPositionsError) and error.args[0] == [[past, past + 1]]
+    return False
+
+
 def make_caching(
-    model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic: Dynamic
+    model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic: Dynamic, for_calls: bool
 ) -> CachingCall:
+    """`for_calls` adds `position_ids` beside a mask, as `generate` needs for padded prompts."""
     names = inspect.signature(model.forward).parameters
     keywords = {**dict(zip(names, args, strict=False)), **kwargs}
     tokens = find_tokens(keywords)
@@ -142,6 +179,16 @@ def make_caching(
     ]
     states = [f"cache.{layer}.{part}" for layer in range(len(cache)) for part in _PARTS]
 
+    is_masked = keywords.get("attention_mask") is not None
+    lacks_positions = "position_ids" in names and keywords.get("position_ids") is None
+    if (
+        for_calls
+        and is_masked
+        and lacks_positions
+        and _counts_positions(model, keywords, len(cache))
+    ):
+        keywords["position_ids"] = torch.arange(new, device=device).repeat(batch, 1)
+
     axes = {name: dict(labels) for name, labels in dynamic.items()}
     label = axes.get(tokens, {}).get(0)
     for name, x in keywords.items():
@@ -150,6 +197,8 @@ def make_caching(
             axes[name] = {1: "cached", **({0: label} if label else {})}
         elif name in (tokens, "position_ids", "token_type_ids", "labels") and x is not None:
             axes.setdefault(name, {})[1] = "new"
+            if label and x.shape[0] == batch:
+                axes[name].setdefault(0, label)
     axes |= {name: {0: "cached", **({1: label} if label else {})} for name in states}
     keywords["cache"] = cache
     return CachingCall(_wrap(model, list(keywords)), keywords, axes)

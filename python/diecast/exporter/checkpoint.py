@@ -2,6 +2,8 @@
 
 import importlib
 import json
+import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,8 @@ from diecast.exporter.saved import Saved
 from diecast.exporter.signatures import check_denoiser
 
 _CONFIG, _PIPELINE = "config.json", "model_index.json"
+_DIFFUSERS_STEM = "diffusion_pytorch_model"
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.safetensors)(?<!\.json)")
 _QUANTIZATION_KEYS = ("quantization_config", "compression_config")
 # transformers knows these too, but drops the scales of some, or needs a GPU or another library.
 _FP8_METHODS = ("fp8", "mxfp8", "fbgemm_fp8", "compressed-tensors", "quark")
@@ -44,8 +48,8 @@ def _fetch_if_there(source: str, name: str) -> Path | None:
     return path if path.exists() else None
 
 
-def _open_saved(source: str, part: str | None, stem: str) -> Saved:
-    """Opens the files that `from_pretrained` would, and first downloads them."""
+def _fetch_saved(source: str, part: str | None, stem: str) -> tuple[Path, Path | None]:
+    """Downloads what `from_pretrained` would. Gives the folder, and the weights or their index."""
     place = f"{part}/" if part else ""
     _fetch_if_there(source, f"{place}hf_quant_config.json")
     weights = _fetch_if_there(source, f"{place}{stem}.safetensors")
@@ -54,7 +58,7 @@ def _open_saved(source: str, part: str | None, stem: str) -> Saved:
     ):
         for shard in set(json.loads(weights.read_bytes())["weight_map"].values()):
             _fetch(source, place + shard)
-    return Saved(_fetch(source, place + _CONFIG).parent, weights)
+    return _fetch(source, place + _CONFIG).parent, weights
 
 
 def _find_config(source: str) -> tuple[dict[str, Any], str | None]:
@@ -73,6 +77,23 @@ def _find_config(source: str) -> tuple[dict[str, Any], str | None]:
     if part is None:
         raise ExportError(f"expected a transformer or a unet in the pipeline {source}, found none")
     return _read_json(source, f"{part}/{_CONFIG}"), part
+
+
+def find_checkpoint(source: str | os.PathLike[str]) -> Path:
+    """A file or folder as it is, or else the weights of the hub's model with that name."""
+    if Path(source).exists():
+        return Path(source).absolute()
+    if not isinstance(source, str) or not _HUB_NAME.fullmatch(source):
+        raise ExportError(f"expected a checkpoint at '{source}', found no such file or folder")
+    try:
+        config, part = _find_config(source)
+        stem = _DIFFUSERS_STEM if "_class_name" in config else "model"
+        _, weights = _fetch_saved(source, part, stem)
+    except (OSError, ValueError) as error:
+        raise ExportError(f"'{source}' is no file or folder, and the hub says: {error}") from error
+    if weights is None:
+        raise ExportError(f"expected {stem}.safetensors or its index in {source}, found neither")
+    return weights
 
 
 def _check_keys(
@@ -124,7 +145,7 @@ def _load_transformers_weights(
     if method in methods and method not in _FP8_METHODS:
         # transformers applies the rest of its own methods, such as mxfp4, or fails.
         return _from_pretrained(loader, source, None, **options)
-    saved = _open_saved(source, None, "model")
+    saved = Saved(*_fetch_saved(source, None, "model"))
     for section in (config, *(getattr(config, name) for name in config.sub_configs)):
         for key in _QUANTIZATION_KEYS:
             getattr(section, "__dict__", {}).pop(key, None)
@@ -149,7 +170,7 @@ def _load_diffusers(
 ) -> Any:
     check_denoiser(config["_class_name"])
     loader = getattr(_library("diffusers"), config["_class_name"])
-    saved = _open_saved(source, part, "diffusion_pytorch_model") if weights else None
+    saved = Saved(*_fetch_saved(source, part, _DIFFUSERS_STEM)) if weights else None
     if saved and not saved.has_fp8:
         return _from_pretrained(loader, source, saved, subfolder=part, torch_dtype=dtype)
     with torch.device("cpu" if saved else "meta"):

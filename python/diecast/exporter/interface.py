@@ -8,6 +8,7 @@ import torch
 
 from diecast._interface import Interface
 from diecast.compiled.leaves import is_empty
+from diecast.compiled.outline import Outline
 from diecast.exporter.cache import wants_cache
 from diecast.exporter.libraries import without_cache
 from diecast.exporter.names import name_arguments
@@ -16,6 +17,22 @@ from diecast.exporter.result import Result
 
 def _flatten(bound: inspect.BoundArguments) -> dict[str, Any]:
     return name_arguments(bound, is_empty) if bound.arguments else {}
+
+
+def _find_neutral(model: Any) -> dict[str, list[Any]]:
+    """transformers takes these from the config if a call leaves them out, and its callers vary."""
+    if not (getattr(model.forward, "__module__", None) or "").startswith("transformers.models."):
+        return {}
+    parameters = inspect.signature(model.forward).parameters
+    usual = {"return_dict": True, "output_attentions": False, "output_hidden_states": False}
+    configs = [x.config for x in model.modules() if hasattr(x, "config")]
+    return {
+        name: [None, value]
+        for name, value in usual.items()
+        if (name not in parameters or parameters[name].default is None)
+        and configs
+        and all(getattr(config, name, None) is value for config in configs)
+    }
 
 
 def find_interface(
@@ -28,6 +45,8 @@ def find_interface(
         flatten=_flatten,
         has_cache=wants_cache(model, kwargs),
         example={},
+        neutral=_find_neutral(model),
+        outline=Outline.of(model),
     )
     interface.fix(args, kwargs, result.sees_identity)
     return interface

@@ -10,12 +10,8 @@ from unittest import mock
 import sympy
 import torch
 
+from diecast.compiled.outline import comes_from as comes_from
 from diecast.exporter.sizes import plain
-
-
-def comes_from(library: str, value: object) -> bool:
-    """Whether the class of `value`, or a base of it, is defined in that package."""
-    return any(base.__module__.startswith(f"{library}.") for base in type(value).__mro__)
 
 
 def without_cache(

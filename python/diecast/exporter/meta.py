@@ -16,8 +16,8 @@ def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @contextlib.contextmanager
-def standing_in_for_meta(model: torch.nn.Module) -> Iterator[bool]:
-    """Replaces the model's meta tensors for a while, and yields whether it has any.
+def standing_in_for_meta(model: torch.nn.Module) -> Iterator[dict[torch.Tensor, torch.Tensor]]:
+    """Replaces the model's meta tensors for a while, and yields them by their stand-ins.
 
     On the meta device itself, a literal such as `torch.tensor([2.0], device=x.device)` would lose
     its values, and autocast regions would fail.
@@ -34,4 +34,4 @@ def standing_in_for_meta(model: torch.nn.Module) -> Iterator[bool]:
                 }
                 if changes:
                     stack.enter_context(mock.patch.dict(table, changes))
-        yield bool(stand_ins)
+        yield {stand_in: original for original, stand_in in stand_ins.items()}

@@ -11,8 +11,16 @@ import torch
 
 from diecast import _native
 from diecast.errors import DiecastWarning, TransferError
+from diecast.transfer._compiled import list_updates
 from diecast.transfer._manifest import Manifest
-from diecast.transfer._shards import Shard, Weights, check_filled_whole, describe, find_shards
+from diecast.transfer._shards import (
+    Shard,
+    Weights,
+    check_filled_whole,
+    describe,
+    find_shards,
+    list_parts,
+)
 from diecast.transfer._transports import Options, Transport
 
 _pointer, _integer, _seconds = ctypes.c_void_p, ctypes.c_int64, ctypes.c_double
@@ -116,7 +124,7 @@ class Sender(_Endpoint):
                 version. Except with `Files`, also if a receiver refuses the version.
         """
         handle = self._handle
-        shards = find_shards(weights, self.manifest)
+        shards = find_shards(weights, self.manifest, merges_adapters=True)
         dense = {n: _native.as_dense(s.tensor) for n, s in shards.items()}
         _send(handle, operator.index(version), *describe(shards, dense))
         for message in _get_warnings(handle).decode().splitlines():
@@ -158,18 +166,27 @@ class Receiver(_Endpoint):
     def fill(self, weights: Weights) -> int:
         """Decodes the current version into a module or a dict of tensors, and returns its number.
 
+        A compiled module, alone or as a part, encodes the values under its own policy.
+
         Raises:
             TransferError: If there is no tensor, or one is not in the manifest, has another
                 shape, or has a dtype that would change the values of an unscaled format, or if a
                 module would keep some old weights. Nothing is written.
         """
-        shards = find_shards([weights], self.manifest)
+        updates = list_updates(list_parts(weights), self.manifest)
+        shards = find_shards([weights, *(update.tensors for update in updates)], self.manifest)
         self._check_ties(shards)
         if isinstance(weights, torch.nn.Module) and shards.keys() <= self.manifest.formats.keys():
             check_filled_whole(weights, shards, self.manifest)
         dense = {name: _stand_in(shard.tensor) for name, shard in shards.items()}
+        if updates:
+            # A compiled module may still refuse its values, and then the others must stay too.
+            staged = {name for update in updates for name in update.tensors}
+            dense |= {n: torch.empty_like(x) for n, x in dense.items() if n not in staged}
         version = _integer()
         _fill(self._handle, *describe(shards, dense), ctypes.byref(version))
+        for update in updates:
+            update.apply()
         # This mode allows writing to inference tensors too.
         with torch.inference_mode():
             for name, shard in shards.items():

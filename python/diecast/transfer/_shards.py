@@ -3,14 +3,14 @@
 import ctypes
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from diecast import _native
-from diecast._module import CompiledModule
 from diecast.errors import TransferError
+from diecast.transfer._adapters import fold_adapters
 from diecast.transfer._manifest import Manifest
 
 Weights = torch.nn.Module | Mapping[str, torch.Tensor]
@@ -30,6 +30,16 @@ def _unwrap(module: torch.nn.Module) -> torch.nn.Module:
     return (
         module.module if isinstance(module, torch.nn.parallel.DistributedDataParallel) else module
     )
+
+
+def list_parts(source: Weights) -> dict[str, torch.nn.Module]:
+    """A model's modules, by the prefixes of their tensors' names. A dict has none."""
+    if not isinstance(source, torch.nn.Module):
+        return {}
+    return {
+        _WRAPPERS.sub("", f"{path}.".removeprefix(".")): part
+        for path, part in _unwrap(source).named_modules(remove_duplicate=False)
+    }
 
 
 def _list_module(module: torch.nn.Module, names: Iterable[str]) -> dict[str, torch.Tensor]:
@@ -77,7 +87,9 @@ def _localize(name: str, tensor: torch.Tensor, manifest: Manifest) -> Shard:
     return Shard(tensor.detach().to_local(), offsets[0] if offsets else 0)
 
 
-def find_shards(sources: Iterable[Weights], manifest: Manifest) -> dict[str, Shard]:
+def find_shards(
+    sources: Sequence[Weights], manifest: Manifest, merges_adapters: bool = False
+) -> dict[str, Shard]:
     """A later source takes the place of an earlier one, under any name of a tied tensor."""
 
     def identify(name: str) -> str:
@@ -97,6 +109,9 @@ def find_shards(sources: Iterable[Weights], manifest: Manifest) -> dict[str, Sha
         found = {_WRAPPERS.sub("", name): tensor for name, tensor in found.items()}
         replaced = set(map(identify, found))
         tensors = {n: x for n, x in tensors.items() if identify(n) not in replaced} | found
+    if merges_adapters:
+        for source in sources:
+            tensors = fold_adapters(list_parts(source), tensors, manifest)
     for name, tensor in tensors.items():
         if not torch.is_tensor(tensor) or tensor.is_meta or tensor.layout != torch.strided:
             raise TransferError(f"expected a dense tensor with data for '{name}'")
@@ -108,20 +123,13 @@ def check_filled_whole(module: torch.nn.Module, names: Iterable[str], manifest: 
 
     A module may lack whole submodules of the manifest's model, as a stage of a pipeline does.
     """
-    parts = {
-        _WRAPPERS.sub("", f"{path}.".removeprefix(".")): part
-        for path, part in _unwrap(module).named_modules(remove_duplicate=False)
-    }
-    compiled = tuple(path for path, part in parts.items() if isinstance(part, CompiledModule))
+    names = list(names)
+    # A compiled module has no submodules, but its tensors' names tell which its original had.
+    parts = {*list_parts(module), *(name[: name.rfind(".") + 1] for name in names)}
     filled = {manifest._tensors[name]["name"] for name in names if name in manifest._tensors}
     for name, tensor in manifest._tensors.items():
         if tensor["name"] in filled:
             continue
-        if name.startswith(compiled):
-            raise TransferError(
-                f"a compiled module keeps '{name}' where fill cannot write it; fill the model "
-                "that it was compiled from, and compile that again"
-            )
         if tensor["kind"] == "parameter" and name[: name.rfind(".") + 1] in parts:
             raise TransferError(
                 f"the module has no tensor '{name}' to fill, though it has the submodule that "

@@ -232,8 +232,11 @@ def test_every_kind_of_change_is_noticed():
         fast.zero_grad(), rounded.zero_grad()
         plain(fast), plain(rounded)
         torch.testing.assert_close(grads(fast), grads(rounded))
+    with pytest.raises(diecast.RunError, match=r"from torch.float32 to torch.float16"):
+        fast.half()
+    fast.layers[0].weight.data = fast.layers[0].weight.data.half()
     with pytest.raises(diecast.RunError, match=r"to stay torch.float32 .* found torch.float16"):
-        fast.half()(X[0])
+        fast(X[0])
 
 
 def test_parameters_outlive_the_module():

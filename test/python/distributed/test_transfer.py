@@ -183,8 +183,8 @@ def test_fill_leaves_no_part_of_a_module_stale(ends):
     engine.layers[1].up.bias = None
     with pytest.raises(TransferError, match=r"has no tensor 'layers\.1\.up\.bias'"):
         receiver.fill(engine)
-    engine.layers[1] = diecast.compile(transfer_job.Block(), torch.ones(1, 40))
-    with pytest.raises(TransferError, match=r"a compiled module keeps 'layers\.1\.up\.weight'"):
+    engine.layers[1] = diecast.compile(engine.layers[1], torch.ones(1, 40))
+    with pytest.raises(TransferError, match=r"has no tensor 'layers\.1\.up\.bias'"):
         receiver.fill(engine)
     assert torch.equal(engine.table, Toy(0).table)
     del engine.layers[1]
