@@ -1,5 +1,6 @@
 """`diecast.compile`: export, run the compiler, and load the result."""
 
+import functools
 import gc
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ import torch
 from diecast._compiler import Policy, cache_options, policy_options, run_compiler
 from diecast._decoder import CompiledDecoder
 from diecast._module import CompiledModule
+from diecast._pair import compile_pair
 from diecast._session import Session
 from diecast._temporary import temporary_folder
 from diecast.compiled.keys import list_keys
@@ -18,6 +20,7 @@ from diecast.errors import DiecastWarning
 from diecast.exporter.api import TRACING, export_model
 from diecast.exporter.given import Given, Weights
 from diecast.exporter.interface import find_interface
+from diecast.exporter.seq2seq import wants_encoder_cache
 from diecast.exporter.trace import Dynamic
 
 
@@ -65,6 +68,11 @@ def compile(
     """
     args = (args,) if isinstance(args, torch.Tensor) else args
     kwargs = kwargs or {}
+    if wants_encoder_cache(model, kwargs):
+        compile_part = functools.partial(
+            compile, policy=policy, target=target, weights=weights, gather=gather, threads=threads
+        )
+        return compile_pair(compile_part, model, args, kwargs, dynamic or {}, train, simulate)
     with temporary_folder() as folder:
         options = [*policy_options(policy, folder), f"--target={target}", *cache_options()]
         with TRACING:

@@ -22,7 +22,7 @@ class CompiledDecoder(CompiledModule):
         self._examples = examples
         self._dtypes = list_dtypes(examples)
         self._simulated = SimulatedGpu.find(session.stats())
-        # The exporter gives a graph with a mask this input too, which padded prompts need.
+        # The exporter gives a batch with a mask this input too, which padded prompts need.
         self._adds_positions = "position_ids" in session._dtypes and not torch.is_tensor(
             interface.example.get("position_ids")
         )
@@ -53,6 +53,11 @@ class CompiledDecoder(CompiledModule):
             if positions is None:
                 positions = torch.arange(cache._length, cache._length + new, device=tokens.device)
             inputs["position_ids"] = positions.expand(batch, -1)
+        return self._step(inputs, cache, new)
+
+    def _step(self, inputs: dict[str, torch.Tensor], cache: KVCache, new: int, **more: Any) -> Any:
+        """Adds `new` positions to the cache. The result has `more` fields too."""
+        state = self._diecast
         with state.lock:
             session = state.session
             dense = {name: session.as_dense(name, x) for name, x in inputs.items()}
@@ -60,6 +65,6 @@ class CompiledDecoder(CompiledModule):
             states = cache._describe(cache._length + new, session.device, simulated)
             outputs = session.run(dense, states, self._is_on_device(inputs))
             result = state.interface.result(without_gradients(outputs, inputs))
-            result = type(result)(**result, past_key_values=cache)
+            result = type(result)(**result, past_key_values=cache, **more)
             cache._length += new
         return result

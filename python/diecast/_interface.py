@@ -91,6 +91,8 @@ class Interface:
     neutral: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """For some keywords, the values that mean the same as leaving them out."""
     outline: Outline = field(default_factory=lambda: Outline({}))
+    encoder: str | None = None
+    """For an encoder-decoder with a cache, the checksum of its encoder's latest save."""
 
     def __post_init__(self) -> None:
         self.states = {name: x.dtype for name, x in self.returns.states.items()}

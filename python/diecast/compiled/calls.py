@@ -76,8 +76,9 @@ def _describe_parameter(parameter: inspect.Parameter) -> dict[str, Any]:
 
 
 def describe_call(interface: Interface) -> Mapping[str, Any]:
+    changing = {"outline": interface.outline.describe(), "encoder": interface.encoder}
     if isinstance(interface.returns, _SavedResult):
-        return {**interface.returns.saved, "outline": interface.outline.describe()}
+        return {**interface.returns.saved, **changing}
     if name := interface.hidden_leaf:
         raise RunError(f"cannot save '{name}', which is in a container of your own; {_REMEDY}")
     states = interface.returns.states.items()
@@ -96,7 +97,7 @@ def describe_call(interface: Interface) -> Mapping[str, Any]:
         "result": _describe_result(interface),
         **({"differentiable": passes} if (passes := interface.returns.differentiable) else {}),
         "neutral": interface.neutral,
-        "outline": interface.outline.describe(),
+        **changing,
     }
 
 
@@ -123,4 +124,5 @@ def restore_call(saved: Mapping[str, Any]) -> Interface:
         autocast=decode(saved["autocast"])(()),
         neutral=saved.get("neutral", {}),
         outline=Outline(saved.get("outline", {})),
+        encoder=saved.get("encoder"),
     )

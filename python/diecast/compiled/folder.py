@@ -98,6 +98,12 @@ def read_folder(folder: Path) -> Saved:
     return Saved(folder, index["module"], index["files"])
 
 
+def identify_saved(folder: Path) -> str:
+    """A checksum of all that `folder` holds of a module."""
+    saved = read_folder(folder)
+    return _hash_json([saved.module, saved.files])
+
+
 def _stage(
     staged: Path, artifact: Mapping[str, bytes], write_weights: Callable[[Path], None] | None
 ) -> dict[str, str]:

@@ -11,7 +11,7 @@ from diecast.compiled.kv_cache import KVCache
 from diecast.compiled.outline import comes_from
 from diecast.errors import RunError
 
-_MASKS = ("attention_mask", "decoder_attention_mask")
+_MASKS = {"attention_mask": "input_ids", "decoder_attention_mask": "decoder_input_ids"}
 
 
 def _with_forward(module: Any, forward: Any) -> Any:
@@ -40,8 +40,9 @@ class _Steps:
         keeps_cache = self._interface.has_cache and keywords.get("use_cache", True)
         cache = self._take_cache(keywords)
         self._match_encoder(keywords)
-        self._match_masks(keywords)
-        self._match_positions(keywords, cache.get_seq_length() if cache else 0)
+        past = cache.get_seq_length() if cache else 0
+        self._match_masks(keywords, past)
+        self._match_positions(keywords, past)
         kept = self._match_kept_logits(keywords)
         if cache:
             keywords["past_key_values"] = cache
@@ -78,12 +79,22 @@ class _Steps:
         return None
 
     def _match_encoder(self, keywords: dict[str, Any]) -> None:
-        """The encoder's stand-in has passed its input on, to be encoded by the whole graph."""
+        """The encoder's stand-in has passed its input on, for the compiled module to encode."""
         if "encoder_outputs" in keywords:
             keywords[self._main_input] = keywords.pop("encoder_outputs")["last_hidden_state"]
+        # Whisper's `generate` finds each sound's length in the mask, and its encoder ignores it.
+        if getattr(self._fast.config, "model_type", None) == "whisper":
+            keywords.pop("attention_mask", None)
+            if "attention_mask" in self._dtypes and "input_features" in keywords:
+                keywords["attention_mask"] = torch.ones_like(keywords["input_features"][:, 0])
 
-    def _match_masks(self, keywords: dict[str, Any]) -> None:
-        for name in _MASKS:
+    def _match_masks(self, keywords: dict[str, Any], past: int) -> None:
+        for name, tokens in _MASKS.items():
+            if name in self._dtypes and name not in keywords and tokens in keywords:
+                # An encoder's positions are not in the cache's length.
+                is_source = "decoder_input_ids" in keywords and tokens == "input_ids"
+                batch, new = keywords[tokens].shape
+                keywords[name] = keywords[tokens].new_ones(batch, new + (0 if is_source else past))
             if name in self._dtypes and name in keywords:
                 keywords[name] = keywords[name].to(self._dtypes[name])
             elif name in keywords and not keywords.pop(name).all():

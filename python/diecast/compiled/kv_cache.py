@@ -22,6 +22,9 @@ def list_dtypes(examples: Mapping[str, torch.Tensor]) -> str:
 class KVCache:
     """The keys and values of the positions so far. A call that is given it adds its own."""
 
+    # A slot, since it alone differs between a cache and its view for `generate`.
+    __slots__ = ("__dict__", "__weakref__", "_crops_to_zero")
+
     is_compileable = False
     """Keeps transformers from giving the model to `torch.compile`."""
     _simulated: SimulatedGpu | None = None
@@ -30,7 +33,7 @@ class KVCache:
     """The stream of the latest work on the buffers, if they are on a GPU."""
 
     def __init__(self, examples: Mapping[str, torch.Tensor], batch: int) -> None:
-        self._length = 0
+        self._length, self._crops_to_zero = 0, True
         self._dtypes = list_dtypes(examples)
         # Positions come first, so that the filled part of a larger buffer is a dense tensor.
         self._buffers = {name: x.new_empty(0, batch, *x.shape[2:]) for name, x in examples.items()}
@@ -38,10 +41,12 @@ class KVCache:
 
     def __getstate__(self) -> dict[str, Any]:
         self._take_turn()
-        return {**vars(self), "_described": None, "_simulated": None, "_stream": None}
+        fresh = {"_described": None, "_simulated": None, "_stream": None}
+        return {**vars(self), **fresh, "_crops_to_zero": self._crops_to_zero}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        vars(self).update(state)
+        for name, value in state.items():
+            setattr(self, name, value)
         self._take_turn()
 
     def _take_turn(self) -> None:
@@ -63,7 +68,8 @@ class KVCache:
 
     def crop(self, length: int) -> None:
         """Keeps the first `length` positions, or if that is negative, drops that many."""
-        self._length = len(range(self._length)[:length])
+        if length or self._crops_to_zero:
+            self._length = len(range(self._length)[:length])
 
     def reorder_cache(self, rows: torch.Tensor) -> None:
         """Gives each row of the batch the positions of the row that `rows` names, as for beams."""
@@ -77,9 +83,13 @@ class KVCache:
             filled.copy_(filled.index_select(1, rows))
 
     def for_generate(self) -> "KVCache":
-        view = object.__new__(_GeneratingCache)
-        view.__dict__ = self.__dict__
+        """The same cache, but as in transformers, `crop(0)` drops no position."""
+        view = object.__new__(type(self))
+        view.__dict__, view._crops_to_zero = self.__dict__, False
         return view
+
+    def activate_past_recording(self) -> None:
+        """transformers asks that `crop` can undo a call. It always can: nothing is overwritten."""
 
     def _describe(
         self, length: int, device: torch.device | None, simulated: SimulatedGpu | None
@@ -107,14 +117,3 @@ class KVCache:
         for state in self._described:
             state.shape[0] = length
         return self._described
-
-
-class _GeneratingCache(KVCache):
-    """The same cache as `generate` sees it. There, `crop(0)` drops no position."""
-
-    def crop(self, length: int) -> None:
-        if length:
-            super().crop(length)
-
-    def activate_past_recording(self) -> None:
-        """Asks that `crop` can undo a call, which it always can: no position is overwritten."""

@@ -13,6 +13,7 @@ from diecast._decoder import CompiledDecoder
 from diecast._module import CompiledModule
 from diecast._session import Key, Session
 from diecast.compiled.calls import restore_call
+from diecast.compiled.encoder_decoder import CompiledEncoderDecoder, find_encoder
 from diecast.compiled.folder import describe_damage, read_folder
 from diecast.errors import DiecastWarning, RunError
 
@@ -49,6 +50,10 @@ def load(
         keys = {key: Key(*fields) for key, fields in saved.module["keys"]}
     except (LookupError, TypeError, ValueError) as error:
         raise describe_damage(saved.folder, f"cannot read its call ({error!r})") from error
+    encoder = None
+    if interface.encoder:
+        place = find_encoder(saved.folder, interface)
+        encoder = load(place, weights=weights, simulate=simulate, gather=gather, threads=threads)
     weights = saved.find_weights() if weights is None else weights
     if weights is None:
         raise RunError(f"'{folder}' was saved without weights; pass them as weights=")
@@ -63,6 +68,8 @@ def load(
         session.load_weights(Path(weights))
     for message in session.stats()["warnings"]:
         warnings.warn(message, DiecastWarning, stacklevel=2)
+    if encoder:
+        return CompiledEncoderDecoder(session, interface, encoder)
     if interface.has_cache:
         return CompiledDecoder(session, interface, interface.returns.states)
     return CompiledModule(session, interface)

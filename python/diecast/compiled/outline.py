@@ -110,6 +110,11 @@ def _decode_each(encoded: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
+def build_from_config(cls: Any, config: Mapping[str, Any]) -> Any:
+    """A diffusers model. That list would reset the arguments that were given by position."""
+    return cls.from_config({k: v for k, v in config.items() if k != "_use_default_values"})
+
+
 def _name_class(value: object) -> list[str]:
     return [type(value).__module__, type(value).__qualname__]
 
@@ -149,7 +154,7 @@ class Outline:
             return None
         with torch.device("meta"), torch.random.fork_rng([]):
             if "config" not in classes:
-                return _hollow(classes["model"].from_config(configs["config"]), {})
+                return _hollow(build_from_config(classes["model"], configs["config"]), {})
             model = classes["model"](classes["config"].from_dict(configs["config"]))
         if "generation_config" in classes and "generation_config" in configs:
             settings = configs["generation_config"]

@@ -12,7 +12,7 @@ import torch
 from diecast.compiled.differentiable import Differentiable
 from diecast.errors import ExportError
 from diecast.exporter.arguments import add_defaults, collect_arguments
-from diecast.exporter.cache import make_caching, wants_cache
+from diecast.exporter.cache import Wrapper, make_caching, wants_cache
 from diecast.exporter.capture import (
     capture,
     depends_on_identity,
@@ -87,6 +87,10 @@ def export_model(
         raise ExportError(f"expected a torch.nn.Module, found {type(model).__name__}")
     args = (args,) if isinstance(args, torch.Tensor) else args
     kwargs = without_cache(model, args, kwargs or {})
+    if isinstance(model, Wrapper):
+        return export_submodule(
+            model, "model", args, kwargs, dynamic or {}, folder, weights=weights
+        )
     if wants_cache(model, kwargs):
         if train:
             raise ExportError(

@@ -5,7 +5,7 @@ Each is [length, batch, heads, depth], and its last positions are those of the n
 
 import contextlib
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,19 +14,18 @@ from torch.utils import _pytree as pytree
 
 from diecast._interface import find_tokens
 from diecast.errors import ExportError
-from diecast.exporter.libraries import batched_experts
 from diecast.exporter.meta import standing_in_for_meta
 from diecast.exporter.signatures import is_causal
-from diecast.exporter.trace import Dynamic
+from diecast.exporter.trace import Call, Dynamic, running
 
-_PARTS = ("keys", "values")
+PARTS = ("keys", "values")
 
 
 def wants_cache(model: torch.nn.Module, kwargs: Mapping[str, Any]) -> bool:
     return kwargs.get("use_cache") is True and is_causal(model)
 
 
-def _window(states: Sequence[Mapping[str, torch.Tensor]], past: Any) -> Any:
+def make_window(states: Sequence[Mapping[str, torch.Tensor]], past: Any) -> Any:
     """A transformers cache over `states`, of which `past` positions are filled."""
     from transformers.cache_utils import Cache, DynamicLayer
 
@@ -40,9 +39,9 @@ def _window(states: Sequence[Mapping[str, torch.Tensor]], past: Any) -> Any:
 
         def update(self, key_states: Any, value_states: Any, *_: Any, **__: Any) -> Any:
             self.length = past + key_states.shape[2]
-            for part, new in zip(_PARTS, (key_states, value_states), strict=True):
+            for part, new in zip(PARTS, (key_states, value_states), strict=True):
                 self.state[part].narrow(0, past, new.shape[2]).copy_(new.permute(2, 0, 1, 3))
-            self.keys, self.values = (self.state[part].permute(1, 2, 0, 3) for part in _PARTS)
+            self.keys, self.values = (self.state[part].permute(1, 2, 0, 3) for part in PARTS)
             return self.keys, self.values
 
     return Cache(layers=[Layer(state) for state in states])
@@ -56,14 +55,20 @@ def _call(model: Any, cache: Sequence[Mapping[str, torch.Tensor]], **keywords: A
     if keywords.get("attention_mask") is None:
         device = cache[0]["keys"].device
         keywords["attention_mask"] = torch.ones(batch, length, dtype=torch.bool, device=device)
-    result = model(**keywords, past_key_values=_window(cache, length - new))
+    result = model(**keywords, past_key_values=make_window(cache, length - new))
     return type(result)(**{k: v for k, v in result.items() if k != "past_key_values"})
 
 
-def _wrap(model: torch.nn.Module, names: Sequence[str]) -> torch.nn.Module:
-    class Caching(torch.nn.Module):
+class Wrapper(torch.nn.Module):
+    """Calls `model` in a way that can be traced. No name in the graph shows it."""
+
+    model: torch.nn.Module
+
+
+def wrap(model: torch.nn.Module, names: Sequence[str], call: Callable[..., Any]) -> Wrapper:
+    class Caching(Wrapper):
         def forward(self, **keywords: Any) -> Any:
-            return _call(self.model, **keywords)
+            return call(self.model, **keywords)
 
     # torch.export finds no dynamic axes among a function's **keywords.
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -84,16 +89,22 @@ class CachingCall:
     dynamic: Dynamic
 
 
-def _find_layers(model: Any, keywords: Mapping[str, Any]) -> list[Any]:
+@contextlib.contextmanager
+def _as_traced(model: torch.nn.Module) -> Iterator[None]:
+    """Puts the model in the modes of a trace, and leaves the random numbers as they were."""
+    with running(Call(model, (), {}, {}, "", train=False)), torch.random.fork_rng([]):
+        yield
+
+
+def run_example(model: Any, keywords: Mapping[str, Any]) -> Any:
     """Runs the example once, since only the model's code knows its cache's shapes."""
     from torch._subclasses import FakeTensorMode
-    from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
     # On the meta device, only fake tensors keep transformers from looking at a mask's values.
     is_meta = model.device.type == "meta"
     faking = FakeTensorMode(allow_non_fake_inputs=True) if is_meta else contextlib.nullcontext()
     try:
-        with torch.no_grad(), torch.random.fork_rng([]), batched_experts(model), faking:
+        with _as_traced(model), faking:
             moved = pytree.tree_map_only(torch.Tensor, lambda x: x.to(model.device), keywords)
             result = model(**moved)
     except Exception as error:
@@ -103,7 +114,12 @@ def _find_layers(model: Any, keywords: Mapping[str, Any]) -> list[Any]:
             "expected a result with past_key_values, found a tuple; call the model with "
             "return_dict=True"
         )
-    cache = getattr(result, "past_key_values", None)
+    return result
+
+
+def list_layers(cache: Any) -> list[Any]:
+    from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+
     if type(cache) is not DynamicCache or not cache.layers:
         raise ExportError(
             "expected a decoder that returns a DynamicCache as past_key_values, found "
@@ -144,10 +160,10 @@ def _counts_positions(model: Any, keywords: Mapping[str, Any], layers: int) -> b
             name: torch.zeros(1, 2, *example.shape[2:], dtype=example.dtype, device=device),
             "attention_mask": torch.tensor([[0, 1, 1, 1]], device=device),
             # It has no room, so a model that gets past its first layer's hook fails there.
-            "past_key_values": _window([{}] * layers, past),
+            "past_key_values": make_window([{}] * layers, past),
         }
         try:
-            with torch.no_grad(), torch.random.fork_rng([]):
+            with _as_traced(model):
                 model(**call, use_cache=True)
         except Exception as error:
             return isinstance(error, _FoundPositionsError) and error.args[0] == [[past, past + 1]]
@@ -173,20 +189,16 @@ def make_caching(
     cache = [
         {
             part: torch.zeros(length, batch, x.shape[1], x.shape[3], dtype=x.dtype, device=device)
-            for part, x in zip(_PARTS, (layer.keys, layer.values), strict=True)
+            for part, x in zip(PARTS, (layer.keys, layer.values), strict=True)
         }
-        for layer in _find_layers(model, keywords)
+        for layer in list_layers(getattr(run_example(model, keywords), "past_key_values", None))
     ]
-    states = [f"cache.{layer}.{part}" for layer in range(len(cache)) for part in _PARTS]
+    states = [f"cache.{layer}.{part}" for layer in range(len(cache)) for part in PARTS]
 
-    is_masked = keywords.get("attention_mask") is not None
+    # A single prompt has no others to be padded to, and its steps are spared the input.
+    may_pad = batch > 1 and keywords.get("attention_mask") is not None
     lacks_positions = "position_ids" in names and keywords.get("position_ids") is None
-    if (
-        for_calls
-        and is_masked
-        and lacks_positions
-        and _counts_positions(model, keywords, len(cache))
-    ):
+    if for_calls and may_pad and lacks_positions and _counts_positions(model, keywords, len(cache)):
         keywords["position_ids"] = torch.arange(new, device=device).repeat(batch, 1)
 
     axes = {name: dict(labels) for name, labels in dynamic.items()}
@@ -201,4 +213,4 @@ def make_caching(
                 axes[name].setdefault(0, label)
     axes |= {name: {0: "cached", **({1: label} if label else {})} for name in states}
     keywords["cache"] = cache
-    return CachingCall(_wrap(model, list(keywords)), keywords, axes)
+    return CachingCall(wrap(model, list(keywords), _call), keywords, axes)

@@ -34,11 +34,8 @@ class Given:
         if is_compressed(model):
             model, own = unwrap_compressed(model, folder / "weights" if found is None else None)
             found = own or found
-        is_module = isinstance(model, torch.nn.Module)
-        if found is None and is_module and any(x.is_meta for x in _list_tensors(model)):
-            raise ExportError(
-                "expected a model with weights, found one on the meta device; pass weights="
-            )
+        if isinstance(model, torch.nn.Module):
+            _check_has_values(model, has_others=found is not None)
         return Given(model, found)
 
     @property
@@ -55,6 +52,18 @@ class Given:
             session.set_weights({name: x for name, x in tensors.items() if torch.is_tensor(x)})
 
 
-def _list_tensors(model: torch.nn.Module) -> list[torch.Tensor]:
-    attributes = (x for module in model.modules() for x in vars(module).values())
-    return [*model.parameters(), *model.buffers(), *filter(torch.is_tensor, attributes)]
+def _check_has_values(model: torch.nn.Module, has_others: bool) -> None:
+    weights = {*model.parameters(), *model.buffers()}
+    if not has_others and any(x.is_meta for x in weights):
+        raise ExportError(
+            "expected a model with weights, found one on the meta device; pass weights="
+        )
+    # Code such as `float(self.scale)` would read such a tensor's stand-in as the model is traced.
+    for path, module in model.named_modules():
+        for name, value in vars(module).items():
+            if torch.is_tensor(value) and value.is_meta:
+                raise ExportError(
+                    f"the attribute '{f'{path}.{name}'.removeprefix('.')}' is on the meta device, "
+                    "and no checkpoint holds it; give it its values, or build the model under "
+                    "accelerate.init_empty_weights()"
+                )

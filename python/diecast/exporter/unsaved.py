@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from diecast.compiled.outline import build_from_config
 from diecast.errors import ExportError
 from diecast.exporter.arguments import Argument
 
@@ -32,7 +33,7 @@ def _build_again(model: Any) -> torch.nn.Module | None:
         torch.random.fork_rng([]),
     ):
         if library == "diffusers":
-            return type(model).from_config(model.config)  # type: ignore[no-any-return]
+            return build_from_config(type(model), model.config)  # type: ignore[no-any-return]
         return type(model)(copy.deepcopy(model.config))  # type: ignore[no-any-return]
 
 

@@ -23,7 +23,7 @@ class Update:
         masters = {name: master.data.dtype for master in state.masters for name in master.names}
         for key, (name, shape, dtype) in state.session.keys.items():
             if shape is not None:
-                wanted = masters.get(name or key) or (dtype and getattr(torch, dtype))
+                wanted = masters.get(name or key) or (getattr(torch, dtype) if dtype else None)
                 # A hook may save a tensor under a key that is not its name.
                 known = key if prefix + key in manifest.formats else name or key
                 self._add(known, name or key, shape, wanted, manifest)

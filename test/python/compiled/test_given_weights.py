@@ -75,7 +75,9 @@ def test_what_has_no_values_is_an_error(tmp_path):
     model.register_buffer("gain", torch.ones(8, device="meta"), persistent=False)
     with pytest.raises(diecast.RunError, match="gain"):
         diecast.compile(model, x, weights=mlp()[0].state_dict())
+    model.scale = torch.ones((), device="meta")
     for weights, message in [
+        (mlp()[0].state_dict(), "attribute 'scale' is on the meta device"),
         (None, "meta device; pass weights="),
         (tmp_path / "absent", "no such file"),
         ("absent.safetensors", "no such file"),

@@ -5,6 +5,7 @@ import functools
 import gc
 import inspect
 import io
+import shutil
 import weakref
 
 import diffusers
@@ -177,6 +178,37 @@ def test_it_keeps_no_weight_alive_and_converts_only_to_what_it_is():
             convert()
     with pytest.raises(diecast.RunError, match="from cpu to meta"):
         fast.to("meta")
+
+
+def test_whisper_keeps_a_cache_through_new_weights_and_a_save(tmp_path):
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    config = transformers.WhisperConfig(
+        **{f"{part}_{name}": n for part in ("encoder", "decoder") for name, n in sizes.items()},
+        **{f"{name}_token_id": i for i, name in enumerate(("pad", "bos", "eos", "decoder_start"))},
+        vocab_size=64,
+        num_mel_bins=8,
+        d_model=16,
+        max_source_positions=10,
+        begin_suppress_tokens=None,
+        init_std=0.3,
+    )
+    old, new = (randomized(transformers.WhisperForConditionalGeneration(config)) for _ in range(2))
+    sound, ids = torch.randn(2, 8, 20), tokens(2, 3, 64)["input_ids"]
+    call = {"decoder_input_ids": ids, "use_cache": True}
+    fast = diecast.compile(old, sound, call, dynamic={"input_features": {0: "batch"}})
+    ours, theirs = fast(sound, **call), old(sound, **call)
+    for name in ("logits", "encoder_last_hidden_state"):
+        assert relative_error(ours[name], theirs[name]) < 1e-5
+    assert ours.past_key_values.get_seq_length() == 3
+    check_generates_alike(fast, old, sound, attention_mask=torch.ones(2, 20).tril(9).long())
+    fast.save(tmp_path / "old")
+    fast.load_state_dict(new.state_dict())
+    fast.save(tmp_path / "new")
+    check_generates_alike(diecast.load(tmp_path / "new"), new, sound, num_beams=2)
+    # This is what a save leaves if it is killed after the encoder.
+    shutil.copytree(tmp_path / "new/encoder", tmp_path / "old/encoder", dirs_exist_ok=True)
+    with pytest.raises(diecast.RunError, match="encoder is from another save"):
+        diecast.load(tmp_path / "old")
 
 
 def test_a_transformers_pipeline():
