@@ -51,6 +51,14 @@ def test_transformer_runs_under_the_example_policy(tmp_path):
     assert relative_error(logits, rounded(**tokens(1, 5))) < 1e-2
 
 
+def test_the_rl_loop_learns_and_its_sampler_follows(tmp_path):
+    with torch.enable_grad():
+        steps = [*runpy.run_path(str(EXAMPLES / "rl.py"))["train"](25, str(tmp_path), layers=1)]
+    assert steps[0].reward < 0.7 < 0.8 < steps[-1].reward
+    assert max(step.gap for step in steps) < 0.02
+    assert min(step.update_share for step in steps) < 0.1
+
+
 def test_the_readme_shows_the_example_policy():
     (shown,) = read_blocks(ROOT / "README.md", "yaml")
     assert yaml.safe_load(shown) == yaml.safe_load((EXAMPLES / "fp8.yaml").read_text())
