@@ -65,15 +65,11 @@ class Wrapper(torch.nn.Module):
     model: torch.nn.Module
 
 
-def wrap(model: torch.nn.Module, names: Sequence[str], call: Callable[..., Any]) -> Wrapper:
+def wrap(model: torch.nn.Module, call: Callable[..., Any]) -> Wrapper:
     class Caching(Wrapper):
         def forward(self, **keywords: Any) -> Any:
             return call(self.model, **keywords)
 
-    # torch.export finds no dynamic axes among a function's **keywords.
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    parameters = [inspect.Parameter(name, kind) for name in ("self", *names)]
-    vars(Caching.forward)["__signature__"] = inspect.Signature(parameters)
     wrapper = Caching()
     wrapper.model = model
     return wrapper
@@ -213,4 +209,4 @@ def make_caching(
                 axes[name].setdefault(0, label)
     axes |= {name: {0: "cached", **({1: label} if label else {})} for name in states}
     keywords["cache"] = cache
-    return CachingCall(wrap(model, list(keywords), _call), keywords, axes)
+    return CachingCall(wrap(model, _call), keywords, axes)

@@ -17,11 +17,13 @@ from torch.utils import _pytree as pytree
 
 from diecast.errors import ExportError
 from diecast.exporter.assumptions import Assumptions
+from diecast.exporter.containers import register_dataclasses
 from diecast.exporter.effects import describe_dependence
 from diecast.exporter.history import depends_on_earlier
 from diecast.exporter.names import name_leaves
 from diecast.exporter.sizes import plain
 from diecast.exporter.state import Snapshot
+from diecast.exporter.subclasses import check_plain_weights
 from diecast.exporter.terms import Substitution, compute_the_same
 from diecast.exporter.trace import Call, Trace, trace
 
@@ -142,6 +144,8 @@ def _trace_for_every_call(call: Call) -> Trace:
 
 
 def capture(call: Call) -> Trace:
+    check_plain_weights(call.model, call.root)
+    register_dataclasses((call.args, call.kwargs))
     traced = _trace_for_every_call(call)
     _admit_ones(call, traced)
     return traced
@@ -197,6 +201,7 @@ def depends_on_mode(call: Call, traced: Trace) -> bool:
 
 def depends_on_identity(call: Call) -> bool:
     """Whether the model's code may ask if two of its inputs are one object, as in `x is y`."""
+    register_dataclasses((call.args, call.kwargs))
     tensors = filter(torch.is_tensor, pytree.tree_leaves((call.args, call.kwargs)))
     return len([*tensors]) > 1 and Snapshot(call.model).tests_identity
 

@@ -118,7 +118,7 @@ def split_call(
 
     inputs = {name: x for name, x in keywords.items() if name not in (_TOKENS, _MASK)}
     layers = len(own)
-    wrapper = wrap(model, list(inputs), lambda model, **k: _encode(model, layers, **k))
+    wrapper = wrap(model, lambda model, **k: _encode(model, layers, **k))
     encoder = CachingCall(wrapper, inputs, {name: axes[name] for name in inputs if axes[name]})
 
     batch, new = keywords[_TOKENS].shape
@@ -143,4 +143,4 @@ def split_call(
             steps["cache"][index][part] = _zeros(x, (length, batch, x.shape[1], x.shape[3]))
             axes[f"cache.{index}.{part}"] = {0: "cached", **({1: label} if label else {})}
     varying = {name: labels for name, labels in axes.items() if labels}
-    return encoder, CachingCall(wrap(model, list(steps), _decode), steps, varying)
+    return encoder, CachingCall(wrap(model, _decode), steps, varying)

@@ -22,6 +22,7 @@ from torch.utils import _pytree as pytree
 from diecast.errors import ExportError
 from diecast.exporter.assumptions import Assumptions
 from diecast.exporter.autograd import check_mutations, training
+from diecast.exporter.containers import naming_keywords
 from diecast.exporter.decisions import Decisions
 from diecast.exporter.decompositions import decomposition_table
 from diecast.exporter.libraries import batched_experts
@@ -240,7 +241,7 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
             decisions.recording(),
             general_shapes(decisions),
         ):
-            with watcher.watching():
+            with naming_keywords(model, kwargs if call.dynamic else {}), watcher.watching():
                 original = torch.export.export(
                     model,
                     args,
