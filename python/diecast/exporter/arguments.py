@@ -109,6 +109,8 @@ def collect_arguments(
     by_name: dict[str, Argument] = {}
 
     def add(role: str, name: str, tensor: torch.Tensor) -> None:
+        if role == "buffer" and tensor.is_complex():
+            tensor = torch.view_as_real(tensor.resolve_conj())
         fresh = Argument(role, [], Spec.of(tensor), tensor)
         by_name[name] = state.setdefault(_identity(tensor), fresh)
         by_name[name].names.append(strip_root(name, root))

@@ -39,7 +39,7 @@ def _lower(b: Builder, node: torch.fx.Node, values: dict[str, Any]) -> Any:
         raise ExportError("the shape of its result depends on tensor data")
     if node.target not in LOWERINGS:
         raise ExportError("the op is not supported")
-    if all(spec.is_empty for spec in specs):
+    if specs and all(spec.is_empty for spec in specs):
         nothing = [b.empty(spec.shape, spec.dtype) for spec in specs]
         return nothing[0] if isinstance(example, torch.Tensor) else nothing
     out = specs[0] if isinstance(example, torch.Tensor) else specs
