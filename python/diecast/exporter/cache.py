@@ -40,8 +40,12 @@ def make_window(states: Sequence[Mapping[str, torch.Tensor]], past: Any) -> Any:
         def update(self, key_states: Any, value_states: Any, *_: Any, **__: Any) -> Any:
             self.length = past + key_states.shape[2]
             for part, new in zip(PARTS, (key_states, value_states), strict=True):
-                self.state[part].narrow(0, past, new.shape[2]).copy_(new.permute(2, 0, 1, 3))
-            self.keys, self.values = (self.state[part].permute(1, 2, 0, 3) for part in PARTS)
+                # A copy into the whole state is the one change that needs no second trace.
+                whole = self.state[part].slice_scatter(
+                    new.permute(2, 0, 1, 3), 0, past, self.length
+                )
+                self.state[part].copy_(whole)
+                setattr(self, part, whole.permute(1, 2, 0, 3))
             return self.keys, self.values
 
     return Cache(layers=[Layer(state) for state in states])

@@ -100,9 +100,9 @@ def _admit_ones(call: Call, traced: Trace, tried: frozenset[tuple[str, int]] = f
             assumptions.nonzero += [size.xreplace(sizes) for size in further.nonzero]
 
 
-def _agree(call: Call, traced: Trace, other: Trace) -> bool:
+def _agree(call: Call, traced: Trace, other: Trace, with_checks: bool = True) -> bool:
     sizes = _match(_axes(call, other), _axes(call, traced))
-    return compute_the_same(traced.program, {}, other.program, sizes)
+    return compute_the_same(traced.program, {}, other.program, sizes, with_checks)
 
 
 def _check_kept_sizes(call: Call, later: Trace) -> None:
@@ -136,7 +136,8 @@ def _trace_for_every_call(call: Call) -> Trace:
     is_refused = kinds - {OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION}
     if traced.changed and not is_refused:
         for later in _trace_later_calls(call):
-            if not _agree(call, traced, later):
+            # That trace also has the checks of the calls before it.
+            if not _agree(call, traced, later, with_checks=False):
                 raise ExportError(f"can't export the model: {describe_dependence(traced.changed)}")
         if call.has_weights:
             _check_kept_sizes(call, later)

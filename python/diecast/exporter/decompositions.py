@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch._decomp import get_decompositions
 from torch._decomp.decompositions import upsample_compute_output_size
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.scalar import widened
@@ -83,12 +84,39 @@ def _without_negative_ids(
     return rule(x, axis, positions.index_select(0, ids).view(ids.shape), *rest, **options)
 
 
+def _masked_scatter(x: torch.Tensor, mask: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    """Counts whole rows where the mask repeats along the last axes, as one over tokens does."""
+    x, mask = torch.broadcast_tensors(x, mask)  # type: ignore[no-untyped-call]
+    rank = x.dim()
+    while (
+        rank
+        and isinstance(x.shape[rank - 1], int)
+        and statically_known_true(mask.stride(rank - 1) == 0)
+    ):
+        rank -= 1
+    if statically_known_true(x.numel() == 0):
+        return x.clone()
+    width = math.prod(x.shape[rank:])
+    first: list[Any] = [..., *[0] * (x.dim() - rank)]
+    chosen = mask[tuple(first)].reshape(-1, 1)
+    counts = chosen.cumsum(0)
+    enough = chosen.sum() * width <= source.numel()
+    _aten._assert_async.msg(enough, "expected a source element for each one that a mask selects")
+    # Rows that the mask leaves read the zero in front.
+    positions = (counts - 1) * width + torch.arange(1, width + 1, device=x.device)
+    padded = torch.cat([source.new_zeros(1), source.reshape(-1)])
+    picked = padded[torch.where(chosen, positions, 0).clamp(max=source.numel())]
+    return torch.where(mask, picked.view(x.shape), x)
+
+
+@functools.cache
 def decomposition_table() -> dict[Any, _Rule]:
     defaults = torch.export.default_decompositions()
     table = {op: defaults[op] for op in defaults if op not in LOWERINGS}
     # PyTorch has rules for these, but leaves them out of its default table.
     table.update(get_decompositions([*_NEAREST, *_LINEAR]))
     table.update({op.vec: _linear for op in _LINEAR})
+    table[_aten.masked_scatter.default] = _masked_scatter
     # Some rules for 16-bit floats cast with this.
     table[torch.ops.prims.convert_element_type.default] = lambda x, dtype: x.to(dtype)
     corrections: dict[_Rule, list[Any]] = {

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any
@@ -33,6 +34,19 @@ def batched_experts(model: torch.nn.Module) -> Iterator[None]:
             config = getattr(module, "config", None)
             if hasattr(config, setting):
                 stack.enter_context(mock.patch.object(config, setting, "batched_mm"))
+        yield
+
+
+@contextlib.contextmanager
+def grouped_attention() -> Iterator[None]:
+    """Leaves the repeating of keys and values to attention, whose lowering writes the same ops.
+
+    Beside a mask transformers repeats them itself, which takes a quarter of a decoder's trace.
+    """
+    module = sys.modules.get("transformers.integrations.sdpa_attention")
+    with contextlib.ExitStack() as stack:
+        if hasattr(module, "use_gqa_in_sdpa"):
+            stack.enter_context(mock.patch.object(module, "use_gqa_in_sdpa", return_value=True))
         yield
 
 

@@ -45,6 +45,11 @@ def recording_functions() -> Iterator[None]:
         yield
 
 
+@functools.cache
+def _is_torchs(filename: str) -> bool:
+    return Path(filename).is_relative_to(_TORCH)
+
+
 def strip_root(path: str, root: str) -> str:
     """A path relative to the submodule `root`, which is itself "."."""
     return "." if path in ("", root) else path.removeprefix(f"{root}.")
@@ -66,7 +71,7 @@ class Origin:
         ]
         functions = dict.fromkeys(name for _, _, name in frames if name.isidentifier())
         # The user's own line says more than the line of the torch.nn layer that it calls.
-        own = [frame for frame in frames if not Path(frame[0]).is_relative_to(_TORCH)] or frames
+        own = [frame for frame in frames if not _is_torchs(frame[0])] or frames
         return Origin(
             strip_root(modules[-1] if modules else "", root),
             tuple(functions) or ("forward",),

@@ -54,6 +54,8 @@ class _Terms:
         for node in program.graph.nodes:
             if node.op == "call_function":
                 self._terms[node] = self._describe(node)
+        checks = [node.args[0] for node in program.graph.nodes if op_name(node) == "_assert_async"]
+        self.checks = set(self._look_up(checks))
         self.outputs = self._look_up(program.graph.output_node().args[0])
 
     def _make(self, node: Node, key: Hashable) -> Any:
@@ -121,13 +123,14 @@ def compute_the_same(
     first_sizes: Substitution,
     second: ExportedProgram,
     second_sizes: Substitution,
+    with_checks: bool = True,
 ) -> bool:
     """The substitutions bring the symbols of both programs to common terms."""
     if first.call_spec.out_spec != second.call_spec.out_spec:
         return False
     numbers: dict[Hashable, int] = {}
     try:
-        outputs = _Terms(first, first_sizes, numbers).outputs
-        return bool(outputs == _Terms(second, second_sizes, numbers).outputs)
+        one, other = _Terms(first, first_sizes, numbers), _Terms(second, second_sizes, numbers)
+        return one.outputs == other.outputs and (one.checks == other.checks or not with_checks)
     except ZeroDivisionError:
         return False

@@ -1,6 +1,7 @@
 """Traces a module into a functional graph of the ATen ops that have a lowering."""
 
 import contextlib
+import gc
 import operator
 import re
 import traceback
@@ -22,15 +23,18 @@ from torch.utils import _pytree as pytree
 from diecast.errors import ExportError
 from diecast.exporter.assumptions import Assumptions
 from diecast.exporter.autograd import check_mutations, training
+from diecast.exporter.checks import drop_number_checks, keep_checks
+from diecast.exporter.complex_numbers import is_rewritable, split_complex
 from diecast.exporter.containers import naming_keywords
 from diecast.exporter.decisions import Decisions
 from diecast.exporter.decompositions import decomposition_table
-from diecast.exporter.libraries import batched_experts
+from diecast.exporter.libraries import batched_experts, grouped_attention
 from diecast.exporter.names import name_leaves
 from diecast.exporter.opaque import Sources
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.origin import Origin, model_frames, recording_functions, strip_root
 from diecast.exporter.shapes import general_shapes
+from diecast.exporter.shortcuts import rewrite_in_place
 from diecast.exporter.watcher import Later, Watcher
 
 Dynamic = Mapping[str, Mapping[int, str]]
@@ -110,6 +114,18 @@ def _without_fast_path() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _without_collector() -> Iterator[None]:
+    """A trace makes millions of objects that last, which Python would search again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
 def _inference(model: torch.nn.Module) -> Iterator[None]:
     modes = [(module, module.training) for module in model.modules()]
     try:
@@ -123,11 +139,14 @@ def _inference(model: torch.nn.Module) -> Iterator[None]:
 
 def _decompose(program: ExportedProgram, always: bool) -> ExportedProgram:
     """Removes mutation, and rewrites the ops without a lowering through PyTorch's own rules."""
-    targets = {node.target for node in program.graph.nodes if computes_tensors(node)}
-    # Tracing a second time takes as long as the first, and most models don't need it.
-    if targets <= {*LOWERINGS, operator.getitem} and not always:
+    known = {*LOWERINGS, operator.getitem}
+    others = [
+        node for node in program.graph.nodes if computes_tensors(node) and node.target not in known
+    ]
+    # Tracing a second time takes twice as long as the first, and most models don't need it.
+    if not always and rewrite_in_place(program, [n for n in others if not is_rewritable(n)]):
         return program
-    table = decomposition_table()
+    table = dict(decomposition_table())
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         return cast(ExportedProgram, program.run_decompositions(table))
@@ -208,7 +227,7 @@ class Trace:
 def running(call: Call) -> Iterator[None]:
     """Puts the model in the modes that its graph stands for."""
     mode = training if call.train else _inference
-    with mode(call.model), _without_fast_path(), batched_experts(call.model):
+    with mode(call.model), _without_fast_path(), batched_experts(call.model), grouped_attention():
         yield
 
 
@@ -236,6 +255,7 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
     shapes = _dynamic_shapes(name_leaves(model, args, kwargs), call.dynamic)
     try:
         with (
+            _without_collector(),
             running(call),
             recording_functions(),
             decisions.recording(),
@@ -250,11 +270,14 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
                     strict=False,
                 )
             _restore_users(original)
+            keep_checks(original, call.root)
             if call.train:
                 check_mutations(original, call.root)
             with torch.no_grad():
                 # The casts that autocast makes show only when the graph is traced again.
                 program = _decompose(original, call.decomposes or torch.is_autocast_enabled("cpu"))
+            drop_number_checks(program.graph)
+            split_complex(program, call.root)
     except Exception as error:
         module = _failing_module(error, model, call.root)
         message = _explain_failure(error, module, call.train, watcher.effects.sources)

@@ -1,6 +1,7 @@
 """The ATen ops that have a lowering. Importing a module registers its ops."""
 
 from diecast.exporter.ops import (  # noqa: F401
+    assertion,
     attention,
     contraction,
     convolution,

@@ -125,8 +125,8 @@ lowers("mean")(lambda b, out, x, _: _mean_over(b, out, x, None))
 lowers("prod")(lambda b, out, x, _: _product_over(b, out, x, None))
 lowers("max amax")(functools.partial(_extreme, True))
 lowers("min amin")(functools.partial(_extreme, False))
-lowers("any any.dim any.dims")(functools.partial(_holds, True))
-lowers("all all.dim all.dims")(functools.partial(_holds, False))
+lowers("any any.dim any.dims _is_any_true")(functools.partial(_holds, True))
+lowers("all all.dim all.dims _is_all_true")(functools.partial(_holds, False))
 
 
 @lowers("var.correction")

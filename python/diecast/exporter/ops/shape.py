@@ -1,5 +1,6 @@
 """Lowers ops that move elements without computing: views, slices and concatenation."""
 
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -70,6 +71,7 @@ def position_in(position: Size, size: Size) -> Size:
     return position - size * sympy.Max(sympy.Min(position, 0), -1)
 
 
+@functools.lru_cache
 def slice_start(start: Size | None, size: Size) -> Size:
     if start is None or start == 0:
         return 0
