@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import sympy
 import torch
 
 from diecast.errors import ExportError
 from diecast.exporter.scalar import Block, Scalar
 from diecast.exporter.sizes import Sizes, plain
 from diecast.exporter.spelling import (
+    INDEX,
     Element,
     Shape,
     Size,
@@ -141,6 +143,30 @@ class Builder:
             len(shape),
             lambda *elements: compute(elements[-1].block, *elements[:-1]),
         )
+
+    def loop(self, end: Size, init: Tensor, step: Callable[[Size, Size, Tensor], Tensor]) -> Tensor:
+        """For each `i` from 1 to before `end`, replaces a tensor by `step(i - 1, i, tensor)`.
+
+        `step` may use these two as offsets, but not in arithmetic, which goes before the loop.
+        """
+        outer, body = self.block, Block("step")
+        before, at = sympy.Dummy(integer=True), sympy.Dummy(integer=True)
+        self.sizes.bind(at, Scalar(body, "%at", INDEX))
+        self.sizes.bind(before, self.sizes.value(at) - 1)
+        self.block = body
+        try:
+            result = step(before, at, Tensor.dense("%carried", init.shape, init.dtype))
+        finally:
+            self.block = outer
+        one, last = self.sizes.value(1).name, self.sizes.value(end).name
+        lines = [
+            f"scf.for %at = {one} to {last} step {one} iter_args(%carried = {init.name})",
+            f"    -> {init.type} {{",
+            *(f"  {line}" for line in body.lines({result.name})),
+            f"  scf.yield {result.name} : {init.type}",
+            "}",
+        ]
+        return Tensor.dense(outer.emit("\n".join(lines)), init.shape, init.dtype)
 
     def number(self, body: Block, number: Any, dtype: Element) -> Scalar:
         return self.sizes.number(body, number, dtype)

@@ -109,6 +109,22 @@ def _masked_scatter(x: torch.Tensor, mask: torch.Tensor, source: torch.Tensor) -
     return torch.where(mask, picked.view(x.shape), x)
 
 
+def _solve_triangular(
+    a: torch.Tensor, b: torch.Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Any:
+    """Inverts ever larger blocks of a unit diagonal, from the inverses of their two halves."""
+    size = a.shape[-1]
+    if upper or not (left and unitriangular and isinstance(size, int)):
+        return NotImplemented
+    positions = torch.arange(size, device=a.device)
+    inverse = torch.eye(size, dtype=a.dtype, device=a.device)
+    for level in range((size - 1).bit_length()):
+        block = positions // 2**level
+        joins = (block[:, None] == block + 1) & (block % 2 == 0)
+        inverse = inverse - inverse @ torch.where(joins, a, 0) @ inverse
+    return (inverse.expand(a.shape) @ b).contiguous()
+
+
 @functools.cache
 def decomposition_table() -> dict[Any, _Rule]:
     defaults = torch.export.default_decompositions()
@@ -117,6 +133,7 @@ def decomposition_table() -> dict[Any, _Rule]:
     table.update(get_decompositions([*_NEAREST, *_LINEAR]))
     table.update({op.vec: _linear for op in _LINEAR})
     table[_aten.masked_scatter.default] = _masked_scatter
+    table[_aten.linalg_solve_triangular.default] = _solve_triangular
     # Some rules for 16-bit floats cast with this.
     table[torch.ops.prims.convert_element_type.default] = lambda x, dtype: x.to(dtype)
     corrections: dict[_Rule, list[Any]] = {

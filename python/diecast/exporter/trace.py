@@ -24,6 +24,7 @@ from diecast.errors import ExportError
 from diecast.exporter.assumptions import Assumptions
 from diecast.exporter.autograd import check_mutations, training
 from diecast.exporter.checks import drop_number_checks, keep_checks
+from diecast.exporter.chunks import any_number_of_chunks
 from diecast.exporter.complex_numbers import is_rewritable, split_complex
 from diecast.exporter.containers import naming_keywords
 from diecast.exporter.decisions import Decisions
@@ -227,7 +228,13 @@ class Trace:
 def running(call: Call) -> Iterator[None]:
     """Puts the model in the modes that its graph stands for."""
     mode = training if call.train else _inference
-    with mode(call.model), _without_fast_path(), batched_experts(call.model), grouped_attention():
+    with (
+        mode(call.model),
+        _without_fast_path(),
+        batched_experts(call.model),
+        grouped_attention(),
+        any_number_of_chunks(call.model),
+    ):
         yield
 
 
