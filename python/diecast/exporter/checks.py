@@ -16,6 +16,7 @@ from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils import _pytree as pytree
 
 from diecast.errors import ExportError
 from diecast.exporter.origin import Origin
@@ -123,6 +124,22 @@ def _keep_in(graph: Graph, conditions: list[sympy.Basic], root: str) -> list[sym
     return others
 
 
+def _explain(program: ExportedProgram, condition: sympy.Basic, root: str) -> str:
+    """Why no graph could assert `condition`."""
+    data = set(free_unbacked_symbols(condition))
+    graphs = (m.graph for m in program.graph_module.modules() if isinstance(m, GraphModule))
+    for node in (node for graph in graphs for node in graph.nodes):
+        examples = filter(torch.is_tensor, pytree.tree_leaves(node.meta.get("val")))
+        sizes = (size for x in examples for size in x.shape if isinstance(size, torch.SymInt))
+        if any(data & size.node._expr.free_symbols for size in sizes):
+            place = Origin.of(node, root).describe()
+            return f"the shape of the result of {node.target} in {place} depends on tensor data"
+    return (
+        "a check depends on tensor data both inside and outside a region of autocast or no_grad, "
+        "or on data that an op reads by itself"
+    )
+
+
 def keep_checks(program: ExportedProgram, root: str) -> None:
     """`program` is as traced. Its checks on sizes alone are left to the function's own guards."""
     mode: Any = detect_fake_mode([node.meta.get("val") for node in program.graph.nodes])
@@ -141,10 +158,7 @@ def keep_checks(program: ExportedProgram, root: str) -> None:
             conditions = _keep_in(module.graph, conditions, root)
             module.recompile()
     if conditions:
-        raise ExportError(
-            "a size that depends on tensor data is checked, or one check reads data both inside "
-            "and outside a region of autocast or no_grad"
-        )
+        raise ExportError(_explain(program, conditions[0], root))
 
 
 def drop_number_checks(graph: Graph) -> None:

@@ -140,7 +140,11 @@ def split_complex(program: ExportedProgram, root: str) -> None:
         if not _is_complex(node) and parts.keys().isdisjoint(node.all_input_nodes):
             continue
         if node.op == "output":
-            raise ExportError("it returns a complex tensor; return torch.view_as_real of that")
+            source = next(x for x in node.all_input_nodes if x in parts)
+            raise ExportError(
+                f"{source.target} in {Origin.of(source, root).describe()} gives a complex "
+                "tensor, which is not supported as a result; return torch.view_as_real of it"
+            )
         if node.op == "placeholder":
             if node.name not in buffers:
                 raise ExportError(

@@ -47,7 +47,10 @@ def test_a_check_on_data_is_kept(check):
 
 
 def test_a_checked_number_is_used_only_where_it_holds_on_a_simulated_gpu():
+    calls = []
+
     def forward(_, x):
+        calls.append(None)
         count = (x > 0).sum().item()
         torch._check(count == 6)
         return x * count
@@ -58,9 +61,16 @@ def test_a_checked_number_is_used_only_where_it_holds_on_a_simulated_gpu():
         fast(BAD)
 
 
+def test_a_check_made_only_at_size_one_does_not_vanish():
+    model = checking(lambda x: x.shape[0] > 1 or torch._check_tensor_all(x > 0))
+    fast = diecast.compile(model, GOOD, dynamic=ROWS)
+    with pytest.raises(diecast.RunError, match="another path"):
+        fast(BAD[1:2])
+
+
 def test_a_check_that_cannot_be_computed_is_refused():
     model = checking(lambda x: torch._check(x.nonzero().shape[0] == 6))
-    with pytest.raises(diecast.ExportError, match="depends on tensor data is checked"):
+    with pytest.raises(diecast.ExportError, match=r"aten\.nonzero.* depends on tensor data"):
         diecast.compile(model, GOOD)
 
 
@@ -94,8 +104,9 @@ def test_images_replace_their_tokens_and_a_wrong_count_fails(family):
         pixels = torch.randn(1, 3, 16, 16)
         return {"input_ids": torch.tensor([ids]), "pixel_values": pixels, "use_cache": False}
 
-    fast = diecast.compile(model, (), inputs(5, 127, 127, 127, 127, 6))
     other = inputs(127, 127, 9, 8, 127, 127)
-    torch.testing.assert_close(fast(**other).logits, model(**other).logits)
+    expected = model(**other).logits
+    fast = diecast.compile(model, (), inputs(5, 127, 127, 127, 127, 6))
+    torch.testing.assert_close(fast(**other).logits, expected)
     with pytest.raises(diecast.RunError, match=r"check fails in .*get_placeholder_mask"):
         fast(**inputs(5, 127, 127, 127, 7, 6))

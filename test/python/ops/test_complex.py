@@ -5,7 +5,7 @@ import torch
 import transformers
 
 import diecast
-from models import TOKENS, VOCABULARY, Function, randomized, tokens
+from models import VOCABULARY, Function, randomized, tokens
 
 
 def rotations(model, x):
@@ -37,7 +37,7 @@ def test_arithmetic_and_views_match(function):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda _, x: torch.complex(x, x), "returns a complex tensor"),
+        (lambda _, x: torch.complex(x, x), r"aten\.complex.* not supported as a result"),
         (lambda _, x: torch.complex(x, x).exp().real, r"aten\.exp.* for complex numbers"),
         (lambda _, x: torch.complex(x, x).sum().real, r"aten\.sum.* for complex numbers"),
     ],
@@ -60,6 +60,6 @@ def test_llama4_matches():
         num_local_experts=2,
     )
     model = randomized(transformers.Llama4ForCausalLM(config))
-    fast = diecast.compile(model, (), tokens(2, 7), dynamic=TOKENS)
+    fast = diecast.compile(model, (), {"input_ids": torch.zeros(3, 11, dtype=torch.int64)})
     inputs = tokens(3, 11)
     torch.testing.assert_close(fast(**inputs).logits, model(**inputs).logits)
