@@ -51,7 +51,9 @@ def in_pieces(fast, ids, sizes):
 
 @pytest.mark.parametrize("make", [small_llama, small_gpt2, small_mistral])
 @pytest.mark.parametrize(("batch", "sizes"), [(1, [1, 1, 1]), (3, [7, 1, 1, 20, 1])])
-def test_pieces_give_the_logits_of_the_whole(make, batch, sizes):
+def test_pieces_give_the_logits_of_the_whole(make, batch, sizes, monkeypatch):
+    # A second trace would make a large decoder's compile three times as long.
+    monkeypatch.delattr(torch.export.ExportedProgram, "run_decompositions")
     fast, reference = compiled(make)
     ids = tokens(batch, sum(sizes))["input_ids"]
     logits, cache = in_pieces(fast, ids, sizes)

@@ -2,38 +2,42 @@
 
 import pytest
 import torch
-import transformers
-from transformers.models.mamba2 import modeling_mamba2
-from transformers.models.qwen3_next import modeling_qwen3_next
+from transformers.models.mamba2 import modeling_mamba2 as mamba2
+from transformers.models.qwen3_next import modeling_qwen3_next as qwen
 
 import diecast
-from models import randomized
+
+CHUNK = 4
 
 
-def mamba2():
-    config = transformers.Mamba2Config(
-        hidden_size=16, num_heads=4, head_dim=8, n_groups=2, state_size=4, chunk_size=64
-    )
-    return modeling_mamba2.Mamba2Mixer(config, 0)
+class Mamba2(mamba2.Mamba2PreTrainedModel):
+    """The scan alone, which the exporter finds through the base class."""
+
+    __init__ = torch.nn.Module.__init__
+
+    def forward(self, query, key, value, gate):
+        decay = torch.tensor([-0.1, -0.3])
+        return mamba2.mamba2_chunk_scan(value, gate, decay, key, query, chunk_size=CHUNK)
 
 
-def delta_net():
-    config = transformers.Qwen3NextConfig(
-        hidden_size=16,
-        linear_key_head_dim=32,
-        linear_value_head_dim=4,
-        linear_num_key_heads=1,
-        linear_num_value_heads=2,
-    )
-    return modeling_qwen3_next.Qwen3NextGatedDeltaNet(config, 0)
+class DeltaRule(qwen.Qwen3NextPreTrainedModel):
+    __init__ = torch.nn.Module.__init__
+
+    def forward(self, query, key, value, gate):
+        # The decay is slow, so that a state outlasts several chunks.
+        return qwen.torch_chunk_gated_delta_rule(query, key, value, gate * -0.1, gate, CHUNK)[0]
 
 
-@pytest.mark.parametrize("make", [mamba2, delta_net])
-def test_any_length_matches(make):
-    layer = randomized(make())
-    # At the usual decay, nothing of a state would outlast a chunk.
-    layer.A_log.fill_(-6)
-    fast = diecast.compile(layer, torch.zeros(2, 6, 16), dynamic={"hidden_states": {1: "length"}})
-    for length in (1, 64, 65, 200):
-        x = torch.randn(2, length, 16)
-        torch.testing.assert_close(fast(x), layer(x), atol=2e-5, rtol=1e-4)
+def inputs(length):
+    query, key = torch.randn(2, 2, length, 2, 5) * 0.4
+    return query, key, torch.randn(2, length, 2, 3), torch.rand(2, length, 2)
+
+
+@pytest.mark.parametrize("kind", [Mamba2, DeltaRule])
+def test_any_length_matches(kind):
+    layer = kind()
+    dynamic = {name: {1: "length"} for name in ("query", "key", "value", "gate")}
+    fast = diecast.compile(layer, inputs(3), dynamic=dynamic)
+    for length in (1, CHUNK, CHUNK + 1, 5 * CHUNK + 2):
+        given = inputs(length)
+        torch.testing.assert_close(fast(*given), layer(*given))

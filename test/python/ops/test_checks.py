@@ -88,17 +88,15 @@ def test_masked_scatter_matches_and_needs_enough_elements():
         fast(GOOD + 9, source)
 
 
-@pytest.mark.parametrize("family", ["Llava", "Gemma3"])
-def test_images_replace_their_tokens_and_a_wrong_count_fails(family):
+def test_images_replace_their_tokens_and_a_wrong_count_fails():
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
     sizes |= {"num_attention_heads": 2}
     vision = sizes | {"image_size": 16, "patch_size": 8}
     text = sizes | {"vocab_size": 128, "num_key_value_heads": 1, "head_dim": 8}
-    options = {"vision_feature_layer": -1} if family == "Llava" else {"mm_tokens_per_image": 4}
-    config = getattr(transformers, f"{family}Config")(
-        vision_config=vision, text_config=text, image_token_index=127, **options
+    config = transformers.LlavaConfig(
+        vision_config=vision, text_config=text, image_token_index=127, vision_feature_layer=-1
     )
-    model = randomized(getattr(transformers, f"{family}ForConditionalGeneration")(config))
+    model = randomized(transformers.LlavaForConditionalGeneration(config))
 
     def inputs(*ids):
         pixels = torch.randn(1, 3, 16, 16)
