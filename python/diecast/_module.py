@@ -6,14 +6,14 @@ import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import torch
 
 from diecast import _native
 from diecast._interface import Interface
 from diecast._session import Master, Session
-from diecast.compiled.aliasing import check_apart
+from diecast.compiled.aliasing import check_apart, check_unshared
 from diecast.compiled.autograd import without_gradients
 from diecast.compiled.differentiable import GRAD
 from diecast.compiled.keys import match_keys
@@ -34,7 +34,8 @@ class CompiledModule(StandIn):
     def __init__(self, session: Session, interface: Interface) -> None:
         super().__init__()
         # One attribute, so that no name of a parameter is likely to be taken.
-        self._diecast = _State(session, interface)
+        with torch.inference_mode(False):
+            self._diecast = _State(session, interface)
         self._take_class(interface)
         for master in self._diecast.masters:
             parameter = torch.nn.Parameter(master.data)
@@ -42,7 +43,13 @@ class CompiledModule(StandIn):
                 path, _, leaf = name.rpartition(".")
                 self._container(path)._parameters[leaf] = parameter
         if trainer := self._diecast.trainer:
-            self.train(trainer.model.training)
+            super().train(trainer.model.training)
+
+    def train(self, mode: bool = True) -> Self:
+        """As for the original, this sets the mode of every submodule."""
+        if trainer := self._diecast.trainer:
+            trainer.has_set_mode = True
+        return super().train(mode)
 
     def _container(self, path: str) -> torch.nn.Module:
         module: Any = self
@@ -68,6 +75,7 @@ class CompiledModule(StandIn):
                     "without assign=True"
                 )
             if not parameter.is_set_to(data) and data.numel():
+                check_unshared(master.names[0], data, parameter)
                 data.copy_(parameter.detach().clone())
                 parameter.data = data
 
@@ -120,7 +128,7 @@ class CompiledModule(StandIn):
         with state.lock:
             if not state.trainer:
                 return state.interface.result(self._run(inputs))
-            state.trainer.check_mode(self.training)
+            state.trainer.check_modes({module.training for module in self.modules()})
             self._notice_changes()
             names = [master.names[0] for master in state.masters]
             parameters: dict[str, Any] = {GRAD + name: self._find(name) for name in names}
@@ -232,6 +240,13 @@ class CompiledModule(StandIn):
 
 class _Part(torch.nn.Module):
     """Holds the parameters of one of the model's submodules. It cannot be called."""
+
+    def register_forward_hook(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise RunError(
+            "a part of a compiled module is never called; hook the original, and compile"
+        )
+
+    register_forward_pre_hook = register_full_backward_hook = register_forward_hook
 
     def __getitem__(self, key: int | str) -> Any:
         """As in the original's lists and dictionaries of modules."""

@@ -55,3 +55,15 @@ def check_apart(
                     f"the model changes '{state}' in place, but it shares memory with '{name}'; "
                     "pass a copy of one of them"
                 )
+
+
+def check_unshared(name: str, master: torch.Tensor, parameter: torch.Tensor) -> None:
+    """Assigned values are copied into the master, which would change a backup that views it."""
+    storage = master.untyped_storage()
+    # The master and `storage` itself hold it, and so may the parameter.
+    own = 2 + (parameter.untyped_storage().data_ptr() == storage.data_ptr())
+    if torch._C._storage_Use_Count(storage._cdata) > own:
+        raise RunError(
+            f"'{name}' was given other memory while a tensor still holds its earlier values, which "
+            "the module would overwrite; keep a clone() of those, and write with copy_()"
+        )

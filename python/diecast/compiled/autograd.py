@@ -23,6 +23,7 @@ class Passes:
     """For each output, the gradients that it leads to."""
     takes: Callable[[str], bool]
     """Whether the backward pass has an input of that name."""
+    ranks: int
 
 
 def run_differentiably(passes: Passes, inputs: Tensors, parameters: Tensors) -> list[torch.Tensor]:
@@ -62,18 +63,24 @@ class _Step(torch.autograd.Function):
         found = passes.backward(dict(zip(ctx.inputs, saved, strict=False)), used)
         pairs = zip(given, passes.reach, strict=True)
         reached = {name for x, names in pairs if x is not None for name in names}
+        if passes.ranks > 1:
+            # Another rank's loss may use other outputs.
+            reached |= {name for name in found.keys() - reached if found[name].any()}
         gradients = [
             found[name].to(x.device) if name in reached else None
             for name, x in zip(ctx.names, saved, strict=True)
         ]
         if any(map(passes.takes, seeds.keys() - used.keys())):
-            _check_unused_outputs(gradients)
+            _check_unused_outputs([x for x in (*gradients, *given) if x is not None])
         return None, None, None, *gradients
 
 
-def _check_unused_outputs(gradients: Sequence[torch.Tensor | None]) -> None:
-    """PyTorch skips an unused output. Here its gradient is 0, and 0 times infinity is NaN."""
-    if any(x is not None and x.isnan().any() for x in gradients):
+def _check_unused_outputs(gradients: Sequence[torch.Tensor]) -> None:
+    """PyTorch skips an unused output. Here its gradient is 0, and 0 times infinity is NaN.
+
+    Beside an infinity, as when a loss scale is too large, NaN is what PyTorch gives too.
+    """
+    if any(x.isnan().any() for x in gradients) and not any(x.isinf().any() for x in gradients):
         raise RunError(
             "a gradient is NaN, perhaps only because of an output that the loss does not use; "
             "have the model detach such outputs"

@@ -16,4 +16,5 @@ class Differentiable(NamedTuple):
     """The names of the inputs' gradients."""
     training: bool
     """The mode that the model was compiled in."""
-    serves_both_modes: bool
+    modes: Sequence[bool]
+    """Those for which `train(mode)` leaves what it computes as it was."""

@@ -22,16 +22,21 @@ class Trainer:
         self, session: Session, model: Differentiable, get_lock: Callable[[], Any]
     ) -> None:
         self.session, self.model, self.get_lock = session, model, get_lock
+        self._ranks = session.stats()["ranks"]
+        self.has_set_mode = False
         self.generation = 0
         """Counts changes of the weights."""
         self.latest: Callable[[], _Call | None] = lambda: None
 
-    def check_mode(self, training: bool) -> None:
-        if training != self.model.training and not self.model.serves_both_modes:
-            compiled, now = ("eval", "train") if training else ("train", "eval")
+    def check_modes(self, modes: set[bool]) -> None:
+        """`modes` are those of the module and its parts."""
+        if not self.has_set_mode and modes == {self.model.training}:
+            return
+        for mode in modes.difference(self.model.modes):
+            name = "train" if mode else "eval"
             raise RunError(
-                f"the model computes something else in {now} mode, and was compiled in {compiled} "
-                f"mode; call {compiled}() on this module, or compile another for {now} mode"
+                f"the model computes something else in {name} mode than as it was compiled; do not "
+                f"call {name}() on this module, or compile another after model.{name}()"
             )
 
     def run(
@@ -47,7 +52,7 @@ class Trainer:
         for name in wanting:
             if INPUT_GRAD + name not in self.model.inputs:
                 raise RunError(describe_missing_gradient(name))
-        passes = Passes(call.forward, call.backward, reach, self.session.has_input)
+        passes = Passes(call.forward, call.backward, reach, self.session.has_input, self._ranks)
         return run_differentiably(passes, inputs, parameters)
 
 

@@ -16,8 +16,8 @@ from diecast.exporter.cache import Wrapper, make_caching, wants_cache
 from diecast.exporter.capture import (
     capture,
     depends_on_identity,
-    depends_on_mode,
     depends_on_order,
+    serves_mode,
     sharing_as_given,
 )
 from diecast.exporter.libraries import without_cache
@@ -141,9 +141,9 @@ def export_submodule(
             )
             differentiable = None
             if train and for_calls:
-                serves_both = not depends_on_mode(call, traced)
+                modes = [mode for mode in (False, True) if serves_mode(call, traced, mode)]
                 differentiable = Differentiable(
-                    backward.reach, backward.inputs, model.training, serves_both
+                    backward.reach, backward.inputs, model.training, modes
                 )
             sees_order = for_calls and depends_on_order(call, traced)
         policy = starter_policy(model.get_submodule(root))

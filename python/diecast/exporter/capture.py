@@ -187,14 +187,16 @@ def depends_on_order(call: Call, traced: Trace) -> bool:
         return True
 
 
-def depends_on_mode(call: Call, traced: Trace) -> bool:
-    """Whether the model computes something else after `train()` or `eval()` flips its mode."""
+def serves_mode(call: Call, traced: Trace, training: bool) -> bool:
+    """Whether the model still computes the same after `train(training)`."""
     modes = [(module, module.training) for module in call.model.modules()]
     try:
-        call.model.train(not call.model.training)
-        return not _agree(call, traced, trace(replace(call, decomposes=traced.is_decomposed)))
+        call.model.train(training)
+        if all(module.training == mode for module, mode in modes):
+            return True
+        return _agree(call, traced, trace(replace(call, decomposes=traced.is_decomposed)))
     except ExportError:
-        return True
+        return False
     finally:
         for module, mode in modes:
             module.training = mode

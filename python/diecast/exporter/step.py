@@ -10,6 +10,7 @@ from torch.fx import Node
 from diecast.compiled.differentiable import GRAD, INPUT_GRAD, OUTPUT_GRAD
 from diecast.exporter.arguments import Argument
 from diecast.exporter.backward import differentiate, find_active
+from diecast.exporter.bounds import op_name
 from diecast.exporter.builder import Builder
 from diecast.exporter.seeds import Seeds, is_loss, list_outputs, seed_loss
 from diecast.exporter.spelling import string
@@ -35,7 +36,8 @@ def _find_reach(output: Node, active: set[str], gradients: Mapping[str, str]) ->
         node = pending.pop()
         if node.name in active and node.name not in seen:
             seen.add(node.name)
-            pending += node.all_input_nodes
+            # The second operand of `type_as` and its like gives only a dtype or a shape.
+            pending += node.all_input_nodes[: 1 if op_name(node).endswith("_as") else None]
     return sorted({gradients[name] for name in seen & gradients.keys()})
 
 

@@ -5,10 +5,13 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
 import diecast
 from models import Function
 from reference import relative_error, through_scaled_e4m3
+
+X = torch.ones(3, 2)
 
 
 @pytest.fixture(autouse=True)
@@ -74,6 +77,9 @@ def test_an_unused_output_cannot_spoil_a_gradient_in_silence():
     fast = diecast.compile(model, x := torch.randn(3, 2), train=True)
     with pytest.raises(diecast.RunError, match="an output that the loss does not use"):
         fast(x)[0].sum().backward()
+    # An overflow is the caller's to see, as a GradScaler does.
+    (fast(x)[0].sum() * torch.inf).backward()
+    assert not fast.fc.bias.grad.isfinite().any()
 
 
 def test_a_scaled_loss_keeps_small_fp16_gradients():
@@ -94,6 +100,29 @@ def test_a_mode_that_computes_something_else_is_refused():
     with pytest.raises(diecast.RunError, match="something else in eval mode"):
         fast.eval()(x)
     torch.testing.assert_close(fast.train()(x), model(x))
+    fast.fc.eval()
+    with pytest.raises(diecast.RunError, match="something else in eval mode"):
+        fast(x)
+
+    mixed = nn.Sequential(nn.Linear(2, 2), nn.Dropout().eval())
+    fast = diecast.compile(mixed, x, train=True)
+    torch.testing.assert_close(fast(x), mixed(x))
+    with pytest.raises(diecast.RunError, match="something else in train mode"):
+        fast.train()(x)
+
+
+def test_what_would_be_lost_is_refused():
+    model = Function(lambda self, x: self.fc(x).type_as(self.like), fc=nn.Linear(2, 2), like=X)
+    fast = diecast.compile(model, X, train=True)
+    fast(X).sum().backward()
+    assert fast.like.grad is None
+    with pytest.raises(diecast.RunError, match="still holds its earlier values"):
+        torch.func.functional_call(fast, {"fc.weight": torch.zeros(2, 2)}, X)
+    torch.testing.assert_close(fast(X), model(X))
+    with pytest.raises(diecast.RunError, match="never called"):
+        fast.fc.register_forward_hook(print)
+    with forward_ad.dual_level(), torch.no_grad(), pytest.raises(diecast.RunError, match="tangent"):
+        fast(forward_ad.make_dual(X, X))
 
 
 def test_hooks_run_and_a_frozen_alias_passes_no_gradient():

@@ -271,6 +271,11 @@ def train_as_a_rank():
         torch.testing.assert_close(fast.full_state_dict(), expected, rtol=0, atol=0)
     torch.testing.assert_close(fast(X[rank]), model(X[rank]))
 
+    heads = Function(lambda self, x: (x * self.a, x * self.b), a=torch.ones(2), b=torch.ones(2))
+    heads = diecast.compile(heads, torch.ones(2), train=True)
+    heads(torch.ones(2))[rank].sum().backward()
+    assert [p.grad.tolist() for p in heads.parameters()] == [[0.5], [0.5]]
+
     with torch.no_grad():
         forward = diecast.compile(model, X[0])
         torch.testing.assert_close(forward(X[rank]), model(X[rank]))
