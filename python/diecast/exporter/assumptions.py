@@ -21,7 +21,7 @@ from diecast.exporter.sizes import plain
 _KEY = "diecast.assumptions"
 
 
-def _find_environment(program: ExportedProgram) -> Any:
+def find_environment(program: ExportedProgram) -> Any:
     examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
     sizes = (size for x in examples if isinstance(x, torch.Tensor) for size in x.shape)
     symbolic: Any = next((size for size in sizes if isinstance(size, torch.SymInt)), None)
@@ -57,6 +57,13 @@ def _in_integers(condition: sympy.Basic) -> sympy.Basic:
     return sympy.And(*(symbol > 1 for symbol in condition.free_symbols))
 
 
+def find_conditions(environment: Any, decisions: Decisions) -> list[sympy.Basic]:
+    """Every guard so far, and what `decisions` took for granted in tracing PyTorch's own code."""
+    decided = map(environment.replace, [*decisions.requirements, *decisions.branches])
+    guards = [guard.expr for guard in environment.guards]
+    return [*guards, *(_in_integers(x) for x in decided if _can_fail(x, 1))]
+
+
 @dataclass
 class Assumptions:
     conditions: list[sympy.Basic] = field(default_factory=list)
@@ -71,7 +78,7 @@ class Assumptions:
     @staticmethod
     def gather(original: ExportedProgram, decisions: Decisions, root: str) -> "Assumptions":
         """`original` is the program as traced, before decompositions took its squeezes apart."""
-        if (environment := _find_environment(original)) is None:
+        if (environment := find_environment(original)) is None:
             return Assumptions()
 
         def current(expressions: Any) -> list[Any]:
