@@ -1,7 +1,7 @@
 """Walks a lowered graph backwards, and writes the gradients of its arguments."""
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -11,13 +11,29 @@ from torch.utils._pytree import tree_leaves
 from diecast.errors import ExportError
 from diecast.exporter.arguments import Argument
 from diecast.exporter.builder import Builder
-from diecast.exporter.gradients import CONSTANTS, RULES, VIEWS
-from diecast.exporter.gradients.sums import Gradient, Part
+from diecast.exporter.derivatives import pull_back
 from diecast.exporter.nodes import looked_up, schema_arguments, writing
+from diecast.exporter.ops.backward import FUSED_GRADIENTS
+from diecast.exporter.ops.registry import aten_ops
+from diecast.exporter.replay import Replayer
 from diecast.exporter.scalar import widened
 from diecast.exporter.seeds import Seeds
+from diecast.exporter.sums import Gradient, Part
+from diecast.exporter.tape import Step, leaves
 from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.views import dense
+
+_CONSTANTS = frozenset(
+    aten_ops(
+        "detach zeros_like new_zeros empty_like new_empty ones_like new_ones full_like new_full"
+    )
+)
+"""The ops whose result never requires a gradient."""
+
+_COPIES = frozenset(
+    aten_ops("clone lift_fresh_copy dropout _to_copy type_as _unsafe_view flip tril triu")
+)
+"""The ops that only move or cast elements, as views do."""
 
 
 def _has_floats(value: Any) -> bool:
@@ -29,7 +45,7 @@ def find_active(program: ExportedProgram, values: Mapping[str, Any], names: set[
     active = set(names)
     for node in program.graph.nodes:
         reached = any(source.name in active for source in node.all_input_nodes)
-        if reached and node.target not in CONSTANTS and _has_floats(values.get(node.name)):
+        if reached and node.target not in _CONSTANTS and _has_floats(values.get(node.name)):
             active.add(node.name)
     return active
 
@@ -38,7 +54,9 @@ def _find_views(program: ExportedProgram, names: set[str]) -> set[str]:
     """The placeholders `names`, and the nodes that only rearrange or cast one."""
     views = set(names)
     for node in program.graph.nodes:
-        moves = node.target in VIEWS or node.target is operator.getitem
+        moves = node.target in (*_COPIES, operator.getitem) or getattr(
+            node.target, "is_view", False
+        )
         if moves and node.args[0].name in views:
             views.add(node.name)
     return views
@@ -49,19 +67,17 @@ def _wide_sum(spec: Spec) -> Gradient:
     return Gradient(Spec(spec.shape, widened(spec.dtype)))
 
 
-def _pairs(operands: Sequence[Any], gradients: Sequence[Any]) -> Iterator[tuple[Node, Any]]:
-    for operand, gradient in zip(operands, gradients, strict=False):
-        if isinstance(gradient, list):
-            yield from _pairs(operand, gradient)
-        elif isinstance(operand, Node) and gradient is not None:
-            yield operand, gradient
-
-
 class _Walk:
     def __init__(
-        self, b: Builder, values: Mapping[str, Any], active: set[str], views: set[str]
+        self,
+        b: Builder,
+        program: ExportedProgram,
+        values: Mapping[str, Any],
+        active: set[str],
+        views: set[str],
     ) -> None:
         self._b, self._values, self._active, self._views = b, values, active, views
+        self._replayer = Replayer(b, program)
         self.sums: dict[str, Gradient] = {}
         self._results: dict[str, list[Tensor | None]] = {}
 
@@ -88,15 +104,30 @@ class _Walk:
                 total.add(self._b, term)
             results[position] = total.total(self._b)
             return
-        if node.target not in RULES:
-            raise ExportError(
-                "the op has no gradient; detach its operands, or freeze what feeds it"
-            )
-        operands = schema_arguments(node)
-        given = looked_up(operands, self._values)
-        gradients = RULES[node.target](self._b, gradient, self._values[node.name], *given)
-        for operand, term in _pairs(operands, gradients):
-            self.add(operand, term)
+        for operand, term in self._pull_back(node, gradient):
+            if term is not None:
+                self.add(operand, term)
+
+    def _pull_back(self, node: Node, gradient: Any) -> Iterable[tuple[Node, Tensor | Part | None]]:
+        result = self._values[node.name]
+        if node.target in FUSED_GRADIENTS:
+            arguments = schema_arguments(node)
+            given = looked_up(arguments, self._values)
+            terms = FUSED_GRADIENTS[node.target](self._b, gradient, result, *given)
+            return [(x, t) for x, t in zip(arguments, terms, strict=False) if isinstance(x, Node)]
+        nodes = leaves((node.args, node.kwargs), Node)
+        nodes = [x for x in nodes if isinstance(self._values[x.name], Tensor)]
+        terms = pull_back(
+            self._replayer,
+            Step.of(node),
+            looked_up(nodes, self._values),
+            leaves(result, Tensor),
+            [g for g, x in zip(gradient, result, strict=True) if x]
+            if isinstance(gradient, list)
+            else [gradient],
+            [x.name in self._active for x in nodes],
+        )
+        return zip((x for x in nodes if x.name in self._active), terms, strict=True)
 
 
 def differentiate(
@@ -115,7 +146,7 @@ def differentiate(
         raise ExportError(
             "expected the loss to depend on a parameter with requires_grad=True, found none"
         )
-    walk = _Walk(b, values, active, _find_views(program, set(owners)))
+    walk = _Walk(b, program, values, active, _find_views(program, set(owners)))
     sums = {a.names[0]: _wide_sum(a.spec) for a in trainable}
     walk.sums.update({name: sums[owner.names[0]] for name, owner in owners.items()})
     for output, gradient in seeds:

@@ -1,18 +1,21 @@
-"""The gradients of matrix products and attention."""
+"""Lowers the backward pass of batched matrix products and attention.
+
+PyTorch would first copy each operand to the full batch, which hides a stored weight from its
+product. Its attention either is one opaque kernel, or rounds otherwise than the forward pass here.
+"""
 
 from dataclasses import replace
 from typing import Any
 
 from diecast.exporter.builder import Builder
-from diecast.exporter.gradients.elementwise import derive, scaled
-from diecast.exporter.gradients.normalization import through_softmax
-from diecast.exporter.gradients.registry import differentiates
-from diecast.exporter.gradients.sums import fitted
-from diecast.exporter.loops import convert
+from diecast.exporter.loops import convert, pointwise
 from diecast.exporter.ops.attention import probabilities, repeat_heads, scale_score
+from diecast.exporter.ops.backward.registry import fuses_gradient
 from diecast.exporter.ops.contraction import accumulate, as_rows
 from diecast.exporter.ops.indexing import Picked
+from diecast.exporter.ops.reduction import total_along
 from diecast.exporter.scalar import widened
+from diecast.exporter.sums import fitted
 from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.views import reshape
 
@@ -34,7 +37,7 @@ def _factors(b: Builder, g: Tensor, x: Tensor, y: Tensor) -> list[Tensor]:
     ]
 
 
-@differentiates("matmul mm bmm mv dot")
+@fuses_gradient("matmul mm bmm mv dot")
 def _matmul(b: Builder, g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> list[Tensor]:
     batch = out.shape[: out.rank - (x.rank > 1) - (y.rank > 1)]
     left = x.unsqueeze(0) if x.rank == 1 else x
@@ -48,19 +51,23 @@ def _matmul(b: Builder, g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> list[Te
     return [reshape(b, dx, x.shape), reshape(b, dy, y.shape)]
 
 
-@differentiates("linear")
-def _linear(b: Builder, g: Tensor, out: Tensor, x: Tensor, weight: Tensor, _: Any) -> list[Tensor]:
-    if weight.rank == 1:
-        return [*_matmul(b, g, out, x, weight), g]
-    g = reshape(b, as_rows(b, g), g.shape)
-    dx, dw = _matmul(b, g, out, x, weight.swap(0, 1))
-    return [dx, dw.swap(0, 1), g]
+def _scaled(b: Builder, x: Tensor, factor: float) -> Tensor:
+    wide = widened(x.dtype)
+    return x if factor == 1 else pointwise(b, x.shape, wide, [x], lambda e: e.to(wide) * factor)
 
 
-@differentiates("addmm baddbmm")
-def _addmm(b: Builder, g: Tensor, out: Tensor, _: Tensor, x: Tensor, y: Tensor, *by: float) -> Any:
+@fuses_gradient("baddbmm")
+def _baddbmm(b: Builder, g: Tensor, out: Tensor, _: Any, x: Tensor, y: Tensor, *by: float) -> Any:
     beta, alpha = by
-    return [scaled(b, g, beta), *(scaled(b, each, alpha) for each in _factors(b, g, x, y))]
+    return [_scaled(b, g, beta), *(_scaled(b, each, alpha) for each in _factors(b, g, x, y))]
+
+
+def _through_softmax(b: Builder, g: Tensor, weights: Tensor) -> Tensor:
+    """The sum of products is two ops, which fuse. As one, a policy would round its operands."""
+    wide = g.dtype
+    products = pointwise(b, g.shape, wide, [g, weights], lambda e, w: e * w.to(wide))
+    total = total_along(b, products, [g.rank - 1], wide)
+    return pointwise(b, g.shape, wide, [g, weights, total], lambda e, w, t: w.to(wide) * (e - t))
 
 
 def _over_groups(b: Builder, g: Tensor, x: Tensor) -> Tensor:
@@ -70,16 +77,19 @@ def _over_groups(b: Builder, g: Tensor, x: Tensor) -> Tensor:
     return reshape(b, fitted(b, g, Spec(x.unsqueeze(-3).shape, widened(g.dtype))), x.shape)
 
 
-@differentiates("scaled_dot_product_attention")
+@fuses_gradient("scaled_dot_product_attention")
 def _attention(
     b: Builder, g: Tensor, out: Tensor, query: Tensor, key: Tensor, value: Tensor, *options: Any
 ) -> list[Tensor]:
     mask, _, causal, scale, grouped = options
+    width = query.shape[-1]
     keys, values = (repeat_heads(b, x, query.shape[-3]) if grouped else x for x in (key, value))
     weights = probabilities(b, out, query, keys, mask, causal, scale)
     dweights, dvalue = _factors(b, g, weights, values)
-    dmasked = through_softmax(b, dweights, weights, -1)
-    dscores = derive(b, lambda g: scale_score(b, g, scale, query.shape[-1]), dmasked)
+    dmasked = _through_softmax(b, dweights, weights)
+    dscores = pointwise(
+        b, dmasked.shape, dmasked.dtype, [dmasked], lambda e: scale_score(b, e, scale, width)
+    )
     dquery, dkey = _factors(b, convert(b, dscores, out.dtype), query, keys.swap(-1, -2))
     dkey = dkey.swap(-1, -2)
     if grouped:
