@@ -29,6 +29,7 @@ from diecast.exporter.complex_numbers import is_rewritable, split_complex
 from diecast.exporter.containers import naming_keywords
 from diecast.exporter.decisions import Decisions
 from diecast.exporter.decompositions import decomposition_table
+from diecast.exporter.derivatives import is_differentiated_whole
 from diecast.exporter.libraries import batched_experts, grouped_attention
 from diecast.exporter.names import name_leaves
 from diecast.exporter.opaque import Sources
@@ -138,16 +139,17 @@ def _inference(model: torch.nn.Module) -> Iterator[None]:
             module.training = mode
 
 
-def _decompose(program: ExportedProgram, always: bool) -> ExportedProgram:
+def _decompose(program: ExportedProgram, always: bool, train: bool) -> ExportedProgram:
     """Removes mutation, and rewrites the ops without a lowering through PyTorch's own rules."""
-    known = {*LOWERINGS, operator.getitem}
+    whole = set(filter(is_differentiated_whole, decomposition_table() if train else ()))
+    known = {*LOWERINGS, operator.getitem, *whole}
     others = [
         node for node in program.graph.nodes if computes_tensors(node) and node.target not in known
     ]
     # Tracing a second time takes twice as long as the first, and most models don't need it.
     if not always and rewrite_in_place(program, [n for n in others if not is_rewritable(n)]):
         return program
-    table = dict(decomposition_table())
+    table = {op: rule for op, rule in decomposition_table().items() if op not in whole}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         return cast(ExportedProgram, program.run_decompositions(table))
@@ -282,7 +284,8 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
                 check_mutations(original, call.root)
             with torch.no_grad():
                 # The casts that autocast makes show only when the graph is traced again.
-                program = _decompose(original, call.decomposes or torch.is_autocast_enabled("cpu"))
+                always = call.decomposes or torch.is_autocast_enabled("cpu")
+                program = _decompose(original, always, call.train)
             drop_number_checks(program.graph)
             split_complex(program, call.root)
     except Exception as error:

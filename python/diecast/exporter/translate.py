@@ -17,6 +17,7 @@ from diecast.exporter.nodes import looked_up, schema_arguments, writing
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.ops.creation import constant
 from diecast.exporter.ops.normalization import RUNNING_STATISTICS
+from diecast.exporter.replay import Replayer, forward_rules
 from diecast.exporter.sizes import plain
 from diecast.exporter.spelling import array, string
 from diecast.exporter.step import Backward, add_backward
@@ -25,7 +26,7 @@ from diecast.exporter.trace import computes_tensors
 from diecast.exporter.views import dense, reshape
 
 
-def _lower(b: Builder, node: torch.fx.Node, values: dict[str, Any]) -> Any:
+def _lower(b: Builder, replayer: Replayer, node: torch.fx.Node, values: dict[str, Any]) -> Any:
     if node.target is operator.getitem:
         source: Any = node.args[0]
         results, position = looked_up(node.args, values)
@@ -38,7 +39,9 @@ def _lower(b: Builder, node: torch.fx.Node, values: dict[str, Any]) -> Any:
     if not all(isinstance(n, int) or b.sizes.knows(n) for spec in specs for n in spec.shape):
         raise ExportError("the shape of its result depends on tensor data")
     if node.target not in LOWERINGS:
-        raise ExportError("the op is not supported")
+        if node.target not in forward_rules():
+            raise ExportError("the op is not supported")
+        return replayer.decompose(node, values)
     if specs and all(spec.is_empty for spec in specs):
         nothing = [b.empty(spec.shape, spec.dtype) for spec in specs]
         return nothing[0] if isinstance(example, torch.Tensor) else nothing
@@ -58,10 +61,11 @@ def _lower_graph(
             remedy = RUNNING_STATISTICS if is_norm else "return the new value"
             raise ExportError(f"the model changes '{spec.target}' in place; {remedy}")
     program.graph.eliminate_dead_code()
+    replayer = Replayer(b, program)
     for node in program.graph.nodes:
         if computes_tensors(node):
             with writing(b, node, root, "export"):
-                values[node.name] = _lower(b, node, values)
+                values[node.name] = _lower(b, replayer, node, values)
         elif node.name not in values:
             values[node.name] = plain(node.meta.get("val"))
 
