@@ -1,12 +1,15 @@
 """The exported gradients of ops and layers, against PyTorch's autograd."""
 
+import math
+
 import pytest
 import torch
-from test_ops import FUNCTIONS, IMAGES, LAYERS, SEQUENCES, ids
+from test_ops import FUNCTIONS, IMAGES, LAYERS, SEQUENCES, ids, put
 from torch import nn
 from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
+import diecast
 import steps
 from models import Function, randomized
 
@@ -55,6 +58,10 @@ CASES = {
         *(s.amax(-1), s.prod(-1), s.norm(dim=0), F.max_pool1d(s, 3, 2)),
     ),
     "cross-entropy": cross_entropies,
+    "tensors-as-fills": lambda x, y: (
+        put(x, x > 0, y[0, 0, 0]),
+        x.index_fill(2, ids(y[0, 0], 3), y[0, 0, 1]),
+    ),
     "other-losses": lambda x, y: (F.mse_loss(x, y), F.nll_loss(x.mT, ids(y[..., 0], 8))),
 }
 MODULES = {
@@ -67,6 +74,12 @@ MODULES = {
         lambda: Function(
             lambda m, x: F.linear(m.e(ids(x, 9) * 150) / 4, m.e.weight[::100]) + m.e.weight.mean(),
             e=nn.Embedding(1300, 3, padding_idx=150),
+        ),
+        SEQUENCES,
+    ),
+    "table-scaled-by-frequency": (
+        lambda: Function(
+            lambda m, x: m.e(ids(x, 7)), e=nn.Embedding(7, 3, scale_grad_by_freq=True)
         ),
         SEQUENCES,
     ),
@@ -113,3 +126,89 @@ def test_layer(name, tmp_path):
     module = Function(lambda m, x: loss_of(m.layer(x + m.x)), layer=make(), x=torch.randn(shape))
     batch = {"x": torch.randn(3, *shape)}
     check(steps.export(randomized(module), batch, tmp_path / "out"), module, batch)
+
+
+EXTREMES = torch.tensor([0, 1e-30, 1e-4, 0.5, 1, 3, 17, 20, 90, 1e4, 1e30, math.inf, math.nan])
+EXTREMES = torch.cat([EXTREMES, -EXTREMES])
+_MATH = "abs exp expm1 log log1p sqrt rsqrt reciprocal square tanh atan erf logit floor nan_to_num"
+_GATES = "relu sigmoid softplus mish silu leaky_relu logsigmoid softsign gelu hardsigmoid"
+# For a NaN, the vector and the scalar code of these kernels take different branches.
+_PIECEWISE = "celu elu selu hardtanh hardswish hardshrink softshrink"
+ON_EXTREMES = {
+    **{name: getattr(torch, name) for name in _MATH.split()},
+    **{name: getattr(F, name) for name in f"{_GATES} {_PIECEWISE}".split()},
+    "clamp": lambda x: x.clamp(-1, 17),
+    "maximum": lambda x: x.maximum(EXTREMES.roll(1)),
+    "power": lambda x: x**1.5,
+    "exponent": lambda x: 2**x,
+    "divisor": lambda x: 3 / x,
+    "logaddexp": lambda x: x.logaddexp(torch.ones_like(x)),
+    "xlogy": lambda x: torch.xlogy(EXTREMES.roll(1), x),
+    "bce": lambda x: F.binary_cross_entropy(
+        x.nan_to_num().sigmoid(), (EXTREMES > 0).float(), reduction="none"
+    ),
+    "bce-with-logits": lambda x: F.binary_cross_entropy_with_logits(x, torch.ones_like(x)),
+    "huber": lambda x: F.huber_loss(x, torch.ones_like(x)),
+    "norm": lambda x: x.view(-1, 2).norm(dim=1),
+    "std": lambda x: x.expand(2, -1).std(0),
+    "amax": lambda x: x.view(-1, 2).amax(1),
+    "prod": lambda x: x.view(-1, 2).prod(1),
+    "logsumexp": lambda x: x.view(-1, 2).logsumexp(1),
+    "softmax": lambda x: x.view(-1, 2).softmax(1)[:, 0],
+    "log-softmax": lambda x: x.view(-1, 2).log_softmax(1)[:, 0],
+    "cross-entropy": lambda x: F.cross_entropy(x.view(-1, 2), torch.arange(13) % 2),
+    "max-pool": lambda x: F.max_pool1d(x.roll(2)[None], 2, 1, 1),
+}
+
+
+def test_extreme_values(tmp_path):
+    def forward(m, x):
+        return sum(f(m.w[name] * x).sum() for name, f in ON_EXTREMES.items())
+
+    weights = nn.ParameterDict({name: EXTREMES.clone() for name in ON_EXTREMES})
+    module, batch = Function(forward, w=weights), {"x": torch.ones(())}
+    step = steps.run(steps.export(module, batch, tmp_path / "out"), [batch])
+    misses = {}
+    for name, expected in steps.autograd(module, [batch])[1].items():
+        found = step.gradients[name]
+        wrong = ~torch.isclose(found, expected, rtol=1e-5, atol=2e-7, equal_nan=True)
+        if name.removeprefix("w.") in _PIECEWISE.split():
+            wrong &= ~EXTREMES.isnan()
+        if wrong.any():
+            misses[name] = [x[wrong].tolist() for x in (EXTREMES, found, expected)]
+    assert not misses, str(misses)
+
+
+def test_sizes_that_the_example_hides():
+    """Its lengths are 1 and 2, at which PyTorch's formulas would take shortcuts."""
+
+    def forward(m, x):
+        y = m.norm(m.fc(x))
+        later = y[:, 1:] * y[:, :-1].mean(-1, keepdim=True)
+        return loss_of(
+            [later.sum(1), y.cumsum(1), y.softmax(1), y.sum(1), y[:, :, ::2] @ y[..., :4].mT]
+        )
+
+    module = randomized(Function(forward, fc=nn.Linear(3, 8), norm=nn.LayerNorm(8)))
+    dynamic = {"x": {0: "batch", 1: "length"}}
+    fast = diecast.compile(module, (torch.randn(2, 2, 3),), train=True, dynamic=dynamic)
+    for shape in [(3, 5), (1, 1), (0, 4)]:
+        x = torch.randn(*shape, 3)
+        fast.zero_grad()
+        with torch.enable_grad():
+            fast(x).backward()
+        for name, expected in steps.autograd(module, [{"x": x}])[1].items():
+            torch.testing.assert_close(
+                fast.get_parameter(name).grad, expected, rtol=1e-4, atol=1e-4
+            )
+
+
+def test_a_formula_that_holds_only_for_the_examples_size_is_checked():
+    """The gradient of a running sum over one element is that of its result."""
+    module = Function(lambda m, x: (x[1:] * m.w).cumsum(0).square().sum(), w=torch.tensor(2.0))
+    fast = diecast.compile(module, (torch.ones(2),), train=True, dynamic={"x": {0: "length"}})
+    with torch.enable_grad():
+        fast(torch.ones(2)).backward()
+        assert fast.get_parameter("w").grad == 4
+        with pytest.raises(diecast.RunError, match="export a larger example"):
+            fast(torch.ones(3)).backward()

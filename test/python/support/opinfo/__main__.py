@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 from diecast.exporter.decompositions import decomposition_table
 from diecast.exporter.ops import LOWERINGS
 from opinfo.batches import DEPENDS_ON_DATA, check
+from opinfo.gradients import gradient_samples_of
 from opinfo.samples import OPS, samples_of
 
 _BATCH = 48
@@ -88,7 +89,9 @@ def _parse_arguments():
     parser = argparse.ArgumentParser(prog="tools/dev opinfo", description=__doc__)
     parser.add_argument("ops", nargs="*", help="OpInfo names or patterns, as in sum 'linalg.*'")
     parser.add_argument("--part", type=int, metavar="N", help="run one sample each of N ops")
-    parser.add_argument("--seed", type=int, default=0, help="chooses that part")
+    parser.add_argument("--each", type=int, metavar="N", help="run at most N samples of an op")
+    parser.add_argument("--seed", type=int, default=0, help="chooses those ops and samples")
+    parser.add_argument("--gradients", action="store_true", help="compare gradients, not results")
     parser.add_argument("-v", "--verbose", action="store_true", help="print every verdict")
     arguments = parser.parse_args()
     for pattern in arguments.ops:
@@ -101,11 +104,13 @@ def _choose(arguments):
     """For each op to run, its samples."""
     patterns = arguments.ops or ["*"]
     names = [name for name in OPS if any(fnmatch.fnmatchcase(name, p) for p in patterns)]
-    if arguments.part is None:
-        return map(samples_of, names)
-    chance = random.Random(arguments.seed)
-    chosen = chance.sample(names, min(arguments.part, len(names)))
-    return ([chance.choice(each)] for each in map(list, map(samples_of, chosen)) if each)
+    chance, most = random.Random(arguments.seed), arguments.each
+    if arguments.part is not None:
+        names, most = chance.sample(names, min(arguments.part, len(names))), most or 1
+    every = map(gradient_samples_of if arguments.gradients else samples_of, names)
+    if most is None:
+        return every
+    return (chance.sample(each, min(most, len(each))) for each in map(list, every))
 
 
 def main():

@@ -11,11 +11,13 @@ import diecast
 from diecast.exporter import api
 from diecast.exporter.translate import translate
 from opinfo.compare import difference
+from opinfo.gradients import GradientSample
 
 _CULPRIT = re.compile(r" in module 'calls\.(\d+)[^']*'(?: \([^)]*\))?")
 DEPENDS_ON_DATA = "depends on tensor data"
 _NAMES_ITS_CAUSE = re.compile(
     rf"\b(aten|torch_nn)\.\w+|{DEPENDS_ON_DATA}|found torch\.\w+|return at least one tensor"
+    r"|the model changes '\w+' in place|\w+ has its own backward"
 )
 
 
@@ -46,7 +48,7 @@ def _culprit(error):
 
 
 def _remove(program, position):
-    """Takes one sample out of a traced graph. Its results become None."""
+    """Takes one sample out of a traced graph. Its results become None, or leave the loss."""
 
     def is_its(node):
         stack = node.meta.get("nn_module_stack") or {}
@@ -57,11 +59,14 @@ def _remove(program, position):
     output = program.graph.output_node()
     output.args = torch.fx.node.map_arg(output.args, lambda node: None if is_its(node) else node)
     for node in filter(is_its, reversed(program.graph.nodes)):
+        for total in list(node.users):
+            total.replace_all_uses_with(total.args[0])
+            program.graph.erase_node(total)
         program.graph.erase_node(node)
 
 
-def _compile(samples, inputs, refusals):
-    """`diecast.compile`, but a sample that is refused after tracing costs no second trace."""
+def _run(samples, inputs, refusals):
+    """Compiles and runs them. A sample that is refused after tracing costs no second trace."""
 
     def translate_the_rest(model, program, *rest):
         while True:
@@ -75,11 +80,15 @@ def _compile(samples, inputs, refusals):
                 _remove(program, position)
 
     with mock.patch.object(api, "translate", translate_the_rest):
-        return diecast.compile(_Batch(samples), (inputs,), threads=1)
+        if isinstance(samples[0], GradientSample):
+            return GradientSample.run_together(samples, inputs)
+        return diecast.compile(_Batch(samples), (inputs,), threads=1)(inputs)
 
 
 def _refusal(sample, message):
-    return sample, "refused" if _NAMES_ITS_CAUSE.search(message) else "failed", message
+    """An op that is exported has to have a gradient."""
+    is_fair = _NAMES_ITS_CAUSE.search(message) and "can't differentiate" not in message
+    return sample, "refused" if is_fair else "failed", message
 
 
 def _after_error(samples, error):
@@ -108,7 +117,7 @@ def check(samples):
     try:
         # PyTorch prints the graph of a trace that fails.
         with contextlib.redirect_stderr(io.StringIO()):
-            results = _compile(samples, inputs, refusals)(inputs)
+            results = _run(samples, inputs, refusals)
     except Exception as error:
         failure = error
     for position, message in refusals.items():

@@ -67,6 +67,10 @@ class Sample:
         args, kwargs = pytree.tree_unflatten(leaves, self.structure)
         return OPS[self.op].op(*args, **kwargs)
 
+    def _result(self, leaves):
+        """What is compared."""
+        return self._call(leaves)
+
     def __call__(self, tensors):
         given = iter(tensors)
         return self._call([next(given) if torch.is_tensor(x) else x for x in self.leaves])
@@ -85,7 +89,7 @@ class Sample:
         if (self.op, self.label) in _ILL_CONDITIONED:
             return "its softmax magnifies one rounding past the tolerance"
         try:
-            self.expected = self._call(_copies(self.leaves))
+            self.expected = self._result(_copies(self.leaves))
             # Some ops take another path while they are watched, so this run gives no result.
             with _Recording() as recording:
                 self._call(_copies(self.leaves))
@@ -99,7 +103,7 @@ class Sample:
         if self.op not in ("sort", "argsort", "topk"):
             return False
         (x, *args), kwargs = pytree.tree_unflatten(self.leaves, self.structure)
-        found = pytree.tree_leaves(self.expected)[-1]
+        found = pytree.tree_leaves(self._call(_copies(self.leaves)))[-1]
         if x.dim() == 0 or kwargs.get("stable"):
             return False
         if self.op == "topk":
@@ -113,7 +117,7 @@ class Sample:
     def in_fp64(self):
         """The result with every float argument widened. PyTorch's own, if it has no such kernel."""
         try:
-            return self._call([_widened(leaf) for leaf in _copies(self.leaves)])
+            return self._result([_widened(leaf) for leaf in _copies(self.leaves)])
         except RuntimeError:
             return self.expected
 
