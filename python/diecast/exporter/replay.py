@@ -1,12 +1,10 @@
 """Traces functions of PyTorch, and lowers the ops that they run."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.fx.experimental import _config as shape_config
@@ -15,14 +13,13 @@ from diecast.errors import ExportError
 from diecast.exporter.assumptions import Assumptions, find_conditions, find_environment
 from diecast.exporter.builder import Builder
 from diecast.exporter.decisions import Decisions
-from diecast.exporter.decompositions import decomposition_table
 from diecast.exporter.loops import convert
 from diecast.exporter.nodes import looked_up
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.ops.backward import BACKWARD_LOWERINGS
 from diecast.exporter.ops.creation import constant
-from diecast.exporter.ops.loss import MEAN
 from diecast.exporter.ops.registry import aten_ops
+from diecast.exporter.rules import all_rules
 from diecast.exporter.shapes import general_shapes
 from diecast.exporter.sizes import plain
 from diecast.exporter.sums import Part
@@ -39,36 +36,6 @@ _LIKE_THE_EXAMPLE = (
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _PRODUCTS = frozenset(aten_ops("mm bmm mv dot addmm baddbmm"))
 _READS_NARROW = frozenset(aten_ops("_unsafe_view sum sum.dim_IntList mean mean.dim var.correction"))
-_SAVING_OPS = (
-    "native_layer_norm native_group_norm native_batch_norm _native_batch_norm_legit.no_stats "
-    "_native_batch_norm_legit_no_training"
-)
-"""These give a norm's result and the moments that its backward kernel reads."""
-
-
-def _var_mean(x: torch.Tensor, dim: Any = None, *, keepdim: bool = False, **how: Any) -> Any:
-    """Spelled as the norms are lowered, so that a backward pass finds their moments computed."""
-    return torch.var(x, dim, keepdim=keepdim, **how), x.mean(dim, keepdim)
-
-
-def _soft_margin_backward(g: Any, x: Any, target: Any, reduction: int) -> Any:
-    """PyTorch's rule subtracts 1 from a sigmoid, which loses a small gradient."""
-    slope = -target * g * torch.sigmoid(-target * x)
-    return slope / x.numel() if reduction == MEAN else slope
-
-
-forward_rules = functools.cache(decomposition_table)
-
-
-@functools.cache
-def _rules() -> dict[Any, Callable[..., Any]]:
-    saving: Any = aten_ops(_SAVING_OPS)
-    return {
-        **get_decompositions(saving),
-        **forward_rules(),
-        torch.ops.aten.var_mean.correction: _var_mean,
-        torch.ops.aten.soft_margin_loss_backward.default: _soft_margin_backward,
-    }
 
 
 def bound(step: Step, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -188,7 +155,7 @@ class Replayer:
         return [convert(self._b, x, slot.dtype) for x, slot in pairs]
 
     def _decomposed(self, step: Step, operands: Sequence[Tensor], wanted: Slot) -> Value:
-        if (rule := _rules().get(step.op)) is None:
+        if (rule := all_rules().get(step.op)) is None:
             raise ExportError(f"it needs {step.op}, which is not supported")
         tape = self.trace("decomposition", step, bound(step, rule), step.operands)
         again = (x for x in tape.sources.values() if isinstance(x, Step) and x.op is step.op)

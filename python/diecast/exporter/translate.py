@@ -17,7 +17,8 @@ from diecast.exporter.nodes import looked_up, schema_arguments, writing
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.ops.creation import constant
 from diecast.exporter.ops.normalization import RUNNING_STATISTICS
-from diecast.exporter.replay import Replayer, forward_rules
+from diecast.exporter.replay import Replayer
+from diecast.exporter.rules import forward_rules
 from diecast.exporter.sizes import plain
 from diecast.exporter.spelling import array, string
 from diecast.exporter.step import Backward, add_backward
