@@ -179,20 +179,42 @@ def test_extreme_values(tmp_path):
     assert not misses, str(misses)
 
 
+def test_many_lookups_take_memory_in_proportion():
+    def forward(m, x):
+        return loss_of([m.long(x * 5), m.short(x % 7), m.middle.weight[x - 300]])
+
+    tables = {"long": 3000, "middle": 600, "short": 7}
+    module = Function(forward, **{k: nn.Embedding(n, 4, padding_idx=5) for k, n in tables.items()})
+    example = (torch.zeros(9, dtype=torch.int64),)
+    fast, arenas = diecast.compile(module, example, train=True, dynamic={"x": {0: "n"}}), []
+    for count in (0, 1, 256, 1001, 4004):
+        x = torch.randint(600, (count,))
+        fast.zero_grad()
+        with torch.enable_grad():
+            fast(x).backward()
+        arenas.append(fast.stats()["arena_bytes"])
+        for name, expected in steps.autograd(module, [{"x": x}])[1].items():
+            torch.testing.assert_close(
+                fast.get_parameter(name).grad, expected, rtol=1e-4, atol=1e-5
+            )
+    assert arenas[-1] < 5 * arenas[-2]
+
+
 def test_sizes_that_the_example_hides():
     """Its lengths are 1 and 2, at which PyTorch's formulas would take shortcuts."""
 
     def forward(m, x):
-        y = m.norm(m.fc(x))
+        y = m.norm(m.fc(m.batch(x.mT).mT))
         later = y[:, 1:] * y[:, :-1].mean(-1, keepdim=True)
         return loss_of(
             [later.sum(1), y.cumsum(1), y.softmax(1), y.sum(1), y[:, :, ::2] @ y[..., :4].mT]
         )
 
-    module = randomized(Function(forward, fc=nn.Linear(3, 8), norm=nn.LayerNorm(8)))
+    batch = nn.BatchNorm1d(3, track_running_stats=False)
+    module = randomized(Function(forward, fc=nn.Linear(3, 8), norm=nn.LayerNorm(8), batch=batch))
     dynamic = {"x": {0: "batch", 1: "length"}}
     fast = diecast.compile(module, (torch.randn(2, 2, 3),), train=True, dynamic=dynamic)
-    for shape in [(3, 5), (1, 1), (0, 4)]:
+    for shape in [(3, 5), (1, 3), (4, 1), (0, 4)]:
         x = torch.randn(*shape, 3)
         fast.zero_grad()
         with torch.enable_grad():

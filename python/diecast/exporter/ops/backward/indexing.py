@@ -1,72 +1,24 @@
 """Lowers the backward kernels of slices and lookups, whose results are mostly zeros."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from diecast.exporter.builder import Builder
-from diecast.exporter.loops import convert, pointwise, reduce
+from diecast.exporter.loops import pointwise
 from diecast.exporter.ops.backward.registry import lowers_backward
-from diecast.exporter.ops.contraction import accumulate
+from diecast.exporter.ops.backward.rows import Rows
 from diecast.exporter.ops.creation import splat
-from diecast.exporter.ops.indexing import count_to, first_indexed
+from diecast.exporter.ops.indexing import first_indexed
 from diecast.exporter.ops.scatter import flat_positions
 from diecast.exporter.ops.shape import position_in, slice_start
-from diecast.exporter.scalar import Block, Scalar, widened
+from diecast.exporter.scalar import widened
 from diecast.exporter.sizes import product
-from diecast.exporter.spelling import INDEX, Size
-from diecast.exporter.sums import Part, Slice, plus
+from diecast.exporter.spelling import Size
+from diecast.exporter.sums import Part, Slice
 from diecast.exporter.tensor import Spec, Tensor
-from diecast.exporter.views import broadcast, dense, reshape
-
-_USUAL_LOOKUPS = 1024
-"""Stands in for a number of lookups that is dynamic."""
-
-
-@dataclass(frozen=True)
-class _Rows(Part):
-    """Row `i` of `values` belongs to row `ids[i]` of a matrix, and to none if that is negative."""
-
-    values: Tensor
-    ids: Tensor
-
-    def _sums_for(self, b: Builder, wanted: Tensor) -> Tensor:
-        shape = (*wanted.shape, *self.ids.shape)
-        hits = pointwise(b, shape, self.values.dtype, [wanted.unsqueeze(1), self.ids], Scalar.eq)
-        return accumulate(b, hits, self.values, ())
-
-    def added_to(self, b: Builder, total: Tensor | None, spec: Spec) -> Tensor:
-        """A product with a vocabulary's one-hot matrix would cost as much as the model's head.
-
-        So each lookup sums those with its id, and each row of a long table copies one such sum.
-        """
-        (rows, _), (lookups,) = spec.shape, self.ids.shape
-        usual = lookups if isinstance(lookups, int) else _USUAL_LOOKUPS
-        if not isinstance(rows, int) or not 0 < usual < rows:
-            return plus(b, total, convert(b, self._sums_for(b, count_to(b, rows)), spec.dtype))
-
-        def latest(at: Scalar, found: Scalar) -> Scalar:
-            row, lookup = (at.block.loop_index(loop).to(at.dtype) for loop in (0, 1))
-            return found.maximum(at.eq(row).select(lookup, -1))
-
-        ids = convert(b, self.ids, torch.int32).placed((rows, lookups), [1])
-        sources = reduce(b, [ids], [1], torch.int32, -1, latest).placed(spec.shape, [0, 1])
-        sums = self._sums_for(b, self.ids)
-
-        def copy(body: Block, source: Scalar, *earlier: Scalar) -> Scalar:
-            position = f"{source.maximum(0).to(INDEX).name}, {body.loop_index(1).name}"
-            found = body.scalar(f"tensor.extract {sums.name}[{position}] : {sums.type}", sums.dtype)
-            return sum(earlier, (source >= 0).select(found, 0).to(spec.dtype))
-
-        return b.generate(spec.shape, spec.dtype, [sources, total] if total else [sources], copy)
-
-
-def _as_rows(b: Builder, g: Tensor, ids: Tensor) -> _Rows:
-    """The first axes of `g` are those of `ids`."""
-    count, width = product(ids.shape), product(g.shape[ids.rank :])
-    return _Rows(reshape(b, g, (count, width)), dense(b, reshape(b, ids, (count,))))
+from diecast.exporter.views import broadcast, reshape
 
 
 @lowers_backward("embedding_dense_backward")
@@ -76,7 +28,7 @@ def _embedding(b: Builder, out: Spec, g: Tensor, ids: Tensor, *options: Any) -> 
         return None
     if padding >= 0:
         ids = pointwise(b, ids.shape, ids.dtype, [ids], lambda at: at.ne(padding).select(at, -1))
-    return _as_rows(b, g, ids)
+    return Rows.of(b, g, ids)
 
 
 @lowers_backward("index_put _unsafe_index_put")
@@ -95,7 +47,7 @@ def _added_to_zeros(
         return None
     g = broadcast(b, g, (*rest[:first], *ids.shape, *rest[first:]))
     span = range(first, first + ids.rank)
-    rows = _as_rows(b, g.permute([*span, *(a for a in range(g.rank) if a not in span)]), ids)
+    rows = Rows.of(b, g.permute([*span, *(a for a in range(g.rank) if a not in span)]), ids)
     if x.rank == 2 and list(indexed) == [0]:
         return rows
     order = [*indexed, *others]
