@@ -67,6 +67,8 @@ class Replayer:
     def __init__(self, b: Builder, program: ExportedProgram) -> None:
         self._b, self._environment = b, find_environment(program)
         self._mode = FakeTensorMode(shape_env=self._environment, allow_non_fake_inputs=True)
+        # Whole tapes are kept here. PyTorch's cache of single ops would only double their cost.
+        self._mode.cache_enabled = False
         self._checked = set(Assumptions.of(program).conditions)
         self._tapes: dict[Hashable, Tape] = {}
 
@@ -99,7 +101,9 @@ class Replayer:
             try:
                 with self._checking_sizes():
                     self._tapes[key] = record(self._mode, function, fresh)
-            except (RuntimeError, NotImplementedError) as error:
+            except ExportError:
+                raise
+            except Exception as error:
                 cause = str(error).strip().split("\n")[0]
                 raise ExportError(f"PyTorch can't trace it: {cause}") from error
         return self._tapes[key]
