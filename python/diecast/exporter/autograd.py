@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from diecast.errors import ExportError
+from diecast.exporter.functions import trace_call
 from diecast.exporter.origin import Origin
 
 
@@ -24,7 +25,9 @@ class _Detaching(torch.overrides.TorchFunctionMode):
         if getattr(func, "__name__", None) in ("__get__", "__set__"):
             return func(*args)
         if func is torch.Tensor.register_hook:
-            raise ExportError("a hook on a tensor's gradient is not traced; remove it")
+            raise ExportError(
+                "a hook on a tensor's gradient is not traced; use an autograd.Function"
+            )
         if not torch.is_grad_enabled():
             args, kwargs = pytree.tree_map(
                 lambda x: x.detach() if _needs_gradient(x) else x, (args, kwargs)
@@ -33,16 +36,16 @@ class _Detaching(torch.overrides.TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def _refusing_custom_backward() -> Iterator[None]:
+def _keeping_custom_backward() -> Iterator[None]:
     apply = vars(torch.autograd.Function)["apply"].__func__
 
     def checked(function: type, *args: Any, **kwargs: Any) -> Any:
         if function.__name__ == "BackwardHookFunction":
             raise ExportError("a backward hook is not traced; remove it")
         if torch.is_grad_enabled() and any(map(_needs_gradient, (*args, *kwargs.values()))):
-            checkpoints = function.__name__ == "CheckpointFunction"
-            remedy = "pass use_reentrant=False" if checkpoints else "write it with plain ops"
-            raise ExportError(f"{function.__name__} has its own backward; {remedy}")
+            if function.__name__ == "CheckpointFunction":
+                raise ExportError("a reentrant checkpoint is not traced; pass use_reentrant=False")
+            return trace_call(apply, function, args, kwargs)
         return apply(function, *args, **kwargs)
 
     with mock.patch.object(torch.autograd.Function, "apply", classmethod(checked)):
@@ -61,7 +64,7 @@ def training(model: torch.nn.Module) -> Iterator[None]:
         depth += 1
         if depth == 1:
             running.enter_context(_Detaching())
-            running.enter_context(_refusing_custom_backward())
+            running.enter_context(_keeping_custom_backward())
 
     def leave(*_: Any) -> None:
         nonlocal depth

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from diecast.errors import ExportError
+from diecast.exporter.functions import MARKER, repeat_call
 from diecast.exporter.ops.registry import aten_ops
 from diecast.exporter.replay import Replayer, Value, bound
 from diecast.exporter.scalar import widened
@@ -50,6 +52,7 @@ def _index_fill(x: torch.Tensor, axis: int, ids: torch.Tensor, value: torch.Tens
 
 # Calls that compute the same as these ops, and have a gradient that is a plain tensor.
 _SPELLINGS: dict[Any, Callable[..., Any]] = {
+    MARKER: repeat_call,
     _aten.copy.default: lambda x, source, *_, **__: source.to(x.dtype).expand_as(x),
     _aten.index_put.default: _index_put,
     _aten.index_fill.int_Tensor: _index_fill,
@@ -77,10 +80,6 @@ def _pulling_back(
     return call
 
 
-def _wide(slot: Slot) -> Slot:
-    return replace(slot, dtype=widened(slot.dtype))
-
-
 def pull_back(
     replayer: Replayer,
     step: Step,
@@ -91,20 +90,27 @@ def pull_back(
 ) -> list[Value | None]:
     """The gradient of each operand that is `wanted`, from the `gradients` of the first results.
 
-    The op is traced in fp32 or wider, so that nothing is rounded before the caller does it.
+    The op is traced in fp32 or wider, so that nothing is rounded before the caller does it. A
+    custom Function may look at dtypes, so it gets its own.
     """
     step = replace(step, args=replaced(step.args, torch.dtype, widened))
     step = replace(step, kwargs=replaced(step.kwargs, torch.dtype, widened))
+
+    def wide(slot: Slot) -> Slot:
+        return slot if step.op is MARKER else replace(slot, dtype=widened(slot.dtype))
+
     made = leaves(step.result)
     reached = [i < len(gradients) and gradients[i] is not None for i in range(len(made))]
     inputs = [
-        replace(_wide(slot), by_columns=x.axes == (1, 0) and x.rank == 2)
+        replace(wide(slot), by_columns=x.axes == (1, 0) and x.rank == 2)
         for slot, x in zip(step.operands, operands, strict=True)
     ]
-    inputs += [_wide(slot) for slot, is_reached in zip(made, reached, strict=True) if is_reached]
+    inputs += [wide(slot) for slot, is_reached in zip(made, reached, strict=True) if is_reached]
 
     function = _pulling_back(bound(step, _SPELLINGS.get(step.op, step.op)), wanted, reached)
     tape = replayer.trace((*wanted, *reached), step, function, inputs)
+    if tape.changed.intersection(tape.inputs[: len(operands)]):
+        raise ExportError("it changes an operand in place; compute a new tensor instead")
     traced, found = tape.result
     known: dict[Slot, Value] = dict(zip(traced, results, strict=False))
     known.update(zip(tape.inputs, [*operands, *filter(None, gradients)], strict=True))

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from diecast.errors import ExportError
@@ -89,6 +89,8 @@ class Tape:
     sources: dict[Slot, Step | torch.Tensor] = field(default_factory=dict)
     """The step that computes each slot other than the inputs, or its constant value."""
     result: Any = None
+    changed: set[Slot] = field(default_factory=set)
+    """The slots that were written to in place."""
 
 
 def _out_of_place(op: Any, args: Any) -> tuple[Any, Any]:
@@ -110,17 +112,17 @@ class _Recorder(TorchDispatchMode):
         self._bases: dict[torch.Tensor, torch.Tensor] = {}
 
     def slot_of(self, x: torch.Tensor) -> Slot:
-        if x not in self._slots and not isinstance(x, FakeTensor):
-            self._slots[x] = constant = Slot.of(x)
-            self._tape.sources[constant] = x
-        if (slot := self._slots.get(x)) is None:
-            raise ExportError("PyTorch's formula for it writes through a view")
+        if x not in self._slots:
+            raise ExportError("it reads a tensor that is not among its arguments; pass it as one")
+        if (slot := self._slots[x]) is None:
+            raise ExportError("it changes a tensor through a view; compute a new tensor instead")
         return slot
 
     def _forget_aliases(self, x: torch.Tensor) -> None:
         base = self._bases.get(x, x)
-        for other in self._slots:
-            if self._bases.get(other, other) is base:
+        for other, slot in self._slots.items():
+            if slot and self._bases.get(other, other) is base:
+                self._tape.changed.add(slot)
                 self._slots[other] = None
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -132,6 +134,11 @@ class _Recorder(TorchDispatchMode):
         if op is _aten._native_batch_norm_legit.default and not args[5]:
             # Its schema says that it changes the running statistics, which it only does to train.
             op, args = _aten._native_batch_norm_legit_no_training.default, (*args[:5], *args[6:])
+        if op is _aten.lift_fresh.default:
+            result = op(*args)
+            self._slots[result] = constant = Slot.of(result)
+            self._tape.sources[constant] = args[0]
+            return result
         given, named = replaced((args, kwargs), torch.Tensor, self.slot_of)
         result = op(*args, **kwargs)
         if op._schema.is_mutable:

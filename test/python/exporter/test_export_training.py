@@ -20,8 +20,48 @@ X = {"x": torch.randn(6, 4, generator=torch.Generator().manual_seed(0))}
 
 
 class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, factor):
+        ctx.factor = factor
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx, g):
+        return g * -ctx.factor, None
+
+
+class Quantized(torch.autograd.Function):
+    """Has several results, saves an intermediate value, and changes a gradient in place."""
+
+    @staticmethod
+    def forward(ctx, x, scale):
+        codes = (x / scale).round()
+        ctx.save_for_backward(codes)
+        return codes.clamp(-2, 2) * scale, codes.long(), codes.abs()
+
+    @staticmethod
+    def backward(ctx, g, _, unused):
+        (codes,) = ctx.saved_tensors
+        dx = g.clone()
+        dx[codes.abs() > 2] = 0
+        return dx + unused, (g * codes).sum(0) * torch.tensor([1.0, 2.0, 3.0, 4.0])
+
+
+class Counting(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, count):
+        ctx.count = count
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, g):
+        ctx.count.add_(1)
+        return g, None
+
+
+class Shifted(torch.autograd.Function):
     forward = staticmethod(lambda _, x: x.clone())
-    backward = staticmethod(lambda _, g: -g)
+    backward = staticmethod(lambda _, g: g + X["x"])
 
 
 def hooked(m, x):
@@ -45,7 +85,9 @@ REFUSED = {
     "depend on a parameter": lambda m, x: m.fc(x).detach().sum(),
     "dropout is random": lambda m, x: F.dropout(m.fc(x)).sum(),
     "running statistics": lambda m, x: m.norm(m.fc(x)).sum(),
-    "Reversed has its own backward": lambda m, x: Reversed.apply(m.fc(x)).sum(),
+    "Reversed .* takes a Function": lambda m, x: Reversed.apply(m.fc(x), m).sum(),
+    "changes an operand in place": lambda m, x: Counting.apply(m.fc(x), m.norm.running_var).sum(),
+    "not among its arguments": lambda m, x: Shifted.apply(m.fc(x)).sum(),
     "use_reentrant=False": lambda m, x: checkpoint(m.fc, m.fc(x), use_reentrant=True).sum(),
     "a hook on a tensor's gradient": hooked,
     "behind autograd's back": changed_in_secret,
@@ -57,6 +99,17 @@ def test_what_would_give_wrong_gradients_is_refused(cause, tmp_path):
     with pytest.raises(diecast.ExportError, match=cause):
         steps.export(around(REFUSED[cause], norm=nn.BatchNorm1d(4)), X, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_function_gives_its_own_gradient(tmp_path):
+    def forward(m, x):
+        y, codes, _ = Quantized.apply(Reversed.apply(m.fc(x), 0.5), m.scale)
+        return (Reversed.apply(m.fc(y).relu_(), 3) * codes).sin().sum()
+
+    module = around(forward, scale=torch.full((4,), 0.25))
+    model = steps.export(module, {"x": torch.zeros(3, 4)}, tmp_path / "out", {"x": {0: "n"}})
+    step, (losses, gradients) = steps.run(model, [X]), steps.autograd(module, [X])
+    torch.testing.assert_close((step.losses, step.gradients), (losses, gradients))
 
 
 def test_checkpointed_code_and_frozen_parameters(tmp_path):
