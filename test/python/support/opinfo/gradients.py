@@ -62,6 +62,13 @@ class GradientSample(Sample):
             return "its terms cancel, which magnifies one rounding past the tolerance"
         return super().run_in_pytorch()
 
+    def _reorders_ties(self):
+        """`msort` returns no positions, but its gradient shows them."""
+        if self.op != "msort":
+            return super()._reorders_ties()
+        (x,) = self.tensors
+        return not torch.equal(x.argsort(dim=0), x.argsort(dim=0, stable=True))
+
     def loss(self, tensors, parameters):
         given = iter(tensors)
         leaves = [next(given) if torch.is_tensor(x) else x for x in self.leaves]
