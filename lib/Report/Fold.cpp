@@ -86,7 +86,9 @@ std::vector<Fold> diecast::foldLayers(llvm::ArrayRef<Foldable> items) {
   for (auto [id, item] : llvm::enumerate(items)) {
     folds.push_back({item.name, {id}});
     for (std::string_view digits : findLayerNumbers(item.name))
-      positions.insert(std::count(item.name.data(), digits.data(), '.'));
+      positions.insert(llvm::StringRef(item.name)
+                           .take_front(digits.data() - item.name.data())
+                           .count('.'));
   }
   // One position at a time, so that a fold is always a full product of indices.
   for (size_t position : positions)

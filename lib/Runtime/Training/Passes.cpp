@@ -79,6 +79,7 @@ Passes::makeOutputGradients(std::span<const TensorView> given,
     if (find(input) != given.end())
       continue;
     std::vector<int64_t> shape;
+    shape.reserve(output->shape.size());
     for (SizeId size : output->shape)
       shape.push_back(std::max<int64_t>(sizes.find(size).value_or(0), 0));
     DType type = schedule.buffers[input.buffer].type;

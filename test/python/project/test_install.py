@@ -105,7 +105,7 @@ def test_a_prefix_has_the_simulator(prefix, outside, home):
 def test_installed_headers_include_only_installed_headers(prefix):
     headers = [file for file in (prefix / "include").rglob("*") if file.is_file()]
     wanted = {n for h in headers for n in re.findall(r'#include "(.*?)"', h.read_text())}
-    ours = {name for name in wanted if not name.startswith(("mlir/", "llvm/"))}
+    ours = {name for name in wanted if not name.startswith(("mlir/", "mlir-c/", "llvm/"))}
     assert "diecast/Dialect/IR/Dialect.h" in ours
     assert {name for name in ours if not (prefix / "include" / name).is_file()} == set()
 

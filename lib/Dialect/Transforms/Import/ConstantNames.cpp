@@ -240,11 +240,13 @@ static void warnOfDoubts(ModuleOp module, const Constants &constants,
     size_t count = llvm::count_if(findConsumers(value), isFactor);
     if (count == 0 || !constant.liftedName)
       continue;
-    if (names.empty())
+    if (names.empty()) {
       unmatched.push_back(constant.liftedName.str());
-    else if (((products[{func::FuncOp(constant.entry), names}] += count) > 1 &&
-              names.size() > 1) ||
-             constant.match.isSymmetric)
+      continue;
+    }
+    auto &total = products[{func::FuncOp(constant.entry), names}];
+    total += count;
+    if ((total > 1 && names.size() > 1) || constant.match.isSymmetric)
       ambiguous.insert(names.begin(), names.end());
   }
   // A checkpoint with nothing to spare is meant for the other parameters.
