@@ -12,7 +12,9 @@ import torch
 import diecast
 from models import Function
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*fork:DeprecationWarning", "ignore:os.fork.*JAX:RuntimeWarning"
+)
 
 # One kernel compares all pairs of these, which takes a core many seconds.
 MANY = 300_000

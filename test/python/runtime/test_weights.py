@@ -280,8 +280,8 @@ def test_a_model_on_the_gpu_compiles_with_no_trip_through_the_host(cuda, monkeyp
     config.num_hidden_layers = 1
     model = randomized(transformers.LlamaForCausalLM(config))
     # PyTorch cannot run the example on the simulator, to find the shapes of its cache.
-    layers = model(ids, use_cache=True).past_key_values.layers
-    monkeypatch.setattr(cache, "_find_layers", lambda *_: layers)
+    result = model(ids, use_cache=True)
+    monkeypatch.setattr(cache, "run_example", lambda *_: result)
     policy = {"version": 1, "rules": [{"module": "*.mlp", "storage": "mxfp8"}]}
     with cuda:
         example = cuda.move(model), cuda.upload(ids), {"use_cache": True}

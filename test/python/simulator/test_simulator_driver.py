@@ -288,7 +288,10 @@ def in_processes(*bodies):
     return [process.exitcode for process in processes]
 
 
-forks = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+# Python and, once another test has used it, JAX warn of every fork. No child here uses JAX.
+forks = pytest.mark.filterwarnings(
+    "ignore:.*fork:DeprecationWarning", "ignore:os.fork.*JAX:RuntimeWarning"
+)
 
 
 @forks
