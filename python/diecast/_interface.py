@@ -113,9 +113,10 @@ class Interface:
         """Raises TypeError as the model would. A default counts the same, given or not."""
         neutral = self.neutral
         kwargs = {k: v for k, v in kwargs.items() if not any(v is x for x in neutral.get(k, ()))}
-        bound = self.signature.bind(*args, **kwargs)
-        for name, value in self.implied.items():
-            bound.arguments.setdefault(name, value)
+        extra = {k: v for k, v in self.implied.items() if k not in self.signature.parameters}
+        bound = self.signature.bind(*args, **extra | kwargs)
+        for name in self.implied.keys() - extra.keys():
+            bound.arguments.setdefault(name, self.implied[name])
         for name, value in list(bound.arguments.items()):
             default = self.signature.parameters[name].default
             if type(value) is type(default):

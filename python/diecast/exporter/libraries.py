@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 from unittest import mock
 
 import sympy
@@ -19,8 +19,11 @@ def without_cache(
     model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Mapping[str, Any]:
     """By default a transformers model also returns a cache object, which can't be traced."""
-    remaining = list(inspect.signature(model.forward).parameters)[len(args) :]
-    caches = comes_from("transformers", model) and "use_cache" in remaining
+    # A PEFT model passes its keywords on.
+    is_adapted = comes_from("peft", model) and hasattr(model, "get_base_model")
+    inner = cast(Any, model).get_base_model() if is_adapted else model
+    remaining = list(inspect.signature(inner.forward).parameters)[len(args) :]
+    caches = comes_from("transformers", inner) and "use_cache" in remaining
     return {"use_cache": False, **kwargs} if caches else kwargs
 
 

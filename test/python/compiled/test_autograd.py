@@ -111,6 +111,8 @@ def test_a_mode_that_computes_something_else_is_refused():
         fast.train()(x)
 
 
+# PyTorch loads its forward-mode rules through TorchScript.
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated:DeprecationWarning")
 def test_what_would_be_lost_is_refused():
     model = Function(lambda self, x: self.fc(x).type_as(self.like), fc=nn.Linear(2, 2), like=X)
     fast = diecast.compile(model, X, train=True)

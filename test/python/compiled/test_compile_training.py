@@ -290,10 +290,6 @@ def test_under_mpirun():
     assert (done.returncode, done.stdout.count("passed")) == (0, 2), done.stderr
 
 
-if __name__ == "__main__":
-    train_as_a_rank()
-
-
 def test_a_list_of_modules_can_be_iterated(pair):
     fast = pair[1]
     assert list(fast.layers) == [fast.layers[0], fast.layers[1]]
@@ -305,3 +301,29 @@ def test_a_loss_with_axes_of_one_can_be_scaled():
     for module in (model, fast):
         (module(X[0]) / 4).backward()
     torch.testing.assert_close(grads(fast), grads(model))
+
+
+def test_a_peft_model_trains_as_it_is():
+    import peft
+    import transformers
+
+    config = transformers.LlamaConfig(
+        num_hidden_layers=1,
+        hidden_size=16,
+        intermediate_size=16,
+        num_attention_heads=2,
+        vocab_size=32,
+    )
+    adapter = peft.LoraConfig(r=2, task_type="CAUSAL_LM", init_lora_weights=False)
+    model = peft.get_peft_model(transformers.LlamaForCausalLM(config), adapter)
+    ids = torch.randint(32, (2, 5))
+    fast = diecast.compile(model, (), {"input_ids": ids, "labels": ids}, train=True)
+    for module in (model, fast):
+        module(input_ids=ids, labels=ids).loss.backward()
+    trained = {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
+    assert len(trained) == 4
+    torch.testing.assert_close(grads(fast), trained)
+
+
+if __name__ == "__main__":
+    train_as_a_rank()
