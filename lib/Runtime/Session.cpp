@@ -294,10 +294,10 @@ void Session::State::run(const RunOptions &options, StepRange range) {
     update = std::exchange(nextUpdate, {});
   }
   // No process returns, and changes its masters, while another reads them.
-  world->together([&] {
-    runInterruptibly(options.isInterrupted,
-                     [&] { backend->run(options, range); });
-  });
+  auto work = [&] { backend->run(options, range); };
+  // A std::function would allocate room for a copy of `work`.
+  world->together(
+      [&] { runInterruptibly(options.isInterrupted, std::ref(work)); });
   hasOutputs = true;
   awaitsBackward = range.isForwardOnly;
 }
