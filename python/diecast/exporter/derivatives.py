@@ -101,8 +101,10 @@ def pull_back(
 
     made = leaves(step.result)
     reached = [i < len(gradients) and gradients[i] is not None for i in range(len(made))]
+    # The model may have made a transposed matrix contiguous for these, which we did not.
+    needs_rows = step.op in (_aten.view.default, _aten._unsafe_view.default)
     inputs = [
-        replace(wide(slot), by_columns=x.axes == (1, 0) and x.rank == 2)
+        replace(wide(slot), by_columns=x.axes == (1, 0) and x.rank == 2 and not needs_rows)
         for slot, x in zip(step.operands, operands, strict=True)
     ]
     inputs += [wide(slot) for slot, is_reached in zip(made, reached, strict=True) if is_reached]

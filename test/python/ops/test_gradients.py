@@ -46,6 +46,7 @@ def cross_entropies(x, y):
 
 CASES = {
     **{name: f for name, f in FUNCTIONS.items() if name not in WITHOUT_GRADIENTS | COMMON},
+    "flat transposes": lambda x, y: (x[0].T.contiguous().view(-1), y[0].T.reshape(-1, 1)),
     # PyTorch has no gradient for `//`, nor for a scatter that leaves some of its source unused.
     "remainders": lambda x, y: (x % (d := y.abs() + 1), x.fmod(d), x.div(2, rounding_mode="floor")),
     "scatters": lambda x, y: (
