@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import safetensors.torch
@@ -22,8 +23,11 @@ WIDTHS = {"tiny": 64, "large": 4096}
 
 def build_on_meta(source: str) -> transformers.PreTrainedModel:
     config = transformers.AutoConfig.from_pretrained(source)
+    build: Callable[..., transformers.PreTrainedModel] = (
+        transformers.AutoModelForCausalLM.from_config
+    )
     with torch.device("meta"):
-        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        return build(config, dtype=torch.bfloat16)
 
 
 def write_checkpoint(folder: Path, width: int) -> None:
@@ -62,7 +66,7 @@ def measure_load(saved: str) -> dict[str, float]:
 
 def run_apart(*arguments: object) -> dict[str, float]:
     command = [sys.executable, __file__, "--measure", *map(str, arguments)]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return dict(json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
 
 
 def main() -> None:

@@ -30,7 +30,7 @@ def pick_log_probs(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
     return logits.float().log_softmax(-1).gather(-1, tokens[..., None])[..., 0]
 
 
-class Learner(transformers.LlamaForCausalLM):
+class Learner(transformers.LlamaForCausalLM):  # type: ignore[no-untyped-call]
     """A subclass, so that its weights have the sampler's names."""
 
     def forward(self, ids: torch.Tensor, advantages: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -44,7 +44,8 @@ def train(steps: int, folder: str, layers: int = 2) -> Iterator[Step]:
         num_hidden_layers=layers, hidden_size=64, intermediate_size=128, num_attention_heads=4
     )
     config.update({"vocab_size": 32, "eos_token_id": None})
-    model, learner = transformers.LlamaForCausalLM(config), Learner(config)
+    model = transformers.LlamaForCausalLM(config)  # type: ignore[no-untyped-call]
+    learner = Learner(config)  # type: ignore[no-untyped-call]
     model.load_state_dict(learner.state_dict())
     prompts = torch.randint(config.vocab_size, (BATCH, PROMPT))
 

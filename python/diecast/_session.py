@@ -159,7 +159,8 @@ class Session:
     def as_dense(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         """The input itself, unless the runtime cannot read it where it lies."""
         _check_has_data(name, tensor)
-        if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        dual = torch.autograd.forward_ad.unpack_dual(tensor)  # type: ignore[no-untyped-call]
+        if dual.tangent is not None:
             raise RunError(f"'{name}' has a tangent, but a compiled module has no forward-mode AD")
         # The runtime widens inputs only on the host.
         stays = self.device and tensor.dtype == self._dtypes.get(name)
