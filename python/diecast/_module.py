@@ -16,7 +16,7 @@ from diecast._session import Master, Session
 from diecast.compiled.aliasing import check_apart, check_unshared
 from diecast.compiled.autograd import without_gradients
 from diecast.compiled.differentiable import GRAD
-from diecast.compiled.keys import match_keys
+from diecast.compiled.keys import find_foreign_rows, match_keys
 from diecast.compiled.saving import save_module
 from diecast.compiled.standin import StandIn
 from diecast.compiled.training import Trainer
@@ -203,6 +203,14 @@ class CompiledModule(StandIn):
         self._diecast.note_new_weights()
         return list(self._diecast.session.stats()["warnings"])
 
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """Notes which rows these are, since another rank's may have the same shape."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]]["first_rows"] = {
+                name: master.rows.start for master in self._diecast.masters for name in master.names
+            }
+
     def _load_from_state_dict(
         self,
         state_dict: Any,
@@ -218,6 +226,7 @@ class CompiledModule(StandIn):
         ours = [key for key in state_dict if key.startswith(prefix)]
         given = {key.removeprefix(prefix): state_dict.pop(key) for key in ours}
         match = match_keys(given, state.session.keys, state.masters)
+        match.faults += find_foreign_rows(given, metadata.get("first_rows", {}), state.masters)
         match.check(strict=False)
         messages = []
         if match.whole:

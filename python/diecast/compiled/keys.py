@@ -135,6 +135,20 @@ def _round(value: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return rounded if fits.all() else torch.where(fits, rounded.to(value.dtype), value.detach())
 
 
+def find_foreign_rows(
+    given: Mapping[str, Any], first_rows: Mapping[str, int], masters: Sequence[Master]
+) -> list[str]:
+    """A fault for each tensor that another rank has saved as its own rows."""
+    return [
+        f"{name} holds another rank's rows, from {first_rows[name]} and not {master.rows.start}; "
+        "save each rank's state_dict() apart, or save full_state_dict()"
+        for master in masters
+        for name in master.names
+        if first_rows.get(name, master.rows.start) != master.rows.start
+        and getattr(given.get(name), "shape", master.whole_shape) != master.whole_shape
+    ]
+
+
 def match_keys(given: Mapping[str, Any], keys: Keys, masters: Sequence[Master]) -> Match:
     """`given` may also be the compiled module's own state dict, of this rank's rows."""
     own = {name: master for master in masters for name in master.names}

@@ -276,6 +276,13 @@ def train_as_a_rank():
     heads(torch.ones(2))[rank].sum().backward()
     assert [p.grad.tolist() for p in heads.parameters()] == [[0.5], [0.5]]
 
+    if rank == 0:
+        torch.save(heads.state_dict(), sys.argv[1])
+    heads.full_state_dict()
+    if rank == 1:
+        with pytest.raises(RuntimeError, match="a holds another rank's rows, from 0 and not 1"):
+            heads.load_state_dict(torch.load(sys.argv[1]))
+
     with torch.no_grad():
         forward = diecast.compile(model, X[0])
         torch.testing.assert_close(forward(X[rank]), model(X[rank]))
@@ -284,8 +291,8 @@ def train_as_a_rank():
     print(f"rank {rank} passed")
 
 
-def test_under_mpirun():
-    line = [*MPIRUN, "-n", "2", sys.executable, __file__]
+def test_under_mpirun(tmp_path):
+    line = [*MPIRUN, "-n", "2", sys.executable, __file__, tmp_path / "rows.pt"]
     done = subprocess.run(line, env=script_environment(), capture_output=True, text=True)
     assert (done.returncode, done.stdout.count("passed")) == (0, 2), done.stderr
 
