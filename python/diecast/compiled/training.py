@@ -40,7 +40,11 @@ class Trainer:
             )
 
     def run(
-        self, inputs: Tensors, parameters: Tensors, notice_changes: Callable[[], None]
+        self,
+        inputs: Tensors,
+        parameters: Tensors,
+        notice_changes: Callable[[], None],
+        training: bool,
     ) -> Sequence[torch.Tensor]:
         """`parameters` are by the names of their gradients. The caller holds the lock."""
         call, reach = _Call(self, notice_changes), self.model.reach
