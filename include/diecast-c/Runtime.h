@@ -62,7 +62,7 @@ DiecastError *diecastSessionReplaceWeights(DiecastSession *session,
 
 /// Writes the weights as the session holds them to a safetensors file, from
 /// which diecastSessionLoadWeights takes the same bits. Every rank must call
-/// it, and the first one writes.
+/// it. The first one writes, and so does any other whose `path` is not empty.
 DiecastError *diecastSessionSaveWeights(DiecastSession *session,
                                         const char *path);
 

@@ -1,27 +1,29 @@
 """`diecast.compile`: export, run the compiler, and load the result."""
 
 import functools
-import gc
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import torch
 
-from diecast._compiler import Policy, cache_options, policy_options, run_compiler
+from diecast._compiler import Compiler, Policy
 from diecast._decoder import CompiledDecoder
 from diecast._module import CompiledModule
 from diecast._pair import compile_pair
-from diecast._session import Session
 from diecast._temporary import temporary_folder
+from diecast._variants import VariantMaker
 from diecast.compiled.keys import list_keys
 from diecast.compiled.training import copy_hooks
-from diecast.errors import DiecastWarning
+from diecast.compiled.variants import Variants
+from diecast.errors import DiecastWarning, ExportError
 from diecast.exporter.api import TRACING, export_model
+from diecast.exporter.cache import Wrapper
 from diecast.exporter.given import Given, Weights
 from diecast.exporter.interface import find_interface
 from diecast.exporter.seq2seq import wants_encoder_cache
 from diecast.exporter.trace import Dynamic
+from diecast.exporter.twin import Twin
 
 
 def compile(
@@ -73,21 +75,15 @@ def compile(
             compile, policy=policy, target=target, weights=weights, gather=gather, threads=threads
         )
         return compile_pair(compile_part, model, args, kwargs, dynamic or {}, train, simulate)
+    compiler = Compiler(policy, target, simulate, gather, threads)
     with temporary_folder() as folder:
-        options = [*policy_options(policy, folder), f"--target={target}", *cache_options()]
         with TRACING:
             given = Given.find(model, weights, folder)
-        model, options = given.model, options + given.options
+        model = given.model
         tensors: dict[str, torch.Tensor] = {}
         result = export_model(model, args, kwargs, dynamic or {}, folder, train, weights=tensors)
         result.check()
-        options += ["--ptx-only"] if simulate else []
-        # Names are relative, so that every rank builds the same artifact, and the cache finds it.
-        messages = run_compiler(folder, ["compile", "model.mlir", "-o", "artifact", *options])
-        if simulate:
-            # The simulator serves one session, and a module that nobody uses may still hold it.
-            gc.collect()
-        session = Session([*(folder / "artifact").iterdir()], gather, threads or 0, simulate)
+        session, messages = compiler.open(folder, given.options)
         given.load(session, tensors)
     with TRACING:
         # While another thread traces this model, its tensors are stand-ins.
@@ -99,4 +95,17 @@ def compile(
         return CompiledDecoder(session, interface, result.states)
     compiled = CompiledModule(session, interface)
     copy_hooks(model, compiled, session.stats()["ranks"])
+    if not isinstance(model, Wrapper):
+        try:
+            with TRACING:
+                twin = Twin(model, args, kwargs, result.sees_identity)
+            if not train:
+                twin.train("", False)
+        except ExportError as error:
+            compiled._take_variants(Variants(obstacle=str(error)))
+        else:
+            maker = VariantMaker(twin, dynamic or {}, compiler, bool(given.options))
+            if result.depends_on_call:
+                maker.keep_unread(compiled._diecast, given.find_tensors(tensors))
+            compiled._take_variants(Variants(maker))
     return compiled

@@ -1,5 +1,6 @@
 """Runs the compiler in a process of its own, and turns its messages into Python's."""
 
+import gc
 import json
 import os
 import re
@@ -11,6 +12,8 @@ from typing import Any
 import torch
 
 from diecast import _commands, _paths
+from diecast._session import Session
+from diecast._temporary import temporary_folder
 from diecast.errors import CompileError
 
 Policy = str | os.PathLike[str] | Mapping[str, Any]
@@ -79,3 +82,45 @@ def run_compiler(folder: Path, arguments: list[str]) -> list[str]:
         silent = f"the compiler ended with status {done.returncode}"
         raise CompileError("\n".join(messages["error"]) or silent)
     return messages["warning"]
+
+
+def _read(path: Path) -> bytes | None:
+    """A pipe has nothing to read a second time."""
+    return path.read_bytes() if path.is_file() else None
+
+
+class Compiler:
+    """Compiles the exports of one model, all under the same policy."""
+
+    def __init__(
+        self, policy: Policy | None, target: str, simulate: bool, gather: str, threads: int | None
+    ) -> None:
+        with temporary_folder() as folder:
+            self._options = [*policy_options(policy, folder), f"--target={target}"]
+            self._text = _read(folder / "policy")
+        self._options += ["--ptx-only"] if simulate else []
+        self._simulate, self._gather, self._threads = simulate, gather, threads or 0
+        self._files: dict[Path, bytes | None] = {}
+        """The policy's, as they were first read."""
+        self._given: set[str] = set()
+
+    def open(self, folder: Path, options: list[str]) -> tuple[Session, list[str]]:
+        """A session of the export in `folder`, and the warnings that no earlier export drew."""
+        for path, content in self._files.items():
+            if content is None or _read(path) != content:
+                raise CompileError(f"the policy '{path}' has changed; compile the model again")
+        if self._text is not None:
+            (folder / "policy").write_bytes(self._text)
+        # Names are relative, so that every rank builds the same artifact, and the cache finds it.
+        command = ["compile", "model.mlir", "-o", "artifact", "--policy-files=files"]
+        messages = run_compiler(folder, [*command, *self._options, *cache_options(), *options])
+        paths = map(Path, os.fsdecode((folder / "files").read_bytes()).split("\0"))
+        self._files = {x: _read(x) for x in paths if x.is_absolute() and folder not in x.parents}
+        if self._simulate:
+            # The simulator serves one session, and a module that nobody uses may still hold it.
+            gc.collect()
+        files = [*(folder / "artifact").iterdir()]
+        session = Session(files, self._gather, self._threads, self._simulate)
+        messages = [message for message in messages if message not in self._given]
+        self._given.update(messages)
+        return session, messages

@@ -9,8 +9,10 @@ from diecast._interface import Interface, find_tokens
 from diecast._module import CompiledModule
 from diecast._session import Session
 from diecast.compiled.autograd import without_gradients
+from diecast.compiled.conditions import find_conditions
 from diecast.compiled.kv_cache import KVCache, list_dtypes
 from diecast.compiled.simulated import SimulatedGpu
+from diecast.compiled.variants import Variants
 from diecast.errors import RunError
 
 
@@ -19,6 +21,7 @@ class CompiledDecoder(CompiledModule):
         self, session: Session, interface: Interface, examples: Mapping[str, torch.Tensor]
     ) -> None:
         super().__init__(session, interface)
+        self._take_variants(Variants(obstacle="it has a KV cache"))
         self._examples = examples
         self._dtypes = list_dtypes(examples)
         self._simulated = SimulatedGpu.find(session.stats())
@@ -59,6 +62,8 @@ class CompiledDecoder(CompiledModule):
         """Adds `new` positions to the cache. The result has `more` fields too."""
         state = self._diecast
         with state.lock:
+            if all(state.interface.answers):
+                state.variants.find(state, find_conditions(inputs), {}, gradients=False)
             session = state.session
             dense = {name: session.as_dense(name, x) for name, x in inputs.items()}
             simulated = None if session.device else self._simulated

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import torch
 
+from diecast.compiled.conditions import Answers
 from diecast.compiled.differentiable import Differentiable
 from diecast.compiled.leaves import is_empty, name_plainly
 from diecast.compiled.outline import Outline
@@ -90,6 +91,8 @@ class Interface:
     """A leaf in a container of the user's own, which only the exporter's `flatten` finds."""
     neutral: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """For some keywords, the values that mean the same as leaving them out."""
+    answers: Sequence[Answers] = ({},)
+    """What the model's code was told about gradients. A call must agree with one of these."""
     outline: Outline = field(default_factory=lambda: Outline({}))
     encoder: str | None = None
     """For an encoder-decoder with a cache, the checksum of its encoder's latest save."""

@@ -1,9 +1,11 @@
 """The module that `diecast.compile` returns."""
 
+import functools
 import os
 import threading
 import warnings
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,10 +15,13 @@ from diecast import _native
 from diecast._interface import Interface
 from diecast._session import Master, Session
 from diecast.compiled.aliasing import check_apart
-from diecast.compiled.autograd import without_gradients
+from diecast.compiled.autograd import Tensors, with_late_gradients, without_gradients
+from diecast.compiled.conditions import find_conditions
 from diecast.compiled.differentiable import GRAD
+from diecast.compiled.parts import check_trainable, set_mode
 from diecast.compiled.saving import save_module
 from diecast.compiled.training import Trainer
+from diecast.compiled.variants import Variants
 from diecast.compiled.weights import WeightHolder
 from diecast.errors import DiecastWarning, Error, RunError
 
@@ -27,31 +32,44 @@ class CompiledModule(WeightHolder):
     If it trains, its parameters are this rank's rows of the trainable ones, under their own names.
     """
 
-    _diecast: "_State"
+    _diecast: "Program"
 
     def __init__(self, session: Session, interface: Interface) -> None:
         super().__init__()
         # One attribute, so that no name of a parameter is likely to be taken.
         with torch.inference_mode(False):
-            self._diecast = _State(session, interface)
+            self._diecast = Program(session, interface)
         self._take_class(interface)
         self._add_parameters()
         if trainer := self._diecast.trainer:
-            super().train(trainer.model.training)
+            set_mode(self, self._diecast, "", trainer.model.training)
+
+    def _take_variants(self, variants: Variants) -> None:
+        self._diecast.variants = variants
+        for path, module in self.named_modules() if self._diecast.trainer else ():
+            module.training = variants.compiled_modes.get(path, module.training)
 
     def train(self, mode: bool = True) -> Self:
         """As for the original, this sets the mode of every submodule."""
-        if trainer := self._diecast.trainer:
-            trainer.has_set_mode = True
-        return super().train(mode)
+        if not (trainer := self._diecast.trainer):
+            return super().train(mode)
+        set_mode(self, self._diecast, "", mode)
+        trainer.has_set_mode = True
+        return self
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Raises `RunError` if it would unfreeze a parameter that was compiled as frozen."""
+        if requires_grad:
+            check_trainable(self._diecast, "")
+        return super().requires_grad_(requires_grad)
 
     def _is_on_device(self, inputs: dict[str, torch.Tensor]) -> bool:
         device = self._diecast.session.device
         return device is not None and any(x.device == device for x in inputs.values())
 
-    def _run(self, inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
+    def _run(self, program: "Program", inputs: Tensors) -> list[torch.Tensor]:
         """Runs the model, and changes the inputs that are states."""
-        session, states = self._diecast.session, self._diecast.interface.states
+        session, states = program.session, program.interface.states
         for name, dtype in states.items():
             if inputs[name].dtype != dtype or inputs[name].requires_grad:
                 raise RunError(
@@ -75,24 +93,51 @@ class CompiledModule(WeightHolder):
                 names = ", ".join(map(repr, states))
                 error.add_note(f"diecast: the call was stopped, so {names} may be partly written")
             raise
-        return without_gradients(results, inputs)
+        if states:
+            return without_gradients(results, inputs)
+        repeat = functools.partial(self._repeat, self._diecast.generation)
+        return with_late_gradients(results, inputs, repeat)
+
+    def _repeat(self, generation: int, inputs: Tensors) -> Sequence[torch.Tensor]:
+        state = self._diecast
+        with state.lock:
+            if state.generation != generation:
+                raise RunError("the parameters have changed since this output was computed")
+            program = state.variants.find(state, find_conditions(inputs), {}, gradients=True)
+            return self._train(program, inputs, {})
+
+    def _train(
+        self, program: "Program", inputs: Tensors, parameters: Tensors
+    ) -> Sequence[torch.Tensor]:
+        def notice_changes() -> None:
+            self._notice_changes()
+            self._diecast.variants.update(self._diecast, program)
+
+        trainer: Any = program.trainer
+        training = self.training if program is self._diecast else trainer.model.training
+        return trainer.run(inputs, parameters, notice_changes, training)  # type: ignore[no-any-return]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Runs the model's forward pass."""
         state = self._diecast
         inputs = state.interface.inputs(args, kwargs)
         with state.lock:
-            if not state.trainer:
-                return state.interface.result(self._run(inputs))
-            state.trainer.check_modes({module.training for module in self.modules()})
             self._notice_changes()
-            names = [master.names[0] for master in state.masters]
-            parameters: dict[str, Any] = {GRAD + name: self._find(name) for name in names}
-            outputs = state.trainer.run(inputs, parameters, self._notice_changes, self.training)
-            messages = state.session.stats()["warnings"] if state.masters else []
+            found: dict[str, Any] = {x.names[0]: self._find(x.names[0]) for x in state.masters}
+            program = state
+            if state.trainer or all(state.interface.answers):
+                modes = {path: module.training for path, module in self.named_modules()}
+                conditions, trains = find_conditions(inputs, found), bool(state.trainer)
+                program = state.variants.find(state, conditions, modes if trains else {}, trains)
+            if program is not state:
+                inputs = program.interface.inputs(args, kwargs)
+            if not program.trainer:
+                return program.interface.result(self._run(program, inputs))
+            outputs = self._train(program, inputs, {GRAD + name: x for name, x in found.items()})
+            messages = program.session.stats()["warnings"] if state.masters else []
         for message in messages:
             warnings.warn(message, DiecastWarning, stacklevel=4)
-        return state.interface.result(outputs)
+        return program.interface.result(outputs)
 
     def synchronize(self) -> None:
         """Waits for calls on CUDA tensors, and raises `RunError` if one of them has failed."""
@@ -129,12 +174,19 @@ class CompiledModule(WeightHolder):
             save_module(Path(folder), state.session, state.interface, weights)
 
 
-class _State:
-    def __init__(self, session: Session, interface: Interface) -> None:
+class Program:
+    """A session, and how it is called. A variant's has the module's own as its `owner`."""
+
+    def __init__(
+        self, session: Session, interface: Interface, owner: "Program | None" = None
+    ) -> None:
         self.session, self.interface = session, interface
         self._lock: Any = threading.RLock()
+        self.variants = Variants()
+        self.generation = 0
+        """Counts changes of the weights."""
         self.masters: list[Master] = session.masters()
-        model, this = interface.returns.differentiable, weakref.proxy(self)
+        model, this = interface.returns.differentiable, weakref.proxy(owner or self)
         if self.masters and not model:
             raise RunError(
                 "this save of a module that trains has no backward pass; compile it again"
@@ -143,6 +195,7 @@ class _State:
         _states.add(self)
 
     def note_new_weights(self) -> None:
+        self.generation += 1
         if self.trainer:
             self.trainer.generation += 1
 
@@ -166,5 +219,5 @@ def _after_fork() -> None:
         state.forget_other_threads()
 
 
-_states: weakref.WeakSet[_State] = weakref.WeakSet()
+_states: weakref.WeakSet[Program] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_after_fork)

@@ -145,12 +145,12 @@ class Session:
         """On this stream, PyTorch reuses a tensor's memory only after a run has read it."""
         return torch.cuda.current_stream(self.device).cuda_stream if self.device else None
 
-    def save_weights(self, path: Path) -> None:
+    def save_weights(self, path: Path | None) -> None:
         """Writes a file from which `load_weights` takes the same bits.
 
-        Every rank must call it, and the first one writes.
+        Every rank must call it, and each that gives a path writes.
         """
-        _save_weights(self._handle, os.fsencode(path))
+        _save_weights(self._handle, os.fsencode(path or ""))
 
     def share_fault(self, message: str | None) -> None:
         """Waits for every rank, and raises on all of them if any has a message."""

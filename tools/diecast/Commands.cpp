@@ -9,6 +9,7 @@
 #include "diecast/Dialect/Analysis/Runnable.h"
 #include "diecast/Pipelines/Compile.h"
 #include "diecast/Pipelines/Decide.h"
+#include "diecast/Pipelines/Sources.h"
 #include "diecast/Report/Report.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"
@@ -129,6 +130,13 @@ LogicalResult diecast::explainCommand(const Arguments &arguments) {
 
 LogicalResult diecast::compileCommand(const Arguments &arguments) {
   prepareArtifact(arguments);
+  if (!arguments.policyFiles.empty()) {
+    checkTextDestination(arguments.policyFiles, listSources(arguments));
+    std::string list;
+    for (const auto &file : listPolicyFiles(arguments.pipeline.policy))
+      list += file.string() + '\0';
+    writeFile(arguments.policyFiles, list);
+  }
   Source source(arguments.model);
   FailureOr<Artifact> artifact = compileModel(source, arguments);
   if (failed(artifact))

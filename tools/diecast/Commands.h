@@ -22,6 +22,8 @@ struct Arguments {
   Job job;
   /// What -o names.
   std::string output;
+  /// Where `compile` lists the files that the policy is read from.
+  std::string policyFiles;
   ReportFormat format = ReportFormat::Text;
   Manifest::Role role = Manifest::Role::Storage;
   /// As Conversion::shardBytes.

@@ -120,6 +120,9 @@ struct Flags {
                           "Keep artifacts there, and take one that matches"};
   Flag<bool> ptxOnly{this, compile, "ptx-only", "",
                      "For a GPU, leave assembling the PTX to the driver"};
+  Flag<std::string> policyFiles{
+      this, compile, "policy-files", "file",
+      "List the policy's files there, each with a null byte after it"};
   Flag<std::string> output{
       this, writing, "o", "path",
       "The file to write; for compile and convert, the folder"};
@@ -242,6 +245,7 @@ static Arguments readArguments(const Flags &flags) {
               .simulate = flags.simulate,
               .strict = flags.strict},
       .output = flags.output,
+      .policyFiles = flags.policyFiles,
       .format = static_cast<ReportFormat>(
           choose(flags.format, {"text", "json", "html"})),
       .role = getRole(flags),

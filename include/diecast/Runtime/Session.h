@@ -144,7 +144,7 @@ public:
   /// Writes all ranks' weights to one safetensors file, whole or not at all:
   /// masters as they are stored, and the rest as they are gathered, with their
   /// scales. loadWeights gives any number of ranks the same bits from it. Under
-  /// mpirun the first process writes it.
+  /// mpirun the first process writes it, and any other that gives a `path`.
   void saveWeights(const std::string &path);
 
   /// Checks each local rank's inputs, matched by name, and plans its memory.

@@ -37,14 +37,21 @@ static bool holdsGatheredForm(const SavedTensor &tensor,
 
 /// Empty unless a session saved this very form.
 static std::optional<SavedTensor> findSavedCopy(const Checkpoint &checkpoint,
-                                                const Parameter &copy,
-                                                ParameterId id) {
-  WeightRequest request{{nameCopy(copy.names.front(), id)}, copy.gather.shape};
-  if (!checkpoint.tensors.contains(request.names.front()))
-    return std::nullopt;
-  std::optional<SavedTensor> tensor =
-      std::move(findSavedWeights(checkpoint, {&request, 1}).tensors.front());
-  return holdsGatheredForm(*tensor, copy) ? tensor : std::nullopt;
+                                                const Parameter &copy) {
+  // Another artifact of the same model may have numbered its copies otherwise.
+  std::string prefix = copy.names.front() + copyInfix;
+  for (auto saved = checkpoint.tensors.lower_bound(prefix);
+       saved != checkpoint.tensors.end() && saved->first.starts_with(prefix);
+       ++saved) {
+    if (!hasMark(saved->second, formatsMark, describeFormats(copy)))
+      continue;
+    WeightRequest request{{saved->first}, copy.gather.shape};
+    std::optional<SavedTensor> tensor =
+        std::move(findSavedWeights(checkpoint, {&request, 1}).tensors.front());
+    if (holdsGatheredForm(*tensor, copy))
+      return tensor;
+  }
+  return std::nullopt;
 }
 
 /// Takes a tensor for each of listRequests.
@@ -62,7 +69,7 @@ static FoundWeights addCopies(const Schedule &schedule,
       // Beside new values of its original, a saved copy would be stale.
       std::optional<SavedTensor> copy =
           found.isGathered[*parameter.copyOf]
-              ? findSavedCopy(checkpoint, parameter, id)
+              ? findSavedCopy(checkpoint, parameter)
               : std::nullopt;
       found.tensors.insert(found.tensors.begin() + id,
                            copy ? copy : found.tensors[*parameter.copyOf]);

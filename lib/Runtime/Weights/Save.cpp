@@ -48,7 +48,7 @@ public:
       tensors.reserve(entries.size());
       for (const Entry &entry : entries)
         tensors.push_back(entry.tensor);
-      if (world.getLocalRanks().front() == 0)
+      if (world.getLocalRanks().front() == 0 || !path.empty())
         file.emplace(path).append(
             printHeader(tensors, /*forPyTorch=*/true, metadata));
     });

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -50,8 +50,7 @@ class _Step(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         passes: Passes = ctx.passes
-        if torch.is_grad_enabled():
-            raise RunError("a compiled module has no second derivatives; drop create_graph=True")
+        _check_is_first_derivative()
         saved = ctx.saved_tensors
         seeds = {f"{OUTPUT_GRAD}output{i}": x for i, x in enumerate(given)}
         used = {name: x for name, x in seeds.items() if x is not None}
@@ -75,6 +74,11 @@ class _Step(torch.autograd.Function):
         return None, None, None, *gradients
 
 
+def _check_is_first_derivative() -> None:
+    if torch.is_grad_enabled():
+        raise RunError("a compiled module has no second derivatives; drop create_graph=True")
+
+
 def _check_unused_outputs(gradients: Sequence[torch.Tensor]) -> None:
     """PyTorch skips an unused output. Here its gradient is 0, and 0 times infinity is NaN.
 
@@ -87,14 +91,6 @@ def _check_unused_outputs(gradients: Sequence[torch.Tensor]) -> None:
         )
 
 
-def without_gradients(outputs: list[torch.Tensor], inputs: Tensors) -> list[torch.Tensor]:
-    """The outputs of a module with no backward pass, which refuse one if an input wants it."""
-    wanting = {name: x for name, x in inputs.items() if x.requires_grad}
-    if not wanting or not torch.is_grad_enabled():
-        return outputs
-    return list(_Refusal.apply(next(iter(wanting)), outputs, *wanting.values()))  # type: ignore[no-untyped-call]
-
-
 def describe_missing_gradient(name: str) -> str:
     return (
         f"'{name}' requires a gradient, which this module does not compute; detach it, or compile "
@@ -102,14 +98,53 @@ def describe_missing_gradient(name: str) -> str:
     )
 
 
-class _Refusal(torch.autograd.Function):
+Repeat = Callable[[Tensors], Sequence[torch.Tensor]]
+"""Makes a call again with a program that has a backward pass, or raises."""
+
+
+def with_late_gradients(
+    outputs: list[torch.Tensor], inputs: Tensors, repeat: Repeat
+) -> list[torch.Tensor]:
+    """The outputs of a program with no backward pass. Only `backward()` asks for one that has."""
+    if not torch.is_grad_enabled() or not any(x.requires_grad for x in inputs.values()):
+        return outputs
+    return list(_Late.apply(repeat, [*inputs], outputs, *inputs.values()))  # type: ignore[no-untyped-call]
+
+
+def without_gradients(outputs: list[torch.Tensor], inputs: Tensors) -> list[torch.Tensor]:
+    """The same for a call that cannot be repeated, as it has changed its states."""
+
+    def refuse(wanting: Tensors) -> NoReturn:
+        raise RunError(describe_missing_gradient(next(iter(wanting))))
+
+    return with_late_gradients(
+        outputs, {n: x for n, x in inputs.items() if x.requires_grad}, refuse
+    )
+
+
+class _Late(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, name: str, outputs: Sequence[torch.Tensor], *_: torch.Tensor
+        ctx: Any,
+        repeat: Repeat,
+        names: list[str],
+        outputs: Sequence[torch.Tensor],
+        *inputs: torch.Tensor,
     ) -> tuple[torch.Tensor, ...]:
-        ctx.input = name
+        ctx.repeat, ctx.names, ctx.wants = repeat, names, [x.requires_grad for x in inputs]
+        # The caller is free to change them.
+        ctx.save_for_backward(*(x.clone() for x in inputs))
+        ctx.set_materialize_grads(False)
         return tuple(outputs)
 
     @staticmethod
-    def backward(ctx: Any, *_: Any) -> None:
-        raise RunError(describe_missing_gradient(ctx.input))
+    def backward(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        _check_is_first_derivative()
+        saved = zip(ctx.saved_tensors, ctx.wants, strict=True)
+        inputs = [x.detach().requires_grad_(wants) for x, wants in saved]
+        with torch.enable_grad():
+            outputs = ctx.repeat(dict(zip(ctx.names, inputs, strict=True)))
+        pairs = zip(outputs, given, strict=True)
+        if seeds := {x: seed.to(x) for x, seed in pairs if seed is not None and x.requires_grad}:
+            torch.autograd.backward([*seeds], [*seeds.values()])
+        return None, None, None, *(x.grad for x in inputs)

@@ -15,7 +15,7 @@ class StateDictError(RunError, RuntimeError):
     """It is a RuntimeError too, since that is what PyTorch raises."""
 
 
-def _identify(tensor: torch.Tensor) -> object:
+def identify(tensor: torch.Tensor) -> object:
     """Equal for the same view of the same memory."""
     if tensor.numel() == 0 or tensor.is_meta:
         return id(tensor)
@@ -33,7 +33,7 @@ def _list_held(model: torch.nn.Module) -> list[torch.Tensor]:
     # An attribute that is no weight is compiled as a constant, whatever it views.
     known = set(map(id, weights))
     constants = {id(x): x for x in attributes if torch.is_tensor(x) and id(x) not in known}
-    ties = {_identify(x): x for x in filter(_is_dense, weights)}
+    ties = {identify(x): x for x in filter(_is_dense, weights)}
     return [*ties.values(), *filter(_is_dense, constants.values())]
 
 
@@ -43,10 +43,10 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 def list_keys(model: torch.nn.Module, weights: Mapping[str, torch.Tensor]) -> Keys:
     """Goes by memory, since a hook may save a weight under another name."""
-    names = {_identify(tensor): name for name, tensor in weights.items()}
+    names = {identify(tensor): name for name, tensor in weights.items()}
     # In PyTorch, loading one of these changes other tensors too.
     for tensor in find_overlapping(_list_held(model)):
-        names.pop(_identify(tensor), None)
+        names.pop(identify(tensor), None)
     hooked = tuple(
         path and f"{path}."
         for path, module in model.named_modules(remove_duplicate=False)
@@ -57,7 +57,7 @@ def list_keys(model: torch.nn.Module, weights: Mapping[str, torch.Tensor]) -> Ke
         if not torch.is_tensor(value) or f".{key}".endswith("._extra_state"):
             keys[key] = Key(None, None)
         else:
-            name = None if key.startswith(hooked) else names.get(_identify(value))
+            name = None if key.startswith(hooked) else names.get(identify(value))
             dtype = str(value.dtype).removeprefix("torch.") if value.is_floating_point() else None
             keys[key] = Key(name, [*value.shape], dtype)
     return keys

@@ -47,6 +47,7 @@ def load(
     saved = read_folder(Path(folder))
     try:
         interface = restore_call(saved.module["call"])
+        interface.answers = saved.module.get("answers", interface.answers)
         keys = {key: Key(*fields) for key, fields in saved.module["keys"]}
     except (LookupError, TypeError, ValueError) as error:
         raise describe_damage(saved.folder, f"cannot read its call ({error!r})") from error

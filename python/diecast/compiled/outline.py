@@ -129,11 +129,15 @@ class Outline:
         """Of the original's class."""
         self.dtypes: list[torch.dtype] = decode(saved.get("dtypes", {"list": []}))(())
         """Those of its floating-point parameters, in their order."""
+        self.parameters: list[str] = saved.get("parameters", [])
+        """Every name of each of those."""
 
     @staticmethod
     def of(model: torch.nn.Module) -> "Outline":
-        dtypes = dict.fromkeys(p.dtype for p in model.parameters() if p.is_floating_point())
-        outline = Outline({"name": type(model).__name__, "dtypes": encode([*dtypes], {})})
+        every = model.named_parameters(remove_duplicate=False)
+        floats = {name: x.dtype for name, x in every if x.is_floating_point()}
+        dtypes = encode([*dict.fromkeys(floats.values())], {})
+        outline = Outline({"name": type(model).__name__, "dtypes": dtypes, "parameters": [*floats]})
         outline.model = _hollow(model, {})
         return outline
 

@@ -11,7 +11,7 @@ from diecast.compiled.folder import write_folder
 
 def describe_module(interface: Interface, keys: Mapping[str, object]) -> dict[str, object]:
     # A list, since the order of tied keys counts, and tools that rewrite JSON may sort an object.
-    return {"call": describe_call(interface), "keys": [*keys.items()]}
+    return {"call": describe_call(interface), "keys": [*keys.items()], "answers": interface.answers}
 
 
 def save_module(folder: Path, session: Session, interface: Interface, has_weights: bool) -> None:
@@ -19,7 +19,7 @@ def save_module(folder: Path, session: Session, interface: Interface, has_weight
     module = describe_module(interface, session.keys)
     all_know = False
 
-    def write_weights(path: Path) -> None:
+    def write_weights(path: Path | None) -> None:
         nonlocal all_know
         all_know = True
         # The first rank may have failed to make the folder.
@@ -31,7 +31,7 @@ def save_module(folder: Path, session: Session, interface: Interface, has_weight
         if session.stats()["rank"] == 0:
             write_folder(folder, module, session.artifact, write_weights if has_weights else None)
         elif has_weights:
-            write_weights(folder)
+            write_weights(None)
     except Exception as error:
         if not all_know:
             session.share_fault(str(error))

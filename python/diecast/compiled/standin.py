@@ -11,7 +11,8 @@ import torch
 from diecast._interface import Interface
 from diecast._session import Session
 from diecast.compiled.generation import run_generating
-from diecast.compiled.outline import is_plain
+from diecast.compiled.outline import comes_from, is_plain
+from diecast.compiled.pretrained import is_pretrained, save_pretrained
 from diecast.errors import RunError
 
 # The original's methods that neither read its weights nor change what it computes. Any other,
@@ -40,7 +41,7 @@ def _wrap_modules(value: Any) -> Any:
     return Submodule(value) if isinstance(value, torch.nn.Module) else value
 
 
-def _read(model: torch.nn.Module, name: str) -> Any:
+def read_attribute(model: torch.nn.Module, name: str) -> Any:
     """An attribute of a module without weights, if it means what the original's does."""
     start = f"the compiled {type(model).__name__} has no attribute '{name}'"
     try:
@@ -62,6 +63,12 @@ def _refuse_assignment(name: str) -> NoReturn:
     )
 
 
+def check_assignment(owner: object, name: str, value: object) -> None:
+    """An attribute that the graph may have read can only be given the value that it has."""
+    if not is_plain(value) or not hasattr(owner, name) or getattr(owner, name) != value:
+        _refuse_assignment(name)
+
+
 class Submodule:
     """Gives the plain attributes of one of the original's parts, such as `in_features`."""
 
@@ -73,7 +80,7 @@ class Submodule:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "device":
             raise AttributeError(f"a part of a compiled module has no attribute '{name}'")
-        return _read(self._module, name)
+        return read_attribute(self._module, name)
 
     def __setattr__(self, name: str, value: object) -> None:
         _refuse_assignment(name)
@@ -112,6 +119,12 @@ def _with_signature(function: Any, signature: inspect.Signature) -> Any:
     return twin
 
 
+def _find_class(fast: Any) -> type:
+    """`Trainer` asks `isinstance` before it saves a model, and cannot save ties otherwise."""
+    model = fast._diecast.interface.outline.model
+    return type(model if is_pretrained(model) and not comes_from("peft", model) else fast)
+
+
 class StandIn(torch.nn.Module):
     """The part of a compiled module that answers for the original."""
 
@@ -124,6 +137,8 @@ class StandIn(torch.nn.Module):
             "forward": _with_signature(base.forward, interface.signature),
             "__module__": base.__module__,
         }
+        if self._diecast.masters:
+            members["__class__"] = property(_find_class)
         self.__class__ = type(interface.outline.name or base.__name__, (base,), members)
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
@@ -158,7 +173,9 @@ class StandIn(torch.nn.Module):
             return next(iter(self._list_dtypes()), torch.get_default_dtype())
         if name in _GENERATING and callable(getattr(model, name, None)):
             return functools.partial(run_generating, self, name)
-        return _read(model, name)
+        if name == "save_pretrained" and self._diecast.masters and is_pretrained(model):
+            return functools.partial(save_pretrained, self)
+        return read_attribute(model, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_own = "_diecast" not in vars(self) or name in vars(self) or hasattr(type(self), name)
@@ -169,9 +186,7 @@ class StandIn(torch.nn.Module):
             return setattr(model, name, value)
         if name not in ("device", "dtype") and not hasattr(model, name):
             return super().__setattr__(name, value)
-        if not is_plain(value) or not hasattr(self, name) or getattr(self, name) != value:
-            _refuse_assignment(name)
-        return None
+        return check_assignment(self, name, value)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """Every conversion comes here, also that of a module that holds this one.

@@ -1,13 +1,14 @@
 """A compiled module's parameters and state dict."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 
 from diecast.compiled.aliasing import check_unshared
 from diecast.compiled.keys import find_foreign_rows, match_keys
+from diecast.compiled.parts import Part
 from diecast.compiled.standin import StandIn
 from diecast.errors import DiecastWarning, RunError
 
@@ -24,8 +25,11 @@ class WeightHolder(StandIn):
 
     def _container(self, path: str) -> torch.nn.Module:
         module: Any = self
-        for name in filter(None, path.split(".")):
-            module = module._modules.setdefault(name, _Part())
+        names = [*filter(None, path.split("."))]
+        for depth, name in enumerate(names, 1):
+            if name not in module._modules:
+                module._modules[name] = Part(self._diecast, ".".join(names[:depth]))
+            module = module._modules[name]
         return module  # type: ignore[no-any-return]
 
     def _adopt_parameters(self) -> None:
@@ -89,6 +93,7 @@ class WeightHolder(StandIn):
         """Takes whole tensors by the runtime's names, under the lock, and gives the warnings."""
         self._diecast.session.replace_weights(tensors)
         self._diecast.note_new_weights()
+        self._diecast.variants.note_weights(tensors)
         return list(self._diecast.session.stats()["warnings"])
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -133,24 +138,3 @@ class WeightHolder(StandIn):
         )
         for message in messages:
             warnings.warn(message, DiecastWarning, stacklevel=5)
-
-
-class _Part(torch.nn.Module):
-    """Holds the parameters of one of the model's submodules. It cannot be called."""
-
-    def register_forward_hook(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise RunError(
-            "a part of a compiled module is never called; hook the original, and compile"
-        )
-
-    register_forward_pre_hook = register_full_backward_hook = register_forward_hook
-
-    def __getitem__(self, key: int | str) -> Any:
-        """As in the original's lists and dictionaries of modules."""
-        return {**self._modules, **self._parameters}[str(key)]
-
-    def __iter__(self) -> Iterator[Any]:
-        """A list's modules in order, or a dictionary's keys."""
-        keys = [*self._modules, *self._parameters]
-        is_list = all(map(str.isdigit, keys))
-        return map(self.__getitem__, sorted(keys, key=int)) if is_list else iter(keys)

@@ -3,18 +3,21 @@
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from diecast.compiled.conditions import Answers, Conditions
 from diecast.compiled.differentiable import Differentiable
 from diecast.errors import ExportError
-from diecast.exporter.arguments import add_defaults, collect_arguments
+from diecast.exporter.arguments import Argument, add_defaults, collect_arguments
+from diecast.exporter.backward import NO_GRADIENT
 from diecast.exporter.cache import Wrapper, make_caching, wants_cache
 from diecast.exporter.capture import (
     capture,
+    computes_the_same,
     depends_on_identity,
     depends_on_order,
     serves_mode,
@@ -24,14 +27,26 @@ from diecast.exporter.libraries import without_cache
 from diecast.exporter.meta import standing_in_for_meta
 from diecast.exporter.names import name_leaves
 from diecast.exporter.output import check_destination, write_export
+from diecast.exporter.questions import asking
 from diecast.exporter.result import Result
 from diecast.exporter.starter import starter_policy
-from diecast.exporter.trace import Call, Dynamic
+from diecast.exporter.trace import Call, Dynamic, Trace
 from diecast.exporter.translate import translate
 from diecast.exporter.unsaved import add_unsaved
 
 # Tracing replaces the model's tensors, and parts of PyTorch for the whole process, for a while.
 TRACING = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Asks for a compiled module's model again, for a call that its own graph does not serve."""
+
+    conditions: Conditions
+    known: set[str]
+    """Those of the conditions that the graph is for, whether or not this trace asks about them."""
+    trainable: set[str]
+    """The parameters that the module has masters for."""
 
 
 def export(
@@ -77,6 +92,7 @@ def export_model(
     train: bool,
     for_calls: bool = True,
     weights: dict[str, torch.Tensor] | None = None,
+    variant: Variant | None = None,
 ) -> Result:
     """`export`, which also tells how the outputs make up what `forward` returns.
 
@@ -102,8 +118,38 @@ def export_model(
             call.model, "model", (), call.keywords, call.dynamic, folder, weights=weights
         )
     return export_submodule(
-        model, "", args, kwargs, dynamic or {}, folder, train, for_calls, weights
+        model, "", args, kwargs, dynamic or {}, folder, train, for_calls, weights, variant
     )
+
+
+def _find_conditions(call: Call) -> Conditions:
+    """Those that `trace` makes."""
+    if not call.train:
+        return Conditions(False, torch.is_inference_mode_enabled(), [], [])
+    leaves = name_leaves(call.model, call.args, call.kwargs).items()
+    wanting = sorted(name for name, x in leaves if torch.is_tensor(x) and x.requires_grad)
+    return Conditions(True, False, wanting, [])
+
+
+def _list_answers(
+    call: Call, traced: Trace, conditions: Conditions, asked: set[str]
+) -> list[Answers]:
+    """Many a model asks whether gradients are enabled only to save memory, and computes alike."""
+    found = [(conditions, asked)]
+    if "grad_enabled" in asked and not call.train:
+        other = conditions._replace(grad_enabled=not conditions.grad_enabled)
+        with asking(call.model, other) as further:
+            if computes_the_same(call, traced):
+                found.append((other, further | {"grad_enabled"}))
+    answers: list[Answers] = [{n: getattr(x, n) for n in sorted(names)} for x, names in found]
+    return [{}] if len(answers) == 2 and all(len(x) == 1 for x in answers) else answers
+
+
+def _keep_trainable(arguments: Sequence[Argument], trainable: set[str]) -> None:
+    for argument in arguments:
+        argument.trainable = argument.role == "param" and not trainable.isdisjoint(argument.names)
+        if not argument.trainable:
+            argument.differentiated = []
 
 
 def export_submodule(
@@ -116,6 +162,7 @@ def export_submodule(
     train: bool = False,
     for_calls: bool = False,
     weights: dict[str, torch.Tensor] | None = None,
+    variant: Variant | None = None,
 ) -> Result:
     """Exports `model` with names relative to `root`, so that a wrapper leaves no trace."""
     check_destination(folder)
@@ -125,8 +172,17 @@ def export_submodule(
             call = Call(model, args, kwargs, dynamic, root, train, has_weights=not is_meta)
             sees_identity = for_calls and depends_on_identity(call)
             call = sharing_as_given(call) if sees_identity else call
-            traced = capture(call)
+            conditions = variant.conditions if variant else _find_conditions(call)
+            with asking(model, conditions) as asked:
+                traced = capture(call)
+                others = (False, True) if train and for_calls and not variant else ()
+                modes = [mode for mode in others if serves_mode(call, traced, mode)]
+            asked |= variant.known if variant else set()
+            is_run = weights is not None
+            answers = _list_answers(call, traced, conditions, asked) if is_run else [{}]
             arguments, literals = collect_arguments(model, traced.program, root)
+            if variant:
+                _keep_trainable(arguments, variant.trainable)
             given = name_leaves(model, args, kwargs)
             for argument in arguments:
                 if argument.data is None:
@@ -141,11 +197,13 @@ def export_submodule(
             )
             differentiable = None
             if train and for_calls:
-                modes = [mode for mode in (False, True) if serves_mode(call, traced, mode)]
+                if not variant and not any(backward.reach):
+                    raise ExportError(NO_GRADIENT)
                 differentiable = Differentiable(
                     backward.reach, backward.inputs, model.training, modes
                 )
-            sees_order = for_calls and depends_on_order(call, traced)
+            with asking(model, conditions):
+                sees_order = for_calls and depends_on_order(call, traced)
         policy = starter_policy(model.get_submodule(root))
     tensors = {a.names[0]: a.data for a in arguments if a.data is not None}
     if weights is not None:
@@ -153,5 +211,9 @@ def export_submodule(
     write_export(folder, ir, tensors if weights is None and not is_meta else None, policy)
     result = Result.of(traced.program, arguments)
     return replace(
-        result, sees_order=sees_order, sees_identity=sees_identity, differentiable=differentiable
+        result,
+        sees_order=sees_order,
+        sees_identity=sees_identity,
+        differentiable=differentiable,
+        answers=answers,
     )

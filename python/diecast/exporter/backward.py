@@ -23,6 +23,8 @@ from diecast.exporter.tape import Step, leaves
 from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.views import dense
 
+NO_GRADIENT = "expected the loss to depend on a parameter with requires_grad=True, found none"
+
 _CONSTANTS = frozenset(
     aten_ops(
         "detach zeros_like new_zeros empty_like new_empty ones_like new_ones full_like new_full"
@@ -142,10 +144,8 @@ def differentiate(
     trainable = [argument for argument in arguments if argument.trainable]
     owners = {name: argument for argument in trainable for name in argument.differentiated}
     active = find_active(program, values, set(owners))
-    if not any(output.name in active for output, _ in seeds):
-        raise ExportError(
-            "expected the loss to depend on a parameter with requires_grad=True, found none"
-        )
+    if seeds and not any(output.name in active for output, _ in seeds):
+        raise ExportError(NO_GRADIENT)
     walk = _Walk(b, program, values, active, _find_views(program, set(owners)))
     sums = {a.names[0]: _wide_sum(a.spec) for a in trainable}
     walk.sums.update({name: sums[owner.names[0]] for name, owner in owners.items()})

@@ -20,6 +20,7 @@ from diecast.exporter.assumptions import Assumptions
 from diecast.exporter.containers import register_dataclasses
 from diecast.exporter.effects import describe_dependence
 from diecast.exporter.history import depends_on_earlier
+from diecast.exporter.modes import set_mode
 from diecast.exporter.names import name_leaves
 from diecast.exporter.sizes import plain
 from diecast.exporter.state import Snapshot
@@ -100,9 +101,11 @@ def _admit_ones(call: Call, traced: Trace, tried: frozenset[tuple[str, int]] = f
             assumptions.nonzero += [size.xreplace(sizes) for size in further.nonzero]
 
 
-def _agree(call: Call, traced: Trace, other: Trace, with_checks: bool = True) -> bool:
+def _agree(
+    call: Call, traced: Trace, other: Trace, with_checks: bool = True, with_gradients: bool = False
+) -> bool:
     sizes = _match(_axes(call, other), _axes(call, traced))
-    return compute_the_same(traced.program, {}, other.program, sizes, with_checks)
+    return compute_the_same(traced.program, {}, other.program, sizes, with_checks, with_gradients)
 
 
 def _check_kept_sizes(call: Call, later: Trace) -> None:
@@ -187,14 +190,23 @@ def depends_on_order(call: Call, traced: Trace) -> bool:
         return True
 
 
+def computes_the_same(call: Call, traced: Trace) -> bool:
+    """Whether a new trace, in the setting that the caller made, gives the values of `traced`."""
+    try:
+        return _agree(call, traced, trace(replace(call, decomposes=traced.is_decomposed)))
+    except ExportError:
+        return False
+
+
 def serves_mode(call: Call, traced: Trace, training: bool) -> bool:
     """Whether the model still computes the same after `train(training)`."""
     modes = [(module, module.training) for module in call.model.modules()]
     try:
-        call.model.train(training)
+        set_mode(call.model, training)
         if all(module.training == mode for module, mode in modes):
             return True
-        return _agree(call, traced, trace(replace(call, decomposes=traced.is_decomposed)))
+        other = trace(replace(call, decomposes=traced.is_decomposed))
+        return _agree(call, traced, other, with_gradients=True)
     except ExportError:
         return False
     finally:

@@ -48,8 +48,13 @@ class Given:
         if isinstance(self.weights, Path):
             session.load_weights(self.weights)
         else:
-            tensors = own if self.weights is None else self.weights
-            session.set_weights({name: x for name, x in tensors.items() if torch.is_tensor(x)})
+            session.set_weights(self.find_tensors(own))
+
+    def find_tensors(self, own: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """The weights that are in memory."""
+        tensors = own if self.weights is None else self.weights
+        items = () if isinstance(tensors, Path) else tensors.items()
+        return {name: x for name, x in items if torch.is_tensor(x)}
 
 
 def _check_has_values(model: torch.nn.Module, has_others: bool) -> None:
@@ -58,7 +63,6 @@ def _check_has_values(model: torch.nn.Module, has_others: bool) -> None:
         raise ExportError(
             "expected a model with weights, found one on the meta device; pass weights="
         )
-    # Code such as `float(self.scale)` would read such a tensor's stand-in as the model is traced.
     for path, module in model.named_modules():
         for name, value in vars(module).items():
             if torch.is_tensor(value) and value.is_meta:

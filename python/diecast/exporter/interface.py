@@ -46,6 +46,7 @@ def find_interface(
         has_cache=wants_cache(model, kwargs),
         example={},
         neutral=_find_neutral(model),
+        answers=result.answers,
         outline=Outline.of(model),
     )
     interface.fix(args, kwargs, result.sees_identity)

@@ -53,6 +53,15 @@ def grouped_attention() -> Iterator[None]:
         yield
 
 
+def asks_for_checkpoints(frame: FrameType) -> bool:
+    """Whether this is diffusers' `torch.is_grad_enabled() and self.gradient_checkpointing`, if off.
+
+    Knowing it saves tracing each of its models a second time.
+    """
+    is_there = str(frame.f_globals.get("__name__")).startswith("diffusers.models.")
+    return is_there and getattr(frame.f_locals.get("self"), "gradient_checkpointing", True) is False
+
+
 def branches_agree(frame: FrameType, condition: sympy.Basic) -> bool:
     """Whether this is one of two tests for size 1 in transformers whose paths compute the same.
 

@@ -8,6 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from diecast.compiled.conditions import Answers
 from diecast.compiled.differentiable import Differentiable
 from diecast.errors import ExportError
 from diecast.exporter.arguments import Argument
@@ -27,6 +28,14 @@ class Result:
     sees_identity: bool = False
     """Whether it may depend on which inputs are one object."""
     differentiable: Differentiable | None = None
+    answers: Sequence[Answers] = ({},)
+    """The graph serves a call that agrees with one of these."""
+
+    @property
+    def depends_on_call(self) -> bool:
+        """Whether the model may compute something else in another mode, or with other gradients."""
+        has_both_modes = not self.differentiable or len(self.differentiable.modes) == 2
+        return all(self.answers) or not has_both_modes
 
     @staticmethod
     def of(program: ExportedProgram, arguments: Sequence[Argument]) -> "Result":

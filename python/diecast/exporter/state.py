@@ -17,7 +17,7 @@ import sys
 import threading
 import types
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +122,9 @@ class Snapshot:
             # It may now hold the tracer's tensors, and no single entry can be removed.
             if memo.cache_info().misses > misses:
                 memo.cache_clear()
+
+    def reaches(self, ids: Container[int]) -> bool:
+        return any(id(value) in ids for value in self._seen.values())
 
     def find_sizes(self) -> set[sympy.Symbol]:
         """The dynamic sizes that it reaches, as numbers or as the shapes of tensors."""

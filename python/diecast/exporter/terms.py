@@ -39,8 +39,13 @@ class _Term:
 
 class _Terms:
     def __init__(
-        self, program: ExportedProgram, sizes: Substitution, numbers: dict[Hashable, int]
+        self,
+        program: ExportedProgram,
+        sizes: Substitution,
+        numbers: dict[Hashable, int],
+        with_gradients: bool,
     ) -> None:
+        self._with_gradients = with_gradients
         self._numbers, self._bounds = numbers, Bounds(program, sizes)
         self._terms: dict[Node, Any] = {}
         placeholders = program.graph.find_nodes(op="placeholder")
@@ -95,6 +100,8 @@ class _Terms:
     def _find_unchanged(self, node: Node, arguments: list[Any], term: _Term) -> Any:
         """The operand that `node` passes on, unless it broadcasts, cuts or casts it."""
         name, uniform = op_name(node), self._bounds.uniform
+        if name == "detach" and self._with_gradients:
+            return None
         if name in RESHAPES or name in _SHAPING:
             return arguments[0]
         if name in _TRANSPOSES:
@@ -124,13 +131,15 @@ def compute_the_same(
     second: ExportedProgram,
     second_sizes: Substitution,
     with_checks: bool = True,
+    with_gradients: bool = False,
 ) -> bool:
     """The substitutions bring the symbols of both programs to common terms."""
     if first.call_spec.out_spec != second.call_spec.out_spec:
         return False
     numbers: dict[Hashable, int] = {}
     try:
-        one, other = _Terms(first, first_sizes, numbers), _Terms(second, second_sizes, numbers)
+        one = _Terms(first, first_sizes, numbers, with_gradients)
+        other = _Terms(second, second_sizes, numbers, with_gradients)
         return one.outputs == other.outputs and (one.checks == other.checks or not with_checks)
     except ZeroDivisionError:
         return False

@@ -55,7 +55,7 @@ def test_any_output_takes_a_gradient_and_an_input_gets_one(target, tmp_path):
         torch.testing.assert_close(found[1], found[0])
 
 
-def test_a_frozen_fp8_module_passes_gradients_on():
+def test_a_frozen_fp8_module_passes_gradients_on(tmp_path):
     encoder, decoder = nn.Linear(8, 32), nn.Linear(32, 8).requires_grad_(False)
     rule = {"kind": "weight", "storage": "fp8_e4m3:channel", "compute": "fp32"}
     x, example = torch.randn(4, 8), torch.randn(4, 32, requires_grad=True)
@@ -67,9 +67,11 @@ def test_a_frozen_fp8_module_passes_gradients_on():
         return torch.autograd.grad(module(encoder(x)).square().sum(), encoder.weight)
 
     for _ in range(2):
-        torch.testing.assert_close(differentiate(fast), differentiate(decoder))
+        for module in fast, inference:
+            torch.testing.assert_close(differentiate(module), differentiate(decoder))
+    inference.save(tmp_path)
     with pytest.raises(diecast.RunError, match="'input' requires a gradient"):
-        differentiate(inference)
+        differentiate(diecast.load(tmp_path))
 
 
 def test_an_unused_output_cannot_spoil_a_gradient_in_silence():
@@ -94,9 +96,10 @@ def test_a_scaled_loss_keeps_small_fp16_gradients():
     assert relative_error(fast.net[0].weight.grad, net[0].weight.grad) < 2e-3
 
 
-def test_a_mode_that_computes_something_else_is_refused():
+def test_a_loaded_module_refuses_a_mode_that_computes_something_else(tmp_path):
     model = Function(lambda self, x: self.fc(x).sum() * (1 + self.training), fc=nn.Linear(2, 2))
-    fast = diecast.compile(model.train(), x := torch.randn(3, 2), train=True)
+    diecast.compile(model.train(), x := torch.randn(3, 2), train=True).save(tmp_path)
+    fast = diecast.load(tmp_path)
     with pytest.raises(diecast.RunError, match="something else in eval mode"):
         fast.eval()(x)
     torch.testing.assert_close(fast.train()(x), model(x))
@@ -105,7 +108,8 @@ def test_a_mode_that_computes_something_else_is_refused():
         fast(x)
 
     mixed = nn.Sequential(nn.Linear(2, 2), nn.Dropout().eval())
-    fast = diecast.compile(mixed, x, train=True)
+    diecast.compile(mixed, x, train=True).save(tmp_path)
+    fast = diecast.load(tmp_path)
     torch.testing.assert_close(fast(x), mixed(x))
     with pytest.raises(diecast.RunError, match="something else in train mode"):
         fast.train()(x)

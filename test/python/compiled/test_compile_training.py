@@ -178,8 +178,6 @@ def test_what_cannot_be_differentiated_is_refused(pair):
         loss.backward()
     with pytest.raises(diecast.RunError, match="no second derivatives"):
         torch.autograd.grad(fast(X[0])[0], fast.gain, create_graph=True)
-    with pytest.raises(diecast.RunError, match="'x' requires a gradient"):
-        fast(X[0].clone().requires_grad_())
     loss = fast(X[0])[0]
     fast.gain.data += 1
     fast(X[0])
@@ -270,6 +268,10 @@ def train_as_a_rank():
         fast.load_state_dict(saved)
         torch.testing.assert_close(fast.full_state_dict(), expected, rtol=0, atol=0)
     torch.testing.assert_close(fast(X[rank]), model(X[rank]))
+
+    wanting = [X[rank].clone().requires_grad_() for _ in range(2)]
+    fast(wanting[0])[0].backward(), model(wanting[1])[0].backward()
+    torch.testing.assert_close(wanting[0].grad, wanting[1].grad)
 
     heads = Function(lambda self, x: (x * self.a, x * self.b), a=torch.ones(2), b=torch.ones(2))
     heads = diecast.compile(heads, torch.ones(2), train=True)

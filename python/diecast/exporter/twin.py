@@ -1,0 +1,149 @@
+"""Keeps a model that can be traced again, and none of its weights."""
+
+import copy
+import gc
+import types
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from diecast.compiled.keys import identify
+from diecast.errors import ExportError
+from diecast.exporter.modes import set_mode
+from diecast.exporter.names import name_leaves
+from diecast.exporter.state import Snapshot
+
+_LARGEST_COPY_BYTES = 1 << 20
+
+
+def _reach(root: object) -> Iterator[Any]:
+    """What `root` keeps alive, other than through a class or a module's globals."""
+    pending, seen = [root], {id(root)}
+    while pending:
+        yield (value := pending.pop())
+        if isinstance(value, types.FunctionType):
+            parts: Any = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
+        else:
+            is_shared = isinstance(value, type | types.ModuleType | types.FrameType)
+            parts = () if is_shared else gc.get_referents(value)
+        for part in parts:
+            if id(part) not in seen:
+                seen.add(id(part))
+                pending.append(part)
+
+
+def _hollow_weights(model: torch.nn.Module) -> dict[int, Any]:
+    """Tensors on the meta device, by the `id` of each weight. Ties stay ties."""
+    memories: dict[object, torch.Tensor] = {}
+    copies: dict[int, Any] = {}
+    for module in model.modules():
+        for name, x in (*module._parameters.items(), *module._buffers.items()):
+            if x is None or name in module._non_persistent_buffers_set:
+                continue
+            empty = memories.setdefault(identify(x), torch.empty_like(x, device="meta"))
+            is_parameter = isinstance(x, torch.nn.Parameter)
+            copies[id(x)] = torch.nn.Parameter(empty, x.requires_grad) if is_parameter else empty
+    return copies
+
+
+class _CopyingSmallTensors(torch.overrides.TorchFunctionMode):
+    """The model's code may read the values of a tensor that is no weight."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not torch.Tensor.__deepcopy__:
+            return func(*args, **(kwargs or {}))
+        x = args[0].detach()
+        if x.is_meta or x.numel() * x.itemsize > _LARGEST_COPY_BYTES:
+            return torch.empty_like(x, device="meta")
+        return x.to("cpu", copy=True)
+
+
+def _copy_closures(model: torch.nn.Module, copies: dict[int, Any]) -> list[tuple[Any, Any]]:
+    """`deepcopy` would share a function such as `lambda x: self.scale * x` with the original.
+
+    Gives the new cells, each with the part of the original whose copy belongs in it.
+    """
+    own, cells = {*copies, *map(id, model.modules())}, []
+
+    def copy_cell(cell: types.CellType) -> types.CellType:
+        for value in gc.get_referents(cell):
+            if id(value.__self__ if isinstance(value, types.MethodType) else value) in own:
+                cells.append((types.CellType(), value))
+                return cells[-1][0]
+        return cell
+
+    for old in [x for x in _reach(model) if isinstance(x, types.FunctionType) and x.__closure__]:
+        count, closure = len(cells), tuple(map(copy_cell, old.__closure__ or ()))
+        if len(cells) > count:
+            new = types.FunctionType(old.__code__, old.__globals__, None, old.__defaults__, closure)
+            new.__kwdefaults__, copies[id(old)] = old.__kwdefaults__, new
+            vars(new).update(vars(old))
+    return cells
+
+
+def _copy_model(model: torch.nn.Module) -> torch.nn.Module:
+    copies = _hollow_weights(model)
+    cells = _copy_closures(model, copies)
+    with _CopyingSmallTensors(), warnings.catch_warnings(action="ignore"):
+        for cell, value in cells:
+            cell.cell_contents = copy.deepcopy(value, copies)
+        return copy.deepcopy(model, copies)
+
+
+class Twin:
+    """A copy of a model and its example call, on the meta device."""
+
+    def __init__(
+        self, model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], shares: bool
+    ) -> None:
+        """`shares` tells whether a tensor that is given twice must stay one. Raises ExportError."""
+        originals = (*model.modules(), *model.parameters(), *model.buffers())
+        self._originals = weakref.WeakValueDictionary({id(x): x for x in originals})
+        examples: dict[object, torch.Tensor] = {}
+
+        def hollow(x: torch.Tensor) -> torch.Tensor:
+            key = id(x) if shares else len(examples)
+            return examples.setdefault(key, torch.empty_like(x, device="meta"))
+
+        with torch.inference_mode(False):
+            example = tuple(args), dict(kwargs)
+            self.args, self.kwargs = pytree.tree_map_only(torch.Tensor, hollow, example)
+            try:
+                self.model = _copy_model(model)
+            except Exception as error:
+                raise ExportError(f"the model cannot be copied ({error})") from None
+        if any(id(x) in self._originals for x in _reach((self.model, self.args, self.kwargs))):
+            raise ExportError("a function or an object in the model would keep its weights alive")
+        self._modules = dict(self.model.named_modules(remove_duplicate=False))
+        self.trainable = {name for name, x in self._list_parameters() if x.requires_grad}
+
+    def _list_parameters(self) -> Iterator[tuple[str, torch.nn.Parameter]]:
+        return self.model.named_parameters(remove_duplicate=False)
+
+    def get_modes(self) -> dict[str, bool]:
+        return {path: module.training for path, module in self._modules.items()}
+
+    def assign_modes(self, modes: Mapping[str, bool]) -> None:
+        for path, mode in modes.items():
+            if self._modules[path].training != mode:
+                self._modules[path].training = mode
+
+    def train(self, path: str, mode: bool) -> None:
+        set_mode(self._modules[path], mode)
+
+    def prepare(self, inputs: Sequence[str], frozen: Sequence[str]) -> None:
+        """For a trace in which these `inputs` require a gradient, and those parameters do not."""
+        # A trace would take the original's tensors for constants.
+        if Snapshot(self.model).reaches(self._originals):
+            raise ExportError("the model's code names the model or its weights as a global")
+        leaves = name_leaves(self.model, self.args, self.kwargs)
+        wanting = {id(leaves[name]) for name in inputs}
+        for x in filter(torch.is_tensor, leaves.values()):
+            x.requires_grad_(id(x) in wanting)
+        stopped = {id(x) for name, x in self._list_parameters() if name in frozen}
+        for name, x in self._list_parameters():
+            x.requires_grad_(name in self.trainable and id(x) not in stopped)
