@@ -19,6 +19,7 @@ from diecast.compiled.autograd import Tensors, with_late_gradients, without_grad
 from diecast.compiled.conditions import find_conditions
 from diecast.compiled.differentiable import GRAD
 from diecast.compiled.parts import check_trainable, set_mode
+from diecast.compiled.randomness import AS_COMPILED
 from diecast.compiled.saving import save_module
 from diecast.compiled.training import Trainer
 from diecast.compiled.variants import Variants
@@ -114,8 +115,9 @@ class CompiledModule(WeightHolder):
             self._diecast.variants.update(self._diecast, program)
 
         trainer: Any = program.trainer
-        training = self.training if program is self._diecast else trainer.model.training
-        return trainer.run(inputs, parameters, notice_changes, training)  # type: ignore[no-any-return]
+        own = self._diecast
+        mode = own.variants.name_mode(own, self.training) if program is own else AS_COMPILED
+        return trainer.run(inputs, parameters, notice_changes, mode)  # type: ignore[no-any-return]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Runs the model's forward pass."""

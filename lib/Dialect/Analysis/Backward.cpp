@@ -16,15 +16,32 @@ static Attribute getScope(Operation *op) {
 
 static Operation *getReader(UseOp use) { return getConsumer(use).getOwner(); }
 
-/// What a contraction's two operands are views of.
-static std::array<Value, 2> getFactors(Operation *op) {
-  return {getViewRoot(op->getOperand(0)), getViewRoot(op->getOperand(1))};
+/// What a contraction's two operands are views of, in the forward pass if they
+/// are computed again.
+static std::array<Value, 2> getFactors(Operation *op, const Repeats &repeats) {
+  auto find = [&](unsigned index) -> Value {
+    Value root = getViewRoot(op->getOperand(index));
+    Operation *original = repeats.lookup(root.getDefiningOp());
+    return original
+               ? original->getResult(cast<OpResult>(root).getResultNumber())
+               : root;
+  };
+  return {find(0), find(1)};
 }
 
-static bool shareFactor(Operation *a, Operation *b) {
-  return llvm::any_of(getFactors(a), [&](Value factor) {
-    return llvm::is_contained(getFactors(b), factor);
+static bool shareFactor(Operation *a, Operation *b, const Repeats &repeats) {
+  return llvm::any_of(getFactors(a, repeats), [&](Value factor) {
+    return llvm::is_contained(getFactors(b, repeats), factor);
   });
+}
+
+/// The forward use in the same place, if `use` is of an op that repeats one.
+static UseOp findRepeatedUse(UseOp use, const Repeats &repeats) {
+  OpOperand &read = getConsumer(use);
+  Operation *original = repeats.lookup(read.getOwner());
+  return original ? getViewRoot(original->getOperand(read.getOperandNumber()))
+                        .getDefiningOp<UseOp>()
+                  : nullptr;
 }
 
 /// Of the forward uses that are of its kind, the one in its scope, or else the
@@ -43,13 +60,14 @@ static UseOp findForwardMatch(UseOp use, ArrayRef<UseOp> forward) {
 
 /// The use whose input `contraction` reads again, or else the one in its scope.
 /// There is none for a product that only sums an embedding's rows.
-static UseOp findWeight(Operation *contraction, ArrayRef<UseOp> forward) {
+static UseOp findWeight(Operation *contraction, ArrayRef<UseOp> forward,
+                        const Repeats &repeats) {
   UseOp found;
   int best = 0;
   for (UseOp use : forward) {
     Operation *reader = getReader(use);
     int score = 2 * (use.getKind() == Kind::Weight &&
-                     shareFactor(contraction, reader)) +
+                     shareFactor(contraction, reader, repeats)) +
                 (use.getKind() == Kind::Weight &&
                  getScope(contraction) == getScope(reader));
     if (score > best)
@@ -63,19 +81,26 @@ namespace {
 class Pairer {
 public:
   Pairer(func::FuncOp entry, const Phases &phases)
-      : entry(entry), phases(phases) {}
+      : entry(entry), phases(phases), repeats(findRepeats(entry, phases)) {}
 
   Backward run(ArrayRef<Attention> attentions) {
     // A use with none to follow stands for itself, as in a function that
     // returns no loss.
     for (UseOp use : entry.getOps<UseOp>()) {
       SmallVector<UseOp> &earlier = forward[getName(use)];
-      if (UseOp forward =
-              phases.isBackward(use) ? findForwardMatch(use, earlier) : nullptr)
-        result.uses[use] = forward;
+      UseOp match = findRepeatedUse(use, repeats);
+      if (match)
+        result.repeats[use] = match;
+      else if (phases.isBackward(use))
+        match = findForwardMatch(use, earlier);
+      if (match)
+        result.uses[use] = match;
       else
         earlier.push_back(use);
     }
+    for (auto [op, original] : repeats)
+      if (isContraction(op))
+        result.repeats[op] = original;
     pairAttentions(attentions);
     for (auto [name, gradient] : getGradients(entry))
       pairGradient(gradient->get(), forward[name]);
@@ -90,7 +115,7 @@ private:
 
   bool isUnpaired(Operation *op) const {
     return isContraction(op) && phases.isBackward(op) && !getWeightUse(op) &&
-           !paired.contains(op);
+           !paired.contains(op) && !repeats.contains(op);
   }
 
   /// Each of the four reads one of q, k, v and the probabilities. Where q, k
@@ -99,13 +124,13 @@ private:
     DenseMap<Value, size_t> owners;
     for (auto [index, attention] : llvm::enumerate(attentions))
       for (Operation *op : attention.contractions)
-        for (Value factor : getFactors(op))
+        for (Value factor : getFactors(op, repeats))
           owners.try_emplace(factor, index);
     result.attentions.resize(attentions.size());
     entry.walk([&](Operation *op) {
       if (!isUnpaired(op))
         return;
-      for (Value factor : getFactors(op))
+      for (Value factor : getFactors(op, repeats))
         if (auto owner = owners.find(factor);
             owner != owners.end() && paired.insert(op).second)
           result.attentions[owner->second].push_back(op);
@@ -118,12 +143,13 @@ private:
       return;
     for (Operation *op : findSources(gradient))
       if (isUnpaired(op))
-        if (UseOp weight = findWeight(op, uses))
+        if (UseOp weight = findWeight(op, uses, repeats))
           result.weightGradients.try_emplace(op, weight);
   }
 
   func::FuncOp entry;
   const Phases &phases;
+  Repeats repeats;
   /// The forward uses of each parameter.
   DenseMap<StringAttr, SmallVector<UseOp>> forward;
   DenseSet<Operation *> paired;

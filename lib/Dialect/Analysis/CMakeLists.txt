@@ -17,6 +17,7 @@ diecast_add_mlir_library(DiecastAnalysis
   Marks.cpp
   Nests.cpp
   Program.cpp
+  Repeats.cpp
   Runnable.cpp
   ScheduleOrder.cpp
   Shardings.cpp

@@ -1,6 +1,6 @@
 """What the exporter tells a module that trains about its backward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 GRAD, INPUT_GRAD, OUTPUT_GRAD = "grad.", "input_grad.", "output_grad."
@@ -17,4 +17,6 @@ class Differentiable(NamedTuple):
     training: bool
     """The mode that the model was compiled in."""
     modes: Sequence[bool]
-    """Those for which `train(mode)` leaves what it computes as it was."""
+    """Those for which `train(mode)` changes nothing but its dropout."""
+    switches: Mapping[str, Sequence[bool]]
+    """For the name of each of those, and as it was compiled, which of its random ops are on."""

@@ -9,6 +9,7 @@ import torch
 from diecast._session import Session
 from diecast.compiled.autograd import Passes, Tensors, describe_missing_gradient, run_differentiably
 from diecast.compiled.differentiable import INPUT_GRAD, Differentiable
+from diecast.compiled.randomness import MODE_NAMES, draw_seeds
 from diecast.errors import RunError
 
 
@@ -33,10 +34,15 @@ class Trainer:
         if not self.has_set_mode and modes == {self.model.training}:
             return
         for mode in modes.difference(self.model.modes):
-            name = "train" if mode else "eval"
+            name = MODE_NAMES[mode]
             raise RunError(
                 f"the model computes something else in {name} mode than as it was compiled; do not "
                 f"call {name}() on this module, or compile another after model.{name}()"
+            )
+        if len({tuple(self.model.switches[MODE_NAMES[mode]]) for mode in modes}) > 1:
+            raise RunError(
+                "some parts of this module are in train mode and others in eval mode, which "
+                "decides their dropout; set those modes on the original, and compile it again"
             )
 
     def run(
@@ -44,10 +50,14 @@ class Trainer:
         inputs: Tensors,
         parameters: Tensors,
         notice_changes: Callable[[], None],
-        training: bool,
+        mode: str,
     ) -> Sequence[torch.Tensor]:
-        """`parameters` are by the names of their gradients. The caller holds the lock."""
-        call, reach = _Call(self, notice_changes), self.model.reach
+        """`parameters` are by the names of their gradients, and `mode` is a key of the switches.
+
+        The caller holds the lock.
+        """
+        call = _Call(self, notice_changes, draw_seeds(self.model.switches[mode]))
+        reach = self.model.reach
         wanting = [name for name, x in inputs.items() if x.requires_grad]
         if not torch.is_grad_enabled() or not (
             wanting or any(x.requires_grad for x in parameters.values())
@@ -61,8 +71,12 @@ class Trainer:
 
 
 class _Call:
-    def __init__(self, trainer: Trainer, notice_changes: Callable[[], None]) -> None:
+    def __init__(
+        self, trainer: Trainer, notice_changes: Callable[[], None], seeds: Tensors
+    ) -> None:
         self._trainer, self._notice_changes = trainer, notice_changes
+        self._seeds = seeds
+        """A forward pass that runs again must draw the same numbers."""
         self._generation = trainer.generation
         self._memory: tuple[Tensors, Tensors] = {}, {}
         """The inputs and results that the session points to, until the backward pass."""
@@ -72,7 +86,7 @@ class _Call:
         if earlier := trainer.latest():
             earlier._memory = {}, {}
         trainer.latest = lambda: None
-        dense = {name: session.as_dense(name, x) for name, x in inputs.items()}
+        dense = {name: session.as_dense(name, x) for name, x in (inputs | self._seeds).items()}
         results = session.run_forward(dense)
         self._memory, trainer.latest = (dense, results), weakref.ref(self)
         return [*results.values()][: len(trainer.model.reach)]

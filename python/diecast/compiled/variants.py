@@ -13,6 +13,7 @@ import torch
 from diecast.compiled.autograd import describe_missing_gradient
 from diecast.compiled.conditions import Conditions
 from diecast.compiled.differentiable import INPUT_GRAD
+from diecast.compiled.randomness import AS_COMPILED, MODE_NAMES
 from diecast.errors import Error, RunError
 
 Program = Any
@@ -107,6 +108,15 @@ class Variants:
             self._variants.append(_Variant(self._make(self._maker, own, conditions), modes))
         self.update(own, found[0].program)
         return found[0].program
+
+    def name_mode(self, own: Program, training: bool) -> str:
+        """Which of its modes the module's own program runs in, once `find` has chosen that."""
+        if not self._maker:
+            is_unchanged = not own.trainer.has_set_mode and training == own.trainer.model.training
+            return AS_COMPILED if is_unchanged else MODE_NAMES[training]
+        modes = self._maker.twin.get_modes()
+        served = (MODE_NAMES[x] for x in own.trainer.model.modes if self._whole.get(x) == modes)
+        return next(served, AS_COMPILED)
 
     def _check(
         self, own: Program, conditions: Conditions, modes: Mapping[str, bool], gradients: bool

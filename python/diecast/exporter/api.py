@@ -20,7 +20,6 @@ from diecast.exporter.capture import (
     computes_the_same,
     depends_on_identity,
     depends_on_order,
-    serves_mode,
     sharing_as_given,
 )
 from diecast.exporter.libraries import without_cache
@@ -30,6 +29,7 @@ from diecast.exporter.output import check_destination, write_export
 from diecast.exporter.questions import asking
 from diecast.exporter.result import Result
 from diecast.exporter.starter import starter_policy
+from diecast.exporter.switching import find_switching
 from diecast.exporter.trace import Call, Dynamic, Trace
 from diecast.exporter.translate import translate
 from diecast.exporter.unsaved import add_unsaved
@@ -176,7 +176,10 @@ def export_submodule(
             with asking(model, conditions) as asked:
                 traced = capture(call)
                 others = (False, True) if train and for_calls and not variant else ()
-                modes = [mode for mode in others if serves_mode(call, traced, mode)]
+                switching = find_switching(call, traced, others)
+            with asking(model, conditions):
+                sees_order = for_calls and depends_on_order(call, traced)
+            traced = switching.traced
             asked |= variant.known if variant else set()
             is_run = weights is not None
             answers = _list_answers(call, traced, conditions, asked) if is_run else [{}]
@@ -200,10 +203,12 @@ def export_submodule(
                 if not variant and not any(backward.reach):
                     raise ExportError(NO_GRADIENT)
                 differentiable = Differentiable(
-                    backward.reach, backward.inputs, model.training, modes
+                    backward.reach,
+                    backward.inputs,
+                    model.training,
+                    switching.modes,
+                    switching.switches,
                 )
-            with asking(model, conditions):
-                sees_order = for_calls and depends_on_order(call, traced)
         policy = starter_policy(model.get_submodule(root))
     tensors = {a.names[0]: a.data for a in arguments if a.data is not None}
     if weights is not None:

@@ -8,8 +8,11 @@ from unittest import mock
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
+from torch.utils.checkpoint import CheckpointFunction
 
 from diecast.errors import ExportError
+from diecast.exporter.checkpointed import Checkpoints
+from diecast.exporter.draws import LayerDrop
 from diecast.exporter.functions import trace_call
 from diecast.exporter.origin import Origin
 
@@ -36,15 +39,15 @@ class _Detaching(torch.overrides.TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def _keeping_custom_backward() -> Iterator[None]:
+def _keeping_custom_backward(checkpoints: Checkpoints) -> Iterator[None]:
     apply = vars(torch.autograd.Function)["apply"].__func__
 
     def checked(function: type, *args: Any, **kwargs: Any) -> Any:
         if function.__name__ == "BackwardHookFunction":
             raise ExportError("a backward hook is not traced; remove it")
         if torch.is_grad_enabled() and any(map(_needs_gradient, (*args, *kwargs.values()))):
-            if function.__name__ == "CheckpointFunction":
-                raise ExportError("a reentrant checkpoint is not traced; pass use_reentrant=False")
+            if function is CheckpointFunction:
+                return checkpoints.run_reentrant(*args)
             return trace_call(apply, function, args, kwargs)
         return apply(function, *args, **kwargs)
 
@@ -64,7 +67,9 @@ def training(model: torch.nn.Module) -> Iterator[None]:
         depth += 1
         if depth == 1:
             running.enter_context(_Detaching())
-            running.enter_context(_keeping_custom_backward())
+            running.enter_context(LayerDrop())
+            running.enter_context(checkpoints := Checkpoints())
+            running.enter_context(_keeping_custom_backward(checkpoints))
 
     def leave(*_: Any) -> None:
         nonlocal depth
@@ -75,6 +80,8 @@ def training(model: torch.nn.Module) -> Iterator[None]:
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
+        # Without this, a trace ignores annotations.
+        torch.fx.traceback.preserve_node_meta(),
         running,
         model.register_forward_pre_hook(enter, prepend=True),
         model.register_forward_hook(leave, always_call=True),

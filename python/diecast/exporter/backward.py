@@ -12,15 +12,19 @@ from diecast.errors import ExportError
 from diecast.exporter.arguments import Argument
 from diecast.exporter.builder import Builder
 from diecast.exporter.derivatives import pull_back
+from diecast.exporter.forward import lower_node, stream_keyword
 from diecast.exporter.nodes import looked_up, schema_arguments, writing
 from diecast.exporter.ops.backward import FUSED_GRADIENTS
+from diecast.exporter.ops.random import DISTRIBUTIONS
 from diecast.exporter.ops.registry import aten_ops
+from diecast.exporter.recompute import Recomputation
 from diecast.exporter.replay import Replayer
 from diecast.exporter.scalar import widened
 from diecast.exporter.seeds import Seeds
 from diecast.exporter.sums import Gradient, Part
 from diecast.exporter.tape import Step, leaves
 from diecast.exporter.tensor import Spec, Tensor
+from diecast.exporter.trace import computes_tensors
 from diecast.exporter.views import dense
 
 NO_GRADIENT = "expected the loss to depend on a parameter with requires_grad=True, found none"
@@ -29,7 +33,7 @@ _CONSTANTS = frozenset(
     aten_ops(
         "detach zeros_like new_zeros empty_like new_empty ones_like new_ones full_like new_full"
     )
-)
+).union(DISTRIBUTIONS)
 """The ops whose result never requires a gradient."""
 
 _COPIES = frozenset(
@@ -78,7 +82,7 @@ class _Walk:
         active: set[str],
         views: set[str],
     ) -> None:
-        self._b, self._values, self._active, self._views = b, values, active, views
+        self._b, self._values, self._active, self._views = b, dict(values), active, views
         self._replayer = Replayer(b, program)
         self.sums: dict[str, Gradient] = {}
         self._results: dict[str, list[Tensor | None]] = {}
@@ -89,6 +93,16 @@ class _Walk:
     def add(self, node: Node, gradient: Tensor | Part) -> None:
         if node.name in self._active:
             self.sums.setdefault(node.name, self._fresh(node)).add(self._b, gradient)
+
+    def recompute(self, nodes: Iterable[Node], root: str) -> None:
+        """Lowers the nodes a second time, for the gradients that follow to read."""
+        with self._b.block.afresh():
+            for node in nodes:
+                # A check has no result, and the forward pass has made it.
+                if computes_tensors(node) and node.users:
+                    with writing(self._b, node, root, "export"):
+                        value = lower_node(self._b, self._replayer, node, self._values)
+                    self._values[node.name] = value
 
     def visit(self, node: Node) -> None:
         """Hands the node's gradient, which is now whole, on to its operands."""
@@ -115,7 +129,8 @@ class _Walk:
         if node.target in FUSED_GRADIENTS:
             arguments = schema_arguments(node)
             given = looked_up(arguments, self._values)
-            terms = FUSED_GRADIENTS[node.target](self._b, gradient, result, *given)
+            fused = FUSED_GRADIENTS[node.target]
+            terms = fused(self._b, gradient, result, *given, **stream_keyword(node))
             return [(x, t) for x, t in zip(arguments, terms, strict=False) if isinstance(x, Node)]
         nodes = leaves((node.args, node.kwargs), Node)
         nodes = [x for x in nodes if isinstance(self._values[x.name], Tensor)]
@@ -164,7 +179,9 @@ def differentiate(
         finished.setdefault(node, []).append(name)
 
     gradients: dict[str, Tensor] = {}
+    recomputation = Recomputation(program)
     for node in (node for node in reversed(nodes) if node.name in active):
+        walk.recompute(recomputation.take(node), root)
         with writing(b, node, root, "differentiate"):
             walk.visit(node)
             gradients.update({n: dense(b, sums[n].total(b)) for n in finished.get(node, ())})

@@ -20,7 +20,6 @@ from diecast.exporter.assumptions import Assumptions
 from diecast.exporter.containers import register_dataclasses
 from diecast.exporter.effects import describe_dependence
 from diecast.exporter.history import depends_on_earlier
-from diecast.exporter.modes import set_mode
 from diecast.exporter.names import name_leaves
 from diecast.exporter.sizes import plain
 from diecast.exporter.state import Snapshot
@@ -101,11 +100,14 @@ def _admit_ones(call: Call, traced: Trace, tried: frozenset[tuple[str, int]] = f
             assumptions.nonzero += [size.xreplace(sizes) for size in further.nonzero]
 
 
-def _agree(
-    call: Call, traced: Trace, other: Trace, with_checks: bool = True, with_gradients: bool = False
-) -> bool:
-    sizes = _match(_axes(call, other), _axes(call, traced))
-    return compute_the_same(traced.program, {}, other.program, sizes, with_checks, with_gradients)
+def match_sizes(call: Call, traced: Trace, wanted: Trace) -> Substitution:
+    """Spells the symbols of one trace of a call in those of another."""
+    return _match(_axes(call, traced), _axes(call, wanted))
+
+
+def _agree(call: Call, traced: Trace, other: Trace, with_checks: bool = True) -> bool:
+    sizes = match_sizes(call, other, traced)
+    return compute_the_same(traced.program, {}, other.program, sizes, with_checks)
 
 
 def _check_kept_sizes(call: Call, later: Trace) -> None:
@@ -130,9 +132,9 @@ def _trace_later_calls(call: Call, path: tuple[bool, ...] = ()) -> Iterator[Trac
         yield from _trace_later_calls(call, (*path, *[False] * count, True))
 
 
-def _trace_for_every_call(call: Call) -> Trace:
+def _trace_for_every_call(call: Call, first: Trace | None = None) -> Trace:
     """Refuses a model whose later calls would compute something other than its first."""
-    traced = trace(call)
+    traced = first or trace(call)
     call = replace(call, decomposes=traced.is_decomposed)
     kinds = {spec.kind for spec in traced.program.graph_signature.output_specs}
     # A change to a buffer or a parameter gets a more precise message later.
@@ -147,10 +149,11 @@ def _trace_for_every_call(call: Call) -> Trace:
     return traced
 
 
-def capture(call: Call) -> Trace:
+def capture(call: Call, first: Trace | None = None) -> Trace:
+    """`first` is the call's plain trace, if that has been made."""
     check_plain_weights(call.model, call.root)
     register_dataclasses((call.args, call.kwargs))
-    traced = _trace_for_every_call(call)
+    traced = _trace_for_every_call(call, first)
     _admit_ones(call, traced)
     return traced
 
@@ -196,22 +199,6 @@ def computes_the_same(call: Call, traced: Trace) -> bool:
         return _agree(call, traced, trace(replace(call, decomposes=traced.is_decomposed)))
     except ExportError:
         return False
-
-
-def serves_mode(call: Call, traced: Trace, training: bool) -> bool:
-    """Whether the model still computes the same after `train(training)`."""
-    modes = [(module, module.training) for module in call.model.modules()]
-    try:
-        set_mode(call.model, training)
-        if all(module.training == mode for module, mode in modes):
-            return True
-        other = trace(replace(call, decomposes=traced.is_decomposed))
-        return _agree(call, traced, other, with_gradients=True)
-    except ExportError:
-        return False
-    finally:
-        for module, mode in modes:
-            module.training = mode
 
 
 def depends_on_identity(call: Call) -> bool:

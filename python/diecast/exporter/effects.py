@@ -9,12 +9,16 @@ import sympy
 import torch
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental import proxy_tensor
+from torch.fx.traceback import annotate
 from torch.utils import _pytree as pytree
 
 from diecast.errors import ExportError
 from diecast.exporter.holder import Holder, is_same
 from diecast.exporter.opaque import Opaque, Sources
 from diecast.exporter.state import Snapshot
+
+EARLIER_CALL = "diecast.earlier_call"
+"""Marks the nodes of the calls that come before a later one."""
 
 _STATE_REMEDY = "pass it to forward as a tensor, and change that in place"
 _IN_PLACE = re.compile(r"(?!requires_grad)[a-z]\w*_|__(setitem|i(add|sub|mul|\w*div|mod|pow))__")
@@ -97,7 +101,8 @@ class Effects:
 
         def call() -> None:
             others = pytree.tree_map_only(torch.Tensor, lambda x: x * x, (args, kwargs))
-            self._model(*others[0], **others[1])
+            with annotate({EARLIER_CALL: True}):
+                self._model(*others[0], **others[1])
 
         empty = Snapshot(self._model)
         call()

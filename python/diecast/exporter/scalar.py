@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -12,6 +14,8 @@ from diecast.errors import ExportError
 from diecast.exporter.spelling import INDEX, Element, element_type, literal
 
 Operand: TypeAlias = "Scalar | float"
+
+_COMPUTES = re.compile(r"linalg\.(?!fill)|scf\.for|tensor\.insert_slice")
 
 
 def is_float(dtype: Element) -> bool:
@@ -30,13 +34,28 @@ class Block:
         self._ops: list[tuple[str | None, str]] = []
         self._prefix = prefix
         self._names: dict[str, str] = {}
+        self._count = 0
+        self._fresh: set[str] | None = None
 
     def emit(self, text: str) -> str:
         """Adds an op with one result and no effects, and returns the result's name."""
+        if self._fresh is not None and text not in self._fresh and _COMPUTES.match(text):
+            self._fresh.add(text)
+            self._names.pop(text, None)
         if text not in self._names:
-            self._names[text] = f"%{self._prefix}{len(self._names)}"
+            self._names[text] = f"%{self._prefix}{self._count}"
+            self._count += 1
             self._ops.append((self._names[text], text))
         return self._names[text]
+
+    @contextlib.contextmanager
+    def afresh(self) -> Iterator[None]:
+        """Writes anew the tensors that were computed earlier. Later ops then find the new ones."""
+        self._fresh = set()
+        try:
+            yield
+        finally:
+            self._fresh = None
 
     def again(self, name: str) -> str:
         """Writes the op of the value `name` a second time, and returns the new result's name."""

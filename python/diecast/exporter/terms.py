@@ -4,7 +4,7 @@ They do if they are the same ops once those that do nothing are left out, such a
 for a single query. Graphs that agree for another reason count as different.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,8 @@ from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
 from diecast.exporter.bounds import CASTS, RESHAPES, Bounds, op_name
+from diecast.exporter.draws import list_draws
+from diecast.exporter.effects import EARLIER_CALL
 from diecast.exporter.nodes import schema_arguments
 
 Substitution = Mapping[sympy.Symbol, sympy.Expr]
@@ -37,15 +39,24 @@ class _Term:
         return [size for size in self.shape if size != 1]
 
 
+def _number_draws(draws: list[Node]) -> dict[Node, int]:
+    """Two draws differ although their operands are equal, as do those of two calls."""
+    own = [node for node in draws if not node.meta.get("custom", {}).get(EARLIER_CALL)]
+    return dict.fromkeys(draws, -1) | {node: i for i, node in enumerate(own)}
+
+
 class _Terms:
     def __init__(
         self,
         program: ExportedProgram,
         sizes: Substitution,
         numbers: dict[Hashable, int],
-        with_gradients: bool,
+        off: Collection[Node] = (),
+        sees_detach: bool = False,
     ) -> None:
-        self._with_gradients = with_gradients
+        """The dropouts among `off` count as turned off."""
+        self._off, self._sees_detach = off, sees_detach
+        self._draws = _number_draws([x for x in list_draws(program) if x not in off])
         self._numbers, self._bounds = numbers, Bounds(program, sizes)
         self._terms: dict[Node, Any] = {}
         placeholders = program.graph.find_nodes(op="placeholder")
@@ -87,10 +98,11 @@ class _Terms:
         arguments = schema_arguments(node)
         if name == "scaled_dot_product_attention":
             self._drop_idle_masks(arguments)
+            arguments[4] = 0 if node in self._off else arguments[4]
         operands = self._look_up(arguments)
         if name in _SHAPING - {"slice", "narrow", "select"}:
             name, operands = "cast" if name in CASTS else name.removesuffix("_as"), operands[:1]
-        term = self._make(node, (name, operands, self._bounds.shape(node)))
+        term = self._make(node, (name, operands, self._bounds.shape(node), self._draws.get(node)))
         source = self._look_up(self._find_unchanged(node, arguments, term))
         if not isinstance(source, _Term) or source.dtype != term.dtype:
             return term
@@ -100,10 +112,12 @@ class _Terms:
     def _find_unchanged(self, node: Node, arguments: list[Any], term: _Term) -> Any:
         """The operand that `node` passes on, unless it broadcasts, cuts or casts it."""
         name, uniform = op_name(node), self._bounds.uniform
-        if name == "detach" and self._with_gradients:
+        if name == "detach" and self._sees_detach:
             return None
         if name in RESHAPES or name in _SHAPING:
             return arguments[0]
+        if name == "copy":
+            return arguments[1]
         if name in _TRANSPOSES:
             distinct = len(set(term.long_axes)) == len(term.long_axes)
             return arguments[0] if distinct else None
@@ -111,11 +125,21 @@ class _Terms:
             return arguments[0]
         if name in ("mul", "div") and uniform(arguments[1]) == 1 and len(arguments) == 2:
             return arguments[0]
-        if name == "dropout" and not (arguments[1] and arguments[2]):
+        if name == "dropout" and node not in self._draws:
+            return arguments[0]
+        if name == "mul" and self._is_idle_factor(arguments[1]):
             return arguments[0]
         if name == "where" and (condition := uniform(arguments[0])) is not None:
             return arguments[1 if condition else 2]
         return None
+
+    def _is_idle_factor(self, factor: Any) -> bool:
+        """A dropout of channels multiplies by a dropout of ones."""
+        return (
+            factor in self._off
+            and op_name(factor) == "dropout"
+            and self._bounds.uniform(factor.args[0]) == 1
+        )
 
     def _drop_idle_masks(self, arguments: list[Any]) -> None:
         _, key, _, mask, _, causal, *_ = arguments
@@ -131,15 +155,27 @@ def compute_the_same(
     second: ExportedProgram,
     second_sizes: Substitution,
     with_checks: bool = True,
-    with_gradients: bool = False,
 ) -> bool:
     """The substitutions bring the symbols of both programs to common terms."""
     if first.call_spec.out_spec != second.call_spec.out_spec:
         return False
     numbers: dict[Hashable, int] = {}
     try:
-        one = _Terms(first, first_sizes, numbers, with_gradients)
-        other = _Terms(second, second_sizes, numbers, with_gradients)
+        one, other = _Terms(first, first_sizes, numbers), _Terms(second, second_sizes, numbers)
         return one.outputs == other.outputs and (one.checks == other.checks or not with_checks)
     except ZeroDivisionError:
         return False
+
+
+def train_the_same(
+    first: ExportedProgram, off: Collection[Node], second: ExportedProgram, sizes: Substitution
+) -> bool:
+    """Whether results and gradients agree, once the first program's dropouts in `off` are off.
+
+    `sizes` spells the second's symbols in those of the first.
+    """
+    numbers: dict[Hashable, int] = {}
+    one = _Terms(first, {}, numbers, off, sees_detach=True)
+    other = _Terms(second, sizes, numbers, sees_detach=True)
+    is_alike = first.call_spec.out_spec == second.call_spec.out_spec
+    return is_alike and (one.outputs, one.checks) == (other.outputs, other.checks)

@@ -30,6 +30,7 @@ from diecast.exporter.containers import naming_keywords
 from diecast.exporter.decisions import Decisions
 from diecast.exporter.decompositions import decomposition_table
 from diecast.exporter.derivatives import is_differentiated_whole
+from diecast.exporter.draws import check_unseeded, noting_seeds, restore_dropouts, unify_dropouts
 from diecast.exporter.libraries import batched_experts, grouped_attention
 from diecast.exporter.names import name_leaves
 from diecast.exporter.opaque import Sources
@@ -270,7 +271,11 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
             decisions.recording(),
             general_shapes(decisions),
         ):
-            with naming_keywords(model, kwargs if call.dynamic else {}), watcher.watching():
+            with (
+                naming_keywords(model, kwargs if call.dynamic else {}),
+                watcher.watching(),
+                noting_seeds() as seeding,
+            ):
                 original = torch.export.export(
                     model,
                     args,
@@ -281,13 +286,16 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
             _restore_users(original)
             keep_checks(original, call.root)
             if call.train:
+                unify_dropouts(original)
                 check_mutations(original, call.root)
             with torch.no_grad():
                 # The casts that autocast makes show only when the graph is traced again.
                 always = call.decomposes or torch.is_autocast_enabled("cpu")
                 program = _decompose(original, always, call.train)
+            restore_dropouts(program)
             drop_number_checks(program.graph)
             split_complex(program, call.root)
+            check_unseeded(program, seeding if call.train else [], call.root)
     except Exception as error:
         module = _failing_module(error, model, call.root)
         message = _explain_failure(error, module, call.train, watcher.effects.sources)

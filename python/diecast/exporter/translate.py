@@ -1,6 +1,5 @@
 """Walks a traced graph and writes it as an MLIR module."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,45 +8,22 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.utils._pytree import tree_leaves
 
+from diecast.compiled.randomness import RANDOM
 from diecast.errors import ExportError
 from diecast.exporter.arguments import Argument, other_types
 from diecast.exporter.builder import Builder
+from diecast.exporter.forward import assign_streams, lower_node
 from diecast.exporter.guards import bind_sizes
-from diecast.exporter.nodes import looked_up, schema_arguments, writing
-from diecast.exporter.ops import LOWERINGS
+from diecast.exporter.nodes import writing
 from diecast.exporter.ops.creation import constant
 from diecast.exporter.ops.normalization import RUNNING_STATISTICS
 from diecast.exporter.replay import Replayer
-from diecast.exporter.rules import forward_rules
 from diecast.exporter.sizes import plain
 from diecast.exporter.spelling import array, string
 from diecast.exporter.step import Backward, add_backward
-from diecast.exporter.tensor import Spec, Tensor
+from diecast.exporter.tensor import Tensor
 from diecast.exporter.trace import computes_tensors
 from diecast.exporter.views import dense, reshape
-
-
-def _lower(b: Builder, replayer: Replayer, node: torch.fx.Node, values: dict[str, Any]) -> Any:
-    if node.target is operator.getitem:
-        source: Any = node.args[0]
-        results, position = looked_up(node.args, values)
-        if position >= len(results):
-            raise ExportError(f"result {position} of {source.target} is not supported")
-        return results[position]
-    example = node.meta.get("val")
-    examples = example if isinstance(example, list | tuple) else [example]
-    specs = [Spec.of(x) for x in examples if isinstance(x, torch.Tensor)]
-    if not all(isinstance(n, int) or b.sizes.knows(n) for spec in specs for n in spec.shape):
-        raise ExportError("the shape of its result depends on tensor data")
-    if node.target not in LOWERINGS:
-        if node.target not in forward_rules():
-            raise ExportError("the op is not supported")
-        return replayer.decompose(node, values)
-    if specs and all(spec.is_empty for spec in specs):
-        nothing = [b.empty(spec.shape, spec.dtype) for spec in specs]
-        return nothing[0] if isinstance(example, torch.Tensor) else nothing
-    out = specs[0] if isinstance(example, torch.Tensor) else specs
-    return LOWERINGS[node.target](b, out, *looked_up(schema_arguments(node), values))
 
 
 def _lower_graph(
@@ -61,12 +37,11 @@ def _lower_graph(
             is_norm = str(spec.target).endswith(("running_mean", "running_var", "batches_tracked"))
             remedy = RUNNING_STATISTICS if is_norm else "return the new value"
             raise ExportError(f"the model changes '{spec.target}' in place; {remedy}")
-    program.graph.eliminate_dead_code()
     replayer = Replayer(b, program)
     for node in program.graph.nodes:
         if computes_tensors(node):
             with writing(b, node, root, "export"):
-                values[node.name] = _lower(b, replayer, node, values)
+                values[node.name] = lower_node(b, replayer, node, values)
         elif node.name not in values:
             values[node.name] = plain(node.meta.get("val"))
 
@@ -110,6 +85,9 @@ def translate(
         if argument.role in ("input", "state"):
             inputs.append((argument.names[0], tensor))
     bind_sizes(b, program, inputs)
+    if train and (seeds := assign_streams(program)):
+        declarations.append(f"{seeds.name}: {seeds.type} {{diecast.input = {string(RANDOM)}}}")
+    program.graph.eliminate_dead_code()
 
     results = _lower_graph(b, program, values, root, train)
     changed = program.graph_signature.user_inputs_to_mutate.values()

@@ -107,13 +107,6 @@ def test_a_loaded_module_refuses_a_mode_that_computes_something_else(tmp_path):
     with pytest.raises(diecast.RunError, match="something else in eval mode"):
         fast(x)
 
-    mixed = nn.Sequential(nn.Linear(2, 2), nn.Dropout().eval())
-    diecast.compile(mixed, x, train=True).save(tmp_path)
-    fast = diecast.load(tmp_path)
-    torch.testing.assert_close(fast(x), mixed(x))
-    with pytest.raises(diecast.RunError, match="something else in train mode"):
-        fast.train()(x)
-
 
 # PyTorch loads its forward-mode rules through TorchScript.
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated:DeprecationWarning")

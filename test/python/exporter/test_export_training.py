@@ -76,6 +76,12 @@ def changed_in_secret(m, x):
     return y.square().sum()
 
 
+def with_lasting_noise(m, x):
+    if not hasattr(m, "noise"):
+        m.noise = torch.rand_like(x)
+    return (m.fc(x) * m.noise).sum()
+
+
 def around(function, **parts):
     return Function(function, fc=nn.Linear(4, 4), **parts)
 
@@ -83,12 +89,12 @@ def around(function, **parts):
 REFUSED = {
     "scalar loss, found tensor<6x4xf32>": lambda m, x: m.fc(x),
     "depend on a parameter": lambda m, x: m.fc(x).detach().sum(),
-    "dropout is random": lambda m, x: F.dropout(m.fc(x)).sum(),
+    "calls torch.manual_seed": lambda m, x: torch.manual_seed(0) and F.dropout(m.fc(x)).sum(),
+    "depends on 'self.noise'": with_lasting_noise,
     "running statistics": lambda m, x: m.norm(m.fc(x)).sum(),
     "Reversed .* takes a Function": lambda m, x: Reversed.apply(m.fc(x), m).sum(),
     "changes an operand in place": lambda m, x: Counting.apply(m.fc(x), m.norm.running_var).sum(),
     "not among its arguments": lambda m, x: Shifted.apply(m.fc(x)).sum(),
-    "use_reentrant=False": lambda m, x: checkpoint(m.fc, m.fc(x), use_reentrant=True).sum(),
     "a hook on a tensor's gradient": hooked,
     "behind autograd's back": changed_in_secret,
 }

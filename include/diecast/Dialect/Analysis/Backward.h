@@ -4,6 +4,7 @@
 #define DIECAST_DIALECT_ANALYSIS_BACKWARD_H
 
 #include "diecast/Dialect/Analysis/Attention.h"
+#include "diecast/Dialect/Analysis/Repeats.h"
 
 namespace diecast {
 
@@ -14,7 +15,9 @@ struct Backward {
   llvm::MapVector<UseOp, UseOp> uses;
   /// The forward use of the weight, for each contraction that gives a gradient.
   llvm::MapVector<mlir::Operation *, UseOp> weightGradients;
-  /// The backward contractions of each attention.
+  /// The contractions and uses that compute a forward value again.
+  Repeats repeats;
+  /// The other backward contractions of each attention.
   llvm::SmallVector<llvm::SmallVector<mlir::Operation *>> attentions;
 };
 

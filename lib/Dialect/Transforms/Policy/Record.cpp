@@ -181,6 +181,16 @@ private:
       if (getChoices(weight).contains("compute"))
         decision.compute = weight.getCompute();
     }
+    // A value that is computed again must be rounded as it was the first time.
+    for (auto [op, original] : backward.repeats) {
+      if (auto use = dyn_cast<UseOp>(op)) {
+        use.setComputeAttr(cast<UseOp>(original).getComputeAttr());
+        use.setOutputAttr(cast<UseOp>(original).getOutputAttr());
+      } else {
+        OpDecision decision = ops.lookup(original);
+        ops[op] = decision;
+      }
+    }
   }
 
   /// Adds to the list that an earlier run may have left.

@@ -5,6 +5,7 @@
 #include "diecast/Dialect/Analysis/Builders.h"
 #include "diecast/Dialect/Analysis/Epilogues.h"
 #include "diecast/Dialect/Analysis/Flatten.h"
+#include "diecast/Dialect/Analysis/Gradients.h"
 #include "diecast/Dialect/Analysis/KernelSymbols.h"
 
 #include <map>
@@ -20,13 +21,18 @@ namespace diecast {
 /// Enough for q, k and v. All results of a step are in memory at once.
 constexpr size_t mostProducts = 3;
 
-/// The later products that could run with `first`, in their order.
-static SmallVector<FusedGemmOp> findSiblings(FusedGemmOp first) {
+using Products = DenseSet<Operation *>;
+
+/// The later products that could run with `first`, in their order. One that a
+/// backward pass computes again must not move into the forward pass.
+static SmallVector<FusedGemmOp> findSiblings(FusedGemmOp first,
+                                             const Products &backward) {
   SmallVector<FusedGemmOp> later;
   for (Operation *user : first.getInput().getUsers())
     if (auto other = dyn_cast<FusedGemmOp>(user);
         other && other->getBlock() == first->getBlock() &&
         first->isBeforeInBlock(other) && !llvm::is_contained(later, other) &&
+        backward.contains(first) == backward.contains(other) &&
         MergedGemmOp::canMerge(first, other))
       later.push_back(other);
   llvm::sort(later,
@@ -50,9 +56,9 @@ static MergedGemmOp enclose(OpBuilder &builder, ArrayRef<FusedGemmOp> products,
 }
 
 /// Each product keeps a result of its own.
-static void mergeSideBySide(FusedGemmOp first) {
+static void mergeSideBySide(FusedGemmOp first, const Products &backward) {
   SmallVector<FusedGemmOp> products{first};
-  for (FusedGemmOp other : findSiblings(first))
+  for (FusedGemmOp other : findSiblings(first, backward))
     if (products.size() < mostProducts &&
         makeAvailable(other->getOperands(), first))
       products.push_back(other);
@@ -72,20 +78,26 @@ namespace {
 class Merger {
 public:
   explicit Merger(func::FuncOp entry)
-      : entry(entry), symbols(entry->getParentOp()) {}
+      : entry(entry), symbols(entry->getParentOp()) {
+    Phases phases(entry);
+    for (FusedGemmOp op : entry.getOps<FusedGemmOp>())
+      if (phases.followsForward(op))
+        backward.insert(op);
+  }
 
   /// An epilogue saves a step just as a sibling does, and a trip through memory
   /// too. So in a block whose attention and MLP read one input, the MLP's
   /// products take their activation, and leave q, k and v to each other.
   void run() {
     forEachUnmerged([&](FusedGemmOp first) {
-      for (FusedGemmOp second : findSiblings(first))
+      for (FusedGemmOp second : findSiblings(first, backward))
         if (second.getType() == first.getType() &&
             mergeWithEpilogue({first, second}))
           return;
       mergeWithEpilogue(first);
     });
-    forEachUnmerged(mergeSideBySide);
+    forEachUnmerged(
+        [&](FusedGemmOp first) { mergeSideBySide(first, backward); });
     simplifyDimsAndEraseDead(entry);
     eraseUnusedKernels(entry->getParentOfType<ModuleOp>(), replaced);
   }
@@ -156,6 +168,7 @@ private:
 
   func::FuncOp entry;
   SymbolTable symbols;
+  Products backward;
   /// By the original kernel, and where each of its inputs went.
   std::map<std::pair<Operation *, SmallVector<unsigned>>, func::FuncOp>
       flatKernels;

@@ -10,6 +10,7 @@ from diecast.exporter.ops import (  # noqa: F401
     indexing,
     loss,
     normalization,
+    random,
     recurrence,
     reduction,
     scatter,

@@ -5,11 +5,10 @@ from typing import Any
 
 import torch
 
-from diecast.errors import ExportError
 from diecast.exporter.builder import Builder
 from diecast.exporter.ops.contraction import accumulate, finish
-from diecast.exporter.ops.elementwise import RANDOM_DROPOUT
 from diecast.exporter.ops.normalization import softmax
+from diecast.exporter.ops.random import Stream, drop
 from diecast.exporter.ops.registry import lowers
 from diecast.exporter.scalar import Block, Scalar, widened
 from diecast.exporter.spelling import Size
@@ -31,9 +30,10 @@ def scale_score(b: Builder, score: Scalar, scale: Any, width: Size) -> Scalar:
 
 
 def probabilities(
-    b: Builder, out: Spec, query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: Any
-) -> Tensor:
-    """How much each query of an attention whose result is `out` takes from each key."""
+    b: Builder, out: Spec, query: Tensor, key: Tensor, options: Any, stream: Stream | None
+) -> tuple[Tensor, Tensor]:
+    """How much each query takes from each key, before and after dropout. `out` is the result."""
+    mask, dropout, causal, scale, _ = options
     batch, wide = out.shape[:-2], widened(out.dtype)
     # The scores stay wide: before their scale they can overflow fp16.
     scores = accumulate(b, query, key.swap(-1, -2), batch)
@@ -49,17 +49,22 @@ def probabilities(
 
     inputs = [scores] if mask is None else [scores, broadcast(b, mask, scores.shape)]
     masked = b.generate(scores.shape, wide, inputs, scale_and_mask)
-    return softmax(b, masked, -1, out.dtype, safe=True)
+    weights = softmax(b, masked, -1, wide if dropout > 0 else out.dtype, safe=True)
+    return weights, drop(b, weights, dropout, stream, out.dtype) if dropout > 0 else weights
 
 
 @lowers("scaled_dot_product_attention")
 def _attention(
-    b: Builder, out: Spec, query: Tensor, key: Tensor, value: Tensor, *options: Any
+    b: Builder,
+    out: Spec,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *options: Any,
+    stream: Stream | None = None,
 ) -> Tensor:
-    mask, dropout, causal, scale, grouped = options
-    if dropout > 0:
-        raise ExportError(RANDOM_DROPOUT)
+    *_, grouped = options
     if grouped:
         key, value = (repeat_heads(b, x, query.shape[-3]) for x in (key, value))
-    weights = probabilities(b, out, query, key, mask, causal, scale)
+    _, weights = probabilities(b, out, query, key, options, stream)
     return finish(b, accumulate(b, weights, value, out.shape[:-2]), None, out.dtype)

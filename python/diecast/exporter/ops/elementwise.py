@@ -18,11 +18,6 @@ from diecast.exporter.views import broadcast
 
 Formula = Callable[..., Scalar]
 
-RANDOM_DROPOUT = (
-    "dropout is random; set its probability to 0, or call model.eval() and have the dropout "
-    "follow self.training"
-)
-
 
 def _wrapped(number: Any, dtype: torch.dtype) -> Any:
     """Arithmetic takes the low bits of an integer that `dtype` can't hold, as hashes rely on."""
@@ -267,10 +262,3 @@ def _to(b: Builder, out: Spec, x: Tensor, *_: Any) -> Tensor:
 @lowers("copy")
 def _copy(b: Builder, out: Spec, _destination: Tensor, source: Tensor, *_: Any) -> Tensor:
     return broadcast(b, convert(b, source, out.dtype), out.shape)
-
-
-@lowers("dropout")
-def _dropout(b: Builder, out: Spec, x: Tensor, probability: float, training: bool) -> Tensor:
-    if training and probability > 0:
-        raise ExportError(RANDOM_DROPOUT)
-    return x

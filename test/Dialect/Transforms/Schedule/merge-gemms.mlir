@@ -143,3 +143,18 @@ func.func @apart(%x: !x, %w0: !x {diecast.param = "layers.0.weight"}, %w1: !x {d
   %y = arith.addf %a, %t : !x
   return %t, %y : !x, !x
 }
+
+// -----
+
+// A product that the backward pass computes again stays there.
+
+// CHECK-LABEL: func.func @again
+// CHECK-NOT:  diecast.merged_gemm
+// CHECK-COUNT-2: diecast.fused_gemm %arg0
+!x = tensor<32x32xf32>
+func.func @again(%x: !x, %w: !x {diecast.param = "fc.weight"}) -> (!x, !x {diecast.output = "input_grad.x"}) {
+  %zero = arith.constant dense<0.0> : !x
+  %a = linalg.matmul ins(%x, %w : !x, !x) outs(%zero : !x) -> !x
+  %b = linalg.matmul ins(%x, %w : !x, !x) outs(%zero : !x) -> !x
+  return %a, %b : !x, !x
+}

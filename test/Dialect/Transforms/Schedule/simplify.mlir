@@ -52,3 +52,21 @@ func.func @equal(%x: !s, %y: !s) -> (!s, !s, !s) attributes {diecast.stage = #re
   } -> !s
   return %a, %b, %c : !s, !s, !s
 }
+
+// Equal ops merge within each pass of a training step. Across the two, only copies do.
+
+// CHECK-LABEL: @computed_again
+// CHECK:     %[[COPY:.*]] = linalg.copy
+// CHECK:     %[[FIRST:.*]] = linalg.exp
+// CHECK-NOT: linalg.copy
+// CHECK:     %[[SECOND:.*]] = linalg.exp ins(%[[COPY]]
+// CHECK:     linalg.add ins(%[[SECOND]], %[[SECOND]]
+func.func @computed_again(%x: !t) -> (!t, !t {diecast.output = "input_grad.x"}) attributes {diecast.stage = #ready} {
+  %copy = linalg.copy ins(%x : !t) outs(%x : !t) -> !t
+  %y = linalg.exp ins(%copy : !t) outs(%x : !t) -> !t
+  %again = linalg.copy ins(%x : !t) outs(%x : !t) -> !t
+  %a = linalg.exp ins(%again : !t) outs(%x : !t) -> !t
+  %b = linalg.exp ins(%again : !t) outs(%x : !t) -> !t
+  %dx = linalg.add ins(%a, %b : !t, !t) outs(%x : !t) -> !t
+  return %y, %dx : !t, !t
+}

@@ -1,4 +1,4 @@
-"""Lowers the backward pass of batched matrix products and attention.
+"""Lowers the backward pass of batched matrix products, attention and dropout.
 
 PyTorch would first copy each operand to the full batch, which hides a stored weight from its
 product. Its attention either is one opaque kernel, or rounds otherwise than the forward pass here.
@@ -13,6 +13,7 @@ from diecast.exporter.ops.attention import probabilities, repeat_heads, scale_sc
 from diecast.exporter.ops.backward.registry import fuses_gradient
 from diecast.exporter.ops.contraction import accumulate, as_rows
 from diecast.exporter.ops.indexing import Picked
+from diecast.exporter.ops.random import Stream, drop
 from diecast.exporter.ops.reduction import total_along
 from diecast.exporter.scalar import widened
 from diecast.exporter.sums import fitted
@@ -77,15 +78,32 @@ def _over_groups(b: Builder, g: Tensor, x: Tensor) -> Tensor:
     return reshape(b, fitted(b, g, Spec(x.unsqueeze(-3).shape, widened(g.dtype))), x.shape)
 
 
+@fuses_gradient("dropout")
+def _dropout(
+    b: Builder, g: Tensor, out: Tensor, _x: Any, probability: float, _on: bool, stream: Stream
+) -> list[Tensor]:
+    return [drop(b, g, probability, stream, g.dtype)]
+
+
 @fuses_gradient("scaled_dot_product_attention")
 def _attention(
-    b: Builder, g: Tensor, out: Tensor, query: Tensor, key: Tensor, value: Tensor, *options: Any
+    b: Builder,
+    g: Tensor,
+    out: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *options: Any,
+    stream: Stream | None = None,
 ) -> list[Tensor]:
-    mask, _, causal, scale, grouped = options
+    _, dropout, _, scale, grouped = options
     width = query.shape[-1]
-    keys, values = (repeat_heads(b, x, query.shape[-3]) if grouped else x for x in (key, value))
-    weights = probabilities(b, out, query, keys, mask, causal, scale)
-    dweights, dvalue = _factors(b, g, weights, values)
+    with b.block.afresh():
+        keys, values = (repeat_heads(b, x, query.shape[-3]) if grouped else x for x in (key, value))
+        weights, kept = probabilities(b, out, query, keys, options, stream)
+    dweights, dvalue = _factors(b, g, kept, values)
+    if dropout > 0:
+        dweights = drop(b, dweights, dropout, stream, dweights.dtype)
     dmasked = _through_softmax(b, dweights, weights)
     dscores = pointwise(
         b, dmasked.shape, dmasked.dtype, [dmasked], lambda e: scale_score(b, e, scale, width)

@@ -1,0 +1,100 @@
+"""Finds the one graph that serves a model's modes, where they differ only in their dropout."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from torch.fx import Node
+
+from diecast.compiled.randomness import AS_COMPILED, MODE_NAMES
+from diecast.errors import ExportError
+from diecast.exporter.capture import capture, match_sizes
+from diecast.exporter.checkpointed import find_checkpoints
+from diecast.exporter.draws import list_draws
+from diecast.exporter.modes import set_mode
+from diecast.exporter.origin import Origin
+from diecast.exporter.terms import train_the_same
+from diecast.exporter.trace import Call, Trace, trace
+
+
+@dataclass(frozen=True)
+class Switching:
+    traced: Trace
+    switches: dict[str, list[bool]]
+    """For each mode that the graph serves, which of its random ops are on."""
+
+    @property
+    def modes(self) -> list[bool]:
+        return [mode for mode, name in MODE_NAMES.items() if name in self.switches]
+
+
+@contextlib.contextmanager
+def _in_mode(call: Call, training: bool) -> Iterator[bool]:
+    """Tells whether that changed the mode of any module."""
+    modes = [(module, module.training) for module in call.model.modules()]
+    try:
+        set_mode(call.model, training)
+        yield any(module.training != mode for module, mode in modes)
+    finally:
+        for module, mode in modes:
+            module.training = mode
+
+
+def _name_draws(call: Call, traced: Trace) -> dict[Hashable, Node]:
+    """By their place in the model, which is the same in every mode."""
+    counts, named = Counter[Hashable](), dict[Hashable, Node]()
+    for node in list_draws(traced.program):
+        origin = Origin.of(node, call.root)
+        counts[place := (origin.module, origin.line)] += 1
+        named[place, counts[place]] = node
+    return named
+
+
+def _find_switches(call: Call, graph: Trace, wanted: Trace) -> list[bool] | None:
+    """Which of the graph's random ops must be on for it to compute `wanted`, if it can."""
+    draws, kept = _name_draws(call, graph), _name_draws(call, wanted)
+    off = {node for name, node in draws.items() if name not in kept}
+    if graph is wanted or train_the_same(
+        graph.program, off, wanted.program, match_sizes(call, wanted, graph)
+    ):
+        return [name in kept for name in draws]
+    return None
+
+
+def _trace_modes(call: Call, traced: Trace, modes: Sequence[bool]) -> dict[str, Trace]:
+    """Traces that can be compared: all are decomposed, or none is."""
+    traces = {AS_COMPILED: traced}
+    for training in modes:
+        with contextlib.suppress(ExportError), _in_mode(call, training) as differs:
+            traces[MODE_NAMES[training]] = (
+                trace(replace(call, decomposes=traced.is_decomposed)) if differs else traced
+            )
+    # A mode that also changes buffers, as with a batch norm, is not worth more traces.
+    count = len(traced.program.graph_signature.output_specs)
+    traces = {
+        k: x for k, x in traces.items() if len(x.program.graph_signature.output_specs) == count
+    }
+    if all(other.is_decomposed == traced.is_decomposed for other in traces.values()):
+        return traces
+    call = replace(call, decomposes=True)
+    return _trace_modes(call, capture(call), modes)
+
+
+def find_switching(call: Call, traced: Trace, modes: Sequence[bool]) -> Switching:
+    """`traced` was captured in the modes that the model is in, and `modes` are the others to try.
+
+    The graph is that of train mode, if that only adds dropout or checkpoints.
+    """
+    traces = _trace_modes(call, traced, modes)
+    graph, training = traces[AS_COMPILED], traces.get(MODE_NAMES[True])
+    if training and training is not graph and _find_switches(call, training, graph) is not None:
+        counts = [
+            (len(list_draws(x.program)), len(find_checkpoints(x.program)))
+            for x in (graph, training)
+        ]
+        if counts[0] < counts[1]:
+            with contextlib.suppress(ExportError), _in_mode(call, True):
+                graph = capture(replace(call, decomposes=training.is_decomposed), training)
+    found = {name: _find_switches(call, graph, wanted) for name, wanted in traces.items()}
+    return Switching(graph, {name: on for name, on in found.items() if on is not None})
