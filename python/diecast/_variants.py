@@ -67,7 +67,7 @@ class VariantMaker:
             torch.inference_mode(False),
             torch.autocast("cpu", autocast, enabled=autocast is not None),
         ):
-            with TRACING:
+            with TRACING, twin.as_compiled():
                 twin.prepare(conditions.requires_grad, conditions.frozen)
                 call = twin.model, twin.args, twin.kwargs
                 result = export_model(

@@ -26,7 +26,7 @@ def _read_frozen(fast: Any) -> dict[str, torch.Tensor]:
     tensors = {}
     with temporary_folder() as folder:
         state.session.save_weights(path := folder / "weights.safetensors")
-        with safetensors.safe_open(path, "pt") as file:  # type: ignore[no-untyped-call]
+        with safetensors.safe_open(path, "pt") as file:
             saved = set(file.keys())
             for name, dtype in {x.name: x.dtype for x in keys.values() if x.name in saved}.items():
                 x = file.get_tensor(name)

@@ -64,6 +64,11 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes(constant)
 
 
+def _list_globals(code: types.CodeType) -> set[str]:
+    steps = (step for each in _codes(code) for step in dis.get_instructions(each))
+    return {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+
+
 def _tests_identity(code: types.CodeType) -> bool:
     """Whether it has an `is` between two values, neither of which is a constant or a global."""
     names = [instruction.opname for instruction in dis.get_instructions(code)]
@@ -98,7 +103,9 @@ def _read_version(x: torch.Tensor) -> int:
 
 
 class Snapshot:
-    def __init__(self, root: Any, name: str = "self") -> None:
+    def __init__(self, root: Any, name: str = "self", is_exact: bool = False) -> None:
+        """Unless `is_exact`, a global also counts if a function names an attribute so."""
+        self._is_exact = is_exact
         self.holders: list[Holder] = []
         self.tests_identity = False
         """Whether the user's code may ask if two tensors are one object."""
@@ -146,16 +153,18 @@ class Snapshot:
         write = functools.partial(_write_entries, read, table.__setitem__, table.__delitem__)
         self._add(Holder(table, lambda key: f"{prefix}{key}", read, write, is_open=True))
 
-    def _add_globals(self, table: dict[str, Any], prefix: str, names: set[str]) -> None:
+    def _add_globals(
+        self, table: dict[str, Any], prefix: str, names: set[str], attributes: set[str]
+    ) -> None:
         known = self._seen.setdefault(("globals", id(table)), set())
         self._add_names(table, prefix, names - known)
         known |= names
         for name in names:
             module = table.get(name)
             inner = vars(module) if isinstance(module, types.ModuleType) else {}
-            is_new = not names <= self._seen.get(("globals", id(inner)), set())
+            is_new = not attributes <= self._seen.get(("globals", id(inner)), set())
             if is_new and _is_users(inner.get("__file__")):
-                self._add_globals(inner, f"{prefix}{name}.", names)
+                self._add_globals(inner, f"{prefix}{name}.", attributes, attributes)
 
     def _enter(self, value: Any, path: str) -> None:
         kind = type(value)
@@ -273,7 +282,9 @@ class Snapshot:
             return
         self.tests_identity |= any(map(_tests_identity, _codes(code)))
         self._add_names(vars(function), f"{function.__name__}.")
-        self._add_globals(function.__globals__, "", {n for c in _codes(code) for n in c.co_names})
+        names = {name for each in _codes(code) for name in each.co_names}
+        loaded = _list_globals(code) if self._is_exact else names
+        self._add_globals(function.__globals__, "", loaded, names)
         defaults = (function.__defaults__, function.__kwdefaults__)
         self._pending += [(x, f"the defaults of {function.__name__}") for x in defaults]
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):

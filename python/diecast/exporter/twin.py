@@ -1,10 +1,11 @@
 """Keeps a model that can be traced again, and none of its weights."""
 
+import contextlib
 import copy
 import gc
 import types
 import warnings
-import weakref
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from diecast.compiled.keys import identify
 from diecast.errors import ExportError
 from diecast.exporter.modes import set_mode
 from diecast.exporter.names import name_leaves
+from diecast.exporter.opaque import GENERATORS
 from diecast.exporter.state import Snapshot
 
 _LARGEST_COPY_BYTES = 1 << 20
@@ -101,8 +103,6 @@ class Twin:
         self, model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], shares: bool
     ) -> None:
         """`shares` tells whether a tensor that is given twice must stay one. Raises ExportError."""
-        originals = (*model.modules(), *model.parameters(), *model.buffers())
-        self._originals = weakref.WeakValueDictionary({id(x): x for x in originals})
         examples: dict[object, torch.Tensor] = {}
 
         def hollow(x: torch.Tensor) -> torch.Tensor:
@@ -116,8 +116,16 @@ class Twin:
                 self.model = _copy_model(model)
             except Exception as error:
                 raise ExportError(f"the model cannot be copied ({error})") from None
-        if any(id(x) in self._originals for x in _reach((self.model, self.args, self.kwargs))):
-            raise ExportError("a function or an object in the model would keep its weights alive")
+        snapshot = Snapshot(self.model, is_exact=True)
+        originals = set(map(id, (*model.modules(), *model.parameters(), *model.buffers())))
+        kept = {id(x): x for x in _reach((self.model, self.args, self.kwargs))}
+        # A trace would take the original's tensors for constants, which no update reaches.
+        if snapshot.reaches(originals) or not originals.isdisjoint(kept):
+            raise ExportError("the model's code reaches its own modules other than through self")
+        private = kept.keys() - {id(x) for x in _reach(model)}
+        self._shared = [holder for holder in snapshot.holders if id(holder.owner) not in private]
+        """The globals, closures and class attributes that the model's code names."""
+        self._default_dtype = torch.get_default_dtype()
         self._modules = dict(self.model.named_modules(remove_duplicate=False))
         self.trainable = {name for name, x in self._list_parameters() if x.requires_grad}
 
@@ -135,11 +143,23 @@ class Twin:
     def train(self, path: str, mode: bool) -> None:
         set_mode(self._modules[path], mode)
 
+    @contextlib.contextmanager
+    def as_compiled(self) -> Iterator[None]:
+        """For a while, gives what the model shares with other code the values that it had."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(self._default_dtype)
+            for holder in self._shared:
+                if not (changes := holder.changes()) or isinstance(holder.owner, GENERATORS):
+                    continue
+                if not holder.is_open and not isinstance(holder.owner, dict | list | set | deque):
+                    raise ExportError(f"'{holder.spell(changes[0])}' has changed since the compile")
+                stack.callback(holder.write, holder.read())
+                holder.write(holder.before)
+            yield
+
     def prepare(self, inputs: Sequence[str], frozen: Sequence[str]) -> None:
         """For a trace in which these `inputs` require a gradient, and those parameters do not."""
-        # A trace would take the original's tensors for constants.
-        if Snapshot(self.model).reaches(self._originals):
-            raise ExportError("the model's code names the model or its weights as a global")
         leaves = name_leaves(self.model, self.args, self.kwargs)
         wanting = {id(leaves[name]) for name in inputs}
         for x in filter(torch.is_tensor, leaves.values()):

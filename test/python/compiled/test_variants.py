@@ -92,8 +92,15 @@ def test_a_mode_that_only_stops_a_gradient_counts_too():
 
 
 def test_an_input_gets_a_gradient_that_its_example_did_not():
-    model = nn.Linear(32, 4)
-    check_alike(diecast.compile(model, X, train=True), model, wants=True)
+    settings = {"gain": 2}
+    model = Function(lambda self, x: self.policy(x) * settings["gain"], policy=nn.Linear(32, 4))
+    fast = diecast.compile(model, X, train=True)
+    # The variant is traced now, and must still have the values of the time of compiling.
+    settings["gain"] = 3
+    fast(X.clone().requires_grad_())
+    assert settings == {"gain": 3}
+    settings["gain"] = 2
+    check_alike(fast, model, wants=True)
 
 
 def test_a_branch_on_gradients_goes_as_in_pytorch(tmp_path):
