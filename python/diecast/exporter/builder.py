@@ -144,7 +144,9 @@ class Builder:
             lambda *elements: compute(elements[-1].block, *elements[:-1]),
         )
 
-    def loop(self, end: Size, init: Tensor, step: Callable[[Size, Size, Tensor], Tensor]) -> Tensor:
+    def loop(
+        self, end: Scalar, init: Tensor, step: Callable[[Size, Size, Tensor], Tensor]
+    ) -> Tensor:
         """For each `i` from 1 to before `end`, replaces a tensor by `step(i - 1, i, tensor)`.
 
         `step` may use these two as offsets, but not in arithmetic, which goes before the loop.
@@ -158,7 +160,7 @@ class Builder:
             result = step(before, at, Tensor.dense("%carried", init.shape, init.dtype))
         finally:
             self.block = outer
-        one, last = self.sizes.value(1).name, self.sizes.value(end).name
+        one, last = self.sizes.value(1).name, end.name
         lines = [
             f"scf.for %at = {one} to {last} step {one} iter_args(%carried = {init.name})",
             f"    -> {init.type} {{",

@@ -35,7 +35,8 @@ def _blended(x: torch.Tensor, axis: int, size: Any, aligned: bool, factor: float
         step = 1 / factor if factor and not _rounds_to(old, factor, 1) else old / size
         positions = ((positions + 0.5) * step - 0.5).clamp(min=0)
     before = positions.long().clamp(max=old - 1)
-    after = (before + 1).clamp(max=old - 1)
+    # Along an axis whose size stays, the kernels read no neighbour, which could be infinite.
+    after = (before + (before.new_full((), size - old) != 0)).clamp(max=old - 1)
     share = (positions - before).clamp(max=1).view(size, *[1] * (x.dim() - 1 - axis))
     return x.index_select(axis, before) * (1 - share) + x.index_select(axis, after) * share
 
@@ -51,6 +52,14 @@ def _linear(x: torch.Tensor, sizes: Any, aligned: bool, factors: Any) -> torch.T
     for i in reversed(range(len(sizes))):
         result = _blended(result, 2 + i, sizes[i], aligned, factors[i] if factors else None)
     return result.to(x.dtype)
+
+
+def _bicubic(rule: _Rule, x: torch.Tensor, sizes: Any, aligned: bool, factors: Any) -> Any:
+    """The backward kernel copies a gradient of the same size, and gives neighbours no share."""
+    pairs = zip(sizes, x.shape[2:], strict=True) if sizes else ((f, 1) for f in factors)
+    if all(statically_known_true(new == old) for new, old in pairs):
+        return x.clone()
+    return rule(x, sizes, aligned, factors)
 
 
 def _runs_channels_last(x: torch.Tensor, factors: list[float]) -> bool:
@@ -138,6 +147,7 @@ def decomposition_table() -> dict[Any, _Rule]:
     table[torch.ops.prims.convert_element_type.default] = lambda x, dtype: x.to(dtype)
     corrections: dict[_Rule, list[Any]] = {
         _nearest: [op.vec for op in _NEAREST],
+        _bicubic: [_aten.upsample_bicubic2d.vec],
         _without_negative_ids: [_aten.index_add.default, _aten.index_copy.default],
     }
     for correct, ops in corrections.items():

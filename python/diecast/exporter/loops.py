@@ -84,6 +84,11 @@ def extreme(dtype: torch.dtype, *, largest: bool) -> float:
     return torch.iinfo(dtype).max if largest else torch.iinfo(dtype).min
 
 
+def element_at(body: Block, x: Tensor, position: Sequence[Scalar]) -> Scalar:
+    names = ", ".join(position[axis].name for axis in x.axes)
+    return body.scalar(f"tensor.extract {x.name}[{names}] : {x.type}", x.dtype)
+
+
 def lookup(
     b: Builder,
     table: Tensor,
@@ -100,8 +105,6 @@ def lookup(
 
     def read(body: Block, *elements: Scalar) -> Scalar:
         here = [body.loop_index(loop) for loop in range(len(shape))]
-        position = locate(here, [element.to(INDEX) for element in elements])
-        names = ", ".join(position[axis].name for axis in table.axes)
-        return body.scalar(f"tensor.extract {table.name}[{names}] : {table.type}", table.dtype)
+        return element_at(body, table, locate(here, [element.to(INDEX) for element in elements]))
 
     return b.generate(shape, table.dtype, indices, read)

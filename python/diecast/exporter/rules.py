@@ -17,6 +17,7 @@ _NORMS: Any = aten_ops(
     "_native_batch_norm_legit_no_training"
 )
 """These give a norm's result, and the moments that its backward kernel reads."""
+_NLL_LOSSES = aten_ops("nll_loss_backward nll_loss2d_backward")
 
 forward_rules = functools.cache(decomposition_table)
 
@@ -40,11 +41,20 @@ def _batch_norm_backward(g: Any, *rest: Any) -> Any:
     return dx, dweight, dbias
 
 
+def _nll_loss_backward(op: Any, g: Any, x: Any, target: Any, *rest: Any) -> Any:
+    """PyTorch's rule multiplies by a one-hot tensor, which spreads an infinity to every class."""
+    axis = min(x.dim() - 1, 1)
+    classes = torch.arange(x.shape[axis], device=x.device).view(-1, *[1] * (x.dim() - 1 - axis))
+    wanted = target.unsqueeze(axis) if axis else target.reshape(-1)[:1]
+    return torch.where(classes == wanted, forward_rules()[op](g, x, target, *rest), 0)
+
+
 @functools.cache
 def all_rules() -> dict[Any, Callable[..., Any]]:
     return {
         **get_decompositions(_NORMS),
         **forward_rules(),
+        **{op: functools.partial(_nll_loss_backward, op) for op in _NLL_LOSSES},
         _aten.var_mean.correction: _var_mean,
         _aten.soft_margin_loss_backward.default: _soft_margin_backward,
         _aten.native_batch_norm_backward.default: _batch_norm_backward,

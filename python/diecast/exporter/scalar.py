@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -86,6 +86,26 @@ class Block:
 
     def loop_index(self, loop: int) -> Scalar:
         return self.scalar(f"linalg.index {loop} : index", INDEX)
+
+    def use(self, outer: Scalar) -> Scalar:
+        """A value of a block around this one. An op goes into the block of its first operand."""
+        return Scalar(self, outer.name, outer.dtype)
+
+    def fold(
+        self, start: Scalar, end: Scalar, first: Scalar, step: Callable[[Scalar, Scalar], Scalar]
+    ) -> Scalar:
+        """For each `i` from `start` to before `end`, replaces a value by `step(i, value)`."""
+        body = Block(f"{self._prefix}w")
+        trip, held = Scalar(body, "%trip", INDEX), Scalar(body, "%held", first.dtype)
+        result = step(trip, held)
+        lines = [
+            f"scf.for {trip.name} = {start.name} to {end.name} step {start.like(1).name}",
+            f"    iter_args({held.name} = {first.name}) -> {first.type} {{",
+            *(f"  {line}" for line in body.lines({result.name})),
+            f"  scf.yield {result.name} : {first.type}",
+            "}",
+        ]
+        return self.scalar("\n".join(lines), first.dtype)
 
 
 @dataclass(frozen=True)

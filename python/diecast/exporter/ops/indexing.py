@@ -31,7 +31,8 @@ def count_to(b: Builder, size: Size) -> Tensor:
 
 def checked(b: Builder, ids: Tensor, size: Size) -> Tensor:
     """Reading the ids from a table of themselves makes one that is out of range an error."""
-    return lookup(b, count_to(b, size), ids.shape, [ids], lambda _, at: at)
+    found = lookup(b, count_to(b, size), ids.value.shape, [ids.value], lambda _, at: at)
+    return found.placed(ids.shape, ids.axes)
 
 
 @lowers("one_hot")

@@ -34,7 +34,7 @@ def _lower(b: Builder, out: Spec, factors: Tensor, terms: Tensor) -> Tensor:
         state = pointwise(b, state.shape, out.dtype, [carried, term], Scalar.__add__)
         return place(b, state, states, 1, at, 1)
 
-    return b.loop(out.shape[1], b.fill(out.shape, out.dtype, 0), step)
+    return b.loop(b.sizes.value(out.shape[1]), b.fill(out.shape, out.dtype, 0), step)
 
 
 LOWERINGS[torch.ops.diecast.linear_recurrence.default] = _lower

@@ -1,23 +1,96 @@
-"""Lowers writes at computed positions as reads: each element looks for the updates that hit it."""
+"""Lowers writes at computed positions as reads: each element takes the updates that hit it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from diecast.errors import ExportError
 from diecast.exporter.builder import Builder
-from diecast.exporter.loops import convert, pointwise
+from diecast.exporter.loops import convert, element_at, extreme, pointwise
 from diecast.exporter.ops.creation import splat
 from diecast.exporter.ops.elementwise import where
-from diecast.exporter.ops.indexing import checked, first_indexed, from_start, gather
+from diecast.exporter.ops.grouping import Groups
+from diecast.exporter.ops.indexing import checked, first_indexed, from_start
 from diecast.exporter.ops.registry import lowers
-from diecast.exporter.scalar import Scalar, widened
+from diecast.exporter.scalar import Block, Scalar, is_float, widened
 from diecast.exporter.sizes import product, same_size
-from diecast.exporter.spelling import Shape
+from diecast.exporter.spelling import INDEX, Shape
 from diecast.exporter.tensor import Spec, Tensor
-from diecast.exporter.views import broadcast, dense, insert, narrow, reshape
+from diecast.exporter.views import broadcast, insert, narrow, reshape
+
+_FEW_UPDATES = 8
+"""Comparing each element's position with so many ids costs less than sorting them."""
+
+_COMBINATIONS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
+    "assign": lambda _, update: update,
+    **dict.fromkeys(("add", "sum", "mean"), Scalar.__add__),
+    **dict.fromkeys(("multiply", "prod"), Scalar.__mul__),
+    "amax": Scalar.maximum,
+    "amin": Scalar.minimum,
+}
+
+
+def updated(b: Builder, x: Tensor, axis: int, ids: Tensor, updates: Tensor, how: str) -> Tensor:
+    """Combines each element with its updates in turn, as PyTorch does on a CPU.
+
+    `ids` have the shape of `updates` and, apart from `axis`, of `x`. One that is out of range hits
+    no element.
+    """
+    if ids.is_empty:
+        return x
+    combine, wide, count = _COMBINATIONS[how], widened(x.dtype), ids.shape[axis]
+
+    def compare(body: Block, element: Scalar, *rest: Scalar) -> Scalar:
+        here, total = body.loop_index(axis).to(torch.int64), element.to(wide)
+        for at, update in zip(rest[::2], rest[1::2], strict=True):
+            total = at.to(torch.int64).eq(here).select(combine(total, update.to(wide)), total)
+        return total
+
+    if isinstance(count, int) and count <= _FEW_UPDATES:
+        each = (narrow(b, t, axis, i, 1) for i in range(count) for t in (ids, updates))
+        return b.generate(x.shape, x.dtype, [x, *(broadcast(b, t, x.shape) for t in each)], compare)
+    groups = Groups.of(b, ids, axis)
+
+    def collect(body: Block, element: Scalar, start: Scalar, end: Scalar) -> Scalar:
+        here = [body.loop_index(loop) for loop in range(x.rank)]
+
+        def take(at: Scalar, total: Scalar) -> Scalar:
+            position = [*here[:axis], groups.source(b, here, at), *here[axis + 1 :]]
+            return combine(total, element_at(at.block, updates, position).to(wide))
+
+        return body.fold(start.to(INDEX), end.to(INDEX), element.to(wide), take)
+
+    return b.generate(x.shape, x.dtype, [x, *groups.bounds(b, x)], collect)
+
+
+def _reduced(
+    b: Builder, x: Tensor, axis: int, ids: Tensor, updates: Tensor, how: str, with_x: bool
+) -> Tensor:
+    """Unless `with_x`, an element that has updates is left out of their reduction."""
+
+    def each(value: float, dtype: torch.dtype) -> Tensor:
+        return splat(b, Spec(ids.shape, dtype), value)
+
+    if not with_x:
+        neutral: float = int(how == "prod")
+        if how in ("amax", "amin"):
+            neutral = extreme(x.dtype, largest=how == "amin")
+        x = updated(b, x, axis, ids, each(neutral, x.dtype), "assign")
+    if how != "mean":
+        return updated(b, x, axis, ids, updates, how)
+    sums = updated(b, convert(b, x, widened(x.dtype)), axis, ids, updates, how)
+    counts = splat(b, Spec(x.shape, torch.int64), int(with_x))
+    counts = updated(b, counts, axis, ids, each(1, torch.int64), "sum")
+
+    def divide(total: Scalar, count: Scalar) -> Scalar:
+        count = count.maximum(1)
+        return (
+            total / count.to(total.dtype) if is_float(x.dtype) else total.to(count.dtype) // count
+        )
+
+    return pointwise(b, x.shape, x.dtype, [sums, counts], divide)
 
 
 def _corner(b: Builder, x: Tensor, shape: Shape) -> Tensor:
@@ -26,38 +99,16 @@ def _corner(b: Builder, x: Tensor, shape: Shape) -> Tensor:
     return x
 
 
-def _updated(b: Builder, x: Tensor, axis: int, ids: Tensor, updates: Tensor, adds: bool) -> Tensor:
-    """`ids` are in range, and have the shape of `updates` and, apart from `axis`, of `x`."""
-    if ids.is_empty:
-        return x
-    ids = ids if axis in ids.axes else dense(b, ids)
-
-    def searched(tensor: Tensor) -> tuple[Tensor, list[int]]:
-        return tensor, [x.rank if a == axis else a for a in tensor.axes]
-
-    def hits(at: Scalar) -> Scalar:
-        return at.eq(at.block.loop_index(axis).to(at.dtype))
-
-    def add(at: Scalar, update: Scalar, total: Scalar) -> Scalar:
-        return total + hits(at).select(update.to(total.dtype), 0)
-
-    def latest(at: Scalar, found: Scalar) -> Scalar:
-        return found.maximum(hits(at).select(at.block.loop_index(x.rank).to(found.dtype), -1))
-
-    loops = (range(x.rank), x.rank + 1)
-    if adds:
-        zeros = b.fill(x.shape, widened(x.dtype), 0)
-        sums = b.generic([searched(ids), searched(updates)], zeros, *loops, add)
-        return pointwise(b, x.shape, x.dtype, [x, sums], lambda e, s: e.to(s.dtype) + s)
-    source = b.generic([searched(ids)], b.fill(x.shape, torch.int64, -1), *loops, latest)
-    readable = pointwise(b, x.shape, torch.int64, [source], lambda at: at.maximum(0))
-    inputs = [source, gather(b, x, updates, axis, readable), x]
-    return pointwise(b, x.shape, x.dtype, inputs, lambda at, new, old: (at >= 0).select(new, old))
-
-
-@lowers("scatter.src scatter.value")
+@lowers("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
 def scatter(
-    b: Builder, out: Spec, x: Tensor, axis: int, ids: Tensor, source: Any, adds: bool = False
+    b: Builder,
+    out: Spec,
+    x: Tensor,
+    axis: int,
+    ids: Tensor,
+    source: Any,
+    how: str = "assign",
+    with_x: bool = True,
 ) -> Tensor:
     if ids.is_empty:
         return x
@@ -67,13 +118,23 @@ def scatter(
         source = splat(b, Spec(ids.shape, x.dtype), source)
     source = _corner(b, source if source.rank else source.unsqueeze(0), ids.shape)
     reached = (*ids.shape[:axis], x.shape[axis], *ids.shape[axis + 1 :])
-    part = _updated(b, _corner(b, x, reached), axis, checked(b, ids, x.shape[axis]), source, adds)
+    ids = checked(b, ids, x.shape[axis])
+    part = _reduced(b, _corner(b, x, reached), axis, ids, source, how, with_x)
     if not all(map(same_size, reached, x.shape)):
         part = insert(b, part, x, [0] * x.rank, [1] * x.rank)
     return reshape(b, part, out.shape)
 
 
-lowers("scatter_add")(functools.partial(scatter, adds=True))
+lowers("scatter_add")(functools.partial(scatter, how="sum"))
+
+
+@lowers("index_reduce")
+def _index_reduce(
+    b: Builder, out: Spec, x: Tensor, axis: int, ids: Tensor, source: Tensor, *options: Any
+) -> Tensor:
+    source = source if source.rank else source.unsqueeze(0)
+    ids = reshape(b, ids, (source.shape[axis],)).placed(source.shape, [axis % source.rank])
+    return scatter(b, out, x, axis, ids, source, *options)
 
 
 def flat_positions(b: Builder, indices: Sequence[Tensor], sizes: Shape) -> Tensor:
@@ -100,7 +161,7 @@ def _put_masked(
     return where(b, x, mask.placed(x.shape, range(first, x.rank)), value, x)
 
 
-@lowers("index_put")
+@lowers("index_put _unsafe_index_put")
 def index_put(
     b: Builder, out: Spec, x: Tensor, indices: Sequence[Tensor | None], value: Tensor, adds: bool
 ) -> Tensor:
@@ -122,5 +183,5 @@ def index_put(
     updates = reshape(b, broadcast(b, value, assigned), shape)
     ids = reshape(b, ids, shape[first : first + 1]).placed(shape, [first])
     flat = reshape(b, x, (*before, product(sizes), *after))
-    flat = _updated(b, flat, first, ids, convert(b, updates, x.dtype), adds)
+    flat = updated(b, flat, first, ids, convert(b, updates, x.dtype), "sum" if adds else "assign")
     return reshape(b, flat, x.shape).permute([order.index(axis) for axis in range(x.rank)])
