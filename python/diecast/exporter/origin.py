@@ -2,16 +2,18 @@
 
 import contextlib
 import functools
+import inspect
 import re
+import sys
 import traceback
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
+from typing import Any
 
 import torch
 
 _TORCH = Path(torch.__file__).parent
+_EXPORT = str(_TORCH / "export")
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in (\S+)$', re.MULTILINE)
 
 
@@ -30,19 +32,35 @@ def is_model_code(filename: str) -> bool:
 
 def model_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
     """The frames of the model in a stack that passes through torch.export."""
-    inside = str(_TORCH / "export")
-    entry = max((i for i, f in enumerate(stack) if f.filename.startswith(inside)), default=0)
+    entry = max((i for i, f in enumerate(stack) if f.filename.startswith(_EXPORT)), default=0)
     frames = [frame for frame in stack[entry:] if is_model_code(frame.filename)]
     return traceback.StackSummary.from_list(frames)
 
 
-@contextlib.contextmanager
-def recording_functions() -> Iterator[None]:
-    """Makes the tracer keep every frame of the model; by default it keeps only `forward`."""
-    with mock.patch.object(
-        torch.fx.proxy.TracerBase, "_filter_traceback_frames", lambda _, stack: model_frames(stack)
-    ):
-        yield
+class RecordingFunctions(torch.overrides.TorchFunctionMode):
+    """Gives each traced op every frame of the model; by default it gets only those of `forward`."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if inspect.isfunction(func) and is_model_code(func.__code__.co_filename):
+            # The ops of a function of torch.nn come back here, with its frames.
+            with self:
+                return torch.overrides.redispatch_function(func, types, args, kwargs)
+        with torch.fx.traceback.preserve_node_meta():
+            torch.fx.traceback.set_stack_trace(_describe_frames())
+            return func(*args, **kwargs)
+
+
+def _describe_frames() -> list[str]:
+    """The model's running frames, as a traceback has them."""
+    lines = []
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        code = frame.f_code
+        if code.co_filename.startswith(_EXPORT):
+            break
+        if is_model_code(code.co_filename):
+            lines.append(f'  File "{code.co_filename}", line {line}, in {code.co_name}\n')
+    return lines[::-1]
 
 
 @functools.cache

@@ -9,11 +9,10 @@ import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._prims_common import infer_size
-from torch._subclasses.fake_impls import op_implementations_dict
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from diecast.exporter.decisions import Decisions
 
@@ -23,10 +22,12 @@ _min: _Rule = torch.sym_min
 _max: _Rule = torch.sym_max
 
 
-def _view(decisions: Decisions, rule: _Rule, mode: Any, op: Any, x: Any, shape: Any) -> Any:
+def _view(decisions: Decisions, rule: _Rule, x: Any, shape: Any) -> Any:
+    if not any(isinstance(n, torch.SymInt) for n in (*x.shape, *shape)):
+        return rule(x, shape)
     shape = infer_size(tuple(shape), x.numel())
     with decisions.choosing_layout():
-        strided = rule(mode, op, x, shape)
+        strided = rule(x, shape)
         return x.as_strided(shape, strided.stride(), strided.storage_offset())
 
 
@@ -46,8 +47,6 @@ def _count_between(start: int, end: int | None, size: Any) -> Any:
 def _slice(
     decisions: Decisions,
     rule: _Rule,
-    mode: Any,
-    op: Any,
     x: Any,
     dim: int = 0,
     start: Any = None,
@@ -56,23 +55,35 @@ def _slice(
 ) -> Any:
     is_fixed = not any(isinstance(n, torch.SymInt) for n in (start, end, step))
     if not (is_fixed and x.dim() and isinstance(x.shape[dim], torch.SymInt)):
-        return rule(mode, op, x, dim, start, end, step)
+        return rule(x, dim, start, end, step)
     with decisions.choosing_layout():
-        strided, shape = rule(mode, op, x, dim, start, end, step), list(x.shape)
+        strided, shape = rule(x, dim, start, end, step), list(x.shape)
         shape[dim] = (_count_between(start or 0, end, shape[dim]) + step - 1) // step
         return x.as_strided(shape, strided.stride(), strided.storage_offset())
 
 
+def _dispatch(
+    decisions: Decisions, rule: _Rule, mode: Any, op: Any, types: Any, args: Any, kwargs: Any
+) -> Any:
+    def theirs(*args: Any, **kwargs: Any) -> Any:
+        return mode.__torch_dispatch__(op, types, args, kwargs)
+
+    return rule(decisions, theirs, *args, **(kwargs or {}))
+
+
 @contextlib.contextmanager
 def general_shapes(decisions: Decisions) -> Iterator[None]:
-    ours: dict[Any, _Rule] = {
+    rules: dict[Any, _Rule] = {
         _aten.view.default: _view,
         _aten._unsafe_view.default: _view,
         _aten.slice.Tensor: _slice,
     }
-    rules = {
-        op: functools.partial(rule, decisions, op_implementations_dict[op])
-        for op, rule in ours.items()
-    }
-    with mock.patch.dict(op_implementations_dict, rules):
+    library = torch.library.Library("aten", "FRAGMENT")
+    try:
+        for op, rule in rules.items():
+            ours = functools.partial(_dispatch, decisions, rule)
+            torch.library.register_torch_dispatch(op, FakeTensorMode, ours, lib=library)
         yield
+    finally:
+        # The rules last as long as their library.
+        del library

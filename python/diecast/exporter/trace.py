@@ -35,7 +35,7 @@ from diecast.exporter.libraries import batched_experts, grouped_attention
 from diecast.exporter.names import name_leaves
 from diecast.exporter.opaque import Sources
 from diecast.exporter.ops import LOWERINGS
-from diecast.exporter.origin import Origin, model_frames, recording_functions, strip_root
+from diecast.exporter.origin import Origin, RecordingFunctions, model_frames, strip_root
 from diecast.exporter.shapes import general_shapes
 from diecast.exporter.shortcuts import rewrite_in_place
 from diecast.exporter.watcher import Later, Watcher
@@ -267,7 +267,6 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
         with (
             _without_collector(),
             running(call),
-            recording_functions(),
             decisions.recording(),
             general_shapes(decisions),
         ):
@@ -275,6 +274,7 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
                 naming_keywords(model, kwargs if call.dynamic else {}),
                 watcher.watching(),
                 noting_seeds() as seeding,
+                RecordingFunctions(),
             ):
                 original = torch.export.export(
                     model,
