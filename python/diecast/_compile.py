@@ -10,7 +10,7 @@ import torch
 from diecast._compiler import Compiler, Policy
 from diecast._decoder import CompiledDecoder
 from diecast._module import CompiledModule
-from diecast._pair import compile_pair
+from diecast._pair import compile_multimodal, compile_pair
 from diecast._temporary import temporary_folder
 from diecast._variants import VariantMaker
 from diecast.compiled.keys import list_keys
@@ -21,6 +21,7 @@ from diecast.exporter.api import TRACING, export_model
 from diecast.exporter.cache import Wrapper
 from diecast.exporter.given import Given, Weights
 from diecast.exporter.interface import find_interface
+from diecast.exporter.media import find_media
 from diecast.exporter.seq2seq import wants_encoder_cache
 from diecast.exporter.trace import Dynamic
 from diecast.exporter.twin import Twin
@@ -69,19 +70,32 @@ def compile(
         RunError: If the weights can't be encoded, or the target can't run here.
     """
     args = (args,) if isinstance(args, torch.Tensor) else args
-    kwargs = kwargs or {}
-    if wants_encoder_cache(model, kwargs):
-        compile_part = functools.partial(
-            compile, policy=policy, target=target, weights=weights, gather=gather, threads=threads
-        )
-        return compile_pair(compile_part, model, args, kwargs, dynamic or {}, train, simulate)
+    call = model, args, kwargs or {}, dynamic or {}
     compiler = Compiler(policy, target, simulate, gather, threads)
+    compile_one = functools.partial(_compile_one, compiler, weights, train)
+    if wants_encoder_cache(model, kwargs or {}):
+        return compile_pair(compile_one, *call, train, simulate)
+    # The simulator serves one program, which then takes only calls like the example.
+    if find_media(model, args, kwargs or {}) and not simulate:
+        return compile_multimodal(compile_one, *call)
+    return compile_one(*call)
+
+
+def _compile_one(
+    compiler: Compiler,
+    weights: Weights | None,
+    train: bool,
+    model: torch.nn.Module,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    dynamic: Dynamic,
+) -> CompiledModule:
     with temporary_folder() as folder:
         with TRACING:
             given = Given.find(model, weights, folder)
         model = given.model
         tensors: dict[str, torch.Tensor] = {}
-        result = export_model(model, args, kwargs, dynamic or {}, folder, train, weights=tensors)
+        result = export_model(model, args, kwargs, dynamic, folder, train, weights=tensors)
         result.check()
         session, messages = compiler.open(folder, given.options)
         given.load(session, tensors)
@@ -90,7 +104,7 @@ def compile(
         session.keys = list_keys(model, tensors)
         interface = find_interface(model, args, kwargs, result)
     for message in (*messages, *session.stats()["warnings"]):
-        warnings.warn(message, DiecastWarning, stacklevel=2)
+        warnings.warn(message, DiecastWarning, stacklevel=3)
     if interface.has_cache:
         return CompiledDecoder(session, interface, result.states)
     compiled = CompiledModule(session, interface)
@@ -104,7 +118,7 @@ def compile(
         except ExportError as error:
             compiled._take_variants(Variants(obstacle=str(error)))
         else:
-            maker = VariantMaker(twin, dynamic or {}, compiler, bool(given.options))
+            maker = VariantMaker(twin, dynamic, compiler, bool(given.options))
             if result.depends_on_call:
                 maker.keep_unread(compiled._diecast, given.find_tensors(tensors))
             compiled._take_variants(Variants(maker))

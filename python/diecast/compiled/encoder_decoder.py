@@ -1,29 +1,14 @@
 """The compiled form of a transformers encoder-decoder with a cache: two programs in one module."""
 
-import os
 import types
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from diecast._decoder import CompiledDecoder
-from diecast._interface import Interface
-from diecast._module import CompiledModule
-from diecast._session import Session
-from diecast.compiled.folder import describe_damage, identify_saved
 from diecast.compiled.kv_cache import KVCache
+from diecast.compiled.two_programs import TwoPrograms
 from diecast.errors import RunError
-
-_FOLDER = "encoder"
-
-
-def find_encoder(folder: Path, interface: Interface) -> Path:
-    """The folder of the encoder that was saved together with the module in `folder`."""
-    if identify_saved(folder / _FOLDER) != interface.encoder:
-        raise describe_damage(folder, f"{_FOLDER} is from another save")
-    return folder / _FOLDER
 
 
 def _as_layers(tensors: Sequence[torch.Tensor]) -> types.SimpleNamespace:
@@ -52,19 +37,8 @@ class EncodedCache(KVCache):
         return _as_layers(self._encoded[1:])
 
 
-class CompiledEncoderDecoder(CompiledDecoder):
-    """Its own session is the decoder's. The encoder runs in each call that is given no cache."""
-
-    def __init__(self, session: Session, interface: Interface, encoder: CompiledModule) -> None:
-        super().__init__(session, interface, interface.returns.states)
-        # In a tuple it is no submodule, whose name `load_state_dict` would look for.
-        self._encoder = (encoder,)
-        self._torn: set[str] = set()
-        """The weights of which the encoder has taken new values, and the decoder has not."""
-
-    def _check_whole(self) -> None:
-        if self._torn:
-            raise RunError("only the encoder took the latest weights; load all of those again")
+class CompiledEncoderDecoder(TwoPrograms):
+    """The encoder runs in each call that is given no cache."""
 
     def forward(self, *args: Any, past_key_values: object = None, **kwargs: Any) -> Any:
         self._check_whole()
@@ -85,23 +59,3 @@ class CompiledEncoderDecoder(CompiledDecoder):
         inputs |= {f"encoded.{index}": x for index, x in enumerate(cache._encoded)}
         hidden = cache._encoded[0]
         return self._step(inputs, cache, tokens.shape[1], encoder_last_hidden_state=hidden)
-
-    def synchronize(self) -> None:
-        self._encoder[0].synchronize()
-        super().synchronize()
-
-    def _replace_weights(self, tensors: Mapping[str, torch.Tensor]) -> list[str]:
-        (encoder,) = self._encoder
-        with encoder._diecast.lock:
-            messages = encoder._replace_weights(tensors)
-        self._torn |= tensors.keys() & {key.name for key in self._diecast.session.keys.values()}
-        messages += super()._replace_weights(tensors)
-        self._torn -= tensors.keys()
-        return [*dict.fromkeys(messages)]
-
-    def save(self, folder: str | os.PathLike[str], *, weights: bool = True) -> None:
-        self._check_whole()
-        self._encoder[0].save(Path(folder) / _FOLDER, weights=weights)
-        if self.stats()["rank"] == 0:
-            self._diecast.interface.encoder = identify_saved(Path(folder) / _FOLDER)
-        super().save(folder, weights=weights)

@@ -13,8 +13,9 @@ from diecast._decoder import CompiledDecoder
 from diecast._module import CompiledModule
 from diecast._session import Key, Session
 from diecast.compiled.calls import restore_call
-from diecast.compiled.encoder_decoder import CompiledEncoderDecoder, find_encoder
+from diecast.compiled.encoder_decoder import CompiledEncoderDecoder
 from diecast.compiled.folder import describe_damage, read_folder
+from diecast.compiled.two_programs import CompiledMultimodalDecoder, find_encoder
 from diecast.errors import DiecastWarning, RunError
 
 
@@ -69,6 +70,8 @@ def load(
         session.load_weights(Path(weights))
     for message in session.stats()["warnings"]:
         warnings.warn(message, DiecastWarning, stacklevel=2)
+    if isinstance(encoder, CompiledDecoder):
+        return CompiledMultimodalDecoder(session, interface, encoder)
     if encoder:
         return CompiledEncoderDecoder(session, interface, encoder)
     if interface.has_cache:

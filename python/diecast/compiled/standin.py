@@ -20,6 +20,7 @@ from diecast.errors import RunError
 _DESCRIBING = frozenset(
     {
         "_prepare_generation_config",
+        "_supports_logits_to_keep",
         "cache_context",
         "can_generate",
         "compute_transition_scores",

@@ -14,6 +14,7 @@ from diecast.exporter.checkpointed import find_checkpoints
 from diecast.exporter.draws import list_draws
 from diecast.exporter.modes import set_mode
 from diecast.exporter.origin import Origin
+from diecast.exporter.state import Snapshot
 from diecast.exporter.terms import train_the_same
 from diecast.exporter.trace import Call, Trace, trace
 
@@ -33,12 +34,13 @@ class Switching:
 def _in_mode(call: Call, training: bool) -> Iterator[bool]:
     """Tells whether that changed the mode of any module."""
     modes = [(module, module.training) for module in call.model.modules()]
+    # The model's own `train` may set other attributes too.
+    before = Snapshot(call.model)
     try:
         set_mode(call.model, training)
         yield any(module.training != mode for module, mode in modes)
     finally:
-        for module, mode in modes:
-            module.training = mode
+        before.restore()
 
 
 def _name_draws(call: Call, traced: Trace) -> dict[Hashable, Node]:

@@ -87,8 +87,11 @@ def test_generate_streams_speculates_and_goes_on_from_its_cache():
     more = fast.generate(first.sequences, past_key_values=first.past_key_values, max_new_tokens=4)
     assert torch.equal(more, whole)
     # The original guesses every token right, and another model hardly any.
-    for assistant in (model, gpt2()):
+    for assistant in (model, gpt2(), fast):
         assert torch.equal(fast.generate(ids, max_new_tokens=7, assistant_model=assistant), whole)
+    other = gpt2()
+    assisted = other.generate(ids, max_new_tokens=7, assistant_model=fast)
+    assert torch.equal(assisted, other.generate(ids, max_new_tokens=7))
 
 
 def test_a_call_without_positions_counts_them_as_the_original_does():
@@ -209,6 +212,30 @@ def test_whisper_keeps_a_cache_through_new_weights_and_a_save(tmp_path):
     shutil.copytree(tmp_path / "new/encoder", tmp_path / "old/encoder", dirs_exist_ok=True)
     with pytest.raises(diecast.RunError, match="encoder is from another save"):
         diecast.load(tmp_path / "old")
+
+
+def test_llava_keeps_a_cache_after_its_image(tmp_path):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    sizes |= {"num_hidden_layers": 1, "initializer_range": 0.3}
+    config = transformers.LlavaConfig(
+        vision_config={
+            **sizes,
+            "model_type": "clip_vision_model",
+            "image_size": 8,
+            "patch_size": 4,
+        },
+        text_config={**sizes, "model_type": "llama", "vocab_size": 64},
+        image_token_index=63,
+        vision_feature_layer=-1,
+    )
+    model = randomized(transformers.LlavaForConditionalGeneration(config))
+    ids, image = torch.tensor([[5, 63, 63, 63, 63, 6, 7]]), torch.randn(1, 3, 8, 8)
+    fast = diecast.compile(model, (ids[:, :6], torch.zeros_like(image)), {"use_cache": True})
+    check_generates_alike(fast, model, ids, pixel_values=image)
+    check_generates_alike(fast, model, ids[:, 5:])
+    fast.load_state_dict(randomized(model).state_dict())
+    fast.save(tmp_path)
+    check_generates_alike(diecast.load(tmp_path), model, ids, pixel_values=image)
 
 
 def test_a_transformers_pipeline():

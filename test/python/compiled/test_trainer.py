@@ -33,3 +33,14 @@ def test_it_follows_pytorchs_losses_and_resumes(lora, tmp_path):
     else:
         saved = transformers.GPT2LMHeadModel.from_pretrained(tmp_path / "compiled/checkpoint-6")
     assert all(torch.equal(saved.get_parameter(name), x) for name, x in fast.state_dict().items())
+
+
+def test_it_learns_with_dropout_and_resumes_with_the_same_masks(tmp_path):
+    model = build(dropout=True)
+    fast = compile_for_trainer(model)
+    found, resumed = (train(fast, make_arguments(tmp_path), resume) for resume in (False, True))
+    assert resumed == found
+    without = train(build(), make_arguments(tmp_path / "pytorch"))
+    assert abs(found["loss"][0] - without["loss"][0]) > 1e-3
+    assert found["eval_loss"][-1] < found["loss"][0] - 1
+    assert found["eval_loss"][-1] == pytest.approx(without["eval_loss"][-1], rel=0.1)
