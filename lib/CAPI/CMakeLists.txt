@@ -13,7 +13,8 @@ set_source_files_properties(Boundary.cpp PROPERTIES
 
 if(DIECAST_BUILD_RUNTIME)
   diecast_add_c_library(DiecastRuntimeC
-    Checkpoint.cpp ForkLock.cpp Runtime.cpp Transfer.cpp TransferLinks.cpp
+    Checkpoint.cpp ForkLock.cpp Ranks.cpp Runtime.cpp Transfer.cpp
+    TransferLinks.cpp
     LINK DiecastRuntime DiecastJson DiecastTransfer)
   diecast_use_simulator(DiecastRuntimeC)
 

@@ -4,6 +4,7 @@
 
 #include "Boundary.h"
 #include "ForkLock.h"
+#include "Ranks.h"
 #include "diecast/Distributed/GatherMode.h"
 #include "diecast/Distributed/World.h"
 #include "diecast/Runtime/Session.h"
@@ -26,14 +27,16 @@ static GatherMode parseGather(std::string_view name) {
 
 struct DiecastSession {
   DiecastSession(const char *folder, const DiecastSessionOptions &options,
-                 std::optional<int> device)
-      : artifact(readArtifact(folder)),
-        session(artifact, {.ranks = joinsMpiJob() ? 0 : 1,
+                 std::optional<int> device,
+                 const std::shared_ptr<Collectives> &collectives)
+      : callsHost(collectives), artifact(readArtifact(folder)),
+        session(artifact, {.ranks = collectives || joinsMpiJob() ? 0 : 1,
                            .gather = parseGather(options.gather ? options.gather
                                                                 : "auto"),
                            .threads = options.threads,
                            .simulate = options.simulate,
-                           .device = device}),
+                           .device = device,
+                           .collectives = collectives}),
         rank(session.getLocalRanks().front()),
         shards(session.getMasters(rank)) {
     const schedule::Schedule &schedule = artifact.schedule;
@@ -54,6 +57,14 @@ struct DiecastSession {
                          aliases[i].data()});
   }
 
+  /// A host's collectives may need a lock that a forking thread holds, such as
+  /// Python's. No child can use such a session, so a fork need not wait for it.
+  std::shared_lock<std::shared_mutex> delayForks() const {
+    return callsHost ? std::shared_lock<std::shared_mutex>()
+                     : capi::delayForks();
+  }
+
+  bool callsHost;
   Artifact artifact;
   Session session;
   int64_t rank;
@@ -76,20 +87,22 @@ struct DiecastSession {
 template <typename Work>
 static DiecastError *withSession(DiecastSession *session, const Work &work) {
   return guard([&] {
-    auto lock = delayForks();
-    work(require(session, "a session"));
+    DiecastSession &self = require(session, "a session");
+    auto lock = self.delayForks();
+    work(self);
   });
 }
 
-static DiecastError *create(const char *artifact,
-                            const DiecastSessionOptions *options,
-                            std::optional<int> device,
-                            DiecastSession **result) {
+static DiecastError *
+create(const char *artifact, const DiecastSessionOptions *options,
+       std::optional<int> device, DiecastSession **result,
+       std::optional<const DiecastCollectives *> host = {}) {
   return guard([&] {
     checkGiven(artifact, "an artifact's folder");
     DiecastSession *&session = require(result, "a place for the session");
-    session = new DiecastSession(
-        artifact, options ? *options : DiecastSessionOptions{}, device);
+    session = new DiecastSession(artifact,
+                                 options ? *options : DiecastSessionOptions{},
+                                 device, host ? unwrap(*host) : nullptr);
   });
 }
 
@@ -104,6 +117,13 @@ DiecastError *diecastSessionCreateOnDevice(const char *artifact,
                                            int32_t device,
                                            DiecastSession **result) {
   return create(artifact, options, device, result);
+}
+
+DiecastError *diecastSessionCreateAsRank(const char *artifact,
+                                         const DiecastSessionOptions *options,
+                                         const DiecastCollectives *collectives,
+                                         DiecastSession **result) {
+  return create(artifact, options, std::nullopt, result, collectives);
 }
 
 void diecastSessionDestroy(DiecastSession *session) { delete session; }
@@ -213,14 +233,14 @@ run(DiecastSession *session, RunOptions options,
     const std::function<void(Session &, const RunOptions &)> &execute) {
   return guard([&] {
     DiecastSession &self = require(session, "a session");
-    auto lock = delayForks();
+    auto lock = self.delayForks();
     if (!self.outputViews)
       throw Error("cannot run before diecastSessionSetInputs has succeeded");
     prepare(self);
     options.isInterrupted = self.isInterrupted;
-    lock.unlock();
+    lock = {};
     execute(self.session, options);
-    lock.lock();
+    lock = self.delayForks();
     self.warnings = self.session.getFigures().warnings;
   });
 }

@@ -5,12 +5,14 @@ find_path(DIECAST_MPI_INCLUDE_DIR mpi.h
 diecast_add_library(DiecastDistributed
   Cores.cpp
   Launcher.cpp
+  LentWorld.cpp
   LocalWorld.cpp
   Membership.cpp
   Mpi.cpp
   MpiScatter.cpp
   MpiWorld.cpp
   Nccl.cpp
+  SharedMemory.cpp
   Watchdog.cpp
   World.cpp
   LINK DiecastCUDA DiecastThreads)

@@ -77,9 +77,9 @@ void refuseOtherLaunchers() {
     throw Error(
         concat(found->name, " started this process as one of several (",
                found->rank, "=", *readNumber(found->rank),
-               "), but Diecast's ranks find each other only through Open MPI, "
-               "so each would run alone as rank 0; "
-               "start the job with Open MPI's mpirun, or set "
+               "), but each would run alone as rank 0; start the job with Open "
+               "MPI's mpirun, or in Python first call "
+               "torch.distributed.init_process_group, or set "
                "DIECAST_REPLICAS=1 for independent copies of the model"));
 }
 

@@ -131,17 +131,10 @@ public:
     int64_t obstacles = !obstacle.empty();
     reduceSum({&obstacles, 1});
     bool shares = wanted != GatherMode::Collective && !obstacles;
-    together([&] {
-      if (wanted == GatherMode::Direct && !obstacle.empty())
-        throw Error(concat("direct gathers need ", obstacle,
-                           "; use --gather collective"));
-      if (!shares) {
-        memory = Memory(bytes, "weights");
-        shards[rank] = memory.get();
-      }
-    });
     if (shares)
       allocateWindow(bytes);
+    else
+      allocateOwnShards(bytes, wanted, obstacle, memory);
     return shares ? GatherMode::Direct : GatherMode::Collective;
   }
 
@@ -222,10 +215,7 @@ private:
                  "or has made fewer calls than they"),
           std::min(status.runs, status.works));
     if (std::max(status.runs, status.works) != JobStatus::nobody)
-      failTogether(concat("rank ", status.runs, " runs the model while rank ",
-                          status.works,
-                          " makes another call; every rank must make the same "
-                          "calls in the same order"));
+      failTogether(describeDisorder(status.runs, status.works));
     return status;
   }
 
@@ -250,7 +240,7 @@ private:
   /// crashes if that does not fit; containers often have only 64 MiB there.
   std::string findObstacleToSharing(int64_t bytes) const {
     if (hostSize != size)
-      return concat("all ", size, " ranks on one host, found ", hostSize);
+      return findOtherHosts();
     const char *chosen = std::getenv("OMPI_MCA_osc_sm_backing_directory");
     const char *folder = chosen ? chosen : "/dev/shm";
     // Open MPI wants a twentieth to spare, and adds some state of its own.

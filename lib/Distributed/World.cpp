@@ -2,6 +2,7 @@
 
 #include "diecast/Distributed/World.h"
 
+#include "diecast/Support/Memory.h"
 #include "diecast/Support/Text.h"
 
 namespace diecast {
@@ -37,6 +38,29 @@ void World::gatherInPlace(std::span<std::byte> whole, int64_t stride) {
   }
   startScatter(0, scatter);
   waitScatter(0);
+}
+
+std::string World::findOtherHosts() const {
+  if (hostSize == size)
+    return "";
+  return concat("all ", size, " ranks on one host, found ", hostSize);
+}
+
+void World::allocateOwnShards(int64_t bytes, GatherMode wanted,
+                              const std::string &obstacle, Memory &memory) {
+  together([&] {
+    if (wanted == GatherMode::Direct && !obstacle.empty())
+      throw Error(concat("direct gathers need ", obstacle,
+                         "; use --gather collective"));
+    memory = Memory(bytes, "weights");
+    shards[localRanks.front()] = memory.get();
+  });
+}
+
+std::string World::describeDisorder(int64_t runs, int64_t works) {
+  return concat("rank ", runs, " runs the model while rank ", works,
+                " makes another call; every rank must make the same calls in "
+                "the same order");
 }
 
 std::string blameRank(int64_t rank, std::string_view message) {

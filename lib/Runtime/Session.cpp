@@ -9,6 +9,7 @@
 #include "Weights/Save.h"
 #include "diecast/Artifact/GpuABI.h"
 #include "diecast/Artifact/Verify.h"
+#include "diecast/Distributed/Collectives.h"
 #include "diecast/Distributed/Watchdog.h"
 #include "diecast/Support/Interruption.h"
 #include "diecast/Support/Text.h"
@@ -30,8 +31,11 @@ static void checkCount(const char *what, int64_t count, int64_t limit) {
 static std::unique_ptr<World> createWorld(const schedule::Schedule &schedule,
                                           const SessionOptions &options) {
   std::unique_ptr<World> world;
-  refuseOtherLaunchers();
-  if (joinsMpiJob())
+  if (!options.collectives)
+    refuseOtherLaunchers();
+  if (options.collectives)
+    world = joinLentWorld(options.collectives, readTimeout(defaultTimeout));
+  else if (joinsMpiJob())
     world = joinMpiWorld(readTimeout(defaultTimeout));
   auto check = [&] {
     schedule::verify(schedule);

@@ -15,8 +15,10 @@
 
 namespace diecast {
 
+class Memory;
+
 /// What one process sends to each rank, and where it receives from each. A
-/// sender's pieces and their receiver's have the same bytes in all.
+/// sender's pieces match their receiver's, in order and in size.
 struct Scatter {
   struct Piece {
     const std::byte *data = nullptr;
@@ -120,6 +122,17 @@ public:
   virtual void progress() = 0;
 
 protected:
+  /// What direct gathers need if some ranks are on other hosts, or else empty.
+  std::string findOtherHosts() const;
+
+  /// Puts this process's shards in `memory`, unless Direct mode is `wanted`
+  /// and has an `obstacle`.
+  void allocateOwnShards(int64_t bytes, GatherMode wanted,
+                         const std::string &obstacle, Memory &memory);
+
+  /// Says that rank `runs` is about to run, and rank `works` is not.
+  static std::string describeDisorder(int64_t runs, int64_t works);
+
   int64_t size = 1;
   int64_t hostSize = 1;
   int64_t hostRank = 0;

@@ -13,6 +13,8 @@
 
 namespace diecast {
 
+class Collectives;
+
 struct SessionOptions {
   /// 0 takes the size of the MPI job, or else the artifact's default.
   int64_t ranks = 0;
@@ -25,6 +27,9 @@ struct SessionOptions {
   /// default that of the calling thread's CUDA context. Under mpirun, or with
   /// no context, it is the process's place on its host.
   std::optional<int> device = std::nullopt;
+  /// If set, this process is one rank of the job that these reach, whatever
+  /// launched it.
+  std::shared_ptr<Collectives> collectives = nullptr;
 };
 
 struct RunOptions {
