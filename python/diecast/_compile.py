@@ -43,7 +43,7 @@ def compile(
 ) -> CompiledModule:
     """Compiles `model` under a policy, and returns a module that is called like it.
 
-    Under mpirun each process is one rank, and all must make the same calls.
+    Under torchrun or mpirun each process is one rank, and all must make the same calls.
 
     Args:
         model: The module to compile. It is left as it was, and its weights are copied:
@@ -108,7 +108,7 @@ def _compile_one(
     if interface.has_cache:
         return CompiledDecoder(session, interface, result.states)
     compiled = CompiledModule(session, interface)
-    copy_hooks(model, compiled, session.stats()["ranks"])
+    copy_hooks(model, compiled, compiled._diecast.layout)
     if not isinstance(model, Wrapper):
         try:
             with TRACING:

@@ -13,7 +13,7 @@ import torch
 
 from diecast import _native
 from diecast._interface import Interface
-from diecast._session import Master, Session
+from diecast._session import Session
 from diecast.compiled.aliasing import check_apart
 from diecast.compiled.autograd import Tensors, with_late_gradients, without_gradients
 from diecast.compiled.conditions import find_conditions
@@ -25,12 +25,13 @@ from diecast.compiled.training import Trainer
 from diecast.compiled.variants import Variants
 from diecast.compiled.weights import WeightHolder
 from diecast.errors import DiecastWarning, Error, RunError
+from diecast.ranks.layout import find_layout
 
 
 class CompiledModule(WeightHolder):
     """A compiled model, which is called like the original.
 
-    If it trains, its parameters are this rank's rows of the trainable ones, under their own names.
+    If it trains, it has the trainable parameters under their own names: DTensors on several ranks.
     """
 
     _diecast: "Program"
@@ -187,13 +188,14 @@ class Program:
         self.variants = Variants()
         self.generation = 0
         """Counts changes of the weights."""
-        self.masters: list[Master] = session.masters()
+        self.layout = find_layout(session)
+        self.masters = self.layout.masters
         model, this = interface.returns.differentiable, weakref.proxy(owner or self)
         if self.masters and not model:
             raise RunError(
                 "this save of a module that trains has no backward pass; compile it again"
             )
-        self.trainer = Trainer(session, model, lambda: this.lock) if model else None
+        self.trainer = Trainer(session, self.layout, model, lambda: this.lock) if model else None
         _states.add(self)
 
     def note_new_weights(self) -> None:

@@ -17,6 +17,8 @@ from diecast import _native
 from diecast.compiled.differentiable import GRAD
 from diecast.compiled.signals import Signals
 from diecast.errors import Error, RunError
+from diecast.ranks.collectives import Collectives
+from diecast.ranks.job import find_host_group
 
 
 class _Options(ctypes.Structure):
@@ -37,6 +39,7 @@ def _method(name: str, *parameters: Any) -> Any:
 
 
 _create = _method("Create", c_void_p, c_void_p)
+_create_as_rank = _method("CreateAsRank", c_void_p, c_void_p, c_void_p)
 _destroy = _native.function("diecastSessionDestroy", None, c_void_p)
 _load_weights = _method("LoadWeights", c_char_p)
 _set_weights = _method("SetWeights", c_void_p, c_int64, c_void_p)
@@ -82,8 +85,8 @@ class Master:
     """The session's own memory."""
     rows: slice
     whole_shape: torch.Size
-    is_known_whole: bool
-    """Whether every rank can tell by its shape that a tensor is the whole, and not its own rows."""
+    rows_per_rank: int
+    """Each rank has so many, until they run out."""
 
 
 def _check_has_data(name: str, tensor: torch.Tensor) -> None:
@@ -98,15 +101,26 @@ def _allocate(wanted: Sequence[_native.Tensor]) -> tuple[dict[str, torch.Tensor]
     return tensors, (addresses, len(addresses))
 
 
+def _end(handle: c_void_p, collectives: Collectives | None) -> None:
+    if collectives:
+        collectives.cancel()
+    _destroy(handle)
+
+
 class Session:
     def __init__(self, files: Sequence[Path], gather: str, threads: int, simulate: bool) -> None:
         """`files` are an artifact's, whose folder may hold others too."""
         self._handle = handle = c_void_p()
         options = _Options(gather.encode(), threads, simulate)
-        _create(os.fsencode(files[0].parent), byref(options), byref(handle))
+        folder, group = os.fsencode(files[0].parent), find_host_group()
+        self._collectives = collectives = Collectives(group) if group else None
+        if collectives:
+            _create_as_rank(folder, byref(options), byref(collectives.table), byref(handle))
+        else:
+            _create(folder, byref(options), byref(handle))
         # Ranks on GPUs must end a session together, and their garbage collectors keep no step.
         if (stats := self.stats())["ranks"] == 1 or stats["target"] == "cpu":
-            weakref.finalize(self, _destroy, self._handle).atexit = False
+            weakref.finalize(self, _end, handle, collectives).atexit = False
         self._signals = Signals(lambda check: _set_interrupt_check(handle, check, None))
         self.device: torch.device | None = None
         """The GPU whose tensors the runtime reads and writes where they lie, if there is one."""
@@ -226,15 +240,14 @@ class Session:
         masters, count = POINTER(_Master)(), c_int64()
         _get_masters(self._handle, byref(masters), byref(count))
         result = []
-        is_alone, most = self.stats()["ranks"] == 1, c_int64()
+        most = c_int64()
         for index, master in enumerate(masters[: count.value]):
             data = master.rows.view(owner=self)
             names = [master.rows.name, *itertools.takewhile(bool, master.aliases)]
             rows = slice(master.first_row, master.first_row + (len(data) if data.dim() else 1))
             shape = torch.Size([master.num_rows, *data.shape[1:]] if data.dim() else [])
             _get_rows_per_rank(self._handle, index, byref(most))
-            is_known = is_alone or most.value < master.num_rows
-            result.append(Master([name.decode() for name in names], data, rows, shape, is_known))
+            result.append(Master([name.decode() for name in names], data, rows, shape, most.value))
         return result
 
     def check_masters(self) -> bool:

@@ -8,6 +8,7 @@ import torch
 
 from diecast.compiled.differentiable import INPUT_GRAD, OUTPUT_GRAD
 from diecast.errors import RunError
+from diecast.ranks.layout import get_local
 
 Tensors = dict[str, torch.Tensor]
 
@@ -23,7 +24,7 @@ class Passes:
     """For each output, the gradients that it leads to."""
     takes: Callable[[str], bool]
     """Whether the backward pass has an input of that name."""
-    ranks: int
+    on_any_rank: Callable[[list[bool]], list[bool]]
 
 
 def run_differentiably(passes: Passes, inputs: Tensors, parameters: Tensors) -> list[torch.Tensor]:
@@ -60,17 +61,20 @@ class _Step(torch.autograd.Function):
                 "loss in the model's forward, or all of it outside"
             )
         found = passes.backward(dict(zip(ctx.inputs, saved, strict=False)), used)
-        pairs = zip(given, passes.reach, strict=True)
-        reached = {name for x, names in pairs if x is not None for name in names}
-        if passes.ranks > 1:
-            # Another rank's loss may use other outputs.
-            reached |= {name for name in found.keys() - reached if found[name].any()}
+        flags = [name in used for name in seeds]
+        flags += [any(map(passes.takes, seeds.keys() - used.keys()))]
+        # Another rank's loss may use other outputs.
+        has_choice = sum(map(passes.takes, seeds)) > 1
+        *are_used, leaves_any = passes.on_any_rank(flags) if has_choice else flags
+        pairs = zip(are_used, passes.reach, strict=True)
+        reached = {name for is_used, names in pairs if is_used for name in names}
         gradients = [
             found[name].to(x.device) if name in reached else None
             for name, x in zip(ctx.names, saved, strict=True)
         ]
-        if any(map(passes.takes, seeds.keys() - used.keys())):
-            _check_unused_outputs([x for x in (*gradients, *given) if x is not None])
+        if leaves_any:
+            tensors = [get_local(x) for x in (*gradients, *given) if x is not None]
+            _check_unused_outputs(passes, tensors)
         return None, None, None, *gradients
 
 
@@ -79,12 +83,14 @@ def _check_is_first_derivative() -> None:
         raise RunError("a compiled module has no second derivatives; drop create_graph=True")
 
 
-def _check_unused_outputs(gradients: Sequence[torch.Tensor]) -> None:
+def _check_unused_outputs(passes: Passes, gradients: Sequence[torch.Tensor]) -> None:
     """PyTorch skips an unused output. Here its gradient is 0, and 0 times infinity is NaN.
 
     Beside an infinity, as when a loss scale is too large, NaN is what PyTorch gives too.
     """
-    if any(x.isnan().any() for x in gradients) and not any(x.isinf().any() for x in gradients):
+    flags = [any(test(x).any() for x in gradients) for test in (torch.isnan, torch.isinf)]
+    has_nan, has_infinity = passes.on_any_rank(flags)
+    if has_nan and not has_infinity:
         raise RunError(
             "a gradient is NaN, perhaps only because of an output that the loss does not use; "
             "have the model detach such outputs"

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
-from diecast._session import Key, Keys, Master
+from diecast._session import Key, Keys
 from diecast.compiled.aliasing import find_overlapping
 from diecast.errors import RunError
+from diecast.ranks.layout import Layout, gather_whole, is_sharded
 
 
 class StateDictError(RunError, RuntimeError):
@@ -68,7 +70,9 @@ class Match:
     whole: dict[str, torch.Tensor] = field(default_factory=dict)
     """For the runtime to encode, by its names."""
     rows: dict[str, torch.Tensor] = field(default_factory=dict)
-    """For PyTorch to copy into the module's parameters, by their keys."""
+    """Plain tensors with the rows of this rank's masters, by their first names."""
+    shards: dict[str, torch.Tensor] = field(default_factory=dict)
+    """DTensors for PyTorch to copy into the module's parameters, by their keys."""
     missing: list[str] = field(default_factory=list)
     unexpected: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
@@ -76,8 +80,9 @@ class Match:
     """For some of `whole`, the dtype that PyTorch would load it into."""
 
     def round_whole(self) -> dict[str, torch.Tensor]:
-        rounded = {name: _round(self.whole[name], dtype) for name, dtype in self.rounded_to.items()}
-        return self.whole | rounded
+        """Every rank must call it, since it gathers DTensors."""
+        whole = {name: gather_whole(value) for name, value in self.whole.items()}
+        return whole | {name: _round(whole[name], dtype) for name, dtype in self.rounded_to.items()}
 
     def check(self, strict: bool) -> None:
         lists = {"Missing": self.missing, "Unexpected": self.unexpected} if strict else {}
@@ -95,6 +100,11 @@ def _find_fault(key: str, value: Any, name: str | None, shapes: Sequence[list[in
         return f"size mismatch for {key}: expected {shapes[0]}, found {[*value.shape]}"
     if value.is_meta:
         return f"expected data for {key}, found a tensor on the meta device"
+    if _is_another_ranks(value):
+        return (
+            f"{key} holds another rank's rows; use torch.distributed.checkpoint, or save each "
+            "rank's state_dict() apart, or save full_state_dict()"
+        )
     if name is None:
         return (
             f"{key} cannot be replaced alone, since a hook computes it or runs once it is loaded, "
@@ -135,23 +145,19 @@ def _round(value: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return rounded if fits.all() else torch.where(fits, rounded.to(value.dtype), value.detach())
 
 
-def find_foreign_rows(
-    given: Mapping[str, Any], first_rows: Mapping[str, int], masters: Sequence[Master]
-) -> list[str]:
-    """A fault for each tensor that another rank has saved as its own rows."""
-    return [
-        f"{name} holds another rank's rows, from {first_rows[name]} and not {master.rows.start}; "
-        "save each rank's state_dict() apart, or save full_state_dict()"
-        for master in masters
-        for name in master.names
-        if first_rows.get(name, master.rows.start) != master.rows.start
-        and getattr(given.get(name), "shape", master.whole_shape) != master.whole_shape
-    ]
+def _is_another_ranks(value: Any) -> bool:
+    """A DTensor that was pickled keeps the place in its mesh of the rank that held it."""
+    if not is_sharded(value) or all(each.is_replicate() for each in value.placements):
+        return False
+    mesh, place = value.device_mesh, value.device_mesh.get_coordinate()
+    if not dist.is_initialized() or mesh.mesh.max() >= dist.get_world_size() or place is None:
+        return True
+    return bool(mesh.mesh[tuple(place)] != dist.get_rank())
 
 
-def match_keys(given: Mapping[str, Any], keys: Keys, masters: Sequence[Master]) -> Match:
+def match_keys(given: Mapping[str, Any], keys: Keys, layout: Layout) -> Match:
     """`given` may also be the compiled module's own state dict, of this rank's rows."""
-    own = {name: master for master in masters for name in master.names}
+    own = {name: master for master in layout.masters for name in master.names}
     if own and given.keys() == own.keys():
         keys = {key: Key(master.names[0], [*master.whole_shape]) for key, master in own.items()}
     match = Match(
@@ -175,10 +181,12 @@ def match_keys(given: Mapping[str, Any], keys: Keys, masters: Sequence[Master]) 
 
     for name, (key, value) in latest.items():
         master = own.get(name)
-        is_whole = master is None or value.shape == master.whole_shape
-        if master and not (is_whole and master.is_known_whole):
-            rows = value[master.rows] if is_whole and value.dim() else value
-            match.rows |= dict.fromkeys(master.names, rows)
+        if master and is_sharded(value) and layout.holds_own_rows(master, value):
+            match.shards |= dict.fromkeys(master.names, value)
+            continue
+        if master and not is_sharded(value) and layout.may_be_rows(master, value):
+            is_whole = value.dim() and value.shape == master.whole_shape
+            match.rows[master.names[0]] = value[master.rows] if is_whole else value
             continue
         match.whole[name] = value
         is_saved_form, dtype = _take_marks(match, key, name, given), keys[key].dtype
@@ -187,7 +195,4 @@ def match_keys(given: Mapping[str, Any], keys: Keys, masters: Sequence[Master]) 
         # A master is the module's own parameter, so the original's dtype is not its own.
         elif value.is_floating_point() and dtype and not master and not is_saved_form:
             match.rounded_to[name] = getattr(torch, dtype)
-        if master:
-            # The runtime fills it. A copy onto itself still tells autograd that it has changed.
-            match.rows |= dict.fromkeys(master.names, master.data)
     return match

@@ -29,7 +29,7 @@ def load(
 ) -> CompiledModule:
     """Gives back the module that `save` wrote. It runs the folder's code, so trust it as a program.
 
-    Under mpirun each process is one rank, and their number need not be the one that saved it.
+    Under torchrun or mpirun each process is one rank. Another number of them may have saved it.
 
     Args:
         folder: What `CompiledModule.save` wrote.

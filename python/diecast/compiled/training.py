@@ -11,6 +11,7 @@ from diecast.compiled.autograd import Passes, Tensors, describe_missing_gradient
 from diecast.compiled.differentiable import INPUT_GRAD, Differentiable
 from diecast.compiled.randomness import MODE_NAMES, draw_seeds
 from diecast.errors import RunError
+from diecast.ranks.layout import Layout
 
 
 class Trainer:
@@ -20,10 +21,10 @@ class Trainer:
     """
 
     def __init__(
-        self, session: Session, model: Differentiable, get_lock: Callable[[], Any]
+        self, session: Session, layout: Layout, model: Differentiable, get_lock: Callable[[], Any]
     ) -> None:
         self.session, self.model, self.get_lock = session, model, get_lock
-        self._ranks = session.stats()["ranks"]
+        self.layout = layout
         self.has_set_mode = False
         self.generation = 0
         """Counts changes of the weights."""
@@ -66,7 +67,8 @@ class Trainer:
         for name in wanting:
             if INPUT_GRAD + name not in self.model.inputs:
                 raise RunError(describe_missing_gradient(name))
-        passes = Passes(call.forward, call.backward, reach, self.session.has_input, self._ranks)
+        takes, on_any_rank = self.session.has_input, self.layout.on_any_rank
+        passes = Passes(call.forward, call.backward, reach, takes, on_any_rank)
         return run_differentiably(passes, inputs, parameters)
 
 
@@ -101,21 +103,16 @@ class _Call:
             if trainer.latest() is not self:
                 self.forward(inputs)
             memory, self._memory, trainer.latest = self._memory, ({}, {}), lambda: None
-            return memory[1] | trainer.session.run_backward(given)
+            return memory[1] | trainer.layout.present(trainer.session.run_backward(given))
 
 
-def copy_hooks(model: torch.nn.Module, compiled: torch.nn.Module, ranks: int) -> None:
+def copy_hooks(model: torch.nn.Module, compiled: torch.nn.Module, layout: Layout) -> None:
     """Gives each trainable parameter the hooks on its original's gradient."""
     for name, parameter in compiled.named_parameters():
         original = model.get_parameter(name)
         before = [*(original._backward_hooks or {}).values()]
         after = [*(original._post_accumulate_grad_hooks or {}).values()]
-        if ranks > 1 and (before or after):
-            raise RunError(
-                f"'{name}' has a hook on its gradient, of which a rank has only its own rows; "
-                "register a hook for those on the compiled module's parameter"
-            )
         for hook in before:
-            parameter.register_hook(hook)  # type: ignore[no-untyped-call]
+            parameter.register_hook(layout.adapt_hook(hook))  # type: ignore[no-untyped-call]
         for hook in after:
             parameter.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]

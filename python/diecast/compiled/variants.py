@@ -153,10 +153,7 @@ class Variants:
             if variant.is_stale:
                 self._maker.load_weights(own, program)
                 variant.is_stale = False
-            if variant.generation != own.generation:
-                masters = {master.names[0]: master.data for master in own.masters}
-                for master in program.masters:
-                    master.data.copy_(masters[master.names[0]])
+            if program.layout.follow(own.masters, variant.generation != own.generation):
                 if program.masters:
                     program.session.check_masters()
                 program.note_new_weights()

@@ -1,24 +1,35 @@
 """A compiled module's parameters and state dict."""
 
+import contextlib
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from diecast.compiled.aliasing import check_unshared
-from diecast.compiled.keys import find_foreign_rows, match_keys
+from diecast.compiled.keys import match_keys
 from diecast.compiled.parts import Part
 from diecast.compiled.standin import StandIn
 from diecast.errors import DiecastWarning, RunError
+from diecast.ranks.layout import is_sharded
 
 
 class WeightHolder(StandIn):
     """The part of a compiled module that shows PyTorch the runtime's weights."""
 
+    def __getattr__(self, name: str) -> Any:
+        # DDP asks for this first.
+        if name == "_ddp_params_and_buffers_to_ignore" and any(map(is_sharded, self.parameters())):
+            raise RunError(
+                "this module is sharded, and averages its own gradients, so DDP cannot wrap it; in "
+                "place of transformers' Trainer use diecast.transformers.ShardedTrainer, or set "
+                "DIECAST_REPLICAS=1 for a whole copy on each rank"
+            )
+        return super().__getattr__(name)
+
     def _add_parameters(self) -> None:
-        for master in self._diecast.masters:
-            parameter = torch.nn.Parameter(master.data)
+        layout = self._diecast.layout
+        for master, parameter in zip(layout.masters, layout.make_parameters(), strict=True):
             for name in master.names:
                 path, _, leaf = name.rpartition(".")
                 self._container(path)._parameters[leaf] = parameter
@@ -32,27 +43,34 @@ class WeightHolder(StandIn):
             module = module._modules[name]
         return module  # type: ignore[no-any-return]
 
-    def _adopt_parameters(self) -> None:
-        """Takes in values that were assigned, as by `p.data = x`, and not written in place."""
-        state = self._diecast
-        for master in state.masters:
+    def _list_parameters(self) -> list[torch.nn.Parameter]:
+        """One for each master. Raises if one was replaced by a tensor that cannot stand for it."""
+        parameters = []
+        for master in self._diecast.masters:
             parameter, *tied = (self._find(name) for name in master.names)
-            data = master.data
-            if parameter is None or (parameter.shape, parameter.dtype) != (data.shape, data.dtype):
+            dtype, shape = master.data.dtype, master.whole_shape
+            if parameter is None or (parameter.shape, parameter.dtype) != (shape, dtype):
                 found = "none" if parameter is None else f"{parameter.dtype} {[*parameter.shape]}"
                 raise RunError(
-                    f"expected '{master.names[0]}' to stay {data.dtype} {[*data.shape]}, found "
-                    f"{found}; set dtypes in the policy"
+                    f"expected '{master.names[0]}' to stay {dtype} {[*shape]}, found {found}; set "
+                    "dtypes in the policy"
                 )
             if any(other is not parameter for other in tied):
                 raise RunError(
                     f"expected {' and '.join(master.names)} to stay one parameter; load them "
                     "without assign=True"
                 )
-            if not parameter.is_set_to(data) and data.numel():
-                check_unshared(master.names[0], data, parameter)
-                data.copy_(parameter.detach().clone())
-                parameter.data = data
+            parameters.append(parameter)
+        return parameters
+
+    def _adopt_parameters(self) -> None:
+        self._diecast.layout.adopt(self._list_parameters())
+
+    @contextlib.contextmanager
+    def _writing_masters(self) -> Iterator[None]:
+        self._adopt_parameters()
+        yield
+        self._diecast.layout.publish(self._list_parameters())
 
     def _notice_changes(self) -> None:
         state = self._diecast
@@ -84,25 +102,18 @@ class WeightHolder(StandIn):
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"expected a dict of tensors, found {type(state_dict).__name__}")
-        match = match_keys(state_dict, self._diecast.session.keys, self._diecast.masters)
+        match = match_keys(state_dict, self._diecast.session.keys, self._diecast.layout)
         match.check(strict)
         result = super().load_state_dict(state_dict, strict=False, assign=assign)
         return type(result)(match.missing, match.unexpected)
 
     def _replace_weights(self, tensors: Mapping[str, torch.Tensor]) -> list[str]:
         """Takes whole tensors by the runtime's names, under the lock, and gives the warnings."""
-        self._diecast.session.replace_weights(tensors)
+        with self._writing_masters():
+            self._diecast.session.replace_weights(tensors)
         self._diecast.note_new_weights()
         self._diecast.variants.note_weights(tensors)
         return list(self._diecast.session.stats()["warnings"])
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        """Notes which rows these are, since another rank's may have the same shape."""
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if hasattr(destination, "_metadata"):
-            destination._metadata[prefix[:-1]]["first_rows"] = {
-                name: master.rows.start for master in self._diecast.masters for name in master.names
-            }
 
     def _load_from_state_dict(
         self,
@@ -118,20 +129,23 @@ class WeightHolder(StandIn):
         state = self._diecast
         ours = [key for key in state_dict if key.startswith(prefix)]
         given = {key.removeprefix(prefix): state_dict.pop(key) for key in ours}
-        match = match_keys(given, state.session.keys, state.masters)
-        match.faults += find_foreign_rows(given, metadata.get("first_rows", {}), state.masters)
+        match = match_keys(given, state.session.keys, state.layout)
         match.check(strict=False)
         messages = []
         if match.whole:
             with state.lock:
                 messages = self._replace_weights(match.round_whole())
-        # PyTorch copies into the parameters, and lists those that are missing. That holder's own
-        # state dict has nothing else of ours.
-        state_dict.update({prefix + key: rows for key, rows in match.rows.items()})
-        own = {name for master in state.masters for name in master.names}
-        missing += [
-            prefix + k for k in match.missing if given and (k not in own or k in match.rows)
-        ]
+        own = {name: master for master in state.masters for name in master.names}
+        if match.rows:
+            with state.lock, self._writing_masters():
+                for name, rows in match.rows.items():
+                    own[name].data.copy_(rows.detach())
+        # PyTorch copies into the parameters, and lists those that are missing. A copy onto itself
+        # tells autograd that a master has changed. A holder's own state dict has nothing else.
+        written = [k for name in {*match.whole, *match.rows} & own.keys() for k in own[name].names]
+        loaded = {key: self._find(key) for key in written} | match.shards
+        state_dict.update({prefix + key: value for key, value in loaded.items()})
+        missing += [prefix + k for k in match.missing if given and (k not in own or k in loaded)]
         unexpected += [prefix + key for key in match.unexpected]
         super()._load_from_state_dict(
             state_dict, prefix, metadata, strict, missing, unexpected, errors

@@ -2,14 +2,11 @@
 
 import copy
 import gc
-import subprocess
-import sys
 
 import pytest
 import torch
 
 import diecast
-from driver import MPIRUN, script_environment
 from models import Function
 
 
@@ -245,60 +242,6 @@ def test_parameters_outlive_the_module():
     assert torch.equal(state["row"], model.row)
 
 
-def train_as_a_rank():
-    """Rank 1 holds 2 of a weight's 5 rows, and none of `row`."""
-    model, fast = build()
-    rank = fast.stats()["rank"]
-    assert [len(fast.layers[0].weight), len(fast.row)] == [[3, 1], [2, 0]][rank]
-    start = copy.deepcopy(model.state_dict())
-    del start["fixed"]
-    for module in model, fast:
-        optimiser = torch.optim.AdamW(module.parameters(), lr=0.05)
-        for step in range(3):
-            batches = [X[(step + r) % 3] for r in (range(2) if module is model else [rank])]
-            optimiser.zero_grad()
-            for x in batches:
-                (module(x)[0] / len(batches)).backward()
-            optimiser.step()
-    trained = fast.full_state_dict()
-    torch.testing.assert_close(trained, {name: model.state_dict()[name] for name in start})
-
-    shards = copy.deepcopy(fast.state_dict())
-    for saved, expected in (start, start), (shards, trained):
-        fast.load_state_dict(saved)
-        torch.testing.assert_close(fast.full_state_dict(), expected, rtol=0, atol=0)
-    torch.testing.assert_close(fast(X[rank]), model(X[rank]))
-
-    wanting = [X[rank].clone().requires_grad_() for _ in range(2)]
-    fast(wanting[0])[0].backward(), model(wanting[1])[0].backward()
-    torch.testing.assert_close(wanting[0].grad, wanting[1].grad)
-
-    heads = Function(lambda self, x: (x * self.a, x * self.b), a=torch.ones(2), b=torch.ones(2))
-    heads = diecast.compile(heads, torch.ones(2), train=True)
-    heads(torch.ones(2))[rank].sum().backward()
-    assert [p.grad.tolist() for p in heads.parameters()] == [[0.5], [0.5]]
-
-    if rank == 0:
-        torch.save(heads.state_dict(), sys.argv[1])
-    heads.full_state_dict()
-    if rank == 1:
-        with pytest.raises(RuntimeError, match="a holds another rank's rows, from 0 and not 1"):
-            heads.load_state_dict(torch.load(sys.argv[1]))
-
-    with torch.no_grad():
-        forward = diecast.compile(model, X[0])
-        torch.testing.assert_close(forward(X[rank]), model(X[rank]))
-        with pytest.raises(diecast.RunError, match="rank 1: input 'x' has shape"):
-            forward(X[0, : 4 - rank])
-    print(f"rank {rank} passed")
-
-
-def test_under_mpirun(tmp_path):
-    line = [*MPIRUN, "-n", "2", sys.executable, __file__, tmp_path / "rows.pt"]
-    done = subprocess.run(line, env=script_environment(), capture_output=True, text=True)
-    assert (done.returncode, done.stdout.count("passed")) == (0, 2), done.stderr
-
-
 def test_a_list_of_modules_can_be_iterated(pair):
     fast = pair[1]
     assert list(fast.layers) == [fast.layers[0], fast.layers[1]]
@@ -332,7 +275,3 @@ def test_a_peft_model_trains_as_it_is():
     trained = {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
     assert len(trained) == 4
     torch.testing.assert_close(grads(fast), trained)
-
-
-if __name__ == "__main__":
-    train_as_a_rank()

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,12 +33,14 @@ def _retarget(arguments):
 
 
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--timeout", "300"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+TORCHRUN += ["--local-addr=127.0.0.1"]
 MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 
 def script_environment():
     """For a test file that runs itself as a script, perhaps under mpirun, and imports from here."""
-    return {**os.environ, **MPI_AS_ROOT, "PYTHONPATH": str(SUPPORT)}
+    return {**os.environ, **MPI_AS_ROOT, "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(SUPPORT)}
 
 
 def command(*arguments, launcher=(), env=None, status=0):
