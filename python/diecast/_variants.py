@@ -23,8 +23,8 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
-def _list_rows(program: Program) -> dict[str, object]:
-    return {x.names[0]: (x.names, x.rows, x.data.dtype) for x in program.masters}
+def _list_masters(program: Program) -> dict[str, object]:
+    return {x.names[0]: (x.names, x.whole_shape, x.data.dtype) for x in program.masters}
 
 
 class VariantMaker:
@@ -80,7 +80,7 @@ class VariantMaker:
             session, messages = self._compiler.open(folder, options)
             session.load_weights(weights)
             program = Program(session, interface, own)
-        is_alike = _list_rows(program) == _list_rows(own)
+        is_alike = _list_masters(program) == _list_masters(own)
         session.share_fault(None if is_alike else "the policy gives it other masters")
         for message in messages:
             warnings.warn(message, DiecastWarning, stacklevel=1)

@@ -26,6 +26,8 @@ def _read_frozen(fast: Any) -> dict[str, torch.Tensor]:
     tensors = {}
     with temporary_folder() as folder:
         state.session.save_weights(path := folder / "weights.safetensors")
+        if state.session.stats()["rank"]:
+            return {}
         with safetensors.safe_open(path, "pt") as file:
             saved = set(file.keys())
             for name, dtype in {x.name: x.dtype for x in keys.values() if x.name in saved}.items():
@@ -34,6 +36,18 @@ def _read_frozen(fast: Any) -> dict[str, torch.Tensor]:
                 if x.dtype == wanted or (x.is_floating_point() and x.itemsize > wanted.itemsize):
                     tensors[name] = x.to(wanted, copy=True)
     return {key: tensors[x.name] for key, x in keys.items() if x.name in tensors}
+
+
+def _is_adapter(model: torch.nn.Module) -> bool:
+    return comes_from("peft", model) or getattr(model, "_hf_peft_config_loaded", False)
+
+
+def gather_weights(fast: Any) -> dict[str, torch.Tensor]:
+    """What a checkpoint holds. Every rank must call it, and the first one gets all of it."""
+    state = fast._diecast
+    with state.lock:
+        frozen = {} if _is_adapter(state.interface.outline.model) else _read_frozen(fast)
+    return frozen | dict(fast.full_state_dict())
 
 
 def save_pretrained(
@@ -46,18 +60,15 @@ def save_pretrained(
 ) -> None:
     """The original's method, with the module's weights unless a `state_dict` is given."""
     state, model = fast._diecast, fast._diecast.interface.outline.model
-    is_adapter = comes_from("peft", model) or getattr(model, "_hf_peft_config_loaded", False)
     if state_dict is None:
         if fast.stats()["ranks"] > 1:
             raise RunError(
                 "a rank has only its own rows; call full_state_dict() on every rank, and pass the "
                 "result as state_dict="
             )
-        with state.lock:
-            frozen = {} if is_adapter else _read_frozen(fast)
-        state_dict = frozen | fast.full_state_dict()
+        state_dict = gather_weights(fast)
     absent = [key for key in state.session.keys if key not in state_dict]
-    if absent and not is_adapter:
+    if absent and not _is_adapter(model):
         warnings.warn(
             f"the checkpoint lacks {len(absent)} of the model's frozen tensors, such as "
             f"'{absent[0]}', of which the module has no exact values; load it over the original's",
