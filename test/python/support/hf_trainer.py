@@ -1,12 +1,5 @@
-"""Trains a tiny GPT-2 with an unmodified `transformers.Trainer`, compiled or in PyTorch.
+"""Trains a tiny GPT-2 with `transformers.Trainer`, compiled or in PyTorch."""
 
-    python hf_trainer.py FOLDER [--pytorch] [--lora] [--dropout] [--resume] [--no-save]
-
-It also runs under torchrun. The first rank writes the losses to FOLDER/losses.json.
-"""
-
-import argparse
-import json
 from pathlib import Path
 
 import torch
@@ -97,34 +90,10 @@ def make_arguments(folder, **changes):
     return transformers.TrainingArguments(str(folder), **settings | changes)
 
 
-def train(model, arguments, resume=False):
+def train(model, arguments, resume=False, kind=transformers.Trainer):
     """Gives `loss`, `grad_norm` and `eval_loss`, each as a list over the steps that have it."""
-    trainer = transformers.Trainer(
-        model, arguments, collate, make_texts(23, seed=1), make_texts(7, seed=2)
-    )
+    trainer = kind(model, arguments, collate, make_texts(23, seed=1), make_texts(7, seed=2))
     middle = Path(arguments.output_dir) / f"checkpoint-{STEPS // 2}"
     trainer.train(str(middle) if resume else None)
     log = trainer.state.log_history
     return {key: [x[key] for x in log if key in x] for key in ("loss", "grad_norm", "eval_loss")}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    for flag in ("--pytorch", "--lora", "--dropout", "--resume", "--no-save"):
-        parser.add_argument(flag, action="store_true")
-    options = parser.parse_args()
-    # Under torchrun these start the process group, which a compile then finds.
-    arguments = make_arguments(options.folder, save_strategy="no" if options.no_save else "steps")
-    model = build(options.lora, options.dropout)
-    if not options.pytorch:
-        model = compile_for_trainer(model, FP8_BASE if options.lora else None)
-    elif options.lora:
-        round_base(model)
-    losses = train(model, arguments, options.resume)
-    if arguments.process_index == 0:
-        (options.folder / "losses.json").write_text(json.dumps(losses))
-
-
-if __name__ == "__main__":
-    main()
