@@ -1,4 +1,4 @@
-"""Fine-tunes a model on two MPI ranks with each gather format, beside PyTorch in fp32."""
+"""Fine-tunes a model on two ranks with each gather format, beside PyTorch in fp32."""
 
 import argparse
 import json
@@ -28,7 +28,7 @@ def parse_options() -> argparse.Namespace:
         "--as-rank",
         type=Path,
         metavar="DIR",
-        help="under mpirun: only train, and leave losses here",
+        help="under torchrun: only train, and leave losses here",
     )
     return parser.parse_args()
 

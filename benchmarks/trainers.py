@@ -16,8 +16,6 @@ from torch import Tensor
 import diecast
 
 RANKS = 2
-# Without these, Open MPI would carry the collectives of one host through shared memory.
-OVER_TCP = ["--mca", "pml", "ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"]
 
 
 class Loss(torch.nn.Module):
@@ -79,11 +77,12 @@ def release_memory() -> None:
 
 
 def own_rank() -> int:
-    return int(os.environ["OMPI_COMM_WORLD_RANK"])
+    return int(os.environ["RANK"])
 
 
 def launch(script: str, arguments: Sequence[object]) -> None:
     """Runs `script` on each rank, with one thread."""
-    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", RANKS, *OVER_TCP]
-    settings = ["-x", "OMP_NUM_THREADS=1", "-x", "GLOO_SOCKET_IFNAME=lo", "--bind-to", "none"]
-    run_command(*mpirun, *settings, sys.executable, Path(script).resolve(), *arguments)
+    os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    settings = [f"--nproc-per-node={RANKS}", "--local-addr=127.0.0.1", "--"]
+    run_command(*torchrun, *settings, Path(script).resolve(), *arguments)

@@ -31,15 +31,13 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--batch", type=int, default=2, help="sequences for each rank")
     parser.add_argument("--length", type=int, default=128)
     parser.add_argument(
-        "--as-rank", nargs=2, metavar=("NAME", "DIR"), help="under mpirun: run one contender"
+        "--as-rank", nargs=2, metavar=("NAME", "DIR"), help="under torchrun: run one contender"
     )
     return parser.parse_args()
 
 
-def shard(model: trainers.Loss, folder: Path) -> torch.nn.Module:
+def shard(model: trainers.Loss) -> torch.nn.Module:
     """A group for each block and one for the rest, with the dtypes of `compile_model`."""
-    store = (folder / "store").as_uri()
-    dist.init_process_group("gloo", store, rank=trainers.own_rank(), world_size=trainers.RANKS)
     mesh = init_device_mesh("cpu", (trainers.RANKS,))
     policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
     blocks = [m for m in model.modules() if type(m).__name__ in model.model._no_split_modules]
@@ -57,11 +55,12 @@ def take_peak() -> int:
 
 
 def run_rank(options: argparse.Namespace, name: str, folder: Path) -> None:
+    dist.init_process_group("gloo")
     rank, steps = trainers.own_rank(), WARM_UP + options.steps
     batches = trainers.read_batches(options.model, steps, options.batch, options.length)[:, rank]
     model: Any = trainers.load(options.model)
     if name == "FSDP2":
-        model = shard(model, folder)
+        model = shard(model)
     else:
         model = trainers.compile_model(model, batches[0], "bf16")
     step, setup = trainers.stepper(model, RATE), take_peak()
@@ -74,8 +73,7 @@ def run_rank(options: argparse.Namespace, name: str, folder: Path) -> None:
     result = {"losses": losses, "seconds": seconds[WARM_UP:], "work": work[WARM_UP:]}
     peaks = {"peak": take_peak(), "setup": setup}
     (folder / f"{rank}.json").write_text(json.dumps(result | peaks))
-    if dist.is_initialized():
-        dist.destroy_process_group()
+    dist.destroy_process_group()
 
 
 def run_round(name: str) -> list[Any]:
