@@ -12,7 +12,7 @@ from torch.utils.checkpoint import CheckpointFunction
 
 from diecast.errors import ExportError
 from diecast.exporter.checkpointed import Checkpoints
-from diecast.exporter.draws import LayerDrop
+from diecast.exporter.draws import WatchingDraws
 from diecast.exporter.functions import trace_call
 from diecast.exporter.origin import Origin
 
@@ -67,7 +67,7 @@ def training(model: torch.nn.Module) -> Iterator[None]:
         depth += 1
         if depth == 1:
             running.enter_context(_Detaching())
-            running.enter_context(LayerDrop())
+            running.enter_context(WatchingDraws())
             running.enter_context(checkpoints := Checkpoints())
             running.enter_context(_keeping_custom_backward(checkpoints))
 
@@ -80,8 +80,6 @@ def training(model: torch.nn.Module) -> Iterator[None]:
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
-        # Without this, a trace ignores annotations.
-        torch.fx.traceback.preserve_node_meta(),
         running,
         model.register_forward_pre_hook(enter, prepend=True),
         model.register_forward_hook(leave, always_call=True),

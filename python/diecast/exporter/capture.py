@@ -72,7 +72,7 @@ def _resize(call: Call, axes: Axes, example: Substitution) -> Call:
     return replace(call, args=args, kwargs=kwargs, dynamic=dynamic)
 
 
-def _admit_ones(call: Call, traced: Trace, tried: frozenset[tuple[str, int]] = frozenset()) -> None:
+def admit_ones(call: Call, traced: Trace, tried: frozenset[tuple[str, int]] = frozenset()) -> None:
     """Lets a size be 1, although the model tests for that, if both paths compute the same."""
     assumptions, axes = Assumptions.of(traced.program), _axes(call, traced)
     example = _example_sizes(call, axes)
@@ -92,7 +92,7 @@ def _admit_ones(call: Call, traced: Trace, tried: frozenset[tuple[str, int]] = f
             sizes = _match(found, wanted)
             if not compute_the_same(traced.program, one, other.program, sizes):
                 continue
-            _admit_ones(small, other, outer)
+            admit_ones(small, other, outer)
             further = Assumptions.of(other.program)
             fits = [sympy.Eq(size.xreplace(sizes), wanted[place]) for place, size in found.items()]
             condition = further.as_condition().xreplace(sizes)
@@ -132,9 +132,9 @@ def _trace_later_calls(call: Call, path: tuple[bool, ...] = ()) -> Iterator[Trac
         yield from _trace_later_calls(call, (*path, *[False] * count, True))
 
 
-def _trace_for_every_call(call: Call, first: Trace | None = None) -> Trace:
+def _trace_for_every_call(call: Call) -> Trace:
     """Refuses a model whose later calls would compute something other than its first."""
-    traced = first or trace(call)
+    traced = trace(call)
     call = replace(call, decomposes=traced.is_decomposed)
     kinds = {spec.kind for spec in traced.program.graph_signature.output_specs}
     # A change to a buffer or a parameter gets a more precise message later.
@@ -149,13 +149,11 @@ def _trace_for_every_call(call: Call, first: Trace | None = None) -> Trace:
     return traced
 
 
-def capture(call: Call, first: Trace | None = None) -> Trace:
-    """`first` is the call's plain trace, if that has been made."""
+def capture(call: Call) -> Trace:
+    """A trace that stands for later calls too. `admit_ones` may then widen its sizes."""
     check_plain_weights(call.model, call.root)
     register_dataclasses((call.args, call.kwargs))
-    traced = _trace_for_every_call(call, first)
-    _admit_ones(call, traced)
-    return traced
+    return _trace_for_every_call(call)
 
 
 def _dicts(value: Any) -> Iterator[dict[Any, Any]]:

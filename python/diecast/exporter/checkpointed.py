@@ -17,8 +17,10 @@ _KEY = "diecast.checkpoint"
 
 
 class Checkpoints(torch.overrides.TorchFunctionMode):
-    """Numbers the outermost checkpoints of one call. Models import that function by its name, so
-    only the stack tells that it is running."""
+    """Numbers the outermost checkpoints of one call.
+
+    Models import that function by its name, so only the stack tells that it is running.
+    """
 
     def __init__(self) -> None:
         super().__init__()

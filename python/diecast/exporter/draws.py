@@ -17,6 +17,7 @@ from diecast.exporter.origin import Origin
 from diecast.exporter.splicing import replace_node, splice
 
 _aten = torch.ops.aten
+_REMEDY = "seed PyTorch's generator outside forward, or pass the numbers as a tensor"
 _IN_PLACE = (_aten.dropout_.default, _aten.feature_dropout_.default)
 _BY_CHANNEL = (_aten.feature_dropout.default, _aten.feature_dropout_.default)
 _DROPOUTS = {_aten.dropout.default, *_IN_PLACE, *_BY_CHANNEL}
@@ -81,8 +82,8 @@ def restore_dropouts(program: ExportedProgram) -> None:
                 graph.erase_node(dead)
 
 
-class LayerDrop(torch.overrides.TorchFunctionMode):
-    """Decides `if torch.rand([]) < 0`, with which many models skip no layer in training."""
+class WatchingDraws(torch.overrides.TorchFunctionMode):
+    """Refuses other generators, and decides `if torch.rand([]) < 0`, as in an idle LayerDrop."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -93,7 +94,10 @@ class LayerDrop(torch.overrides.TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name == "__bool__" and args[0] is self._is_below_zero:
             return False
-        result = func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        if isinstance(kwargs.get("generator"), torch.Generator):
+            raise ExportError(f"{name} has a generator of its own; {_REMEDY}")
+        result = func(*args, **kwargs)
         if func is torch.rand:
             self._drawn = result
         elif name in ("lt", "__lt__") and len(args) == 2 and args[0] is self._drawn:
@@ -130,5 +134,5 @@ def check_unseeded(program: ExportedProgram, called: list[str], root: str) -> No
     if called and (draws := list_draws(program)):
         raise ExportError(
             f"{draws[0].target} in {Origin.of(draws[0], root).describe()} is random, and forward "
-            f"calls torch.{called[0]}; seed the generator outside, or pass the numbers as a tensor"
+            f"calls torch.{called[0]}; {_REMEDY}"
         )

@@ -9,14 +9,15 @@ from torch.fx import Node
 
 from diecast.compiled.randomness import AS_COMPILED, MODE_NAMES
 from diecast.errors import ExportError
-from diecast.exporter.capture import capture, match_sizes
+from diecast.exporter.assumptions import Assumptions
+from diecast.exporter.capture import admit_ones, capture, match_sizes
 from diecast.exporter.checkpointed import find_checkpoints
 from diecast.exporter.draws import list_draws
 from diecast.exporter.modes import set_mode
 from diecast.exporter.origin import Origin
 from diecast.exporter.state import Snapshot
-from diecast.exporter.terms import train_the_same
-from diecast.exporter.trace import Call, Trace, trace
+from diecast.exporter.terms import Substitution, train_the_same
+from diecast.exporter.trace import Call, Trace
 
 
 @dataclass(frozen=True)
@@ -53,15 +54,24 @@ def _name_draws(call: Call, traced: Trace) -> dict[Hashable, Node]:
     return named
 
 
+def _assumes_more(graph: Trace, wanted: Trace, sizes: Substitution) -> bool:
+    """Whether `wanted` comes from a branch on sizes that the graph does not check."""
+    ours, theirs = (Assumptions.of(x.program) for x in (graph, wanted))
+    needed = {x.xreplace(sizes) for x in (*theirs.conditions, *theirs.branches)}
+    return not needed <= {*ours.conditions, *ours.branches}
+
+
 def _find_switches(call: Call, graph: Trace, wanted: Trace) -> list[bool] | None:
     """Which of the graph's random ops must be on for it to compute `wanted`, if it can."""
     draws, kept = _name_draws(call, graph), _name_draws(call, wanted)
-    off = {node for name, node in draws.items() if name not in kept}
-    if graph is wanted or train_the_same(
-        graph.program, off, wanted.program, match_sizes(call, wanted, graph)
-    ):
-        return [name in kept for name in draws]
-    return None
+    if graph is not wanted:
+        off = {node for name, node in draws.items() if name not in kept}
+        sizes = match_sizes(call, wanted, graph)
+        if _assumes_more(graph, wanted, sizes):
+            return None
+        if not train_the_same(graph.program, off, wanted.program, sizes):
+            return None
+    return [name in kept for name in draws]
 
 
 def _trace_modes(call: Call, traced: Trace, modes: Sequence[bool]) -> dict[str, Trace]:
@@ -70,7 +80,7 @@ def _trace_modes(call: Call, traced: Trace, modes: Sequence[bool]) -> dict[str, 
     for training in modes:
         with contextlib.suppress(ExportError), _in_mode(call, training) as differs:
             traces[MODE_NAMES[training]] = (
-                trace(replace(call, decomposes=traced.is_decomposed)) if differs else traced
+                capture(replace(call, decomposes=traced.is_decomposed)) if differs else traced
             )
     # A mode that also changes buffers, as with a batch norm, is not worth more traces.
     count = len(traced.program.graph_signature.output_specs)
@@ -83,20 +93,22 @@ def _trace_modes(call: Call, traced: Trace, modes: Sequence[bool]) -> dict[str, 
     return _trace_modes(call, capture(call), modes)
 
 
+def _count(traced: Trace) -> tuple[int, int]:
+    return len(list_draws(traced.program)), len(find_checkpoints(traced.program))
+
+
 def find_switching(call: Call, traced: Trace, modes: Sequence[bool]) -> Switching:
     """`traced` was captured in the modes that the model is in, and `modes` are the others to try.
 
     The graph is that of train mode, if that only adds dropout or checkpoints.
     """
     traces = _trace_modes(call, traced, modes)
-    graph, training = traces[AS_COMPILED], traces.get(MODE_NAMES[True])
-    if training and training is not graph and _find_switches(call, training, graph) is not None:
-        counts = [
-            (len(list_draws(x.program)), len(find_checkpoints(x.program)))
-            for x in (graph, training)
-        ]
-        if counts[0] < counts[1]:
-            with contextlib.suppress(ExportError), _in_mode(call, True):
-                graph = capture(replace(call, decomposes=training.is_decomposed), training)
+    graph = traces[AS_COMPILED]
+    mode: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+    training = traces.get(MODE_NAMES[True], graph)
+    if _count(graph) < _count(training) and _find_switches(call, training, graph) is not None:
+        graph, mode = training, _in_mode(call, True)
     found = {name: _find_switches(call, graph, wanted) for name, wanted in traces.items()}
+    with mode:
+        admit_ones(call, graph)
     return Switching(graph, {name: on for name, on in found.items() if on is not None})

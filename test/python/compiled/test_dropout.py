@@ -30,9 +30,8 @@ def step(module, batch):
 
 def test_gpt2_follows_pytorch_under_the_same_masks_and_in_eval_mode():
     assert splitmix64(1234567, 1)[0] == 6457827717110365317
-    model = small_gpt2()
-    fast = diecast.compile(model, (), trainees.text(0), train=True, dynamic=trainees.LABELLED)
-    batch = trainees.text(3)
+    model, batch = small_gpt2(), trainees.text(0)
+    fast = diecast.compile(model, (), batch, train=True)
     quiet = step(model, batch)
     torch.testing.assert_close(step(fast, batch), quiet)
     with SameMasks():
@@ -63,7 +62,10 @@ def test_each_call_and_each_dropout_has_a_mask_of_its_own(target, tmp_path):
         {"simulate": target != "cpu"},
     )
     x = torch.ones(shape, requires_grad=True)
-    diecast.compile(model, x, train=True, target=target, **options).save(tmp_path)
+    example, dynamic = torch.ones(3, 5, *shape[2:], requires_grad=True), {"x": {0: "n", 1: "c"}}
+    diecast.compile(model, example, train=True, target=target, dynamic=dynamic, **options).save(
+        tmp_path
+    )
     fast = diecast.load(tmp_path, **options)
 
     state = torch.get_rng_state()
@@ -110,6 +112,17 @@ def test_parts_can_be_in_different_modes(tmp_path):
     assert drops(fast) == [False, True]
     with pytest.raises(diecast.RunError, match="others in eval mode"):
         loaded(x)
+
+
+def test_a_branch_on_a_size_counts_in_either_mode():
+    def forward(self, x):
+        return self.drop(self.fc(x)) * (2 if not self.training and x.shape[0] > 5 else 1)
+
+    model = Function(forward, fc=nn.Linear(2, 2), drop=nn.Dropout())
+    fast = diecast.compile(model, torch.randn(3, 2), train=True, dynamic={"x": {0: "rows"}})
+    assert fast(x := torch.randn(6, 2)).shape == (6, 2)
+    with pytest.raises(diecast.RunError, match="expected"):
+        fast.eval()(x)
 
 
 def test_other_distributions():

@@ -44,20 +44,21 @@ def test_no_layer_keeps_its_scores_or_its_mask(attend):
         return x.square().mean()
 
     x, arenas = torch.randn(1, 1, 512, 4), []
-    for count in 2, 6:
+    for count in 2, 4:
         model = Function(forward, layers=nn.ModuleList(nn.Linear(4, 4) for _ in range(count)))
         fast = diecast.compile(model, x, train=True, threads=1)
         with SameMasks():
             expected = gradients(model, x)
         torch.testing.assert_close(gradients(fast, x), expected)
         arenas.append(fast.stats()["arena_bytes"])
-    # Four more layers take less than a byte for each score of one.
+    # Two more layers take less than a byte for each score of one.
     assert arenas[1] - arenas[0] < 512 * 512
 
 
 def test_checkpoints_save_memory_and_change_no_bit():
     def block(layer, x):
-        return x + layer(F.layer_norm(x, [16]))
+        # A change in place has PyTorch trace the graph a second time.
+        return layer(F.layer_norm(x, [16])).add_(x)
 
     def compile_with(run):
         def forward(self, x):

@@ -90,6 +90,7 @@ REFUSED = {
     "scalar loss, found tensor<6x4xf32>": lambda m, x: m.fc(x),
     "depend on a parameter": lambda m, x: m.fc(x).detach().sum(),
     "calls torch.manual_seed": lambda m, x: torch.manual_seed(0) and F.dropout(m.fc(x)).sum(),
+    "generator of its own": lambda m, x: m.fc(x.bernoulli(generator=torch.Generator())).sum(),
     "depends on 'self.noise'": with_lasting_noise,
     "running statistics": lambda m, x: m.norm(m.fc(x)).sum(),
     "Reversed .* takes a Function": lambda m, x: Reversed.apply(m.fc(x), m).sum(),
