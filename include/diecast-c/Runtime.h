@@ -91,9 +91,9 @@ DiecastError *diecastSessionSetInputs(DiecastSession *session,
 /// Writes each output to its destination, which is aligned to its dtype. It may
 /// start where an input does, as for a state; any other overlap is an error.
 /// In a model that trains, the last outputs are a `grad.NAME` for each master:
-/// this rank's rows of the mean over ranks, which goes to the host's memory. If
-/// any tensor is on the GPU, the run follows the work on CUDA's default stream.
-/// It returns when it has ended.
+/// this rank's rows of the mean over ranks. Those go all to the host, or all to
+/// the GPU. If any tensor is on the GPU, the run follows the work on CUDA's
+/// default stream. It returns when it has ended.
 DiecastError *diecastSessionRun(DiecastSession *session,
                                 void *const *destinations,
                                 int64_t numDestinations);
@@ -118,7 +118,7 @@ DiecastError *diecastSessionRunForward(DiecastSession *session,
 
 /// The backward pass, which must come next. That call's inputs and destinations
 /// must be as it left them. `outputGradients` are the inputs
-/// `output_grad.NAME`, in the host's memory; one that is left out is zeros.
+/// `output_grad.NAME`, on the host or the GPU; one that is left out is zeros.
 /// `destinations` has one for each master.
 DiecastError *diecastSessionRunBackward(DiecastSession *session,
                                         const DiecastTensor *outputGradients,
@@ -138,7 +138,8 @@ DiecastError *diecastSessionSetInterruptCheck(DiecastSession *session,
                                               bool (*check)(void *context),
                                               void *context);
 
-/// This rank's rows of a trainable parameter, in the session's own memory.
+/// This rank's rows of a trainable parameter. They are in the session's own
+/// memory on the host, until diecastSessionMoveMasters.
 typedef struct DiecastMaster {
   DiecastTensor rows;
   int64_t firstRow;
@@ -153,6 +154,14 @@ DiecastError *diecastSessionGetMasters(DiecastSession *session,
                                        const DiecastMaster **masters,
                                        int64_t *numMasters);
 
+/// Moves the masters, once, to the caller's memory on the session's GPU, where
+/// kernels then hash and encode them. `places` has room for each master's rows,
+/// and must last as long as the session is used. Calls that take a stream read
+/// them after the work on it, and loading, saving and gathering after all of
+/// the GPU's. Before any weights are loaded, there is nothing to copy.
+DiecastError *diecastSessionMoveMasters(DiecastSession *session,
+                                        void *const *places, int64_t numPlaces);
+
 /// The most rows that any rank has of the master at `index`.
 DiecastError *diecastSessionGetRowsPerRank(DiecastSession *session,
                                            int64_t index, int64_t *rows);
@@ -161,8 +170,14 @@ DiecastError *diecastSessionGetRowsPerRank(DiecastSession *session,
 /// hash of them, and the run encodes them again if they differ on any rank.
 DiecastError *diecastSessionCheckMasters(DiecastSession *session,
                                          bool *haveChanged);
+/// The same after the work on `stream`, which is as in diecastSessionEnqueue.
+/// The one above takes the default stream.
+DiecastError *diecastSessionCheckMastersOnStream(DiecastSession *session,
+                                                 void *stream,
+                                                 bool *haveChanged);
 
-/// Writes all ranks' rows of the master at `index`. Every rank must call it.
+/// Writes all ranks' rows of the master at `index` to the host's memory. Every
+/// rank must call it.
 DiecastError *diecastSessionGatherMaster(DiecastSession *session, int64_t index,
                                          void *destination);
 

@@ -70,6 +70,7 @@ struct DiecastSession {
   int64_t rank;
   std::vector<std::string> warnings;
   std::optional<uint64_t> mastersHash;
+  bool hasMovedMasters = false;
   std::function<bool()> isInterrupted;
 
   /// The rest is what callers are given pointers to.
@@ -214,10 +215,11 @@ DiecastError *diecastSessionSetInputs(DiecastSession *session,
 /// Checks a destination for each of `outputs`, which are some of the session's.
 static std::span<void *const>
 checkDestinations(std::span<const DiecastTensor> outputs,
-                  void *const *destinations, int64_t count) {
+                  void *const *destinations, int64_t count,
+                  const char *what = "outputs") {
   if (count != std::ssize(outputs) || (count && !destinations))
     throw Error(concat("expected a destination for each of ", outputs.size(),
-                       " outputs, found ", destinations ? count : 0));
+                       " ", what, ", found ", destinations ? count : 0));
   for (size_t i = 0; i < outputs.size(); ++i) {
     DiecastTensor output = outputs[i];
     output.data = destinations[i];
@@ -343,15 +345,45 @@ DiecastError *diecastSessionGetRowsPerRank(DiecastSession *session,
   });
 }
 
+DiecastError *diecastSessionMoveMasters(DiecastSession *session,
+                                        void *const *places,
+                                        int64_t numPlaces) {
+  return withSession(session, [&](DiecastSession &self) {
+    std::vector<DiecastTensor> rows;
+    rows.reserve(self.masters.size());
+    for (const DiecastMaster &master : self.masters)
+      rows.push_back(master.rows);
+    self.session.together(
+        [&] { checkDestinations(rows, places, numPlaces, "masters"); });
+    self.session.moveMasters({places, rows.size()});
+    for (size_t i = 0; i < rows.size(); ++i)
+      self.masters[i].rows.data = places[i];
+    self.hasMovedMasters = true;
+  });
+}
+
+static uint64_t hashMasters(DiecastSession &self, void *stream) {
+  if (self.hasMovedMasters)
+    return self.session.hashMovedMasters(stream);
+  uint64_t hash = 0;
+  for (const TensorView &view : self.rows)
+    hash = transfer::getChecksum(
+        {static_cast<const std::byte *>(view.data), size_t(view.getByteSize())},
+        hash);
+  return hash;
+}
+
 DiecastError *diecastSessionCheckMasters(DiecastSession *session,
                                          bool *haveChanged) {
+  return diecastSessionCheckMastersOnStream(session, nullptr, haveChanged);
+}
+
+DiecastError *diecastSessionCheckMastersOnStream(DiecastSession *session,
+                                                 void *stream,
+                                                 bool *haveChanged) {
   return withSession(session, [&](DiecastSession &self) {
     checkGiven(haveChanged, "a place for the answer");
-    uint64_t hash = 0;
-    for (const TensorView &view : self.rows)
-      hash = transfer::getChecksum({static_cast<const std::byte *>(view.data),
-                                    size_t(view.getByteSize())},
-                                   hash);
+    uint64_t hash = hashMasters(self, stream);
     *haveChanged = std::exchange(self.mastersHash, hash) != hash;
     if (*haveChanged)
       self.session.markMastersChanged();

@@ -46,15 +46,30 @@ public:
   virtual void setOutputs(size_t position,
                           std::span<void *const> destinations) = 0;
 
+  /// For a GPU, until the next `prepare`: the `input` that was bound with no
+  /// data is read from `data`, or for null is zeros.
+  virtual void setLateInput(size_t /*position*/, size_t /*input*/,
+                            const void * /*data*/) {}
+
   /// All but the ranks, the threads and what encodeMasters reports.
   virtual SessionFigures getFigures(bool hasRun) const = 0;
 
-  /// These three are called only if the schedule has reductions. When `run`
+  /// These are called only if the schedule has reductions. When `run`
   /// returns, the gradients are in their destinations.
   virtual const Masters &getMasters() const = 0;
   virtual Gradients &getGradients() = 0;
-  /// Collective. When it returns, every rank can read the new forms.
-  virtual UpdateReport encodeMasters() = 0;
+  virtual void setGradientDestinations(size_t position,
+                                       std::span<void *const> destinations) {
+    getGradients().setDestinations(position, destinations);
+  }
+  /// Collective. When it returns, every rank can read the new forms. Masters on
+  /// a GPU are read after the work on `streams`, or with none after all of it.
+  virtual UpdateReport encodeMasters(std::span<void *const> streams) = 0;
+
+  /// As Session's, and called only for a GPU. The first is collective.
+  virtual void moveMasters(std::span<void *const> /*places*/,
+                           bool /*hasValues*/) {}
+  virtual uint64_t hashMovedMasters(void * /*stream*/) { return 0; }
 
   /// Copies the WeightLayout::getStretch of a local rank, which is rank 0 for a
   /// parameter that is whole.

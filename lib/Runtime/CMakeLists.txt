@@ -24,6 +24,8 @@ diecast_add_library(DiecastRuntime
   CUDA/GpuExecutor.cpp
   CUDA/GpuPlan.cpp
   CUDA/Launcher.cpp
+  CUDA/OwnKernels.cpp
+  CUDA/Pointers.cpp
   CUDA/Program.cpp
   CUDA/Reducer.cpp
   CUDA/RunStatus.cpp
@@ -35,16 +37,21 @@ diecast_add_library(DiecastRuntime
   Plan/Layouts.cpp
   Plan/Plan.cpp
   Plan/Sizes.cpp
+  Training/GpuGradients.cpp
+  Training/GpuMasters.cpp
   Training/Gradients.cpp
   Training/Masters.cpp
   Training/Mean.cpp
   Training/Passes.cpp
+  Training/TrainingKernels.cpp
+  Weights/EncodingKernels.cpp
   Weights/Find.cpp
   Weights/GatheredScales.cpp
   Weights/GpuEncoder.cpp
   Weights/GpuLoader.cpp
   Weights/Loader.cpp
   Weights/MarkTensors.cpp
+  Weights/MasterEncoder.cpp
   Weights/ParameterEncoder.cpp
   Weights/ParameterSource.cpp
   Weights/Replace.cpp
@@ -53,24 +60,29 @@ diecast_add_library(DiecastRuntime
   LINK DiecastArtifact DiecastCheckpoint DiecastCPUKernels DiecastDistributed)
 target_link_libraries(DiecastRuntime PRIVATE DiecastCUDAHeaders)
 
-# The kernels that encode weights are plain C++, which the build's own compiler
-# turns into PTX that every target's GPU can load.
-set(ptx ${CMAKE_CURRENT_BINARY_DIR}/generated/Runtime/Weights/Kernels.ptx)
-cmake_path(GET ptx PARENT_PATH ptx_folder)
-file(MAKE_DIRECTORY ${ptx_folder})
-add_custom_command(OUTPUT ${ptx} ${ptx}.inc
-  COMMAND ${CMAKE_CXX_COMPILER} --target=nvptx64-nvidia-cuda -march=sm_80
-    --cuda-feature=+ptx70 -std=c++20 -O2 -ffreestanding -nostdlibinc -nogpulib
-    -ffp-contract=off -fno-jump-tables
-    -Wall -Wextra -Wno-unknown-cuda-version $<$<BOOL:${DIECAST_WERROR}>:-Werror>
-    -I ${PROJECT_SOURCE_DIR}/include -I ${CMAKE_CURRENT_SOURCE_DIR}
-    -MD -MF ${ptx}.d -S -o ${ptx}
-    ${CMAKE_CURRENT_SOURCE_DIR}/Weights/Kernels.cpp
-  COMMAND ${CMAKE_COMMAND} -DFROM=${ptx} -DTO=${ptx}.inc
-    -P ${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake
-  DEPENDS Weights/Kernels.cpp DEPFILE ${ptx}.d COMMAND_EXPAND_LISTS VERBATIM)
-target_sources(DiecastRuntime PRIVATE ${ptx}.inc)
-set_source_files_properties(Weights/GpuEncoder.cpp PROPERTIES
+# The kernels that encode weights and serve training are plain C++, which the
+# build's own compiler turns into PTX that every target's GPU can load.
+foreach(part Training Weights)
+  set(ptx ${CMAKE_CURRENT_BINARY_DIR}/generated/Runtime/${part}/Kernels.ptx)
+  cmake_path(GET ptx PARENT_PATH ptx_folder)
+  file(MAKE_DIRECTORY ${ptx_folder})
+  add_custom_command(OUTPUT ${ptx} ${ptx}.inc
+    COMMAND ${CMAKE_CXX_COMPILER} --target=nvptx64-nvidia-cuda -march=sm_80
+      --cuda-feature=+ptx70 -std=c++20 -O2 -ffreestanding -nostdlibinc
+      -nogpulib -ffp-contract=off -fno-jump-tables
+      -Wall -Wextra -Wno-unknown-cuda-version
+      $<$<BOOL:${DIECAST_WERROR}>:-Werror>
+      -I ${PROJECT_SOURCE_DIR}/include -I ${CMAKE_CURRENT_SOURCE_DIR}
+      -MD -MF ${ptx}.d -S -o ${ptx}
+      ${CMAKE_CURRENT_SOURCE_DIR}/${part}/Kernels.cpp
+    COMMAND ${CMAKE_COMMAND} -DFROM=${ptx} -DTO=${ptx}.inc
+      -P ${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake
+    DEPENDS ${part}/Kernels.cpp DEPFILE ${ptx}.d
+    COMMAND_EXPAND_LISTS VERBATIM)
+  target_sources(DiecastRuntime PRIVATE ${ptx}.inc)
+endforeach()
+set_source_files_properties(
+  Training/TrainingKernels.cpp Weights/EncodingKernels.cpp PROPERTIES
   INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 # Lets a program find the simulator in ../lib. That is a RUNPATH, which comes

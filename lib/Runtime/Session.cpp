@@ -83,6 +83,7 @@ struct Session::State {
   /// For each local rank, the outputs' gradients that the caller gives later.
   std::vector<std::vector<TensorView>> lateInputs = {};
   std::vector<Memory> lateMemory = {};
+  bool hasOutputGradients = false;
   /// Whether the latest call was a forward pass, whose buffers are all there.
   bool awaitsBackward = false;
   bool isOnGpu = gpuabi::findTarget(schedule.target);
@@ -148,17 +149,42 @@ struct Session::State {
   }
 
   /// Brings the gathered forms up to date. Collective.
-  void beginRun() {
+  void beginRun(std::span<void *const> streams = {}) {
     mastersChanged = world->beginRun(mastersChanged);
     if (mastersChanged)
-      nextUpdate = backend->encodeMasters();
+      nextUpdate = backend->encodeMasters(streams);
     awaitsBackward &= !mastersChanged;
     mastersChanged = false;
   }
 
-  void takeOutputGradients(size_t position,
-                           std::span<const TensorView> given) const {
+  /// A GPU clears its own memory for them, and copies them from where they lie.
+  void prepareLateInputs(size_t position, std::span<const TensorView> given) {
+    lateInputs[position] = passes.describeOutputGradients(given);
+    if (!isOnGpu)
+      for (TensorView &room : lateInputs[position])
+        room.data =
+            lateMemory.emplace_back(room.getByteSize(), "an output's gradient")
+                .get();
+  }
+
+  /// Null `data` stands for zeros.
+  void fillLateInput(size_t position, const TensorView &room,
+                     const void *data) const {
+    auto input =
+        std::ranges::find(schedule.inputs, room.name, &schedule::Input::name);
+    auto *bytes = static_cast<std::byte *>(const_cast<void *>(room.data));
+    if (isOnGpu)
+      backend->setLateInput(position, input - schedule.inputs.begin(), data);
+    else if (data)
+      std::copy_n(static_cast<const std::byte *>(data), room.getByteSize(),
+                  bytes);
+    else
+      std::fill_n(bytes, room.getByteSize(), std::byte());
+  }
+
+  void takeOutputGradients(size_t position, std::span<const TensorView> given) {
     const std::vector<TensorView> &rooms = lateInputs[position];
+    hasOutputGradients = true;
     for (const TensorView &tensor : given) {
       auto room = std::ranges::find(rooms, tensor.name, &TensorView::name);
       if (room == rooms.end())
@@ -169,10 +195,17 @@ struct Session::State {
             "expected '", tensor.name, "' to be ", room->element.getName(), " ",
             printShape(room->shape), ", found ", tensor.element.getName(), " ",
             printShape(tensor.shape)));
-      std::copy_n(static_cast<const std::byte *>(tensor.data),
-                  tensor.getByteSize(),
-                  static_cast<std::byte *>(const_cast<void *>(room->data)));
+      fillLateInput(position, *room, tensor.data);
     }
+  }
+
+  /// Those of one backward pass must not reach a later run on the same inputs.
+  void dropOutputGradients() {
+    if (!std::exchange(hasOutputGradients, false) || !hasInputs)
+      return;
+    for (size_t position = 0; position < lateInputs.size(); ++position)
+      for (const TensorView &room : lateInputs[position])
+        fillLateInput(position, room, nullptr);
   }
 
   void run(const RunOptions &options, StepRange range);
@@ -234,9 +267,9 @@ void Session::setInputs(std::span<const std::vector<TensorView>> inputs) {
     state->inputs.resize(inputs.size());
     state->lateInputs.resize(inputs.size());
     state->lateMemory.clear();
+    state->hasOutputGradients = false;
     forEachRank(inputs.size(), [&](size_t i) {
-      state->lateInputs[i] =
-          state->passes.makeOutputGradients(inputs[i], state->lateMemory);
+      state->prepareLateInputs(i, inputs[i]);
       BoundInputs bound =
           bindInputs(state->schedule, inputs[i], state->lateInputs[i]);
       state->aliasing.checkInputs(bound.given);
@@ -294,7 +327,7 @@ void Session::State::run(const RunOptions &options, StepRange range) {
       require(false, "run", hasWeights ? "setInputs" : "loadWeights");
     });
   if (!range.resumes()) {
-    beginRun();
+    beginRun(options.streams);
     update = std::exchange(nextUpdate, {});
   }
   // No process returns, and changes its masters, while another reads them.
@@ -307,10 +340,12 @@ void Session::State::run(const RunOptions &options, StepRange range) {
 }
 
 void Session::run(const RunOptions &options) {
+  state->dropOutputGradients();
   state->run(options, state->passes.getWhole());
 }
 
 void Session::runForward(const RunOptions &options) {
+  state->dropOutputGradients();
   state->run(options, state->passes.getForward());
 }
 
@@ -354,14 +389,32 @@ std::vector<MasterShard> Session::getMasters(int64_t rank) const {
   return state->backend->getMasters().view(rank);
 }
 
+void Session::moveMasters(std::span<void *const> places) {
+  together([&] {
+    if (!state->isOnGpu || !state->trains())
+      throw Error(
+          "only a model that trains on a GPU has masters to move there");
+  });
+  state->backend->moveMasters(places, state->hasWeights);
+}
+
+uint64_t Session::hashMovedMasters(void *stream) {
+  state->checkProcess();
+  State::require(state->trains() && !state->backend->getMasters().isOnHost(),
+                 "hash the masters", "moveMasters");
+  State::require(state->hasWeights, "hash the masters", "loadWeights");
+  return state->backend->hashMovedMasters(stream);
+}
+
 void Session::markMastersChanged() { state->mastersChanged = state->trains(); }
 
 void Session::setGradientDestinations(int64_t rank,
                                       std::span<void *const> destinations) {
   size_t position = state->getPosition(rank);
   state->hasOutputs = false;
+  state->checkProcess();
   if (state->trains())
-    state->backend->getGradients().setDestinations(position, destinations);
+    state->backend->setGradientDestinations(position, destinations);
   else if (!destinations.empty())
     throw Error("the model has no gradients; export it for training");
 }

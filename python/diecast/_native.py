@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch.utils import dlpack
 
 from diecast import _paths
 from diecast.errors import Error
@@ -56,6 +57,13 @@ class Tensor(ctypes.Structure):
         memory.owner = owner
         # Detached, since autograd restricts what may be done to a view.
         return torch.frombuffer(memory, dtype=dtype).view(shape).detach()
+
+
+def borrow(owner: torch.Tensor) -> torch.Tensor:
+    """A dense tensor's memory, which the result keeps alive but no `resize_` of it can free."""
+    if owner.numel() == 0:
+        return owner
+    return dlpack.from_dlpack(dlpack.to_dlpack(owner.view(-1))).view(owner.shape).detach()
 
 
 def is_dense(tensor: torch.Tensor, device: torch.device | None = None) -> bool:

@@ -16,6 +16,7 @@ import torch
 from diecast import _native
 from diecast.compiled.differentiable import GRAD
 from diecast.compiled.signals import Signals
+from diecast.compiled.simulated import SimulatedGpu
 from diecast.errors import Error, RunError
 from diecast.ranks.collectives import Collectives
 from diecast.ranks.job import find_host_group
@@ -56,7 +57,8 @@ _wait = _method("Wait")
 _set_interrupt_check = _method("SetInterruptCheck", c_void_p, c_void_p)
 _get_masters = _method("GetMasters", c_void_p, c_void_p)
 _get_rows_per_rank = _method("GetRowsPerRank", c_int64, c_void_p)
-_check_masters = _method("CheckMasters", c_void_p)
+_move_masters = _method("MoveMasters", c_void_p, c_int64)
+_check_masters = _method("CheckMastersOnStream", c_void_p, c_void_p)
 _gather_master = _method("GatherMaster", c_int64, c_void_p)
 _gather_scales = _method("GatherScales", c_char_p, c_char_p, c_bool, c_void_p)
 _get_stats = _method("GetStats", c_void_p)
@@ -82,7 +84,7 @@ class Master:
 
     names: list[str]
     data: torch.Tensor
-    """The session's own memory."""
+    """The memory that the session encodes from. It is on the session's GPU, if that has one."""
     rows: slice
     whole_shape: torch.Size
     rows_per_rank: int
@@ -94,11 +96,17 @@ def _check_has_data(name: str, tensor: torch.Tensor) -> None:
         raise RunError(f"expected a dense tensor with data for '{name}'; convert it")
 
 
-def _allocate(wanted: Sequence[_native.Tensor]) -> tuple[dict[str, torch.Tensor], tuple[Any, int]]:
-    """New tensors by name, and their addresses as the runtime takes them."""
-    tensors = {each.name.decode(): each.allocate() for each in wanted}
-    addresses = (c_void_p * len(tensors))(*(x.data_ptr() for x in tensors.values()))
-    return tensors, (addresses, len(addresses))
+def _allocate(
+    wanted: Sequence[_native.Tensor], device: torch.device | str
+) -> dict[str, torch.Tensor]:
+    return {each.name.decode(): each.allocate(device) for each in wanted}
+
+
+def _list_addresses(described: "ctypes.Array[_native.Tensor]") -> tuple[Any, int]:
+    """As the runtime takes destinations. The result keeps `described` alive."""
+    addresses: Any = (c_void_p * len(described))(*(each.data for each in described))
+    addresses.described = described
+    return addresses, len(addresses)
 
 
 def _end(handle: c_void_p, collectives: Collectives | None) -> None:
@@ -135,9 +143,32 @@ class Session:
         self._dtypes = {x.name.decode(): _native.DTYPES[x.dtype] for x in inputs[: count.value]}
         self._gradients: list[_native.Tensor] = []
         """Describes the masters', until the next inputs are set."""
+        self._moved: dict[str, torch.Tensor] = {}
+        """The masters, if they are on a GPU. They are then PyTorch's memory."""
+        self._simulated = SimulatedGpu.find(stats)
+        if self.device or self._simulated:
+            self._move_masters()
 
     def __reduce__(self) -> NoReturn:
         raise Error("a compiled module cannot be copied or pickled; use its save and diecast.load")
+
+    def _move_masters(self) -> None:
+        if not (rows := [master.rows for master in self._list_masters()]):
+            return
+        with torch.inference_mode(False):
+            owners = _allocate(rows, self.device or "cpu")
+            self._moved = {name: _native.borrow(x) for name, x in owners.items()}
+        self._places = self._lend(owners)
+        _move_masters(self._handle, *self._places)
+
+    def _lend(self, tensors: Mapping[str, torch.Tensor]) -> tuple[Any, int]:
+        """The addresses of tensors that lie beside the masters, for as long as the result lives.
+
+        Those for a simulated GPU are CPU tensors, so that an optimiser can use them.
+        """
+        if self._moved and self._simulated and not self.device:
+            return _list_addresses(self._simulated.describe(tensors))
+        return _list_addresses(_native.describe(tensors, self.device))
 
     def load_weights(self, path: Path) -> None:
         _load_weights(self._handle, os.fsencode(path))
@@ -211,38 +242,51 @@ class Session:
         _set_inputs(self._handle, given, len(given), byref(wanted), byref(count))
         return wanted[: count.value]
 
+    def is_on_device(self, inputs: Mapping[str, torch.Tensor]) -> bool:
+        """Whether any is on `device`, so that the outputs belong there too."""
+        return self.device is not None and any(x.device == self.device for x in inputs.values())
+
     def has_input(self, name: str) -> bool:
         return name in self._dtypes
 
-    def run_forward(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def run_forward(
+        self, inputs: Mapping[str, torch.Tensor], gives_to_device: bool
+    ) -> dict[str, torch.Tensor]:
         """Returns the outputs, and the tensors that `run_backward` writes the inputs' gradients to.
 
-        They are on the host, beside the parameters. They and the inputs must last until then.
+        They and the inputs must last until then. The arguments are as for `run`.
         """
         wanted = self._set_inputs([*_native.describe(inputs, self.device)])
         self._gradients = [each for each in wanted if each.name.decode().startswith(GRAD)]
-        results, destinations = _allocate(wanted[: len(wanted) - len(self._gradients)])
+        place = self.device if self.device and gives_to_device else "cpu"
+        results = _allocate(wanted[: len(wanted) - len(self._gradients)], place)
+        destinations = _list_addresses(_native.describe(results, self.device))
         self._signals.call(_run_forward, self._handle, *destinations, self._stream())
         return results
 
     def run_backward(self, given: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        """From the outputs' gradients, gives the masters'."""
-        seeds = _native.describe({name: _native.as_dense(x) for name, x in given.items()})
-        results, destinations = _allocate(self._gradients)
-        arguments = seeds, len(seeds), *destinations, self._stream()
+        """From the outputs' gradients, gives the masters', on the masters' device."""
+        dense = {name: _native.as_dense(x, self.device) for name, x in given.items()}
+        seeds = _native.describe(dense, self.device)
+        results = _allocate(self._gradients, next((x.device for x in self._moved.values()), "cpu"))
+        arguments = seeds, len(seeds), *self._lend(results), self._stream()
         self._signals.call(_run_backward, self._handle, *arguments)
         return results
 
     def wait(self) -> None:
         self._signals.call(_wait, self._handle)
 
-    def masters(self) -> list[Master]:
+    def _list_masters(self) -> list[_Master]:
         masters, count = POINTER(_Master)(), c_int64()
         _get_masters(self._handle, byref(masters), byref(count))
+        return masters[: count.value]
+
+    def masters(self) -> list[Master]:
         result = []
         most = c_int64()
-        for index, master in enumerate(masters[: count.value]):
-            data = master.rows.view(owner=self)
+        for index, master in enumerate(self._list_masters()):
+            own = master.rows
+            data = self._moved[own.name.decode()] if self._moved else own.view(owner=self)
             names = [master.rows.name, *itertools.takewhile(bool, master.aliases)]
             rows = slice(master.first_row, master.first_row + (len(data) if data.dim() else 1))
             shape = torch.Size([master.num_rows, *data.shape[1:]] if data.dim() else [])
@@ -253,11 +297,11 @@ class Session:
     def check_masters(self) -> bool:
         """Whether this rank's masters have changed, by any means. The next run then sees that."""
         changed = c_bool()
-        _check_masters(self._handle, byref(changed))
+        _check_masters(self._handle, self._stream(), byref(changed))
         return changed.value
 
     def gather_master(self, index: int, master: Master) -> torch.Tensor:
-        whole = master.data.new_empty(master.whole_shape)
+        whole = master.data.new_empty(master.whole_shape, device="cpu")
         _gather_master(self._handle, index, whole.data_ptr())
         return whole
 

@@ -23,7 +23,7 @@ from unit_tests import find_marks
 
 ROOT = Path(__file__).resolve().parents[2]
 CPP_FOLDERS = ["include", "lib", "kernels", "tools", "test", "docs"]
-PTX_SOURCE = "lib/Runtime/Weights/Kernels.cpp"
+PTX_SOURCES = [f"lib/Runtime/{part}/Kernels.cpp" for part in ("Training", "Weights")]
 PTX_FLAGS = ["--target=nvptx64-nvidia-cuda", "-march=sm_80", "-nogpulib", "-std=c++20"]
 PTX_FLAGS += ["-ffreestanding", "-nostdlibinc", f"-I{ROOT}/include", f"-I{ROOT}/lib/Runtime"]
 SCRIPTS = ["tools/dev", "tools/diecast-gpu-kit/run", "test/python/support/two_hosts.sh", ".ci/run"]
@@ -176,8 +176,8 @@ def list_stages(command: str, build: Path) -> list[Stage]:
         command_stage("build", "cmake", "--build", build, "--", "-k0"),
         # These take seconds for the whole tree, so `check` gives them all of it too.
         command_stage("clang-format", "clang-format-22", "--dry-run", "--Werror", *cpp),
-        # A custom command compiles this file, so CMake lists no flags for it.
-        command_stage("PTX tidy", "clang-tidy-22", "--quiet", PTX_SOURCE, "--", *PTX_FLAGS),
+        # A custom command compiles these files, so CMake lists no flags for them.
+        command_stage("PTX tidy", "clang-tidy-22", "--quiet", *PTX_SOURCES, "--", *PTX_FLAGS),
         command_stage("shellcheck", "shellcheck", "-ax", *SCRIPTS),
         command_stage("ruff check", "ruff", "check", *python),
         command_stage("ruff format", "ruff", "format", "--diff", *python),

@@ -53,6 +53,7 @@ namespace diecast::cuda {
   X(cuMemFree)                                                                 \
   X(cuMemFreeHost)                                                             \
   X(cuMemHostAlloc)                                                            \
+  X(cuMemsetD32Async)                                                          \
   X(cuModuleGetFunction)                                                       \
   X(cuModuleLoadData)                                                          \
   X(cuModuleUnload)                                                            \

@@ -83,7 +83,7 @@ struct SessionFigures {
   int64_t masterBytes = 0;
 };
 
-/// One rank's rows of a trainable parameter, dense, in the host's memory.
+/// One rank's rows of a trainable parameter, dense.
 struct MasterShard {
   /// The parameter's name, then its aliases.
   std::vector<std::string> names;
@@ -97,7 +97,7 @@ struct MasterShard {
   /// the ranks of one process have the same `data`.
   bool isSharded = true;
   DType type = DType::F32;
-  /// Not null, and the same for the session's life.
+  /// In the host's memory and not null, until Session::moveMasters.
   void *data = nullptr;
 };
 
@@ -178,7 +178,7 @@ public:
   /// inputs and destinations as they were, but for the parameters' gradients'.
   ///
   /// For each local rank, `outputGradients` has those that `setInputs` was not
-  /// given, in the host's memory. One that it lacks too is zeros.
+  /// given, on the host or the rank's GPU. One that it lacks too is zeros.
   void runForward(const RunOptions &options = {});
   void runBackward(std::span<const std::vector<TensorView>> outputGradients,
                    const RunOptions &options = {});
@@ -197,17 +197,29 @@ public:
   /// be written between calls, and markMastersChanged must then follow.
   std::vector<MasterShard> getMasters(int64_t rank) const;
 
+  /// Moves the masters, once, to the caller's memory on the GPU, where kernels
+  /// then encode them. A run reads them after the work on its stream, and other
+  /// calls after all of the GPU's. `places` are in the order of getMasters, and
+  /// must last as long as the session is used. The process must have one rank.
+  void moveMasters(std::span<void *const> places);
+
+  /// A hash of those, as the work on the CUstream `stream` leaves them. It is
+  /// computed on the GPU. Processes need not call it alike.
+  uint64_t hashMovedMasters(void *stream);
+
   /// Makes the next run encode the gathered forms from the masters, in every
   /// process if any one has called this. Processes need not call it alike.
   void markMastersChanged();
 
   /// Makes later runs write each of `rank`'s gradients to the caller's memory,
   /// in the order of getMasters. Null, or an empty list, takes the session's
-  /// own. Processes need not call it alike.
+  /// own, on the host. If the process has one rank, they may instead all be on
+  /// its GPU. Processes need not call it alike.
   void setGradientDestinations(int64_t rank,
                                std::span<void *const> destinations);
 
-  /// Copies all ranks' rows of the master at `position` in getMasters.
+  /// Copies all ranks' rows of the master at `position` in getMasters, to the
+  /// host.
   void gatherMaster(size_t position, void *whole);
 
   /// All the mxfp8 scales that the parameter `name` is gathered with (or its

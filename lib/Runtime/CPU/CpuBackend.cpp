@@ -50,7 +50,7 @@ public:
                                 model->pool, &*masters);
   }
 
-  UpdateReport encodeMasters() override {
+  UpdateReport encodeMasters(std::span<void *const>) override {
     return diecast::encodeMasters(model->schedule, *masters, *weights,
                                   model->world, model->pool);
   }

@@ -35,22 +35,8 @@ CallerTensors::Tensor CallerTensors::locate(const std::string &name,
                                             const void *data) const {
   Tensor tensor{buffer, std::bit_cast<CUdeviceptr>(data),
                 plan->getBytes(schedule, buffer)};
-  if (!data || tensor.bytes == 0)
-    return tensor;
-  CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-  int type = 0, ordinal = 0;
-  void *values[] = {&type, &ordinal};
-  driver.check(
-      driver.cuPointerGetAttributes(2, attributes, values, tensor.address),
-      "find where a tensor lies");
-  tensor.place = type == CU_MEMORYTYPE_DEVICE ? Place::Device
-                 : type == CU_MEMORYTYPE_HOST ? Place::Pinned
-                                              : Place::Pageable;
-  if (tensor.place == Place::Device && ordinal != device.getOrdinal())
-    throw Error(concat("'", name, "' is on GPU ", ordinal,
-                       ", but the model is on GPU ", device.getOrdinal(),
-                       "; move it, or open the model on that GPU"));
+  if (tensor.bytes > 0)
+    tensor.place = findPlace(device, name, data);
   return tensor;
 }
 
@@ -118,6 +104,14 @@ void CallerTensors::setOutputs(std::span<void *const> destinations) {
       addresses[tensor.buffer] = tensor.address;
 }
 
+void CallerTensors::setLateInput(size_t input, const void *data) {
+  Tensor tensor =
+      locate(schedule.inputs[input].name, inputs[input].buffer, data);
+  tensor.offset = inputs[input].offset;
+  inputs[input] = tensor;
+  bound.given[input].data = bound.data[input] = const_cast<void *>(data);
+}
+
 /// A result must not overlap what its kernel or a later one reads. So unless an
 /// Update replaces it, an input gets its new value by a copy after the run.
 bool CallerTensors::canWriteTo(const Tensor &destination) const {
@@ -171,6 +165,12 @@ void CallerTensors::queueInputs(CUstream stream) const {
       driver.check(
           driver.cuMemcpyDtoDAsync(copy, tensor.address, tensor.bytes, stream),
           "copy an input");
+    } else if (tensor.place == Place::Nowhere && tensor.bytes > 0) {
+      // Its room is a whole number of words.
+      constexpr int64_t wordBytes = 4;
+      driver.check(driver.cuMemsetD32Async(
+                       copy, 0, divideUp(tensor.bytes, wordBytes), stream),
+                   "clear an input");
     }
   }
 }

@@ -3,6 +3,7 @@
 #ifndef DIECAST_LIB_RUNTIME_CUDA_CALLERTENSORS_H
 #define DIECAST_LIB_RUNTIME_CUDA_CALLERTENSORS_H
 
+#include "CUDA/Pointers.h"
 #include "CUDA/RunStatus.h"
 #include "Inputs.h"
 #include "Plan/Plan.h"
@@ -23,6 +24,9 @@ public:
   /// call.
   void setInputs(const Plan &plan, CUdeviceptr arena, BoundInputs inputs);
   void setOutputs(std::span<void *const> destinations);
+  /// An input that was given with no data is zeros. This has runs copy it from
+  /// `data` instead, or for null makes it zeros again.
+  void setLateInput(size_t input, const void *data);
   /// Before a run. Only now is it known which states work in place, and so
   /// need no memory for their new values.
   void placeStates();
@@ -43,8 +47,6 @@ public:
   void deliver(StepRange range) const;
 
 private:
-  enum class Place : uint8_t { Nowhere, Pageable, Pinned, Device };
-
   struct Tensor {
     schedule::BufferId buffer = 0;
     CUdeviceptr address = 0;

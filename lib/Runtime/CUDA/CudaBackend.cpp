@@ -2,8 +2,10 @@
 
 #include "Backend.h"
 #include "CUDA/Reducer.h"
+#include "Training/GpuMasters.h"
 #include "Weights/GpuLoader.h"
 #include "Weights/Loader.h"
+#include "Weights/MasterEncoder.h"
 #include "Weights/Replace.h"
 #include "diecast/Distributed/Watchdog.h"
 #include "diecast/Support/Interruption.h"
@@ -39,7 +41,8 @@ public:
         executors.emplace_back(fabric, modelPlan, rank);
       masters.emplace(fabric.schedule, fabric.layout, world);
       gradients.emplace(fabric.schedule, fabric.layout, world, pool);
-      reducer = createReducer(fabric, executors, *gradients);
+      gpuGradients.emplace(fabric, executors, *gradients);
+      reducer = createReducer(fabric, executors, *gradients, *gpuGradients);
     });
   }
 
@@ -49,6 +52,7 @@ public:
     hasCounted = true;
     beginCall();
     hasCounted = true;
+    hasHashed = false;
     cuda::locateWeights(fabric, world, streams, tensors);
   }
 
@@ -71,8 +75,32 @@ public:
     return report;
   }
 
-  UpdateReport encodeMasters() override {
+  void moveMasters(std::span<void *const> places, bool hasValues) override {
+    world.together([&] {
+      if (executors.size() > 1)
+        throw Error("masters on a GPU need a process for each rank; start "
+                    "those, or leave the masters on the host");
+      if (!masters->isOnHost())
+        throw Error("the masters have been moved already");
+      gpuMasters.emplace(fabric, executors.front().getRank(), *masters, places);
+      masterEncoder.emplace(fabric, executors.front().getRank(), *masters);
+    });
+    world.together(
+        [&] { masters->moveTo(places, gpuMasters->getLink(), hasValues); });
+  }
+
+  /// It counts as the start of the next call.
+  uint64_t hashMovedMasters(void *stream) override {
+    hasCounted = hasHashed = true;
     beginCall();
+    return gpuMasters->hash(
+        executors.front().chooseStream(static_cast<CUstream>(stream)));
+  }
+
+  UpdateReport encodeMasters(std::span<void *const> streams) override {
+    beginCall();
+    if (!masters->isOnHost())
+      return encodeOnGpu(streams);
     HostWeights host(fabric.layout, world);
     UpdateReport report = diecast::encodeMasters(fabric.schedule, *masters,
                                                  *host.weights, world, pool);
@@ -84,6 +112,11 @@ public:
 
   const Masters &getMasters() const override { return *masters; }
   Gradients &getGradients() override { return *gradients; }
+
+  void setGradientDestinations(size_t position,
+                               std::span<void *const> destinations) override {
+    gpuGradients->setDestinations(position, destinations);
+  }
 
   void readPlane(schedule::ParameterId id, size_t plane, int64_t rank,
                  std::byte *destination) const override {
@@ -103,7 +136,7 @@ public:
   }
 
   void prepare(size_t position, BoundInputs inputs) override {
-    hasCounted |= position == 0;
+    hasCounted |= position == 0 && !std::exchange(hasHashed, false);
     beginCall();
     auto plan = plans.get(inputs.shapes, [&] {
       return makeGpuPlan(fabric, modelPlan, inputs.shapes);
@@ -121,11 +154,16 @@ public:
     executors[position].setOutputs(destinations);
   }
 
+  void setLateInput(size_t position, size_t input, const void *data) override {
+    executors[position].setLateInput(input, data);
+  }
+
   void run(const RunOptions &options, StepRange range) override {
     // The two passes of a step count as one call.
     hasCounted &= !range.resumes();
     beginCall();
     hasCounted = true;
+    hasHashed = false;
     bool isCollective =
         fabric.getCommunicator() || !fabric.schedule.reductions.empty();
     bool waits =
@@ -161,6 +199,8 @@ public:
 
   std::vector<TensorView> getOutputs(size_t position) override {
     std::vector<TensorView> outputs = executors[position].getOutputs();
+    if (gpuGradients->isInUse() && hasGradients)
+      gpuGradients->download();
     gradients->view(position, outputs);
     readCounters();
     return outputs;
@@ -198,6 +238,24 @@ private:
   void upload(const std::function<void(GpuExecutor &)> &copy) {
     forEachExecutor(&GpuExecutor::dropKeptResults);
     world.together([&] { forEachExecutor(copy); });
+  }
+
+  UpdateReport encodeOnGpu(std::span<void *const> streams) {
+    GpuExecutor &executor = executors.front();
+    executor.dropKeptResults();
+    CUstream stream = nullptr;
+    world.together([&] {
+      if (!streams.empty()) {
+        stream = executor.chooseStream(static_cast<CUstream>(streams.front()));
+        return;
+      }
+      const Device &device = *fabric.getRank(executor.getRank()).device;
+      Device::Scope scope(device);
+      device.driver.check(device.driver.cuCtxSynchronize(),
+                          "finish the GPU's work");
+      stream = executor.getComputeStream();
+    });
+    return masterEncoder->encode(stream, world);
   }
 
   /// Blocks the host once, for any number of ranks.
@@ -248,6 +306,8 @@ private:
       std::optional<CUstream> given;
       if (!options.streams.empty())
         given = static_cast<CUstream>(options.streams[i]);
+      else if (gpuGradients->isInUse())
+        given = CU_STREAM_LEGACY;
       streams.push_back(executors[i].chooseStream(given));
     });
     breakOffOnError([&] {
@@ -259,7 +319,8 @@ private:
           [&](GpuExecutor &executor) { executor.end(waits, range); });
       if (waits)
         finish();
-      if (!range.isForwardOnly)
+      hasGradients = !range.isForwardOnly;
+      if (hasGradients)
         reducer->finish();
     });
   }
@@ -303,12 +364,21 @@ private:
   std::deque<GpuExecutor> executors;
   std::optional<Masters> masters;
   std::optional<Gradients> gradients;
+  std::optional<GpuGradients> gpuGradients;
+  /// These two serve masters that have been moved to the GPU.
+  std::optional<GpuMasters> gpuMasters;
+  std::optional<MasterEncoder> masterEncoder;
   std::unique_ptr<Reducer> reducer;
+  /// Whether the latest run computed any.
+  bool hasGradients = false;
   PlanCache<GpuPlan> plans;
   /// Whether the counters are those of a call that has run.
   bool hasCounted = true;
   /// Whether they are those of taking weights from memory.
   bool hasCountedLoad = false;
+  /// Whether they began with a hash of the masters, which setting the inputs
+  /// then adds to.
+  bool hasHashed = false;
   std::string counters;
 };
 

@@ -43,7 +43,7 @@ GpuExecutor::~GpuExecutor() {
 /// On the compute stream: cuMemcpyHtoD can return before its bytes arrive, and
 /// these streams would not wait for it.
 void GpuExecutor::upload(CUdeviceptr destination, const void *source,
-                         int64_t bytes) {
+                         int64_t bytes) const {
   if (bytes > 0)
     driver.check(driver.cuMemcpyHtoDAsync(destination, source, bytes, compute),
                  "copy to the GPU");
@@ -96,6 +96,11 @@ void GpuExecutor::prepare(std::shared_ptr<const GpuPlan> newPlan,
 void GpuExecutor::setOutputs(std::span<void *const> destinations) {
   Device::Scope scope(device);
   tensors.setOutputs(destinations);
+}
+
+void GpuExecutor::setLateInput(size_t input, const void *data) {
+  Device::Scope scope(device);
+  tensors.setLateInput(input, data);
 }
 
 void GpuExecutor::moveTo(CUstream stream) {

@@ -24,6 +24,8 @@ public:
   /// Has the next run decode vectors of weights again. It must follow any
   /// change of any rank's weights.
   void dropKeptResults() { hasKeptResults = false; }
+  /// Queues a copy before the kernels that follow. It needs the Scope.
+  void upload(CUdeviceptr destination, const void *source, int64_t bytes) const;
   /// Returns once the bytes have arrived, as the kernels queued so far leave
   /// them.
   void download(void *destination, CUdeviceptr source, int64_t bytes) const;
@@ -32,6 +34,7 @@ public:
   /// earlier run, if that has been reported meanwhile.
   void prepare(std::shared_ptr<const GpuPlan> plan, BoundInputs inputs);
   void setOutputs(std::span<void *const> destinations);
+  void setLateInput(size_t input, const void *data);
 
   /// The stream for a run that is `given` this one, or none. It throws if the
   /// caller is capturing that stream, and then leaves the capture as it was.
@@ -72,7 +75,6 @@ public:
   std::vector<TensorView> getOutputs();
 
 private:
-  void upload(CUdeviceptr destination, const void *source, int64_t bytes);
   void moveTo(CUstream stream);
   /// For when queued work may have been lost, or have gone wrong.
   void forgetDeviceContents();

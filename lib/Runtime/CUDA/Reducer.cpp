@@ -14,12 +14,14 @@ DType getType(const Schedule &schedule, const Gradient &gradient) {
 }
 
 /// Needs no link between the GPUs, and sums as a CPU job does. The GPU is idle
-/// meanwhile.
+/// meanwhile. A rank alone has nothing to sum, and needs the host only if its
+/// gradients go there.
 class HostReducer final : public Reducer {
 public:
-  HostReducer(const Schedule &schedule,
-              const std::deque<GpuExecutor> &executors, Gradients &gradients)
-      : schedule(schedule), executors(executors), gradients(gradients) {
+  HostReducer(const Fabric &fabric, const std::deque<GpuExecutor> &executors,
+              Gradients &gradients, const GpuGradients &onGpu)
+      : schedule(fabric.schedule), isAlone(fabric.getSize() == 1),
+        executors(executors), gradients(gradients), onGpu(onGpu) {
     int64_t most = 0;
     for (ReductionId id = 0; id < schedule.reductions.size(); ++id) {
       int64_t bytes = gradients.getScratchBytes(id);
@@ -34,6 +36,11 @@ public:
   void start(ReductionId) override {}
 
   void wait(ReductionId id) override {
+    if (isAlone && onGpu.isInUse()) {
+      for (const Gradient &gradient : schedule.reductions[id].gradients)
+        onGpu.store(gradient, executors[0].getAddress(gradient.buffer), 1);
+      return;
+    }
     std::byte *next = memory.get();
     for (size_t i = 0; i < executors.size(); ++i)
       for (const Gradient &gradient : schedule.reductions[id].gradients) {
@@ -44,6 +51,9 @@ public:
       }
     gradients.start(id, next);
     gradients.finish(id);
+    if (onGpu.isInUse())
+      for (const Gradient &gradient : schedule.reductions[id].gradients)
+        onGpu.upload(gradient.parameter);
   }
 
   void finish() override {}
@@ -60,8 +70,10 @@ private:
   }
 
   const Schedule &schedule;
+  bool isAlone;
   const std::deque<GpuExecutor> &executors;
   Gradients &gradients;
+  const GpuGradients &onGpu;
   Memory memory;
 };
 
@@ -70,11 +82,11 @@ private:
 class NcclReducer final : public Reducer {
 public:
   NcclReducer(const Fabric &fabric, const GpuExecutor &executor,
-              Gradients &gradients)
+              Gradients &gradients, const GpuGradients &onGpu)
       : fabric(fabric), schedule(fabric.schedule), layout(fabric.layout),
         executor(executor), rank(executor.getRank()),
         device(*fabric.getRank(rank).device), driver(device.driver),
-        gradients(gradients), offsets(schedule.parameters.size()),
+        gradients(gradients), onGpu(onGpu), offsets(schedule.parameters.size()),
         results(device, "gradients"), ownStream(device.createStream()),
         // Kernels wait for staged copies, which must not wait for other ranks.
         stream(fabric.gathersByNccl() ? executor.getTransferStream()
@@ -110,19 +122,27 @@ public:
   }
 
   void wait(ReductionId id) override {
+    // The default stream is that of the thread's context.
+    Device::Scope scope(device);
     driver.check(driver.cuStreamWaitEvent(executor.getComputeStream(),
                                           done[id].get(), 0),
                  "wait for a reduce-scatter");
+    if (onGpu.isInUse())
+      for (const Gradient &gradient : schedule.reductions[id].gradients)
+        onGpu.store(gradient, results.get() + offsets[gradient.parameter],
+                    getDivisor(gradient));
   }
 
   void finish() override {
+    if (onGpu.isInUse())
+      return;
     for (const Reduction &reduction : schedule.reductions)
       for (const Gradient &gradient : reduction.gradients) {
         executor.download(rows.get(),
                           results.get() + offsets[gradient.parameter],
                           getOwnBytes(gradient));
         gradients.store(0, gradient.parameter, rows.get(),
-                        dividesFirst(gradient) ? 1 : fabric.getSize());
+                        getDivisor(gradient));
       }
   }
 
@@ -138,6 +158,9 @@ private:
   /// dtype, so the others are divided afterwards.
   bool dividesFirst(const Gradient &gradient) const {
     return schedule.buffers[gradient.buffer].type == DType::F16;
+  }
+  float getDivisor(const Gradient &gradient) const {
+    return dividesFirst(gradient) ? 1 : fabric.getSize();
   }
 
   void queue(const Gradient &gradient) const {
@@ -172,6 +195,7 @@ private:
   const Device &device;
   const Driver &driver;
   Gradients &gradients;
+  const GpuGradients &onGpu;
   /// By parameter, where in `results` this rank's rows arrive.
   std::vector<int64_t> offsets;
   DeviceMemory results;
@@ -189,10 +213,12 @@ private:
 
 std::unique_ptr<Reducer> createReducer(const Fabric &fabric,
                                        const std::deque<GpuExecutor> &executors,
-                                       Gradients &gradients) {
+                                       Gradients &gradients,
+                                       const GpuGradients &onGpu) {
   if (fabric.getCommunicator() && !fabric.schedule.reductions.empty())
-    return std::make_unique<NcclReducer>(fabric, executors.front(), gradients);
-  return std::make_unique<HostReducer>(fabric.schedule, executors, gradients);
+    return std::make_unique<NcclReducer>(fabric, executors.front(), gradients,
+                                         onGpu);
+  return std::make_unique<HostReducer>(fabric, executors, gradients, onGpu);
 }
 
 } // namespace diecast::cuda

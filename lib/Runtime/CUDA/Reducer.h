@@ -4,7 +4,7 @@
 #define DIECAST_LIB_RUNTIME_CUDA_REDUCER_H
 
 #include "CUDA/GpuExecutor.h"
-#include "Training/Gradients.h"
+#include "Training/GpuGradients.h"
 
 namespace diecast::cuda {
 
@@ -16,7 +16,7 @@ public:
   /// For ReduceStart and ReduceWait, once every earlier step has been queued.
   virtual void start(schedule::ReductionId id) = 0;
   virtual void wait(schedule::ReductionId id) = 0;
-  /// After the last step. The means are then in `gradients`.
+  /// Once the last step has ended. The means are then in their destinations.
   virtual void finish() = 0;
 
   /// What a rank fetches from other GPUs in a run.
@@ -24,10 +24,12 @@ public:
 };
 
 /// By NCCL if the fabric has a communicator, and else through the host's
-/// memory. The arguments outlive it. Throws Error.
+/// memory, unless a rank alone has destinations `onGpu`. The arguments outlive
+/// it. Throws Error.
 std::unique_ptr<Reducer> createReducer(const Fabric &fabric,
                                        const std::deque<GpuExecutor> &executors,
-                                       Gradients &gradients);
+                                       Gradients &gradients,
+                                       const GpuGradients &onGpu);
 
 } // namespace diecast::cuda
 

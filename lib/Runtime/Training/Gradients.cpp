@@ -45,11 +45,15 @@ Gradients::Gradients(const Schedule &schedule, const WeightLayout &layout,
     setDestinations(position, {});
 }
 
-void Gradients::setDestinations(size_t position,
-                                std::span<void *const> destinations) {
+void Gradients::checkCount(std::span<void *const> destinations) const {
   if (!destinations.empty() && destinations.size() != trainable.size())
     throw Error(concat("expected destinations for ", trainable.size(),
                        " gradients, found ", destinations.size()));
+}
+
+void Gradients::setDestinations(size_t position,
+                                std::span<void *const> destinations) {
+  checkCount(destinations);
   for (size_t i = 0; i < trainable.size(); ++i) {
     Shard &shard = entries[trainable[i]].shards[position];
     shard.result = !destinations.empty() && destinations[i]

@@ -19,8 +19,13 @@ public:
   Gradients(const schedule::Schedule &schedule, const WeightLayout &layout,
             World &world, const ThreadPool &pool);
 
-  /// As Session::setGradientDestinations. Throws Error.
+  /// As Session::setGradientDestinations. Both throw Error.
   void setDestinations(size_t position, std::span<void *const> destinations);
+  void checkCount(std::span<void *const> destinations) const;
+
+  std::byte *getResult(size_t position, schedule::ParameterId id) const {
+    return entries[id].shards[position].result;
+  }
 
   /// Appends each `grad.NAME`.
   void view(size_t position, std::vector<TensorView> &outputs) const;

@@ -64,11 +64,45 @@ Stretch Masters::getStretch(ParameterId id, int64_t rank) const {
   return schedule.parameters[id].storage.getCodes().getEntries(first, count);
 }
 
-void Masters::gather(ParameterId id, std::byte *whole, World &world) const {
-  for (int64_t rank : world.getLocalRanks()) {
-    Stretch own = getStretch(id, rank);
-    std::copy_n(get(id, rank), own.bytes, whole + own.offset);
+void Masters::moveTo(std::span<void *const> places, Link newLink,
+                     bool hasValues) {
+  std::vector<std::vector<std::byte *>> moved(addresses.size());
+  for (auto place = places.begin(); ParameterId id : findTrainable(schedule)) {
+    moved[id] = {static_cast<std::byte *>(*place++)};
+    if (hasValues)
+      newLink.upload(moved[id].front(), get(id, firstRank),
+                     getStretch(id, firstRank).bytes);
   }
+  addresses = std::move(moved);
+  link = std::move(newLink);
+  memory = {};
+}
+
+bool Masters::overlaps(const std::byte *data, int64_t size) const {
+  auto begin = reinterpret_cast<uintptr_t>(data);
+  for (ParameterId id = 0; id < addresses.size(); ++id)
+    if (auto own = reinterpret_cast<uintptr_t>(get(id, firstRank));
+        own && own < begin + size &&
+        begin < own + getStretch(id, firstRank).bytes)
+      return true;
+  return false;
+}
+
+void Masters::write(ParameterId id, int64_t rank, const std::byte *rows) const {
+  if (int64_t size = getStretch(id, rank).bytes; link)
+    link->upload(get(id, rank), rows, size);
+  else
+    std::copy_n(rows, size, get(id, rank));
+}
+
+void Masters::gather(ParameterId id, std::byte *whole, World &world) const {
+  world.together([&] {
+    for (int64_t rank : world.getLocalRanks())
+      if (Stretch own = getStretch(id, rank); link)
+        link->download(whole + own.offset, get(id, rank), own.bytes);
+      else
+        std::copy_n(get(id, rank), own.bytes, whole + own.offset);
+  });
   if (layout.getPlacement(id).group)
     world.gatherInPlace(
         {whole, size_t(schedule.parameters[id].storage.getByteSize())},

@@ -13,9 +13,16 @@ namespace diecast {
 std::vector<schedule::ParameterId>
 findTrainable(const schedule::Schedule &schedule);
 
-/// They lie in the host's memory, for every target.
+/// They lie in the host's memory, until they are moved to a GPU.
 class Masters {
 public:
+  using Copy =
+      std::function<void(std::byte *to, const std::byte *from, int64_t bytes)>;
+  /// The way to a GPU. Each returns when the bytes have arrived.
+  struct Link {
+    Copy download, upload;
+  };
+
   /// If `weights` is given, it outlives this, and a parameter that is gathered
   /// as it is stored has its slot there for a master. Throws Error.
   Masters(const schedule::Schedule &schedule, const WeightLayout &layout,
@@ -31,9 +38,20 @@ public:
   /// Which of a trainable parameter's stored values those are.
   Stretch getStretch(schedule::ParameterId id, int64_t rank) const;
 
+  /// For a process with one rank: `places` take over, in the order of
+  /// findTrainable. If it `hasValues`, they get those. Throws Error.
+  void moveTo(std::span<void *const> places, Link newLink, bool hasValues);
+  bool isOnHost() const { return !link; }
+  /// Whether any of these bytes belongs to one of the first local rank's.
+  bool overlaps(const std::byte *data, int64_t size) const;
+
+  /// Copies a local rank's `rows` in from the host's memory.
+  void write(schedule::ParameterId id, int64_t rank,
+             const std::byte *rows) const;
+
   std::vector<MasterShard> view(int64_t rank) const;
 
-  /// Copies every rank's rows, end to end. Collective.
+  /// Copies every rank's rows, end to end, to the host. Collective.
   void gather(schedule::ParameterId id, std::byte *whole, World &world) const;
 
   /// What the first local rank's masters take, apart from those in slots.
@@ -47,6 +65,7 @@ private:
   /// By parameter, and then by local rank.
   std::vector<std::vector<std::byte *>> addresses;
   Memory memory;
+  std::optional<Link> link;
   int64_t bytes = 0;
 };
 

@@ -57,8 +57,7 @@ Passes::Passes(const Schedule &schedule) : schedule(schedule) {
 }
 
 std::vector<TensorView>
-Passes::makeOutputGradients(std::span<const TensorView> given,
-                            std::vector<Memory> &memory) const {
+Passes::describeOutputGradients(std::span<const TensorView> given) const {
   auto find = [&](const Input &input) {
     return std::ranges::find(given, input.name, &TensorView::name);
   };
@@ -82,11 +81,9 @@ Passes::makeOutputGradients(std::span<const TensorView> given,
     shape.reserve(output->shape.size());
     for (SizeId size : output->shape)
       shape.push_back(std::max<int64_t>(sizes.find(size).value_or(0), 0));
-    DType type = schedule.buffers[input.buffer].type;
-    int64_t bytes = countBytes(type, sizes.countElements(shape));
-    Memory &zeros = memory.emplace_back(bytes, "an output's gradient");
-    std::fill_n(zeros.get(), bytes, std::byte());
-    made.push_back({input.name, {type}, shape, zeros.get()});
+    // It throws for a shape that no memory could hold.
+    sizes.countElements(shape);
+    made.push_back({input.name, {schedule.buffers[input.buffer].type}, shape});
   }
   return made;
 }

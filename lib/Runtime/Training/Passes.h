@@ -33,11 +33,10 @@ public:
     return {canResume ? forwardEnd : 0, schedule.steps.size()};
   }
 
-  /// The outputs' gradients that `given` lacks, in the schedule's order, as
-  /// zeros in `memory`. Throws Error.
+  /// The outputs' gradients that `given` lacks, in the schedule's order, with
+  /// no data. Throws Error.
   std::vector<TensorView>
-  makeOutputGradients(std::span<const TensorView> given,
-                      std::vector<Memory> &memory) const;
+  describeOutputGradients(std::span<const TensorView> given) const;
 
 private:
   const schedule::Schedule &schedule;

@@ -9,34 +9,7 @@ namespace diecast::cuda {
 using namespace encoder;
 using namespace schedule;
 
-/// The build writes that file.
-constexpr const char *encoderPtx =
-#include "Runtime/Weights/Kernels.ptx.inc"
-    ;
-
 static_assert(sizeof(Counts) == sizeof(Losses));
-
-static Grid describeGrid(const std::vector<int64_t> &shape,
-                         const std::vector<int64_t> &group) {
-  Grid grid;
-  int64_t axis = std::ssize(group) - 1, inner = 1;
-  for (; axis >= 0 && group[axis] >= shape[axis]; --axis)
-    inner *= shape[axis];
-  if (axis < 0)
-    return grid;
-  grid.line = shape[axis] * inner;
-  grid.span = group[axis] * inner;
-  for (int64_t stride = 1; axis > 0; --axis) {
-    stride *= divideUp(shape[axis], group[axis]);
-    grid.outer[grid.numAxes++] = {shape[axis - 1], group[axis - 1], stride};
-  }
-  return grid;
-}
-
-/// Kernels keep scales in fp32, and write these again as bytes.
-static bool hasExponents(const Encoding &encoding) {
-  return encoding.getPlane(scalePlane).type == DType::E8M0;
-}
 
 static Source describeSource(const SavedPart &part, Format storage) {
   Source source{.codes = part.codes.memory->data,
@@ -86,7 +59,7 @@ GpuEncoder::GpuEncoder(const Fabric &fabric, std::span<const int64_t> ranks,
             {device, "scales of a gathered weight"}},
       exponents(device, "exponents of a weight"),
       outgoing(device, "another GPU's rows"), counts(device, "losses"),
-      stream(device.createStream()) {
+      stream(device.createStream()), kernels(device) {
   for (ParameterId id : ids) {
     const Parameter &parameter = fabric.schedule.parameters[id];
     Job job{id, *found.tensors[id],
@@ -99,16 +72,6 @@ GpuEncoder::GpuEncoder(const Fabric &fabric, std::span<const int64_t> ranks,
     jobs.push_back(std::move(job));
   }
   reserve();
-
-  Device::Scope scope(device);
-  const char *action = "load the kernels that encode weights";
-  CUmodule loaded = nullptr;
-  driver.check(driver.cuModuleLoadData(&loaded, encoderPtx), action);
-  module = {loaded, device.getDeleter(driver.cuModuleUnload)};
-  for (auto [function, name] : {std::pair(&clearWords, "clearWords"),
-                                std::pair(&passOverValues, "passOverValues"),
-                                std::pair(&finishScales, "finishScales")})
-    driver.check(driver.cuModuleGetFunction(function, loaded, name), action);
 }
 
 /// After a fault, kernels may still read the caller's tensors.
@@ -136,37 +99,13 @@ void GpuEncoder::reserve() {
   counts.reserve(jobs.size() * sizeof(StageLosses));
 }
 
-void GpuEncoder::launch(CUfunction function, int64_t threads,
-                        std::vector<void *> arguments) const {
-  driver.check(driver.cuLaunchKernel(function,
-                                     divideUp(threads, threadsPerBlock), 1, 1,
-                                     threadsPerBlock, 1, 1, 0, stream.get(),
-                                     arguments.data(), nullptr),
-               "launch a kernel");
-}
-
-void GpuEncoder::clear(const DeviceMemory &memory, int64_t words) const {
-  CUdeviceptr address = memory.get();
-  launch(clearWords, words, {&address, &words});
-}
-
-Stage GpuEncoder::describeStage(const Job &job, size_t stage) const {
-  const Encoding &encoding = *job.stages[stage];
-  return {.element = encoding.format.element,
-          .roundsScalesDown = encoding.format.roundsScalesDown(),
-          .scales = encoding.format.isScaled()
-                        ? std::bit_cast<float *>(grids[stage].get())
-                        : nullptr,
-          .grid = describeGrid(encoding.shape, encoding.group)};
-}
-
 void GpuEncoder::pass(const Job &job, Task task, size_t stage,
                       WeightLayout::Rows rows, CUdeviceptr codes,
                       CUdeviceptr losses) const {
   Pass pass{.task = task,
             .goesThroughStorage = stage > 0 && !job.isStored,
-            .storage = describeStage(job, 0),
-            .last = describeStage(job, stage)};
+            .storage = describeStage(*job.stages[0], grids[0].get()),
+            .last = describeStage(*job.stages[stage], grids[stage].get())};
   if (losses) {
     pass.storageLosses = std::bit_cast<Counts *>(losses);
     pass.lastLosses = pass.storageLosses + stage;
@@ -181,7 +120,7 @@ void GpuEncoder::pass(const Job &job, Task task, size_t stage,
         pass.count = count;
         pass.codes =
             std::bit_cast<void *>(codes ? codes + plane.getOffset(done) : 0);
-        launch(passOverValues, divideUp(count, valuesPerThread), {&pass});
+        kernels.queue(pass, stream.get());
       });
 }
 
@@ -192,7 +131,7 @@ void GpuEncoder::findScales(const Job &job) const {
     bool isGiven = stage == 0 && job.isStored;
     if (!encoding.format.isScaled() || (isGiven && !job.isCopy()))
       continue;
-    clear(grids[stage], encoding.getNumScales());
+    kernels.clear(grids[stage].get(), encoding.getNumScales(), stream.get());
     pass(job, isGiven ? Task::TakeScales : Task::Measure, stage,
          {0, encoding.getNumElements()});
     Scales scales{.grid = std::bit_cast<float *>(grids[stage].get()),
@@ -202,7 +141,7 @@ void GpuEncoder::findScales(const Job &job) const {
                   .count = encoding.getNumScales(),
                   .rule = ScaleRule::get(encoding.format),
                   .areMaxima = !isGiven};
-    launch(finishScales, scales.count, {&scales});
+    kernels.queue(scales, stream.get());
   }
 }
 
@@ -210,7 +149,7 @@ void GpuEncoder::check(EncodedElsewhere &losses) const {
   Device::Scope scope(device);
   std::vector<StageLosses> found(jobs.size());
   int64_t bytes = std::span(found).size_bytes();
-  clear(counts, bytes / sizeof(uint32_t));
+  kernels.clear(counts.get(), bytes / sizeof(uint32_t), stream.get());
   for (size_t i = 0; i < jobs.size(); ++i) {
     const Job &job = jobs[i];
     if (job.isCopy())
@@ -239,15 +178,11 @@ void GpuEncoder::send(int64_t rank, CUdeviceptr to, CUdeviceptr from,
                  "copy a weight");
 }
 
-void GpuEncoder::writeShard(const Job &job, int64_t rank) const {
-  const WeightLayout &layout = fabric.layout;
-  const ShardLayout::Slot &slot = layout.getPlacement(job.id).slot;
-  size_t last = job.stages.size() - 1;
-  CUdeviceptr buffer = fabric.getBuffer(job.id, rank);
-  CUdeviceptr codes = buffer + slot.offsets[codesPlane];
-  WeightLayout::Rows rows = layout.getRows(job.id, rank);
+void GpuEncoder::writeCodes(const Job &job, size_t stage, int64_t rank,
+                            CUdeviceptr codes) const {
+  WeightLayout::Rows rows = fabric.layout.getRows(job.id, rank);
   if (job.isCopy()) {
-    const PlaneLayout &plane = slot.planes[codesPlane];
+    PlaneLayout plane = job.stages[stage]->getCodes();
     forEachPart(
         job.tensor, rows,
         [&](const SavedPart &part, int64_t start, int64_t count, int64_t done) {
@@ -257,13 +192,21 @@ void GpuEncoder::writeShard(const Job &job, int64_t rank) const {
                entries.bytes);
         });
   } else if (isHere(rank)) {
-    pass(job, Task::Encode, last, rows, codes);
+    pass(job, Task::Encode, stage, rows, codes);
   } else {
     // A copy reaches a GPU to which kernels have no peer access.
-    pass(job, Task::Encode, last, rows, outgoing.get());
+    pass(job, Task::Encode, stage, rows, outgoing.get());
     send(rank, codes, outgoing.get(),
-         layout.getStretch(job.id, codesPlane, rank).bytes);
+         fabric.layout.getStretch(job.id, codesPlane, rank).bytes);
   }
+}
+
+void GpuEncoder::writeShard(const Job &job, int64_t rank) const {
+  const WeightLayout &layout = fabric.layout;
+  const ShardLayout::Slot &slot = layout.getPlacement(job.id).slot;
+  size_t last = job.stages.size() - 1;
+  CUdeviceptr buffer = fabric.getBuffer(job.id, rank);
+  writeCodes(job, last, rank, buffer + slot.offsets[codesPlane]);
   if (!job.stages[last]->format.isScaled())
     return;
   Stretch scales = layout.getStretch(job.id, scalePlane, rank);
@@ -282,6 +225,13 @@ void GpuEncoder::write() const {
     for (int64_t rank : ranks)
       writeShard(job, rank);
   }
+}
+
+void GpuEncoder::writeMasters(const Masters &masters) const {
+  Device::Scope scope(device);
+  for (const Job &job : jobs)
+    if (std::byte *master = masters.get(job.id, ranks.front()))
+      writeCodes(job, 0, ranks.front(), std::bit_cast<CUdeviceptr>(master));
 }
 
 void GpuEncoder::finish() const {

@@ -4,7 +4,7 @@
 #define DIECAST_LIB_RUNTIME_WEIGHTS_GPUENCODER_H
 
 #include "CUDA/Fabric.h"
-#include "Weights/KernelABI.h"
+#include "Weights/EncodingKernels.h"
 #include "Weights/Loader.h"
 
 namespace diecast::cuda {
@@ -29,6 +29,9 @@ public:
   void check(EncodedElsewhere &losses) const;
   /// Queues the work that fills these ranks' shards, on whichever GPU they are.
   void write() const;
+  /// The same for the masters of those that are trainable, which must be on
+  /// this GPU.
+  void writeMasters(const Masters &masters) const;
   void finish() const;
 
 private:
@@ -46,17 +49,15 @@ private:
     return fabric.getRank(rank).device == &device;
   }
   void reserve();
-  void launch(CUfunction function, int64_t threads,
-              std::vector<void *> arguments) const;
-  void clear(const DeviceMemory &memory, int64_t words) const;
   void send(int64_t rank, CUdeviceptr to, CUdeviceptr from,
             int64_t bytes) const;
-  encoder::Stage describeStage(const Job &job, size_t stage) const;
   /// Takes `rows` as far as `stage`. `losses` has a Counts for each stage.
   void pass(const Job &job, encoder::Task task, size_t stage,
             WeightLayout::Rows rows, CUdeviceptr codes = 0,
             CUdeviceptr losses = 0) const;
   void findScales(const Job &job) const;
+  void writeCodes(const Job &job, size_t stage, int64_t rank,
+                  CUdeviceptr codes) const;
   void writeShard(const Job &job, int64_t rank) const;
 
   const Fabric &fabric;
@@ -68,9 +69,7 @@ private:
   DeviceMemory grids[maxStages], exponents;
   DeviceMemory outgoing, counts;
   Owned<CUstream> stream;
-  Owned<CUmodule> module;
-  CUfunction clearWords = nullptr, passOverValues = nullptr,
-             finishScales = nullptr;
+  EncodingKernels kernels;
 };
 
 } // namespace diecast::cuda

@@ -2,9 +2,9 @@
 
 #include "Weights/GpuLoader.h"
 
+#include "CUDA/Pointers.h"
 #include "Weights/GpuEncoder.h"
 #include "Weights/Replace.h"
-#include "diecast/Support/Text.h"
 
 namespace diecast::cuda {
 
@@ -19,18 +19,6 @@ static std::map<int, const Device *> listDevices(const Fabric &fabric,
     devices[device->getOrdinal()] = device;
   }
   return devices;
-}
-
-/// Empty for the host's memory.
-static std::optional<int> locate(const Driver &driver, const std::byte *data) {
-  CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-  int type = 0, ordinal = 0;
-  void *values[] = {&type, &ordinal};
-  driver.check(driver.cuPointerGetAttributes(2, attributes, values,
-                                             std::bit_cast<CUdeviceptr>(data)),
-               "find where a tensor lies");
-  return type == CU_MEMORYTYPE_DEVICE ? std::optional(ordinal) : std::nullopt;
 }
 
 static auto createDownload(const Device &device) {
@@ -65,28 +53,41 @@ void locateWeights(const Fabric &fabric, const World &world,
   Device::Scope scope(first);
   for (auto &[name, tensor] : tensors.tensors) {
     LentMemory &memory = *tensor.memory;
-    if (tensor.bytes > 0)
-      memory.device = locate(driver, memory.data);
-    if (!memory.device)
+    auto [place, ordinal] =
+        locate(driver, tensor.bytes > 0 ? memory.data : nullptr);
+    if (place != Place::Device)
       continue;
-    if (!downloads.contains(*memory.device))
-      throw Error(concat("'", name, "' is on GPU ", *memory.device,
-                         ", but the model is on GPU ", first.getOrdinal(),
-                         "; move it, or open the model on that GPU"));
-    memory.download = downloads[*memory.device];
+    if (!downloads.contains(ordinal))
+      refuseOtherGpu(first, name, ordinal);
+    memory.device = ordinal;
+    memory.download = downloads[ordinal];
   }
+}
+
+/// Whether writing the masters could change `tensor` before it has been read.
+static bool liesInMasters(const SavedTensor &tensor, const Masters &masters) {
+  auto overlaps = [&](const FileTensor &each) {
+    return each.memory && masters.overlaps(each.memory->data, each.bytes);
+  };
+  return std::ranges::any_of(tensor.getParts(), [&](const SavedPart &part) {
+    return overlaps(part.codes) || (part.scales && overlaps(*part.scales));
+  });
 }
 
 /// The parameters that each GPU encodes, by its ordinal. Collective.
 static std::map<int, std::vector<ParameterId>>
 assignParameters(const Schedule &schedule, const FoundWeights &found,
-                 World &world) {
-  // A master is on the host, so its values have to cross anyway.
+                 const Masters &masters, World &world) {
   std::vector<ParameterId> trainable = findTrainable(schedule);
+  // The values of a master that is on the host have to cross anyway.
+  auto needsHost = [&](ParameterId id) {
+    return std::ranges::binary_search(trainable, id) &&
+           (masters.isOnHost() || liesInMasters(*found.tensors[id], masters));
+  };
   std::vector<std::optional<int>> devices(schedule.parameters.size());
   std::vector<int64_t> onHost;
   for (ParameterId id = 0; id < devices.size(); ++id) {
-    if (found.tensors[id] && !std::ranges::binary_search(trainable, id))
+    if (found.tensors[id] && !needsHost(id))
       devices[id] = GpuEncoder::findDevice(*found.tensors[id]);
     onHost.push_back(!devices[id]);
   }
@@ -148,7 +149,7 @@ LoadReport loadWeights(const Fabric &fabric, const FoundWeights &found,
                        const Masters &masters, bool keepsOld,
                        const Upload &upload) {
   const Schedule &schedule = fabric.schedule;
-  auto assigned = assignParameters(schedule, found, world);
+  auto assigned = assignParameters(schedule, found, masters, world);
   std::deque<GpuEncoder> encoders;
   EncodedElsewhere elsewhere;
   world.together([&] {
@@ -179,7 +180,10 @@ LoadReport loadWeights(const Fabric &fabric, const FoundWeights &found,
     upload(*host.weights, fromHost);
     for (int64_t rank : world.getLocalRanks())
       writeResidents(fabric, world, found, *host.weights, rank);
-    newMasters.commit(found);
+    // Masters come last, since other weights may be read from them.
+    for (const GpuEncoder &encoder : encoders)
+      encoder.writeMasters(masters);
+    newMasters.commit(found, elsewhere);
     std::ranges::for_each(encoders, &GpuEncoder::finish);
   });
   return report;

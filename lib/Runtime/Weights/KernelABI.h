@@ -5,11 +5,10 @@
 #ifndef DIECAST_LIB_RUNTIME_WEIGHTS_KERNELABI_H
 #define DIECAST_LIB_RUNTIME_WEIGHTS_KERNELABI_H
 
-#include "diecast/Numerics/ValueCodec.h"
+#include "CUDA/OwnKernelABI.h"
 
 namespace diecast::encoder {
 
-constexpr int64_t threadsPerBlock = 256;
 /// They are consecutive, so that a thread seldom has to look for a scale.
 constexpr int64_t valuesPerThread = 16;
 constexpr int maxAxes = 8;

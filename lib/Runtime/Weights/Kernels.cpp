@@ -9,11 +9,6 @@
 namespace diecast::encoder {
 namespace {
 
-int64_t getThread() {
-  return int64_t(__nvvm_read_ptx_sreg_ctaid_x()) * threadsPerBlock +
-         __nvvm_read_ptx_sreg_tid_x();
-}
-
 /// Follows the position of each element's scale, with no division but at the
 /// start of a line.
 class Cursor {
@@ -51,23 +46,8 @@ private:
   int64_t scale = 0, leftInLine = 0, leftInGroup = 0;
 };
 
-// A GPU's arithmetic gives one NaN for all, where the host's keeps the sign and
-// the payload. So NaNs go around it.
-bool isNan(float value) {
-  return getMagnitudeBits(value) > int32_t(infinityBits);
-}
-
 float rescale(float code, float scale) {
   return isNan(code) ? code : isNan(scale) ? scale : applyScale(code, scale);
-}
-
-float loadFloat(DType element, const void *data, int64_t position) {
-  if (element == DType::E8M0)
-    return decodeE8M0(static_cast<const uint8_t *>(data)[position]);
-  return withBitPatterns(element, [&]<typename Bits>(Bits) {
-    return Bits::decode(
-        static_cast<const typename Bits::Code *>(data)[position]);
-  });
 }
 
 struct Tally {
@@ -146,8 +126,6 @@ private:
 };
 
 } // namespace
-
-#define DIECAST_KERNEL extern "C" [[clang::nvptx_kernel, gnu::flatten]] void
 
 DIECAST_KERNEL clearWords(uint32_t *words, int64_t count) {
   if (int64_t i = getThread(); i < count)

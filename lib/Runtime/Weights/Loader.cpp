@@ -133,6 +133,15 @@ LoadReport loadWeights(const Schedule &schedule, const FoundWeights &found,
   return {reportAllLosses(schedule, weights, losses, world), found.files};
 }
 
+/// Masters are in the storage format, so an update has only this stage.
+constexpr size_t gatherStage = 1;
+
+void UpdateReport::add(const Parameter &form, Losses losses) {
+  // Whether too many became zero is a matter of all ranks' rows.
+  losses.zeroed = 0;
+  reportLosses(form, gatherStage, losses, warnings);
+}
+
 UpdateReport encodeMasters(const Schedule &schedule, const Masters &masters,
                            const Weights &weights, World &world,
                            const ThreadPool &pool) {
@@ -143,20 +152,14 @@ UpdateReport encodeMasters(const Schedule &schedule, const Masters &masters,
     encoders.emplace_back(schedule, id,
                           createMasterSource(schedule, id, weights, masters),
                           weights, /*masters=*/nullptr, world, pool);
-  // Masters are in the storage format, so only the gather stage has scales.
-  constexpr size_t stage = 1;
-  shareScales(encoders, stage, world);
+  shareScales(encoders, gatherStage, world);
   UpdateReport report;
   report.allReduces =
       std::ranges::any_of(encoders, &ParameterEncoder::spansRanks);
   world.together([&] {
-    for (size_t i = 0; i < forms.size(); ++i) {
-      Losses losses = finish(encoders[i])[stage];
-      // Whether too many became zero is a matter of all ranks' rows.
-      losses.zeroed = 0;
-      reportLosses(schedule.parameters[forms[i]], stage, losses,
-                   report.warnings);
-    }
+    for (size_t i = 0; i < forms.size(); ++i)
+      report.add(schedule.parameters[forms[i]],
+                 finish(encoders[i])[gatherStage]);
   });
   world.publishShards();
   return report;

@@ -25,6 +25,10 @@ struct UpdateReport {
   int64_t allReduces = 0;
   /// About this process's rows.
   std::vector<std::string> warnings;
+
+  /// Takes what a form has lost in those. Throws Error if its policy refuses
+  /// that.
+  void add(const schedule::Parameter &form, Losses losses);
 };
 
 /// Writes the slots of Masters::getForms, and no others. Collective. Throws

@@ -19,17 +19,17 @@ HostWeights::HostWeights(const WeightLayout &layout, World &world) {
 NewMasters::NewMasters(const Schedule &schedule, const WeightLayout &layout,
                        World &world, const Masters &own, bool keepsOld)
     : schedule(schedule), world(world), own(own) {
-  if (keepsOld)
+  if (keepsOld || !own.isOnHost())
     world.together([&] { staged.emplace(schedule, layout, world); });
 }
 
-void NewMasters::commit(const FoundWeights &found) const {
+void NewMasters::commit(const FoundWeights &found,
+                        const EncodedElsewhere &elsewhere) const {
   for (ParameterId id : findTrainable(schedule)) {
-    if (!staged || !found.tensors[id])
+    if (!staged || !found.tensors[id] || elsewhere.contains(id))
       continue;
     for (int64_t rank : world.getLocalRanks())
-      std::copy_n(staged->get(id, rank), own.getStretch(id, rank).bytes,
-                  own.get(id, rank));
+      own.write(id, rank, staged->get(id, rank));
   }
 }
 

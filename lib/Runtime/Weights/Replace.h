@@ -17,7 +17,7 @@ struct HostWeights {
 };
 
 /// Where a load writes the masters: beside the session's `own` if it `keepsOld`
-/// ones in case of a fault, and else into them.
+/// ones in case of a fault, or if they are on a GPU, and else into them.
 class NewMasters {
 public:
   /// Collective.
@@ -25,8 +25,9 @@ public:
              World &world, const Masters &own, bool keepsOld);
 
   const Masters &get() const { return staged ? *staged : own; }
-  /// Makes those that were `found` the session's.
-  void commit(const FoundWeights &found) const;
+  /// Makes those that were `found` the session's, unless a GPU encodes them.
+  void commit(const FoundWeights &found,
+              const EncodedElsewhere &elsewhere = {}) const;
 
 private:
   const schedule::Schedule &schedule;

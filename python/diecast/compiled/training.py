@@ -89,7 +89,7 @@ class _Call:
             earlier._memory = {}, {}
         trainer.latest = lambda: None
         dense = {name: session.as_dense(name, x) for name, x in (inputs | self._seeds).items()}
-        results = session.run_forward(dense)
+        results = session.run_forward(dense, session.is_on_device(inputs))
         self._memory, trainer.latest = (dense, results), weakref.ref(self)
         return [*results.values()][: len(trainer.model.reach)]
 

@@ -74,10 +74,11 @@ def test_no_tile_spills_and_each_uses_its_units(target, tmp_path):
 
 
 @each_target
-def test_the_kernels_that_encode_weights_assemble_with_no_stack(target, tmp_path):
-    ptx = BUILD / "lib/Runtime/generated/Runtime/Weights/Kernels.ptx"
+@pytest.mark.parametrize(("part", "kernels"), [("Weights", 3), ("Training", 2)])
+def test_the_runtimes_kernels_assemble_with_no_stack(target, part, kernels, tmp_path):
+    ptx = BUILD / f"lib/Runtime/generated/Runtime/{part}/Kernels.ptx"
     report = run("ptxas", "-v", f"-arch={target}", ptx, "-o", tmp_path / "cubin")
-    assert re.findall(r"(\d+) bytes stack frame", report) == ["0"] * 3
+    assert re.findall(r"(\d+) bytes stack frame", report) == ["0"] * kernels
 
 
 @each_target

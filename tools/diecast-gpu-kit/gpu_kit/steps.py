@@ -170,6 +170,7 @@ def list_steps(setting: Setting) -> Iterator[Step]:
 
     yield _python(setting, "streams", "checks", 60, "mlp")
     yield _python(setting, "weights", "checks", 90, "mlp")
+    yield _python(setting, "masters", "checks", 90, "trainee")
     yield from _check_gemms(setting, "gemms-quick")
     yield from _check_gemms(setting, "merged-quick")
     yield from _check_processes(setting, "gemms-quick")

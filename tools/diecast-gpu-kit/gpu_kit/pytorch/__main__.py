@@ -18,6 +18,7 @@ _STEPS = {
     "train": training.time_training,
     "streams": mlp.check_streams,
     "weights": mlp.check_new_weights,
+    "masters": training.check_masters,
 }
 
 

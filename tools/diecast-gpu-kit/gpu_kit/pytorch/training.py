@@ -105,3 +105,41 @@ def time_training(bench: Bench) -> None:
         record("diecast", _train(bench, fast, lambda: fast(ids, labels=ids).loss))
     with bench.attempt("training", "torch.compile"):
         record("torch.compile", _train_in_pytorch(bench, model, ids, "torch.compile"))
+
+
+def check_masters(bench: Bench) -> None:
+    """Changes the masters behind slow work on a stream, and steps again with no wait between."""
+    model, ids = _make(bench.is_small, bench.device)
+    weights = draw_weights(model)
+    fast = bench.load("trainee", weights)
+    parameters = dict(fast.named_parameters())
+
+    def step() -> torch.Tensor:
+        fast.zero_grad()
+        with torch.enable_grad():
+            (loss := fast(ids, labels=ids).loss).backward()
+        # Tensors on different devices cannot be joined, so this checks their places too.
+        results = [loss, *(x for p in parameters.values() for x in (p, p.grad)), ids]
+        return torch.cat([x.flatten() for x in results])
+
+    changed = {name: 1.01 * weights[name] for name in parameters}
+    fast.load_state_dict({name: x.cpu() for name, x in changed.items()})
+    expected = step()
+
+    size = 16 if bench.simulates else 8192
+    square, stream = bench.draw(size, size), bench.backend.Stream()
+
+    def queue() -> torch.Tensor:
+        with bench.backend.stream(stream):
+            for _ in range(20):
+                torch.mm(square, square)
+            for name, parameter in parameters.items():
+                parameter.copy_(changed[name])
+            return step()
+
+    # The first round loads cuBLAS and fills the stream's pool, which makes the host wait.
+    for case in ("behind slow work", "behind slow work, again"):
+        fast.load_state_dict({name: weights[name] for name in parameters})
+        bench.time_once(step)
+        found = bench.time_once(queue)[0]
+        bench.record(case, "diecast", error=float((found - expected).abs().max()), limit=0)
