@@ -145,6 +145,8 @@ class Session:
         """Describes the masters', until the next inputs are set."""
         self._moved: dict[str, torch.Tensor] = {}
         """The masters, if they are on a GPU. They are then PyTorch's memory."""
+        self._handed_out: dict[str, tuple[weakref.ref[torch.Tensor], int]] = {}
+        """Each master's tensor, and the address that it must keep."""
         self._simulated = SimulatedGpu.find(stats)
         if self.device or self._simulated:
             self._move_masters()
@@ -288,19 +290,32 @@ class Session:
             own = master.rows
             data = self._moved[own.name.decode()] if self._moved else own.view(owner=self)
             names = [master.rows.name, *itertools.takewhile(bool, master.aliases)]
+            self._handed_out[own.name.decode()] = weakref.ref(data), data.data_ptr()
             rows = slice(master.first_row, master.first_row + (len(data) if data.dim() else 1))
             shape = torch.Size([master.num_rows, *data.shape[1:]] if data.dim() else [])
             _get_rows_per_rank(self._handle, index, byref(most))
             result.append(Master([name.decode() for name in names], data, rows, shape, most.value))
         return result
 
+    def _check_in_place(self, name: str) -> None:
+        """PyTorch can swap the memory under a tensor, whose changes the runtime would not see."""
+        find, address = self._handed_out[name]
+        if (data := find()) is not None and data.data_ptr() != address:
+            raise RunError(
+                f"'{name}' has left the module's memory, as by share_memory_() or by being sent to "
+                "another process; send a clone(), and load state_dict() into a new module"
+            )
+
     def check_masters(self) -> bool:
         """Whether this rank's masters have changed, by any means. The next run then sees that."""
+        for name in self._handed_out:
+            self._check_in_place(name)
         changed = c_bool()
         _check_masters(self._handle, self._stream(), byref(changed))
         return changed.value
 
     def gather_master(self, index: int, master: Master) -> torch.Tensor:
+        self._check_in_place(master.names[0])
         whole = master.data.new_empty(master.whole_shape, device="cpu")
         _gather_master(self._handle, index, whole.data_ptr())
         return whole

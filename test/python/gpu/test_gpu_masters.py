@@ -1,5 +1,6 @@
 """Masters, gradients and their encoding stay on the simulated GPU, with the host's bits."""
 
+import functools
 import gc
 import os
 import subprocess
@@ -193,8 +194,12 @@ def test_a_module_starts_with_its_masters_on_the_gpu(saved, tmp_path):
     with pytest.raises(RuntimeError, match="not resizable"):
         fast.whole.untyped_storage().resize_(0)
     fast.save(tmp_path)
+    fast.scalar.share_memory_()
+    for use in fast.full_state_dict, functools.partial(fast, batch(0, 0)[0]):
+        with pytest.raises(diecast.RunError, match="'scalar' has left the module's memory"):
+            use()
     parameter = fast.whole
-    del fast
+    del fast, use
     gc.collect()
     assert torch.equal(parameter, results[-1]["whole"])
     torch.testing.assert_close(diecast.load(tmp_path, simulate=True).state_dict(), results[-1])
