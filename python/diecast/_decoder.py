@@ -68,7 +68,7 @@ class CompiledDecoder(CompiledModule):
             dense = {name: session.as_dense(name, x) for name, x in inputs.items()}
             simulated = None if session.device else self._simulated
             states = cache._describe(cache._length + new, session.device, simulated)
-            outputs = session.run(dense, states, self._is_on_device(inputs))
+            outputs = session.run(dense, states, session.is_on_device(inputs))
             result = state.interface.result(without_gradients(outputs, inputs))
             result = type(result)(**result, past_key_values=cache, **more)
             cache._length += new

@@ -65,10 +65,6 @@ class CompiledModule(WeightHolder):
             check_trainable(self._diecast, "")
         return super().requires_grad_(requires_grad)
 
-    def _is_on_device(self, inputs: dict[str, torch.Tensor]) -> bool:
-        device = self._diecast.session.device
-        return device is not None and any(x.device == device for x in inputs.values())
-
     def _run(self, program: "Program", inputs: Tensors) -> list[torch.Tensor]:
         """Runs the model, and changes the inputs that are states."""
         session, states = program.session, program.interface.states
@@ -84,7 +80,7 @@ class CompiledModule(WeightHolder):
         changed = {name: dense.pop(name) for name in states}
         described = _native.describe(changed, session.device)
         try:
-            results = session.run(dense, described, self._is_on_device(inputs))
+            results = session.run(dense, described, session.is_on_device(inputs))
             for name, x in changed.items():
                 if x is inputs[name]:
                     torch.autograd.graph.increment_version(x)
