@@ -13,6 +13,7 @@ import torch
 import diecast
 import quantized
 from diecast import _session
+from diecast.ranks.layout import gather_whole
 from driver import MPIRUN, script_environment
 from simulated_tensors import SimulatedCuda
 
@@ -96,10 +97,6 @@ def load_on_host(folder, **options):
         return diecast.load(folder, simulate=True, **options)
 
 
-def local(tensor):
-    return getattr(tensor, "_local_tensor", tensor).detach().clone()
-
-
 def crossed(fast):
     counters = fast.stats()["simulator"]
     keys = "host_to_device_bytes", "device_to_host_bytes", "synchronizations"
@@ -118,13 +115,11 @@ def train(fast):
             for x_, seed in (batch(each, step) for each in range(ranks)):
                 reference(x_).backward(seed / ranks)
         traffic = crossed(fast)
-        gradients = {name: local(p.grad) for name, p in fast.named_parameters()}
+        gradients = {name: gather_whole(p.grad).clone() for name, p in fast.named_parameters()}
         torch.testing.assert_close(y, reference(x), rtol=1e-4, atol=1e-4)
-        for master in fast._diecast.masters:
-            expected = reference.get_parameter(name := master.names[0]).grad
-            expected = expected[master.rows] if expected.dim() else expected
+        for name, parameter in reference.named_parameters():
             limit = 3e-2 if name in ("narrow", "one_row") else 2e-4
-            torch.testing.assert_close(gradients[name].float(), expected, rtol=limit, atol=limit)
+            torch.testing.assert_close(gradients[name].float(), parameter.grad, rtol=limit, atol=limit)
         scales = [fast.gather_scales("mx", "cuda", backward) for backward in (False, True)]
         results.append([y.detach(), gradients, scales])
         optimiser.step()
