@@ -119,7 +119,9 @@ def train(fast):
         torch.testing.assert_close(y, reference(x), rtol=1e-4, atol=1e-4)
         for name, parameter in reference.named_parameters():
             limit = 3e-2 if name in ("narrow", "one_row") else 2e-4
-            torch.testing.assert_close(gradients[name].float(), parameter.grad, rtol=limit, atol=limit)
+            torch.testing.assert_close(
+                gradients[name].float(), parameter.grad, rtol=limit, atol=limit
+            )
         scales = [fast.gather_scales("mx", "cuda", backward) for backward in (False, True)]
         results.append([y.detach(), gradients, scales])
         optimiser.step()

@@ -13,7 +13,7 @@ import torch
 import transformers
 
 import diecast
-from diecast import _compile, _session
+from diecast import _compiler, _session
 from diecast.exporter import cache
 from driver import BUILD, MPIRUN, ROOT, command, script_environment
 from models import Function, randomized, small_llama, tokens
@@ -64,13 +64,13 @@ def fast(compiled):
 
 
 def test_compiling_writes_no_weights_and_keeps_none(monkeypatch):
-    files, run_compiler = [], _compile.run_compiler
+    files, run_compiler = [], _compiler.run_compiler
 
     def list_files(folder, arguments):
         files.extend(path.name for path in folder.rglob("*"))
         return run_compiler(folder, arguments)
 
-    monkeypatch.setattr(_compile, "run_compiler", list_files)
+    monkeypatch.setattr(_compiler, "run_compiler", list_files)
     model = Net(1)
     fast, expected = diecast.compile(model, IDS), logits(model)
     assert sorted(files) == ["model.mlir", "policy.yaml"]
