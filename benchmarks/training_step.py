@@ -59,10 +59,7 @@ def run_rank(options: argparse.Namespace, name: str, folder: Path) -> None:
     rank, steps = trainers.own_rank(), WARM_UP + options.steps
     batches = trainers.read_batches(options.model, steps, options.batch, options.length)[:, rank]
     model: Any = trainers.load(options.model)
-    if name == "FSDP2":
-        model = shard(model)
-    else:
-        model = trainers.compile_model(model, batches[0], "bf16")
+    model = shard(model) if name == "FSDP2" else trainers.compile_model(model, batches[0], "bf16")
     step, setup = trainers.stepper(model, RATE), take_peak()
     losses, seconds, work = [], [], []
     for ids in batches:

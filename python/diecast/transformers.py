@@ -20,6 +20,10 @@ class ShardedTrainer(transformers.Trainer):
     `Trainer` itself would wrap the module in DDP, and save the first rank's rows alone.
     """
 
+    model: Any
+    optimizer: Any
+    lr_scheduler: Any
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if any(isinstance(parameter, DTensor) for parameter in self.model.parameters()):

@@ -10,6 +10,7 @@ from diecast._interface import Interface, find_tokens
 from diecast.compiled.kv_cache import KVCache
 from diecast.compiled.outline import comes_from
 from diecast.errors import RunError
+from diecast.ranks.job import find_group_for
 
 _MASKS = {"attention_mask": "input_ids", "decoder_attention_mask": "decoder_input_ids"}
 
@@ -28,10 +29,12 @@ def _needs(name: str, cause: str) -> RunError:
 class _Steps:
     """Turns each call that transformers makes into the example's form, where that is the same."""
 
-    def __init__(self, fast: Any, main_input: str) -> None:
+    def __init__(self, fast: Any, main_input: str, is_synced: bool) -> None:
         self._fast, self._main_input = fast, main_input
         self._interface: Interface = fast._diecast.interface
         self._dtypes: Mapping[str, torch.dtype] = fast._diecast.session._dtypes
+        self._is_synced = is_synced
+        self._latest: dict[str, Any] = {}
         self.__signature__ = self._interface.signature
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
@@ -39,6 +42,8 @@ class _Steps:
         keywords = {name: value for name, value in keywords.items() if value is not None}
         keeps_cache = self._interface.has_cache and keywords.get("use_cache", True)
         cache = self._take_cache(keywords)
+        if not cache and self._is_synced:
+            keywords = self._repeat_if_finished(keywords)
         self._match_encoder(keywords)
         past = cache.get_seq_length() if cache else 0
         self._match_masks(keywords, past)
@@ -77,6 +82,14 @@ class _Steps:
                 f"expected the compiled module's own cache, found a {type(cache).__name__}"
             )
         return None
+
+    def _repeat_if_finished(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        """On a rank that has finished, `generate` advances only the mask and the positions."""
+        name = "decoder_input_ids" if "decoder_input_ids" in keywords else "input_ids"
+        tokens, earlier = keywords.get(name), self._latest.get(name)
+        if tokens is None or earlier is None or not tokens.equal(earlier):
+            self._latest = keywords
+        return dict(self._latest)
 
     def _match_encoder(self, keywords: dict[str, Any]) -> None:
         """The encoder's stand-in has passed its input on, for the compiled module to encode."""
@@ -164,8 +177,9 @@ def run_generating(fast: Any, method: str, /, *args: Any, **options: Any) -> Any
         model = _with_forward(original, fast)
     else:
         _check_options(fast, options)
-        name = original.main_input_name
-        model = _with_forward(original, _Steps(fast, name))
+        name, stats = original.main_input_name, fast.stats()
+        is_synced = method == "generate" and stats["ranks"] > 1
+        model = _with_forward(original, _Steps(fast, name, is_synced))
         if original.config.is_encoder_decoder:
             encoder = _with_forward(original.get_encoder(), lambda **k: _pass_input_on(name, **k))
             vars(model)["get_encoder"] = lambda *_, **__: encoder
@@ -173,6 +187,10 @@ def run_generating(fast: Any, method: str, /, *args: Any, **options: Any) -> Any
             options["past_key_values"] = cache.for_generate()
         if not interface.has_cache and method == "generate":
             _turn_cache_off(options)
+        if is_synced:
+            # A rank that has finished must go on calling, since the others read its rows.
+            find_group_for(fast.device, stats["rank"], stats["ranks"])
+            options["synced_gpus"] = True
     # A model finds its dtype and device by looking at its first parameter.
     first = torch.nn.Parameter(torch.empty(0, dtype=fast.dtype, device=fast.device), False)
     vars(model)["_parameters"] = {"_diecast_first": first, **original._parameters}

@@ -66,7 +66,8 @@ def find_group_for(device: torch.device, rank: int, ranks: int) -> dist.ProcessG
     if dist.group.WORLD is None:
         from diecast.ranks.mpi import BACKEND
 
-        start_default_group(backend=BACKEND, store=dist.HashStore(), rank=rank, world_size=ranks)
+        store = dist.HashStore()  # type: ignore[attr-defined]
+        start_default_group(backend=BACKEND, store=store, rank=rank, world_size=ranks)
     world = dist.group.WORLD
     if world is None or (world.rank(), world.size()) != (rank, ranks):
         raise RunError(

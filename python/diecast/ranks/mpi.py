@@ -46,13 +46,13 @@ def _describe(tensors: Mapping[int, torch.Tensor]) -> tuple[Any, int]:
 class _Group(dist.ProcessGroup):
     """Every collective is one exchange through the host's memory, and is done when it returns."""
 
-    def __init__(self, _: dist.Store, rank: int, size: int, timeout: object) -> None:
+    def __init__(self, _: object, rank: int, size: int, timeout: object) -> None:
         if dist.is_initialized():
             raise RunError(
                 "Diecast's group under mpirun has no subgroups; call init_process_group with "
                 "another backend before you compile"
             )
-        super().__init__(rank, size)  # type: ignore[call-arg,arg-type]
+        super().__init__(rank, size)  # type: ignore[call-arg]
         self._ranks = range(size)
 
     def getBackendName(self) -> str:
@@ -93,7 +93,7 @@ class _Group(dist.ProcessGroup):
     def _from_root(self, tensors: Tensors, options: Any) -> dict[int, torch.Tensor]:
         return dict(enumerate(tensors)) if self.rank() == options.rootRank else {}
 
-    def barrier(self, opts: Any = None) -> dist.Work:  # type: ignore[override]
+    def barrier(self, opts: Any = None) -> dist.Work:
         return self._move({}, {})
 
     def allreduce(self, tensors: Tensors, opts: Any = None) -> dist.Work:  # type: ignore[override]
@@ -129,7 +129,7 @@ class _Group(dist.ProcessGroup):
     def all_to_all_single(
         self, result: Any, own: Any, result_sizes: Any, own_sizes: Any, opts: Any = None
     ) -> dist.Work:
-        def split(x: torch.Tensor, sizes: list[int]) -> dict[int, torch.Tensor]:
+        def split(x: Any, sizes: list[int]) -> dict[int, torch.Tensor]:
             return dict(enumerate(x.split(sizes or [len(x) // self.size()] * self.size())))
 
         return self._move(split(own, own_sizes), split(result, result_sizes))
@@ -143,10 +143,10 @@ class _Group(dist.ProcessGroup):
     def gather(self, lists: Sequence[Tensors], own: Tensors, opts: Any) -> dist.Work:  # type: ignore[override]
         return self._move({opts.rootRank: own[0]}, self._from_root(lists[0] if lists else [], opts))
 
-    allreduce_coalesced = allreduce  # type: ignore[assignment]
+    allreduce_coalesced = allreduce
     # PyTorch before 2.13 calls them by these names.
-    _allgather_base = all_gather_single
-    _reduce_scatter_base = reduce_scatter_single
+    _allgather_base = all_gather_single  # type: ignore[assignment]
+    _reduce_scatter_base = reduce_scatter_single  # type: ignore[assignment]
     allgather_into_tensor_coalesced = all_gather_single_coalesced  # type: ignore[assignment]
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced  # type: ignore[assignment]
     alltoall_base = all_to_all_single  # type: ignore[assignment]

@@ -42,7 +42,7 @@ class Shards(Layout):
         self._rank, self._ranks, self._device = rank, ranks, masters[0].data.device
         self._group = find_group_for(self._device, rank, ranks)
         self._mesh = DeviceMesh.from_group(self._group, self._device.type)
-        self._storages: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._storages: Any = WeakIdKeyDictionary()
 
     def _count_even_rows(self, master: Master) -> int:
         return max(math.ceil((*master.whole_shape, 1)[0] / self._ranks), 1)
@@ -89,7 +89,7 @@ class Shards(Layout):
         arrived = packed.new_empty(sum(received))
         dist.all_to_all_single(arrived, packed, received, sent, self._group)
         rooms = [x for rank in others for x in receives[rank]]
-        for room, part in zip(rooms, arrived.split([x.nbytes for x in rooms]), strict=True):
+        for room, part in zip(rooms, torch.split(arrived, [x.nbytes for x in rooms]), strict=True):
             room.copy_(part.clone().view(room.dtype).view(room.shape))
         for source, destination in moves:
             cut(destination, source, self._rank).copy_(cut(source, destination, self._rank))
