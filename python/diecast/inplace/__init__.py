@@ -1,0 +1,1 @@
+"""`diecast.apply`: a policy applied to a model's own parameters."""
