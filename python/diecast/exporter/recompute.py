@@ -36,8 +36,7 @@ def _spread(start: Node, neighbours: Callable[[Node], Iterable[Node]]) -> set[No
 
 
 def _find_scores(node: Node) -> set[Node]:
-    """If `node` is an attention or its softmax, all with a row for each query and a column for
-    each key, and the ops whose gradients read those."""
+    """If `node` is an attention or its softmax, its scores and masks, and the ops that use them."""
     if op_name(node) == "scaled_dot_product_attention":
         mask = schema_arguments(node)[3]
         return {node, *_spread(mask, lambda x: x.all_input_nodes)} if mask else set()

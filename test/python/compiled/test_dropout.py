@@ -120,7 +120,8 @@ def test_a_branch_on_a_size_counts_in_either_mode():
 
     model = Function(forward, fc=nn.Linear(2, 2), drop=nn.Dropout())
     fast = diecast.compile(model, torch.randn(3, 2), train=True, dynamic={"x": {0: "rows"}})
-    assert fast(x := torch.randn(6, 2)).shape == (6, 2)
+    x = torch.randn(6, 2)
+    assert fast(x).shape == (6, 2)
     with pytest.raises(diecast.RunError, match=r"exported for x.shape\[0\] <= 5"):
         fast.eval()(x)
 

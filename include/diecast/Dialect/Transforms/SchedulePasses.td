@@ -160,7 +160,8 @@ def SimplifyPass : Diecast_Pass<"diecast-simplify"> {
   let description = [{
     Needs `diecast-pin-roundings`. Expresses sizes in `arith` ops on the dimensions
     of the inputs, which the runtime can evaluate. Merges equal ops, and erases
-    assertions that always hold or that repeat an earlier one.
+    assertions that always hold or that repeat an earlier one. What a backward pass
+    computes again is not merged with the forward pass, unless it is only a copy.
 
     ```mlir
     %n = tensor.dim %result, %c0 : tensor<?xf32>

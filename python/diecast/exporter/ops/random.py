@@ -127,7 +127,7 @@ def _normal(b: Builder, out: Spec, stream: Stream, mean: float, deviation: float
 
 def _bernoulli(b: Builder, out: Spec, stream: Stream, chance: Tensor | float) -> Tensor:
     def compute(body: Block, *chances: Scalar) -> Scalar:
-        limit: Any = chances[0].to(torch.float64) if chances else chance
+        limit = chances[0].to(torch.float64) if chances else b.number(body, chance, torch.float64)
         return stream.fraction(b, body, out.shape, torch.float64) < limit
 
     inputs = [broadcast(b, chance, out.shape)] if isinstance(chance, Tensor) else []
