@@ -148,8 +148,10 @@ def test_a_mask_of_lowest_floats_hides_keys_unless_it_covers_all(compiled):
     check(case, model, inputs)
 
 
-def test_spelled_out_attention_rounds_where_pytorch_does(compiled):
+def test_spelled_out_attention_rounds_where_pytorch_does(compiled, monkeypatch):
     """Both round scores and probabilities, so they are far closer to each other than to fp64."""
+    # On AMX, oneDNN lets a row's NaN reach the row before it.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     case, model = SPELLED_OUT[0], compiled(*SPELLED_OUT)
     for sizes in SIZES:
         inputs = case.operands(*sizes)

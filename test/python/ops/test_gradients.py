@@ -172,6 +172,9 @@ def test_extreme_values(tmp_path):
     misses = {}
     for name, expected in steps.autograd(module, [batch])[1].items():
         found = step.gradients[name]
+        if name == "w.logit":
+            # At -0 PyTorch's scalar loop gives +inf, and its vector loop 1 / (x (1 - x)).
+            expected = torch.where(EXTREMES == 0, 1 / EXTREMES, expected)
         wrong = ~torch.isclose(found, expected, rtol=1e-5, atol=2e-7, equal_nan=True)
         if name.removeprefix("w.") in _PIECEWISE.split():
             wrong &= ~EXTREMES.isnan()
