@@ -79,7 +79,8 @@ class Part(torch.nn.Module):
             "a part of a compiled module is never called; hook the original, and compile"
         )
 
-    register_forward_pre_hook = register_full_backward_hook = register_forward_hook
+    register_forward_pre_hook = register_backward_hook = register_forward_hook
+    register_full_backward_hook = register_full_backward_pre_hook = register_forward_hook
 
     def __getitem__(self, key: int | str) -> Any:
         """As in the original's lists and dictionaries of modules."""

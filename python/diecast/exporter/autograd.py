@@ -27,10 +27,6 @@ class _Detaching(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", None) in ("__get__", "__set__"):
             return func(*args)
-        if func is torch.Tensor.register_hook:
-            raise ExportError(
-                "a hook on a tensor's gradient is not traced; use an autograd.Function"
-            )
         if not torch.is_grad_enabled():
             args, kwargs = pytree.tree_map(
                 lambda x: x.detach() if _needs_gradient(x) else x, (args, kwargs)
@@ -44,7 +40,10 @@ def _keeping_custom_backward(checkpoints: Checkpoints) -> Iterator[None]:
 
     def checked(function: type, *args: Any, **kwargs: Any) -> Any:
         if function.__name__ == "BackwardHookFunction":
-            raise ExportError("a backward hook is not traced; remove it")
+            raise ExportError(
+                "a backward hook that is global, or that forward puts on a module, is not traced; "
+                "register it on each module before the export"
+            )
         if torch.is_grad_enabled() and any(map(_needs_gradient, (*args, *kwargs.values()))):
             if function is CheckpointFunction:
                 return checkpoints.run_reentrant(*args)

@@ -13,6 +13,8 @@ from diecast.exporter.arguments import Argument
 from diecast.exporter.builder import Builder
 from diecast.exporter.derivatives import pull_back
 from diecast.exporter.forward import lower_node, stream_keyword
+from diecast.exporter.hook_gradients import HookedGradients
+from diecast.exporter.hook_nodes import find_hook_nodes
 from diecast.exporter.nodes import looked_up, schema_arguments, writing
 from diecast.exporter.ops.backward import FUSED_GRADIENTS
 from diecast.exporter.ops.random import DISTRIBUTIONS
@@ -81,9 +83,12 @@ class _Walk:
         values: Mapping[str, Any],
         active: set[str],
         views: set[str],
+        root: str,
     ) -> None:
         self._b, self._values, self._active, self._views = b, dict(values), active, views
-        self._replayer = Replayer(b, program)
+        self._replayer, self._root = Replayer(b, program), root
+        self._hooks = HookedGradients(b, program, self._values, self._lower)
+        self._in_hooks = find_hook_nodes(program.graph)
         self.sums: dict[str, Gradient] = {}
         self._results: dict[str, list[Tensor | None]] = {}
 
@@ -94,15 +99,26 @@ class _Walk:
         if node.name in self._active:
             self.sums.setdefault(node.name, self._fresh(node)).add(self._b, gradient)
 
-    def recompute(self, nodes: Iterable[Node], root: str) -> None:
+    def _lower(self, node: Node) -> None:
+        with writing(self._b, node, self._root, "export"):
+            self._values[node.name] = lower_node(self._b, self._replayer, node, self._values)
+
+    def run_hooks(self, node: Node, seeds: Seeds) -> None:
+        """Replaces the gradients that are whole at `node` by what their hooks make of them."""
+        for hook in self._hooks.take(node):
+            if gradients := self._hooks.run(hook, self.sums):
+                self._hooks.check_used(hook, gradients, seeds, self._active)
+                for x, gradient in zip(hook.tensors, gradients, strict=True):
+                    self.sums.pop(x.name, None)
+                    self.add(x, gradient)
+
+    def recompute(self, nodes: Iterable[Node]) -> None:
         """Lowers the nodes a second time, for the gradients that follow to read."""
         with self._b.block.afresh():
             for node in nodes:
                 # A check has no result, and the forward pass has made it.
-                if computes_tensors(node) and node.users:
-                    with writing(self._b, node, root, "export"):
-                        value = lower_node(self._b, self._replayer, node, self._values)
-                    self._values[node.name] = value
+                if computes_tensors(node) and node.users and node not in self._in_hooks:
+                    self._lower(node)
 
     def visit(self, node: Node) -> None:
         """Hands the node's gradient, which is now whole, on to its operands."""
@@ -161,7 +177,7 @@ def differentiate(
     active = find_active(program, values, set(owners))
     if seeds and not any(output.name in active for output, _ in seeds):
         raise ExportError(NO_GRADIENT)
-    walk = _Walk(b, program, values, active, _find_views(program, set(owners)))
+    walk = _Walk(b, program, values, active, _find_views(program, set(owners)), root)
     sums = {a.names[0]: _wide_sum(a.spec) for a in trainable}
     walk.sums.update({name: sums[owner.names[0]] for name, owner in owners.items()})
     for output, gradient in seeds:
@@ -181,7 +197,8 @@ def differentiate(
     gradients: dict[str, Tensor] = {}
     recomputation = Recomputation(program)
     for node in (node for node in reversed(nodes) if node.name in active):
-        walk.recompute(recomputation.take(node), root)
+        walk.recompute(recomputation.take(node))
+        walk.run_hooks(node, seeds)
         with writing(b, node, root, "differentiate"):
             walk.visit(node)
             gradients.update({n: dense(b, sums[n].total(b)) for n in finished.get(node, ())})

@@ -6,11 +6,13 @@ import inspect
 import re
 import sys
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.fx.traceback import preserve_node_meta, set_stack_trace
 
 _TORCH = Path(torch.__file__).parent
 _EXPORT = str(_TORCH / "export")
@@ -37,18 +39,27 @@ def model_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
     return traceback.StackSummary.from_list(frames)
 
 
-class RecordingFunctions(torch.overrides.TorchFunctionMode):
-    """Gives each traced op every frame of the model; by default it gets only those of `forward`."""
-
+class _Framing(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if inspect.isfunction(func) and is_model_code(func.__code__.co_filename):
             # The ops of a function of torch.nn come back here, with its frames.
             with self:
-                return torch.overrides.redispatch_function(func, types, args, kwargs)
-        with torch.fx.traceback.preserve_node_meta():
-            torch.fx.traceback.set_stack_trace(_describe_frames())
+                return torch.overrides.redispatch_function(func, types, args, kwargs)  # type: ignore[no-untyped-call]
+        if not (frames := _describe_frames()):
             return func(*args, **kwargs)
+        set_stack_trace(frames)
+        try:
+            return func(*args, **kwargs)
+        finally:
+            set_stack_trace([])
+
+
+@contextlib.contextmanager
+def recording_functions() -> Iterator[None]:
+    """Gives each traced op every frame of the model; by default it gets only those of `forward`."""
+    with preserve_node_meta(), _Framing():
+        yield
 
 
 def _describe_frames() -> list[str]:

@@ -78,7 +78,7 @@ def general_shapes(decisions: Decisions) -> Iterator[None]:
         _aten._unsafe_view.default: _view,
         _aten.slice.Tensor: _slice,
     }
-    library = torch.library.Library("aten", "FRAGMENT")
+    library = torch.library.Library("aten", "FRAGMENT")  # type: ignore[no-untyped-call]
     try:
         for op, rule in rules.items():
             ours = functools.partial(_dispatch, decisions, rule)

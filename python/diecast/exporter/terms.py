@@ -17,6 +17,7 @@ from torch.fx import Node
 from diecast.exporter.bounds import CASTS, RESHAPES, Bounds, op_name
 from diecast.exporter.draws import list_draws
 from diecast.exporter.effects import EARLIER_CALL
+from diecast.exporter.hook_nodes import find_hooks
 from diecast.exporter.nodes import schema_arguments
 
 Substitution = Mapping[sympy.Symbol, sympy.Expr]
@@ -72,7 +73,8 @@ class _Terms:
                 self._terms[node] = self._describe(node)
         checks = [node.args[0] for node in program.graph.nodes if op_name(node) == "_assert_async"]
         self.checks = set(self._look_up(checks))
-        self.outputs = self._look_up(program.graph.output_node().args[0])
+        hooks = [hook.results for hook in find_hooks(program.graph)]
+        self.outputs = self._look_up([program.graph.output_node().args[0], hooks])
 
     def _make(self, node: Node, key: Hashable) -> Any:
         value = node.meta.get("val")

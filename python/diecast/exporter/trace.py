@@ -31,11 +31,13 @@ from diecast.exporter.decisions import Decisions
 from diecast.exporter.decompositions import decomposition_table
 from diecast.exporter.derivatives import is_differentiated_whole
 from diecast.exporter.draws import check_unseeded, noting_seeds, restore_dropouts, unify_dropouts
+from diecast.exporter.hook_calls import tracing_hooks
+from diecast.exporter.hook_nodes import GRADIENTS_OF, REPLACE, move_hooks_to_first_nodes
 from diecast.exporter.libraries import batched_experts, grouped_attention
 from diecast.exporter.names import name_leaves
 from diecast.exporter.opaque import Sources
 from diecast.exporter.ops import LOWERINGS
-from diecast.exporter.origin import Origin, RecordingFunctions, model_frames, strip_root
+from diecast.exporter.origin import Origin, model_frames, recording_functions, strip_root
 from diecast.exporter.shapes import general_shapes
 from diecast.exporter.shortcuts import rewrite_in_place
 from diecast.exporter.watcher import Later, Watcher
@@ -143,7 +145,7 @@ def _inference(model: torch.nn.Module) -> Iterator[None]:
 def _decompose(program: ExportedProgram, always: bool, train: bool) -> ExportedProgram:
     """Removes mutation, and rewrites the ops without a lowering through PyTorch's own rules."""
     whole = set(filter(is_differentiated_whole, decomposition_table() if train else ()))
-    known = {*LOWERINGS, operator.getitem, *whole}
+    known = {*LOWERINGS, operator.getitem, GRADIENTS_OF, REPLACE, *whole}
     others = [
         node for node in program.graph.nodes if computes_tensors(node) and node.target not in known
     ]
@@ -232,6 +234,7 @@ def running(call: Call) -> Iterator[None]:
     """Puts the model in the modes that its graph stands for."""
     mode = training if call.train else _inference
     with (
+        tracing_hooks(call.model) if call.train else contextlib.nullcontext(),
         mode(call.model),
         _without_fast_path(),
         batched_experts(call.model),
@@ -274,7 +277,7 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
                 naming_keywords(model, kwargs if call.dynamic else {}),
                 watcher.watching(),
                 noting_seeds() as seeding,
-                RecordingFunctions(),
+                recording_functions(),
             ):
                 original = torch.export.export(
                     model,
@@ -287,6 +290,7 @@ def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:
             keep_checks(original, call.root)
             if call.train:
                 unify_dropouts(original)
+                move_hooks_to_first_nodes(original)
                 check_mutations(original, call.root)
             with torch.no_grad():
                 # The casts that autocast makes show only when the graph is traced again.

@@ -14,6 +14,7 @@ from diecast.exporter.arguments import Argument, other_types
 from diecast.exporter.builder import Builder
 from diecast.exporter.forward import assign_streams, lower_node
 from diecast.exporter.guards import bind_sizes
+from diecast.exporter.hook_nodes import find_hook_nodes
 from diecast.exporter.nodes import writing
 from diecast.exporter.ops.creation import constant
 from diecast.exporter.ops.normalization import RUNNING_STATISTICS
@@ -38,7 +39,8 @@ def _lower_graph(
             remedy = RUNNING_STATISTICS if is_norm else "return the new value"
             raise ExportError(f"the model changes '{spec.target}' in place; {remedy}")
     replayer = Replayer(b, program)
-    for node in program.graph.nodes:
+    waiting = find_hook_nodes(program.graph)
+    for node in (node for node in program.graph.nodes if node not in waiting):
         if computes_tensors(node):
             with writing(b, node, root, "export"):
                 values[node.name] = lower_node(b, replayer, node, values)

@@ -64,12 +64,6 @@ class Shifted(torch.autograd.Function):
     backward = staticmethod(lambda _, g: g + X["x"])
 
 
-def hooked(m, x):
-    y = m.fc(x)
-    y.register_hook(lambda g: -g)
-    return y.sum()
-
-
 def changed_in_secret(m, x):
     y = m.fc(x)
     y.data.clamp_(-1, 1)
@@ -96,7 +90,6 @@ REFUSED = {
     "Reversed .* takes a Function": lambda m, x: Reversed.apply(m.fc(x), m).sum(),
     "changes an operand in place": lambda m, x: Counting.apply(m.fc(x), m.norm.running_var).sum(),
     "not among its arguments": lambda m, x: Shifted.apply(m.fc(x)).sum(),
-    "a hook on a tensor's gradient": hooked,
     "behind autograd's back": changed_in_secret,
 }
 
