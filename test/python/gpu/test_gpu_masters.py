@@ -295,8 +295,10 @@ def test_cuda_tensors_and_streams(saved, cuda, monkeypatch):
         assert torch.equal(masters["one_row"].cpu(), Net().whole.view(1, -1)[:, 1:10])
 
         # An output's gradient that is left out is zeros, whatever an earlier pass was given.
-        step(cuda.upload)
         inputs = {"x": cuda.upload(x)}
+        wanted = session._set_inputs([*_session._native.describe(inputs, cuda.device)])
+        monkeypatch.setattr(session, "_set_inputs", lambda _: wanted)
+        assert all(each.cpu().any() for each in step(cuda.upload).values())
         outputs = session.run_forward(inputs, gives_to_device=True)
         assert torch.isfinite(*(y.cpu() for y in outputs.values())).all()
         assert not any(g.cpu().any() for g in session.run_backward({}).values())

@@ -119,7 +119,7 @@ def check_masters(bench: Bench) -> None:
         with torch.enable_grad():
             (loss := fast(ids, labels=ids).loss).backward()
         # Tensors on different devices cannot be joined, so this checks their places too.
-        results = [loss, *(x for p in parameters.values() for x in (p, p.grad)), ids]
+        results: list[Any] = [loss, *(x for p in parameters.values() for x in (p, p.grad)), ids]
         return torch.cat([x.flatten() for x in results])
 
     changed = {name: 1.01 * weights[name] for name in parameters}
