@@ -42,6 +42,7 @@ diecast_add_library(DiecastRuntime
   Training/Gradients.cpp
   Training/Masters.cpp
   Training/Mean.cpp
+  Training/OutputGradients.cpp
   Training/Passes.cpp
   Training/TrainingKernels.cpp
   Weights/EncodingKernels.cpp

@@ -5,6 +5,7 @@
 #include "Agreement.h"
 #include "Backend.h"
 #include "Plan/Aliasing.h"
+#include "Training/OutputGradients.h"
 #include "Weights/GatheredScales.h"
 #include "Weights/Save.h"
 #include "diecast/Artifact/GpuABI.h"
@@ -80,10 +81,8 @@ struct Session::State {
   /// For each local rank.
   std::vector<std::vector<GivenInput>> inputs = {};
   Passes passes{schedule};
-  /// For each local rank, the outputs' gradients that the caller gives later.
-  std::vector<std::vector<TensorView>> lateInputs = {};
-  std::vector<Memory> lateMemory = {};
-  bool hasOutputGradients = false;
+  /// For each local rank.
+  std::vector<OutputGradients> outputGradients = {};
   /// Whether the latest call was a forward pass, whose buffers are all there.
   bool awaitsBackward = false;
   bool isOnGpu = gpuabi::findTarget(schedule.target);
@@ -157,55 +156,10 @@ struct Session::State {
     mastersChanged = false;
   }
 
-  /// A GPU clears its own memory for them, and copies them from where they lie.
-  void prepareLateInputs(size_t position, std::span<const TensorView> given) {
-    lateInputs[position] = passes.describeOutputGradients(given);
-    if (!isOnGpu)
-      for (TensorView &room : lateInputs[position])
-        room.data =
-            lateMemory.emplace_back(room.getByteSize(), "an output's gradient")
-                .get();
-  }
-
-  /// Null `data` stands for zeros.
-  void fillLateInput(size_t position, const TensorView &room,
-                     const void *data) const {
-    auto input =
-        std::ranges::find(schedule.inputs, room.name, &schedule::Input::name);
-    auto *bytes = static_cast<std::byte *>(const_cast<void *>(room.data));
-    if (isOnGpu)
-      backend->setLateInput(position, input - schedule.inputs.begin(), data);
-    else if (data)
-      std::copy_n(static_cast<const std::byte *>(data), room.getByteSize(),
-                  bytes);
-    else
-      std::fill_n(bytes, room.getByteSize(), std::byte());
-  }
-
-  void takeOutputGradients(size_t position, std::span<const TensorView> given) {
-    const std::vector<TensorView> &rooms = lateInputs[position];
-    hasOutputGradients = true;
-    for (const TensorView &tensor : given) {
-      auto room = std::ranges::find(rooms, tensor.name, &TensorView::name);
-      if (room == rooms.end())
-        throw Error(concat("the backward pass takes no '", tensor.name, "'"));
-      if (tensor.element.type != room->element.type ||
-          tensor.shape != room->shape)
-        throw Error(concat(
-            "expected '", tensor.name, "' to be ", room->element.getName(), " ",
-            printShape(room->shape), ", found ", tensor.element.getName(), " ",
-            printShape(tensor.shape)));
-      fillLateInput(position, *room, tensor.data);
-    }
-  }
-
   /// Those of one backward pass must not reach a later run on the same inputs.
   void dropOutputGradients() {
-    if (!std::exchange(hasOutputGradients, false) || !hasInputs)
-      return;
-    for (size_t position = 0; position < lateInputs.size(); ++position)
-      for (const TensorView &room : lateInputs[position])
-        fillLateInput(position, room, nullptr);
+    checkProcess();
+    std::ranges::for_each(outputGradients, &OutputGradients::drop);
   }
 
   void run(const RunOptions &options, StepRange range);
@@ -265,13 +219,13 @@ void Session::setInputs(std::span<const std::vector<TensorView>> inputs) {
       throw Error(concat("expected inputs for ", getLocalRanks().size(),
                          " ranks, found ", inputs.size()));
     state->inputs.resize(inputs.size());
-    state->lateInputs.resize(inputs.size());
-    state->lateMemory.clear();
-    state->hasOutputGradients = false;
+    state->outputGradients.clear();
     forEachRank(inputs.size(), [&](size_t i) {
-      state->prepareLateInputs(i, inputs[i]);
+      const OutputGradients &late = state->outputGradients.emplace_back(
+          state->schedule, *state->backend, i,
+          state->passes.describeOutputGradients(inputs[i]));
       BoundInputs bound =
-          bindInputs(state->schedule, inputs[i], state->lateInputs[i]);
+          bindInputs(state->schedule, inputs[i], late.getRooms());
       state->aliasing.checkInputs(bound.given);
       state->inputs[i] = bound.given;
       state->backend->prepare(i, std::move(bound));
@@ -359,7 +313,7 @@ void Session::runBackward(
       throw Error(concat("expected gradients for ", getLocalRanks().size(),
                          " ranks, found ", outputGradients.size()));
     forEachRank(outputGradients.size(), [&](size_t i) {
-      state->takeOutputGradients(i, outputGradients[i]);
+      state->outputGradients[i].take(outputGradients[i]);
     });
   });
   RunOptions withNewInputs = options;

@@ -63,7 +63,9 @@ def borrow(owner: torch.Tensor) -> torch.Tensor:
     """A dense tensor's memory, which the result keeps alive but no `resize_` of it can free."""
     if owner.numel() == 0:
         return owner
-    return dlpack.from_dlpack(dlpack.to_dlpack(owner.view(-1))).view(owner.shape).detach()
+    # Unlike the tensor's own `__dlpack__`, this works whichever GPU is current.
+    capsule = dlpack.to_dlpack(owner.view(-1))  # type: ignore[attr-defined]
+    return dlpack.from_dlpack(capsule).view(owner.shape).detach()
 
 
 def is_dense(tensor: torch.Tensor, device: torch.device | None = None) -> bool:
