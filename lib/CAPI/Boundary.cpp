@@ -79,6 +79,35 @@ void checkGiven(const void *pointer, const char *what) {
     throw Error(concat("expected ", what, ", found null"));
 }
 
+DType getFloatType(int32_t type, const char *what) {
+  if (type == DiecastF32)
+    return DType::F32;
+  if (type == DiecastBF16)
+    return DType::BF16;
+  if (type == DiecastF16)
+    return DType::F16;
+  throw Error(concat("expected DiecastF32, DiecastBF16 or DiecastF16 for the ",
+                     what, ", found ", type));
+}
+
+Format getFormat(const char *text) {
+  std::string name = toString(text);
+  std::vector<std::string> known;
+  for (Format format : Format::getAll())
+    known.push_back(format.getName());
+  if (std::optional<Format> format = Format::parse(name);
+      format && !format->isExact())
+    return *format;
+  throw Error(
+      concat("unknown format '", name, "'; use one of ", printNames(known)));
+}
+
+ElementType getElementType(int32_t dtype) {
+  if (std::optional<ElementType> element = findElementType(dtype))
+    return *element;
+  throw Error(concat("expected a DiecastDType, found ", dtype));
+}
+
 TensorView unwrap(const DiecastTensor &tensor) {
   checkGiven(tensor.name, "a tensor's name");
   auto fault = [&](const auto &...parts) {

@@ -24,6 +24,12 @@ template <typename T> T &require(T *pointer, const char *what) {
 /// Empty for null.
 inline std::string toString(const char *text) { return text ? text : ""; }
 
+/// These throw Error for a number or a name that is none. `what` has the dtype,
+/// which must be fp32, bf16 or fp16.
+DType getFloatType(int32_t type, const char *what);
+Format getFormat(const char *text);
+ElementType getElementType(int32_t dtype);
+
 /// These throw Error for a tensor that is malformed.
 TensorView unwrap(const DiecastTensor &tensor);
 std::vector<TensorView> unwrap(const DiecastTensor *tensors, int64_t count);

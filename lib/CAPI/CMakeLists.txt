@@ -13,9 +13,9 @@ set_source_files_properties(Boundary.cpp PROPERTIES
 
 if(DIECAST_BUILD_RUNTIME)
   diecast_add_c_library(DiecastRuntimeC
-    Checkpoint.cpp ForkLock.cpp Ranks.cpp Runtime.cpp Transfer.cpp
+    Checkpoint.cpp ForkLock.cpp Ops.cpp Ranks.cpp Runtime.cpp Transfer.cpp
     TransferLinks.cpp
-    LINK DiecastRuntime DiecastJson DiecastTransfer)
+    LINK DiecastHosted DiecastRuntime DiecastJson DiecastTransfer)
   diecast_use_simulator(DiecastRuntimeC)
 
   diecast_add_c_library(DiecastGemmC Gemm.cpp LINK DiecastHosted DiecastPipelines)

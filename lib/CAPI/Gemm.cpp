@@ -18,28 +18,6 @@ struct DiecastGemm {
   void *context;
 };
 
-static DType getFloatType(int32_t type, const char *what) {
-  if (type == DiecastF32)
-    return DType::F32;
-  if (type == DiecastBF16)
-    return DType::BF16;
-  if (type == DiecastF16)
-    return DType::F16;
-  throw Error(concat("expected DiecastF32, DiecastBF16 or DiecastF16 for the ",
-                     what, ", found ", type));
-}
-
-static Format getFormat(const std::string &name) {
-  std::vector<std::string> known;
-  for (Format format : Format::getAll())
-    known.push_back(format.getName());
-  if (std::optional<Format> format = Format::parse(name);
-      format && !format->isExact())
-    return *format;
-  throw Error(
-      concat("unknown format '", name, "'; use one of ", printNames(known)));
-}
-
 static LinearShape getShape(const DiecastGemmOptions &options) {
   constexpr int64_t longest = int64_t(1) << 28;
   if (std::min(options.n, options.k) < 1 ||
@@ -49,11 +27,11 @@ static LinearShape getShape(const DiecastGemmOptions &options) {
   LinearShape shape{.n = options.n,
                     .k = options.k,
                     .axis = !options.isTransposed,
-                    .format = getFormat(capi::toString(options.format)),
-                    .compute = getFloatType(options.inputType, "input"),
-                    .output = getFloatType(options.outputType, "output")};
+                    .format = capi::getFormat(options.format),
+                    .compute = capi::getFloatType(options.inputType, "input"),
+                    .output = capi::getFloatType(options.outputType, "output")};
   if (options.hasBias)
-    shape.bias = getFloatType(options.biasType, "bias");
+    shape.bias = capi::getFloatType(options.biasType, "bias");
   if (!canFuse(shape.getEncoding(), shape.getWindow()))
     throw Error(concat("no fused kernel reads ", options.format));
   return shape;

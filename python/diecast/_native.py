@@ -107,14 +107,26 @@ def _library() -> ctypes.CDLL:
         raise Error(f"cannot load diecast's runtime: {error}; install that library") from None
 
 
+def load(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+    """A C function itself, for a caller that has no time to go through `function`."""
+    return ctypes.CFUNCTYPE(result, *parameters)((name, _library()))
+
+
 def function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
     """Declares a C function. The library is loaded at its first call, which releases the GIL."""
-    find = functools.cache(lambda: ctypes.CFUNCTYPE(result, *parameters)((name, _library())))
+    find = functools.cache(lambda: load(name, result, *parameters))
     return lambda *arguments: find()(*arguments)
 
 
 _get_message = function("diecastErrorGetMessage", ctypes.c_char_p, ctypes.c_void_p)
 _destroy_error = function("diecastErrorDestroy", None, ctypes.c_void_p)
+
+
+def take_message(error: int) -> str:
+    """That of a DiecastError, which it destroys."""
+    message: str = _get_message(error).decode(errors="replace")
+    _destroy_error(error)
+    return message
 
 
 def fallible(name: str, *parameters: Any, raises: type[Exception] = Error) -> Callable[..., None]:
@@ -123,8 +135,6 @@ def fallible(name: str, *parameters: Any, raises: type[Exception] = Error) -> Ca
 
     def checked(*arguments: Any) -> None:
         if error := call(*arguments):
-            message = _get_message(error).decode(errors="replace")
-            _destroy_error(error)
-            raise raises(message)
+            raise raises(take_message(error))
 
     return checked

@@ -1,6 +1,7 @@
 # The parts of the runtime that serve another program's code, without a session.
 
-diecast_add_library(DiecastHosted CpuProduct.cpp LaunchMemory.cpp LoneGemm.cpp
+diecast_add_library(DiecastHosted
+  CpuOps.cpp CpuProduct.cpp LaunchMemory.cpp LoneGemm.cpp WeightOp.cpp
   LINK DiecastRuntime)
 
 add_library(DiecastHostRuntime SHARED HostCalls.cpp Mgpu.cpp Process.cpp)

@@ -19,12 +19,16 @@ static std::byte *getScratch(int64_t bytes) {
   return lines.front().bytes;
 }
 
+ThreadPool getHostedPool(int64_t threads) {
+  static const int64_t cores = countThreads(getAllowedCores(), 1);
+  return ThreadPool(threads ? threads : cores);
+}
+
 void multiplyOnCpu(const cpu::Gemm &shape,
                    const Contraction::Operands &operands, int64_t threads,
                    ChosenExperts experts) {
   static const cpu::Isa isa = chooseIsa();
-  static const int64_t cores = countThreads(getAllowedCores(), 1);
-  ThreadPool pool(threads ? threads : cores);
+  ThreadPool pool = getHostedPool(threads);
   if (experts.perShard) {
     ExpertContraction work(shape, experts.count, experts.perShard, isa, pool);
     work.run(operands, experts.numbers, getScratch(work.getScratchBytes()),

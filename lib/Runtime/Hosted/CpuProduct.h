@@ -14,8 +14,11 @@ struct ChosenExperts {
   int64_t perShard = 0;
 };
 
-/// `shape` is as Contraction or ExpertContraction takes it. With 0 `threads` it
-/// uses the cores that this process may. Several threads may call it at once.
+/// With 0 `threads` it has the cores that this process may use.
+ThreadPool getHostedPool(int64_t threads);
+
+/// `shape` is as Contraction or ExpertContraction takes it, and `threads` as
+/// getHostedPool does. Several threads may call it at once.
 void multiplyOnCpu(const cpu::Gemm &shape,
                    const Contraction::Operands &operands, int64_t threads,
                    ChosenExperts experts = {});
