@@ -4,10 +4,15 @@
 
 #include "Backend.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/TargetParser/Host.h"
+
+#include <dlfcn.h>
+#include <link.h>
 
 using namespace mlir;
 using namespace diecast;
@@ -57,10 +62,25 @@ static FailureOr<std::string> buildObject(ModuleOp kernels,
                       llvm::CodeGenFileType::ObjectFile);
 }
 
+/// Where a wheel keeps its own linker: in libexec, beside the folder of the
+/// program or library that holds this code. It is empty if that is not known.
+static std::string findBundledTools() {
+  static const char anchor = 0;
+  Dl_info symbol{};
+  link_map *holder = nullptr;
+  SmallString<256> file;
+  if (!dladdr1(&anchor, &symbol, reinterpret_cast<void **>(&holder),
+               RTLD_DL_LINKMAP) ||
+      llvm::sys::fs::real_path(
+          *holder->l_name ? holder->l_name : "/proc/self/exe", file))
+    return "";
+  return (llvm::sys::path::parent_path(file) + "/../libexec/diecast").str();
+}
+
 static FailureOr<std::string> findLinker(Location location) {
-  if (auto beside =
-          llvm::sys::findProgramByName("ld.lld", {DIECAST_LLVM_TOOLS}))
-    return *beside;
+  if (auto known = llvm::sys::findProgramByName(
+          "ld.lld", {findBundledTools(), DIECAST_LLVM_TOOLS}))
+    return *known;
   for (StringRef name : {"ld.lld-22", "ld.lld"})
     if (auto onPath = llvm::sys::findProgramByName(name))
       return *onPath;

@@ -27,6 +27,7 @@ PTX_SOURCES = [f"lib/Runtime/{part}/Kernels.cpp" for part in ("Training", "Weigh
 PTX_FLAGS = ["--target=nvptx64-nvidia-cuda", "-march=sm_80", "-nogpulib", "-std=c++20"]
 PTX_FLAGS += ["-ffreestanding", "-nostdlibinc", f"-I{ROOT}/include", f"-I{ROOT}/lib/Runtime"]
 SCRIPTS = ["tools/dev", "tools/diecast-gpu-kit/run", "test/python/support/two_hosts.sh", ".ci/run"]
+SCRIPTS += ["tools/wheel/check.sh"]
 TYPED = ["python", "benchmarks", "tools", "docs", "setup.py"]
 UNIT_SUITE = "^Diecast-Unit :: "
 

@@ -17,6 +17,8 @@ sanitizer_packages=(libclang-rt-22-dev)
 coverage_packages=(libclang-rt-22-dev llvm-22:llvm-cov-22)
 lint_packages=(clang-format-22:clang-format-22 clang-tidy-22:clang-tidy-22 shellcheck:shellcheck)
 test_packages=(iproute2 strace:strace git:git mount:mount util-linux:unshare gcc:cc)
+wheel_packages=(llvm-22:llvm-nm-22 libgomp1 libzstd-dev zlib1g-dev)
+wheel_check_packages=(debootstrap mount:mount util-linux:unshare)
 
 pip_options=(--disable-pip-version-check --progress-bar off)
 
@@ -104,6 +106,13 @@ install_cuda() {
   (cd "$scratch/wheels/nvidia/cu13" &&
     cp -r --parents include bin/ptxas nvvm/libdevice "$cuda")
   rm -r "$scratch"
+}
+
+# These have an environment of their own, so that making a wheel needs no PyTorch.
+install_wheel_tools() {
+  { "$1/bin/python" -c 'import pip' 2>/dev/null || "$python" -m venv --clear "$1"; } &&
+    "$1/bin/python" -m pip install "${pip_options[@]}" --quiet --constraint requirements.txt \
+      auditwheel patchelf setuptools wheel
 }
 
 hash_venv_inputs() {

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -184,10 +185,15 @@ def source(home):
 
 
 @pytest.fixture(scope="module")
-def from_wheel(source, home):
+def plain_wheel(source, home):
     pip(sys.executable, "wheel", source, "--wheel-dir", home)
     (wheel,) = home.glob(f"diecast-{diecast.__version__}-py3-none-linux_*.whl")
-    return install(wheel, home / "from-wheel")
+    return wheel
+
+
+@pytest.fixture(scope="module")
+def from_wheel(plain_wheel, home):
+    return install(plain_wheel, home / "from-wheel")
 
 
 def test_a_source_distribution_has_all_that_cmake_names(source, tmp_path):
@@ -227,3 +233,47 @@ def test_pip_installs_the_same_from_source(route, source, from_wheel, outside, l
     assert filecmp.cmpfiles(from_wheel, package, files, shallow=False) == (files, [], [])
     assert (home / route / "bin/diecast-export").is_file()
     check_commands(home / route / "bin", outside, *llama)
+
+
+@pytest.fixture(scope="module")
+def bundled(source, plain_wheel, home):
+    """The wheel of `tools/dev wheel`, installed."""
+    environment = {**os.environ, "AUDITWHEEL_ZIP_COMPRESSION_LEVEL": "0"}
+    call(sys.executable, source / "tools/wheel/bundle.py", plain_wheel, home, env=environment)
+    (wheel,) = home.glob("diecast-*-py3-none-manylinux_2_35_*.whl")
+    return install(wheel, home / "bundled")
+
+
+def test_a_bundled_wheel_takes_only_the_basic_libraries_from_the_system(bundled):
+    files = [*bundled.glob("native/bin/*"), *bundled.glob("native/lib*/**/*")]
+    listed = call("ldd", "-r", *filter(Path.is_file, files))
+    assert not re.search("not found|undefined symbol", listed)
+    found = {Path(file).resolve() for file in re.findall(r"=> (\S+)", listed)}
+    system = {file.name.split(".")[0] for file in found if bundled.parent not in file.parents}
+    assert system == {"libc", "libm", "libgcc_s", "libstdc++", "libz"}
+
+
+def test_a_bundled_wheel_has_the_licences_of_its_libraries(bundled):
+    (folder,) = bundled.parent.glob("diecast-*.dist-info/licenses/bundled")
+    assert "LLVM Exceptions" in (folder / "libllvm22.txt").read_text()
+    assert "GCC RUNTIME LIBRARY EXCEPTION" in (folder / "libgomp1.txt").read_text()
+    assert "GNU GENERAL PUBLIC LICENSE" in (folder / "GPL-3").read_text()
+    assert "libgomp1: gcc-12 " in (folder / "README").read_text()
+
+
+def test_a_bundled_wheel_runs_with_the_systems_llvm_covered(bundled, source, outside, home):
+    covered = ["sh", "-ec", 'mount -t tmpfs none "$0"; exec "$@"', LLVM]
+    line = [home / "bundled/bin/python", source / "tools/wheel/try_installed.py"]
+    assert outside(*covered, *line, "commands", "compile").count("passed") == 2
+
+
+@pytest.mark.parametrize("target", [[], ["--target=sm_90a", "--ptx-only"]], ids=["cpu", "gpu"])
+def test_the_relinked_llvm_writes_the_same_artifact(target, bundled, llama, tmp_path):
+    model, _ = llama
+    for name, folder in {"built": BUILD, "bundled": bundled / "native"}.items():
+        options = [f"--policy={model.policy}", *target, "-o", tmp_path / name]
+        call(folder / "bin/diecast", "compile", model.ir, *options)
+    names = sorted(file.name for file in (tmp_path / "built").iterdir())
+    compared = filecmp.cmpfiles(tmp_path / "built", tmp_path / "bundled", names, shallow=False)
+    assert len(names) > 1
+    assert compared == (names, [], [])
