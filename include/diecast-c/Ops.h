@@ -69,15 +69,42 @@ typedef struct DiecastOpOptions {
 /// threads may use it at once.
 typedef struct DiecastOp DiecastOp;
 
-/// False for a product that no kernel fuses: decode the weight for that.
-DiecastError *diecastOpIsSupported(const DiecastOpOptions *options,
-                                   bool *result);
+/// A GPU, in its primary context.
+typedef struct DiecastGpu DiecastGpu;
 
+/// `simulated` is null for a real GPU, or else a target for the simulator.
+DiecastError *diecastGpuOpen(int32_t index, const char *simulated,
+                             DiecastGpu **result);
+/// The ops on it stay valid.
+void diecastGpuDestroy(DiecastGpu *gpu);
+/// What to compile for, such as "sm_90a".
+const char *diecastGpuGetTarget(const DiecastGpu *gpu);
+
+/// False if there is no kernel for it: decode the weight instead. A GPU also
+/// has none that decodes nothing, or that looks up in any weight but a matrix.
+DiecastError *diecastOpIsSupported(const DiecastOpOptions *options,
+                                   bool isOnGpu, bool *result);
+
+/// Writes the IR of an op, from which `diecast compile --target` makes its
+/// artifact for a GPU. Measuring and encoding need none.
+DiecastError *diecastOpWriteSource(const DiecastOpOptions *options,
+                                   const char *file);
+
+/// `gpu` is null for the CPU. `artifact` is a folder, or null if the op needs
+/// none.
 DiecastError *diecastOpCreate(const DiecastOpOptions *options,
+                              const DiecastGpu *gpu, const char *artifact,
                               DiecastOp **result);
+/// Its work must have ended.
 void diecastOpDestroy(DiecastOp *op);
 
-/// Operands are dense and naturally aligned. What is written overlaps no other.
+/// It is 0 on the CPU.
+DiecastError *diecastOpGetWorkspaceBytes(const DiecastOp *op, int64_t rows,
+                                         int64_t *result);
+
+/// Operands are dense, and what is written overlaps no other. On the CPU they
+/// are naturally aligned. On a GPU the codes and the workspace are aligned to
+/// 128 bytes, and the others to 16.
 typedef struct DiecastOpCall {
   /// Of a product's input, or the indices of a lookup.
   int64_t rows;
@@ -85,6 +112,7 @@ typedef struct DiecastOpCall {
   int64_t threads;
   /// A CUstream, on a GPU.
   void *stream;
+  /// It need not be cleared, and is free once the call's work has ended.
   void *workspace;
   const void *input;
   const int64_t *indices;
@@ -96,12 +124,15 @@ typedef struct DiecastOpCall {
   void *planes[DiecastMostPlanes];
 } DiecastOpCall;
 
-/// Runs any op but DiecastOpEncode. An index out of range is an error.
+/// Runs any op but DiecastOpEncode. On a GPU it only launches kernels, so the
+/// stream may be one that is being captured. An index out of range is an error;
+/// on a GPU a kernel traps, which fails a later call that waits for it.
 DiecastError *diecastOpRun(const DiecastOp *op, const DiecastOpCall *call);
 
 /// Runs a DiecastOpEncode. A value that the format cannot hold is an error,
 /// unless it `saturates`. Messages call the weight `name`. `warn` is called
-/// with each warning, and null prints them on stderr.
+/// with each warning, and null prints them on stderr. On a GPU it waits for the
+/// stream.
 DiecastError *diecastOpEncode(const DiecastOp *op, const DiecastOpCall *call,
                               const char *name, bool saturates,
                               void (*warn)(const char *message, void *context),

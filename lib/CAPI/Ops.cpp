@@ -7,12 +7,17 @@
 #include "diecast/Runtime/WeightOp.h"
 #include "diecast/Support/Arithmetic.h"
 #include "diecast/Support/Error.h"
+#include "diecast/Support/Files.h"
 #include "diecast/Support/Text.h"
 
 #include <cstdio>
 
 using namespace diecast;
 using enum OpShape::Kind;
+
+struct DiecastGpu {
+  std::shared_ptr<const WeightOp::Gpu> gpu;
+};
 
 struct DiecastOp {
   std::unique_ptr<WeightOp> op;
@@ -55,6 +60,9 @@ static OpShape getShape(const DiecastOpOptions &options) {
     throw Error(concat("expected a DiecastOpKind, found ", options.kind));
   OpShape shape{.kind = kinds[options.kind],
                 .weight = getEncoding(options.weight),
+                .channelAxes =
+                    getList(options.weight.channelAxes,
+                            options.weight.numChannelAxes, "channel axes"),
                 .axis = options.axis};
   Format format = shape.weight.format;
   if (shape.kind == Measure && !format.isScaled())
@@ -78,6 +86,8 @@ static OpShape getShape(const DiecastOpOptions &options) {
   shape.input = capi::getFloatType(options.inputType, "input");
   shape.compute = capi::getFloatType(options.computeType, "product");
   shape.output = capi::getFloatType(options.outputType, "output");
+  if (options.hasBias && shape.kind == Experts)
+    throw Error("a product with experts takes no bias; add it afterwards");
   if (options.hasBias)
     shape.bias = capi::getFloatType(options.biasType, "bias");
   return shape;
@@ -110,24 +120,71 @@ DiecastError *diecastEncodingDescribe(const DiecastEncoding *encoding,
   });
 }
 
+DiecastError *diecastGpuOpen(int32_t index, const char *simulated,
+                             DiecastGpu **result) {
+  return capi::guard([&] {
+    capi::checkGiven(static_cast<const void *>(result), "a place for the GPU");
+    *result =
+        new DiecastGpu{WeightOp::openGpu(index, capi::toString(simulated))};
+  });
+}
+
+void diecastGpuDestroy(DiecastGpu *gpu) { delete gpu; }
+
+const char *diecastGpuGetTarget(const DiecastGpu *gpu) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it has a null.
+  return gpu ? WeightOp::getTargetName(*gpu->gpu).data() : "";
+}
+
 DiecastError *diecastOpIsSupported(const DiecastOpOptions *options,
-                                   bool *result) {
+                                   bool isOnGpu, bool *result) {
   return capi::guard([&] {
     capi::require(result, "a place for the answer") =
-        getShape(capi::require(options, "options")).isSupported();
+        getShape(capi::require(options, "options")).isSupported(isOnGpu);
+  });
+}
+
+static OpShape getSupportedShape(const DiecastOpOptions *options,
+                                 bool isOnGpu) {
+  OpShape shape = getShape(capi::require(options, "options"));
+  if (!shape.isSupported(isOnGpu))
+    throw Error(concat("there is no kernel for this op on a weight of ",
+                       printShape(shape.weight.shape), " in ",
+                       shape.weight.format.getName(),
+                       "; ask diecastOpIsSupported first"));
+  return shape;
+}
+
+DiecastError *diecastOpWriteSource(const DiecastOpOptions *options,
+                                   const char *file) {
+  return capi::guard([&] {
+    capi::checkGiven(file, "a file's name");
+    OpShape shape = getSupportedShape(options, /*isOnGpu=*/true);
+    if (!shape.isCompiled())
+      throw Error(
+          "measuring and encoding have no source, and need no artifact");
+    writeFile(file, WeightOp::printSource(shape));
   });
 }
 
 DiecastError *diecastOpCreate(const DiecastOpOptions *options,
+                              const DiecastGpu *gpu, const char *artifact,
                               DiecastOp **result) {
   return capi::guard([&] {
-    OpShape shape = getShape(capi::require(options, "options"));
+    OpShape shape = getSupportedShape(options, gpu);
     capi::checkGiven(static_cast<const void *>(result), "a place for the op");
-    if (!shape.isSupported())
-      throw Error(concat("no fused kernel sums over axis ", shape.axis, " of ",
-                         printShape(shape.weight.shape), " in ",
-                         shape.weight.format.getName(), "; decode the weight"));
-    *result = new DiecastOp{WeightOp::createOnCpu(std::move(shape))};
+    *result =
+        new DiecastOp{gpu ? WeightOp::createOnGpu(std::move(shape), gpu->gpu,
+                                                  capi::toString(artifact))
+                          : WeightOp::createOnCpu(std::move(shape))};
+  });
+}
+
+DiecastError *diecastOpGetWorkspaceBytes(const DiecastOp *op, int64_t rows,
+                                         int64_t *result) {
+  return capi::guard([&] {
+    capi::require(result, "a place for the size") =
+        capi::require(op, "an op").op->getWorkspaceBytes(rows);
   });
 }
 

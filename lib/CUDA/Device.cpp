@@ -51,14 +51,20 @@ int Device::getCapability() const {
          getAttribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
-std::string Device::suggestTarget() const {
+const gpuabi::Target *Device::findTarget() const {
   int room =
       getAttribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
-  std::string remedy = "use a newer GPU";
+  const gpuabi::Target *latest = nullptr;
   for (const gpuabi::Target &target : gpuabi::targets)
     if (target.runsOn(getCapability()) && target.getSharedBytes() <= room)
-      remedy = concat("compile with --target ", target.name);
-  return remedy;
+      latest = &target;
+  return latest;
+}
+
+std::string Device::suggestTarget() const {
+  const gpuabi::Target *target = findTarget();
+  return target ? concat("compile with --target ", target->name)
+                : "use a newer GPU";
 }
 
 void Device::loadKernels(const Artifact &artifact) {

@@ -85,10 +85,10 @@ def write_artifacts(
         exported = {}
         for name in (name for name in names if name not in models):
             # This imports PyTorch, which a kit of other steps does without.
-            from modules import Module
+            from modules import prepare
 
             print(f"exporting {name}", flush=True)
-            exported[name] = Module(name, Path(scratch, "exports", name))
+            exported[name] = prepare(name, Path(scratch, "exports", name))
 
         def write(job: tuple[str, str]) -> None:
             target, name = job

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from gpu_kit.pytorch import attention, experts, generation, mlp, training
+from gpu_kit.pytorch import attention, experts, generation, mlp, ops, training
 from gpu_kit.pytorch.bench import Export
 
 from diecast._compiler import policy_options, run_compiler
@@ -11,6 +11,7 @@ from diecast.compiled.folder import write_folder
 from diecast.compiled.saving import describe_module
 from diecast.exporter.api import export_model
 from diecast.exporter.interface import find_interface
+from diecast.inplace.gpus import compile_op
 
 _EXPORTS: dict[str, Callable[[bool], Export]] = {
     "llama": generation.export_llama,
@@ -40,3 +41,20 @@ class Module:
             print(f"{destination.name}: {warning}")
         artifact = {file.name: file.read_bytes() for file in (self._folder / target).iterdir()}
         write_folder(destination, self._module, artifact, write_weights=None)
+
+
+class Ops:
+    """The kernels that `diecast.apply` would compile when it first needs them."""
+
+    def __init__(self, name: str, _: Path) -> None:
+        self._specs = ops.list_specs(name.endswith("-small"))
+
+    def compile(self, destination: Path, target: str, *options: str) -> None:
+        for spec in self._specs:
+            (destination / spec.kind.name).mkdir(parents=True)
+            compile_op(spec, destination / spec.kind.name, target, *options)
+        (destination / "target").write_text(target)
+
+
+def prepare(name: str, folder: Path) -> Module | Ops:
+    return (Ops if name.removesuffix("-small") == "ops" else Module)(name, folder)

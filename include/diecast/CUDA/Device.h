@@ -46,6 +46,8 @@ public:
   const CUuuid &getUuid() const { return uuid; }
   CUcontext getContext() const { return context.get(); }
   CUfunction getFunction(schedule::KernelId id) const { return functions[id]; }
+  /// The latest target that it runs, or null.
+  const gpuabi::Target *findTarget() const;
 
   /// Lets its kernels read `peer`'s memory. False if they cannot.
   bool enablePeerAccess(const Device &peer) const;

@@ -20,6 +20,7 @@ struct OpShape {
 
   Kind kind = Kind::Decode;
   Encoding weight;
+  std::vector<int64_t> channelAxes;
   int64_t axis = 1;
   DType input = DType::F32;
   DType compute = DType::F32;
@@ -31,8 +32,19 @@ struct OpShape {
     return kind == Kind::Linear || kind == Kind::Experts;
   }
 
-  /// All of a product's matrix. A stack must have three axes.
+  bool takesIndices() const {
+    return kind == Kind::Lookup || kind == Kind::Experts;
+  }
+  /// Whether a GPU runs generated kernels for it, and not the runtime's own.
+  bool isCompiled() const {
+    return kind != Kind::Measure && kind != Kind::Encode;
+  }
+
+  /// All of a product's matrix. A stack must have three axes. For any other op,
+  /// `n` is the elements in a row.
   WeightWindow getWindow() const {
+    if (!isProduct())
+      return {.n = weight.getNumColumns()};
     bool isStack = kind == Kind::Experts;
     int64_t rows = isStack ? weight.shape[1] : weight.getNumRows();
     int64_t columns = isStack ? weight.shape[2] : weight.getNumColumns();
@@ -42,10 +54,14 @@ struct OpShape {
             .k = axis ? columns : rows};
   }
 
-  /// False for a product that no kernel fuses.
-  bool isSupported() const {
-    return !isProduct() ||
-           (weight.getNumElements() > 0 && canFuse(weight, getWindow()));
+  /// False if there is no kernel for it.
+  bool isSupported(bool isOnGpu) const {
+    bool isEmpty = weight.getNumElements() == 0;
+    if (isProduct())
+      return !isEmpty && canFuse(weight, getWindow());
+    if (!isOnGpu || !isCompiled())
+      return true;
+    return !isEmpty && (kind == Kind::Decode || weight.shape.size() == 2);
   }
 };
 

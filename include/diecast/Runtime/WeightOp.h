@@ -6,6 +6,7 @@
 #include "diecast/Numerics/Codec.h"
 #include "diecast/Numerics/OpShape.h"
 
+#include <functional>
 #include <memory>
 
 namespace diecast {
@@ -28,11 +29,27 @@ public:
     void *scales = nullptr;
   };
 
-  /// `shape` must be supported.
+  class Gpu;
+  /// `simulated` is empty for a real GPU, and else the simulator's target.
+  static std::shared_ptr<const Gpu> openGpu(int ordinal,
+                                            const std::string &simulated);
+  /// It ends with a null, and lives as long as the program does.
+  static std::string_view getTargetName(const Gpu &gpu);
+
+  // `shape` must be supported in these.
+
+  /// The IR of an op that a GPU needs compiled.
+  static std::string printSource(const OpShape &shape);
   static std::unique_ptr<WeightOp> createOnCpu(OpShape shape);
+  /// `artifact` is the folder that the source was compiled to.
+  static std::unique_ptr<WeightOp> createOnGpu(OpShape shape,
+                                               std::shared_ptr<const Gpu> gpu,
+                                               const std::string &artifact);
 
   WeightOp(const WeightOp &) = delete;
   virtual ~WeightOp() = default;
+
+  virtual int64_t getWorkspaceBytes(int64_t /*rows*/) const { return 0; }
 
   /// Returns what encoding has lost.
   Losses run(const Operands &operands) const;
@@ -42,19 +59,17 @@ public:
 protected:
   explicit WeightOp(OpShape shape);
 
-  /// Memory that the op reads or writes.
-  struct Buffer {
-    const char *name;
-    const void *data;
-    DType type;
-  };
+  using BufferVisitor =
+      std::function<void(const char *name, const void *data, DType type)>;
+  /// Visits each operand that the op reads or writes.
+  void forEachBuffer(const Operands &operands,
+                     const BufferVisitor &visit) const;
+  static void checkAlignment(const char *name, const void *data, int64_t bytes);
+  void checkRows(int64_t rows) const;
 
-  /// Throws Error if the op cannot use it.
-  virtual void check(const Buffer &buffer) const;
   /// There is at least one element to write.
   virtual Losses compute(const Operands &operands) const = 0;
 
-  /// Those of a product. Of a lookup, `n` is the elements in a row.
   const WeightWindow window;
 };
 

@@ -36,6 +36,15 @@ struct KernelCall {
             .sharedMemBytes = sharedBytes,
             .kernelParams = pointers.data()};
   }
+
+  /// It needs the device's Scope, and throws Error.
+  void launch(const Driver &driver, CUstream stream) const {
+    std::vector<void *> pointers;
+    driver.check(driver.cuLaunchKernel(
+                     function, blocks, 1, 1, threads, 1, 1, sharedBytes, stream,
+                     describe(pointers).kernelParams, nullptr),
+                 "launch a kernel");
+  }
 };
 
 } // namespace diecast::cuda

@@ -22,15 +22,11 @@ CUdeviceptr Tables::addBytes(std::string contents) {
   return memory.get() + table->second;
 }
 
-CUtensorMap Tables::getMap(const schedule::Box &box, CUdeviceptr data,
-                           int64_t bytes) {
+CUtensorMap encodeMap(const Driver &driver, const schedule::Box &box,
+                      CUdeviceptr data, int64_t bytes) {
   CUtensorMap map{};
   if (box.rows == 0 || bytes < box.pitch)
     return map;
-  std::array key{int64_t(data), bytes, box.rows, box.bytes, box.pitch};
-  if (auto known = maps.find(key); known != maps.end())
-    return known->second;
-
   cuuint64_t extents[] = {cuuint64_t(box.pitch), cuuint64_t(bytes / box.pitch)};
   cuuint64_t pitch = box.pitch;
   cuuint32_t boxExtents[] = {cuuint32_t(box.bytes), cuuint32_t(box.rows)};
@@ -44,6 +40,17 @@ CUtensorMap Tables::getMap(const schedule::Box &box, CUdeviceptr data,
                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                "encode a tensor map");
+  return map;
+}
+
+CUtensorMap Tables::getMap(const schedule::Box &box, CUdeviceptr data,
+                           int64_t bytes) {
+  if (box.rows == 0)
+    return {};
+  std::array key{int64_t(data), bytes, box.rows, box.bytes, box.pitch};
+  if (auto known = maps.find(key); known != maps.end())
+    return known->second;
+  CUtensorMap map = encodeMap(driver, box, data, bytes);
   if (maps.size() == mostMaps)
     maps.clear();
   return maps[key] = map;

@@ -11,6 +11,10 @@
 
 namespace diecast::cuda {
 
+/// Of the matrix at `data`. It is zero if there is no box or no row.
+CUtensorMap encodeMap(const Driver &driver, const schedule::Box &box,
+                      CUdeviceptr data, int64_t bytes);
+
 /// A table is uploaded once, and found again by its contents. So shapes that
 /// take turns, such as a prompt's and a decoding step's, upload nothing.
 /// Members need the device's Scope, and throw Error.
@@ -28,7 +32,7 @@ public:
                      items.size() * sizeof(Item)});
   }
 
-  /// Of the matrix at `data`. It is zero if there is no box or no row.
+  /// What encodeMap gives.
   CUtensorMap getMap(const schedule::Box &box, CUdeviceptr data, int64_t bytes);
 
   /// Queues the copy of those that are new. If they do not fit, it makes room

@@ -1,7 +1,8 @@
 # The parts of the runtime that serve another program's code, without a session.
 
 diecast_add_library(DiecastHosted
-  CpuOps.cpp CpuProduct.cpp LaunchMemory.cpp LoneGemm.cpp WeightOp.cpp
+  CompiledOp.cpp CpuOps.cpp CpuProduct.cpp GpuEncodingOp.cpp LaunchMemory.cpp
+  LoneGemm.cpp OpGpu.cpp OpSource.cpp WeightOp.cpp
   LINK DiecastRuntime)
 
 add_library(DiecastHostRuntime SHARED HostCalls.cpp Mgpu.cpp Process.cpp)

@@ -5,6 +5,7 @@
 #include "CUDA/KernelCall.h"
 #include "CpuProduct.h"
 #include "LaunchMemory.h"
+#include "OpGpu.h"
 #include "Plan/Sizes.h"
 #include "diecast/Numerics/EncodeWhole.h"
 #include "diecast/Support/Error.h"
@@ -17,24 +18,12 @@ namespace diecast {
 using cuda::Device;
 using cuda::Driver;
 
-/// The simulator takes one Driver at a time, so GEMMs share theirs.
-static std::shared_ptr<const Driver> getDriver(bool simulate, int capability) {
-  static std::mutex mutex;
-  static std::array<std::weak_ptr<const Driver>, 2> drivers;
-  std::scoped_lock lock(mutex);
-  std::shared_ptr<const Driver> driver = drivers[simulate].lock();
-  if (!driver)
-    drivers[simulate] = driver =
-        std::make_shared<Driver>(simulate, /*devices=*/1, capability);
-  return driver;
-}
-
 class LoneGemm::Gpu {
 public:
   Gpu(Artifact compiled, bool simulate)
       : artifact(std::move(compiled)), schedule(artifact.schedule),
-        driver(getDriver(simulate,
-                         int(gpuabi::findTarget(schedule.target)->capability))),
+        driver(cuda::getSharedDriver(
+            simulate, int(gpuabi::findTarget(schedule.target)->capability))),
         device(*driver, driver->findCurrentDevice().value_or(0), artifact) {
     Device::Scope scope(device);
     memory.emplace(device);
@@ -74,13 +63,7 @@ public:
     // Launches share their scratch, so those of other streams come first.
     driver->check(driver->cuStreamWaitEvent(stream, latest.get(), 0),
                   "order two streams");
-    std::vector<void *> pointers;
-    cuda::KernelCall call = bind(shape, slot, operands, stream);
-    CUDA_KERNEL_NODE_PARAMS node = call.describe(pointers);
-    driver->check(driver->cuLaunchKernel(
-                      node.func, node.gridDimX, 1, 1, node.blockDimX, 1, 1,
-                      node.sharedMemBytes, stream, node.kernelParams, nullptr),
-                  "launch a kernel");
+    bind(shape, slot, operands, stream).launch(*driver, stream);
     driver->check(driver->cuEventRecord(latest.get(), stream),
                   "record an event");
   }

@@ -12,50 +12,53 @@ namespace diecast {
 using enum OpShape::Kind;
 
 WeightOp::WeightOp(OpShape given)
-    : shape(std::move(given)),
-      window(shape.isProduct()
-                 ? shape.getWindow()
-                 : WeightWindow{.n = shape.weight.getNumColumns()}) {}
+    : shape(std::move(given)), window(shape.getWindow()) {}
 
-void WeightOp::check(const Buffer &buffer) const {
-  int64_t alignment = getByteWidth(buffer.type);
-  if (!buffer.data || std::bit_cast<uintptr_t>(buffer.data) % alignment)
-    throw Error(concat("expected the ", buffer.name, " at a multiple of ",
-                       alignment, " bytes, found ",
-                       buffer.data ? "another address" : "null"));
+void WeightOp::checkAlignment(const char *name, const void *data,
+                              int64_t bytes) {
+  if (!data || std::bit_cast<uintptr_t>(data) % bytes)
+    throw Error(concat("expected the ", name, " at a multiple of ", bytes,
+                       " bytes, found ", data ? "another address" : "null"));
+}
+
+void WeightOp::checkRows(int64_t rows) const {
+  if (rows < 0 ||
+      rows > INT64_MAX / 8 / std::max<int64_t>({window.n, window.k, 1}))
+    throw Error(concat("expected a number of rows, found ", rows));
+}
+
+void WeightOp::forEachBuffer(const Operands &operands,
+                             const BufferVisitor &visit) const {
+  Format format = shape.weight.format;
+  if (shape.kind != Decode && shape.kind != Lookup)
+    visit("input", operands.input, shape.input);
+  if (shape.kind != Encode)
+    visit("result", operands.result, shape.result);
+  if (shape.kind != Measure)
+    visit("codes", operands.codes, format.element);
+  if (shape.kind != Measure && format.isScaled())
+    visit("scales", operands.scales, format.getOnlyScale().type);
+  if (shape.takesIndices())
+    visit("indices", operands.indices, DType::I64);
+  if (operands.maxima)
+    visit("maxima", operands.maxima, DType::F32);
+  if (shape.bias)
+    visit("bias", operands.bias, *shape.bias);
 }
 
 Losses WeightOp::run(const Operands &operands) const {
-  const Encoding &weight = shape.weight;
-  bool takesIndices = shape.kind == Lookup || shape.kind == Experts;
-  if (takesIndices || shape.kind == Linear) {
-    int64_t most = INT64_MAX / 8 / std::max<int64_t>({window.n, window.k, 1});
-    if (operands.rows < 0 || operands.rows > most)
-      throw Error(concat("expected a number of rows, found ", operands.rows));
-    if (operands.rows == 0 || window.n == 0)
-      return {};
-    if (weight.getNumRows() == 0)
-      throw Error("found an index into a weight that has no rows");
-  } else if (weight.getNumElements() == 0) {
-    return {};
-  }
-
-  if (shape.kind != Decode && shape.kind != Lookup)
-    check({"input", operands.input, shape.input});
-  if (shape.kind != Encode)
-    check({"result", operands.result, shape.result});
-  if (shape.kind != Measure)
-    check({"codes", operands.codes, weight.format.element});
-  if (shape.kind != Measure && weight.format.isScaled())
-    check({"scales", operands.scales, weight.format.getOnlyScale().type});
-  if (takesIndices)
-    check({"indices", operands.indices, DType::I64});
-  if (operands.maxima)
-    check({"maxima", operands.maxima, DType::F32});
-  if (shape.bias)
-    check({"bias", operands.bias, *shape.bias});
-  else if (operands.bias)
+  checkRows(operands.rows);
+  if (operands.bias && !shape.bias)
     throw Error("found a bias, and the op was made without one");
+  if ((shape.isProduct() || shape.kind == Lookup) && operands.rows == 0)
+    return {};
+  if (shape.kind == Lookup && shape.weight.getNumRows() == 0)
+    throw Error("found an index into a weight that has no rows");
+  if (shape.weight.getNumElements() == 0)
+    return {};
+  forEachBuffer(operands, [](const char *name, const void *data, DType type) {
+    checkAlignment(name, data, getByteWidth(type));
+  });
   return compute(operands);
 }
 

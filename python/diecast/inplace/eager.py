@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from diecast.errors import RunError
-from diecast.inplace.kernels import Kind, prepare
+from diecast.inplace.devices import prepare
+from diecast.inplace.kernels import Kind
 
 _PLAIN = (torch.float32, torch.bfloat16, torch.float16)
 
@@ -45,7 +46,7 @@ def sides(weight: Sequence[int], axis: int, is_stack: bool) -> tuple[int, int]:
 def measure(tensor: Tensor, spelling: str, channels: Sequence[int]) -> Tensor:
     device = tensor.device
     kernel = prepare(
-        Kind.MEASURE, spelling, tuple(channels), tensor.shape, device, None, tensor.dtype
+        device, Kind.MEASURE, spelling, tuple(channels), tensor.shape, None, tensor.dtype
     )
     maxima = torch.empty(kernel.planes[1].shape, dtype=torch.float32, device=device)
     kernel.run((), maxima, source=_dense(tensor))
@@ -62,7 +63,7 @@ def encode(
 ) -> list[Tensor]:
     device = tensor.device
     kernel = prepare(
-        Kind.ENCODE, spelling, tuple(channels), tensor.shape, device, None, tensor.dtype
+        device, Kind.ENCODE, spelling, tuple(channels), tensor.shape, None, tensor.dtype
     )
     if amax is not None:
         if len(kernel.planes) == 1:
@@ -79,10 +80,11 @@ def decode(
     if dtype is torch.float64:
         return decode(planes, spelling, channels, torch.float32).double()
     shape, device = planes[0].shape, planes[0].device
-    kernel = prepare(Kind.DECODE, spelling, tuple(channels), shape, device, dtype)
+    kernel = prepare(device, Kind.DECODE, spelling, tuple(channels), shape, dtype)
     kernel.check(planes)
     result = torch.empty(shape, dtype=dtype, device=device)
-    kernel.run([*map(_dense, planes)], result)
+    if result.numel():
+        kernel.run([*map(_dense, planes)], result)
     return result
 
 
@@ -96,9 +98,12 @@ def lookup(
     if dtype is torch.float64:
         return lookup(ids, planes, spelling, channels, torch.float32).double()
     shape, device = planes[0].shape, planes[0].device
-    kernel = prepare(Kind.LOOKUP, spelling, tuple(channels), shape, device, dtype)
+    kernel = prepare(device, Kind.LOOKUP, spelling, tuple(channels), shape, dtype)
     kernel.check(planes)
     ids = _indices("indices", ids, ids.shape, device)
+    if not kernel.exists:
+        rows = decode(planes, spelling, channels, dtype).index_select(0, ids.view(-1))
+        return rows.view(*ids.shape, *shape[1:])
     result = torch.empty((*ids.shape, *shape[1:]), dtype=dtype, device=device)
     kernel.run([*map(_dense, planes)], result, ids.numel(), None, ids)
     return result
@@ -142,11 +147,11 @@ def product(
     shape, device, is_stack = planes[0].shape, x.device, numbers is not None
     n, k = sides(shape, axis, is_stack)
     kernel = prepare(
+        device,
         Kind.EXPERTS if is_stack else Kind.LINEAR,
         spelling,
         tuple(channels),
         shape,
-        device,
         stored,
         x.dtype,
         axis,
@@ -163,7 +168,7 @@ def product(
     if numbers is not None:
         numbers = _indices("experts' numbers", numbers, leading, device)
 
-    if not kernel.is_fused:
+    if not kernel.exists:
         weight = decode(planes, spelling, channels, compute)
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
             weight = weight if axis else weight.mT

@@ -2,12 +2,14 @@
 
 import ctypes
 import functools
+import os
 import struct
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_int32, c_int64, c_void_p
 from enum import IntEnum
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +18,11 @@ from torch import Tensor
 from diecast import _native
 from diecast.errors import DiecastWarning, RunError
 
+Operands = Sequence[Tensor | None]
+"""The tensors of a DiecastOpCall, from its `input` on."""
+
 _MOST_PLANES = 4
+_NO_PLANES = [(None,) * (_MOST_PLANES - count) for count in range(_MOST_PLANES + 1)]
 _NUMBERS = {dtype: number for number, dtype in _native.DTYPES.items()}
 
 
@@ -59,7 +65,7 @@ class _Options(ctypes.Structure):
 
 
 # DiecastOpCall. To pack it takes a fraction of the time that ctypes takes to fill a structure.
-_pack_call = struct.Struct(f"2q{7 + _MOST_PLANES}P").pack
+pack_call = struct.Struct(f"2q{7 + _MOST_PLANES}P").pack
 _Warn = ctypes.CFUNCTYPE(None, c_char_p, c_void_p)
 
 
@@ -68,8 +74,9 @@ def _declare(name: str, *parameters: Any) -> Any:
 
 
 _describe = _declare("EncodingDescribe", POINTER(_Encoding), *[c_void_p] * 4)
-_is_supported = _declare("OpIsSupported", POINTER(_Options), POINTER(c_bool))
-_create = _declare("OpCreate", POINTER(_Options), POINTER(c_void_p))
+_is_supported = _declare("OpIsSupported", POINTER(_Options), c_bool, POINTER(c_bool))
+_write_source = _declare("OpWriteSource", POINTER(_Options), c_char_p)
+_create = _declare("OpCreate", POINTER(_Options), c_void_p, c_char_p, POINTER(c_void_p))
 _encode = _declare("OpEncode", c_void_p, c_char_p, c_char_p, c_bool, _Warn, c_void_p)
 _destroy = _native.function("diecastOpDestroy", None, c_void_p)
 
@@ -96,43 +103,58 @@ def _number(dtype: torch.dtype | None) -> int:
     return _NUMBERS[dtype or torch.float32]
 
 
+class Spec(NamedTuple):
+    """DiecastOpOptions. A dtype is None where the op has no such operand."""
+
+    kind: Kind
+    format: str
+    channels: tuple[int, ...]
+    shape: tuple[int, ...]
+    result: torch.dtype | None = None
+    source: torch.dtype | None = None
+    axis: int = 1
+    compute: torch.dtype | None = None
+    output: torch.dtype | None = None
+    bias: torch.dtype | None = None
+
+    def options(self) -> _Options:
+        dtypes = map(_number, (self.source, self.compute, self.output, self.result, self.bias))
+        weight = _encoding(self.format, self.channels, self.shape)
+        return _Options(weight, self.kind, self.axis, (c_int32 * 5)(*dtypes), self.bias is not None)
+
+    def is_supported(self, is_on_gpu: bool) -> bool:
+        result = c_bool()
+        _is_supported(self.options(), is_on_gpu, result)
+        return result.value
+
+    def write_source(self, file: Path) -> None:
+        _write_source(self.options(), os.fsencode(file))
+
+
 class Kernel:
     """An op on any weight of one encoding, on the CPU.
 
     Its methods take dense tensors of the shapes and dtypes that it was made for.
     """
 
-    def __init__(
-        self,
-        kind: Kind,
-        spelling: str,
-        channels: tuple[int, ...],
-        shape: tuple[int, ...],
-        device: torch.device,
-        result: torch.dtype | None = None,
-        source: torch.dtype | None = None,
-        axis: int = 1,
-        compute: torch.dtype | None = None,
-        output: torch.dtype | None = None,
-        bias: torch.dtype | None = None,
-    ) -> None:
-        if device.type != "cpu":
-            raise RunError(f"diecast's ops run on the CPU, and found a tensor on {device}")
-        self.planes = describe(spelling, channels, shape)
-        self.device = device
-        self._format = spelling
-        dtypes = (c_int32 * 5)(*map(_number, (source, compute, output, result, bias)))
-        weight = _encoding(spelling, channels, shape)
-        options = _Options(weight, kind, axis, dtypes, bias is not None)
-        is_supported = c_bool()
-        _is_supported(options, is_supported)
-        self.is_fused = is_supported.value
-        """False for a product that has to decode its weight."""
+    def __init__(self, spec: Spec, device: torch.device) -> None:
+        self.planes = describe(spec.format, spec.channels, spec.shape)
+        self.device, self._format = device, spec.format
         self._op = c_void_p()
-        self._run = _native.load("diecastOpRun", c_void_p, c_void_p, c_char_p)
-        if self.is_fused:
-            _create(options, self._op)
-            weakref.finalize(self, _destroy, self._op).atexit = False
+        run = _native.load("diecastOpRun", c_void_p, c_void_p, c_char_p)
+        self._run = functools.partial(run, self._op)
+        self.exists = self._open(spec)
+        """False if PyTorch has to do the op, on the decoded weight."""
+
+    def _open(self, spec: Spec) -> bool:
+        if not spec.is_supported(is_on_gpu=False):
+            return False
+        self._create(spec, None, None)
+        return True
+
+    def _create(self, spec: Spec, gpu: c_void_p | None, artifact: Path | None) -> None:
+        _create(spec.options(), gpu, artifact and os.fsencode(artifact), self._op)
+        weakref.finalize(self, _destroy, self._op).atexit = False
 
     def check(self, planes: Sequence[Tensor]) -> None:
         """The kernel would read past the end of a plane that is smaller than it expects."""
@@ -149,6 +171,13 @@ class Kernel:
             f"found {found}"
         )
 
+    def _call(
+        self, function: Callable[[bytes], int | None], rows: int, operands: Operands
+    ) -> int | None:
+        """Gives `function` a DiecastOpCall, and returns its DiecastError."""
+        addresses = [0 if each is None else each.data_ptr() for each in operands]
+        return function(pack_call(rows, torch.get_num_threads(), 0, 0, *addresses))
+
     def run(
         self,
         planes: Sequence[Tensor],
@@ -158,22 +187,8 @@ class Kernel:
         indices: Tensor | None = None,
         bias: Tensor | None = None,
     ) -> None:
-        call = _pack_call(
-            rows,
-            torch.get_num_threads(),
-            0,
-            0,
-            0 if source is None else source.data_ptr(),
-            0 if indices is None else indices.data_ptr(),
-            0 if bias is None else bias.data_ptr(),
-            result.data_ptr(),
-            0,
-            planes[0].data_ptr() if planes else 0,
-            planes[1].data_ptr() if len(planes) > 1 else 0,
-            0,
-            0,
-        )
-        if error := self._run(self._op, call):
+        operands = (source, indices, bias, result, None, *planes, *_NO_PLANES[len(planes)])
+        if error := self._call(self._run, rows, operands):
             raise RunError(_native.take_message(error))
 
     def encode(
@@ -184,15 +199,11 @@ class Kernel:
         name: str,
         saturates: bool,
     ) -> None:
-        tensors = [source, None, None, None, maxima, *planes]
-        addresses = [0 if each is None else each.data_ptr() for each in tensors]
-        addresses += [0] * (_MOST_PLANES - len(planes))
-        call = _pack_call(0, torch.get_num_threads(), 0, 0, *addresses)
         messages: list[bytes] = []
         warn = _Warn(lambda message, _: messages.append(message))
-        _encode(self._op, call, name.encode(), saturates, warn, None)
+        operands = (source, None, None, None, maxima, *planes, *_NO_PLANES[len(planes)])
+        self._call(
+            lambda call: _encode(self._op, call, name.encode(), saturates, warn, None), 0, operands
+        )
         for message in messages:
             warnings.warn(message.decode(errors="replace"), DiecastWarning, stacklevel=2)
-
-
-prepare = functools.cache(Kernel)

@@ -154,7 +154,7 @@ def test_it_bundles_what_a_plain_machine_lacks(kit):
     assert outside == {"libc.so.6", "libm.so.6", "libgcc_s.so.1", "libstdc++.so.6"}
 
 
-STEPS = ["generate", "attention", "experts", "time-nk", "streams", "weights", "merged-quick"]
+STEPS = ["generate", "attention", "experts", "ops", "time-nk", "streams", "weights", "merged-quick"]
 
 
 @pytest.fixture(scope="module")

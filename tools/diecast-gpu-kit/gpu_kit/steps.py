@@ -164,6 +164,7 @@ def list_steps(setting: Setting) -> Iterator[Step]:
     yield _python(setting, "attention", "times", 60, "prompt-attention", "token-attention")
     yield _python(setting, "mlp", "times", 120, "mlp")
     yield _python(setting, "experts", "times", 120, "experts")
+    yield _python(setting, "ops", "times", 60, "ops")
     yield from _time_chains(setting)
     yield _python(setting, "generate-compiled", "slow-times", 330, "llama")
     yield _python(setting, "train", "slow-times", 200, "trainee")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from gpu_kit.pytorch import attention, experts, generation, mlp, training
+from gpu_kit.pytorch import attention, experts, generation, mlp, ops, training
 from gpu_kit.pytorch.bench import Bench
 
 _STEPS = {
@@ -15,6 +15,7 @@ _STEPS = {
     "attention": attention.time_attention,
     "mlp": mlp.time_mlp,
     "experts": experts.time_experts,
+    "ops": ops.time_ops,
     "train": training.time_training,
     "streams": mlp.check_streams,
     "weights": mlp.check_new_weights,

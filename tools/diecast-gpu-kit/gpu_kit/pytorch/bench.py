@@ -58,10 +58,12 @@ class Bench:
         self.backend: Any = torch.get_device_module(self.device)
         self.faults: list[str] = []
 
+    def find(self, model: str) -> Path:
+        return self._artifacts / (f"{model}-small" if self.is_small else model)
+
     def load(self, model: str, weights: Mapping[str, torch.Tensor]) -> diecast.CompiledModule:
-        folder = self._artifacts / (f"{model}-small" if self.is_small else model)
         fast, seconds = self.time_once(
-            lambda: diecast.load(folder, weights=weights, simulate=self.simulates)
+            lambda: diecast.load(self.find(model), weights=weights, simulate=self.simulates)
         )
         self.record(model, "load", seconds=seconds)
         return fast
@@ -137,5 +139,5 @@ class Bench:
                 with self.attempt(case, method):
                     result, seconds = self.time(functools.partial(function, *inputs))
                     error = measure_error(result, references[case])
-                    limit = limits[case] * (1 if method == "diecast" else 2)
+                    limit = limits[case] * (1 if method.startswith("diecast") else 2)
                     self.record(case, method, microseconds=seconds * 1e6, error=error, limit=limit)
