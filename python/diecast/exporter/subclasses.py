@@ -19,4 +19,6 @@ def check_plain_weights(model: torch.nn.Module, root: str) -> None:
                 f"torchao's {type(tensor).__name__}; give the model as it was before quantize_, "
                 "and a policy that sets 'storage'"
             )
+        elif comes_from("diecast", tensor):
+            found = "an encoded one; give the model as it was before diecast.apply, and the policy"
         raise ExportError(f"expected a plain tensor for '{strip_root(name, root)}', found {found}")

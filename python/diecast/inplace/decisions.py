@@ -20,6 +20,8 @@ class Use:
     compute: torch.dtype
     output: torch.dtype
     """Of a product's result. For any other use it is `compute`."""
+    follows_autocast: bool = False
+    """Whether no rule chose these dtypes, so that autocast may."""
 
 
 @dataclass(frozen=True)

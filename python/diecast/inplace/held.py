@@ -1,0 +1,207 @@
+"""The planes of an encoded tensor, which all its views share, and how parts of them are reached."""
+
+import functools
+import math
+import weakref
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from diecast.inplace import ops
+from diecast.inplace.decisions import Decision, Encoding
+
+PLAIN = (torch.float32, torch.bfloat16, torch.float16)
+
+
+class Window(NamedTuple):
+    """A view of the tensor's values, as `as_strided` would take it."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @staticmethod
+    def of(tensor: Tensor) -> "Window":
+        shape, strides = tuple(map(int, tensor.shape)), tuple(map(int, tensor.stride()))
+        return Window(shape, strides, int(tensor.storage_offset()))
+
+    @staticmethod
+    def whole(shape: Sequence[int]) -> "Window":
+        extents = tuple(map(int, shape))
+        strides = tuple(math.prod(extents[axis + 1 :]) for axis in range(len(extents)))
+        return Window(extents, strides, 0)
+
+    def is_dense(self) -> bool:
+        axes = zip(self.shape, self.strides, Window.whole(self.shape).strides, strict=True)
+        return 0 in self.shape or all(n == 1 or found == dense for n, found, dense in axes)
+
+    def transposed(self) -> "Window":
+        shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self.shape, self.strides))
+        return Window(shape, strides, self.offset)
+
+    def take(self, values: Tensor, start: int = 0) -> Tensor:
+        """This view of contiguous `values`, which hold the tensor from its element `start` on."""
+        first = self.offset - start
+        if not self.is_dense():
+            return values.as_strided(self.shape, self.strides, values.storage_offset() + first)
+        if self.shape == values.shape:
+            return values
+        return values.view(-1)[first : first + math.prod(self.shape)].view(self.shape)
+
+
+class Cut(NamedTuple):
+    """A part of a tensor that is an encoded tensor by itself."""
+
+    indices: tuple[slice | int, ...]
+    """What each plane is indexed with."""
+    encoding: Encoding
+    owns_scales: bool
+    """Whether no value outside the part shares a scale with one inside."""
+
+    def take(self, planes: Sequence[Tensor]) -> list[Tensor]:
+        return [plane[index] for plane, index in zip(planes, self.indices, strict=True)]
+
+
+@functools.cache
+def is_quantised(encoding: Encoding) -> bool:
+    shape = (1,) * (max(encoding.channels, default=0) + 1)
+    return ops.describe(shape, encoding)[0].dtype not in PLAIN
+
+
+@functools.lru_cache(4096)
+def find_cut(shape: tuple[int, ...], encoding: Encoding, window: Window) -> Cut | None:
+    """The window as a range of rows or as one row, if its scales form the grid of such a tensor."""
+    row = math.prod(shape[1:])
+    if not shape or 0 in window.shape or not window.is_dense() or window.offset % row:
+        return None
+    start = window.offset // row
+    if is_range := len(window.shape) == len(shape) and window.shape[1:] == shape[1:]:
+        stop, own = start + window.shape[0], encoding
+    elif window.shape == shape[1:] and len(shape) > 2:
+        channels = tuple(axis - 1 for axis in encoding.channels if axis)
+        stop, own = start + 1, Encoding(encoding.format, channels)
+    else:
+        return None
+    indices: list[slice | int] = []
+    owns_scales = True
+    parts = ops.describe(window.shape, own)
+    for plane, part in zip(ops.describe(shape, encoding), parts, strict=True):
+        extent = plane.group[0]
+        first, last = start // extent, (stop - 1) // extent
+        group = (min(extent, stop - start), *plane.group[1:]) if is_range else plane.group[1:]
+        if part.group != group or (start % extent and first != last):
+            return None
+        indices.append(slice(first, last + 1) if is_range else first)
+        owns_scales &= start % extent == 0 and (stop % extent == 0 or stop == shape[0])
+    return Cut(tuple(indices), own, owns_scales)
+
+
+class Rows(NamedTuple):
+    """The whole groups of rows that a window lies in."""
+
+    planes: list[Tensor]
+    encoding: Encoding
+    start: int
+    """The number of their first element in the tensor."""
+
+    def decode(self, dtype: torch.dtype) -> Tensor:
+        """If the codes have that dtype, they are the result, and no copy."""
+        if self.planes[0].dtype is dtype:
+            return self.planes[0]
+        return ops.decode(self.planes, self.encoding, dtype)
+
+
+class Held:
+    def __init__(
+        self,
+        planes: Sequence[Tensor],
+        shape: Sequence[int],
+        dtype: torch.dtype,
+        encoding: Encoding,
+        decision: Decision,
+    ) -> None:
+        self.planes = list(planes)
+        self.whole = Window.whole(shape)
+        self.shape = self.whole.shape
+        self.dtype = dtype
+        self.encoding = encoding
+        self.decision = decision
+        self.writes = 0
+        """Autograd's version counter would miss a write through `.data`."""
+        self.is_blank = False
+        """Whether this is padding that FSDP2 is about to copy a shard into."""
+        self.exposed: weakref.ref[Tensor] | None = None
+        """The decoded copy that `data_ptr` points into."""
+        self._gathered: list[Tensor] | None = None
+        self._is_gathered = encoding == decision.gather or self._needs_no_gather()
+
+    def _needs_no_gather(self) -> bool:
+        """A use rounds to its compute dtype anyway, so a wide copy would only cost memory."""
+        if is_quantised(self.decision.gather):
+            return False
+        dtype = ops.describe(self.shape, self.decision.gather)[0].dtype
+        if dtype is torch.float32:
+            return True
+        return is_quantised(self.encoding) and dtype is self.decision.product.compute
+
+    def like(self, planes: Sequence[Tensor], shape: Sequence[int]) -> "Held":
+        return Held(planes, shape, self.dtype, self.encoding, self.decision)
+
+    def forget(self) -> None:
+        """Drops what was derived from the planes, which may have changed."""
+        self._gathered = self.exposed = None
+
+    def note_write(self) -> None:
+        self.writes += 1
+        self.is_blank = False
+        self.forget()
+
+    def encode(self, values: Tensor, encoding: Encoding) -> list[Tensor]:
+        values = values if values.dtype in PLAIN else values.float()
+        return ops.encode(values, encoding, self.decision.name, self.decision.saturates)
+
+    def gathered(self) -> tuple[list[Tensor], Encoding]:
+        """What a use reads."""
+        if self._is_gathered:
+            return self.planes, self.encoding
+        codes, gather = self.planes[0], self.decision.gather
+        # A trace or a CUDA graph runs again after the master has changed, so it has to encode.
+        is_kept = type(codes) is Tensor and not (
+            codes.is_cuda and torch.cuda.is_current_stream_capturing()
+        )
+        if is_kept and self._gathered is not None:
+            return self._gathered, gather
+        values = codes if codes.dtype in PLAIN else self.rows(self.whole).decode(torch.float32)
+        planes = self.encode(values, gather)
+        if is_kept:
+            self._gathered = planes
+        return planes, gather
+
+    def rows(self, window: Window, is_use: bool = False) -> Rows:
+        planes, encoding = self.gathered() if is_use else (self.planes, self.encoding)
+        if window.shape == self.shape or 0 in window.shape or len(self.shape) < 2:
+            return Rows(planes, encoding, 0)
+        row = self.whole.strides[0]
+        extent = math.lcm(*(plane.group[0] for plane in ops.describe(self.shape, encoding)))
+        span = sum((n - 1) * s for n, s in zip(window.shape, window.strides, strict=True))
+        start = window.offset // row // extent * extent
+        stop = min(((window.offset + span) // row // extent + 1) * extent, self.shape[0])
+        around = Window((stop - start, *self.shape[1:]), self.whole.strides, start * row)
+        if cut := find_cut(self.shape, encoding, around):
+            return Rows(cut.take(planes), encoding, around.offset)
+        return Rows(planes, encoding, 0)
+
+    def read(self, window: Window, dtype: torch.dtype, is_use: bool = False) -> Tensor:
+        """The window's values, which may lie in a master's own memory."""
+        if 0 in window.shape:
+            return self.planes[0].new_empty(window.shape, dtype=dtype)
+        rows = self.rows(window, is_use)
+        return window.take(rows.decode(dtype), rows.start)
+
+    def write(self, rows: Rows, values: Tensor) -> None:
+        if values is not rows.planes[0]:
+            for plane, new in zip(rows.planes, self.encode(values, rows.encoding), strict=True):
+                plane.copy_(new)
+        self.note_write()

@@ -1,0 +1,203 @@
+"""The tensor that stands for an encoded parameter, and how it takes a parameter's place."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from diecast.errors import RunError
+from diecast.inplace import dispatch, functions, installing, ops
+from diecast.inplace.decisions import Decision, Encoding
+from diecast.inplace.held import Held, Window, find_cut, is_quantised
+
+_Context = tuple[tuple[int, ...], torch.dtype, Encoding, Decision, int]
+_OWN_ATTRIBUTES = ("held", "window", "is_alias", "exposed", "is_guarded")
+_NO_MEMORY = (
+    "this tensor is, or took its .data from, one that diecast.apply has encoded, and so has no "
+    "plain memory; call decode() on that one for a plain copy"
+)
+_ATTENTION = nn.functional.multi_head_attention_forward
+_Unwatched = torch._C.DisableTorchFunctionSubclass
+
+
+class Stored(Tensor):
+    """Presents the model's dtype, and holds planes. A view of it is a Stored with the same planes.
+
+    functions.py catches the products above autograd. dispatch.py serves all other ops below it.
+    """
+
+    held: Held
+    window: Window
+    is_alias = False
+    """Whether this came from a view or `detach`, as the values of a state dict do."""
+    is_guarded = False
+    exposed: Tensor | None = None
+
+    @staticmethod
+    def __new__(cls: type["Stored"], held: Held, window: Window | None = None) -> "Stored":
+        shape, strides, offset = window or held.whole
+        tensor = Tensor._make_wrapper_subclass(
+            cls, shape, strides, offset, dtype=held.dtype, device=held.planes[0].device
+        )
+        if type(held.planes[0]) is Tensor:
+            # `plain.data = stored` takes this storage unseen, and would then read from address 0.
+            storage = torch._C._storage_address(tensor)
+            torch._C._set_storage_data_ptr_access_error_msg(storage, _NO_MEMORY)
+        return tensor
+
+    def __init__(self, held: Held, window: Window | None = None) -> None:
+        self.held = held
+        self.window = held.whole if window is None or window == held.whole else window
+
+    @staticmethod
+    def encode(tensor: Tensor, decision: Decision) -> "Stored":
+        values = tensor.detach()
+        if isinstance(values, Stored):
+            values = values.held.read(values.window, torch.float32)
+        planes = ops.encode(values, decision.storage, decision.name, decision.saturates)
+        return Stored.from_planes(planes, tensor.shape, tensor.dtype, decision.storage, decision)
+
+    @staticmethod
+    def from_planes(
+        planes: Sequence[Tensor],
+        shape: Sequence[int],
+        dtype: torch.dtype,
+        encoding: Encoding,
+        decision: Decision,
+    ) -> "Stored":
+        """The planes are shared. After writing to a master's directly, call `held.note_write`."""
+        return Stored(Held(planes, shape, dtype, encoding, decision))
+
+    @property
+    def encoding(self) -> Encoding:
+        """Of the planes that are held, which under FSDP2 need not be `decision.storage`."""
+        return self.held.encoding
+
+    @property
+    def decision(self) -> Decision:
+        return self.held.decision
+
+    @property
+    def planes(self) -> list[Tensor]:
+        """Those of the whole tensor, or of a range of its rows. `held.planes` has all rows."""
+        held = self.held
+        if self.window is held.whole:
+            return held.planes
+        if 0 in self.window.shape:
+            empty = ops.describe(self.window.shape, held.encoding)
+            return [held.planes[0].new_zeros(each.shape, dtype=each.dtype) for each in empty]
+        cut = find_cut(held.shape, held.encoding, self.window)
+        if cut is None or cut.encoding != held.encoding:
+            raise RunError(
+                f"this view of '{held.decision.name}' has no planes of its own in "
+                f"{held.encoding.format}; take rows that begin where a group of scales does"
+            )
+        return cut.take(held.planes)
+
+    def decode(self, dtype: torch.dtype | None = None) -> Tensor:
+        """A plain copy of the values, with no autograd."""
+        dtype = dtype or self.held.dtype
+        values = self.held.read(self.window, dtype)
+        return values.clone() if dtype is self.held.planes[0].dtype else values
+
+    def guard(self) -> None:
+        """Makes a backward pass fail if it gives a gradient to a leaf that cannot train."""
+        is_real = type(self.held.planes[0]) is Tensor
+        if is_real and not self.is_guarded and is_quantised(self.decision.storage):
+            self.register_hook(functools.partial(_refuse_gradient, self.decision))  # type: ignore[no-untyped-call]
+            self.is_guarded = True
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        with _Unwatched():
+            if func is not _ATTENTION:
+                return functions.HANDLERS.get(func, functions.call)(func, args, kwargs or {})
+        return functions.attention()(*args, **kwargs)
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        with _Unwatched():
+            return dispatch.call(func, args, kwargs or {})
+
+    # torch.compile takes the planes as attributes.
+    codes = property(lambda self: self.held.planes[0])
+    scales = property(lambda self: self.held.planes[1])
+
+    def __tensor_flatten__(self) -> tuple[list[str], _Context]:
+        held = self.held
+        # Compiled code may write to the planes unseen, and its guards call this before it runs.
+        held.forget()
+        context = (held.shape, held.dtype, held.encoding, held.decision, self.window.offset)
+        return ["codes", "scales"][: len(held.planes)], context
+
+    @staticmethod
+    def __tensor_unflatten__(
+        inner: Mapping[str, Tensor], context: _Context, shape: Sequence[int], strides: Sequence[int]
+    ) -> "Stored":
+        planes = [inner[name] for name in ("codes", "scales") if name in inner]
+        window = Window(tuple(map(int, shape)), tuple(map(int, strides)), context[4])
+        return Stored(Held(planes, *context[:4]), window)
+
+    @classmethod
+    def __metadata_guard__(cls, old: _Context, new: _Context) -> bool:
+        """Blocks that differ only in their tensors' names share their compiled code."""
+        return old == (*new[:3], replace(new[3], name=old[3].name), new[4])
+
+    def attributes(self) -> dict[str, Any]:
+        """What others have noted on this tensor, such as that it is a parameter."""
+        self._clear_non_serializable_cached_data()  # type: ignore[no-untyped-call]
+        return {key: value for key, value in vars(self).items() if key not in _OWN_ATTRIBUTES}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Stored":
+        if not self.is_leaf:
+            raise RunError(f"expected to copy a leaf, found a view of '{self.decision.name}'")
+        held = self.held
+        if id(held) not in memo:
+            memo[id(held)] = held.like([plane.clone() for plane in held.planes], held.shape)
+        result = Stored(memo[id(held)], self.window)
+        result.is_alias = self.is_alias
+        vars(result).update(copy.deepcopy(self.attributes(), memo))
+        result.requires_grad_(self.requires_grad)
+        return result
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A model keeps its planes. A state dict becomes plain, so that it loads anywhere."""
+        if self.is_alias and not isinstance(self, nn.Parameter):
+            values = self.decode().contiguous().requires_grad_(self.requires_grad)
+            return values.__reduce_ex__(protocol)
+        held = self.held
+        parts = (held.planes, held.shape, held.dtype, held.encoding, held.decision)
+        return _rebuild, (parts, tuple(self.window), self.requires_grad, self.attributes())
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        shape, dtype = list(self.window.shape), self.held.dtype
+        return f"Stored('{self.decision.name}', {self.encoding.format}, {shape}, {dtype})"
+
+
+def _rebuild(parts: Any, window: Any, requires_grad: bool, attributes: dict[str, Any]) -> Stored:
+    result = Stored(Held(*parts), Window(*window))
+    vars(result).update(attributes)
+    result.requires_grad_(requires_grad)
+    return result
+
+
+def _refuse_gradient(decision: Decision, gradient: Tensor | None) -> None:
+    if gradient is not None:
+        raise RunError(
+            f"'{decision.name}' is stored in {decision.storage.format}, so it cannot train, and "
+            "the backward pass gives it a gradient; set 'frozen: true' in its rule, or call "
+            "requires_grad_(False) on it, or to train it set 'gather' in place of 'storage'"
+        )
+
+
+def install(model: nn.Module, decisions: Mapping[Tensor, Decision]) -> None:
+    """Replaces those parameters and buffers one at a time, keeps ties, and frees their memory."""
+    installing.install(model, decisions)
