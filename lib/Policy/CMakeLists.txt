@@ -12,7 +12,7 @@ endforeach()
 file(CONFIGURE OUTPUT Presets.inc CONTENT "@presets@" @ONLY)
 
 diecast_add_library(DiecastPolicy
-  Faults.cpp Hazards.cpp Load.cpp Matcher.cpp Misses.cpp ModuleTree.cpp Overrides.cpp
+  Faults.cpp FunctionRules.cpp Hazards.cpp Load.cpp Matcher.cpp Misses.cpp ModuleTree.cpp Overrides.cpp
   Parse.cpp Pattern.cpp Resolve.cpp Ties.cpp Units.cpp Yaml.cpp
   YamlLimits.cpp
   LINK DiecastNumerics DiecastSupport DiecastUpstreamLLVM

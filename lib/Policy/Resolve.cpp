@@ -226,17 +226,19 @@ Format Resolver::getDefaultGather(const TensorFields &fields,
 void Resolver::decideTensors() {
   for (const TensorFields &fields : tensors) {
     Format storage = fields.getStorage();
+    bool isFrozen = fields.frozen.value == true;
     decisions.tensors.push_back(
         {storage,
          fields.gather.value.value_or(getDefaultGather(fields, storage)),
          fields.reduce.value.value_or(DType::F32),
          fields.wire.value.value_or(getDefaultWire(fields)),
-         fields.frozen.value == true || storage.isQuantised(),
+         isFrozen || storage.isQuantised(),
          fields.failOnOverflow.value != false,
          listChoices({{"storage", fields.storage.rule},
                       {"gather", fields.gather.rule},
                       {"reduce", fields.reduce.rule},
-                      {"wire", fields.wire.rule}}),
+                      {"wire", fields.wire.rule},
+                      {"frozen", isFrozen ? fields.frozen.rule : nullptr}}),
          fields.group.value.value_or(""), fields.reshard.value != false});
     checkNameRules(fields.history, faults);
     checkTrainable(fields);

@@ -24,6 +24,7 @@ static void print(OStream &json, int64_t number) { json.value(number); }
 static void print(OStream &json, const Report::Use &use);
 static void print(OStream &json, const Report::Parameter &parameter);
 static void print(OStream &json, const Report::Unit &unit);
+static void print(OStream &json, const Report::Site &site);
 static void print(OStream &json, const Report::Group &group);
 static void print(OStream &json, const Report::Gather &gather);
 static void print(OStream &json, const Report::Reduction &reduction);
@@ -89,6 +90,8 @@ static void print(OStream &json, const Report::Parameter &parameter) {
       json.attribute("clipped", parameter.damage->clipped);
       json.attribute("zeroed", parameter.damage->zeroed);
     }
+    printList(json, "channels", parameter.channels);
+    json.attribute("overflow", parameter.saturates ? "saturate" : "error");
   });
 }
 
@@ -99,6 +102,15 @@ static void print(OStream &json, const Report::Unit &unit) {
     json.attribute("compute", unit.compute);
     printList(json, "parameters", unit.parameters);
     printList(json, "notes", unit.notes);
+    if (!unit.attentionCompute.empty())
+      json.attribute("attention_compute", unit.attentionCompute);
+  });
+}
+
+static void print(OStream &json, const Report::Site &site) {
+  json.object([&] {
+    json.attribute("module", toText(site.module));
+    printList(json, "functions", site.functions);
   });
 }
 
@@ -178,6 +190,8 @@ void diecast::printJSON(const Report &report, raw_ostream &out) {
       json.attribute("scale_layout", report.scaleLayout);
       printList(json, "scales", report.scales);
     }
+    if (!report.fp32Math.empty())
+      printList(json, "fp32_math", report.fp32Math);
     printList(json, "warnings", report.warnings);
   });
   out << '\n';

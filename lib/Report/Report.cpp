@@ -53,7 +53,9 @@ static Report::Parameter readParameter(const Parameter &parameter) {
                        ? op.getEncoding(op.getStorageAttr()).getByteSize()
                        : graphBytes,
           .rules = readRules(op.getRulesAttr()),
-          .encodings = readEncodings(op)};
+          .encodings = readEncodings(op),
+          .channels = op.getChannels(),
+          .saturates = op.getStorage() && !op.getFailOnOverflow()};
 }
 
 static void readUses(const Parameter &parameter, const Phases &phases,
@@ -110,6 +112,24 @@ static void readUnits(ModuleOp module, Report &report) {
   }
 }
 
+/// Reads what the policy decided for ops that read no parameter.
+static void readMarks(func::FuncOp entry, Report &report) {
+  entry.walk([&](MarkOp mark) {
+    if (mark.getRole() == Role::Scores && mark.getCompute())
+      for (Report::Unit &unit : report.units)
+        if (unit.path == mark.getUnit())
+          unit.attentionCompute = getTypeName(*mark.getCompute());
+    if (!mark.getFp32Math())
+      return;
+    Report::Site site{mark.getScope().value_or("").str(), {}};
+    if (ArrayAttr functions = mark.getFunctionsAttr())
+      for (StringRef name : functions.getAsValueRange<StringAttr>())
+        site.functions.push_back(name.str());
+    if (!llvm::is_contained(llvm::reverse(report.fp32Math), site))
+      report.fp32Math.push_back(std::move(site));
+  });
+}
+
 FailureOr<Report> diecast::readDecisions(ModuleOp module) {
   Report report;
   DenseMap<Operation *, size_t> positions;
@@ -131,6 +151,8 @@ FailureOr<Report> diecast::readDecisions(ModuleOp module) {
     report.bytes += parameter.bytes;
   }
   readUnits(module, report);
+  for (func::FuncOp entry : getEntries(module))
+    readMarks(entry, report);
   for (DictionaryAttr record : getRecords(module, annotation::warnings))
     report.warnings.push_back({record.getAs<StringAttr>("code").str(),
                                record.getAs<StringAttr>("message").str()});

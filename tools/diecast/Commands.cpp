@@ -10,6 +10,7 @@
 #include "diecast/Pipelines/Compile.h"
 #include "diecast/Pipelines/Decide.h"
 #include "diecast/Pipelines/Sources.h"
+#include "diecast/Policy/FunctionRules.h"
 #include "diecast/Report/Report.h"
 #include "diecast/Support/Error.h"
 #include "diecast/Support/Files.h"
@@ -98,8 +99,24 @@ void diecast::writeOutput(const Arguments &arguments, const std::string &text) {
     writeFile(arguments.output, text);
 }
 
+/// A policy's faults are for the pass to report.
+static void writeFunctionRules(const Arguments &arguments) {
+  checkTextDestination(arguments.functionRules, listSources(arguments));
+  const std::string &path = arguments.pipeline.policy;
+  std::error_code ignored;
+  if (is_other(std::filesystem::status(path, ignored)))
+    throw Error(
+        "the policy " + path +
+        " must be read twice, which a pipe does not allow; give a file");
+  auto rules = llvm::expectedToOptional(policy::loadPolicy(path));
+  writeFile(arguments.functionRules,
+            rules ? policy::listFunctionRules(*rules) : "");
+}
+
 LogicalResult diecast::explainCommand(const Arguments &arguments) {
   prepareText(arguments);
+  if (!arguments.functionRules.empty())
+    writeFunctionRules(arguments);
   Source source(arguments.model);
   ModuleOp module = source.getModule();
   if (failed(decideToDescribe(module, arguments)) ||

@@ -24,6 +24,8 @@ struct Arguments {
   std::string output;
   /// Where `compile` lists the files that the policy is read from.
   std::string policyFiles;
+  /// Where `explain` lists the rules that select by `function`.
+  std::string functionRules;
   ReportFormat format = ReportFormat::Text;
   Manifest::Role role = Manifest::Role::Storage;
   /// As Conversion::shardBytes.

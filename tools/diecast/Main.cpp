@@ -123,6 +123,9 @@ struct Flags {
   Flag<std::string> policyFiles{
       this, compile, "policy-files", "file",
       "List the policy's files there, each with a null byte after it"};
+  Flag<std::string> functionRules{
+      this, explain, "function-rules", "file",
+      "List there the rules that select by function, a line for each"};
   Flag<std::string> output{
       this, writing, "o", "path",
       "The file to write; for compile and convert, the folder"};
@@ -246,6 +249,7 @@ static Arguments readArguments(const Flags &flags) {
               .strict = flags.strict},
       .output = flags.output,
       .policyFiles = flags.policyFiles,
+      .functionRules = flags.functionRules,
       .format = static_cast<ReportFormat>(
           choose(flags.format, {"text", "json", "html"})),
       .role = getRole(flags),

@@ -77,6 +77,9 @@ struct Report {
     std::optional<Damage> damage;
     /// The second gathered form of an MXFP8 weight, if a backward use needs it.
     std::optional<Encoding> columnWise = std::nullopt;
+    /// The axes of its output features.
+    std::vector<int64_t> channels = {};
+    bool saturates = false;
   };
 
   struct Unit {
@@ -85,6 +88,16 @@ struct Report {
     std::string compute;
     std::vector<std::string> parameters;
     std::vector<std::string> notes;
+    /// What a rule rounds the operands of QK^T and PV to, or empty.
+    std::string attentionCompute = {};
+  };
+
+  /// Where an op runs.
+  struct Site {
+    bool operator==(const Site &) const = default;
+
+    std::string module;
+    std::vector<std::string> functions;
   };
 
   struct Group {
@@ -152,6 +165,8 @@ struct Report {
   /// Both empty for a CPU.
   std::string scaleLayout = {};
   std::vector<Scales> scales = {};
+  /// The sites that `math` selects.
+  std::vector<Site> fp32Math = {};
 };
 
 /// Starts a report from the IR of `diecast-apply-policy`.
