@@ -13,8 +13,8 @@ set_source_files_properties(Boundary.cpp PROPERTIES
 
 if(DIECAST_BUILD_RUNTIME)
   diecast_add_c_library(DiecastRuntimeC
-    Checkpoint.cpp ForkLock.cpp Ops.cpp Ranks.cpp Runtime.cpp Transfer.cpp
-    TransferLinks.cpp
+    Checkpoint.cpp ForkLock.cpp Ops.cpp Ranks.cpp Runtime.cpp SavedWeights.cpp
+    Transfer.cpp TransferLinks.cpp
     LINK DiecastHosted DiecastRuntime DiecastJson DiecastTransfer)
   diecast_use_simulator(DiecastRuntimeC)
 

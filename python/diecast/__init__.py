@@ -1,4 +1,4 @@
-"""Compiles PyTorch models under a precision policy, or exports them for the `diecast` command."""
+"""Applies a precision policy to PyTorch models in place, compiles them, or exports them."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from diecast._module import CompiledModule
     from diecast.compiled.loading import load
     from diecast.exporter.api import export
+    from diecast.inplace.apply import apply, explain
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,7 +22,9 @@ __all__ = [
     "Error",
     "ExportError",
     "RunError",
+    "apply",
     "compile",
+    "explain",
     "export",
     "load",
     "transfer",
@@ -29,6 +32,8 @@ __all__ = [
 
 # These import PyTorch, which the launchers of the native commands must not wait for.
 _LAZY = {
+    "apply": "inplace.apply",
+    "explain": "inplace.apply",
     "compile": "_compile",
     "CompiledModule": "_module",
     "export": "exporter.api",
