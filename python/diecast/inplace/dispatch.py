@@ -36,7 +36,7 @@ def _alias(source: stored.Stored, window: Window) -> stored.Stored:
     else:
         with torch.inference_mode(source.is_inference()):
             result = stored.Stored(source.held, window)
-    result.is_alias = True
+    result.is_alias, result.is_state = True, source.is_state
     return result
 
 
@@ -233,6 +233,18 @@ def _communicate(func: Any, args: Any, kwargs: Arguments) -> Any:
     return _decoded(func, args, kwargs)
 
 
+def _broadcast(func: Any, args: Any, kwargs: Arguments) -> Any:
+    """DistributedDataParallel begins with this. It ends before it returns, to encode the result."""
+    values = [each.decode() if isinstance(each, stored.Stored) else each for each in args[0]]
+    _, work = func(values, *args[1:], **kwargs)
+    if work is not None:
+        torch.distributed.Work.unbox(work).wait()
+    for tensor, new in zip(args[0], values, strict=True):
+        if tensor is not new:
+            _copy(aten.copy_.default, (tensor, new), {})
+    return args[0], work
+
+
 def _refuse(func: Any, args: Any, kwargs: Arguments) -> Any:
     tensor = next(each for each in tree_leaves(args) if isinstance(each, stored.Stored))
     raise RunError(
@@ -281,7 +293,7 @@ def _choose(func: Any) -> Any:
     if func in _SPECIAL:
         return _SPECIAL[func]
     if func.namespace == "c10d":
-        return _communicate
+        return _broadcast if func is torch.ops.c10d.broadcast_.default else _communicate
     if torch.Tag.inplace_view in func.tags:
         return _refuse
     if func.namespace == "aten" and func.overloadpacket.__name__ in _CREATING:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -216,12 +215,25 @@ def _scale_or_shift(func: Any, args: Any, kwargs: Arguments) -> Any:
     return func(*args, **kwargs)
 
 
+@_handles(Tensor.add_, Tensor.sub_, Tensor.mul_, Tensor.__iadd__, Tensor.__isub__, Tensor.__imul__)
+def _scale_or_shift_in_place(func: Any, args: Any, kwargs: Arguments) -> Any:
+    if len(args) == 2 and not isinstance(args[0], stored.Stored) and args[0].dim() > args[1].dim():
+        args = (args[0], products.use_as_other(args[1]))
+    return func(*args, **kwargs)
+
+
 @_handles(Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
 def _set_requires_grad(func: Any, args: Any, kwargs: Arguments) -> Any:
     result = func(*args, **kwargs)
     if args[0].requires_grad and args[0].is_leaf:
         args[0].guard()
     return result
+
+
+@_handles(torch._has_compatible_shallow_copy_type)
+def _can_set_data(func: Any, args: Any, kwargs: Arguments) -> Any:
+    """Otherwise `Module.half` would put a plain tensor in the place of one on the meta device."""
+    return isinstance(args[0], stored.Stored)
 
 
 @_handles(Tensor.data.__set__)  # type: ignore[attr-defined]
@@ -277,15 +289,9 @@ def _data_ptr(func: Any, args: Any, kwargs: Arguments) -> int:
     held = tensor.held
     if type(held.planes[0]) is not Tensor or tensor.is_meta:
         return 0
-    if held.planes[0].dtype is held.dtype:
-        held.forget()
-        values = held.planes[0]
-    else:
-        values = held.exposed and held.exposed()
-        if values is None:
-            values = held.read(held.whole, held.dtype)
-        tensor.exposed, held.exposed = values, weakref.ref(values)
-    address: int = values.data_ptr() + tensor.window.offset * held.dtype.itemsize
+    # Only a state dict lets go of the copy, so that a model is saved one shard at a time.
+    tensor.exposed = held.expose(keeps=not tensor.is_state)
+    address: int = tensor.exposed.data_ptr() + tensor.window.offset * held.dtype.itemsize
     return address
 
 

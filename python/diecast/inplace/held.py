@@ -132,9 +132,11 @@ class Held:
         """Autograd's version counter would miss a write through `.data`."""
         self.is_blank = False
         """Whether this is padding that FSDP2 is about to copy a shard into."""
-        self.exposed: weakref.ref[Tensor] | None = None
-        """The decoded copy that `data_ptr` points into."""
         self._gathered: list[Tensor] | None = None
+        self._is_written_by_graph = False
+        self._exposed: weakref.ref[Tensor] | None = None
+        self._is_exposed_stale = False
+        self._kept: Tensor | None = None
         self._is_gathered = encoding == decision.gather or self._needs_no_gather()
 
     def _needs_no_gather(self) -> bool:
@@ -149,14 +151,37 @@ class Held:
     def like(self, planes: Sequence[Tensor], shape: Sequence[int]) -> "Held":
         return Held(planes, shape, self.dtype, self.encoding, self.decision)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Held, (self.planes, self.shape, self.dtype, self.encoding, self.decision)
+
+    def _is_capturing(self) -> bool:
+        codes = self.planes[0]
+        return type(codes) is Tensor and codes.is_cuda and torch.cuda.is_current_stream_capturing()
+
     def forget(self) -> None:
         """Drops what was derived from the planes, which may have changed."""
-        self._gathered = self.exposed = None
+        self._gathered, self._is_exposed_stale = None, True
 
     def note_write(self) -> None:
         self.writes += 1
         self.is_blank = False
+        self._is_written_by_graph |= self._is_capturing()
         self.forget()
+
+    def expose(self, keeps: bool) -> Tensor:
+        """All values in memory. Unless it `keeps` a decoded copy, that lasts while it is held."""
+        if self.planes[0].dtype is self.dtype:
+            self.forget()
+            return self.planes[0]
+        values = self._exposed() if self._exposed else None
+        with torch.inference_mode(False):
+            if values is None:
+                values = self.read(self.whole, self.dtype)
+            elif self._is_exposed_stale:
+                values.copy_(self.read(self.whole, self.dtype))
+        self._exposed, self._is_exposed_stale = weakref.ref(values), False
+        self._kept = values if keeps else self._kept
+        return values
 
     def encode(self, values: Tensor, encoding: Encoding) -> list[Tensor]:
         values = values if values.dtype in PLAIN else values.float()
@@ -167,10 +192,13 @@ class Held:
         if self._is_gathered:
             return self.planes, self.encoding
         codes, gather = self.planes[0], self.decision.gather
-        # A trace or a CUDA graph runs again after the master has changed, so it has to encode.
-        is_kept = type(codes) is Tensor and not (
-            codes.is_cuda and torch.cuda.is_current_stream_capturing()
-        )
+        is_capturing = self._is_capturing()
+        if is_capturing and not is_quantised(gather) and not self.decision.saturates:
+            # This rounds as the encoder does, without waiting to learn of an overflow.
+            dtype = ops.describe(self.shape, gather)[0].dtype
+            return [ops.decode(self.planes, self.encoding, dtype)], gather
+        # A trace or a CUDA graph runs again after the master has changed, and may change it.
+        is_kept = type(codes) is Tensor and not is_capturing and not self._is_written_by_graph
         if is_kept and self._gathered is not None:
             return self._gathered, gather
         values = codes if codes.dtype in PLAIN else self.rows(self.whole).decode(torch.float32)

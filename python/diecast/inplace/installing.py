@@ -36,19 +36,49 @@ def _encode_assigned(
     for name, old in _own_tensors(module):
         new = state.get(prefix + name)
         if isinstance(old, stored.Stored) and isinstance(new, Tensor) and new.shape == old.shape:
-            planes = old.held.encode(new.detach().to(torch.float32), old.encoding)
+            values = new.decode(torch.float32) if isinstance(new, stored.Stored) else new.detach()
+            planes = old.held.encode(values, old.encoding)
             state[prefix + name] = stored.Stored(old.held.like(planes, old.shape))
 
 
-def _take_over(old: Tensor, new: Tensor) -> None:
-    """Gives `new` the attributes, gradient and hooks of `old`."""
+def _mark_state(module: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:
+    for name, own in _own_tensors(module):
+        value = state.get(prefix + name)
+        if isinstance(value, stored.Stored) and value is not own:
+            value.is_state = True
+
+
+def _add_hooks(module: nn.Module) -> None:
+    if _mark_state not in module._state_dict_hooks.values():
+        module.register_state_dict_post_hook(_mark_state)  # type: ignore[no-untyped-call]
+        module.register_load_state_dict_pre_hook(_encode_assigned)  # type: ignore[no-untyped-call]
+
+
+def _replace(old: Tensor, held: Held, places: list[tuple[nn.Module, str]]) -> None:
+    """The new tensor takes over the attributes, the gradient and the hooks of the old one."""
+    new: Tensor = stored.Stored(held)
+    if isinstance(old, nn.Parameter):
+        new = nn.Parameter(new, requires_grad=False)
     vars(new).update(old.attributes() if isinstance(old, stored.Stored) else vars(old))
-    if new.requires_grad:
-        new.grad = old.grad
-        for hook in (old._backward_hooks or {}).values():
-            new.register_hook(hook)  # type: ignore[no-untyped-call]
-        for hook in (old._post_accumulate_grad_hooks or {}).values():
-            new.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
+    requires_grad = old.requires_grad and not held.decision.frozen
+    gradient = old.grad if requires_grad and old.is_leaf else None
+    hooks, later_hooks = old._backward_hooks, old._post_accumulate_grad_hooks
+    try:
+        # The object stays, so optimisers and other holders follow, and its memory goes.
+        torch.utils.swap_tensors(old, new)
+        new = old
+    except RuntimeError:
+        # A view or a weak reference holds on to the old tensor.
+        for module, name in places:
+            setattr(module, name, new)
+    if hooks is not None:
+        for key in [key for key, hook in hooks.items() if isinstance(hook, stored.Refusal)]:
+            del hooks[key]
+        new._backward_hooks = hooks
+    if later_hooks is not None:
+        new._post_accumulate_grad_hooks = later_hooks
+    new.requires_grad_(requires_grad)
+    new.grad = gradient
 
 
 def install(model: nn.Module, decisions: Mapping[Tensor, Decision]) -> None:
@@ -63,19 +93,6 @@ def install(model: nn.Module, decisions: Mapping[Tensor, Decision]) -> None:
         with torch.inference_mode(False), torch.no_grad():
             if identity not in encoded:
                 encoded[identity] = stored.Stored.encode(old, decision).held
-            new: Tensor = stored.Stored(encoded[identity])
-            if isinstance(old, nn.Parameter):
-                new = nn.Parameter(new, old.requires_grad and not decision.frozen)
-            _take_over(old, new)
-            try:
-                # The object stays, so optimisers and other holders follow, and its memory goes.
-                torch.utils.swap_tensors(old, new)
-                new = old
-            except RuntimeError:
-                # A view or a weak reference holds on to the old tensor.
-                for module, name in places.get(id(old), ()):
-                    setattr(module, name, new)
+            _replace(old, encoded[identity], places.get(id(old), []))
         for module, _ in places.get(id(old), ()):
-            hooks = module._load_state_dict_pre_hooks.values()
-            if all(getattr(hook, "hook", None) is not _encode_assigned for hook in hooks):
-                module.register_load_state_dict_pre_hook(_encode_assigned)  # type: ignore[no-untyped-call]
+            _add_hooks(module)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
+from torch.autograd import Function, forward_ad
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from diecast.errors import RunError
@@ -36,12 +36,12 @@ def choose_dtypes(held: Held) -> Dtypes:
 def _run(function: type[Function], *args: Any) -> Tensor:
     """Autograd's bookkeeping takes longer than a small product, so it is skipped if it can be."""
     result: Tensor
-    if torch.is_grad_enabled():
-        for arg in args:
-            if isinstance(arg, Tensor) and arg.requires_grad:
-                result = function.apply(*args)  # type: ignore[no-untyped-call]
-                return result
-    result = function.forward(*args)
+    if forward_ad._current_level >= 0 or (
+        torch.is_grad_enabled() and any(isinstance(a, Tensor) and a.requires_grad for a in args)
+    ):
+        result = function.apply(*args)  # type: ignore[no-untyped-call]
+    else:
+        result = function.forward(*args)
     return result
 
 
@@ -193,7 +193,11 @@ def multiply(
         x = use(x, x.decision.product.compute)
     if type(bias) is stored.Stored:
         bias = use_as_other(bias)
-    if numbers is None and weight.window is held.whole and not torch.is_grad_enabled():
+    is_recorded = forward_ad._current_level >= 0 or (
+        torch.is_grad_enabled()
+        and (x.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad))
+    )
+    if not is_recorded and numbers is None and weight.window is held.whole:
         # Generation takes this way for each of its products, so it is kept short.
         planes, encoding = held.gathered()
         return ops.linear(x, planes, encoding, axis, bias, *dtypes)

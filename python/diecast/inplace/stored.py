@@ -1,21 +1,22 @@
 """The tensor that stands for an encoded parameter, and how it takes a parameter's place."""
 
 import copy
-import functools
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from diecast import __version__
 from diecast.errors import RunError
 from diecast.inplace import dispatch, functions, installing, ops
 from diecast.inplace.decisions import Decision, Encoding
 from diecast.inplace.held import Held, Window, find_cut, is_quantised
 
 _Context = tuple[tuple[int, ...], torch.dtype, Encoding, Decision, int]
-_OWN_ATTRIBUTES = ("held", "window", "is_alias", "exposed", "is_guarded")
+_OWN_ATTRIBUTES = ("held", "window", "is_alias", "is_state", "exposed", "is_guarded")
 _NO_MEMORY = (
     "this tensor is, or took its .data from, one that diecast.apply has encoded, and so has no "
     "plain memory; call decode() on that one for a plain copy"
@@ -34,8 +35,11 @@ class Stored(Tensor):
     window: Window
     is_alias = False
     """Whether this came from a view or `detach`, as the values of a state dict do."""
+    is_state = False
+    """Whether this is a value of a state dict, or a view of one."""
     is_guarded = False
     exposed: Tensor | None = None
+    """The memory that `data_ptr` has pointed into."""
 
     @staticmethod
     def __new__(cls: type["Stored"], held: Held, window: Window | None = None) -> "Stored":
@@ -108,7 +112,7 @@ class Stored(Tensor):
         """Makes a backward pass fail if it gives a gradient to a leaf that cannot train."""
         is_real = type(self.held.planes[0]) is Tensor
         if is_real and not self.is_guarded and is_quantised(self.decision.storage):
-            self.register_hook(functools.partial(_refuse_gradient, self.decision))  # type: ignore[no-untyped-call]
+            self.register_hook(Refusal(self.decision))  # type: ignore[no-untyped-call]
             self.is_guarded = True
 
     @classmethod
@@ -151,6 +155,14 @@ class Stored(Tensor):
         """Blocks that differ only in their tensors' names share their compiled code."""
         return old == (*new[:3], replace(new[3], name=old[3].name), new[4])
 
+    def _stable_hash_for_caching(self) -> str:
+        """What the code that torch.compile keeps on disk depends on."""
+        held, codes = self.held, self.held.planes[0]
+        facts = (held.shape, held.dtype, held.encoding, held.decision, self.window, codes.device)
+        with _Unwatched():
+            modes = (self.requires_grad, self.is_inference())
+        return hashlib.sha256(repr((__version__, facts, modes)).encode()).hexdigest()
+
     def attributes(self) -> dict[str, Any]:
         """What others have noted on this tensor, such as that it is a parameter."""
         self._clear_non_serializable_cached_data()  # type: ignore[no-untyped-call]
@@ -173,29 +185,33 @@ class Stored(Tensor):
         if self.is_alias and not isinstance(self, nn.Parameter):
             values = self.decode().contiguous().requires_grad_(self.requires_grad)
             return values.__reduce_ex__(protocol)
-        held = self.held
-        parts = (held.planes, held.shape, held.dtype, held.encoding, held.decision)
-        return _rebuild, (parts, tuple(self.window), self.requires_grad, self.attributes())
+        return _rebuild, (self.held, self.window, self.requires_grad, self.attributes())
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         shape, dtype = list(self.window.shape), self.held.dtype
         return f"Stored('{self.decision.name}', {self.encoding.format}, {shape}, {dtype})"
 
 
-def _rebuild(parts: Any, window: Any, requires_grad: bool, attributes: dict[str, Any]) -> Stored:
-    result = Stored(Held(*parts), Window(*window))
+def _rebuild(held: Held, window: Window, requires_grad: bool, attributes: dict[str, Any]) -> Stored:
+    result = Stored(held, window)
     vars(result).update(attributes)
     result.requires_grad_(requires_grad)
     return result
 
 
-def _refuse_gradient(decision: Decision, gradient: Tensor | None) -> None:
-    if gradient is not None:
-        raise RunError(
-            f"'{decision.name}' is stored in {decision.storage.format}, so it cannot train, and "
-            "the backward pass gives it a gradient; set 'frozen: true' in its rule, or call "
-            "requires_grad_(False) on it, or to train it set 'gather' in place of 'storage'"
-        )
+@dataclass
+class Refusal:
+    """The hook on the gradient of a parameter that cannot train."""
+
+    decision: Decision
+
+    def __call__(self, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            raise RunError(
+                f"'{self.decision.name}' is stored in {self.decision.storage.format}, so it cannot "
+                "train, and the backward pass gives it a gradient; set 'frozen: true' in its rule, "
+                "or call requires_grad_(False) on it, or to train it use 'gather', not 'storage'"
+            )
 
 
 def install(model: nn.Module, decisions: Mapping[Tensor, Decision]) -> None:

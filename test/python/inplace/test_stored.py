@@ -1,13 +1,16 @@
 """Ops, writes and gradients on a Stored tensor, against PyTorch on the same rounded values."""
 
 import copy
+import ctypes
 import io
 import weakref
 
 import pytest
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from decided import FP8, decide, narrow, pair, rounded
@@ -127,6 +130,7 @@ def test_norms_read_the_gathered_value_and_optimisers_the_master():
     seen = values.bfloat16().float()
     assert torch.equal(F.layer_norm(x, (32,), scale, scale), F.layer_norm(x, (32,), seen, seen))
     assert torch.equal(x * scale, x * seen)
+    assert torch.equal(x.clone().add_(scale), x + seen)
     assert torch.equal(scale * values, values * values)
     wide = Stored.encode(values.bfloat16(), decide("fp32", dtype=BF16, other=Use(FP32, FP32)))
     wide.copy_(values)
@@ -348,11 +352,66 @@ def test_state_dicts(assign):
     assert not model.weight.any()
 
 
+def test_addresses_lead_to_values():
+    weight, plain = pair(8, 32)
+    address = weight.data[2].data_ptr()
+    assert address == weight.data_ptr() + 2 * 32 * 4
+    row = torch.frombuffer((ctypes.c_float * 32).from_address(address), dtype=FP32)
+    assert torch.equal(row, plain[2])
+    weight.zero_()
+    assert weight[2].data_ptr() == address
+    assert not row.any()
+
+
+def test_install_keeps_hooks_and_optimisers():
+    model, calls = nn.Linear(32, 8, bias=False), []
+    optimiser, expected = torch.optim.SGD(model.parameters(), 1), rounded(model.weight) - 2
+    model.weight.register_hook(lambda gradient: gradient * 2)
+    model.weight.register_post_accumulate_grad_hook(calls.append)
+    for storage in (FP8, "fp32"):
+        install(model, {model.weight: decide(storage)})
+    with torch.enable_grad():
+        model(torch.ones(32)).sum().backward()
+    optimiser.step()
+    assert len(calls) == 1
+    assert_close(model.weight.decode(), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
+def test_other_derivatives():
+    (weight, plain), x = pair(8, 32), torch.randn(32, requires_grad=True)
+
+    def curvature(w):
+        with torch.enable_grad():
+            (first,) = torch.autograd.grad(F.linear(x, w).sin().sum(), x, create_graph=True)
+            return torch.autograd.grad(first.sum(), x)
+
+    assert_close(curvature(weight), curvature(plain), **CLOSE)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        F.linear(forward_ad.make_dual(x.detach(), torch.ones(32)), weight)
+
+
+def test_a_broadcast_is_encoded():
+    weight, plain = pair(8, 32)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        dist.broadcast(weight.view(-1), 0)
+        with pytest.raises(RunError, match="cannot write to 'w'"):
+            dist.all_reduce(weight)
+    finally:
+        dist.destroy_process_group()
+    assert_close(weight.decode(), plain)
+
+
 def test_devices():
     model = nn.Linear(32, 8)
     reference = narrow(model)
     assert model.to("meta").weight.planes[1].is_meta
     assert model(torch.ones(3, 32, device="meta")).shape == (3, 8)
+    with pytest.raises(RunError, match="convert the model before"):
+        model.half()
     model.to_empty(device="cpu").load_state_dict(reference.state_dict())
     assert model.weight.planes[0].dtype is torch.float8_e4m3fn
     assert_close(model(torch.ones(32)), reference(torch.ones(32)))

@@ -34,6 +34,11 @@ def mixtral(implementation="eager"):
     return transformers.MixtralForCausalLM(transformers.MixtralConfig(**SIZES, **options)).eval()
 
 
+def has_wide_copies(model):
+    helds = [each.held for each in model.parameters() if type(each) is Stored]
+    return any(held._exposed and held._exposed() is not None for held in helds)
+
+
 def gradients(model, forward=None):
     model.zero_grad()
     with torch.enable_grad():
@@ -79,7 +84,7 @@ def test_save_pretrained(make, tmp_path):
     loaded = type(model).from_pretrained(tmp_path)
     assert loaded.lm_head.weight is loaded.model.embed_tokens.weight
     assert_close(loaded.state_dict(), reference.state_dict(), rtol=0, atol=0)
-    assert all(getattr(each, "exposed", None) is None for each in model.parameters())
+    assert not has_wide_copies(model)
     safetensors.torch.save_file(model.model.state_dict(), tmp_path / "direct")
     saved = safetensors.torch.load_file(tmp_path / "direct")
     assert_close(saved, dict(reference.model.state_dict()), rtol=0, atol=0)
@@ -108,6 +113,7 @@ def test_lora(is_applied_first):
         reference = narrow(model := with_lora(llama()))
     model.train().gradient_checkpointing_enable({"use_reentrant": is_applied_first})
     assert_close(gradients(model), gradients(reference), **CLOSE)
+    assert not has_wide_copies(model)
     merged = model.merge_and_unload(safe_merge=is_applied_first).model.layers[0].mlp.down_proj
     assert type(merged.weight) is Stored
     expected = reference.merge_and_unload().model.layers[0].mlp.down_proj
@@ -154,7 +160,7 @@ def test_torch_compile_shares_code_between_blocks():
             assert_close(y, plain(x), **CLOSE)
         with pytest.raises(diecast.RunError, match="cannot train"):
             y.sum().backward()
-    model.to("cpu")
+    assert not has_wide_copies(model.to("cpu"))
 
 
 @pytest.mark.parametrize("way", ["compile", "export"])
