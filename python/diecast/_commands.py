@@ -1,6 +1,7 @@
 """Starts the commands that come with the package."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -34,6 +35,13 @@ def diecast() -> None:
 
 
 def diecast_opt() -> None:
+    # A plugin would load the system's MLIR as well, and the two do not know each other's types.
+    has_plugin = any(re.match("--?load-(dialect|pass)-plugin", word) for word in sys.argv[1:])
+    if has_plugin and _paths.has_own_mlir():
+        sys.exit(
+            "diecast-opt: error: this wheel has its own MLIR, which a plugin cannot share; "
+            "install Diecast from source, with pip install or tools/dev install"
+        )
     _become("diecast-opt")
 
 

@@ -6,6 +6,11 @@ from pathlib import Path
 from diecast.errors import Error
 
 
+def has_own_mlir() -> bool:
+    """Whether this copy is from `tools/dev wheel`, the only one that has its own linker too."""
+    return (Path(__file__).resolve().parent / "native/libexec/diecast/ld.lld").is_file()
+
+
 def find(part: str) -> Path:
     """Returns a file such as `bin/diecast`: a wheel's own, or else that of the checkout's build."""
     package = Path(__file__).resolve().parent

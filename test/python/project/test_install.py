@@ -267,6 +267,13 @@ def test_a_bundled_wheel_runs_with_the_systems_llvm_covered(bundled, source, out
     assert outside(*covered, *line, "commands", "compile").count("passed") == 2
 
 
+def test_only_a_bundled_wheel_refuses_plugins(bundled, from_wheel, home):
+    plugin = f"--load-dialect-plugin={BUILD}/lib/HostDialect.so"
+    assert "module" in call(home / "from-wheel/bin/diecast-opt", plugin, input="")
+    with pytest.raises(AssertionError, match="own MLIR, which a plugin cannot share"):
+        call(home / "bundled/bin/diecast-opt", plugin, input="")
+
+
 @pytest.mark.parametrize("target", [[], ["--target=sm_90a", "--ptx-only"]], ids=["cpu", "gpu"])
 def test_the_relinked_llvm_writes_the_same_artifact(target, bundled, llama, tmp_path):
     model, _ = llama
