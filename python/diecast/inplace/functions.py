@@ -11,7 +11,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from diecast.errors import RunError
 from diecast.inplace import ops, picks, products, stored
@@ -185,14 +184,15 @@ def _index(func: Any, args: Any, kwargs: Arguments) -> Any:
 
 def _run_wide(func: Any, args: Any, kwargs: Arguments, dtype: torch.dtype) -> Any:
     """Runs an op on its uses' values, in fp32 if a use is wider than the model."""
-    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, stored.Stored)]
+    tensors = products.find_stored(args, kwargs)
     is_wide = any(t.decision.other.compute.itemsize > t.held.dtype.itemsize for t in tensors)
 
     def convert(tensor: Tensor) -> Tensor:
-        work = torch.float32 if is_wide and tensor.dtype.itemsize < 4 else tensor.dtype
-        return products.use_as_other(tensor).to(work) if tensor.is_floating_point() else tensor
+        is_widened = is_wide and tensor.dtype in (torch.bfloat16, torch.float16)
+        work = torch.float32 if is_widened else tensor.dtype
+        return products.cast(products.use_as_other(tensor), work)
 
-    args, kwargs = tree_map_only(Tensor, convert, (args, kwargs))
+    args, kwargs = products.map_tensors(convert, args, kwargs)
     result = func(*args, **kwargs)
     return result.to(dtype) if is_wide else result
 

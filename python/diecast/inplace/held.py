@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from diecast.errors import RunError
 from diecast.inplace import ops
 from diecast.inplace.decisions import Decision, Encoding
 
@@ -132,8 +133,13 @@ class Held:
         """Autograd's version counter would miss a write through `.data`."""
         self.is_blank = False
         """Whether this is padding that FSDP2 is about to copy a shard into."""
+        self.is_written_unseen = False
+        """Whether compiled code or a CUDA graph may write to the planes."""
         self._gathered: list[Tensor] | None = None
-        self._is_written_by_graph = False
+        self._vector: Tensor | None = None
+        self._version = 0
+        self._captured: list[Tensor] | None = None
+        """The gathered planes that a CUDA graph reads, which each write has to bring up to date."""
         self._exposed: weakref.ref[Tensor] | None = None
         self._is_exposed_stale = False
         self._kept: Tensor | None = None
@@ -160,13 +166,17 @@ class Held:
 
     def forget(self) -> None:
         """Drops what was derived from the planes, which may have changed."""
-        self._gathered, self._is_exposed_stale = None, True
+        self._gathered = self._vector = None
+        self._is_exposed_stale = True
 
     def note_write(self) -> None:
         self.writes += 1
         self.is_blank = False
-        self._is_written_by_graph |= self._is_capturing()
+        self.is_written_unseen |= self._is_capturing()
         self.forget()
+        if self._captured is not None:
+            for plane, new in zip(self._captured, self._gather(), strict=True):
+                plane.copy_(new)
 
     def expose(self, keeps: bool) -> Tensor:
         """All values in memory. Unless it `keeps` a decoded copy, that lasts while it is held."""
@@ -177,7 +187,7 @@ class Held:
         with torch.inference_mode(False):
             if values is None:
                 values = self.read(self.whole, self.dtype)
-            elif self._is_exposed_stale:
+            elif self._is_exposed_stale or self.is_written_unseen:
                 values.copy_(self.read(self.whole, self.dtype))
         self._exposed, self._is_exposed_stale = weakref.ref(values), False
         self._kept = values if keeps else self._kept
@@ -187,25 +197,61 @@ class Held:
         values = values if values.dtype in PLAIN else values.float()
         return ops.encode(values, encoding, self.decision.name, self.decision.saturates)
 
+    def _can_keep(self) -> bool:
+        """Whether what is derived from the planes may serve later calls. It drops what is stale."""
+        codes = self.planes[0]
+        if type(codes) is not Tensor or self.is_written_unseen:
+            return False
+        if not codes.is_inference() and codes._version != self._version:
+            self._version = codes._version
+            self.forget()
+        return True
+
+    def _gather(self) -> list[Tensor]:
+        values = self.planes[0]
+        if values.dtype not in PLAIN:
+            values = self.rows(self.whole).decode(torch.float32)
+        with torch.inference_mode(False):
+            return self.encode(values, self.decision.gather)
+
+    def _gather_in_graph(self) -> list[Tensor]:
+        """A CUDA graph cannot hold the encoder, which waits for the device to learn of errors."""
+        decision = self.decision
+        if not is_quantised(decision.gather) and not decision.saturates:
+            return [self.read(self.whole, ops.describe(self.shape, decision.gather)[0].dtype)]
+        if self._captured is None and self._can_keep():
+            self._captured = self._gathered
+        if self._captured is None:
+            raise RunError(
+                f"a CUDA graph cannot encode '{decision.name}' in {decision.gather.format}; call "
+                "the model once before the capture, and update the parameter outside the graph"
+            )
+        return self._captured
+
     def gathered(self) -> tuple[list[Tensor], Encoding]:
         """What a use reads."""
         if self._is_gathered:
             return self.planes, self.encoding
-        codes, gather = self.planes[0], self.decision.gather
-        is_capturing = self._is_capturing()
-        if is_capturing and not is_quantised(gather) and not self.decision.saturates:
-            # This rounds as the encoder does, without waiting to learn of an overflow.
-            dtype = ops.describe(self.shape, gather)[0].dtype
-            return [ops.decode(self.planes, self.encoding, dtype)], gather
-        # A trace or a CUDA graph runs again after the master has changed, and may change it.
-        is_kept = type(codes) is Tensor and not is_capturing and not self._is_written_by_graph
-        if is_kept and self._gathered is not None:
-            return self._gathered, gather
-        values = codes if codes.dtype in PLAIN else self.rows(self.whole).decode(torch.float32)
-        planes = self.encode(values, gather)
-        if is_kept:
-            self._gathered = planes
-        return planes, gather
+        gather = self.decision.gather
+        if self._is_capturing():
+            return self._gather_in_graph(), gather
+        if not self._can_keep():
+            if ops.describe(self.shape, gather)[0].dtype is torch.bfloat16:
+                # Compiled code may be captured later. bf16 has the range of fp32.
+                return [self.read(self.whole, torch.bfloat16)], gather
+            return self.encode(self.read(self.whole, torch.float32), gather), gather
+        if self._gathered is None:
+            self._gathered = self._gather()
+        return self._gathered, gather
+
+    def use(self, window: Window, dtype: torch.dtype) -> Tensor:
+        """The values that a use reads. A vector, such as a bias, is small enough to keep so."""
+        if len(self.shape) != 1 or not self._can_keep() or self._is_capturing():
+            return self.read(window, dtype, is_use=True)
+        if self._vector is None or self._vector.dtype is not dtype:
+            with torch.inference_mode(False):
+                self._vector = self.read(self.whole, dtype, is_use=True)
+        return self._vector if window is self.whole else window.take(self._vector)
 
     def rows(self, window: Window, is_use: bool = False) -> Rows:
         planes, encoding = self.gathered() if is_use else (self.planes, self.encoding)

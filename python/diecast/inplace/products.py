@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from diecast.errors import RunError
 from diecast.inplace import ops, stored
@@ -33,12 +34,18 @@ def choose_dtypes(held: Held) -> Dtypes:
     return compute, output, output if output.itemsize > dtype.itemsize else dtype
 
 
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype is dtype else tensor.to(dtype)
+
+
 def _run(function: type[Function], *args: Any) -> Tensor:
     """Autograd's bookkeeping takes longer than a small product, so it is skipped if it can be."""
     result: Tensor
     if forward_ad._current_level >= 0 or (
         torch.is_grad_enabled() and any(isinstance(a, Tensor) and a.requires_grad for a in args)
     ):
+        if torch._C._are_functorch_transforms_active():
+            raise RunError("torch.func cannot differentiate an encoded weight's use; use autograd")
         result = function.apply(*args)  # type: ignore[no-untyped-call]
     else:
         result = function.forward(*args)
@@ -48,7 +55,7 @@ def _run(function: type[Function], *args: Any) -> Tensor:
 class _Use(Function):
     @staticmethod
     def forward(tensor: stored.Stored, dtype: torch.dtype) -> Tensor:
-        return tensor.held.read(tensor.window, dtype, is_use=True).detach()
+        return tensor.held.use(tensor.window, dtype).detach()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -61,7 +68,9 @@ class _Use(Function):
 
 def use(tensor: stored.Stored, dtype: torch.dtype) -> Tensor:
     """The values that a use reads, which have passed through the gather format."""
-    return _run(_Use, tensor, dtype)
+    if torch.is_grad_enabled() and tensor.requires_grad:
+        return _run(_Use, tensor, dtype)
+    return tensor.held.use(tensor.window, dtype)
 
 
 def use_as_other(tensor: Any) -> Any:
@@ -85,6 +94,8 @@ def find_planes(weight: stored.Stored) -> tuple[list[Tensor], Encoding, bool] | 
 
 
 def without_autocast(device: torch.device) -> Any:
+    if not torch._C._is_any_autocast_enabled():
+        return contextlib.nullcontext()
     kind = device.type if torch.amp.is_autocast_available(device.type) else "cpu"
     return torch.autocast(kind, enabled=False)
 
@@ -234,30 +245,41 @@ def look_up(table: stored.Stored, ids: Tensor, *options: Any) -> Tensor:
     return _run(_Lookup, table, ids, table.decision.lookup.compute, options)
 
 
+def map_tensors(convert: Callable[[Tensor], Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """As `tree_map_only`, which would take longer than a small convolution."""
+
+    def visit(arg: Any) -> Any:
+        if type(arg) in (list, tuple) and arg and isinstance(arg[0], Tensor):
+            return [*map(visit, arg)]
+        return convert(arg) if isinstance(arg, Tensor) else arg
+
+    return [*map(visit, args)], {name: visit(arg) for name, arg in kwargs.items()}
+
+
+def find_stored(args: Any, kwargs: dict[str, Any]) -> list[stored.Stored]:
+    tensors: list[Tensor] = []
+    map_tensors(tensors.append, args, kwargs)
+    return [each for each in tensors if isinstance(each, stored.Stored)]
+
+
 def multiply_decoded(func: Any, args: Any, kwargs: dict[str, Any], bias: Any = None) -> Any:
     """Runs one of PyTorch's own products. `bias` is the argument that is added, if one is."""
-    leaves, structure = tree_flatten((args, kwargs))
-    weights = [each for each in leaves if isinstance(each, stored.Stored) and each is not bias]
+    weights = [each for each in find_stored(args, kwargs) if each is not bias]
     if not weights:
-        if not isinstance(bias, stored.Stored):
-            return func(*args, **kwargs)
-        leaves = [use_as_other(bias).to(bias.dtype) if each is bias else each for each in leaves]
-        args, kwargs = tree_unflatten(leaves, structure)
+        args, kwargs = map_tensors(lambda each: use_as_other(each).to(each.dtype), args, kwargs)
         return func(*args, **kwargs)
     chosen = {id(weight): choose_dtypes(weight.held) for weight in weights}
     compute, output, dtype = chosen[id(weights[-1])]
     is_uniform = all(each[:2] == (compute, compute) for each in chosen.values())
     work = compute if is_uniform else torch.float32
 
-    def convert(arg: Any) -> Any:
-        if not isinstance(arg, Tensor) or not arg.is_floating_point():
-            return arg
+    def convert(arg: Tensor) -> Tensor:
         if arg is bias:
-            return use_as_other(arg).to(work)
+            return cast(use_as_other(arg), work)
         if isinstance(arg, stored.Stored):
-            return use(arg, chosen[id(arg)][0]).to(work)
-        return arg.to(compute).to(work)
+            return cast(use(arg, chosen[id(arg)][0]), work)
+        return cast(cast(arg, compute), work) if arg.is_floating_point() else arg
 
-    args, kwargs = tree_unflatten([*map(convert, leaves)], structure)
+    args, kwargs = map_tensors(convert, args, kwargs)
     with without_autocast(weights[0].device):
-        return func(*args, **kwargs).to(output).to(dtype)
+        return cast(cast(func(*args, **kwargs), output), dtype)

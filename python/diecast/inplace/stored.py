@@ -137,7 +137,8 @@ class Stored(Tensor):
 
     def __tensor_flatten__(self) -> tuple[list[str], _Context]:
         held = self.held
-        # Compiled code may write to the planes unseen, and its guards call this before it runs.
+        # The compiler calls this, and so do the guards of code that it made for another tensor.
+        held.is_written_unseen |= torch._guards.CompileContext.try_get() is not None
         held.forget()
         context = (held.shape, held.dtype, held.encoding, held.decision, self.window.offset)
         return ["codes", "scales"][: len(held.planes)], context

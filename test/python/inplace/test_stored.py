@@ -17,6 +17,7 @@ from decided import FP8, decide, narrow, pair, rounded
 from diecast import RunError
 from diecast.inplace import ops
 from diecast.inplace.decisions import Use
+from diecast.inplace.held import Held
 from diecast.inplace.stored import Stored, install
 
 BF16, FP32 = torch.bfloat16, torch.float32
@@ -284,6 +285,33 @@ def test_optimisers_update_the_master(options, dtype, monkeypatch):
     assert_close(F.embedding(torch.arange(8), weight), expected)
     monkeypatch.delattr(ops, "encode")
     assert_close(F.embedding(torch.arange(8), weight), expected)
+
+
+def test_a_bias_follows_its_writes():
+    x, (weight, plain) = torch.randn(32), pair(8, 32)
+    bias = Stored.encode(torch.zeros(8), decide("fp8_e4m3"))
+    with torch.inference_mode():
+        assert_close(F.linear(x, weight, bias), plain @ x)
+    with torch.enable_grad():
+        assert (torch.ones(2, 8, requires_grad=True) * bias).requires_grad
+    bias.data[2:].fill_(3)
+    assert_close(F.linear(x, weight[2:], bias[2:]), plain[2:] @ x + 3)
+
+
+@pytest.mark.parametrize("gather", ["bf16", FP8])
+def test_what_a_cuda_graph_would_capture(gather, monkeypatch):
+    """With no GPU, this only pretends to capture. The encoder is what would wait for the device."""
+    values, x = torch.randn(8, 32), torch.randn(32)
+    weight = Stored.encode(values, decide("fp32", gather=gather))
+    expected = F.linear(x, weight)
+    with monkeypatch.context() as patch:
+        patch.setattr(Held, "_is_capturing", lambda _: True)
+        patch.delattr(ops, "encode")
+        assert torch.equal(F.linear(x, weight), expected)
+        planes, encoding = weight.held.gathered()
+    if gather == FP8:
+        weight.mul_(2)
+        assert torch.equal(ops.decode(planes, encoding, FP32), rounded(values * 2))
 
 
 def reloaded(value, **options):

@@ -149,6 +149,18 @@ def test_torch_compile_trains(implementation):
 
 
 @compiles
+def test_products_follow_a_compiled_optimiser():
+    narrow(model := nn.Linear(32, 8, bias=False), "fp32", gather=FP8)
+    x, expected = torch.randn(32), model.weight.decode()
+    model.weight.grad = torch.ones(8, 32)
+    step = torch.compile(torch.optim.SGD(model.parameters(), 0.5).step, backend="aot_eager")
+    for _ in range(3):
+        assert_close(model(x), rounded(expected) @ x, **CLOSE)
+        step()
+        expected -= 0.5
+
+
+@compiles
 def test_torch_compile_shares_code_between_blocks():
     torch.compiler.reset()
     model = nn.ModuleList(nn.TransformerEncoderLayer(32, 2, 64, 0.0) for _ in range(2))
