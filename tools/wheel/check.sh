@@ -50,5 +50,5 @@ if [[ ! -d $debian/torch-$oldest_torch/torch ]]; then
 fi
 
 cp "$here/try_installed.py" "$debian"
-inside python -W error /try_installed.py commands compile
-inside env "PYTHONPATH=/torch-$oldest_torch" python -W error /try_installed.py commands
+inside python -W error /try_installed.py commands apply compile
+inside env "PYTHONPATH=/torch-$oldest_torch" python -W error /try_installed.py apply

@@ -63,6 +63,13 @@ def try_commands() -> None:
             check_close(y, (x @ w.half().float()).sin())
 
 
+def try_apply() -> None:
+    """Uses come from an example call, or else from the types of the modules."""
+    for has_example in True, False:
+        model, x, expected = make_model()
+        check_close(diecast.apply(model, POLICY, (x,) if has_example else ())(x), expected)
+
+
 def try_compile() -> None:
     model, x, expected = make_model()
     check_close(diecast.compile(model, (x,), policy=POLICY)(x), expected)
@@ -80,6 +87,6 @@ if __name__ == "__main__":
     assert diecast.__file__.startswith(sys.prefix), diecast.__file__
     torch.manual_seed(0)
     for part in sys.argv[1:]:
-        {"commands": try_commands, "compile": try_compile}[part]()
+        {"commands": try_commands, "apply": try_apply, "compile": try_compile}[part]()
         check_libraries()
         print(f"{part}: passed, with PyTorch {torch.__version__}")

@@ -264,7 +264,7 @@ def test_a_bundled_wheel_has_the_licences_of_its_libraries(bundled):
 def test_a_bundled_wheel_runs_with_the_systems_llvm_covered(bundled, source, outside, home):
     covered = ["sh", "-ec", 'mount -t tmpfs none "$0"; exec "$@"', LLVM]
     line = [home / "bundled/bin/python", source / "tools/wheel/try_installed.py"]
-    assert outside(*covered, *line, "commands", "compile").count("passed") == 2
+    assert outside(*covered, *line, "commands", "apply", "compile").count("passed") == 3
 
 
 def test_only_a_bundled_wheel_refuses_plugins(bundled, from_wheel, home):
