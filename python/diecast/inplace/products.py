@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,19 @@ def choose_dtypes(held: Held) -> Dtypes:
 
 def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if tensor.dtype is dtype else tensor.to(dtype)
+
+
+@functools.cache
+def _is_slow_on_cpu(dtype: torch.dtype) -> bool:
+    if dtype is torch.bfloat16:
+        return not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return dtype is torch.float16 and not torch.ops.mkldnn._is_mkldnn_fp16_supported()
+
+
+def _working_dtype(compute: torch.dtype, tensor: Tensor) -> torch.dtype:
+    """For PyTorch's own products. In fp32 they have the same terms and sums, and a processor that
+    has no 16-bit instructions is many times faster."""
+    return torch.float32 if tensor.is_cpu and _is_slow_on_cpu(compute) else compute
 
 
 def _run(function: type[Function], *args: Any) -> Tensor:
@@ -103,7 +117,7 @@ def without_autocast(device: torch.device) -> Any:
 def _sum_outer_products(left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
     """`left.T @ right`, whose fp32 sums are rounded once, to `dtype`."""
     with without_autocast(left.device):
-        if left.dtype is dtype:
+        if left.dtype is dtype is _working_dtype(dtype, left):
             return left.T @ right
         if left.is_cuda and left.dtype is not torch.float32:
             return torch.mm(left.T, right, torch.float32).to(dtype)
@@ -271,7 +285,7 @@ def multiply_decoded(func: Any, args: Any, kwargs: dict[str, Any], bias: Any = N
     chosen = {id(weight): choose_dtypes(weight.held) for weight in weights}
     compute, output, dtype = chosen[id(weights[-1])]
     is_uniform = all(each[:2] == (compute, compute) for each in chosen.values())
-    work = compute if is_uniform else torch.float32
+    work = _working_dtype(compute, weights[0]) if is_uniform else torch.float32
 
     def convert(arg: Tensor) -> Tensor:
         if arg is bias:
