@@ -137,6 +137,7 @@ class Held:
         """Whether compiled code or a CUDA graph may write to the planes."""
         self._gathered: list[Tensor] | None = None
         self._vector: Tensor | None = None
+        self._shared: list[Tensor] | None = None
         self._version = 0
         self._captured: list[Tensor] | None = None
         """The gathered planes that a CUDA graph reads, which each write has to bring up to date."""
@@ -166,7 +167,7 @@ class Held:
 
     def forget(self) -> None:
         """Drops what was derived from the planes, which may have changed."""
-        self._gathered = self._vector = None
+        self._gathered = self._vector = self._shared = None
         self._is_exposed_stale = True
 
     def note_write(self) -> None:
@@ -227,6 +228,19 @@ class Held:
                 "the model once before the capture, and update the parameter outside the graph"
             )
         return self._captured
+
+    @property
+    def shared(self) -> list[Tensor] | None:
+        """Of a shard: its codes in the gather format, and the scales that all ranks agreed on."""
+        return self._shared if self._can_keep() else None
+
+    @shared.setter
+    def shared(self, planes: list[Tensor]) -> None:
+        self._shared = planes if self._can_keep() else None
+
+    @property
+    def gathered_encoding(self) -> Encoding:
+        return self.encoding if self._is_gathered else self.decision.gather
 
     def gathered(self) -> tuple[list[Tensor], Encoding]:
         """What a use reads."""

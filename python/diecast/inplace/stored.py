@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from diecast import __version__
 from diecast.errors import RunError
-from diecast.inplace import dispatch, functions, installing, ops
+from diecast.inplace import dispatch, fsdp, functions, installing, ops
 from diecast.inplace.decisions import Decision, Encoding
 from diecast.inplace.held import Held, Window, find_cut, is_quantised
 
@@ -131,6 +131,16 @@ class Stored(Tensor):
         with _Unwatched():
             return dispatch.call(func, args, kwargs or {})
 
+    def fsdp_pre_all_gather(
+        self, mesh: Any, shape: torch.Size, strides: Any, module: nn.Module, policy: Any
+    ) -> Any:
+        return fsdp.before_gather(self, mesh, shape, module, policy)
+
+    def fsdp_post_all_gather(
+        self, gathered: Sequence[Tensor], form: Any, dtype: torch.dtype, *, out: Any = None
+    ) -> Any:
+        return fsdp.after_gather(self.held, gathered, form, out)
+
     # torch.compile takes the planes as attributes.
     codes = property(lambda self: self.held.planes[0])
     scales = property(lambda self: self.held.planes[1])
@@ -218,3 +228,4 @@ class Refusal:
 def install(model: nn.Module, decisions: Mapping[Tensor, Decision]) -> None:
     """Replaces those parameters and buffers one at a time, keeps ties, and frees their memory."""
     installing.install(model, decisions)
+    fsdp.note_model(model.modules())

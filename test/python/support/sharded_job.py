@@ -4,9 +4,8 @@ The reference is a plain model that takes both ranks' batches.
 """
 
 import copy
-import json
 import sys
-import traceback
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,6 +17,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 from torch.testing import assert_close
 
 import diecast
+from rank_checks import run_checks
 
 X = torch.randn(3, 4, 5, generator=torch.Generator().manual_seed(0))
 
@@ -69,10 +69,11 @@ class Job:
         self.fast = diecast.compile(self.model, X[0], train=True, threads=1)
         self.rank = self.fast.stats()["rank"]
 
-    def reset(self):
+    def run(self, name):
         for module in self.model, self.fast:
             module.load_state_dict(self.start)
             module.zero_grad()
+        getattr(self, f"check_{name}")()
 
     def backward(self, module, step):
         ranks = [self.rank] if module is self.fast else [0, 1]
@@ -253,15 +254,8 @@ CHECKS = [name.removeprefix("check_") for name in vars(Job) if name.startswith("
 
 def main(folder):
     torch.set_num_threads(1)
-    job, report = Job(folder), {}
-    for name in CHECKS:
-        try:
-            job.reset()
-            getattr(job, f"check_{name}")()
-            report[name] = "passed"
-        except (Exception, pytest.fail.Exception):
-            report[name] = traceback.format_exc()
-        (folder / f"{job.rank}.json").write_text(json.dumps(report))
+    job = Job(folder)
+    run_checks({name: partial(job.run, name) for name in CHECKS}, folder, job.rank)
 
 
 if __name__ == "__main__":
