@@ -69,11 +69,11 @@ def _view(func: Any, args: Any, kwargs: Arguments) -> Any:
             f"'{held.decision.name}' is held in {held.encoding.format}, so it has no memory "
             f"in {held.dtype} for {func} to view; call decode() on it for a plain copy"
         )
-    views = _alias(source, found) if type(found) is Window else [_alias(source, w) for w in found]
+    views = [_alias(source, w) for w in found] if isinstance(found, list) else _alias(source, found)
     if type(held.planes[0]) is Tensor:
         return views
     # A trace finds aliases by their storage.
-    return return_and_correct_aliasing(func, args, kwargs, views)
+    return return_and_correct_aliasing(func, args, kwargs, views)  # type: ignore[no-untyped-call]
 
 
 def _own_planes(tensor: stored.Stored) -> list[Tensor] | None:

@@ -118,7 +118,7 @@ def _multiply_decoded(
     if numbers is None:
         return torch.nn.functional.linear(x, weight, bias).to(output)
     result = x.new_empty((*x.shape[:-1], weight.shape[1]), dtype=output)
-    for number in numbers.unique().tolist():
+    for number in torch.unique(numbers).tolist():
         if not 0 <= number < len(weight):
             last = len(weight) - 1
             raise RunError(f"expected an expert's number from 0 to {last}, found {number}")

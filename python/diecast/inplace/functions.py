@@ -105,7 +105,7 @@ def _fuse(left: Tensor, right: Tensor) -> Tensor | None:
 
 
 _RANKS = {torch.mm: (2, 2), torch.bmm: (3, 3), torch.mv: (2, 1)}
-_RANKS |= {Tensor.mm: (2, 2), Tensor.bmm: (3, 3), Tensor.mv: (2, 1)}  # type: ignore[arg-type]
+_RANKS |= {Tensor.mm: (2, 2), Tensor.bmm: (3, 3), Tensor.mv: (2, 1)}
 
 
 @_handles(*_RANKS, torch.matmul, torch.linalg.matmul, Tensor.matmul, Tensor.__matmul__)

@@ -65,7 +65,7 @@ def _replace(old: Tensor, held: Held, places: list[tuple[nn.Module, str]]) -> No
     hooks, later_hooks = old._backward_hooks, old._post_accumulate_grad_hooks
     try:
         # The object stays, so optimisers and other holders follow, and its memory goes.
-        torch.utils.swap_tensors(old, new)
+        torch.utils.swap_tensors(old, new)  # type: ignore[no-untyped-call]
         new = old
     except RuntimeError:
         # A view or a weak reference holds on to the old tensor.

@@ -71,7 +71,7 @@ def _fake_product(
 ) -> Tensor:
     _, _, axis, *_, dtype = rest
     n, k = eager.sides(planes[0].shape, axis, numbers is not None)
-    torch._check(x.shape[-1] == k, lambda: f"expected an input of shape [..., {k}]")
+    torch._check(x.shape[-1] == k, lambda: f"expected an input of shape [..., {k}]")  # type: ignore[no-untyped-call]
     return x.new_empty((*x.shape[:-1], n), dtype=dtype)
 
 

@@ -49,7 +49,7 @@ class Stored(Tensor):
         )
         if type(held.planes[0]) is Tensor:
             # `plain.data = stored` takes this storage unseen, and would then read from address 0.
-            storage = torch._C._storage_address(tensor)
+            storage = torch._C._storage_address(tensor)  # type: ignore[attr-defined]
             torch._C._set_storage_data_ptr_access_error_msg(storage, _NO_MEMORY)
         return tensor
 
@@ -195,10 +195,10 @@ class Stored(Tensor):
         """A model keeps its planes. A state dict becomes plain, so that it loads anywhere."""
         if self.is_alias and not isinstance(self, nn.Parameter):
             values = self.decode().contiguous().requires_grad_(self.requires_grad)
-            return values.__reduce_ex__(protocol)
+            return values.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
         return _rebuild, (self.held, self.window, self.requires_grad, self.attributes())
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         shape, dtype = list(self.window.shape), self.held.dtype
         return f"Stored('{self.decision.name}', {self.encoding.format}, {shape}, {dtype})"
 
