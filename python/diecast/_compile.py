@@ -109,7 +109,10 @@ def _compile_one(
         return CompiledDecoder(session, interface, result.states)
     compiled = CompiledModule(session, interface)
     copy_hooks(model, compiled, compiled._diecast.layout)
-    if not isinstance(model, Wrapper):
+    if result.carried:
+        obstacle = f"one mode reads '{result.carried}', which a call in another changes"
+        compiled._take_variants(Variants(obstacle=obstacle))
+    elif not isinstance(model, Wrapper):
         try:
             with TRACING:
                 twin = Twin(model, args, kwargs, result.sees_identity)

@@ -5,7 +5,7 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -50,6 +50,13 @@ class CompiledModule(WeightHolder):
         self._diecast.variants = variants
         for path, module in self.named_modules() if self._diecast.trainer else ():
             module.training = variants.compiled_modes.get(path, module.training)
+
+    def _restore_modes(self, modes: Mapping[str, bool]) -> None:
+        """Takes what `save` wrote."""
+        if modes:
+            self.train(modes[""])
+            for path, module in self.named_modules():
+                module.training = modes.get(path, module.training)
 
     def train(self, mode: bool = True) -> Self:
         """As for the original, this sets the mode of every submodule."""
@@ -121,11 +128,11 @@ class CompiledModule(WeightHolder):
         state = self._diecast
         inputs = state.interface.inputs(args, kwargs)
         with state.lock:
+            modes = self._get_modes()
             self._notice_changes()
             found: dict[str, Any] = {x.names[0]: self._find(x.names[0]) for x in state.masters}
             program = state
             if state.trainer or all(state.interface.answers):
-                modes = {path: module.training for path, module in self.named_modules()}
                 conditions, trains = find_conditions(inputs, found), bool(state.trainer)
                 program = state.variants.find(state, conditions, modes if trains else {}, trains)
             if program is not state:
@@ -170,7 +177,8 @@ class CompiledModule(WeightHolder):
         state = self._diecast
         with state.lock:
             self._notice_changes()
-            save_module(Path(folder), state.session, state.interface, weights)
+            modes = state.variants.describe_modes(state, self._get_modes()) if state.trainer else {}
+            save_module(Path(folder), state.session, state.interface, weights, modes)
 
 
 class Program:
@@ -184,6 +192,8 @@ class Program:
         self.variants = Variants()
         self.generation = 0
         """Counts changes of the weights."""
+        self.parts: dict[str, str | None] = {}
+        """What `locate_parts` gave when the module was made."""
         self.layout = find_layout(session)
         self.masters = self.layout.masters
         model, this = interface.returns.differentiable, weakref.proxy(owner or self)

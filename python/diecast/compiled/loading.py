@@ -76,4 +76,6 @@ def load(
         return CompiledEncoderDecoder(session, interface, encoder)
     if interface.has_cache:
         return CompiledDecoder(session, interface, interface.returns.states)
-    return CompiledModule(session, interface)
+    module = CompiledModule(session, interface)
+    module._restore_modes(saved.module.get("modes", {}))
+    return module

@@ -5,9 +5,10 @@ import enum
 import functools
 import numbers
 import os
+import re
 import types
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -24,6 +25,8 @@ _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
 # These say where the original's weights lie or how they were loaded, which no longer holds.
 _OF_THE_WEIGHTS = frozenset({"hf_device_map", "hf_quantizer", "_hf_hook", "_diffusers_hook"})
 _CONFIGS = ("config", "generation_config")
+CHANGING = "_diecast_changing"
+"""The attribute of a module without weights that names those which its `forward` would change."""
 
 
 def comes_from(library: str, value: object) -> bool:
@@ -50,7 +53,7 @@ def is_plain(value: Any, within: frozenset[int] = frozenset()) -> bool:
     return all(is_plain(part, within | {id(value)}) for part in parts)
 
 
-def _refuse_call(*_: Any, **__: Any) -> NoReturn:
+def refuse_call(*_: Any, **__: Any) -> NoReturn:
     raise RunError(
         "a part of a compiled module cannot be called alone; compile that part, and put it in "
         "the original model"
@@ -72,7 +75,7 @@ def _hollow(module: torch.nn.Module, copies: dict[int, Any]) -> Any:
     if id(module) in copies:
         return copies[id(module)]
     hollow = copies[id(module)] = object.__new__(type(module))
-    vars(hollow).update(vars(torch.nn.Module()), training=False, forward=_refuse_call)
+    vars(hollow).update(vars(torch.nn.Module()), training=False, forward=refuse_call)
     for name, value in vars(module).items():
         if name in _OF_EVERY_MODULE or name in _OF_THE_WEIGHTS or name == "forward":
             continue
@@ -82,7 +85,7 @@ def _hollow(module: torch.nn.Module, copies: dict[int, Any]) -> Any:
                 vars(hollow)[name] = copy.deepcopy(value, copies)
         if name not in vars(hollow) and hasattr(type(module), name):
             # The class's own would take the place of what the user had put over it.
-            vars(hollow)[name] = _refuse_call
+            vars(hollow)[name] = refuse_call
     for name, parameter in module._parameters.items():
         hollow._parameters[name] = _hollow_tensor(parameter, copies)
     for name, buffer in module._buffers.items():
@@ -90,6 +93,22 @@ def _hollow(module: torch.nn.Module, copies: dict[int, Any]) -> Any:
     for name, child in module._modules.items():
         hollow._modules[name] = None if child is None else _hollow(child, copies)
     return hollow
+
+
+def _mark_changing(model: torch.nn.Module, changed: Sequence[str]) -> None:
+    """`changed` are names such as `self.block.losses[0]`."""
+    for root, *names in (re.split(r"[.\[]", each) for each in changed):
+        module: Any = model
+        while len(names) > 1 and module._modules.get(names[0]) is not None:
+            module = module._modules[names.pop(0)]
+        if root == "self" and names and names[0] not in _CONFIGS:
+            vars(module).setdefault(CHANGING, set()).add(names[0])
+
+
+def _list_modules(model: torch.nn.Module) -> list[list[str]]:
+    firsts: dict[int, str] = {}
+    every = model.named_modules(remove_duplicate=False)
+    return [[path, firsts.setdefault(id(module), path)] for path, module in every if path]
 
 
 def _encode_each(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -131,14 +150,19 @@ class Outline:
         """Those of its floating-point parameters, in their order."""
         self.parameters: list[str] = saved.get("parameters", [])
         """Every name of each of those."""
+        self.modules: list[list[str]] = saved.get("modules", [])
+        """Each submodule's path, with the first path that leads to the same module."""
 
     @staticmethod
-    def of(model: torch.nn.Module) -> "Outline":
+    def of(model: torch.nn.Module, changed: Sequence[str]) -> "Outline":
+        """`changed` names the Python state that its `forward` changes."""
         every = model.named_parameters(remove_duplicate=False)
         floats = {name: x.dtype for name, x in every if x.is_floating_point()}
         dtypes = encode([*dict.fromkeys(floats.values())], {})
-        outline = Outline({"name": type(model).__name__, "dtypes": dtypes, "parameters": [*floats]})
+        saved = {"name": type(model).__name__, "dtypes": dtypes, "parameters": [*floats]}
+        outline = Outline(saved | {"modules": _list_modules(model), "changed": [*changed]})
         outline.model = _hollow(model, {})
+        _mark_changing(outline.model, changed)
         return outline
 
     @functools.cached_property
@@ -150,6 +174,7 @@ class Outline:
             model = torch.nn.Module()
             vars(model).update({name: types.SimpleNamespace(**x) for name, x in configs.items()})
         vars(model).update(_decode_each(self._saved.get("attributes", {})))
+        _mark_changing(model, self._saved.get("changed", ()))
         return model
 
     def _rebuild(self, configs: Mapping[str, Any]) -> Any:

@@ -1,11 +1,12 @@
-"""The submodules of a compiled module that hold its trainable parameters."""
+"""The submodules of a compiled module that trains, which hold its modes and parameters."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self
 
 import torch
 
-from diecast.compiled.standin import check_assignment, read_attribute
+from diecast.compiled.outline import refuse_call
+from diecast.compiled.standin import check_assignment, check_conversion, read_attribute
 from diecast.errors import RunError
 
 
@@ -30,8 +31,19 @@ def check_trainable(state: Any, path: str) -> None:
             )
 
 
+def locate_parts(root: torch.nn.Module) -> dict[str, str | None]:
+    """By path, which of the original's modules each submodule of a compiled one stands for."""
+    return {
+        path: x._diecast[1] if type(x) is Part and x._diecast[0] is root._diecast else None
+        for path, x in root.named_modules(remove_duplicate=False)
+    }
+
+
 class Part(torch.nn.Module):
-    """Holds the parameters of one of the model's submodules. It cannot be called."""
+    """Has the mode and the trainable parameters of one of the model's submodules."""
+
+    _diecast: tuple[Any, str]
+    forward = refuse_call
 
     def __init__(self, state: Any, path: str) -> None:
         super().__init__()
@@ -57,10 +69,16 @@ class Part(torch.nn.Module):
         except AttributeError:
             if name.startswith("_") or (original := self._find_original()) is None:
                 raise
+        if name == "device" and hasattr(original, name):
+            return self._find_device()
         return read_attribute(original, name)
 
+    def _find_device(self) -> torch.device:
+        return self._diecast[0].session.device or torch.device("cpu")
+
     def __setattr__(self, name: str, value: Any) -> None:
-        is_own = name in vars(self) or name in self._parameters or name in self._modules
+        is_own = name in vars(self) or name in self._parameters
+        is_own |= name in self._modules and self._modules[name] is value
         if not is_own and not name.startswith("_") and hasattr(self._find_original(), name):
             return check_assignment(self, name, value)
         return super().__setattr__(name, value)
@@ -72,7 +90,52 @@ class Part(torch.nn.Module):
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         if requires_grad:
             check_trainable(*self._diecast)
-        return super().requires_grad_(requires_grad)
+        for _, parameter in super().named_parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def _check_has_masters(self) -> None:
+        """Unfreezing or saving an empty list of parameters would seem to work."""
+        state, path = self._diecast
+        has_weights = any(x.startswith(f"{path}.") for x in state.interface.outline.parameters)
+        if has_weights and next(super().named_parameters(), None) is None:
+            raise RunError(
+                f"the parameters of '{path}' were compiled as frozen, so the runtime holds them; "
+                "compile while they require a gradient, or use the original's"
+            )
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, torch.nn.Parameter]]:
+        if recurse:
+            self._check_has_masters()
+        return super().named_parameters(prefix, recurse, remove_duplicate)
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        if not args and kwargs.get("destination") is None:
+            self._check_has_masters()
+        return super().state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        """The whole module has taken the frozen weights out of its own load by now."""
+        state, path = self._diecast
+        trainable = {name for master in state.masters for name in master.names}
+        for key in (key for key in state_dict if key.startswith(prefix)):
+            name = f"{path}.{key.removeprefix(prefix)}"
+            if name in state.session.keys and name not in trainable:
+                raise RunError(
+                    f"a part cannot load '{name}', which does not train; give that key to "
+                    "load_state_dict of the whole module, with strict=False"
+                )
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        original = self._find_original()
+        dtypes = self._diecast[0].interface.outline.dtypes
+        if original is not None:
+            dtypes = [*{x.dtype for x in original.parameters()}]
+        check_conversion(fn, dtypes, self._find_device())
+        return self
 
     def register_forward_hook(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise RunError(
@@ -82,12 +145,29 @@ class Part(torch.nn.Module):
     register_forward_pre_hook = register_backward_hook = register_forward_hook
     register_full_backward_hook = register_full_backward_pre_hook = register_forward_hook
 
-    def __getitem__(self, key: int | str) -> Any:
+    def _list_keys(self) -> list[str]:
+        original = self._find_original()
+        module = self if original is None else original
+        keys = [*module._modules, *module._parameters]
+        return sorted(keys, key=int) if all(map(str.isdigit, keys)) else keys
+
+    def __getitem__(self, key: int | slice | str) -> Any:
         """As in the original's lists and dictionaries of modules."""
-        return {**self._modules, **self._parameters}[str(key)]
+        if isinstance(key, slice):
+            return [getattr(self, name) for name in self._list_keys()[key]]
+        if isinstance(key, str) and key not in self._list_keys():
+            raise KeyError(key)
+        return getattr(self, key if isinstance(key, str) else self._list_keys()[key])
 
     def __iter__(self) -> Iterator[Any]:
         """A list's modules in order, or a dictionary's keys."""
-        keys = [*self._modules, *self._parameters]
-        is_list = all(map(str.isdigit, keys))
-        return map(self.__getitem__, sorted(keys, key=int)) if is_list else iter(keys)
+        keys = self._list_keys()
+        is_list = isinstance(self, torch.nn.Sequential) or all(map(str.isdigit, keys))
+        is_dict = isinstance(self, torch.nn.ModuleDict | torch.nn.ParameterDict)
+        return iter(self[:] if is_list and not is_dict else keys)
+
+    def __len__(self) -> int:
+        return len(self._list_keys())
+
+    def __bool__(self) -> bool:
+        return bool(self._find_original()) or self._find_original() is None

@@ -14,9 +14,15 @@ def describe_module(interface: Interface, keys: Mapping[str, object]) -> dict[st
     return {"call": describe_call(interface), "keys": [*keys.items()], "answers": interface.answers}
 
 
-def save_module(folder: Path, session: Session, interface: Interface, has_weights: bool) -> None:
+def save_module(
+    folder: Path,
+    session: Session,
+    interface: Interface,
+    has_weights: bool,
+    modes: Mapping[str, bool],
+) -> None:
     """Returns on each rank once the folder is whole, or else raises on each."""
-    module = describe_module(interface, session.keys)
+    module = describe_module(interface, session.keys) | {"modes": modes}
     all_know = False
 
     def write_weights(path: Path | None) -> None:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, Self
 
 import torch
@@ -11,7 +11,7 @@ import torch
 from diecast._interface import Interface
 from diecast._session import Session
 from diecast.compiled.generation import run_generating
-from diecast.compiled.outline import comes_from, is_plain
+from diecast.compiled.outline import CHANGING, comes_from, is_plain
 from diecast.compiled.pretrained import is_pretrained, save_pretrained
 from diecast.errors import RunError
 
@@ -45,6 +45,12 @@ def _wrap_modules(value: Any) -> Any:
 def read_attribute(model: torch.nn.Module, name: str) -> Any:
     """An attribute of a module without weights, if it means what the original's does."""
     start = f"the compiled {type(model).__name__} has no attribute '{name}'"
+    # An AttributeError would let `getattr(layer, "aux_loss", 0)` drop a loss in silence.
+    if name in vars(model).get(CHANGING, ()) and not name.startswith("_"):
+        raise RunError(
+            f"the original's forward changes '{name}', which a compiled call does not; have "
+            "forward return that value"
+        )
     try:
         value = getattr(model, name)
     except (AttributeError, RunError):
@@ -68,6 +74,24 @@ def check_assignment(owner: object, name: str, value: object) -> None:
     """An attribute that the graph may have read can only be given the value that it has."""
     if not is_plain(value) or not hasattr(owner, name) or getattr(owner, name) != value:
         _refuse_assignment(name)
+
+
+def check_conversion(
+    fn: Callable[[torch.Tensor], torch.Tensor], dtypes: Sequence[torch.dtype], device: torch.device
+) -> None:
+    """Raises unless `fn` leaves tensors of these dtypes on that device as they are."""
+    for dtype in dtypes or [torch.int64]:
+        converted = fn(torch.empty(0, dtype=dtype, device=device))
+        if converted.dtype != dtype:
+            raise RunError(
+                f"cannot convert a compiled module from {dtype} to {converted.dtype}; set "
+                "dtypes in the policy, or convert the original, and compile again"
+            )
+        if converted.device != device:
+            raise RunError(
+                f"cannot move a compiled module from {device} to {converted.device}; compile "
+                "it with a target for that device"
+            )
 
 
 class Submodule:
@@ -180,8 +204,10 @@ class StandIn(torch.nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_own = "_diecast" not in vars(self) or name in vars(self) or hasattr(type(self), name)
-        if is_own or name.startswith("_") or name in self._parameters or name in self._modules:
+        if is_own or name.startswith("_") or name in self._parameters:
             return super().__setattr__(name, value)
+        if name in self._modules and self._modules[name] is value:
+            return None
         model = self._diecast.interface.outline.model
         if name in _SETTINGS:
             return setattr(model, name, value)
@@ -194,19 +220,7 @@ class StandIn(torch.nn.Module):
 
         One that would leave the original as it is does nothing, and any other raises.
         """
-        device = self._find_device()
-        for dtype in self._list_dtypes() or [torch.int64]:
-            converted = fn(torch.empty(0, dtype=dtype, device=device))
-            if converted.dtype != dtype:
-                raise RunError(
-                    f"cannot convert a compiled module from {dtype} to {converted.dtype}; set "
-                    "dtypes in the policy, or convert the original, and compile again"
-                )
-            if converted.device != device:
-                raise RunError(
-                    f"cannot move a compiled module from {device} to {converted.device}; compile "
-                    "it with a target for that device"
-                )
+        check_conversion(fn, self._list_dtypes(), self._find_device())
         return self
 
     def share_memory(self) -> NoReturn:

@@ -118,6 +118,15 @@ class Variants:
         served = (MODE_NAMES[x] for x in own.trainer.model.modes if self._whole.get(x) == modes)
         return next(served, AS_COMPILED)
 
+    def describe_modes(self, own: Program, modes: Mapping[str, bool]) -> Mapping[str, bool]:
+        """For a save: none if they are as compiled, or the root's alone if it has set the rest."""
+        is_unchanged = not own.trainer.has_set_mode and {*modes.values()} == {
+            own.trainer.model.training
+        }
+        if modes.items() <= self.compiled_modes.items() if self._maker else is_unchanged:
+            return {}
+        return {"": modes[""]} if modes.items() <= self._whole.get(modes[""], {}).items() else modes
+
     def _check(
         self, own: Program, conditions: Conditions, modes: Mapping[str, bool], gradients: bool
     ) -> None:

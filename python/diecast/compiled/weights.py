@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from diecast.compiled.keys import match_keys
-from diecast.compiled.parts import Part
+from diecast.compiled.parts import Part, locate_parts
 from diecast.compiled.standin import StandIn
 from diecast.errors import DiecastWarning, RunError
 from diecast.ranks.layout import is_sharded
@@ -28,11 +28,26 @@ class WeightHolder(StandIn):
         return super().__getattr__(name)
 
     def _add_parameters(self) -> None:
-        layout = self._diecast.layout
+        state, layout = self._diecast, self._diecast.layout
+        # Those without parameters too, since a loop over `modules()` looks for dropouts and norms.
+        for path, first in state.interface.outline.modules if state.trainer else ():
+            parent, _, leaf = path.rpartition(".")
+            self._container(parent)._modules[leaf] = self._container(first)
         for master, parameter in zip(layout.masters, layout.make_parameters(), strict=True):
             for name in master.names:
                 path, _, leaf = name.rpartition(".")
                 self._container(path)._parameters[leaf] = parameter
+        state.parts = locate_parts(self)
+
+    def _get_modes(self) -> dict[str, bool]:
+        """Those of the module and its parts, by path. Raises if a part has come or gone."""
+        changes = locate_parts(self).items() ^ self._diecast.parts.items()
+        if changes:
+            raise RunError(
+                f"'{min(path for path, _ in changes)}' was added, removed or replaced after "
+                "compiling, which the graph does not follow; change the original, and compile again"
+            )
+        return {path: module.training for path, module in self.named_modules()}
 
     def _container(self, path: str) -> torch.nn.Module:
         module: Any = self

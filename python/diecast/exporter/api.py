@@ -221,4 +221,6 @@ def export_submodule(
         sees_identity=sees_identity,
         differentiable=differentiable,
         answers=answers,
+        changed=[name.replace(f"self.{root}.", "self.", 1) for name in switching.changed],
+        carried=switching.carried,
     )

@@ -130,6 +130,11 @@ def collect_arguments(
             continue
         if spec.target not in by_name:
             constant = program.constants[spec.target]
+            known = state.get(_identity(constant))
+            if known and known.role == "param":
+                # This is a parameter's `detach()`, which has its values and passes no gradient.
+                known.placeholders.append(spec.arg.name)
+                continue
             if spec.target.rpartition(".")[2].startswith("lifted_tensor_"):
                 literals[spec.arg.name] = constant
                 continue

@@ -7,6 +7,7 @@ from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointFunction
 
@@ -16,22 +17,61 @@ from diecast.exporter.draws import WatchingDraws
 from diecast.exporter.functions import trace_call
 from diecast.exporter.origin import Origin
 
+_DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
+
 
 def _needs_gradient(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.requires_grad
 
 
+def _detach_in_place(x: torch.Tensor) -> torch.Tensor:
+    alias = x.detach()
+    x.detach_()
+    tracer = proxy_tensor.get_proxy_mode().tracer  # type: ignore[union-attr]
+    proxy_tensor.set_proxy_slot(x, tracer, proxy_tensor.get_proxy_slot(alias, tracer))
+    return x
+
+
 class _Detaching(torch.overrides.TorchFunctionMode):
-    """Spells `torch.no_grad()` as `detach`, the one form that stays in the graph."""
+    """Spells each way to stop a gradient as `detach`, the one form that stays in the graph."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._frozen: dict[int, torch.Tensor] = {}
+        """The leaves that required a gradient until `forward` turned that off."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", None) in ("__get__", "__set__"):
-            return func(*args)
-        if not torch.is_grad_enabled():
-            args, kwargs = pytree.tree_map(
-                lambda x: x.detach() if _needs_gradient(x) else x, (args, kwargs)
-            )
-        return func(*args, **(kwargs or {}))
+        name, kwargs = getattr(func, "__name__", None), kwargs or {}
+        if name in ("__get__", "__set__", "requires_grad_"):
+            had_gradient = name != "__get__" and _needs_gradient(args[0])
+            result = func(*args, **kwargs)
+            if had_gradient and not _needs_gradient(args[0]):
+                self._frozen[id(args[0])] = args[0]
+            return result
+        if name == "detach_" and args and _needs_gradient(args[0]):
+            return _detach_in_place(args[0])
+        if torch.is_grad_enabled() and not self._frozen:
+            return func(*args, **kwargs)
+        # PyTorch returns the operand of a dropout that is off, where the tracer makes a copy.
+        if name in _DROPOUTS and not (kwargs.get("training", True) and kwargs.get("p", 1)):
+            return args[0]
+        return self._call_detached(func, args, kwargs)
+
+    def _call_detached(self, func: Any, args: Any, kwargs: Any) -> Any:
+        originals: dict[int, torch.Tensor] = {}
+
+        def stop(x: torch.Tensor) -> torch.Tensor:
+            if not torch.is_grad_enabled() if x.requires_grad else id(x) in self._frozen:
+                originals[id(alias := x.detach())] = x
+                return alias
+            return x
+
+        args, kwargs = pytree.tree_map_only(torch.Tensor, stop, (args, kwargs))
+        result = func(*args, **kwargs)
+        # A call that has nothing to do, as `float()` of fp32, returns its operand with its history.
+        if any(id(x) in originals for x in pytree.tree_leaves(result)):
+            return pytree.tree_map(lambda x: originals.get(id(x), x), result)
+        return result
 
 
 @contextlib.contextmanager

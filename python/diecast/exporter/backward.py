@@ -13,6 +13,7 @@ from diecast.exporter.arguments import Argument
 from diecast.exporter.builder import Builder
 from diecast.exporter.derivatives import pull_back
 from diecast.exporter.forward import lower_node, stream_keyword
+from diecast.exporter.functions import MARKER
 from diecast.exporter.hook_gradients import HookedGradients
 from diecast.exporter.hook_nodes import find_hook_nodes
 from diecast.exporter.nodes import looked_up, schema_arguments, writing
@@ -28,6 +29,9 @@ from diecast.exporter.tape import Step, leaves
 from diecast.exporter.tensor import Spec, Tensor
 from diecast.exporter.trace import computes_tensors
 from diecast.exporter.views import dense
+
+Cuts = set[tuple[Node, Node]]
+"""Calls of a `torch.autograd.Function`, each with an operand to which it gives None."""
 
 NO_GRADIENT = "expected the loss to depend on a parameter with requires_grad=True, found none"
 
@@ -90,6 +94,7 @@ class _Walk:
         self._hooks = HookedGradients(b, program, self._values, self._lower)
         self._in_hooks = find_hook_nodes(program.graph)
         self.sums: dict[str, Gradient] = {}
+        self.cuts: Cuts = set()
         self._results: dict[str, list[Tensor | None]] = {}
 
     def _fresh(self, node: Node) -> Gradient:
@@ -136,9 +141,11 @@ class _Walk:
                 total.add(self._b, term)
             results[position] = total.total(self._b)
             return
-        for operand, term in self._pull_back(node, gradient):
-            if term is not None:
-                self.add(operand, term)
+        terms = [(x, term) for x, term in self._pull_back(node, gradient) if term is not None]
+        for operand, term in terms:
+            self.add(operand, term)
+        if node.target is MARKER:
+            self.cuts |= {(node, x) for x in {*node.all_input_nodes} - {x for x, _ in terms}}
 
     def _pull_back(self, node: Node, gradient: Any) -> Iterable[tuple[Node, Tensor | Part | None]]:
         result = self._values[node.name]
@@ -170,7 +177,7 @@ def differentiate(
     values: Mapping[str, Any],
     root: str,
     seeds: Seeds,
-) -> dict[str, Tensor]:
+) -> tuple[dict[str, Tensor], Cuts]:
     """The gradient of each argument that wants one, by name: zeros, if no seed reaches it."""
     trainable = [argument for argument in arguments if argument.trainable]
     owners = {name: argument for argument in trainable for name in argument.differentiated}
@@ -203,4 +210,5 @@ def differentiate(
             walk.visit(node)
             gradients.update({n: dense(b, sums[n].total(b)) for n in finished.get(node, ())})
     b.set_origin(".", ["forward"])
-    return {name: gradients.get(name) or dense(b, sums[name].total(b)) for name in sums}
+    found = {name: gradients.get(name) or dense(b, sums[name].total(b)) for name in sums}
+    return found, walk.cuts

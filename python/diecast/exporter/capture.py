@@ -6,7 +6,7 @@ A second trace is made only where the first gives a reason: a test for size 1, P
 
 import contextlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -147,6 +147,15 @@ def _trace_for_every_call(call: Call) -> Trace:
         if call.has_weights:
             _check_kept_sizes(call, later)
     return traced
+
+
+def depends_on_other_mode(call: Call, traced: Trace, modes: Sequence[bool]) -> bool:
+    """Whether calls in which the modules had `modes` can change the result that was traced."""
+    call = replace(call, decomposes=traced.is_decomposed, earlier_modes=modes)
+    try:
+        return not all(_agree(call, traced, x, with_checks=False) for x in _trace_later_calls(call))
+    except ExportError:
+        return True
 
 
 def capture(call: Call) -> Trace:

@@ -64,6 +64,36 @@ class DataAccess(torch.overrides.TorchFunctionMode):
         return None
 
 
+class OtherReferences(torch.overrides.TorchFunctionMode):
+    """Traces a weight that the model reads from a list, a dict or a closure as that weight.
+
+    The tracer replaces only the modules' own entries, and would take it for a constant.
+    """
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        """Make it before the trace, while the model has its own tensors."""
+        super().__init__()
+        tables: list[dict[str, Any]] = [
+            table for module in model.modules() for table in (module._parameters, module._buffers)
+        ]
+        self._places = {
+            id(x): (table, name, x)
+            for table in tables
+            for name, x in table.items()
+            if x is not None
+        }
+
+    def _replace(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(self._replace, value))
+        place = self._places.get(id(value))
+        return place[0][place[1]] if place else value
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = {name: self._replace(x) for name, x in (kwargs or {}).items()}
+        return func(*self._replace(args), **kwargs)
+
+
 class Effects:
     """What one trace of a model does besides computing its result."""
 
@@ -92,16 +122,20 @@ class Effects:
             original.restore()
 
     @contextlib.contextmanager
-    def after_earlier_calls(self, args: Any, kwargs: Any) -> Iterator[None]:
+    def after_earlier_calls(self, args: Any, kwargs: Any, modes: Sequence[bool]) -> Iterator[None]:
         """Puts the model in a state that stands for the one before any call but the first.
 
         A cache is filled by one call on other data. What the next call changes again, such as a
-        counter, has no one value, and becomes opaque.
+        counter, has no one value, and becomes opaque. If there are `modes`, one for each module,
+        the earlier calls are made in those.
         """
 
         def call() -> None:
             others = pytree.tree_map_only(torch.Tensor, lambda x: x * x, (args, kwargs))
-            with annotate({EARLIER_CALL: True}):
+            with annotate({EARLIER_CALL: True}), contextlib.ExitStack() as stack:
+                for module, mode in zip(self._model.modules(), modes, strict=False):
+                    stack.callback(setattr, module, "training", module.training)
+                    module.training = mode
                 self._model(*others[0], **others[1])
 
         empty = Snapshot(self._model)
@@ -118,7 +152,7 @@ class Effects:
             self.kept_sizes |= dict.fromkeys(kept, holder.spell(key))
         start = Snapshot(self._model)
         yield
-        for holder, key in start.changes():
+        for holder, key in () if modes else start.changes():
             if (id(holder.owner), key) not in hidden:
                 self.sources.hide(describe_dependence([holder.spell(key)])).reveal()
 

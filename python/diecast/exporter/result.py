@@ -30,6 +30,10 @@ class Result:
     differentiable: Differentiable | None = None
     answers: Sequence[Answers] = ({},)
     """The graph serves a call that agrees with one of these."""
+    changed: Sequence[str] = ()
+    """The names of the Python state that `forward` changes, such as `self.block.loss`."""
+    carried: str | None = None
+    """One of those that a call in another mode reads."""
 
     @property
     def depends_on_call(self) -> bool:

@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from diecast.compiled.differentiable import GRAD, INPUT_GRAD, OUTPUT_GRAD
 from diecast.exporter.arguments import Argument
-from diecast.exporter.backward import differentiate, find_active
+from diecast.exporter.backward import Cuts, differentiate, find_active
 from diecast.exporter.bounds import op_name
 from diecast.exporter.builder import Builder
 from diecast.exporter.seeds import Seeds, is_loss, list_outputs, seed_loss
@@ -29,7 +29,9 @@ class Backward:
     """The names of the inputs' gradients."""
 
 
-def _find_reach(output: Node, active: set[str], gradients: Mapping[str, str]) -> list[str]:
+def find_reach(
+    output: Node, active: set[str], gradients: Mapping[str, str], cuts: Cuts
+) -> list[str]:
     """`gradients` has the name of each differentiated placeholder's."""
     pending, seen = [output], set[str]()
     while pending:
@@ -37,7 +39,8 @@ def _find_reach(output: Node, active: set[str], gradients: Mapping[str, str]) ->
         if node.name in active and node.name not in seen:
             seen.add(node.name)
             # The second operand of `type_as` and its like gives only a dtype or a shape.
-            pending += node.all_input_nodes[: 1 if op_name(node).endswith("_as") else None]
+            operands = node.all_input_nodes[: 1 if op_name(node).endswith("_as") else None]
+            pending += [x for x in operands if (node, x) not in cuts]
     return sorted({gradients[name] for name in seen & gradients.keys()})
 
 
@@ -64,7 +67,6 @@ def add_backward(
     gradients |= {name: a.names[0] for a in inputs for name in a.differentiated}
     active = find_active(program, values, set(gradients))
     outputs = list_outputs(program, values)
-    backward.reach = [_find_reach(output, active, gradients) for output in outputs]
 
     seeds: Seeds = [] if for_autograd else seed_loss(b, program, values)
     # Beside a loss, the logits are seldom differentiated, and their gradient is large.
@@ -76,7 +78,9 @@ def add_backward(
             seeds.append((output, seed))
             name = string(f"{OUTPUT_GRAD}output{index}")
             backward.arguments.append((seed, f"{{diecast.input = {name}}}"))
-    for name, x in differentiate(b, program, [*inputs, *arguments], values, root, seeds).items():
+    found, cuts = differentiate(b, program, [*inputs, *arguments], values, root, seeds)
+    backward.reach = [find_reach(output, active, gradients, cuts) for output in outputs]
+    for name, x in found.items():
         role = "output" if name in backward.inputs else "grad"
         backward.results.append((x, f"{{diecast.{role} = {string(name)}}}"))
     return backward

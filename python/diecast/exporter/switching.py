@@ -1,8 +1,9 @@
 """Finds the one graph that serves a model's modes, where they differ only in their dropout."""
 
 import contextlib
+import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from torch.fx import Node
@@ -10,7 +11,7 @@ from torch.fx import Node
 from diecast.compiled.randomness import AS_COMPILED, MODE_NAMES
 from diecast.errors import ExportError
 from diecast.exporter.assumptions import Assumptions
-from diecast.exporter.capture import admit_ones, capture, match_sizes
+from diecast.exporter.capture import admit_ones, capture, depends_on_other_mode, match_sizes
 from diecast.exporter.checkpointed import find_checkpoints
 from diecast.exporter.draws import list_draws
 from diecast.exporter.modes import set_mode
@@ -25,6 +26,10 @@ class Switching:
     traced: Trace
     switches: dict[str, list[bool]]
     """For each mode that the graph serves, which of its random ops are on."""
+    changed: Sequence[str]
+    """The names of the Python state that a call in any mode changes."""
+    carried: str | None = None
+    """One of those that another mode reads, so that only the compiled mode can be served."""
 
     @property
     def modes(self) -> list[bool]:
@@ -93,6 +98,25 @@ def _trace_modes(call: Call, traced: Trace, modes: Sequence[bool]) -> dict[str, 
     return _trace_modes(call, capture(call), modes)
 
 
+def _entering(call: Call, name: str) -> contextlib.AbstractContextManager[object]:
+    if name == AS_COMPILED:
+        return contextlib.nullcontext()
+    return _in_mode(call, name == MODE_NAMES[True])
+
+
+def _find_carried(call: Call, traces: Mapping[str, Trace]) -> str | None:
+    """State that passes from calls in one mode to those in another, as statistics for eval do."""
+    distinct = {id(traced): name for name, traced in traces.items()}.values()
+    for writer, reader in itertools.permutations(distinct, 2):
+        if changed := [x for x in traces[writer].changed if x not in traces[reader].changed]:
+            with _entering(call, writer):
+                modes = [module.training for module in call.model.modules()]
+            with _entering(call, reader):
+                if depends_on_other_mode(call, traces[reader], modes):
+                    return changed[0]
+    return None
+
+
 def _count(traced: Trace) -> tuple[int, int]:
     return len(list_draws(traced.program)), len(find_checkpoints(traced.program))
 
@@ -104,6 +128,9 @@ def find_switching(call: Call, traced: Trace, modes: Sequence[bool]) -> Switchin
     """
     traces = _trace_modes(call, traced, modes)
     graph = traces[AS_COMPILED]
+    changed = sorted({name for each in traces.values() for name in each.changed})
+    if carried := _find_carried(call, traces):
+        traces = {name: each for name, each in traces.items() if each is graph}
     mode: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
     training = traces.get(MODE_NAMES[True], graph)
     if _count(graph) < _count(training) and _find_switches(call, training, graph) is not None:
@@ -111,4 +138,5 @@ def find_switching(call: Call, traced: Trace, modes: Sequence[bool]) -> Switchin
     found = {name: _find_switches(call, graph, wanted) for name, wanted in traces.items()}
     with mode:
         admit_ones(call, graph)
-    return Switching(graph, {name: on for name, on in found.items() if on is not None})
+    switches = {name: on for name, on in found.items() if on is not None}
+    return Switching(graph, switches, changed, carried)

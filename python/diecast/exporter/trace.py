@@ -213,6 +213,8 @@ class Call:
     """Whether to decompose even if every op has a lowering, to compare with a graph that was."""
     has_weights: bool = True
     """False if the model's tensors only stand in for those on the meta device."""
+    earlier_modes: Sequence[bool] = ()
+    """Each module's mode in the calls before a later one, if that is not its present mode."""
 
 
 @dataclass(frozen=True)
@@ -249,7 +251,7 @@ def _watcher(call: Call, later: Later) -> Watcher:
         _equate_sizes(call.dynamic, call.model, args, kwargs)
         return call.prepare(args, kwargs)
 
-    return Watcher(call.model, prepare, later)
+    return Watcher(call.model, prepare, later, call.earlier_modes)
 
 
 def _trace(call: Call, watcher: Watcher, decisions: Decisions) -> Trace:

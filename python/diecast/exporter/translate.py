@@ -24,6 +24,7 @@ from diecast.exporter.spelling import array, string
 from diecast.exporter.step import Backward, add_backward
 from diecast.exporter.tensor import Tensor
 from diecast.exporter.trace import computes_tensors
+from diecast.exporter.unregistered import check_constants
 from diecast.exporter.views import dense, reshape
 
 
@@ -99,6 +100,8 @@ def translate(
     for argument in (a for a in arguments if a.role == "state"):
         results.append(reshape(b, states[argument.placeholders[0]], argument.spec.shape))
         outputs.append(f"{results[-1].type} {argument.attributes()}")
+    if train:
+        check_constants(model, program, arguments, literals, values)
     backward = add_backward(b, program, arguments, values, root, for_calls) if train else Backward()
     declarations += [f"{x.name}: {x.type} {attributes}" for x, attributes in backward.arguments]
     outputs += [f"{x.type} {attributes}" for x, attributes in backward.results]

@@ -3,12 +3,12 @@
 import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from diecast.exporter.effects import DataAccess, Effects, check_arguments
+from diecast.exporter.effects import DataAccess, Effects, OtherReferences, check_arguments
 from diecast.exporter.names import name_arguments
 from diecast.exporter.narrower import NarrowerInputs
 from diecast.exporter.state import Snapshot
@@ -21,9 +21,14 @@ class Watcher:
     """Works through hooks, so that it sees the model's outermost call and none of the tracer."""
 
     def __init__(
-        self, model: torch.nn.Module, prepare: Callable[[Any, Any], tuple[Any, Any]], later: Later
+        self,
+        model: torch.nn.Module,
+        prepare: Callable[[Any, Any], tuple[Any, Any]],
+        later: Later,
+        earlier_modes: Sequence[bool],
     ) -> None:
         """`prepare` may replace the arguments. Unless `later` is None, other calls come first."""
+        self._earlier_modes, self._references = earlier_modes, OtherReferences(model)
         self._model, self._prepare, self._is_later = model, prepare, later is not None
         self.effects = Effects(model, later or ())
         self.other_types: dict[str, list[str]] = {}
@@ -41,8 +46,9 @@ class Watcher:
         inputs = {name: x for name, x in name_arguments(bound).items() if torch.is_tensor(x)}
         start(self.effects.undone())
         start(DataAccess([*inputs.values(), *model.parameters(), *model.buffers()]))
+        start(self._references)
         if self._is_later:
-            start(self.effects.after_earlier_calls(args, kwargs))
+            start(self.effects.after_earlier_calls(args, kwargs, self._earlier_modes))
         self._arguments = [Snapshot(x, name) for name, x in bound.arguments.items()]
         self._narrower = start(NarrowerInputs(inputs))
         return args, kwargs

@@ -1,0 +1,82 @@
+"""Code that walks the submodules of a module that trains has its effect, or gets an error."""
+
+import pytest
+import torch
+from torch import nn
+
+import diecast
+from models import Function
+
+X = torch.randn(16, 4, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture(scope="module")
+def pair():
+    drop, frozen = nn.Dropout(0.5), nn.Linear(4, 4).requires_grad_(False)
+    layers = nn.Sequential(frozen, drop, nn.Linear(4, 4), drop)
+    model = Function(lambda self, x: self.layers(x), layers=layers).train()
+    return diecast.compile(model, X, train=True), model
+
+
+def test_a_loop_over_the_modules_finds_each_dropout(pair):
+    fast, model = pair
+    assert [*dict(fast.named_modules())] == [*dict(model.named_modules())]
+    (drop,) = (module for module in fast.modules() if isinstance(module, nn.Dropout))
+    fast.eval(), drop.train()
+    assert fast(X).eq(0).any()
+    fast.train(), drop.eval()
+    torch.testing.assert_close(fast(X), model.eval()(X))
+    with pytest.raises(diecast.RunError, match="'p' was fixed"):
+        drop.p = 0.0
+    assert (len(fast.layers), fast.layers[-1], [*fast.layers][1:2]) == (4, drop, [drop])
+
+
+def test_a_save_keeps_the_mode(pair, tmp_path):
+    fast, model = pair
+    fast.eval().save(tmp_path)
+    loaded = diecast.load(tmp_path)
+    torch.testing.assert_close(loaded(X), model.eval()(X))
+    assert loaded.train()(X).eq(0).any()
+
+
+def test_a_frozen_part_does_not_seem_to_take_changes(pair):
+    frozen = pair[0].layers[0]
+    frozen.requires_grad_(False).float()
+    for change in (
+        frozen.parameters().__next__,
+        frozen.state_dict,
+        frozen.half,
+        lambda: frozen(X),
+        lambda: frozen.load_state_dict({"bias": torch.ones(4)}, strict=False),
+    ):
+        with pytest.raises(diecast.RunError):
+            change()
+
+
+def test_another_module_cannot_take_a_parts_place(pair):
+    fast, layers = pair[0], pair[0].layers
+    with pytest.raises(diecast.RunError, match="'layers' was fixed"):
+        fast.layers = nn.Identity()
+    drop = layers[3]
+    layers.add_module("3", nn.ReLU())
+    with pytest.raises(diecast.RunError, match=r"'layers\.3' was added, removed or replaced"):
+        fast(X)
+    layers.add_module("3", drop)
+
+
+def test_state_that_forward_changes_is_neither_stale_nor_read_by_another_mode():
+    def forward(self, x):
+        y = self.fc(x)
+        if self.training:
+            self.fc.mean = y.detach().mean()
+            return y
+        return y - self.fc.mean
+
+    model = Function(forward, fc=nn.Linear(4, 4)).train()
+    model.fc.mean = 0.0
+    fast = diecast.compile(model, X, train=True)
+    torch.testing.assert_close(fast(X), model(X))
+    with pytest.raises(diecast.RunError, match="forward changes 'mean'"):
+        getattr(fast.fc, "mean", 0)
+    with pytest.raises(diecast.RunError, match=r"one mode reads 'self\.fc\.mean'"):
+        fast.eval()(X)
