@@ -14,6 +14,7 @@ from diecast.inplace import ops, stored
 from diecast.inplace.decisions import Decision, Encoding
 from diecast.inplace.example import add_from_call
 from diecast.inplace.forwards import Forward, wrap_forwards
+from diecast.inplace.held import align
 from diecast.inplace.module_types import add_from_types, is_attention
 from diecast.inplace.resolver import Resolution, ask, read_report
 from diecast.inplace.saved import SavedWeights, Weights
@@ -63,6 +64,11 @@ def apply(
     for held in (held for held in kept if kept[held].frozen):
         for tensor in held.objects:
             tensor.requires_grad_(False)
+    for held in (held for held in uses.tensors if held not in replaced):
+        # It may reach a kernel as a bias or an input.
+        if (values := align(held.tensor)) is not held.tensor:
+            for tensor in held.objects:
+                tensor.data = values
     wrap_forwards(model, uses, resolution)
     with warnings.catch_warnings(record=True) as caught:
         # A filter that makes one an error must not stop this half way.
@@ -163,8 +169,15 @@ def _open_weights(model: nn.Module, uses: Uses, weights: Weights | None) -> Save
 def _check_has_values(model: nn.Module, uses: Uses, saved: SavedWeights | None) -> None:
     given = saved.positions if saved else {}
     empty = [held.names[0] for held in uses.tensors if held.tensor.is_meta and held not in given]
+    is_offloaded = any(hasattr(module, "_hf_hook") for module in model.modules())
+    if not saved and not is_offloaded and all(each.is_meta for each in model.parameters()):
+        # Its values come later, as after `fully_shard` and `to_empty`.
+        return
     if not saved and empty:
-        raise RunError(f"'{empty[0]}' is on the meta device, and has no values; pass weights=")
+        raise RunError(
+            f"'{empty[0]}' is on the meta device, and has no values; pass weights=, and apply the "
+            "policy before the model is offloaded"
+        )
     for path, module in model.named_modules() if saved else ():
         attributes = (n for n, x in vars(module).items() if torch.is_tensor(x) and x.is_meta)
         empty += [f"{path}.{name}".removeprefix(".") for name in attributes]
@@ -195,7 +208,7 @@ def _find_formats(
 
 def _check_fits(tensor: torch.Tensor, decision: Decision) -> None:
     """Raises what encoding would, while the model is whole. Only the extremes can overflow."""
-    if tensor.numel() == 0:
+    if tensor.numel() == 0 or tensor.is_meta:
         return
     tensor = tensor.detach()
     extremes = torch.stack([tensor.amin(), tensor.amax()]).cpu()
@@ -208,7 +221,7 @@ def _check_fits(tensor: torch.Tensor, decision: Decision) -> None:
             except RunError:
                 is_sure = False
             if not is_sure:
-                ops.encode(tensor, encoding, decision.name, decision.saturates)
+                ops.encode(align(tensor), encoding, decision.name, decision.saturates)
 
 
 def _load(model: nn.Module, saved: SavedWeights, resolution: Resolution) -> None:

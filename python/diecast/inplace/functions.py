@@ -160,6 +160,29 @@ def _bilinear(func: Any, args: Any, kwargs: Arguments) -> Any:
 _handles(torch.einsum, torch.tensordot, torch.inner, Tensor.inner)(_decoded)
 
 
+@_handles(
+    *(torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu),
+    *(torch.lstm_cell, torch.gru_cell, torch.rnn_tanh_cell, torch.rnn_relu_cell),
+)
+def _recur(func: Any, args: Any, kwargs: Arguments) -> Any:
+    return products.recur(func, args, kwargs)
+
+
+def _limit_norms(table: Tensor, ids: Tensor, options: Arguments) -> None:
+    torch.embedding_renorm_(table.detach(), ids, options["max_norm"], options["norm_type"])
+
+
+@_handles(F.embedding_bag)
+def _embedding_bag(func: Any, args: Any, kwargs: Arguments) -> Any:
+    ids, table = args
+    if not _has_rank(table, 2):
+        return func(*args, **kwargs)
+    if kwargs["max_norm"] is not None:
+        _limit_norms(table, ids, kwargs)
+    values = products.cast(products.use(table, table.decision.lookup.compute), table.held.dtype)
+    return func(ids, values, **kwargs | {"max_norm": None})
+
+
 @_handles(F.embedding)
 def _embedding(func: Any, args: Any, kwargs: Arguments) -> Any:
     # F.embedding passes its options by name.
@@ -167,8 +190,10 @@ def _embedding(func: Any, args: Any, kwargs: Arguments) -> Any:
     if not _has_rank(table, 2):
         return func(*args, **kwargs)
     count, padding = table.window.shape[0], kwargs["padding_idx"]
-    if kwargs["max_norm"] is not None or (padding is not None and not -count <= padding < count):
+    if padding is not None and not -count <= padding < count:
         return func(*args, **kwargs)
+    if kwargs["max_norm"] is not None:
+        _limit_norms(table, ids, kwargs)
     padding = -1 if padding is None else padding % count
     return products.look_up(table, ids, padding, kwargs["scale_grad_by_freq"], kwargs["sparse"])
 
@@ -262,17 +287,26 @@ def _clone(func: Any, args: Any, kwargs: Arguments) -> Any:
     return values if layout is torch.preserve_format else values.clone(memory_format=layout)
 
 
-def _is_sharding() -> bool:
+def _is_called_by(package: str, file: str) -> bool:
+    """Whether the innermost caller from that package is in that file."""
     frame = inspect.currentframe()
-    while frame and not frame.f_globals.get("__name__", "").startswith("torch.distributed.fsdp."):
+    while frame and not frame.f_globals.get("__name__", "").startswith(f"{package}."):
         frame = frame.f_back
-    return frame is not None and frame.f_code.co_filename.endswith("_fsdp_param.py")
+    return frame is not None and frame.f_code.co_filename.endswith(file)
+
+
+@_handles(torch.chunk)
+def _chunk(func: Any, args: Any, kwargs: Arguments) -> Any:
+    """`distribute_tensor` scatters these, in a nested list where PyTorch looks for no subclass."""
+    if args and args[0].is_state and _is_called_by("torch.distributed", "placement_types.py"):
+        args = (args[0].decode(), *args[1:])
+    return func(*args, **kwargs)
 
 
 @_handles(Tensor.new_zeros)
 def _new_zeros(func: Any, args: Any, kwargs: Arguments) -> Any:
     """FSDP2 pads a shard with this. For a model, which makes a state so, the zeros are plain."""
-    if not _is_sharding():
+    if not _is_called_by("torch.distributed.fsdp", "_fsdp_param.py"):
         return func(*args, **kwargs)
     held, shape = args[0].held, args[1]
     layout = ops.describe(shape, held.encoding)
@@ -295,10 +329,15 @@ def _data_ptr(func: Any, args: Any, kwargs: Arguments) -> int:
     return address
 
 
-@_handles(Tensor.storage)
+@_handles(Tensor.storage, Tensor.untyped_storage)
 def _storage(func: Any, args: Any, kwargs: Arguments) -> Any:
-    """safetensors and transformers find tied tensors by this address."""
-    return args[0].held.planes[0].untyped_storage()
+    """safetensors and transformers find tied tensors by this address. Once it has asked for
+    `data_ptr`, whoever saves a state dict expects that to point into the storage."""
+    tensor = args[0]
+    if tensor.is_state and (tensor.exposed is not None or tensor.held.is_exposed):
+        tensor.exposed = tensor.held.expose(keeps=False)
+        return tensor.exposed.untyped_storage()
+    return tensor.held.planes[0].untyped_storage() if func is Tensor.storage else func(tensor)
 
 
 @_handles(Tensor.tolist, Tensor.__format__)

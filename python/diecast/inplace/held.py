@@ -16,6 +16,12 @@ from diecast.inplace.decisions import Decision, Encoding
 PLAIN = (torch.float32, torch.bfloat16, torch.float16)
 
 
+def align(tensor: Tensor) -> Tensor:
+    """A tensor that is mapped from a file may begin at any byte, and the kernels refuse that."""
+    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return tensor.detach().clone() if is_plain and tensor.data_ptr() % tensor.itemsize else tensor
+
+
 class Window(NamedTuple):
     """A view of the tensor's values, as `as_strided` would take it."""
 
@@ -159,7 +165,9 @@ class Held:
         return Held(planes, shape, self.dtype, self.encoding, self.decision)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Held, (self.planes, self.shape, self.dtype, self.encoding, self.decision)
+        # With the `pickle` module, PyTorch saves an fp8 tensor and then cannot load it.
+        planes = [x.view(torch.uint8) if x.itemsize == 1 else x for x in self.planes]
+        return _rebuild, (planes, self.shape, self.dtype, self.encoding, self.decision)
 
     def _is_capturing(self) -> bool:
         codes = self.planes[0]
@@ -179,6 +187,10 @@ class Held:
             for plane, new in zip(self._captured, self._gather(), strict=True):
                 plane.copy_(new)
 
+    @property
+    def is_exposed(self) -> bool:
+        return self._exposed is not None and self._exposed() is not None
+
     def expose(self, keeps: bool) -> Tensor:
         """All values in memory. Unless it `keeps` a decoded copy, that lasts while it is held."""
         if self.planes[0].dtype is self.dtype:
@@ -195,7 +207,7 @@ class Held:
         return values
 
     def encode(self, values: Tensor, encoding: Encoding) -> list[Tensor]:
-        values = values if values.dtype in PLAIN else values.float()
+        values = align(values) if values.dtype in PLAIN else values.float()
         return ops.encode(values, encoding, self.decision.name, self.decision.saturates)
 
     def _can_keep(self) -> bool:
@@ -293,3 +305,14 @@ class Held:
             for plane, new in zip(rows.planes, self.encode(values, rows.encoding), strict=True):
                 plane.copy_(new)
         self.note_write()
+
+
+def _rebuild(
+    planes: Sequence[Tensor],
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    encoding: Encoding,
+    decision: Decision,
+) -> Held:
+    layout = zip(planes, ops.describe(shape, encoding), strict=True)
+    return Held([x.view(plane.dtype) for x, plane in layout], shape, dtype, encoding, decision)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from diecast.inplace import stored
 from diecast.inplace.decisions import Decision
-from diecast.inplace.held import Held, Window
+from diecast.inplace.held import Held, Window, align
 
 
 def _own_tensors(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
@@ -27,6 +27,24 @@ def _identity(tensor: Tensor, decision: Decision) -> Hashable:
     return place, replace(decision, name="")
 
 
+def _local(tensor: Any) -> Any:
+    """Under FSDP2, a parameter is a DTensor around this rank's rows."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def _encode_like(old: stored.Stored, new: Any) -> Tensor:
+    held, local = old.held, _local(new)
+    values = local.decode(torch.float32) if isinstance(local, stored.Stored) else local.detach()
+    encoding = held.decision.storage
+    parts = values.shape, held.dtype, encoding, held.decision
+    encoded: Tensor = stored.Stored.from_planes(held.encode(values, encoding), *parts)
+    if local is not new:
+        encoded = type(new).from_local(
+            encoded, new.device_mesh, new.placements, shape=new.shape, stride=new.stride()
+        )
+    return encoded
+
+
 def _encode_assigned(
     module: nn.Module, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *_: Any
 ) -> None:
@@ -35,16 +53,15 @@ def _encode_assigned(
         return
     for name, old in _own_tensors(module):
         new = state.get(prefix + name)
-        if isinstance(old, stored.Stored) and isinstance(new, Tensor) and new.shape == old.shape:
-            values = new.decode(torch.float32) if isinstance(new, stored.Stored) else new.detach()
-            planes = old.held.encode(values, old.encoding)
-            state[prefix + name] = stored.Stored(old.held.like(planes, old.shape))
+        if isinstance(new, Tensor) and new.shape == old.shape:
+            is_encoded = isinstance(_local(old), stored.Stored)
+            state[prefix + name] = _encode_like(_local(old), new) if is_encoded else align(new)
 
 
 def _mark_state(module: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:
     for name, own in _own_tensors(module):
-        value = state.get(prefix + name)
-        if isinstance(value, stored.Stored) and value is not own:
+        value = _local(state.get(prefix + name))
+        if isinstance(value, stored.Stored) and value is not _local(own):
             value.is_state = True
 
 
@@ -72,7 +89,7 @@ def _replace(old: Tensor, held: Held, places: list[tuple[nn.Module, str]]) -> No
         for module, name in places:
             setattr(module, name, new)
     if hooks is not None:
-        for key in [key for key, hook in hooks.items() if isinstance(hook, stored.Refusal)]:
+        for key in [key for key, hook in hooks.items() if isinstance(hook, stored.Guard)]:
             del hooks[key]
         new._backward_hooks = hooks
     if later_hooks is not None:
@@ -96,3 +113,9 @@ def install(model: nn.Module, decisions: Mapping[Tensor, Decision]) -> None:
             _replace(old, encoded[identity], places.get(id(old), []))
         for module, _ in places.get(id(old), ()):
             _add_hooks(module)
+    for module in model.modules():
+        if isinstance(module, nn.TransformerEncoder) and any(
+            isinstance(each, stored.Stored) for each in module.parameters()
+        ):
+            # It would judge by its first layer alone whether all can take nested tensors.
+            module.use_nested_tensor = False

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
+from torch.utils._pytree import tree_map_only
 
 from diecast.errors import RunError
 from diecast.inplace import ops, stored
@@ -297,3 +298,24 @@ def multiply_decoded(func: Any, args: Any, kwargs: dict[str, Any], bias: Any = N
     args, kwargs = map_tensors(convert, args, kwargs)
     with without_autocast(weights[0].device):
         return cast(cast(func(*args, **kwargs), output), dtype)
+
+
+def recur(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Runs a recurrent layer or cell. It is one op, so only its weights can be rounded."""
+    tensors = find_stored(args, kwargs)
+    own = tensors[0].held.dtype
+    uses = {id(t): t.decision.product if t.dim() == 2 else t.decision.other for t in tensors}
+    is_wide = any(each.compute.itemsize > own.itemsize for each in uses.values())
+    work = torch.float32 if is_wide else own
+
+    def convert(arg: Tensor) -> Tensor:
+        if isinstance(arg, stored.Stored):
+            return cast(use(arg, uses[id(arg)].compute), work)
+        return cast(arg, work) if arg.is_floating_point() and own is not torch.float32 else arg
+
+    args, kwargs = map_tensors(convert, args, kwargs)
+    result = func(*args, **kwargs)
+    outputs = [uses[id(t)].output for t in tensors if t.dim() == 2]
+    if is_wide and torch.float32 not in outputs:
+        return tree_map_only(Tensor, lambda each: each.to(own), result)
+    return result

@@ -2,24 +2,25 @@
 
 import copy
 import hashlib
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from diecast import __version__
-from diecast.errors import RunError
+from diecast.errors import DiecastWarning, RunError
 from diecast.inplace import dispatch, fsdp, functions, installing, ops
 from diecast.inplace.decisions import Decision, Encoding
-from diecast.inplace.held import Held, Window, find_cut, is_quantised
+from diecast.inplace.held import Held, Window, align, find_cut, is_quantised
 
 _Context = tuple[tuple[int, ...], torch.dtype, Encoding, Decision, int]
 _OWN_ATTRIBUTES = ("held", "window", "is_alias", "is_state", "exposed", "is_guarded")
 _NO_MEMORY = (
     "this tensor is, or took its .data from, one that diecast.apply has encoded, and so has no "
-    "plain memory; call decode() on that one for a plain copy"
+    "plain memory; call decode() on that one for a plain copy, and to shard it use FSDP2"
 )
 _ATTENTION = nn.functional.multi_head_attention_forward
 _Unwatched = torch._C.DisableTorchFunctionSubclass
@@ -42,7 +43,15 @@ class Stored(Tensor):
     """The memory that `data_ptr` has pointed into."""
 
     @staticmethod
-    def __new__(cls: type["Stored"], held: Held, window: Window | None = None) -> "Stored":
+    def __new__(
+        cls: type["Stored"],
+        held: Held | Tensor,
+        window: Window | None = None,
+        requires_grad: bool = False,
+    ) -> "Stored":
+        """accelerate moves a parameter with `type(old)(moved, requires_grad=...)`."""
+        if not isinstance(held, Held):
+            return _as_parameter(held, requires_grad)
         shape, strides, offset = window or held.whole
         tensor = Tensor._make_wrapper_subclass(
             cls, shape, strides, offset, dtype=held.dtype, device=held.planes[0].device
@@ -51,15 +60,16 @@ class Stored(Tensor):
             # `plain.data = stored` takes this storage unseen, and would then read from address 0.
             storage = torch._C._storage_address(tensor)  # type: ignore[attr-defined]
             torch._C._set_storage_data_ptr_access_error_msg(storage, _NO_MEMORY)
+        tensor.held = held
+        tensor.window = held.whole if window is None or window == held.whole else window
         return tensor
 
-    def __init__(self, held: Held, window: Window | None = None) -> None:
-        self.held = held
-        self.window = held.whole if window is None or window == held.whole else window
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
 
     @staticmethod
     def encode(tensor: Tensor, decision: Decision) -> "Stored":
-        values = tensor.detach()
+        values = align(tensor.detach())
         if isinstance(values, Stored):
             values = values.held.read(values.window, torch.float32)
         planes = ops.encode(values, decision.storage, decision.name, decision.saturates)
@@ -109,10 +119,13 @@ class Stored(Tensor):
         return values.clone() if dtype is self.held.planes[0].dtype else values
 
     def guard(self) -> None:
-        """Makes a backward pass fail if it gives a gradient to a leaf that cannot train."""
-        is_real = type(self.held.planes[0]) is Tensor
-        if is_real and not self.is_guarded and is_quantised(self.decision.storage):
-            self.register_hook(Refusal(self.decision))  # type: ignore[no-untyped-call]
+        """Makes a backward pass tell if it reaches a leaf that cannot train as its rule says."""
+        held, storage = self.held, self.decision.storage
+        if type(held.planes[0]) is not Tensor or self.is_guarded:
+            return
+        is_wide = ops.describe(held.shape, storage)[0].dtype.itemsize > held.dtype.itemsize
+        if is_wide or is_quantised(storage):
+            self.register_hook(Guard(self.decision))  # type: ignore[no-untyped-call]
             self.is_guarded = True
 
     @classmethod
@@ -203,6 +216,15 @@ class Stored(Tensor):
         return f"Stored('{self.decision.name}', {self.encoding.format}, {shape}, {dtype})"
 
 
+def _as_parameter(tensor: Tensor, requires_grad: bool) -> Stored:
+    if not isinstance(tensor, Stored):
+        raise RunError(
+            "a plain tensor cannot take the place of a parameter that diecast.apply has encoded; "
+            "load with load_state_dict or weights=, and offload to the CPU, not to disk"
+        )
+    return cast(Stored, nn.Parameter(tensor, requires_grad))
+
+
 def _rebuild(held: Held, window: Window, requires_grad: bool, attributes: dict[str, Any]) -> Stored:
     result = Stored(held, window)
     vars(result).update(attributes)
@@ -211,18 +233,27 @@ def _rebuild(held: Held, window: Window, requires_grad: bool, attributes: dict[s
 
 
 @dataclass
-class Refusal:
-    """The hook on the gradient of a parameter that cannot train."""
+class Guard:
+    """The hook on the gradient of a parameter that is quantised, or wider than its model."""
 
     decision: Decision
 
     def __call__(self, gradient: Tensor | None) -> None:
-        if gradient is not None:
+        if gradient is None:
+            return
+        if is_quantised(self.decision.storage):
             raise RunError(
                 f"'{self.decision.name}' is stored in {self.decision.storage.format}, so it cannot "
                 "train, and the backward pass gives it a gradient; set 'frozen: true' in its rule, "
                 "or call requires_grad_(False) on it, or to train it use 'gather', not 'storage'"
             )
+        warnings.warn(
+            f"a parameter that trains is stored in fp32, but the model is in {gradient.dtype}, and "
+            "so are its gradients, optimiser state and checkpoints; load the model in fp32 before "
+            "diecast.apply [narrow-gradients]",
+            DiecastWarning,
+            stacklevel=1,
+        )
 
 
 def install(model: nn.Module, decisions: Mapping[Tensor, Decision]) -> None:

@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from diecast.inplace.attention import is_weight
-from diecast.inplace.products import use_as_other
 from diecast.inplace.stored import Stored
 from diecast.inplace.uses import FLOATS
 
@@ -40,8 +39,13 @@ def _list_floats(values: Any) -> list[Tensor]:
 def _cast(value: Any, dtype: torch.dtype) -> Any:
     if type(value) in (list, tuple):
         return type(value)(_cast(each, dtype) for each in value)
+    if isinstance(value, Stored):
+        # Spread over a new axis, it gives the values that a use reads. Only an op may ask for
+        # those here, since torch.compile traces this code and cannot trace a Stored's own.
+        one = torch.ones((1,) * (value.dim() + 1), dtype=torch.float32, device=value.device)
+        value = (value * one)[0]
     is_float = isinstance(value, Tensor) and value.dtype in _DTYPES
-    return use_as_other(value).to(dtype) if is_float else value
+    return value.to(dtype) if is_float else value
 
 
 def _list_statistics(func: Any, args: Any, kwargs: Any) -> list[Tensor]:

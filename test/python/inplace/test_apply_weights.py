@@ -93,7 +93,13 @@ def test_no_tensor_stays_on_the_meta_device():
     weights = small_llama().state_dict()
     with torch.device("meta"):
         model = small_llama()
-    with pytest.raises(diecast.RunError, match="pass weights="):
-        diecast.apply(model, POLICY)
     with pytest.raises(diecast.RunError, match=r"inv_freq.*init_empty_weights"):
         diecast.apply(model, POLICY, weights=weights)
+    model.lm_head.to_empty(device="cpu")
+    with pytest.raises(diecast.RunError, match="pass weights="):
+        diecast.apply(model, POLICY)
+
+
+def test_an_offloaded_model_is_not_taken_for_an_empty_one():
+    with pytest.raises(diecast.RunError, match="before the model is offloaded"):
+        diecast.apply(accelerate.cpu_offload(small_llama(), "cpu"), POLICY)

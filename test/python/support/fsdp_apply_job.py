@@ -5,6 +5,7 @@ The reference is plain PyTorch on one rank, with weights that are rounded as a g
 
 import collections
 import copy
+import itertools
 import sys
 import warnings
 from functools import partial
@@ -15,7 +16,11 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch import nn
-from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_model_state_dict,
+    set_model_state_dict,
+)
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.testing import assert_close
@@ -230,12 +235,34 @@ def checkpoints_hold_whole_values_and_load(rank):
             layer.weight.data = through_fp8(layer.weight, GROUPS["tensor"])
         whole = get_model_state_dict(saved, options=StateDictOptions(full_state_dict=True))
         assert_close({name: x * 1 for name, x in whole.items()}, dict(plain.state_dict()))
-        dcp.save(saved.state_dict(), checkpoint_id=folder / field)
+        dcp.async_save(saved.state_dict(), checkpoint_id=folder / field).result()
         with torch.no_grad():
             assert not loaded(x).allclose(saved(x))
             loaded.reshard()
             dcp.load(loaded.state_dict(), checkpoint_id=folder / field)
             assert_close(loaded(x), saved(x))
+
+
+@check
+def an_empty_model_is_sharded_and_then_loaded(rank):
+    x, plain = torch.randn(3, 160), build_layers()
+    rounded = copy.deepcopy(plain)
+    for layer in rounded:
+        layer.weight.data = through_fp8(layer.weight, GROUPS["channel"])
+    whole = StateDictOptions(full_state_dict=True)
+    for field, way in itertools.product(("gather", "storage"), ("plain", "applied", "assigned")):
+        rule = {"kind": "weight", field: "fp8_e4m3:channel"}
+        with torch.device("meta"):
+            model = build_layers()
+        shard(apply(model, rule), model)
+        source = copy.deepcopy(plain)
+        if way == "assigned":
+            model.load_state_dict(shard(source, source).state_dict(), assign=True)
+        else:
+            source = apply(source, rule) if way == "applied" else source
+            set_model_state_dict(model.to_empty(device="cpu"), source.state_dict(), options=whole)
+        with torch.no_grad():
+            assert_close(model(x), rounded(x))
 
 
 def main(folder):

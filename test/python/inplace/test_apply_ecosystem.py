@@ -1,0 +1,135 @@
+"""An applied model under PyTorch's less common layers, and the tools that save, load or move it."""
+
+import copy
+import pickle
+
+import accelerate
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import diecast
+from decided import FP8, rounded
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*narrow-gather")
+
+
+def apply(model, *rules, **options):
+    return diecast.apply(model, {"version": 1, "rules": [*rules]}, **options)
+
+
+def with_rounded_matrices(model):
+    model = copy.deepcopy(model)
+    for parameter in (each for each in model.parameters() if each.dim() == 2):
+        parameter.data = rounded(parameter)
+    return model
+
+
+def build_layers():
+    return nn.Sequential(nn.Linear(16, 8), nn.Linear(8, 4))
+
+
+def misalign(tensor):
+    """As safetensors maps a file whose header has an odd length."""
+    memory = torch.frombuffer(bytearray(tensor.nbytes + 1), dtype=tensor.dtype, offset=1)
+    return memory.view(tensor.shape).copy_(tensor.detach())
+
+
+@pytest.mark.parametrize("way", ["own", "weights", "loaded", "assigned"])
+def test_weights_may_begin_at_any_byte(way):
+    source, model, x = build_layers(), build_layers(), torch.randn(3, 16)
+    state = {name: misalign(tensor) for name, tensor in source.state_dict().items()}
+    if way == "own":
+        model.load_state_dict(state, assign=True)
+    apply(model, {"kind": "weight", "storage": FP8}, weights=state if way == "weights" else None)
+    if way in ("loaded", "assigned"):
+        model.load_state_dict(state, assign=way == "assigned")
+    assert_close(model(x), with_rounded_matrices(source)(x))
+
+
+LAYERS = {
+    "LSTM": lambda: nn.LSTM(16, 8, 2, bidirectional=True),
+    "GRU": lambda: nn.GRU(16, 8),
+    "RNN": lambda: nn.RNN(16, 8),
+    "LSTMCell": lambda: nn.LSTMCell(16, 8),
+    "GRUCell": lambda: nn.GRUCell(16, 8),
+    "EmbeddingBag": lambda: nn.EmbeddingBag(5, 16),
+    "Embedding with max_norm": lambda: nn.Embedding(5, 16, max_norm=99.0),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers_read_the_gathered_weights(name):
+    model, is_table = LAYERS[name](), "Embedding" in name
+    x = torch.randint(5, (3, 2)) if is_table else torch.randn(3, 16)
+    reference = with_rounded_matrices(model)
+    apply(model, {"kind": "embedding" if is_table else "weight", "gather": FP8})
+
+    def run(layer):
+        with torch.enable_grad():
+            result = layer(x)[0]
+            return result, torch.autograd.grad(result.sin().sum(), [*layer.parameters()])
+
+    assert_close(run(model), run(reference))
+
+
+@pytest.mark.parametrize("layer", [nn.Embedding, nn.EmbeddingBag])
+def test_max_norm_is_written_to_the_master(layer):
+    reference, ids = layer(5, 16, max_norm=1.0), torch.tensor([[1, 3]])
+    model = apply(copy.deepcopy(reference), {"kind": "embedding", "gather": FP8})
+    model(ids), reference(ids)
+    assert_close(model.weight.decode(), reference.weight)
+
+
+def test_an_fp32_lstm_in_a_bf16_model():
+    model, x = nn.LSTM(16, 8).bfloat16(), torch.randn(3, 16).bfloat16()
+    expected = copy.deepcopy(model).float()(x.float())
+    assert_close(apply(model, {"kind": "weight", "compute": "fp32"})(x), expected)
+
+
+def test_a_padded_encoder_whose_first_layer_is_skipped():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    model, x = nn.TransformerEncoder(layer, 2).eval(), torch.randn(2, 3, 16)
+    is_padding = torch.tensor([[False, False, True], [False, False, False]])
+    expected = with_rounded_matrices(model.layers[1])(
+        model.layers[0](x, src_key_padding_mask=is_padding), src_key_padding_mask=is_padding
+    )
+    apply(model, {"module": "layers.1", "kind": "weight", "storage": FP8})
+    with torch.no_grad():
+        assert_close(model(x, src_key_padding_mask=is_padding)[~is_padding], expected[~is_padding])
+
+
+def test_pickle():
+    model, x = apply(build_layers(), {"kind": "weight", "storage": FP8}), torch.randn(3, 16)
+    loaded = pickle.loads(pickle.dumps(model))
+    assert loaded[0].weight.planes[0].dtype == torch.float8_e4m3fn
+    assert loaded(x).equal(model(x))
+
+
+def test_save_model_keeps_one_of_two_tied_weights(tmp_path):
+    model = nn.Sequential(*(nn.Linear(8, 8, bias=False) for _ in range(3)))
+    model[1].weight = model[0].weight
+    expected = {f"{i}.weight": rounded(model[i].weight) for i in (0, 2)}
+    safetensors.torch.save_model(apply(model, {"kind": "weight", "storage": FP8}), tmp_path / "w")
+    assert_close(safetensors.torch.load_file(tmp_path / "w"), expected)
+
+
+def test_offloading(tmp_path):
+    model, x = build_layers(), torch.randn(3, 16)
+    expected = with_rounded_matrices(model)(x)
+    apply(model, {"kind": "weight", "storage": FP8})
+    offloaded = accelerate.cpu_offload(copy.deepcopy(model), "cpu")
+    for _ in range(2):
+        assert_close(offloaded(x), expected)
+    with pytest.raises(diecast.RunError, match="not to disk"):
+        accelerate.disk_offload(model, tmp_path, "cpu")(x)
+
+
+def test_masters_in_a_bf16_model_warn_once_they_train():
+    model = diecast.apply(build_layers().bfloat16(), "bf16-training")
+    with torch.enable_grad():
+        loss = model(torch.randn(3, 16).bfloat16()).sum()
+    with pytest.warns(diecast.DiecastWarning, match="load the model in fp32"):
+        loss.backward()
