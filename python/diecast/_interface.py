@@ -13,6 +13,7 @@ from diecast.compiled.conditions import Answers
 from diecast.compiled.differentiable import Differentiable
 from diecast.compiled.leaves import is_empty, name_plainly
 from diecast.compiled.outline import Outline
+from diecast.compiled.tracers import check_untraced
 from diecast.errors import RunError
 
 _ABSENT = inspect.Parameter.empty
@@ -131,6 +132,8 @@ class Interface:
 
     def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         """The call's tensors by name. Raises unless the graph stands for this call."""
+        check_untraced()
+        self.outline.edits.check()
         if _autocast() != self.autocast:
             expected, found = (x or "off" for x in (self.autocast, _autocast()))
             raise RunError(

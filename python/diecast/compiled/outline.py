@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 import torch
 
 from diecast.compiled.classes import import_class
+from diecast.compiled.edits import Edits
 from diecast.compiled.values import UnsavableError, decode, encode
 from diecast.errors import RunError
 
@@ -27,11 +28,20 @@ _OF_THE_WEIGHTS = frozenset({"hf_device_map", "hf_quantizer", "_hf_hook", "_diff
 _CONFIGS = ("config", "generation_config")
 CHANGING = "_diecast_changing"
 """The attribute of a module without weights that names those which its `forward` would change."""
+NAMES = "_diecast_names"
+"""Another, which names all that the original had, also those with tensors or functions."""
+EDITS = "_diecast_edits"
+"""Another, which all modules of a model share."""
 
 
 def comes_from(library: str, value: object) -> bool:
     """Whether the class of `value`, or a base of it, is defined in that package."""
     return any(base.__module__.startswith(f"{library}.") for base in type(value).__mro__)
+
+
+def is_stock(module: object) -> bool:
+    """Whether its class is that of a library which keeps its own records on its models."""
+    return type(module).__module__.startswith(("transformers.", "diffusers.", "peft."))
 
 
 def is_plain(value: Any, within: frozenset[int] = frozenset()) -> bool:
@@ -70,12 +80,19 @@ def _hollow_tensor(tensor: Any, copies: dict[int, Any]) -> Any:
     return copies.get(id(tensor))
 
 
+def _list_names(module: torch.nn.Module) -> list[str]:
+    names = {*vars(module), *module._parameters, *module._buffers}
+    names -= _OF_EVERY_MODULE | _OF_THE_WEIGHTS
+    return sorted(name for name in names if not (name.startswith("_") and is_stock(module)))
+
+
 def _hollow(module: torch.nn.Module, copies: dict[int, Any]) -> Any:
     """A module of the same class, with tensors on the meta device, no hooks and no `forward`."""
     if id(module) in copies:
         return copies[id(module)]
     hollow = copies[id(module)] = object.__new__(type(module))
     vars(hollow).update(vars(torch.nn.Module()), training=False, forward=refuse_call)
+    vars(hollow)[NAMES] = _list_names(module)
     for name, value in vars(module).items():
         if name in _OF_EVERY_MODULE or name in _OF_THE_WEIGHTS or name == "forward":
             continue
@@ -103,6 +120,11 @@ def _mark_changing(model: torch.nn.Module, changed: Sequence[str]) -> None:
             module = module._modules[names.pop(0)]
         if root == "self" and names and names[0] not in _CONFIGS:
             vars(module).setdefault(CHANGING, set()).add(names[0])
+
+
+def _describe_parameters(model: torch.nn.Module) -> dict[str, Any]:
+    every = model.named_parameters(remove_duplicate=False)
+    return {name: _encode_each(vars(x)) for name, x in every if x.requires_grad and vars(x)}
 
 
 def _list_modules(model: torch.nn.Module) -> list[list[str]]:
@@ -152,6 +174,9 @@ class Outline:
         """Every name of each of those."""
         self.modules: list[list[str]] = saved.get("modules", [])
         """Each submodule's path, with the first path that leads to the same module."""
+        self.names: list[str] = saved.get("names", [])
+        """Those of the root's own attributes."""
+        self.edits = Edits()
 
     @staticmethod
     def of(model: torch.nn.Module, changed: Sequence[str]) -> "Outline":
@@ -160,10 +185,22 @@ class Outline:
         floats = {name: x.dtype for name, x in every if x.is_floating_point()}
         dtypes = encode([*dict.fromkeys(floats.values())], {})
         saved = {"name": type(model).__name__, "dtypes": dtypes, "parameters": [*floats]}
-        outline = Outline(saved | {"modules": _list_modules(model), "changed": [*changed]})
-        outline.model = _hollow(model, {})
-        _mark_changing(outline.model, changed)
+        saved |= {"modules": _list_modules(model), "changed": [*changed]}
+        saved |= {"names": _list_names(model), "parameter_attributes": _describe_parameters(model)}
+        outline = Outline(saved)
+        outline.model = outline._mark(_hollow(model, {}))
         return outline
+
+    def _mark(self, model: torch.nn.Module) -> torch.nn.Module:
+        _mark_changing(model, self._saved.get("changed", ()))
+        vars(model)[NAMES] = self.names
+        for module in model.modules():
+            vars(module)[EDITS] = self.edits
+        return model
+
+    def find_attributes(self, parameter: str) -> dict[str, Any]:
+        """What a trainable parameter was tagged with, such as Mamba's `_no_weight_decay`."""
+        return _decode_each(self._saved.get("parameter_attributes", {}).get(parameter, {}))
 
     @functools.cached_property
     def model(self) -> Any:
@@ -174,8 +211,7 @@ class Outline:
             model = torch.nn.Module()
             vars(model).update({name: types.SimpleNamespace(**x) for name, x in configs.items()})
         vars(model).update(_decode_each(self._saved.get("attributes", {})))
-        _mark_changing(model, self._saved.get("changed", ()))
-        return model
+        return self._mark(model)
 
     def _rebuild(self, configs: Mapping[str, Any]) -> Any:
         classes = {name: import_class(*x) for name, x in self._saved.get("classes", {}).items()}
@@ -203,11 +239,11 @@ class Outline:
             if comes_from("transformers", config := vars(model).get(name)):
                 configs[name], classes[name] = config.to_dict(), _name_class(config)
         # Another class may need more than its config to be built.
-        is_stock = classes["model"][0].startswith(("transformers.", "diffusers."))
+        is_rebuilt = classes["model"][0].startswith(("transformers.", "diffusers."))
         public = {k: v for k, v in vars(model).items() if k[0] != "_" and k != "training"}
         return {
             **self._saved,
-            "classes": classes if is_stock else {},
+            "classes": classes if is_rebuilt else {},
             "configs": _encode_each(configs),
             "attributes": _encode_each({k: v for k, v in public.items() if k not in configs}),
         }

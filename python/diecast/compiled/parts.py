@@ -1,12 +1,20 @@
 """The submodules of a compiled module that trains, which hold its modes and parameters."""
 
+import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self
 
 import torch
 
 from diecast.compiled.outline import refuse_call
-from diecast.compiled.standin import check_assignment, check_conversion, read_attribute
+from diecast.compiled.standin import (
+    check_assignment,
+    check_conversion,
+    is_fixed,
+    read_attribute,
+    refuse_assignment,
+)
 from diecast.errors import RunError
 
 
@@ -29,6 +37,26 @@ def check_trainable(state: Any, path: str) -> None:
                 f"'{name}' was compiled as frozen, so it has no master and no gradient; compile "
                 "with train=True while it requires one, and freeze it here until it is to train"
             )
+
+
+def bind_reset(module: torch.nn.Module, original: Any, state: Any, path: str) -> Callable[..., Any]:
+    """The original's `reset_parameters`, on the masters. Loops skip a module that lacks it."""
+    method = type(original).reset_parameters
+
+    def reset(*args: Any, **kwargs: Any) -> Any:
+        check_trainable(state, path)
+        if state.masters and state.session.stats()["ranks"] > 1:
+            raise RunError("a rank has only its own rows; reset the original, and load its weights")
+        return method(module, *args, **kwargs)
+
+    return reset
+
+
+def _refuse_method(name: str, *_: Any, **__: Any) -> NoReturn:
+    raise RunError(
+        f"'{name}' cannot reach a compiled graph; call the original's, and compile again if that "
+        "changes it"
+    )
 
 
 def locate_parts(root: torch.nn.Module) -> dict[str, str | None]:
@@ -71,17 +99,34 @@ class Part(torch.nn.Module):
                 raise
         if name == "device" and hasattr(original, name):
             return self._find_device()
-        return read_attribute(original, name)
+        if name == "reset_parameters":
+            return bind_reset(self, original, *self._diecast)
+        try:
+            return read_attribute(original, name)
+        except AttributeError:
+            # A loop over `modules()` that asks `hasattr` first would pass this one over.
+            if inspect.isfunction(getattr(type(original), name, None)):
+                return functools.partial(_refuse_method, name)
+            raise
 
     def _find_device(self) -> torch.device:
         return self._diecast[0].session.device or torch.device("cpu")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_own = name in vars(self) or name in self._parameters
+        is_own = "_diecast" not in vars(self) or name in vars(self) or name in self._parameters
         is_own |= name in self._modules and self._modules[name] is value
-        if not is_own and not name.startswith("_") and hasattr(self._find_original(), name):
-            return check_assignment(self, name, value)
+        if not is_own and self._is_fixed(name):
+            return check_assignment(self._find_original(), name, value)
         return super().__setattr__(name, value)
+
+    def _is_fixed(self, name: str) -> bool:
+        original = self._find_original()
+        return not name.startswith("_") if original is None else is_fixed(original, name)
+
+    def register_buffer(self, name: str, *args: Any, **kwargs: Any) -> None:
+        if self._is_fixed(name):
+            refuse_assignment(name)
+        super().register_buffer(name, *args, **kwargs)
 
     def train(self, mode: bool = True) -> Self:
         set_mode(self, *self._diecast, mode)

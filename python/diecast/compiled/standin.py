@@ -11,7 +11,7 @@ import torch
 from diecast._interface import Interface
 from diecast._session import Session
 from diecast.compiled.generation import run_generating
-from diecast.compiled.outline import CHANGING, comes_from, is_plain
+from diecast.compiled.outline import CHANGING, EDITS, NAMES, comes_from, is_plain, is_stock
 from diecast.compiled.pretrained import is_pretrained, save_pretrained
 from diecast.errors import RunError
 
@@ -55,8 +55,13 @@ def read_attribute(model: torch.nn.Module, name: str) -> Any:
         value = getattr(model, name)
     except (AttributeError, RunError):
         raise AttributeError(start) from None
-    if isinstance(value, torch.nn.Module) or is_plain(value):
-        return _wrap_modules(value)
+    if isinstance(value, torch.nn.Module):
+        return Submodule(value)
+    if is_plain(value):
+        is_record = is_stock(model) or name == "warnings_issued"
+        if name not in _SETTINGS and not is_record and value is vars(model).get(name):
+            vars(model)[EDITS].watch(name, value)
+        return value
     if name in _DESCRIBING:
         return functools.wraps(value)(lambda *a, **k: _wrap_modules(value(*a, **k)))
     if torch.is_tensor(value):
@@ -64,16 +69,22 @@ def read_attribute(model: torch.nn.Module, name: str) -> Any:
     raise AttributeError(f"{start}; use the original's, and compile again if that changes it")
 
 
-def _refuse_assignment(name: str) -> NoReturn:
+def refuse_assignment(name: str) -> NoReturn:
     raise RunError(
         f"'{name}' was fixed when the model was compiled; set it in the original, and compile again"
     )
 
 
+def is_fixed(model: torch.nn.Module, name: str) -> bool:
+    """Whether the original of a module without weights had that attribute."""
+    return name in vars(model).get(NAMES, ()) or (name[0] != "_" and hasattr(model, name))
+
+
 def check_assignment(owner: object, name: str, value: object) -> None:
     """An attribute that the graph may have read can only be given the value that it has."""
-    if not is_plain(value) or not hasattr(owner, name) or getattr(owner, name) != value:
-        _refuse_assignment(name)
+    found = getattr(owner, name, refuse_assignment)
+    if not is_plain(value) or not is_plain(found) or found != value:
+        refuse_assignment(name)
 
 
 def check_conversion(
@@ -108,7 +119,7 @@ class Submodule:
         return read_attribute(self._module, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        _refuse_assignment(name)
+        refuse_assignment(name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Raises, and says what to do."""
@@ -204,16 +215,22 @@ class StandIn(torch.nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_own = "_diecast" not in vars(self) or name in vars(self) or hasattr(type(self), name)
-        if is_own or name.startswith("_") or name in self._parameters:
+        is_own = is_own or (name[0] == "_" and name not in self._diecast.interface.outline.names)
+        if is_own or name in self._parameters:
             return super().__setattr__(name, value)
         if name in self._modules and self._modules[name] is value:
             return None
         model = self._diecast.interface.outline.model
         if name in _SETTINGS:
             return setattr(model, name, value)
-        if name not in ("device", "dtype") and not hasattr(model, name):
+        if name not in ("device", "dtype") and not is_fixed(model, name):
             return super().__setattr__(name, value)
         return check_assignment(self, name, value)
+
+    def register_buffer(self, name: str, *args: Any, **kwargs: Any) -> None:
+        if is_fixed(self._diecast.interface.outline.model, name):
+            refuse_assignment(name)
+        super().register_buffer(name, *args, **kwargs)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """Every conversion comes here, also that of a module that holds this one.

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from diecast.compiled.keys import match_keys
-from diecast.compiled.parts import Part, locate_parts
+from diecast.compiled.parts import Part, bind_reset, locate_parts
 from diecast.compiled.standin import StandIn
 from diecast.errors import DiecastWarning, RunError
 from diecast.ranks.layout import is_sharded
@@ -25,18 +25,26 @@ class WeightHolder(StandIn):
                 "place of transformers' Trainer use diecast.transformers.ShardedTrainer, or set "
                 "DIECAST_REPLICAS=1 for a whole copy on each rank"
             )
+        if name == "reset_parameters":
+            return bind_reset(self, self._diecast.interface.outline.model, self._diecast, "")
         return super().__getattr__(name)
 
     def _add_parameters(self) -> None:
         state, layout = self._diecast, self._diecast.layout
+        outline = state.interface.outline
         # Those without parameters too, since a loop over `modules()` looks for dropouts and norms.
-        for path, first in state.interface.outline.modules if state.trainer else ():
+        for path, first in outline.modules if state.trainer else ():
             parent, _, leaf = path.rpartition(".")
             self._container(parent)._modules[leaf] = self._container(first)
+        parameters: dict[str, torch.nn.Parameter] = {}
         for master, parameter in zip(layout.masters, layout.make_parameters(), strict=True):
-            for name in master.names:
+            vars(parameter).update(outline.find_attributes(master.names[0]))
+            parameters |= dict.fromkeys(master.names, parameter)
+        # An optimiser's state dict goes by position, so the order must be the original's.
+        for name in dict.fromkeys([*outline.parameters, *parameters]):
+            if name in parameters:
                 path, _, leaf = name.rpartition(".")
-                self._container(path)._parameters[leaf] = parameter
+                self._container(path)._parameters[leaf] = parameters[name]
         state.parts = locate_parts(self)
 
     def _get_modes(self) -> dict[str, bool]:

@@ -32,6 +32,24 @@ def _detach_in_place(x: torch.Tensor) -> torch.Tensor:
     return x
 
 
+def _has_been_read(x: torch.Tensor) -> bool:
+    """By an op of this call that passes a gradient."""
+    mode: Any = proxy_tensor.get_proxy_mode()
+    slot = proxy_tensor.get_proxy_slot(x, mode.tracer, None) if mode else None
+    return slot is not None and any(
+        user.target is not torch.ops.aten.detach.default for user in slot.proxy.node.users
+    )
+
+
+def _check_leaves_gradients_alone(func: Any, args: Any) -> None:
+    """A trace has no `.grad`: it would read None, and lose what is written."""
+    if func in (torch.Tensor.backward, torch.autograd.backward):
+        raise ExportError("it calls backward(); return that loss, or add it to the other")
+    is_gradient = getattr(func, "__self__", None) is torch.Tensor.grad
+    if is_gradient and isinstance(args[0], torch.nn.Parameter):
+        raise ExportError("it reads or sets a parameter's .grad; do that outside forward")
+
+
 class _Detaching(torch.overrides.TorchFunctionMode):
     """Spells each way to stop a gradient as `detach`, the one form that stays in the graph."""
 
@@ -39,14 +57,35 @@ class _Detaching(torch.overrides.TorchFunctionMode):
         super().__init__()
         self._frozen: dict[int, torch.Tensor] = {}
         """The leaves that required a gradient until `forward` turned that off."""
+        self._frozen_late: list[torch.Tensor] = []
+        """Those of them that an op had read by then."""
+
+    def __exit__(self, kind: Any, *rest: Any) -> None:
+        super().__exit__(kind, *rest)  # type: ignore[no-untyped-call]
+        # PyTorch asks at the time of `backward()`, and then drops that use's gradient too.
+        if kind is None and not all(x.requires_grad for x in self._frozen_late):
+            raise ExportError("it uses a parameter and then leaves it frozen; freeze it outside")
+
+    def _note_switch(self, x: torch.Tensor) -> None:
+        """`forward` has changed whether `x` requires a gradient."""
+        is_parameter = isinstance(x, torch.nn.Parameter)
+        if not x.requires_grad:
+            if is_parameter and id(x) not in self._frozen and _has_been_read(x):
+                self._frozen_late.append(x)
+            self._frozen[id(x)] = x
+        elif is_parameter and id(x) not in self._frozen:
+            raise ExportError("it unfreezes a parameter; unfreeze that before the export")
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", None), kwargs or {}
-        if name in ("__get__", "__set__", "requires_grad_"):
-            had_gradient = name != "__get__" and _needs_gradient(args[0])
+        _check_leaves_gradients_alone(func, args)
+        if name == "__get__":
+            return func(*args)
+        if name in ("__set__", "requires_grad_"):
+            had_gradient = _needs_gradient(args[0])
             result = func(*args, **kwargs)
-            if had_gradient and not _needs_gradient(args[0]):
-                self._frozen[id(args[0])] = args[0]
+            if had_gradient != _needs_gradient(args[0]):
+                self._note_switch(args[0])
             return result
         if name == "detach_" and args and _needs_gradient(args[0]):
             return _detach_in_place(args[0])

@@ -16,6 +16,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from diecast.errors import ExportError
+from diecast.exporter.anchors import check_no_anchor
 from diecast.exporter.assumptions import Assumptions
 from diecast.exporter.containers import register_dataclasses
 from diecast.exporter.effects import describe_dependence
@@ -144,6 +145,7 @@ def _trace_for_every_call(call: Call) -> Trace:
             # That trace also has the checks of the calls before it.
             if not _agree(call, traced, later, with_checks=False):
                 raise ExportError(f"can't export the model: {describe_dependence(traced.changed)}")
+            check_no_anchor(call, later.program, traced.changed)
         if call.has_weights:
             _check_kept_sizes(call, later)
     return traced

@@ -19,10 +19,10 @@ _TAKEN_APART = frozenset(
     aten_ops(
         "diag_embed take masked_scatter replication_pad1d replication_pad2d replication_pad3d "
         "upsample_nearest1d upsample_nearest2d upsample_nearest3d "
-        "upsample_linear1d upsample_bilinear2d upsample_trilinear3d"
+        "upsample_linear1d upsample_bilinear2d upsample_trilinear3d _weight_norm_interface"
     )
 )
-"""Their backward kernels have no lowering. They are linear, so their parts have their gradient."""
+"""Their backward kernels have no lowering. Their parts have their gradient."""
 
 
 def is_differentiated_whole(op: Any) -> bool:

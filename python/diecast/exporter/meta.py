@@ -10,6 +10,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from diecast.errors import ExportError
+from diecast.exporter.state import Snapshot
 
 _READERS = frozenset({"tolist", "numpy", "__array__", "__dlpack__"})
 """They read a tensor's memory without an op."""
@@ -47,10 +48,15 @@ class _WatchingOps(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
+def _locate(tensor: torch.Tensor) -> object:
+    return tensor.untyped_storage(), tensor.storage_offset(), tensor.dtype, tensor.stride()
+
+
 def _stand_in(tensor: torch.Tensor, memories: dict[object, torch.Tensor]) -> torch.Tensor:
     """A CPU tensor of that shape with one element behind it, which is the same for a tie."""
-    place = tensor.untyped_storage(), tensor.storage_offset(), tensor.dtype, tensor.stride()
-    element = memories.setdefault(place, torch.zeros((), dtype=tensor.dtype, device="cpu"))
+    element = memories.setdefault(
+        _locate(tensor), torch.zeros((), dtype=tensor.dtype, device="cpu")
+    )
     data, is_parameter = element.expand(tensor.shape), isinstance(tensor, torch.nn.Parameter)
     return torch.nn.Parameter(data, tensor.requires_grad) if is_parameter else data
 
@@ -77,6 +83,14 @@ def standing_in_for_meta(model: torch.nn.Module) -> Iterator[dict[torch.Tensor, 
                 if changes:
                     stack.enter_context(mock.patch.dict(table, changes))
             attributes |= {id(x): f"{path}.{n}".removeprefix(".") for n, x in changes.items()}
+        # A list, a dict or a closure may hold those tensors too.
+        for holder in Snapshot(model).holders if stand_ins else ():
+            for key, x in holder.before.items():
+                if isinstance(x, torch.Tensor) and x.is_meta and _locate(x) in memories:
+                    stack.callback(holder.put, key, x)
+                    holder.put(key, stand_ins.setdefault(x, _stand_in(x, memories)))
+                    if not isinstance(x, torch.nn.Parameter):
+                        attributes[id(stand_ins[x])] = holder.spell(key).removeprefix("self.")
         if attributes:
             # The tracer hides the values of weights, but lets `float(self.scale)` read a zero.
             stack.enter_context(_WatchingMethods(attributes))

@@ -38,9 +38,8 @@ def _reach(root: object) -> Iterator[Any]:
                 pending.append(part)
 
 
-def _hollow_weights(model: torch.nn.Module) -> dict[int, Any]:
-    """Tensors on the meta device, by the `id` of each weight. Ties stay ties."""
-    memories: dict[object, torch.Tensor] = {}
+def _hollow_weights(model: torch.nn.Module, memories: dict[object, torch.Tensor]) -> dict[int, Any]:
+    """Tensors on the meta device, by the `id` of each weight. Ties stay ties, by `memories`."""
     copies: dict[int, Any] = {}
     for module in model.modules():
         for name, x in (*module._parameters.items(), *module._buffers.items()):
@@ -55,10 +54,17 @@ def _hollow_weights(model: torch.nn.Module) -> dict[int, Any]:
 class _CopyingSmallTensors(torch.overrides.TorchFunctionMode):
     """The model's code may read the values of a tensor that is no weight."""
 
+    def __init__(self, memories: Mapping[object, torch.Tensor]) -> None:
+        super().__init__()
+        self._memories = memories
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is not torch.Tensor.__deepcopy__:
             return func(*args, **(kwargs or {}))
         x = args[0].detach()
+        # A weight's `detach()` follows its updates, which a copy would not.
+        if x.layout == torch.strided and identify(x) in self._memories:
+            return self._memories[identify(x)].detach()
         if x.is_meta or x.numel() * x.itemsize > _LARGEST_COPY_BYTES:
             return torch.empty_like(x, device="meta")
         return x.to("cpu", copy=True)
@@ -88,9 +94,10 @@ def _copy_closures(model: torch.nn.Module, copies: dict[int, Any]) -> list[tuple
 
 
 def _copy_model(model: torch.nn.Module) -> torch.nn.Module:
-    copies = _hollow_weights(model)
+    memories: dict[object, torch.Tensor] = {}
+    copies = _hollow_weights(model, memories)
     cells = _copy_closures(model, copies)
-    with _CopyingSmallTensors(), warnings.catch_warnings(action="ignore"):
+    with _CopyingSmallTensors(memories), warnings.catch_warnings(action="ignore"):
         for cell, value in cells:
             cell.cell_contents = copy.deepcopy(value, copies)
         return copy.deepcopy(model, copies)

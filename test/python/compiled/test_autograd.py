@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import diecast
 from models import Function
@@ -122,6 +123,19 @@ def test_what_would_be_lost_is_refused():
         fast.fc.register_forward_hook(print)
     with forward_ad.dual_level(), torch.no_grad(), pytest.raises(diecast.RunError, match="tangent"):
         fast(forward_ad.make_dual(X, X))
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace.* is deprecated:DeprecationWarning")
+def test_a_tracer_cannot_record_a_call():
+    fast = diecast.compile(nn.Linear(2, 2), X)
+    for trace in (
+        lambda: torch.jit.trace(fast, X, check_trace=False),
+        lambda: make_fx(lambda x: fast(x))(X),
+        lambda: torch.export.export(nn.Sequential(fast), (X,)),
+        lambda: torch.vmap(fast)(X[None]),
+    ):
+        with pytest.raises(diecast.RunError, match="the original"):
+            trace()
 
 
 def test_hooks_run_and_a_frozen_alias_passes_no_gradient():

@@ -80,3 +80,46 @@ def test_state_that_forward_changes_is_neither_stale_nor_read_by_another_mode():
         getattr(fast.fc, "mean", 0)
     with pytest.raises(diecast.RunError, match=r"one mode reads 'self\.fc\.mean'"):
         fast.eval()(X)
+
+
+def test_parameters_keep_their_order_and_attributes_and_can_be_reset(tmp_path):
+    model = Function(lambda self, x: self.a(self.b(x)), b=nn.Linear(4, 4), a=nn.Linear(4, 4))
+    model.a.bias = model.b.bias
+    model.a.weight._no_weight_decay = True
+    (fast := diecast.compile(model, X, train=True)).save(tmp_path)
+    for module in fast, diecast.load(tmp_path):
+        assert [*module.state_dict()] == [*model.state_dict()]
+        assert [hasattr(x, "_no_weight_decay") for x in module.parameters()] == [False, False, True]
+    for module in fast, model:
+        torch.manual_seed(1)
+        module.apply(lambda x: x.reset_parameters() if hasattr(x, "reset_parameters") else None)
+    torch.testing.assert_close(fast(X), model(X))
+
+
+def test_a_method_that_a_loop_looks_for_is_not_passed_over():
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4).eval())
+    fast = diecast.compile(model, X, train=True)
+    (norm,) = (x for x in fast.modules() if hasattr(x, "reset_running_stats"))
+    with pytest.raises(diecast.RunError, match="cannot reach a compiled graph"):
+        norm.reset_running_stats()
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_no_attribute_seems_to_change(is_loaded, tmp_path):
+    model = Function(lambda self, x: self.fc(x) * self.scales["kl"], fc=nn.Linear(4, 4))
+    model.scales, model._step = {"kl": 1.0}, 0
+    model.gain = model.fc.gain = torch.ones(())
+    fast = diecast.compile(model, X, train=True)
+    if is_loaded:
+        fast.save(tmp_path)
+        fast = diecast.load(tmp_path)
+    for owner, name in (fast, "function"), (fast, "gain"), (fast, "_step"), (fast.fc, "gain"):
+        with pytest.raises(diecast.RunError, match=f"'{name}' was fixed"):
+            setattr(owner, name, 2)
+        with pytest.raises(diecast.RunError, match=f"'{name}' was fixed"):
+            owner.register_buffer(name, torch.zeros(()))
+    fast.scales["kl"] = 2.0
+    with pytest.raises(diecast.RunError, match=r"'scales' was fixed.* has changed since"):
+        fast(X)
+    fast.scales["kl"], fast.note = 1.0, "a new name"
+    torch.testing.assert_close(fast(X), model(X))

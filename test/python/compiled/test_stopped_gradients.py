@@ -58,7 +58,7 @@ def test_forward_stops_gradients_in_each_of_pytorchs_ways():
 @pytest.mark.parametrize("train", [False, True])
 def test_a_weight_that_is_read_through_a_list_or_a_closure_is_that_weight(train):
     def forward(self, x):
-        return self.fc(x) @ torch.stack(self.listed).sum(0) + bias
+        return self.fc(x) @ torch.stack(self.listed).sum(0) + bias * (1 + self.training)
 
     model = Function(forward, fc=nn.Linear(4, 4))
     model.listed, bias = [model.fc.weight], model.fc.bias
@@ -72,7 +72,7 @@ def test_a_weight_that_is_read_through_a_list_or_a_closure_is_that_weight(train)
     else:
         model.fc.reset_parameters()
         fast.load_state_dict(model.state_dict())
-    torch.testing.assert_close(fast(X), model(X))
+    torch.testing.assert_close(fast.eval()(X), model.eval()(X))
 
 
 def test_a_tensor_that_would_learn_outside_the_parameters_is_refused():
@@ -91,4 +91,33 @@ def test_a_tensor_that_would_learn_outside_the_parameters_is_refused():
     with pytest.raises(diecast.ExportError, match=r"self\.hidden.* requires a gradient"):
         diecast.compile(model, X, train=True)
     model.hidden.append(model.hidden.pop().requires_grad_(False))
+    check_alike(diecast.compile(model, X, train=True), model)
+
+
+def keep_anchor(self):
+    if not hasattr(self, "anchor"):
+        self.anchor = self.fc.bias.detach().clone()
+    return self.fc.bias - self.anchor
+
+
+@pytest.mark.parametrize(
+    ("effect", "message"),
+    [
+        (keep_anchor, r"'self\.anchor', which an earlier call changes"),
+        (lambda self: self.fc.bias.sum().backward() or 0, r"calls backward\(\)"),
+        (lambda self: self.fc.bias.grad is None, r"\.grad"),
+        (lambda self: self.zero_grad() or 0, r"\.grad"),
+        (lambda self: self.frozen.requires_grad_().bias, "unfreezes"),
+        (lambda self: self.fc.requires_grad_(False).bias, "leaves it frozen"),
+    ],
+)
+def test_what_forward_does_to_later_gradients_is_refused(effect, message):
+    parts = {"fc": nn.Linear(4, 4), "frozen": nn.Linear(4, 4).requires_grad_(False)}
+    model = Function(lambda self, x: self.fc(x) + effect(self), **parts)
+    with pytest.raises(diecast.ExportError, match=message):
+        diecast.compile(model, X, train=True)
+
+
+def test_weight_norm_trains():
+    model = nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)))
     check_alike(diecast.compile(model, X, train=True), model)
