@@ -45,6 +45,8 @@ class CompiledModule(WeightHolder):
         self._add_parameters()
         if trainer := self._diecast.trainer:
             set_mode(self, self._diecast, "", trainer.model.training)
+        else:
+            self.training = False
 
     def _take_variants(self, variants: Variants) -> None:
         self._diecast.variants = variants
@@ -175,6 +177,7 @@ class CompiledModule(WeightHolder):
             weights: Whether to save the weights too, as the module now holds them.
         """
         state = self._diecast
+        state.interface.outline.edits.check()
         with state.lock:
             self._notice_changes()
             modes = state.variants.describe_modes(state, self._get_modes()) if state.trainer else {}

@@ -176,16 +176,16 @@ class Outline:
         """Each submodule's path, with the first path that leads to the same module."""
         self.names: list[str] = saved.get("names", [])
         """Those of the root's own attributes."""
-        self.edits = Edits()
+        self.edits = Edits(saved.get("settings", ()))
 
     @staticmethod
-    def of(model: torch.nn.Module, changed: Sequence[str]) -> "Outline":
-        """`changed` names the Python state that its `forward` changes."""
+    def of(model: torch.nn.Module, changed: Sequence[str], settings: Sequence[str]) -> "Outline":
+        """Its `forward` changes the Python state in `changed`, and reads a config's `settings`."""
         every = model.named_parameters(remove_duplicate=False)
         floats = {name: x.dtype for name, x in every if x.is_floating_point()}
         dtypes = encode([*dict.fromkeys(floats.values())], {})
         saved = {"name": type(model).__name__, "dtypes": dtypes, "parameters": [*floats]}
-        saved |= {"modules": _list_modules(model), "changed": [*changed]}
+        saved |= {"modules": _list_modules(model), "changed": [*changed], "settings": [*settings]}
         saved |= {"names": _list_names(model), "parameter_attributes": _describe_parameters(model)}
         outline = Outline(saved)
         outline.model = outline._mark(_hollow(model, {}))
@@ -196,6 +196,7 @@ class Outline:
         vars(model)[NAMES] = self.names
         for module in model.modules():
             vars(module)[EDITS] = self.edits
+            self.edits.watch_config(module)
         return model
 
     def find_attributes(self, parameter: str) -> dict[str, Any]:

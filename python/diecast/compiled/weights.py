@@ -9,9 +9,11 @@ import torch
 
 from diecast.compiled.keys import match_keys
 from diecast.compiled.parts import Part, bind_reset, locate_parts
-from diecast.compiled.standin import StandIn
+from diecast.compiled.standin import StandIn, Submodule
 from diecast.errors import DiecastWarning, RunError
 from diecast.ranks.layout import is_sharded
+
+_PART_GETTERS = ("get_decoder", "get_encoder", "get_input_embeddings", "get_output_embeddings")
 
 
 class WeightHolder(StandIn):
@@ -27,7 +29,18 @@ class WeightHolder(StandIn):
             )
         if name == "reset_parameters":
             return bind_reset(self, self._diecast.interface.outline.model, self._diecast, "")
-        return super().__getattr__(name)
+        found = super().__getattr__(name)
+        if name in _PART_GETTERS and self._diecast.trainer:
+            return lambda *args, **kwargs: self._find_part(found(*args, **kwargs))
+        return found
+
+    def _find_part(self, found: Any) -> Any:
+        """The part, with its parameters, in place of a view of the original's submodule."""
+        if isinstance(found, Submodule):
+            for path, module in self._diecast.interface.outline.model.named_modules():
+                if module is found._module and path in self._diecast.parts:
+                    return self._container(path)
+        return found
 
     def _add_parameters(self) -> None:
         state, layout = self._diecast, self._diecast.layout

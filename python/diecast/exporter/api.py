@@ -22,6 +22,7 @@ from diecast.exporter.capture import (
     depends_on_order,
     sharing_as_given,
 )
+from diecast.exporter.configs import noting_settings
 from diecast.exporter.libraries import without_cache
 from diecast.exporter.meta import standing_in_for_meta
 from diecast.exporter.names import name_leaves
@@ -173,7 +174,7 @@ def export_submodule(
             sees_identity = for_calls and depends_on_identity(call)
             call = sharing_as_given(call) if sees_identity else call
             conditions = variant.conditions if variant else _find_conditions(call)
-            with asking(model, conditions) as asked:
+            with asking(model, conditions) as asked, noting_settings() as settings:
                 traced = capture(call)
                 others = (False, True) if train and for_calls and not variant else ()
                 switching = find_switching(call, traced, others)
@@ -223,4 +224,5 @@ def export_submodule(
         answers=answers,
         changed=[name.replace(f"self.{root}.", "self.", 1) for name in switching.changed],
         carried=switching.carried,
+        settings=sorted(settings),
     )

@@ -1,7 +1,7 @@
 """Makes a trace show where autograd stops, and refuses what a trace would lose of it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -134,6 +134,26 @@ def _keeping_custom_backward(checkpoints: Checkpoints) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _around_own_call(
+    model: torch.nn.Module, enter: Callable[[], None], leave: Callable[[], None]
+) -> Iterator[None]:
+    """A class that overrides `__call__` computes part of its result outside every hook."""
+    original = type(model).__call__
+
+    def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        with contextlib.ExitStack() as stack:
+            if module is model:
+                enter()
+                stack.callback(leave)
+            return original(module, *args, **kwargs)
+
+    with contextlib.ExitStack() as stack:
+        if original is not torch.nn.Module.__call__:
+            stack.enter_context(mock.patch.object(type(model), "__call__", call))
+        yield
+
+
+@contextlib.contextmanager
 def training(model: torch.nn.Module) -> Iterator[None]:
     """The setting in which to trace `model` for its gradients."""
     # Only while `forward` runs: the tracer's own code turns gradients off too.
@@ -159,6 +179,7 @@ def training(model: torch.nn.Module) -> Iterator[None]:
         torch.inference_mode(False),
         torch.enable_grad(),
         running,
+        _around_own_call(model, enter, leave),
         model.register_forward_pre_hook(enter, prepend=True),
         model.register_forward_hook(leave, always_call=True),
     ):

@@ -47,7 +47,7 @@ def find_interface(
         example={},
         neutral=_find_neutral(model),
         answers=result.answers,
-        outline=Outline.of(model, result.changed),
+        outline=Outline.of(model, result.changed, result.settings),
     )
     interface.fix(args, kwargs, result.sees_identity)
     return interface

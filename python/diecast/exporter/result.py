@@ -34,6 +34,8 @@ class Result:
     """The names of the Python state that `forward` changes, such as `self.block.loss`."""
     carried: str | None = None
     """One of those that a call in another mode reads."""
+    settings: Sequence[str] = ()
+    """What `forward` reads from configs of transformers."""
 
     @property
     def depends_on_call(self) -> bool:

@@ -166,6 +166,20 @@ def test_it_has_the_signature_and_attributes_but_nothing_that_would_do_nothing()
         torch.save(fast, io.BytesIO())
 
 
+def test_a_setting_that_the_graph_has_read_cannot_change(tmp_path):
+    sizes = {"n_layer": 1, "n_embd": 8, "n_head": 1, "vocab_size": 8}
+    config = transformers.GPT2Config(**sizes, pad_token_id=0, bos_token_id=1, eos_token_id=1)
+    model, ids = transformers.GPT2ForSequenceClassification(config), torch.tensor([[1, 2, 3]])
+    (fast := diecast.compile(model.eval(), ids, train=True)).save(tmp_path)
+    assert fast.get_input_embeddings().weight is fast.transformer.wte.weight
+    for module in fast, diecast.load(tmp_path):
+        module.config.eos_token_id, module.config.use_cache = 2, False
+        torch.testing.assert_close(module(ids).logits, model(ids).logits)
+        module.config.pad_token_id = 3
+        with pytest.raises(diecast.RunError, match=r"'config\.pad_token_id' was fixed"):
+            module(ids)
+
+
 def test_it_keeps_no_weight_alive_and_converts_only_to_what_it_is():
     model = torch.nn.Sequential(torch.nn.Linear(4, 4)).bfloat16()
     model.sizes, model.held, model.call = {"width": [4]}, [model[0].weight], model[0].forward
@@ -174,7 +188,7 @@ def test_it_keeps_no_weight_alive_and_converts_only_to_what_it_is():
     del model
     gc.collect()
     assert weight() is None
-    assert fast.sizes == {"width": [4]}
+    assert (fast.sizes, fast.training) == ({"width": [4]}, False)
     assert fast.to("cpu", torch.bfloat16).cpu().bfloat16() is fast
     for convert in (fast.float, fast.half, torch.nn.Sequential(fast).double):
         with pytest.raises(diecast.RunError, match=r"from torch\.bfloat16 to"):

@@ -121,3 +121,14 @@ def test_what_forward_does_to_later_gradients_is_refused(effect, message):
 def test_weight_norm_trains():
     model = nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)))
     check_alike(diecast.compile(model, X, train=True), model)
+
+
+def test_an_override_of_call_stops_gradients_too():
+    class Gated(nn.Linear):
+        def __call__(self, x):
+            with torch.no_grad():
+                gate = x @ self.weight
+            return super().__call__(x) * gate
+
+    model = Gated(4, 4)
+    check_alike(diecast.compile(model, X, train=True), model)
