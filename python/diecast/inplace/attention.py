@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from diecast.inplace.dynamo import avoid_super
 from diecast.inplace.fp32_math import round_to
 from diecast.inplace.stored import Stored
 
@@ -46,7 +47,7 @@ class AttentionMode(torch.overrides.TorchFunctionMode):
         self.is_after_softmax = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        func, kwargs = avoid_super(func), kwargs or {}
         if func is F.scaled_dot_product_attention:
             return self._attend(*args, **kwargs)
         if func is F.multi_head_attention_forward:
@@ -88,7 +89,9 @@ class AttentionMode(torch.overrides.TorchFunctionMode):
             return func(*args, **kwargs)
         is_scores, self.is_after_softmax = not self.is_after_softmax, False
         # An outer product, such as RoPE's angles, is no QK^T.
-        is_outer = factors[0].dim() < 2 or (func is not torch.einsum and factors[0].shape[-1] == 1)
+        # Nor is Longformer's, of ones and a mask, whose values would round to infinity.
+        summed = factors if func is torch.einsum else factors[:1]
+        is_outer = factors[0].dim() < 2 or all(x.shape[-1:] == (1,) for x in summed)
         if is_scores and is_outer:
             return func(*args, **kwargs)
         dtype = torch.float32 if is_scores else self.compute

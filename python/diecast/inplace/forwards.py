@@ -22,16 +22,26 @@ class Forward:
 
     def __init__(self, module: nn.Module) -> None:
         self.module, self.inner = module, vars(module).get("forward")
+        self.function = type(module).forward
+        """For Dynamo, which cannot look into an `allow_in_graph` class, such as diffusers'."""
         module.forward = self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A decorated function may have no name to be pickled by."""
+        return vars(self) | {"function": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, function=type(state["module"]).forward)
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:
         return self.inner or type(self.module).forward.__get__(self.module)  # type: ignore[no-any-return]
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self.inner is None:
-            return type(self.module).forward(self.module, *args, **kwargs)
-        return self.inner(*args, **kwargs)
+        if self.inner is not None:
+            return self.inner(*args, **kwargs)
+        function = self.function if torch.compiler.is_compiling() else type(self.module).forward
+        return function(self.module, *args, **kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.run(*args, **kwargs)

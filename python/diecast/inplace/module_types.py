@@ -99,12 +99,17 @@ def add_from_types(model: nn.Module, uses: Uses) -> None:
     seen = {(reading.held, reading.kind) for reading in uses.readings}
     reached = {each for each, _ in seen}
     is_narrow = any(each.tensor.dtype in NARROW for each in uses.tensors)
-    for path, module in model.named_modules():
-        site = Site(name_module(path))
+    sites = {Site(name_module(path)): module for path, module in model.named_modules()}
+    found = {site: _read_module(module, site, held) for site, module in sites.items()}
+    known = {x.held for own in found.values() for x in own.values() if x.kind != "other"}
+    for site, readings in found.items():
         has_run = site.module in uses.called
         uses.sites.setdefault(site, is_narrow and not has_run)
-        for leaf, reading in _read_module(module, site, held).items():
+        for leaf, reading in readings.items():
             each = reading.held
+            # A module may only hold a tensor, as BERT's head holds the bias of its decoder.
+            if reading.kind == "other" and each in known:
+                continue
             # The call may have reached an embedding, and not the head that is tied to it.
             is_news = not has_run and len(each.names) > 1 and (each, reading.kind) not in seen
             if each in reached and not is_news:

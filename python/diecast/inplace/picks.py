@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from diecast.errors import RunError
 from diecast.inplace import ops, products, stored
+from diecast.inplace.dynamo import untraced
 
 _BATCHED = (torch.bmm, Tensor.bmm, torch.matmul, Tensor.matmul, Tensor.__matmul__)
 
@@ -50,6 +51,7 @@ class Picked(Tensor):
         return self.decoded
 
     @classmethod
+    @untraced
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunctionSubclass():
             is_product = func in _BATCHED and len(args) == 2 and not kwargs
@@ -60,6 +62,7 @@ class Picked(Tensor):
             return func(*args, **(kwargs or {}))
 
     @classmethod
+    @untraced
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -101,6 +104,7 @@ class _Pick(torch.autograd.Function):
         return Picked(stack.detach(), numbers)  # type: ignore[arg-type]
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
         return dy.new_zeros(ctx.shape).index_add(0, ctx.saved_tensors[0], dy), None
 

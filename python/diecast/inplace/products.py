@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 from diecast.errors import RunError
 from diecast.inplace import ops, stored
 from diecast.inplace.decisions import Encoding
+from diecast.inplace.dynamo import untraced
 from diecast.inplace.held import Held, find_cut
 
 Dtypes = tuple[torch.dtype, torch.dtype, torch.dtype]
@@ -77,6 +78,7 @@ class _Use(Function):
         ctx.reduce = inputs[0].decision.reduce
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return gradient.to(ctx.reduce), None
 
@@ -177,6 +179,7 @@ class _Product(Function):
         ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, numbers)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, numbers = ctx.saved_tensors
         weight, held, (compute, output, _) = ctx.weight, ctx.held, ctx.dtypes
@@ -248,6 +251,7 @@ class _Lookup(Function):
         ctx.save_for_backward(ids)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         (ids,) = ctx.saved_tensors
         rows = dy.to(ctx.compute).float()

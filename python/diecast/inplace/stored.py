@@ -14,6 +14,7 @@ from diecast import __version__
 from diecast.errors import DiecastWarning, RunError
 from diecast.inplace import dispatch, fsdp, functions, installing, ops
 from diecast.inplace.decisions import Decision, Encoding
+from diecast.inplace.dynamo import untraced
 from diecast.inplace.held import Held, Window, align, find_cut, is_quantised
 
 _Context = tuple[tuple[int, ...], torch.dtype, Encoding, Decision, int]
@@ -112,6 +113,7 @@ class Stored(Tensor):
             )
         return cut.take(held.planes)
 
+    @untraced
     def decode(self, dtype: torch.dtype | None = None) -> Tensor:
         """A plain copy of the values, with no autograd."""
         dtype = dtype or self.held.dtype
@@ -129,6 +131,7 @@ class Stored(Tensor):
             self.is_guarded = True
 
     @classmethod
+    @untraced
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -138,6 +141,7 @@ class Stored(Tensor):
         return functions.attention()(*args, **kwargs)
 
     @classmethod
+    @untraced
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:

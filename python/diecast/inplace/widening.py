@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from diecast.inplace.attention import is_weight
+from diecast.inplace.dynamo import avoid_super
 from diecast.inplace.stored import Stored
 from diecast.inplace.uses import FLOATS
 
@@ -72,7 +73,7 @@ def _choose_dtype(func: Any, floats: list[Tensor]) -> torch.dtype | None:
 
 class WideningMode(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        func, kwargs = avoid_super(func), kwargs or {}
         is_attention = func is F.scaled_dot_product_attention
         if not (is_attention or func in _PRODUCTS or func in _NORMS or func in _UPDATES):
             return func(*args, **kwargs)

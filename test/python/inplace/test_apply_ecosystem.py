@@ -7,6 +7,9 @@ import accelerate
 import pytest
 import safetensors.torch
 import torch
+import torch.nn.functional as F
+import transformers
+from diffusers.models.attention_processor import Attention
 from torch import nn
 from torch.testing import assert_close
 
@@ -133,3 +136,40 @@ def test_masters_in_a_bf16_model_warn_once_they_train():
         loss = model(torch.randn(3, 16).bfloat16()).sum()
     with pytest.warns(diecast.DiecastWarning, match="load the model in fp32"):
         loss.backward()
+
+
+def test_compiled_training_whose_loop_runs_eagerly():
+    def step(model, x):
+        for layer in model:
+            x = F.linear(x, layer.weight[:], layer.bias)
+            torch._dynamo.graph_break()
+        return x, torch.autograd.grad(x.sum(), [*model.parameters()])
+
+    model, x = apply(build_layers(), {"kind": "weight", "gather": FP8}), torch.randn(3, 16)
+    compiled = torch.compile(step, backend="aot_eager")
+    for source in build_layers(), build_layers():
+        model.load_state_dict(source.state_dict())
+        with torch.enable_grad():
+            assert_close(compiled(model, x), step(with_rounded_matrices(source), x))
+
+
+@pytest.mark.parametrize(("dtype", "compute"), [(torch.float32, "bf16"), (torch.bfloat16, "fp32")])
+def test_multihead_attention_compiles_whole(dtype, compute):
+    model, x = nn.TransformerEncoderLayer(16, 2, 32, 0.0).to(dtype), torch.randn(3, 2, 16).to(dtype)
+    apply(model, {"kind": "weight", "compute": compute})
+    assert_close(torch.compile(model, fullgraph=True, backend="aot_eager")(x), model(x))
+
+
+def test_longformers_padding_has_finite_gradients():
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 9}
+    config = transformers.LongformerConfig(**sizes, num_attention_heads=2, attention_window=4)
+    model = diecast.apply(transformers.LongformerForMaskedLM(config), "bf16-training")
+    with torch.enable_grad():
+        model(torch.tensor([[3, 4, 5, 6, 7]])).logits.square().sum().backward()
+    assert model.longformer.encoder.layer[0].attention.self.query.weight.grad.isfinite().all()
+
+
+def test_a_diffusers_attention_compiles_whole():
+    model, x = Attention(16, heads=2, dim_head=8), torch.randn(1, 3, 16)
+    model = copy.deepcopy(diecast.apply(model, "fp8-inference"))
+    assert_close(torch.compile(model, fullgraph=True, backend="aot_eager")(x), model(x))
