@@ -73,6 +73,8 @@ class Key(NamedTuple):
     """Extra state has none."""
     dtype: str | None = None
     """Its name in `torch`, if new values are first rounded to it."""
+    checksum: str | None = None
+    """That of extra state, which is fixed at compile time like the model's other attributes."""
 
 
 Keys = dict[str, Key]

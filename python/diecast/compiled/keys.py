@@ -1,14 +1,18 @@
 """Matches a state dict of the original model to a compiled one's weights, by PyTorch's rules."""
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.utils import _pytree as pytree
 
 from diecast._session import Key, Keys
 from diecast.compiled.aliasing import find_overlapping
+from diecast.compiled.values import UnsavableError, encode
 from diecast.errors import RunError
 from diecast.ranks.layout import Layout, gather_whole, is_sharded
 
@@ -43,6 +47,15 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta)
 
 
+def _find_checksum(extra: Any) -> str | None:
+    """None if it holds objects that cannot be compared."""
+    plain = pytree.tree_map_only(torch.Tensor, lambda x: x if x.is_meta else x.tolist(), extra)
+    try:
+        return hashlib.sha256(json.dumps(encode(plain, {})).encode()).hexdigest()
+    except UnsavableError:
+        return None
+
+
 def list_keys(model: torch.nn.Module, weights: Mapping[str, torch.Tensor]) -> Keys:
     """Goes by memory, since a hook may save a weight under another name."""
     names = {identify(tensor): name for name, tensor in weights.items()}
@@ -57,7 +70,7 @@ def list_keys(model: torch.nn.Module, weights: Mapping[str, torch.Tensor]) -> Ke
     keys: Keys = {}
     for key, value in model.state_dict(keep_vars=True).items():
         if not torch.is_tensor(value) or f".{key}".endswith("._extra_state"):
-            keys[key] = Key(None, None)
+            keys[key] = Key(None, None, checksum=_find_checksum(value))
         else:
             name = None if key.startswith(hooked) else names.get(identify(value))
             dtype = str(value.dtype).removeprefix("torch.") if value.is_floating_point() else None
@@ -166,8 +179,12 @@ def match_keys(given: Mapping[str, Any], keys: Keys, layout: Layout) -> Match:
     )
     # Of the keys of a tied tensor, the model's last one counts.
     latest: dict[str, tuple[str, torch.Tensor]] = {}
-    for key, (name, shape, _) in keys.items():
-        # Extra state is fixed at compile time, like the model's other attributes.
+    for key, (name, shape, _, checksum) in keys.items():
+        if checksum and key in given and _find_checksum(given[key]) != checksum:
+            match.faults.append(
+                f"{key} differs from the one that was compiled; load the model and compile again, "
+                "or if forward does not depend on it, leave it out with strict=False"
+            )
         if key not in given or shape is None:
             continue
         value, master = given[key], own.get(name or "")

@@ -21,7 +21,7 @@ class Update:
         """By the manifest's names. The names of a tie have one tensor."""
         state = module._diecast
         masters = {name: master.data.dtype for master in state.masters for name in master.names}
-        for key, (name, shape, dtype) in state.session.keys.items():
+        for key, (name, shape, dtype, _) in state.session.keys.items():
             if shape is not None:
                 wanted = masters.get(name or key) or (getattr(torch, dtype) if dtype else None)
                 # A hook may save a tensor under a key that is not its name.

@@ -412,3 +412,21 @@ def test_under_mpirun(tmp_path):
 if __name__ == "__main__":
     with torch.no_grad():
         change_as_a_rank(sys.argv[1])
+
+
+def test_extra_state_cannot_change():
+    class Scaled(torch.nn.Linear):
+        gain = 1.0
+
+        def forward(self, x):
+            return super().forward(x) * self.gain
+
+        def get_extra_state(self):
+            return {"gain": torch.tensor(self.gain)}
+
+    fast, new = diecast.compile(Scaled(4, 4), x := torch.ones(1, 4)), Scaled(4, 4)
+    fast.load_state_dict(new.state_dict())
+    torch.testing.assert_close(fast(x), new(x))
+    new.gain = 2.0
+    with pytest.raises(diecast.RunError, match="_extra_state differs"):
+        fast.load_state_dict(new.state_dict())
