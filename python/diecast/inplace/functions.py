@@ -14,6 +14,7 @@ from torch import Tensor
 
 from diecast.errors import RunError
 from diecast.inplace import ops, picks, products, stored
+from diecast.inplace.held import Held
 
 Arguments = dict[str, Any]
 Handler = Callable[[Any, Any, Arguments], Any]
@@ -261,16 +262,20 @@ def _can_set_data(func: Any, args: Any, kwargs: Arguments) -> Any:
     return isinstance(args[0], stored.Stored)
 
 
+def check_dtype(held: Held, dtype: torch.dtype) -> None:
+    if dtype is not held.dtype:
+        raise RunError(
+            f"the policy for '{held.decision.name}' was applied in {held.dtype}, so it cannot "
+            f"become {dtype}; convert the model before diecast.apply"
+        )
+
+
 @_handles(Tensor.data.__set__)  # type: ignore[attr-defined]
 def _set_data(func: Any, args: Any, kwargs: Arguments) -> None:
     """As for a plain tensor, this rebinds: an earlier `.data` keeps the old values."""
     tensor, new = args
     held = tensor.held
-    if new.dtype is not held.dtype:
-        raise RunError(
-            f"the policy for '{held.decision.name}' was applied in {held.dtype}, so it cannot "
-            f"become {new.dtype}; convert the model before diecast.apply"
-        )
+    check_dtype(held, new.dtype)
     is_encoded = isinstance(new, stored.Stored) and new.decision == held.decision
     if not is_encoded or new.encoding != held.encoding:
         values = new.decode(torch.float32) if isinstance(new, stored.Stored) else new.detach()

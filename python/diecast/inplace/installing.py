@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from diecast.inplace import stored
+from diecast.inplace import moving, stored
 from diecast.inplace.decisions import Decision
 from diecast.inplace.held import Held, Window, align
 
@@ -65,10 +65,20 @@ def _mark_state(module: nn.Module, state: dict[str, Any], prefix: str, _: Any) -
             value.is_state = True
 
 
-def _add_hooks(module: nn.Module) -> None:
-    if _mark_state not in module._state_dict_hooks.values():
+def _has_stored(module: nn.Module) -> bool:
+    return any(isinstance(each, stored.Stored) for each in module.parameters())
+
+
+def _prepare(module: nn.Module, is_root: bool) -> None:
+    is_owner = any(isinstance(each, stored.Stored) for _, each in _own_tensors(module))
+    if is_owner and _mark_state not in module._state_dict_hooks.values():
         module.register_state_dict_post_hook(_mark_state)  # type: ignore[no-untyped-call]
         module.register_load_state_dict_pre_hook(_encode_assigned)  # type: ignore[no-untyped-call]
+    if is_owner or (is_root and _has_stored(module)):
+        vars(module)["_apply"] = moving.Mover(module)
+    if isinstance(module, nn.TransformerEncoder) and _has_stored(module):
+        # It would judge by its first layer alone whether all can take nested tensors.
+        module.use_nested_tensor = False
 
 
 def _replace(old: Tensor, held: Held, places: list[tuple[nn.Module, str]]) -> None:
@@ -88,12 +98,7 @@ def _replace(old: Tensor, held: Held, places: list[tuple[nn.Module, str]]) -> No
         # A view or a weak reference holds on to the old tensor.
         for module, name in places:
             setattr(module, name, new)
-    if hooks is not None:
-        for key in [key for key, hook in hooks.items() if isinstance(hook, stored.Guard)]:
-            del hooks[key]
-        new._backward_hooks = hooks
-    if later_hooks is not None:
-        new._post_accumulate_grad_hooks = later_hooks
+    moving.restore_hooks(new, hooks, later_hooks)
     new.requires_grad_(requires_grad)
     new.grad = gradient
 
@@ -111,11 +116,5 @@ def install(model: nn.Module, decisions: Mapping[Tensor, Decision]) -> None:
             if identity not in encoded:
                 encoded[identity] = stored.Stored.encode(old, decision).held
             _replace(old, encoded[identity], places.get(id(old), []))
-        for module, _ in places.get(id(old), ()):
-            _add_hooks(module)
     for module in model.modules():
-        if isinstance(module, nn.TransformerEncoder) and any(
-            isinstance(each, stored.Stored) for each in module.parameters()
-        ):
-            # It would judge by its first layer alone whether all can take nested tensors.
-            module.use_nested_tensor = False
+        _prepare(module, is_root=module is model)

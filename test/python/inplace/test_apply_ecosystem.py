@@ -173,3 +173,29 @@ def test_a_diffusers_attention_compiles_whole():
     model, x = Attention(16, heads=2, dim_head=8), torch.randn(1, 3, 16)
     model = copy.deepcopy(diecast.apply(model, "fp8-inference"))
     assert_close(torch.compile(model, fullgraph=True, backend="aot_eager")(x), model(x))
+
+
+@pytest.mark.parametrize("copies", [False, True])
+def test_a_move_keeps_hooks_and_attributes(copies):
+    model, seen = apply(build_layers(), {"kind": "weight", "gather": FP8}), []
+    model = pickle.loads(pickle.dumps(copy.deepcopy(model)))
+    weight = model[0].weight
+    weight.no_decay = True
+    weight.register_hook(lambda _: seen.append("gradient"))
+    weight.register_post_accumulate_grad_hook(lambda _: seen.append("accumulated"))
+    model._apply(lambda tensor: tensor.to("cpu", copy=copies))
+    with torch.enable_grad():
+        # DistributedDataParallel holds on to the same nodes as a pending backward pass.
+        loss = model(torch.randn(3, 16)).sum()
+        model.to("cpu")
+        loss.backward()
+    assert model[0].weight is weight
+    assert weight.no_decay
+    assert seen == ["gradient", "accumulated"]
+
+
+def test_a_refused_dtype_changes_no_parameter():
+    model = nn.Sequential(nn.LayerNorm(16), nn.Linear(16, 8))
+    with pytest.raises(diecast.RunError, match="convert the model before"):
+        apply(model, {"kind": "weight", "storage": FP8}).half()
+    assert {each.dtype for each in model.parameters()} == {torch.float32}
