@@ -116,7 +116,9 @@ def add_from_types(model: nn.Module, uses: Uses) -> None:
                 continue
             if reading.weight:
                 uses.add(reading.weight)
-            uses.add(reading)
             is_unknown = reading.kind == "other" and not each.is_buffer
+            # If its module ran without it, as without a mask token, nothing shows a use.
+            if not (is_unknown and has_run):
+                uses.add(reading)
             if is_unknown and _could_be_weight(each.tensor, leaf):
                 uses.unknown.append(each)

@@ -5,6 +5,7 @@ import mmap
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -73,6 +74,8 @@ class Watcher(TorchDispatchMode):
         self._sources = Sources()
         self._products: WeakKeyDictionary[object, Reading] = WeakKeyDictionary()
         """The memory of each weight's product."""
+        self._biases: WeakKeyDictionary[object, list[Reading]] = WeakKeyDictionary()
+        """For the memory of each product that an op has read, the biases that the op added."""
         self._latest: Reading | None = None
         self._after_softmax: set[str] = set()
         for held, tensor in tensors.items():
@@ -99,9 +102,25 @@ class Watcher(TorchDispatchMode):
         )
         self._uses.sites[site] = self._uses.sites.get(site, False) or is_narrow
         self._note_attention(name, site, is_on_weight=bool(read))
+        count = len(self._uses.readings)
         if read and not is_view:
             self._note_uses(name, args, read, result, site)
+        if not is_view and name != "add_":
+            self._note_readers(operands, [*self._uses.readings][count:] if name == "add" else [])
         return result
+
+    def _note_readers(self, operands: list[torch.Tensor], added: list[Reading]) -> None:
+        """What is added to a product is its bias only if no other op reads that product."""
+        biases = [reading for reading in added if reading.kind == "bias"]
+        for memory in {x.untyped_storage() for x in operands}:
+            if memory not in self._products:
+                continue
+            if memory not in self._biases:
+                self._biases[memory] = biases
+                continue
+            for bias in (*self._biases[memory], *biases):
+                self._uses.readings.pop(bias, None)
+                self._uses.add(replace(bias, kind="other", weight=None))
 
     def _keep_values(self, written: torch.Tensor) -> None:
         for source in self._sources.find(written):
