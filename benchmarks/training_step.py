@@ -21,6 +21,7 @@ CONTENDERS = ["FSDP2", "Diecast"]
 WARM_UP = 2
 RATE = 1e-4
 TOLERANCE = 0.02
+DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
 
 
 def parse_options() -> argparse.Namespace:
@@ -30,16 +31,17 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=2, help="the contenders take turns")
     parser.add_argument("--batch", type=int, default=2, help="sequences for each rank")
     parser.add_argument("--length", type=int, default=128)
+    parser.add_argument("--dtype", choices=DTYPES, default="bf16", help="of gathers and compute")
     parser.add_argument(
         "--as-rank", nargs=2, metavar=("NAME", "DIR"), help="under torchrun: run one contender"
     )
     return parser.parse_args()
 
 
-def shard(model: trainers.Loss) -> torch.nn.Module:
+def shard(model: trainers.Loss, dtype: str) -> torch.nn.Module:
     """A group for each block and one for the rest, with the dtypes of `compile_model`."""
     mesh = init_device_mesh("cpu", (trainers.RANKS,))
-    policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
+    policy = MixedPrecisionPolicy(param_dtype=DTYPES[dtype], reduce_dtype=torch.float32)
     blocks = [m for m in model.modules() if type(m).__name__ in model.model._no_split_modules]
     for module in (*blocks, model):
         fully_shard(module, mesh=mesh, mp_policy=policy)
@@ -59,7 +61,10 @@ def run_rank(options: argparse.Namespace, name: str, folder: Path) -> None:
     rank, steps = trainers.own_rank(), WARM_UP + options.steps
     batches = trainers.read_batches(options.model, steps, options.batch, options.length)[:, rank]
     model: Any = trainers.load(options.model)
-    model = shard(model) if name == "FSDP2" else trainers.compile_model(model, batches[0], "bf16")
+    if name == "FSDP2":
+        model = shard(model, options.dtype)
+    else:
+        model = trainers.compile_model(model, batches[0], options.dtype, options.dtype)
     step, setup = trainers.stepper(model, RATE), take_peak()
     losses, seconds, work = [], [], []
     for ids in batches:
@@ -95,7 +100,7 @@ def main() -> None:
         return 1000 * statistics.median(float(each) for run in runs[name] for each in run[key])
 
     print(f"{describe_processor()}; {options.model}, {options.batch} x {options.length} tokens")
-    print(f"for each rank. The losses agree to {gap:.2%}.\n")
+    print(f"for each rank, in {options.dtype}. The losses agree to {gap:.2%}.\n")
     print("| | step (ms) | speed | CPU time (ms) | peak in steps (MiB) | peak in setup (MiB) |")
     print("|---|--:|--:|--:|--:|--:|")
     for name in CONTENDERS:
