@@ -41,6 +41,16 @@ def _repeatable_inference():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _no_mode_stays_on():
+    yield
+    left = [
+        torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())
+    ]
+    assert not left
+    assert not torch._C._len_torch_dispatch_stack()
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _own_artifact_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -81,21 +81,27 @@ def _through_every_name(model: torch.nn.Module) -> Iterator[None]:
 def asking(model: torch.nn.Module, conditions: Conditions) -> Iterator[set[str]]:
     """Has `forward` run under `conditions`, and yields the names of those that it asks about."""
     asked: set[str] = set()
-    calls: list[contextlib.ExitStack] = []
+    running = contextlib.ExitStack()
+    depth = 0
 
     def enter(*_: Any) -> None:
-        calls.append(stack := contextlib.ExitStack())
-        if len(calls) > 1:
+        nonlocal depth
+        depth += 1
+        if depth > 1:
             return
         if torch.is_grad_enabled() != conditions.grad_enabled:
-            stack.enter_context(torch.set_grad_enabled(conditions.grad_enabled))
-        stack.enter_context(_AttributeReads(asked))
+            running.enter_context(torch.set_grad_enabled(conditions.grad_enabled))
+        running.enter_context(_AttributeReads(asked))
 
     def leave(*_: Any) -> None:
-        if calls:
-            calls.pop().close()
+        nonlocal depth
+        depth -= 1
+        if depth == 0:
+            running.close()
 
     with (
+        # Under torch.export, an error in `forward` skips even the hooks that are always called.
+        running,
         _watching_functions(conditions, asked),
         _through_every_name(model),
         model.register_forward_pre_hook(enter, prepend=True),
