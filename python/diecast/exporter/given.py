@@ -7,9 +7,9 @@ from pathlib import Path
 
 import torch
 
+from diecast._hub import find_checkpoint
 from diecast._session import Session
 from diecast.errors import ExportError
-from diecast.exporter.checkpoint import find_checkpoint
 from diecast.exporter.compressed import is_compressed, unwrap_compressed
 
 Weights = str | os.PathLike[str] | Mapping[str, torch.Tensor]

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from diecast import _native
+from diecast._hub import find_checkpoint
 from diecast.errors import Error, RunError
-from diecast.exporter.checkpoint import find_checkpoint
 from diecast.inplace import ops
 from diecast.inplace.decisions import Encoding
 from diecast.inplace.held import align
