@@ -14,6 +14,7 @@ from diecast._pair import compile_multimodal, compile_pair
 from diecast._temporary import temporary_folder
 from diecast._variants import VariantMaker
 from diecast.compiled.keys import list_keys
+from diecast.compiled.optimisers import guard_optimisers
 from diecast.compiled.training import copy_hooks
 from diecast.compiled.variants import Variants
 from diecast.errors import DiecastWarning, ExportError
@@ -109,6 +110,8 @@ def _compile_one(
         return CompiledDecoder(session, interface, result.states)
     compiled = CompiledModule(session, interface)
     copy_hooks(model, compiled, compiled._diecast.layout)
+    if train:
+        guard_optimisers(model, compiled)
     if result.carried:
         obstacle = f"one mode reads '{result.carried}', which a call in another changes"
         compiled._take_variants(Variants(obstacle=obstacle))

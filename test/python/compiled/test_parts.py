@@ -123,3 +123,20 @@ def test_no_attribute_seems_to_change(is_loaded, tmp_path):
         fast(X)
     fast.scales["kl"], fast.note = 1.0, "a new name"
     torch.testing.assert_close(fast(X), model(X))
+
+
+def test_an_optimiser_of_the_originals_parameters_is_refused():
+    model = nn.Linear(4, 4)
+    optimiser = torch.optim.SGD(model.parameters(), 0.1)
+    fast = diecast.compile(model, X, train=True)
+    with torch.enable_grad():
+        fast(X).sum().backward()
+        model(X).sum().backward()
+    # The original may still train by itself.
+    for each in optimiser, torch.optim.SGD(fast.parameters(), 0.1):
+        each.step()
+    torch.testing.assert_close(fast(X), model(X))
+    optimiser.zero_grad()
+    del model
+    with pytest.raises(diecast.RunError, match="holds the original model's parameters"):
+        optimiser.step()
