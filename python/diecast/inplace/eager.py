@@ -139,6 +139,10 @@ def product(
     output: torch.dtype,
     dtype: torch.dtype,
 ) -> Tensor:
+    if x.layout is not torch.strided:
+        x = x.detach().to_dense()
+    elif x.data_ptr() % x.itemsize:  # As a file's mapping may be.
+        x = x.detach().clone()
     if x.dtype not in _PLAIN:
         x = x.detach().to(compute)
     if bias is not None and bias.dtype not in _PLAIN:

@@ -445,3 +445,12 @@ def test_devices():
     assert_close(model(torch.ones(32)), reference(torch.ones(32)))
     with pytest.raises(RunError, match="convert the model before"):
         model.half()
+
+
+def test_sparse_and_misaligned_inputs():
+    reference = narrow(model := nn.Linear(32, 8))
+    misaligned = torch.frombuffer(bytearray(257), dtype=torch.float32, offset=1).view(2, 32)
+    x = torch.eye(2, 32)
+    misaligned.numpy()[:] = x.numpy()
+    for each in x.to_sparse(), misaligned:
+        assert_close(model(each), reference(x))
