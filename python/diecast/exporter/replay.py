@@ -163,7 +163,8 @@ class Replayer:
             raise ExportError(f"it needs {step.op}, which is not supported")
         tape = self.trace("decomposition", step, bound(step, rule), step.operands)
         again = (x for x in tape.sources.values() if isinstance(x, Step) and x.op is step.op)
-        if _identity((step.args, step.kwargs)) in (_identity((x.args, x.kwargs)) for x in again):
+        repeats = (_identity((x.args, x.kwargs)) for x in again)
+        if tape.result is NotImplemented or _identity((step.args, step.kwargs)) in repeats:
             raise ExportError(f"it needs {step.op}, which is not supported")
         found = tape.result
         if isinstance(found, list | tuple):
