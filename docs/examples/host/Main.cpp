@@ -38,8 +38,8 @@ struct LowerToy : PassWrapper<LowerToy, OperationPass<ModuleOp>> {
 } // namespace
 
 constexpr StringLiteral toLLVM = R"(convert-elementwise-to-linalg,
-  one-shot-bufferize, convert-linalg-to-loops, convert-scf-to-cf,
-  gpu.module(convert-gpu-to-nvvm),
+  one-shot-bufferize{bufferize-function-boundaries}, convert-linalg-to-loops,
+  convert-scf-to-cf, gpu.module(convert-gpu-to-nvvm),
   finalize-memref-to-llvm{use-generic-functions}, gpu-to-llvm,
   reconcile-unrealized-casts, gpu-module-to-binary{format=isa})";
 
