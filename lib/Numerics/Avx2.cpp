@@ -1,4 +1,4 @@
-// Chooses AVX2, and encodes fp8 with it.
+// Chooses AVX2, and converts fp8 with it.
 
 #include "diecast/Numerics/Avx2.h"
 
@@ -27,7 +27,7 @@ bool usesAvx2() {
   static const bool isUsable = [] {
     const char *wanted = std::getenv("DIECAST_ISA");
     __builtin_cpu_init();
-    return __builtin_cpu_supports("avx2") &&
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c") &&
            !(wanted && std::string_view(wanted) == "portable");
   }();
   return isUsable && isAllowed;
@@ -119,6 +119,27 @@ static int64_t encodeBlocks(std::span<const float> values, const float *scales,
 }
 
 #pragma clang attribute pop
+
+/// A code's bits, moved into an fp16, stand for a 256th of its value.
+[[gnu::target("avx2,f16c")]] size_t loadE4M3Blocks(const uint8_t *codes,
+                                                   std::span<float> values) {
+  const __m256i magnitude = _mm256_set1_epi16(0x3F80);
+  size_t at = 0;
+  for (; at + 16 <= values.size(); at += 16) {
+    __m128i bytes =
+        _mm_loadu_si128(reinterpret_cast<const __m128i *>(codes + at));
+    __m256i halves = _mm256_slli_epi16(_mm256_cvtepi8_epi16(bytes), 7) &
+                     ~_mm256_set1_epi16(0x4000);
+    __m256i isNan = _mm256_cmpeq_epi16(halves & magnitude, magnitude);
+    halves ^= isNan & (magnitude ^ _mm256_set1_epi16(0x7E00));
+    _mm256_storeu_ps(&values[at],
+                     _mm256_cvtph_ps(_mm256_castsi256_si128(halves)) * 256);
+    _mm256_storeu_ps(&values[at + 8],
+                     _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1)) *
+                         256);
+  }
+  return at;
+}
 
 int64_t encodeFp8Blocks(DType type, std::span<const float> values,
                         const float *scales, int64_t span, int32_t clipsAbove,

@@ -84,10 +84,15 @@ void widen(ElementType from, const void *source, DType to, void *destination,
 }
 
 void loadFloats(DType type, const void *source, std::span<float> values) {
+  size_t done = 0;
+#ifdef __x86_64__
+  if (type == DType::E4M3 && usesAvx2())
+    done = loadE4M3Blocks(static_cast<const uint8_t *>(source), values);
+#endif
   withBitPatterns(type, [=]<typename Bits>(Bits) {
     const auto *codes = static_cast<const typename Bits::Code *>(source);
     runVectorised([=] {
-      for (size_t i = 0; i < values.size(); ++i)
+      for (size_t i = done; i < values.size(); ++i)
         values[i] = Bits::decode(codes[i]);
     });
   });

@@ -26,6 +26,9 @@ int64_t encodeFp8Blocks(DType type, std::span<const float> values,
                         const float *scales, int64_t span, int32_t clipsAbove,
                         uint8_t *codes, Losses &losses);
 
+/// Widens all but the last few of the codes, and returns how many that was.
+size_t loadE4M3Blocks(const uint8_t *codes, std::span<float> values);
+
 template <typename Loop>
 [[gnu::target("avx2"), gnu::flatten]] auto runWithAvx2(Loop loop) {
   return loop();

@@ -97,15 +97,19 @@ private:
   /// Writes `count` values from position `from` at position `to` of the result.
   void decode(const Operands &operands, int64_t from, int64_t to,
               int64_t count) const {
-    std::array<float, 4096>
-        chunk; // NOLINT(*-member-init): it is written first.
+    // NOLINTNEXTLINE(*-member-init): it is written first.
+    std::array<float, 4096> chunk;
     for (int64_t at = 0; at < count; at += std::ssize(chunk)) {
-      std::span values(chunk.data(), std::min(count - at, std::ssize(chunk)));
+      std::byte *result = skip(operands.result, shape.result, to + at);
+      bool isDirect = shape.result == DType::F32;
+      std::span values(isDirect ? reinterpret_cast<float *>(result)
+                                : chunk.data(),
+                       std::min(count - at, std::ssize(chunk)));
       decodeStored(shape.weight, from + at,
                    skip(operands.codes, shape.weight.format.element, from + at),
                    operands.scales, values);
-      storeFloats(values, shape.result,
-                  skip(operands.result, shape.result, to + at));
+      if (!isDirect)
+        storeFloats(values, shape.result, result);
     }
   }
 

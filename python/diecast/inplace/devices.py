@@ -9,7 +9,7 @@ import torch
 
 from diecast.errors import RunError
 from diecast.inplace.gpus import Gpu, GpuKernel
-from diecast.inplace.kernels import Kernel, Spec
+from diecast.inplace.kernels import Kernel, Kind, Spec
 
 _gpus: dict[torch.device, Gpu] = {}
 
@@ -26,6 +26,10 @@ def prepare(device: torch.device, *spec: Any) -> Kernel:
             f"found a weight on {device}, and diecast has kernels only for the CPU and for "
             "NVIDIA's GPUs; move the model to one of those"
         )
+    if spec[0] is Kind.DECODE:
+        # Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise a
+        # convolution's decoded weight would get new pages, and their faults, at every call.
+        torch.empty(31 << 20, dtype=torch.uint8, device=device)
     return Kernel(Spec(*spec), device)
 
 
