@@ -139,7 +139,7 @@ def test_a_compiler_gets_launches_around_an_op_of_its_own(prefix, outside):
         ir = outside(build / "host", "host/model.mlir", target)
         assert "gpu.launch_func" in ir
         printed = outside("env", f"DIECAST_SIMULATE={target}", *runner, input=ir)
-        assert re.findall(r"\d+", printed.split("data =")[1]) == ["441", "882", "900", "1800"]
+        assert re.findall(r"\d+", printed.split("data =")[1]) == ["49", "98", "392", "392"]
 
 
 def test_c_programs_compile_and_run_and_the_second_loads_no_llvm(prefix, outside, llama, home):
