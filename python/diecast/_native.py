@@ -71,7 +71,10 @@ def borrow(owner: torch.Tensor) -> torch.Tensor:
 def is_dense(tensor: torch.Tensor, device: torch.device | None = None) -> bool:
     """Whether the library can use a strided tensor where it lies: on the CPU, or on `device`."""
     is_reached = tensor.is_cpu or tensor.device == device
-    return is_reached and tensor.is_contiguous() and not tensor.is_neg()
+    if not is_reached or not tensor.is_contiguous() or tensor.is_neg():
+        return False
+    # A tensor that is mapped from a file may begin at any byte.
+    return tensor.data_ptr() % tensor.itemsize == 0
 
 
 def as_dense(tensor: torch.Tensor, device: torch.device | None = None) -> torch.Tensor:
@@ -79,7 +82,8 @@ def as_dense(tensor: torch.Tensor, device: torch.device | None = None) -> torch.
     if is_dense(tensor, device):
         return tensor
     reached = tensor.detach() if tensor.device == device else tensor.detach().cpu()
-    return reached.resolve_neg().contiguous()
+    dense = reached.resolve_neg().contiguous()
+    return dense if is_dense(dense, device) else dense.clone()
 
 
 def describe(

@@ -13,7 +13,6 @@ from diecast._hub import find_checkpoint
 from diecast.errors import Error, RunError
 from diecast.inplace import ops
 from diecast.inplace.decisions import Encoding
-from diecast.inplace.held import align
 from diecast.inplace.uses import FLOATS, Held
 
 Weights = str | os.PathLike[str] | Mapping[str, torch.Tensor]
@@ -72,7 +71,7 @@ def _describe_dict(weights: Mapping[str, Any]) -> Any:
         if tensor.dtype == torch.float8_e8m0fnu:
             tensors[name] = tensor.view(torch.uint8)
     try:
-        return _native.describe({name: align(_native.as_dense(x)) for name, x in tensors.items()})
+        return _native.describe({name: _native.as_dense(x) for name, x in tensors.items()})
     except Error as error:
         raise RunError(str(error)) from None
 

@@ -109,3 +109,17 @@ def test_an_fp8_checkpoint_stays_in_fp8_whoever_opens_it(tmp_path):
         )
     for fast in (*modules, diecast.compile(model, IDS)):
         assert relative_error(fast(IDS).logits, expected) < 1e-5
+
+
+def test_tensors_may_begin_at_any_byte():
+    def misalign(tensor):
+        memory = bytearray(1) + tensor.numpy().tobytes()
+        return torch.frombuffer(memory, dtype=tensor.dtype, offset=1).view(tensor.shape)
+
+    model, x = torch.nn.Linear(8, 4), torch.randn(2, 8)
+    expected = model(x)
+    model.weight.data = misalign(model.weight.data)
+    fast = diecast.compile(model, x)
+    torch.testing.assert_close(fast(misalign(x)), expected)
+    fast.load_state_dict({name: misalign(-each) for name, each in model.state_dict().items()})
+    torch.testing.assert_close(fast(x), -expected)
