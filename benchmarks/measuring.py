@@ -61,7 +61,7 @@ def read_text() -> str:
     """Ambrose Bierce's The Devil's Dictionary (1911, public domain), as one line."""
     file = Path("/usr/share/dictd/devil.dict.dz")
     if not file.exists():
-        sys.exit(f"cannot read {file}; install Debian's dict-devil")
+        sys.exit(f"cannot read {file}; tools/dev build installs Debian's dict-devil")
     text = gzip.decompress(file.read_bytes()).decode()
     return " ".join(text[text.index("ABASEMENT, n.") :].split())
 
