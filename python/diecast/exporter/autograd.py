@@ -16,6 +16,7 @@ from diecast.exporter.checkpointed import Checkpoints
 from diecast.exporter.draws import WatchingDraws
 from diecast.exporter.functions import trace_call
 from diecast.exporter.origin import Origin
+from diecast.exporter.outermost import around_forward
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
 
@@ -156,32 +157,19 @@ def _around_own_call(
 @contextlib.contextmanager
 def training(model: torch.nn.Module) -> Iterator[None]:
     """The setting in which to trace `model` for its gradients."""
+
     # Only while `forward` runs: the tracer's own code turns gradients off too.
-    running = contextlib.ExitStack()
-    depth = 0
-
-    def enter(*_: Any) -> None:
-        nonlocal depth
-        depth += 1
-        if depth == 1:
-            running.enter_context(_Detaching())
-            running.enter_context(WatchingDraws())
-            running.enter_context(checkpoints := Checkpoints())
-            running.enter_context(_keeping_custom_backward(checkpoints))
-
-    def leave(*_: Any) -> None:
-        nonlocal depth
-        depth -= 1
-        if depth == 0:
-            running.close()
+    def start(running: contextlib.ExitStack) -> None:
+        running.enter_context(_Detaching())
+        running.enter_context(WatchingDraws())
+        running.enter_context(checkpoints := Checkpoints())
+        running.enter_context(_keeping_custom_backward(checkpoints))
 
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
-        running,
-        _around_own_call(model, enter, leave),
-        model.register_forward_pre_hook(enter, prepend=True),
-        model.register_forward_hook(leave, always_call=True),
+        around_forward(model, start) as call,
+        _around_own_call(model, call.enter, call.leave),
     ):
         yield
 

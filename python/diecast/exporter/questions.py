@@ -4,6 +4,7 @@ import contextlib
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 from unittest import mock
@@ -12,6 +13,7 @@ import torch
 
 from diecast.compiled.conditions import Conditions
 from diecast.exporter.libraries import asks_for_checkpoints
+from diecast.exporter.outermost import Start, around_forward
 from diecast.exporter.state import Snapshot
 
 _FUNCTIONS = {
@@ -19,6 +21,7 @@ _FUNCTIONS = {
     torch.is_inference_mode_enabled: "inference_mode",
 }
 _ATTRIBUTES = (torch.Tensor.requires_grad, torch.Tensor.grad_fn, torch.Tensor.is_leaf)
+_start: ContextVar[Start | None] = ContextVar("start", default=None)
 
 
 def _is_the_models(frame: FrameType) -> bool:
@@ -81,30 +84,22 @@ def _through_every_name(model: torch.nn.Module) -> Iterator[None]:
 def asking(model: torch.nn.Module, conditions: Conditions) -> Iterator[set[str]]:
     """Has `forward` run under `conditions`, and yields the names of those that it asks about."""
     asked: set[str] = set()
-    running = contextlib.ExitStack()
-    depth = 0
 
-    def enter(*_: Any) -> None:
-        nonlocal depth
-        depth += 1
-        if depth > 1:
-            return
+    def start(running: contextlib.ExitStack) -> None:
         if torch.is_grad_enabled() != conditions.grad_enabled:
             running.enter_context(torch.set_grad_enabled(conditions.grad_enabled))
         running.enter_context(_AttributeReads(asked))
 
-    def leave(*_: Any) -> None:
-        nonlocal depth
-        depth -= 1
-        if depth == 0:
-            running.close()
-
     with (
-        # Under torch.export, an error in `forward` skips even the hooks that are always called.
-        running,
         _watching_functions(conditions, asked),
         _through_every_name(model),
-        model.register_forward_pre_hook(enter, prepend=True),
-        model.register_forward_hook(leave, always_call=True),
+        contextlib.ExitStack() as stack,
     ):
+        stack.callback(_start.reset, _start.set(start))
         yield asked
+
+
+def answering(model: torch.nn.Module) -> contextlib.AbstractContextManager[object]:
+    """For each trace within `asking`."""
+    start = _start.get()
+    return around_forward(model, start) if start else contextlib.nullcontext()

@@ -38,6 +38,7 @@ from diecast.exporter.names import name_leaves
 from diecast.exporter.opaque import Sources
 from diecast.exporter.ops import LOWERINGS
 from diecast.exporter.origin import Origin, model_frames, recording_functions, strip_root
+from diecast.exporter.questions import answering
 from diecast.exporter.shapes import general_shapes
 from diecast.exporter.shortcuts import rewrite_in_place
 from diecast.exporter.watcher import Later, Watcher
@@ -236,6 +237,7 @@ def running(call: Call) -> Iterator[None]:
     """Puts the model in the modes that its graph stands for."""
     mode = training if call.train else _inference
     with (
+        answering(call.model),
         tracing_hooks(call.model) if call.train else contextlib.nullcontext(),
         mode(call.model),
         _without_fast_path(),
