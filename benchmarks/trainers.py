@@ -45,7 +45,9 @@ def read_batches(name: str, steps: int, batch: int, length: int) -> Tensor:
     return torch.tensor(ids[:count]).view(steps, RANKS, batch, length)
 
 
-def compile_model(model: Loss, example: Tensor, gather: str, compute: str = "bf16") -> torch.nn.Module:
+def compile_model(
+    model: Loss, example: Tensor, gather: str, compute: str = "bf16"
+) -> torch.nn.Module:
     """With fp32 masters and sums, and matrices that are gathered as `gather`."""
     rules = [
         {"module": "*", "compute": compute},
