@@ -140,3 +140,14 @@ def test_an_optimiser_of_the_originals_parameters_is_refused():
     del model
     with pytest.raises(diecast.RunError, match="holds the original model's parameters"):
         optimiser.step()
+
+
+def test_an_optimiser_of_two_modules_that_were_tied_is_refused():
+    first, second, third = (nn.Linear(4, 4) for _ in range(3))
+    second.weight = first.weight
+    first, second, third = (diecast.compile(x, X, train=True) for x in (first, second, third))
+    with torch.enable_grad():
+        third(second(first(X))).sum().backward()
+    torch.optim.SGD([*first.parameters(), *third.parameters()], 0.1).step()
+    with pytest.raises(diecast.RunError, match="each have a copy of 'weight'"):
+        torch.optim.SGD([*first.parameters(), *second.parameters()], 0.1).step()
