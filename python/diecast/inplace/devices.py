@@ -11,16 +11,16 @@ from diecast.errors import RunError
 from diecast.inplace.gpus import Gpu, GpuKernel
 from diecast.inplace.kernels import Kernel, Kind, Spec
 
-_gpus: dict[torch.device, Gpu] = {}
+gpus: dict[torch.device, Gpu] = {}
 
 
 @functools.cache
 def prepare(device: torch.device, *spec: Any) -> Kernel:
     """`spec` has the fields of a Spec, which is too slow to make at each call."""
-    if device.type == "cuda" and device not in _gpus:
-        _gpus[device] = Gpu(device)
-    if device in _gpus:
-        return GpuKernel(Spec(*spec), _gpus[device])
+    if device.type == "cuda" and device not in gpus:
+        gpus[device] = Gpu(device)
+    if device in gpus:
+        return GpuKernel(Spec(*spec), gpus[device])
     if device.type != "cpu":
         raise RunError(
             f"found a weight on {device}, and diecast has kernels only for the CPU and for "
@@ -37,10 +37,10 @@ def prepare(device: torch.device, *spec: Any) -> Kernel:
 def using(gpu: Gpu) -> Iterator[None]:
     """Meanwhile the ops on its device's tensors run on `gpu`, which is closed afterwards."""
     prepare.cache_clear()
-    _gpus[gpu.device] = gpu
+    gpus[gpu.device] = gpu
     try:
         yield
     finally:
-        del _gpus[gpu.device]
+        del gpus[gpu.device]
         prepare.cache_clear()
         gpu.close()

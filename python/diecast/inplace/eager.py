@@ -9,7 +9,7 @@ from diecast.errors import RunError
 from diecast.inplace.devices import prepare
 from diecast.inplace.kernels import Kind
 
-_PLAIN = (torch.float32, torch.bfloat16, torch.float16)
+PLAIN = (torch.float32, torch.bfloat16, torch.float16)
 
 
 def _dense(tensor: Tensor) -> Tensor:
@@ -143,11 +143,11 @@ def product(
         x = x.detach().to_dense()
     elif x.data_ptr() % x.itemsize:  # As a file's mapping may be.
         x = x.detach().clone()
-    if x.dtype not in _PLAIN:
+    if x.dtype not in PLAIN:
         x = x.detach().to(compute)
-    if bias is not None and bias.dtype not in _PLAIN:
+    if bias is not None and bias.dtype not in PLAIN:
         bias = bias.detach().float()
-    stored = dtype if dtype in _PLAIN else output
+    stored = dtype if dtype in PLAIN else output
     shape, device, is_stack = planes[0].shape, x.device, numbers is not None
     n, k = sides(shape, axis, is_stack)
     kernel = prepare(

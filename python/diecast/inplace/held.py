@@ -12,8 +12,8 @@ from torch import Tensor
 from diecast.errors import RunError
 from diecast.inplace import ops
 from diecast.inplace.decisions import Decision, Encoding
-
-PLAIN = (torch.float32, torch.bfloat16, torch.float16)
+from diecast.inplace.eager import PLAIN
+from diecast.inplace.repeats import Repeat
 
 
 def align(tensor: Tensor) -> Tensor:
@@ -144,6 +144,9 @@ class Held:
         self._gathered: list[Tensor] | None = None
         self._vector: Tensor | None = None
         self._shared: list[Tensor] | None = None
+        self.repeat: Repeat | None = None
+        """The latest `F.linear` that read these very planes."""
+        self.latest_shape: torch.Size | None = None
         self._version = 0
         self._captured: list[Tensor] | None = None
         """The gathered planes that a CUDA graph reads, which each write has to bring up to date."""
@@ -176,6 +179,7 @@ class Held:
     def forget(self) -> None:
         """Drops what was derived from the planes, which may have changed."""
         self._gathered = self._vector = self._shared = None
+        self.repeat = self.latest_shape = None
         self._is_exposed_stale = True
 
     def note_write(self) -> None:

@@ -142,7 +142,8 @@ class Kernel:
         self.device, self._format = device, spec.format
         self._op = c_void_p()
         run = _native.load("diecastOpRun", c_void_p, c_void_p, c_char_p)
-        self._run = functools.partial(run, self._op)
+        self.run_packed = functools.partial(run, self._op)
+        """Takes what `pack_call` gives, and returns a DiecastError."""
         self.exists = self._open(spec)
         """False if PyTorch has to do the op, on the decoded weight."""
 
@@ -188,7 +189,7 @@ class Kernel:
         bias: Tensor | None = None,
     ) -> None:
         operands = (source, indices, bias, result, None, *planes, *_NO_PLANES[len(planes)])
-        if error := self._call(self._run, rows, operands):
+        if error := self._call(self.run_packed, rows, operands):
             raise RunError(_native.take_message(error))
 
     def encode(

@@ -17,6 +17,7 @@ from diecast.inplace import ops, stored
 from diecast.inplace.decisions import Encoding
 from diecast.inplace.dynamo import untraced
 from diecast.inplace.held import Held, find_cut
+from diecast.inplace.repeats import find_repeat
 
 Dtypes = tuple[torch.dtype, torch.dtype, torch.dtype]
 """A product's compute and output, and the dtype that its result is presented in."""
@@ -227,9 +228,14 @@ def multiply(
         and (x.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad))
     )
     if not is_recorded and numbers is None and weight.window is held.whole:
-        # Generation takes this way for each of its products, so it is kept short.
         planes, encoding = held.gathered()
-        return ops.linear(x, planes, encoding, axis, bias, *dtypes)
+        result = ops.linear(x, planes, encoding, axis, bias, *dtypes)
+        if axis == 1 and planes is held.planes and not torch.compiler.is_compiling():
+            # Shapes that change at each call, as those of an expert do, would never repeat.
+            if x.shape == held.latest_shape and not (held.repeat and held.repeat.shape == x.shape):
+                held.repeat = find_repeat(x, planes, encoding, bias, dtypes, result)
+            held.latest_shape = x.shape
+        return result
     return _run(_Product, x, weight, bias, numbers, axis, dtypes)
 
 

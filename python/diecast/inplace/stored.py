@@ -23,6 +23,7 @@ _NO_MEMORY = (
     "this tensor is, or took its .data from, one that diecast.apply has encoded, and so has no "
     "plain memory; call decode() on that one for a plain copy, and to shard it use FSDP2"
 )
+_LINEAR = nn.functional.linear
 _ATTENTION = nn.functional.multi_head_attention_forward
 _Unwatched = torch._C.DisableTorchFunctionSubclass
 
@@ -135,6 +136,13 @@ class Stored(Tensor):
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if func is _LINEAR and not kwargs and not torch.compiler.is_compiling():
+            x, weight, bias = args if len(args) == 3 else (*args, None)
+            repeat = (
+                type(weight) is Stored and weight.window is weight.held.whole and weight.held.repeat
+            )
+            if repeat and (result := repeat(x, bias)) is not None:
+                return result
         with _Unwatched():
             if func is not _ATTENTION:
                 return functions.HANDLERS.get(func, functions.call)(func, args, kwargs or {})
