@@ -137,10 +137,9 @@ class Stored(Tensor):
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func is _LINEAR and not kwargs and not torch.compiler.is_compiling():
-            x, weight, bias = args if len(args) == 3 else (*args, None)
-            repeat = (
-                type(weight) is Stored and weight.window is weight.held.whole and weight.held.repeat
-            )
+            x, weight, bias = args[0], args[1], args[2] if len(args) == 3 else None
+            is_whole = type(weight) is Stored and weight.window is weight.held.whole
+            repeat = weight.held.repeat if is_whole else None
             if repeat and (result := repeat(x, bias)) is not None:
                 return result
         with _Unwatched():
