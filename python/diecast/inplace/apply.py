@@ -221,7 +221,7 @@ def _check_fits(tensor: torch.Tensor, decision: Decision) -> None:
             except RunError:
                 is_sure = False
             if not is_sure:
-                ops.encode(align(tensor), encoding, decision.name, decision.saturates)
+                ops.encode(tensor, encoding, decision.name, decision.saturates)
 
 
 def _load(model: nn.Module, saved: SavedWeights, resolution: Resolution) -> None:

@@ -13,9 +13,10 @@ PLAIN = (torch.float32, torch.bfloat16, torch.float16)
 
 
 def _dense(tensor: Tensor) -> Tensor:
-    if tensor.is_contiguous() and not tensor.is_neg():
+    # A tensor that is mapped from a file may begin at any byte.
+    if tensor.is_contiguous() and not tensor.is_neg() and tensor.data_ptr() % tensor.itemsize == 0:
         return tensor
-    return tensor.detach().resolve_neg().contiguous()
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
 def _expect(name: str, tensor: Tensor, shape: Sequence[int], device: torch.device) -> Tensor:
@@ -141,8 +142,6 @@ def product(
 ) -> Tensor:
     if x.layout is not torch.strided:
         x = x.detach().to_dense()
-    elif x.data_ptr() % x.itemsize:  # As a file's mapping may be.
-        x = x.detach().clone()
     if x.dtype not in PLAIN:
         x = x.detach().to(compute)
     if bias is not None and bias.dtype not in PLAIN:

@@ -211,7 +211,7 @@ class Held:
         return values
 
     def encode(self, values: Tensor, encoding: Encoding) -> list[Tensor]:
-        values = align(values) if values.dtype in PLAIN else values.float()
+        values = values if values.dtype in PLAIN else values.float()
         return ops.encode(values, encoding, self.decision.name, self.decision.saturates)
 
     def _can_keep(self) -> bool:

@@ -15,7 +15,7 @@ from diecast.errors import DiecastWarning, RunError
 from diecast.inplace import dispatch, fsdp, functions, installing, ops
 from diecast.inplace.decisions import Decision, Encoding
 from diecast.inplace.dynamo import untraced
-from diecast.inplace.held import Held, Window, align, find_cut, is_quantised
+from diecast.inplace.held import Held, Window, find_cut, is_quantised
 
 _Context = tuple[tuple[int, ...], torch.dtype, Encoding, Decision, int]
 _OWN_ATTRIBUTES = ("held", "window", "is_alias", "is_state", "exposed", "is_guarded")
@@ -71,7 +71,7 @@ class Stored(Tensor):
 
     @staticmethod
     def encode(tensor: Tensor, decision: Decision) -> "Stored":
-        values = align(tensor.detach())
+        values = tensor.detach()
         if isinstance(values, Stored):
             values = values.held.read(values.window, torch.float32)
         planes = ops.encode(values, decision.storage, decision.name, decision.saturates)
